@@ -1,0 +1,3 @@
+# An approximation of the campaign's own baseline: histograms and chi-square SVMs.
+method: svm
+pretrained: false

@@ -1,0 +1,158 @@
+"""Typed settings, from a YAML preset and `key=value` overrides."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
+from firstrun.files import MB, read_text
+from firstrun.tables import as_number, as_whole
+
+# model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
+Scope = Literal["model", "decision", "command"]
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def setting(
+    default: Any,
+    about: str,
+    *,
+    scope: Scope = "model",
+    choices: tuple[str, ...] = (),
+    least: float = 0,
+    most: float = math.inf,
+) -> Any:
+    rules = {"about": about, "scope": scope, "choices": choices, "least": least, "most": most}
+    return field(default=default, metadata=rules)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys that mean the same in every task."""
+
+    backbone: str = setting("hf:facebook/dinov2-small", "a timm name, hf:NAME or a local folder", scope="decision")
+    pretrained: bool = setting(True, "start from the backbone's published weights")
+    image_size: int = setting(224, "side of the backbone's input, in pixels", least=16, most=2048)
+    epochs: int = setting(40, "passes over the training data", least=1)
+    lr: float = setting(0.01, "peak learning rate of the heads", least=1e-9)
+    seed: int = setting(0, "seed of every random choice", most=2**31 - 1)
+    batch_size: int = setting(64, "items in a batch, on each device", scope="decision", least=1)
+    device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda"))
+    devices: int = setting(1, "GPUs, or CPU processes, on this machine", scope="command", least=1, most=64)
+    precision: str = setting(
+        "auto", "of the backbone; auto is bf16 on a GPU that has it", scope="command", choices=("auto", "32", "bf16")
+    )
+    compile: bool = setting(False, "run the backbone through torch.compile", scope="command")
+    workers: int = setting(0, "threads that decode files; 0 for one a core", scope="command", most=512)
+    limit: int | None = setting(None, "use only the first N items, for a quick try", scope="command", least=1)
+    skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
+
+
+@dataclass(frozen=True)
+class ImageSettings(Settings):
+    """The keys of the tasks that learn from labelled photos."""
+
+    finetune: bool = setting(False, "train the backbone too")
+    backbone_lr: float = setting(1e-4, "peak learning rate of the backbone's last layer", least=1e-9)
+    layer_decay: float = setting(1.0, "each earlier layer learns this much slower", least=0.01, most=1)
+    weight_decay: float = setting(0.05, "AdamW weight decay while fine-tuning")
+    averaging: float = setting(0.0, "share of fine-tuning that the weight average spans; 0 for none", most=1)
+    augment: float = setting(1.0, "strength of the augmentation; 0 for none", most=2)
+    head_epochs: int = setting(40, "passes for the heads after fine-tuning", least=1)
+    tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
+    folds: int = setting(5, "parts that the training data is cut into for validation", least=2, most=20)
+    refit: bool = setting(False, "after validating, train on the held-out and --validation data too")
+    pixels: str = setting(
+        "auto", "where training pixels are kept", scope="command", choices=("auto", "device", "stream")
+    )
+
+
+def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
+    return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
+
+
+def presets(task: str) -> dict[str, Path]:
+    folder = Path(str(files("firstrun.configs"))) / task
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def read_preset(schema: type[Settings], task: str, config: str | Path) -> dict[str, Any]:
+    """The values in a preset or a user's file. Keys that it leaves out keep the values of `default`."""
+    known = presets(task)
+    path = known.get(str(config), Path(config))
+    if not path.exists():
+        raise InputError(f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}")
+    values = {}
+    for key, (value, line) in yaml_mapping(path, read_yaml(path)).items():
+        if not isinstance(value.value, str):
+            raise FileError(path, f"{key} takes one value, not a list or a mapping", line)
+        values |= typed(schema, {key: value.value}, f"{place(path, line)}: ")
+    return values
+
+
+def read_yaml(path: Path) -> Any:
+    """The tree of YAML nodes: values stay text (1e-3, 16:00 and `no` as written), and know their lines."""
+    import yaml
+
+    try:
+        return yaml.compose(read_text(path, MB), Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise FileError(path, f"this is not valid YAML: {error.problem}", line) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise FileError(path, f"this is not valid YAML: {first_line(error)}") from None
+
+
+def yaml_mapping(path: Path, node: Any) -> dict[str, tuple[Any, int]]:
+    """Each key, in lower case, with its node and its line."""
+    if node is None:
+        return {}
+    if node.id != "mapping":
+        raise FileError(path, "expected lines of `key: value`", node.start_mark.line + 1)
+    entries: dict[str, tuple[Any, int]] = {}
+    for key, value in node.value:
+        name, line = key.value.strip().lower() if key.id == "scalar" else "", key.start_mark.line + 1
+        if name in entries:
+            raise FileError(path, f"{name} is already set on line {entries[name][1]}; keep one", line)
+        entries[name] = (value, line)
+    return entries
+
+
+def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") -> dict[str, Any]:
+    known = {key.name: key for key in fields(schema)}
+    values = {}
+    for spelling, value in given.items():
+        name = spelling.lower().replace("-", "_")
+        if name not in known:
+            raise InputError(f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}")
+        try:
+            values[name] = _convert(str(value).strip(), known[name].type, known[name].metadata)
+        except ValueError as error:
+            raise InputError(f"{where}{name} must be {error}, not {quoted(str(value))}") from None
+    return values
+
+
+def _convert(text: str, annotation: Any, rules: Mapping[str, Any]) -> Any:
+    kind, *optional = get_args(annotation) or [annotation]
+    if optional and text.lower() in ("", "none", "null", "~"):
+        return None
+    if kind is bool:
+        if text.lower() not in _TRUTH:
+            raise ValueError("true or false")
+        return _TRUTH[text.lower()]
+    if rules["choices"]:
+        if text.lower() not in rules["choices"]:
+            raise ValueError(f"one of {', '.join(rules['choices'])}")
+        return text.lower()
+    if kind is str:
+        if not text:
+            raise ValueError("a name")
+        return text
+    number = as_whole(text) if kind is int else as_number(text)
+    if number is None or not rules["least"] <= number <= rules["most"]:
+        upper = f" and at most {rules['most']}" if math.isfinite(rules["most"]) else ""
+        raise ValueError(f"a {'whole ' if kind is int else ''}number of at least {rules['least']}{upper}")
+    return number

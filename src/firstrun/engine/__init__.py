@@ -1,0 +1,1 @@
+"""Feeding the device, training, prediction and checkpoints."""

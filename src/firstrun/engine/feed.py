@@ -1,0 +1,134 @@
+"""Batches on the device: cut from arrays that live there if they fit, and read ahead from the store if not."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firstrun.engine.devices import Place
+from firstrun.files import MB
+from firstrun.models.heads import Batch
+from firstrun.store.shelf import Rows
+
+T = TypeVar("T")
+Arrays = Mapping[str, np.ndarray | Rows]
+GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may take.
+_AHEAD = 3
+
+
+def read_ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same items, made by another thread a few steps before they are needed."""
+    source: Any = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = deque(pool.submit(next, source, None) for _ in range(_AHEAD))
+        while (item := waiting.popleft().result()) is not None:
+            waiting.append(pool.submit(next, source, None))
+            yield item
+
+
+def as_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.view(np.int16) if array.dtype == np.uint16 else array)
+
+
+class Uploader:
+    """Copies batches to a GPU from pinned memory, on a stream of its own, while the GPU computes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def buffer(self, shape: tuple[int, ...], dtype: Any) -> tuple[Tensor, np.ndarray]:
+        """The same memory as a tensor and as an array."""
+        tensor = torch.empty(shape, dtype=as_tensor(np.empty(0, dtype)).dtype, pin_memory=self.stream is not None)
+        return tensor, tensor.numpy().view(dtype)
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """Waits for the copy, so call it from the thread that reads ahead."""
+        if self.stream is None:
+            return tensor
+        with torch.cuda.stream(self.stream):
+            sent = tensor.to(self.device, non_blocking=True)
+        self.stream.synchronize()
+        sent.record_stream(torch.cuda.default_stream(self.device))
+        return sent
+
+
+class Table:
+    """Arrays with a row for each item."""
+
+    def __init__(self, arrays: Arrays, place: Place) -> None:
+        self.device, self.uploader = place.device, Uploader(place.device)
+        self.resident: Batch = {}
+        self.streamed: dict[str, np.ndarray | Rows] = {}
+        on_gpu = self.device.type == "cuda"
+        room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0] if on_gpu else CPU_BYTES
+        wish = getattr(place.settings, "pixels", "auto")
+        for name, array in sorted(arrays.items(), key=lambda entry: entry[1].nbytes):
+            if isinstance(array, np.ndarray):
+                stays = not on_gpu or array.nbytes <= room
+            else:
+                stays = wish == "device" or (wish == "auto" and array.nbytes <= room)
+            if stays:
+                self.resident[name] = self._whole(array)
+                room -= array.nbytes
+            else:
+                self.streamed[name] = array
+
+    def _whole(self, array: np.ndarray | Rows) -> Tensor:
+        if isinstance(array, np.ndarray):
+            return as_tensor(array).to(self.device)
+        whole = as_tensor(array.take([])).new_empty((len(array), *array.shape), device=self.device)
+        for start in range(0, len(array), 256):  # In pieces, so that the host never holds it all on the way to a GPU.
+            whole[start : start + 256] = as_tensor(array.take(range(start, min(start + 256, len(array)))))
+        return whole
+
+    def _read(self, rows: np.ndarray) -> Batch:
+        batch = {}
+        for name, array in self.streamed.items():
+            shape = array.shape if isinstance(array, Rows) else array.shape[1:]
+            tensor, out = self.uploader.buffer((len(rows), *shape), array.dtype)
+            array.take(rows, out) if isinstance(array, Rows) else array.take(rows, 0, out, "clip")
+            batch[name] = self.uploader.send(tensor)
+        return batch
+
+    def batches(self, order: np.ndarray, count: int) -> Iterator[Batch]:
+        """The rows in `order`, in `count` batches of nearly equal size."""
+        parts = np.array_split(order, count)
+        read = read_ahead(map(self._read, parts)) if self.streamed else map(self._read, parts)
+        indices = torch.from_numpy(order).to(self.device).split([len(part) for part in parts])
+        for batch, rows in zip(read, indices, strict=True):
+            yield batch | {name: tensor.index_select(0, rows) for name, tensor in self.resident.items()}
+
+
+class Feed:
+    """What the Trainer iterates over: some rows of a table, shuffled by seed and epoch when there is a seed.
+
+    Processes that train together take equal shares, as DDP needs; a remainder sits out the epoch. Without a seed
+    every row comes exactly once, in some process.
+    """
+
+    def __init__(
+        self, table: Table, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
+    ) -> None:
+        self.table, self.rows, self.size, self.seed, self.rank, self.world = table, rows, size, seed, rank, world
+        self.epoch: Callable[[], int] = lambda: 0
+
+    def _order(self) -> np.ndarray:
+        if self.seed is None:
+            return self.rows[self.rank :: self.world]
+        shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)
+        share = max(1, len(shuffled) // self.world)
+        share -= share % self.size if share > 8 * self.size else 0  # Equal batches spare a GPU recompiling.
+        return np.resize(shuffled, (self.world, share))[self.rank]
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._order()) / self.size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if count := len(self):
+            yield from self.table.batches(self._order(), count)

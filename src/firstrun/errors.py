@@ -1,0 +1,61 @@
+"""What is wrong with a user's input, and where."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class InputError(Exception):
+    """Input that cannot be used. The message names the file, the cause and the way out."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing wrong with a file. `line` is None when it concerns the whole file."""
+
+    path: Path
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{place(self.path, self.line)}: {self.message}"
+
+
+class FileError(InputError):
+    """An InputError about one file, which a caller can collect as a Fault and carry on."""
+
+    def __init__(self, path: Path, message: str, line: int | None = None) -> None:
+        self.fault = Fault(path, line, message)
+        super().__init__(str(self.fault))
+
+
+def refuse_files(faults: Sequence[Fault], way_out: str) -> None:
+    """One error that lists every bad file."""
+    if faults:
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise InputError(f"{len(faults)} file(s) cannot be used:{listed}\n{way_out}")
+
+
+def place(path: Path, line: int | None) -> str:
+    return f"{path}, line {line}" if line else str(path)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = get_close_matches(word, names, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {some(names, 40)}"
+
+
+def some(things: Iterable[object], most: int = 8) -> str:
+    """A list short enough for a message."""
+    names = [str(thing) for thing in things]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 120 else text[:117] + "...")
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,114 @@
+"""Finding, reading and safely writing files."""
+
+import os
+import re
+import secrets
+import unicodedata
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from firstrun.errors import FileError
+
+MB = 1 << 20
+PARTIAL = ".partial"
+MOST_FILES = 3_000_000
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+
+
+def checked_size(path: Path, limit: int) -> int:
+    """The size of a file that exists, is not empty and is within the limit."""
+    if not path.is_file():
+        raise FileError(path, "is a folder; name a file" if path.is_dir() else "no such file; check the path")
+    size = path.stat().st_size
+    if size == 0:
+        raise FileError(path, "the file is empty; copy or write it again")
+    if size > limit:
+        raise FileError(path, f"{size / MB:.0f} MB is over the limit of {limit // MB} MB; is this the right file?")
+    return size
+
+
+def read_text(path: Path, limit: int) -> str:
+    """UTF-8 with or without a byte-order mark, and with any line ends."""
+    checked_size(path, limit)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FileError(path, "this is not UTF-8 text; save the file as UTF-8", line) from None
+    if "\0" in text:
+        raise FileError(path, "this is not UTF-8 text (it holds zero bytes); save the file as UTF-8")
+    return text
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` only once it is whole."""
+    partial = path.with_name(f".{path.name[:80]}.{secrets.token_hex(4)}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def unwritable(path: Path, error: OSError) -> FileError:
+    way_out = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache), then run again"
+    return FileError(path, f"cannot be written ({error.strerror or error}); {way_out}")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems and archivers leave behind."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def natural(name: object) -> list[str | int]:
+    """A sort key that puts 2 before 10."""
+    return [int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"(\d{1,18})", str(name)))]
+
+
+def folded(name: str) -> str:
+    """A name without the differences that people and file systems introduce: case, spaces and accent encoding."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def existing_folder(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise FileError(folder, "is a file; name a folder" if folder.exists() else "no such folder; check the path")
+    return folder
+
+
+def children(folder: Path) -> list[Path]:
+    return sorted((p for p in existing_folder(folder).iterdir() if not is_litter(p.name)), key=natural)
+
+
+def walk(folder: Path, endings: Collection[str] | None = None, depth: int = 6) -> list[Path]:
+    """The files at most `depth` folders down, in natural order, with endings in any letter case."""
+    found: list[str] = []
+    visited = set()
+    count = 0
+    for parent, folders, names in os.walk(existing_folder(folder), followlinks=True):
+        real = os.path.realpath(parent)
+        deep = len(Path(parent).parts) - len(folder.parts) >= depth
+        folders[:] = [] if deep or real in visited else sorted(name for name in folders if not is_litter(name))
+        if real in visited:
+            continue
+        visited.add(real)
+        if (count := count + len(names)) > MOST_FILES:
+            raise FileError(folder, f"holds more than {MOST_FILES:,} files; name the benchmark's own folder")
+        wanted = tuple(endings or [""])
+        found += (f"{parent}{os.sep}{name}" for name in names if name.lower().endswith(wanted) and not is_litter(name))
+    return [Path(name) for name in sorted(found, key=natural)]

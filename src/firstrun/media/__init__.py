@@ -1,0 +1,1 @@
+"""A file -> an array or a capture time."""

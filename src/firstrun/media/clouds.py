@@ -1,0 +1,161 @@
+"""Depth maps from PCD point clouds.
+
+Open3D reads the points, but it drops the width and height, returns nothing for a cut binary file and pads a cut
+ascii file with zeros. So the header is read here, and the body is measured against it first.
+"""
+
+import struct
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from firstrun.errors import FileError, InputError, first_line
+from firstrun.files import MB, checked_size
+from firstrun.media.decoder import Decoder
+
+MOST_POINTS = 20_000_000
+MOST_BYTES = 1024 * MB
+KINECT_SIZE, KINECT_FOCAL = (480, 640), 525.0
+SYSTEM_LIBRARIES = "sudo apt-get install -y libgl1 libegl1 libusb-1.0-0"
+
+
+@dataclass(frozen=True)
+class Header:
+    width: int
+    height: int
+    encoding: str
+    values: int
+    point_bytes: int
+    lines: int
+
+    @property
+    def points(self) -> int:
+        return self.width * self.height
+
+
+def _header(path: Path, file: BinaryIO) -> Header:
+    entries: dict[str, list[str]] = {}
+    for lines in range(1, 64):  # noqa: B007
+        key, *values = file.readline(4096).decode("latin-1").split() or [""]
+        entries[key] = values
+        if key == "DATA":
+            break
+    try:
+        names, sizes = entries["FIELDS"], [int(size) for size in entries["SIZE"]]
+        counts = [int(count) for count in entries.get("COUNT", ["1"] * len(names))]
+        point_bytes = sum(size * count for size, count in zip(sizes, counts, strict=True))
+        width, height = int(entries["WIDTH"][0]), int(entries["HEIGHT"][0])
+        header = Header(width, height, entries["DATA"][0], sum(counts), point_bytes, lines)
+        declared = int(entries.get("POINTS", [str(header.points)])[0])
+    except (KeyError, IndexError, ValueError):
+        raise FileError(path, "the PCD header is missing, cut or damaged; copy the file again") from None
+    if not {"x", "y", "z"} <= set(names):
+        raise FileError(path, "the cloud has no x, y and z fields; export it with them")
+    if declared != header.points or min(width, height) < 1:
+        raise FileError(path, f"the header gives {declared} points, but {width}x{height} too; export it again")
+    if declared > MOST_POINTS:
+        raise FileError(path, f"{declared:,} points is over the limit of {MOST_POINTS:,}; thin the cloud")
+    return header
+
+
+def checked_header(path: Path) -> Header:
+    size = checked_size(path, MOST_BYTES)
+    with path.open("rb") as file:
+        header = _header(path, file)
+        body, needed = size - file.tell(), header.points * header.point_bytes
+        if header.encoding == "ascii":
+            _check_text(path, file.read(), header)
+            return header
+        if header.encoding == "binary_compressed":
+            packed, unpacked = struct.unpack("<II", file.read(8).ljust(8, b"\0"))
+            if body >= 8 and unpacked != needed:
+                raise FileError(path, "the compressed body does not match the header; copy the file again")
+            needed = 8 + packed
+        elif header.encoding != "binary":
+            raise FileError(path, f"unknown encoding {header.encoding!r}; use ascii, binary or binary_compressed")
+    if body < needed:
+        raise FileError(path, f"the cloud is cut: {body} of {needed} bytes; copy it again")
+    return header
+
+
+def _check_text(path: Path, body: bytes, header: Header) -> None:
+    characters = np.frombuffer(body, np.uint8)
+    filled = characters > ord(" ")
+    values = int(np.count_nonzero(filled[1:] & ~filled[:-1])) + int(filled[:1].sum())
+    if values != header.points * header.values:
+        cause = f"the cloud is cut or damaged: {values // header.values} of {header.points} points; copy it again"
+        raise FileError(path, cause, header.lines + body.rstrip().count(b"\n") + 1)
+    if stray := body.translate(None, b"0123456789+-.eE \t\r\nnNaAiIfF"):
+        line = header.lines + body.count(b"\n", 0, body.index(stray[:1])) + 1
+        raise FileError(path, f"{stray[:1]!r} is no part of a number; copy or export the cloud again", line)
+
+
+@cache
+def _open3d() -> Any:
+    try:
+        import open3d
+    except (ImportError, OSError) as error:
+        way_out = f"on Debian or Ubuntu run `{SYSTEM_LIBRARIES}`"
+        raise InputError(f"Open3D does not load ({first_line(error)}); {way_out}") from None
+    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)  # It warns on stdout.
+    return open3d
+
+
+def read_depth(path: Path) -> np.ndarray:
+    """Metres along the camera's axis, as rows x columns, and NaN where nothing was measured."""
+    header = checked_header(path)
+    try:
+        points = np.asarray(_open3d().io.read_point_cloud(str(path), format="pcd").points)
+    except RuntimeError:
+        points = np.empty((0, 3))
+    if len(points) != header.points:
+        raise FileError(path, "Open3D cannot read the cloud's points; copy the file again")
+    if min(header.width, header.height) == 1:
+        return _projected(points)
+    depth = points[:, 2].astype(np.float32).reshape(header.height, header.width)
+    return np.where(np.isfinite(depth) & (depth > 0), depth, np.float32("nan"))
+
+
+def _projected(points: np.ndarray) -> np.ndarray:
+    """An unorganised cloud as the Kinect would see it; the nearest point wins a pixel."""
+    x, y, z = points[np.isfinite(points).all(axis=1) & (points[:, 2] > 0)].T
+    height, width = KINECT_SIZE
+    rows, columns = (np.floor(KINECT_FOCAL * side / z + size / 2) for side, size in ((y, height), (x, width)))
+    seen = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    depth = np.full(KINECT_SIZE, np.nan, np.float32)
+    np.fmin.at(depth, (rows[seen].astype(int), columns[seen].astype(int)), z[seen])
+    return depth
+
+
+@dataclass(frozen=True)
+class DepthDecoder(Decoder):
+    """Millimetres, with 0 for no measurement."""
+
+    size: int
+
+    noun = "clouds"
+    dtype = np.uint16
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size, self.size, 1)
+
+    @staticmethod
+    def screen(path: Path) -> None:
+        checked_header(path)
+
+    def decode(self, path: Path) -> np.ndarray:
+        from PIL import Image
+
+        depth = read_depth(path)
+        measured = np.isfinite(depth)
+        total, share = (
+            np.asarray(Image.fromarray(plane).resize((self.size, self.size), Image.Resampling.BILINEAR))
+            for plane in (np.nan_to_num(depth), measured.astype(np.float32))
+        )
+        metres = np.where(share > 0.25, total / np.maximum(share, 0.25), 0)
+        # The top bit stays clear, so that torch, which has little support for uint16, can read this as int16.
+        return np.round(metres * 1000).clip(0, 32767).astype(np.uint16)[..., None]

@@ -1,0 +1,33 @@
+"""What the store needs to know about a kind of file."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Decoder(ABC):
+    """Turns a file into an array of fixed shape. Its fields and version are its key in the cache."""
+
+    noun: ClassVar[str]
+    dtype: ClassVar[type]
+    version: ClassVar[int] = 1
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @staticmethod
+    @abstractmethod
+    def screen(path: Path) -> None:
+        """Raises FileError for a missing, empty or cut file, at much less than the cost of decoding it."""
+
+    @abstractmethod
+    def decode(self, path: Path) -> np.ndarray: ...
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return {"decoder": f"{type(self).__name__}/{self.version}", **asdict(self)}

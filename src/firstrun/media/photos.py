@@ -1,0 +1,122 @@
+"""Photos of any mode and format, upright and in RGB."""
+
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from firstrun.errors import FileError, first_line
+from firstrun.files import MB, checked_size
+from firstrun.media.decoder import Decoder
+
+ENDINGS = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
+MOST_PIXELS = 120_000_000
+MOST_BYTES = 256 * MB
+_FORMATS = ("JPEG", "PNG", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
+
+
+@cache
+def _formats(heif: bool) -> tuple[str, ...]:
+    # MOST_PIXELS is the limit here, and damaged EXIF is no reason to talk about a photo that decodes.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    if heif:
+        from pi_heif import register_heif_opener
+
+        register_heif_opener()
+    return tuple(name for name in _FORMATS if heif or name != "HEIF")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """A photo, told by its content rather than its name. Damage found while it is open becomes a FileError."""
+    checked_size(path, MOST_BYTES)
+    too_large = f"the photo is over the limit of {MOST_PIXELS // 10**6} megapixels; scale it down"
+    try:
+        data = path.read_bytes()
+        with Image.open(io.BytesIO(data), formats=_formats(heif=data[4:8] == b"ftyp")) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise FileError(path, too_large)
+            image.info["ends_properly"] = data.rstrip(b"\0").endswith(b"\xff\xd9")
+            yield image
+    except Image.DecompressionBombError:
+        raise FileError(path, too_large) from None
+    except UnidentifiedImageError:
+        raise FileError(path, "this is not a photo in a known format; copy it again") from None
+    except _DAMAGE as error:
+        raise FileError(path, f"the photo is cut or damaged ({first_line(error)}); copy it again") from None
+
+
+def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:
+    """The whole photo squeezed to `size`, or with `crop` its largest central part of that shape."""
+    with opened(path) as image:
+        turn = _UPRIGHT.get(_orientation(image))
+        if size:
+            image.draft("RGB", (max(size), max(size)))
+        photo = _rgb(image)
+        photo = photo if turn is None else photo.transpose(turn)
+        if size is None:
+            return photo.copy()
+        width, height = photo.size
+        scale = min(width / size[0], height / size[1])
+        left, top = (max(0.0, (width - scale * size[0]) / 2), max(0.0, (height - scale * size[1]) / 2))
+        box = (left, top, width - left, height - top) if crop else None
+        return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "PNG":
+        image.load()  # Its EXIF may follow the pixels, and damage on the way there must not pass for bad EXIF.
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (*_DAMAGE, TypeError):
+        return 1
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@dataclass(frozen=True)
+class PhotoDecoder(Decoder):
+    size: int
+    crop: bool = False
+
+    noun = "photos"
+    dtype = np.uint8
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size, self.size, 3)
+
+    @staticmethod
+    def screen(path: Path) -> None:
+        with opened(path) as image:
+            if image.format == "PNG":
+                image.verify()
+            elif not image.info["ends_properly"]:
+                image.draft("L", (1, 1))
+                image.load()
+
+    def decode(self, path: Path) -> np.ndarray:
+        return np.asarray(read_photo(path, (self.size, self.size), self.crop))

@@ -1,0 +1,77 @@
+"""From pixels as the store keeps them to a backbone's features. Training and prediction both go through here."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from firstrun.models.augment import VIEWS, recolour, warp
+from firstrun.models.backbones import Backbone
+
+
+class PhotoEncoder(nn.Module):
+    version: ClassVar[int] = 1  # Part of the key of cached features: raise it when their meaning changes.
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    @property
+    def width(self) -> int:
+        return sum(self.backbone.blocks)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        preprocessing = {key: self.backbone.blueprint[key] for key in ("size", "mean", "std")}
+        return {"encoder": f"{type(self).__name__}/{self.version}", "weights": self.backbone.digest(), **preprocessing}
+
+    def planes(self, stored: Tensor) -> Tensor:
+        return stored.permute(0, 3, 1, 2).contiguous().float().div_(255)
+
+    def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
+        return planes if colour is None else recolour(planes, colour)
+
+    def prepare(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
+        planes, size = self.planes(stored), self.backbone.size
+        if geometry is None and planes.shape[-1] != size:
+            geometry = torch.eye(2, 3, device=stored.device).expand(len(stored), 2, 3)
+        return self.picture(planes if geometry is None else warp(planes, geometry, size), colour)
+
+    def forward(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
+        return self.backbone(self.prepare(stored, geometry, colour))
+
+    def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
+        features = []
+        for view in views:
+            geometry = None if view == "whole" else stored.new_tensor(VIEWS[view], dtype=torch.float32)
+            features.append(self(stored, None if geometry is None else geometry.expand(len(stored), 2, 3)))
+        return torch.stack(features).mean(0)
+
+
+class DepthEncoder(PhotoEncoder):
+    """Draws depth as a picture that a photo backbone can read: two components of the surface normal, and distance.
+
+    The drawing follows the warp, so normals turn with a mirrored frame. Holes are grey, with zero for distance.
+    """
+
+    NEAREST, FARTHEST = 0.4, 10.0
+    FOCAL = 525 / 640  # The Kinect's, in image widths.
+
+    def planes(self, stored: Tensor) -> Tensor:
+        metres = stored.permute(0, 3, 1, 2).float() / 1000
+        valid = (metres > 0).float()
+        return torch.cat([metres.clamp(self.NEAREST, self.FARTHEST).log() * valid, valid], 1)
+
+    def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
+        # Dividing blurred depth by the blurred mask fills small holes, and keeps large ones from bending their rims.
+        total, share = F.avg_pool2d(F.pad(planes, (3, 3, 3, 3), "replicate"), 5, stride=1).split(1, 1)
+        depth, step = total / share.clamp(min=1e-3), self.FOCAL * planes.shape[-1] / 2
+        across = (depth[..., 1:-1, 2:] - depth[..., 1:-1, :-2]) * step
+        down = (depth[..., 2:, 1:-1] - depth[..., :-2, 1:-1]) * step
+        length = (1 + across.square() + down.square()).sqrt()
+        near = 1 - (depth[..., 1:-1, 1:-1] - math.log(self.NEAREST)) / math.log(self.FARTHEST / self.NEAREST)
+        valid = share[..., 1:-1, 1:-1] > 0.3
+        return torch.cat([0.5 + valid * across / length / 2, 0.5 + valid * down / length / 2, valid * near], 1)

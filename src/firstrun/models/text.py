@@ -1,0 +1,51 @@
+"""Sentences in the space of an image-text backbone, embedded once and kept in the store."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from firstrun.models.backbones import fetching, quiet_transformers, source
+from firstrun.store import digest_of
+from firstrun.store.shelf import Claim, Shelf
+from firstrun.terminal import progress
+
+
+class TextTower:
+    """`weights` is the digest of the model's image side, which stands for the whole model."""
+
+    def __init__(self, name: str, weights: str, device: torch.device) -> None:
+        self.name, self.device = name, device
+        self.shelf = Shelf("text", {"weights": weights, "version": 1})
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        with fetching(self.name):
+            transformers, where = quiet_transformers(), source(self.name)[1]
+            model = transformers.AutoModel.from_pretrained(where, dtype=torch.float32)
+            del model.vision_model
+            return transformers.AutoTokenizer.from_pretrained(where), model.eval().to(self.device)
+
+    def _embedded(self, sentences: list[str]) -> np.ndarray:
+        tokenizer, model = self._parts
+        length = model.config.text_config.max_position_embeddings  # SigLIP was trained on fully padded text.
+        tokens = tokenizer(sentences, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+        with torch.no_grad():
+            vectors = model.get_text_features(**tokens.to(self.device)).pooler_output
+        return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
+
+    def __call__(self, sentences: Sequence[str]) -> np.ndarray:
+        """Unit vectors."""
+        keys = [digest_of(sentence.lower()) for sentence in sentences]
+        texts = dict(zip(keys, sentences, strict=True))
+
+        def work(claims: Iterator[Claim]) -> None:
+            for claim in claims:
+                self.shelf.commit(claim, self._embedded([texts[key].lower() for key in claim.keys]))
+                advance(len(claim.keys))
+
+        with progress("Embedding prompts", len(self.shelf.missing(keys))) as advance:
+            self.shelf.fill(keys, work, chunk=32)
+        return self.shelf.read(keys, np.empty((len(keys), len(self.shelf.get(keys[0]))), np.float32))

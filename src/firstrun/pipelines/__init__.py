@@ -1,0 +1,45 @@
+"""What `train` and `predict` do in each task: from records to a model, and from a model to a run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firstrun.errors import InputError
+
+Model = dict[str, Any]  # Arrays and plain values. Its "validation" is shown to the user, like `Scores.metrics`.
+
+
+@dataclass
+class Prediction:
+    files: Mapping[str, str | Iterable[str]]  # The text of each file, by what follows TEAM_runN in its name.
+    details: Mapping[str, Any]  # Arrays for `report`.
+    method: str
+    fingerprint: str
+    pretrained: bool
+    own_prompts: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)  # More for the run's JSON.
+    answer: str = ""  # To a question asked in the terminal.
+
+
+def relative(paths: Iterable[Path], data: Path) -> np.ndarray:
+    return np.array([path.relative_to(data).as_posix() if path.is_relative_to(data) else "" for path in paths])
+
+
+def refuse_mixed(models: Sequence[Model], key: str) -> None:
+    if any(model[key] != models[0][key] for model in models):
+        raise InputError(f"the checkpoints know different {key}; an ensemble needs models of the same training data")
+
+
+def at_most_one(models: Sequence[Model]) -> Model | None:
+    if len(models) > 1:
+        raise InputError("this task makes no ensembles; give one --checkpoint")
+    return models[0] if models else None
+
+
+def ensemble_method(methods: Sequence[str]) -> str:
+    if len(methods) == 1:
+        return methods[0]
+    return f"The mean of the probabilities of {len(methods)} models. " + " ".join(dict.fromkeys(methods))

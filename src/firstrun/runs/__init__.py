@@ -1,0 +1,1 @@
+"""Run files: read, write and check."""

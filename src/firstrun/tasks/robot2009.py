@@ -1,0 +1,33 @@
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from firstrun.config import ImageSettings, setting
+from firstrun.tasks import SCORING, Option, Task
+
+
+@dataclass(frozen=True)
+class Robot2009Settings(ImageSettings):
+    relight: int = setting(1, "copies of each training frame under other lighting", most=3)
+    unknown_share: float = setting(
+        0.2, "share of test frames expected in unknown rooms", scope="decision", least=0.001, most=0.9
+    )
+
+
+def _rooms(names: str | Iterable[str]) -> list[str]:
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+
+
+TASK = Task(
+    name="robot2009",
+    title="Robot Vision 2009: known and unknown rooms, frame by frame and over time",
+    settings=Robot2009Settings,
+    run_files=(".results", "_optional.results"),
+    headline="total",
+    unit="stretch of frames",
+    official_format=False,
+    several_folders=True,
+    options=(
+        Option("validation", ("train",), "a labelled sequence that calibrates the model"),
+        Option("known_rooms", ("check", *SCORING), "the training rooms; IDOL2's five by default", "A,B,C", _rooms),
+    ),
+)
