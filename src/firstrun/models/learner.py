@@ -1,9 +1,10 @@
 """The Lightning glue that every task's module inherits: optimiser, schedule, seeding and weight averaging."""
 
 import math
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,15 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from firstrun.models.heads import Batch
+
+T = TypeVar("T")
+
+
+def seeded(build: Callable[[], T], seed: int) -> T:
+    """A network whose first weights follow from the seed alone."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return build()
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Learner(LightningModule):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.result(batch)
+        return (self.network if self.training else self.result)(batch)
 
     def predict_step(self, batch: Batch) -> Tensor:
         return self(batch)
@@ -60,7 +70,7 @@ class Learner(LightningModule):
         return batch  # The feed has put it there.
 
     def training_step(self, batch: Batch) -> Tensor:
-        losses = self.loss(self.network(batch), batch).sum(-1) * batch["weight"]
+        losses = self.loss(self(batch), batch).sum(-1) * batch["weight"]
         return losses.mean(0).sum() + (self.network.penalty() if hasattr(self.network, "penalty") else 0)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

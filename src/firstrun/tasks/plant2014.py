@@ -23,7 +23,10 @@ TASK = Task(
     unit="author",
     official_format=True,
     most_runs=4,
-    options=(Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),),
+    options=(
+        Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),
+        Option("like", ("train",), "a test folder whose observation sizes and views validation copies; 2014's by default"),
+    ),
     published={
         "IBM Australia 4": 0.471,
         "IBM Australia 2": 0.454,
