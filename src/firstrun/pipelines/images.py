@@ -104,6 +104,15 @@ class Training:
         fit(place, self.folder, stage, module, feed, held, inputs)
         network.load_state_dict(module.result.state_dict())
 
+    def tune_first(self) -> Tunable:
+        """Tunes the backbones, in place, on the items that are not held out."""
+        encoders = {name: branch.encoder for name, branch in self.branches.items()}
+        if not all(list(encoder.parameters()) for encoder in encoders.values()):
+            raise InputError(f"the backbone {self.settings.backbone} has nothing to fine-tune; add finetune=false")
+        network = Tunable(encoders, self.outputs, self.settings.augment)
+        self.tune(network, "backbone", self.split.fit[0], self.settings.epochs, self.split.held_rows)
+        return network
+
     def encode(self) -> tuple[Features, Features]:
         """Features for validation, from backbones that never saw the held-out items; and the final backbones'."""
         settings, split = self.settings, self.split
@@ -113,11 +122,7 @@ class Training:
 
         if not settings.finetune:
             return (frozen := features()), frozen
-        encoders = {name: branch.encoder for name, branch in self.branches.items()}
-        if not all(list(encoder.parameters()) for encoder in encoders.values()):
-            raise InputError(f"the backbone {settings.backbone} has nothing to fine-tune; add finetune=false")
-        network = Tunable(encoders, self.outputs, settings.augment)
-        self.tune(network, "backbone", split.fit[0], settings.epochs, split.held_rows)
+        network = self.tune_first()
         tuned = features()
         if not settings.refit:
             return tuned, tuned

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firstrun.config import ImageSettings
+from firstrun.models.vectors import unit, unit_parts
 
 ENOUGH_HELD_OUT = 4000  # With this many items in one fold, more folds only cost time.
 NEAR_DUPLICATE = 0.8  # The cosine of centred features.
@@ -68,8 +69,8 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
     """
     from scipy.cluster.hierarchy import fcluster, linkage
 
-    points = np.hstack([_unit(block) for block in np.split(features, np.cumsum(blocks)[:-1], axis=1)])
-    points = _unit(points - points.mean(0))
+    points = unit_parts(features, blocks)
+    points = unit(points - points.mean(0))
     scenes = [(0, 0)] * len(labels)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
@@ -84,7 +85,3 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
             # A weak backbone finds everything alike, so no more than a quarter may go.
             marks[rows[likeness > max(NEAR_DUPLICATE, np.quantile(likeness, 0.75))]] = False
     return split
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
