@@ -45,7 +45,9 @@ def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
 def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
     for folder in folders:
         if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
-            raise FileError(out, f"lies inside the data folder {folder}, which is never written to; choose another --out")
+            raise FileError(
+                out, f"lies inside the data folder {folder}, which is never written to; choose another --out"
+            )
 
 
 def _preset(task: Task, config: PathLike | None) -> dict[str, Any]:
@@ -72,7 +74,9 @@ def train(
         from firstrun.engine.devices import explaining_memory
 
         with explaining_memory(settings):
-            model = found.part("pipelines").train(folders if found.several_folders else folders[0], folder, settings, **options)
+            model = found.part("pipelines").train(
+                folders if found.several_folders else folders[0], folder, settings, **options
+            )
         save_model(folder.path, found.name, folder.lasting_settings, model)
         folder.describe(validation=model.get("validation", {}))
     return model.get("validation", {})
@@ -164,7 +168,10 @@ def _write_run(out: Path, stem: str, prediction: Any, record: dict[str, Any]) ->
 
     from firstrun.runs.companions import DETAILS, FORMAT, RECORD, versions
 
-    texts = {**prediction.files, RECORD: json.dumps({"format": FORMAT, **record, "versions": versions()}, indent=2) + "\n"}
+    texts = {
+        **prediction.files,
+        RECORD: json.dumps({"format": FORMAT, **record, "versions": versions()}, indent=2) + "\n",
+    }
     with ExitStack() as files:
         for ending, text in texts.items():
             file = files.enter_context(replacing(out / f"{stem}{ending}"))

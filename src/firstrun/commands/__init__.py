@@ -17,7 +17,9 @@ def _print_json(value: Mapping[str, Any]) -> None:
     print(jsonlib.dumps(value, allow_nan=False))
 
 
-def train(task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any) -> None:
+def train(
+    task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any
+) -> None:
     if validation := api.train(task, data, out, config, **options | typed(find(task).settings, overrides)):
         print(figures(validation))
     note(f"The model is in {out}")
@@ -106,7 +108,9 @@ def listing(task: str | None) -> None:
             (t.name, ", ".join(presets(t.name)), " ".join(dict.fromkeys(o.flag for o in t.options)), t.title)
             for t in all_tasks().values()
         ]
-        print(table(["task", "presets", "options", "about"], rows) + "\n\n`firstrun list TASK` shows a task's settings.")
+        print(
+            table(["task", "presets", "options", "about"], rows) + "\n\n`firstrun list TASK` shows a task's settings."
+        )
         return
     found = find(task)
     default = read_preset(found.settings, found.name, "default")

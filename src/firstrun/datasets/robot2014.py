@@ -164,7 +164,9 @@ def _located(frames: list[Frame], folder: Path, part: str) -> list[Frame]:
     if not any(map(Path.exists, photos + clouds)):
         example = photos[0].relative_to(folder)
         raise FileError(folder, f"holds none of the {len(frames)} listed frames, such as {example}; unpack them here")
-    return [replace(frame, photo=photo, cloud=cloud) for frame, photo, cloud in zip(frames, photos, clouds, strict=True)]
+    return [
+        replace(frame, photo=photo, cloud=cloud) for frame, photo, cloud in zip(frames, photos, clouds, strict=True)
+    ]
 
 
 def _labelled(configuration: Configuration, frames: list[Frame], field: str) -> list[Frame]:
@@ -217,7 +219,9 @@ def _listed(folder: Path) -> list[Frame]:
     if not photos and not clouds:
         raise FileError(folder, "has neither testVisual/ and testDepth/ nor a .mat that lists test frames")
     return [
-        Frame(n, photos.get(n, folder / f"testVisual/visual_{n}.png"), clouds.get(n, folder / f"testDepth/depth_{n}.pcd"))
+        Frame(
+            n, photos.get(n, folder / f"testVisual/visual_{n}.png"), clouds.get(n, folder / f"testDepth/depth_{n}.pcd")
+        )
         for n in sorted({*photos, *clouds})
     ]
 

@@ -46,7 +46,9 @@ class Place:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
         quiet = dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing", "logger"], False)
-        return Trainer(accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **quiet | arguments)
+        return Trainer(
+            accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **quiet | arguments
+        )
 
 
 def _hush() -> None:

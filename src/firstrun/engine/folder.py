@@ -51,7 +51,9 @@ class ModelFolder:
         changed = [
             f"{key}={earlier[key]} (now {value})"
             for key, value in asdict(self.settings).items()
-            if key not in MAY_CHANGE and earlier.get(key, value) != value and not (key == "epochs" and value > earlier[key])
+            if key not in MAY_CHANGE
+            and earlier.get(key, value) != value
+            and not (key == "epochs" and value > earlier[key])
         ]
         if changed:
             allowed = "only batch_size, devices and more epochs may change"
@@ -86,7 +88,12 @@ class ModelFolder:
 
     def describe(self, **more: Any) -> None:
         if is_leader():
-            description = {"format": FORMAT, "task": self.task, "settings": asdict(self.settings), "data": self.fingerprint}
+            description = {
+                "format": FORMAT,
+                "task": self.task,
+                "settings": asdict(self.settings),
+                "data": self.fingerprint,
+            }
             write_text(self.path / DESCRIPTION, json.dumps(description | more, indent=2) + "\n")
 
     @property

@@ -53,7 +53,9 @@ class _EpochEnd(Callback):
         figures = {"epoch": trainer.current_epoch + 1, "train_loss": float(torch.stack(self.losses).mean())}
         self.losses = []
         if not np.isfinite(figures["train_loss"]):
-            raise InputError(f"training diverged in epoch {figures['epoch']}; lower lr or backbone_lr, with a new --out")
+            raise InputError(
+                f"training diverged in epoch {figures['epoch']}; lower lr or backbone_lr, with a new --out"
+            )
         if self.held is not None:
             figures["held_out_loss"], figures["held_out_items"] = held_out_loss(module, self.held)
         trainer.save_checkpoint(self.path, weights_only=False)

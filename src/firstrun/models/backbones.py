@@ -186,7 +186,9 @@ def restore_backbone(stored: dict[str, Any], name: str | None = None, key: str =
         backbone = load_backbone(name or blueprint["name"], size, pretrained=True, key=key)
         if backbone.digest() != stored["digest"]:
             trained_on = f"the weights of {blueprint['name']} that the model was trained on"
-            raise InputError(f"{name or blueprint['name']} does not hold {trained_on}; set {key} to them, or train again")
+            raise InputError(
+                f"{name or blueprint['name']} does not hold {trained_on}; set {key} to them, or train again"
+            )
         return Backbone(backbone.net, blueprint)
     net: nn.Module
     if blueprint["library"] == "builtin":

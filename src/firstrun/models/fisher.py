@@ -96,7 +96,9 @@ class FisherVectors(nn.Module):
         for describe in (_gradients, _colours):
             grids, importance = [describe(image) for image in scaled], []
             for grid in grids:
-                line = torch.exp(-torch.linspace(-1, 1, grid.shape[-1], device=grid.device).square() / CENTRE_SPREAD**2 / 2)
+                line = torch.exp(
+                    -torch.linspace(-1, 1, grid.shape[-1], device=grid.device).square() / CENTRE_SPREAD**2 / 2
+                )
                 importance.append(torch.outer(line, line).flatten() / line.sum().square() / len(grids))
             kinds.append((torch.cat([grid.flatten(2).mT for grid in grids], 1), torch.cat(importance)[:, None]))
         return kinds

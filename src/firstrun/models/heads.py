@@ -131,5 +131,7 @@ class Tunable(nn.Module):
                     groups.append({"params": chosen, "lr": rate, "weight_decay": settings.weight_decay * decays})
         merged: dict[tuple, dict[str, Any]] = {}  # The optimiser launches its kernels once for each group.
         for group in groups:
-            merged.setdefault((group["lr"], group["weight_decay"]), {**group, "params": []})["params"] += group["params"]
+            merged.setdefault((group["lr"], group["weight_decay"]), {**group, "params": []})["params"] += group[
+                "params"
+            ]
         return [group for group in merged.values() if group["params"]]

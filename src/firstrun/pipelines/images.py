@@ -63,7 +63,10 @@ class Branch:
         backbone, seed = self.encoder.backbone, self.place.settings.seed
         if hasattr(backbone.net, "adapt"):
             sample = np.random.default_rng(seed).permutation(rows[self.pixels.present[rows]])[:600]
-            pictures = (self.encoder.prepare(as_tensor(self.pixels.take(r))) for r in np.array_split(sample, len(sample) // 16 + 1))
+            pictures = (
+                self.encoder.prepare(as_tensor(self.pixels.take(r)))
+                for r in np.array_split(sample, len(sample) // 16 + 1)
+            )
             backbone.net.adapt(((picture - backbone.mean) / backbone.std for picture in pictures), len(sample), seed)
 
 
@@ -162,11 +165,17 @@ class Training:
         logits = np.zeros((len(rows), len(features), count, self.outputs), np.float32)
         for fold in np.unique(split.held[rows]):
             heads = bank.sliced(fold * count, (fold + 1) * count)
-            logits[split.held[rows] == fold] = predict(self.place, self.learner(heads), features, rows[split.held[rows] == fold])
+            logits[split.held[rows] == fold] = predict(
+                self.place, self.learner(heads), features, rows[split.held[rows] == fold]
+            )
         module = self.learner(bank)
         losses = module.loss(torch.from_numpy(logits), {k: as_tensor(v[rows]) for k, v in self.targets.items()})
         usable = torch.from_numpy(np.stack([present(array[rows]) for array in features.values()], 1))
-        best = (losses * usable[..., None, None]).sum(0).argmin(1) if len(rows) else torch.ones(len(features), len(module.parts)).long()
+        best = (
+            (losses * usable[..., None, None]).sum(0).argmin(1)
+            if len(rows)
+            else torch.ones(len(features), len(module.parts)).long()
+        )
         sizes = [self.outputs if size < 0 else size for size in module.parts]
         choice = best.repeat_interleave(torch.tensor(sizes), 1)
         if final_features is not features:
@@ -175,7 +184,9 @@ class Training:
         return final, np.take_along_axis(logits, choice.numpy()[None, :, None], 2)[:, :, 0]
 
 
-def head_logits(place: Place, learner: Callable[[nn.Module], Classifier], stored: Any, features: Features) -> np.ndarray:
+def head_logits(
+    place: Place, learner: Callable[[nn.Module], Classifier], stored: Any, features: Features
+) -> np.ndarray:
     """(items, branches, outputs)."""
     return predict(place, learner(Heads.restored(stored)), features)[:, :, 0]
 

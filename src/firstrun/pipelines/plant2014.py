@@ -68,7 +68,12 @@ def _vote_weights(photos: Sequence[Photo], settings: Plant2014Settings) -> np.nd
 
 
 def _fit_fusion(
-    place: devices.Place, folder: ModelFolder, fusion: Any, photos: Sequence[Photo], labels: np.ndarray, shape: TestShape
+    place: devices.Place,
+    folder: ModelFolder,
+    fusion: Any,
+    photos: Sequence[Photo],
+    labels: np.ndarray,
+    shape: TestShape,
 ) -> tuple[AttentionPooling, dict[str, float]]:
     """The attention pooling, and each rule's score. Attention is judged on observations that it did not learn from."""
     seed = place.settings.seed
@@ -95,7 +100,11 @@ def _fit_fusion(
 
 
 def train(
-    data: Path, folder: ModelFolder, settings: Plant2014Settings, validation: Path | None = None, like: Path | None = None
+    data: Path,
+    folder: ModelFolder,
+    settings: Plant2014Settings,
+    validation: Path | None = None,
+    like: Path | None = None,
 ) -> Model:
     photos, sources = _read(data, settings, labelled=True)
     species, count = sorted({photo.species for photo in photos}, key=natural), len(photos)
@@ -103,9 +112,15 @@ def train(
     if validation:
         named, more = _read(validation, settings, labelled=True)
         seen, known = {*sources.digests, *(photo.observation for photo in photos)}, set(species)
-        kept = [(p, d) for p, d in zip(named, more.digests, strict=True) if p.species in known and not {d, p.observation} & seen]
+        kept = [
+            (p, d)
+            for p, d in zip(named, more.digests, strict=True)
+            if p.species in known and not {d, p.observation} & seen
+        ]
         if len(kept) < len(named):
-            warn(f"{validation}: passed over {len(named) - len(kept)} photo(s) that training has too, or of other species")
+            warn(
+                f"{validation}: passed over {len(named) - len(kept)} photo(s) that training has too, or of other species"
+            )
         photos += [photo for photo, _ in kept]
         sources = Sources([photo.path for photo in photos], sources.digests + [digest for _, digest in kept])
     codes = {name: code for code, name in enumerate(species)}
@@ -115,7 +130,9 @@ def train(
     if validation:
         split = Split.named(count, len(photos) - count, settings)
     else:
-        split = Split.of_folds(deal(inseparable(photos, sources.digests), labels, settings.folds, settings.seed), settings)
+        split = Split.of_folds(
+            deal(inseparable(photos, sources.digests), labels, settings.folds, settings.seed), settings
+        )
     weights = _vote_weights(photos, settings)
     prior = decision.log_shares(labels[split.final], weights[split.final], len(species))
 
@@ -125,7 +142,9 @@ def train(
     branch.keeps_pixels = settings.finetune
     branch.adapt(np.arange(count))
     learner = partial(Species, prior=prior)
-    steps = Training(place, folder, settings, {"photo": branch}, learner, len(species), {"label": labels}, weights, split)
+    steps = Training(
+        place, folder, settings, {"photo": branch}, learner, len(species), {"label": labels}, weights, split
+    )
     features, final_features = steps.encode()
     devices.dismiss_followers()
     heads, logits = steps.heads(features, final_features)
@@ -178,13 +197,17 @@ def predict(data: Path, models: Sequence[tuple[Model, Plant2014Settings]], setti
     place = devices.start(settings)
     by_photo, by_observation = np.zeros((len(photos), len(species))), np.zeros((len(groups), len(species)))
     for model, own in models:
-        features = _branch(place, restore_backbone(model["backbone"], own.backbone), sources, model["tuned"]).features(model["tta"])
+        features = _branch(place, restore_backbone(model["backbone"], own.backbone), sources, model["tuned"]).features(
+            model["tta"]
+        )
         prior, pooling = model["calibration"]["prior"], AttentionPooling()
         logits = head_logits(place, partial(Species, prior=prior), model["heads"], {"photo": features})[:, 0]
         evidence = decision.evidence(logits, present(features), model["calibration"])
         pooling.load_state_dict(model["pooling"]["state_dict"])
         by_photo += softmax(evidence + prior.astype(np.float64), 1) / len(models)
-        by_observation += _fused(place, _rule(model, own), Fusion(pooling, evidence, _views(photos), prior), members) / len(models)
+        by_observation += _fused(
+            place, _rule(model, own), Fusion(pooling, evidence, _views(photos), prior), members
+        ) / len(models)
     devices.dismiss_followers()
     best = np.argsort(-by_observation, axis=1, kind="stable")[:, :_SHOWN]
     return Prediction(

@@ -38,7 +38,9 @@ def _sources(photos: Sequence[Path], settings: Robot2009Settings) -> Sources:
     return sources
 
 
-def _branch(place: devices.Place, backbone: Backbone, sources: Sources, tuned: bool, lighting: str = "as filmed") -> Branch:
+def _branch(
+    place: devices.Place, backbone: Backbone, sources: Sources, tuned: bool, lighting: str = "as filmed"
+) -> Branch:
     return Branch(place, LitEncoder(backbone, lighting), sources, PhotoDecoder(stored_size(backbone.size, tuned)))
 
 
@@ -47,14 +49,18 @@ def _labelled(folder: Path, settings: Robot2009Settings) -> list[tuple[Path, str
     return list(zip(sequence.photos, read_rooms(sequence), strict=True))[: settings.limit]
 
 
-def _fit_boundary(place: devices.Place, folder: ModelFolder, rehearsal: Rehearsal, settings: Robot2009Settings) -> Boundary:
+def _fit_boundary(
+    place: devices.Place, folder: ModelFolder, rehearsal: Rehearsal, settings: Robot2009Settings
+) -> Boundary:
     count, network = rehearsal.seen.shape[1], Boundary()
     found = np.concatenate([rehearsal.seen, rehearsal.unseen])
     labels = np.concatenate([rehearsal.rooms, np.full(len(rehearsal.rooms), count)])
     # Every left-out room weighs the same: the corridor is half of the frames, and least like a room that is new.
     sizes = np.bincount(rehearsal.rooms)[rehearsal.rooms]
     weights = np.concatenate([np.ones(len(sizes)), 1 / sizes / np.mean(1 / sizes)]).astype(np.float32)
-    answerable = np.append(~np.isnan(rehearsal.seen[np.arange(len(sizes)), rehearsal.rooms, 0]), np.ones(len(sizes), bool))
+    answerable = np.append(
+        ~np.isnan(rehearsal.seen[np.arange(len(sizes)), rehearsal.rooms, 0]), np.ones(len(sizes), bool)
+    )
     network.standardise(torch.from_numpy(found))
     module, epochs = OpenRooms(network), settings.head_epochs if settings.finetune else settings.epochs
     module.plan(Schedule.plain(network, epochs, settings.lr, settings.seed))
@@ -72,7 +78,9 @@ def _evidence(place: devices.Place, model: Model, found: np.ndarray, usable: np.
 
 def _probabilities(model: Model, evidence: np.ndarray, unknown_share: float) -> tuple[np.ndarray, np.ndarray]:
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
-    return decision.alone(evidence, model["shares"], unknown_share), decision.filtered(evidence, start, matrix, model["temper"])
+    return decision.alone(evidence, model["shares"], unknown_share), decision.filtered(
+        evidence, start, matrix, model["temper"]
+    )
 
 
 def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_share: float) -> dict[str, Any]:
@@ -88,12 +96,17 @@ def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_
     model["temper"], table = min(decision.TEMPERS, key=loss), {}
     for room, drive, true in zip(rooms, drives, labels, strict=True):
         truths = [[*rooms, UNKNOWN][label] for label in true]
-        points = (sum(map(room_points, decision.decide(p, rooms), truths)) for p in _probabilities(model, drive, unknown_share))
+        points = (
+            sum(map(room_points, decision.decide(p, rooms), truths))
+            for p in _probabilities(model, drive, unknown_share)
+        )
         table[room] = dict(zip(("obligatory", "optional"), points, strict=True))
     return {"held_out_frames": frames, "temper": model["temper"], "score_with_this_room_unknown": table}
 
 
-def train(data: Sequence[Path], folder: ModelFolder, settings: Robot2009Settings, validation: Path | None = None) -> Model:
+def train(
+    data: Sequence[Path], folder: ModelFolder, settings: Robot2009Settings, validation: Path | None = None
+) -> Model:
     drives = [_labelled(place, settings) for place in data]
     rooms = sorted({room for drive in drives for _, room in drive} - {UNKNOWN})
     if not rooms:
@@ -103,7 +116,12 @@ def train(data: Sequence[Path], folder: ModelFolder, settings: Robot2009Settings
     named = _labelled(validation, settings) if validation else []
     if strays := sum(room not in rooms for _, room in named):
         warn(f"{validation}: passed over {strays} frame(s) in rooms that training lacks")
-    frames = [(n, photo, rooms.index(room)) for n, drive in enumerate([*drives, named]) for photo, room in drive if room in rooms]
+    frames = [
+        (n, photo, rooms.index(room))
+        for n, drive in enumerate([*drives, named])
+        for photo, room in drive
+        if room in rooms
+    ]
     drive, labels = np.array([(n, label) for n, _, label in frames]).T
     trains = drive < len(drives)
     sources = _sources([photo for _, photo, _ in frames], settings)
@@ -111,14 +129,32 @@ def train(data: Sequence[Path], folder: ModelFolder, settings: Robot2009Settings
 
     place = devices.start(settings)
     backbone = load_backbone(settings.backbone, settings.image_size, settings.pretrained, settings.seed)
-    branch, split = _branch(place, backbone, sources, settings.finetune), Split.named(trains.sum(), (~trains).sum(), settings)
+    branch, split = (
+        _branch(place, backbone, sources, settings.finetune),
+        Split.named(trains.sum(), (~trains).sum(), settings),
+    )
     branch.adapt(np.flatnonzero(trains))
     if settings.finetune:
         # Tuned on the training frames only, even with `refit`, or the boundary would be set on frames that it knows.
-        steps = Training(place, folder, settings, {"photo": branch}, Classifier, len(rooms), {"label": labels}, np.ones(len(labels)), split)
+        steps = Training(
+            place,
+            folder,
+            settings,
+            {"photo": branch},
+            Classifier,
+            len(rooms),
+            {"label": labels},
+            np.ones(len(labels)),
+            split,
+        )
         steps.tune_first()
-    remembered = Sources(sources.paths, [d if kept else None for d, kept in zip(sources.digests, split.final, strict=True)])
-    relit = [_branch(place, backbone, remembered, settings.finetune, name) for name in list(LIGHTINGS)[1 : 1 + settings.relight]]
+    remembered = Sources(
+        sources.paths, [d if kept else None for d, kept in zip(sources.digests, split.final, strict=True)]
+    )
+    relit = [
+        _branch(place, backbone, remembered, settings.finetune, name)
+        for name in list(LIGHTINGS)[1 : 1 + settings.relight]
+    ]
     copies = unit_parts(np.stack([each.features(settings.tta) for each in (branch, *relit)]), backbone.blocks)
     devices.dismiss_followers()
 

@@ -88,7 +88,11 @@ def _validation(model: Model, evidence: decision.Evidence, frames: Sequence[Fram
 
 
 def train(
-    data: Path, folder: ModelFolder, settings: Robot2014Settings, labels: Path | None = None, validation: Path | None = None
+    data: Path,
+    folder: ModelFolder,
+    settings: Robot2014Settings,
+    labels: Path | None = None,
+    validation: Path | None = None,
 ) -> Model:
     vocabulary, frames = dataset.read_training(data, labels)
     frames = frames[: settings.limit]
@@ -111,7 +115,9 @@ def train(
     sizes = {"photo": settings.image_size, "depth": settings.depth_size}
     branches = {}
     for name, files in sources.items():
-        backbone = load_backbone(getattr(settings, _KEYS[name]), sizes[name], settings.pretrained, settings.seed, _KEYS[name])
+        backbone = load_backbone(
+            getattr(settings, _KEYS[name]), sizes[name], settings.pretrained, settings.seed, _KEYS[name]
+        )
         branches[name] = _branch(place, name, backbone, files, settings.finetune)
         branches[name].keeps_pixels = settings.finetune
         branches[name].adapt(np.arange(len(frames)))
@@ -129,7 +135,13 @@ def train(
 
     model["prior"] = decision.prior_logits(rooms[split.final], objects[split.final], len(vocabulary.rooms))
     backbone = first.encoder.backbone
-    if "photo" in inputs and settings.name_prior and backbone.reads_text and settings.pretrained and not settings.finetune:
+    if (
+        "photo" in inputs
+        and settings.name_prior
+        and backbone.reads_text
+        and settings.pretrained
+        and not settings.finetune
+    ):
         vectors = _name_vectors(place, backbone, vocabulary)
         matches = _name_matches(features["photo"][split.final & present(features["photo"])], vectors)
         model["names"] = {"vectors": vectors, "mean": matches.mean(0), "spread": matches.std(0).mean() + 1e-6}
@@ -175,10 +187,15 @@ def _method(model: Model) -> str:
 
 
 def predict(
-    data: Path, models: Sequence[tuple[Model, Robot2014Settings]], settings: Robot2014Settings, labels: Path | None = None
+    data: Path,
+    models: Sequence[tuple[Model, Robot2014Settings]],
+    settings: Robot2014Settings,
+    labels: Path | None = None,
 ) -> Prediction:
     if settings.visio_name not in dataset.VISIO_SPELLINGS:
-        raise InputError(f"visio_name is not a known spelling; {suggestion(settings.visio_name, dataset.VISIO_SPELLINGS)}")
+        raise InputError(
+            f"visio_name is not a known spelling; {suggestion(settings.visio_name, dataset.VISIO_SPELLINGS)}"
+        )
     members = [model for model, _ in models]
     refuse_mixed(members, "rooms")
     refuse_mixed(members, "objects")

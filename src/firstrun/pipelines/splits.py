@@ -81,7 +81,9 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
     for fold, marks in enumerate(split.fit):
         rows, held = np.flatnonzero(marks), points[split.held == fold]
         if len(held):
-            likeness = np.concatenate([(points[part] @ held.T).max(1) for part in np.array_split(rows, len(rows) // 2048 + 1)])
+            likeness = np.concatenate(
+                [(points[part] @ held.T).max(1) for part in np.array_split(rows, len(rows) // 2048 + 1)]
+            )
             # A weak backbone finds everything alike, so no more than a quarter may go.
             marks[rows[likeness > max(NEAR_DUPLICATE, np.quantile(likeness, 0.75))]] = False
     return split

@@ -157,7 +157,11 @@ def check(path: Path, data: Path | None = None) -> list[Fault]:
 
 def _check_ranking(checker: Checker, ranking: Ranking, data: Path | None) -> None:
     too_long = np.flatnonzero(ranking.rank == MOST_LINES + 1), f"has more than {MOST_LINES} lines"
-    for rows, cause in (*_order_faults(ranking), (ranking.gaps(), "has a gap in its ranks, which run from 1"), too_long):
+    for rows, cause in (
+        *_order_faults(ranking),
+        (ranking.gaps(), "has a gap in its ranks, which run from 1"),
+        too_long,
+    ):
         for row in rows:
             checker.fault(int(ranking.line[row]), f"query {ranking.query_names[ranking.query[row]]} {cause}")
     by_image = is_image_run(ranking.query_names)

@@ -30,7 +30,9 @@ def read(
         if number in run:
             raise FileError(path, f"frame {number} is answered twice; keep one line", line)
         if frames is not None and number not in frames:
-            raise FileError(path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line)
+            raise FileError(
+                path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line
+            )
         if room and known_rooms is not None and room not in (*known_rooms, UNKNOWN):
             raise FileError(path, _other_room(room, known_rooms), line)
         run[number] = room

@@ -44,7 +44,9 @@ def read(path: Path, labels: Labels | None = None, frames: Collection[int] | Non
         if number in run:
             raise FileError(path, f"frame {number} is answered twice; keep one line", line)
         if frames is not None and number not in frames:
-            raise FileError(path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line)
+            raise FileError(
+                path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line
+            )
         words = re.sub(r"!\s+", "!", " ".join(rest)).split()
         claims = {(name(word.removeprefix("!"), objects, "object", line), word[0] != "!") for word in words}
         if len(dict(claims)) < len(claims):

@@ -38,7 +38,9 @@ class Checker:
         elif len(self.faults) == MOST_FAULTS:
             self.faults.append(Fault(self.path, None, f"only the first {MOST_FAULTS:,} faults are listed"))
 
-    def rows(self, separator: str, form: str, counts: Collection[int], end: str = "") -> Iterator[tuple[int, list[str]]]:
+    def rows(
+        self, separator: str, form: str, counts: Collection[int], end: str = ""
+    ) -> Iterator[tuple[int, list[str]]]:
         """The lines that have an allowed number of fields, up to a line that reads `end`."""
         for number, raw in enumerate(io.BytesIO(self._text), 1):
             line = raw.decode().removesuffix("\n")

@@ -44,7 +44,13 @@ def score(
         cases = [(name in said.objects, name in true.objects) for said, true in pairs]
         found, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
         points = FOUND * found + MISTAKE * (false + missed)
-        per_object[name] = {"present": found + missed, "found": found, "false": false, "missed": missed, "score": points}
+        per_object[name] = {
+            "present": found + missed,
+            "found": found,
+            "false": false,
+            "missed": missed,
+            "score": points,
+        }
     total = sum(for_rooms) + sum(for_objects)
     metrics = {
         "total": total,

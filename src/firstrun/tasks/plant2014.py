@@ -8,7 +8,9 @@ RULES = ("product", "mean", "max", "attention")
 
 @dataclass(frozen=True)
 class Plant2014Settings(ImageSettings):
-    rule: str = setting("auto", "how photos are fused; auto asks validation", scope="decision", choices=("auto", *RULES))
+    rule: str = setting(
+        "auto", "how photos are fused; auto asks validation", scope="decision", choices=("auto", *RULES)
+    )
     vote_weights: bool = setting(False, "weigh each training photo by its quality vote")
     least_vote: float = setting(0.0, "leave out training photos voted below this", most=5)
     top: int = setting(500, "species listed for each query", scope="decision", least=1, most=500)
@@ -25,7 +27,9 @@ TASK = Task(
     most_runs=4,
     options=(
         Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),
-        Option("like", ("train",), "a test folder whose observation sizes and views validation copies; 2014's by default"),
+        Option(
+            "like", ("train",), "a test folder whose observation sizes and views validation copies; 2014's by default"
+        ),
     ),
     published={
         "IBM Australia 4": 0.471,

@@ -1,0 +1,1 @@
+"""Generated data in the real layouts, with a signal to learn."""
