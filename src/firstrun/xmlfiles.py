@@ -16,6 +16,11 @@ def tag(element: Any) -> str:
     return element.tag.rpartition("}")[2].lower().replace("-", "").replace("_", "")
 
 
+def spellings(name: str) -> list[str]:
+    """For lxml's own, faster, matching of tags."""
+    return [f"{{*}}{spelling}" for spelling in (name, name.upper(), name.title())]
+
+
 def text_of(element: Any) -> str:
     return " ".join((element.text or "").split())
 
@@ -57,10 +62,9 @@ def stream(path: Path, name: str, limit: int) -> Iterator[Any]:
     from lxml import etree
 
     checked_size(path, limit)
-    spellings = [f"{{*}}{spelling}" for spelling in (name, name.upper(), name.title())]
     try:
         with path.open("rb") as file:
-            for _, element in etree.iterparse(file, tag=spellings, **_SAFE):
+            for _, element in etree.iterparse(file, tag=spellings(name), **_SAFE):
                 _refuse_entities(path, element)
                 yield element
                 element.clear()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from firstrun.datasets.topics import topic_number
 from firstrun.errors import Fault, FileError, quoted, some
 from firstrun.files import MB, checked_size, read_text
 
@@ -18,6 +19,7 @@ class Checker:
         self.path = path
         self.faults: list[Fault] = []
         self._text = b""
+        self._respelled: set[str] = set()
         if not path.is_file() or path.stat().st_size > limit:
             checked_size(path, limit)
         try:
@@ -83,3 +85,18 @@ class Checker:
     def every_frame(self, seen: Collection[int], known: Collection[int] | None) -> None:
         """Without the data, frames must at least run from 1 with no gap."""
         self.complete(seen, range(1, min(max(seen, default=1), 10**6) + 1) if known is None else known, "frame")
+
+    def topic(self, text: str, line: int, wanted: Collection[int] | None) -> int | None:
+        number = topic_number(text)
+        if number is None:
+            self.fault(line, f"the topic {quoted(text)} is not a number")
+        elif text != str(number) and text not in self._respelled:
+            self._respelled.add(text)
+            self.fault(line, f"the topic {quoted(text)} is not a plain integer; write {number}, here and below")
+        if number and wanted is not None and number not in wanted:
+            self.fault(line, f"topic {number} is not in the topics file")
+        return number
+
+    def every_topic(self, seen: Collection[int], wanted: Collection[int] | None) -> None:
+        """Without --topics, topics must run from 1 with no gap."""
+        self.complete(seen, range(1, min(max(seen, default=1), 10**4) + 1) if wanted is None else wanted, "topic")

@@ -1,0 +1,189 @@
+"""ImageCLEFlifelog 2018: one XML file lists every day's minutes, in local time, with their pictures."""
+
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firstrun import xmlfiles
+from firstrun.datasets import Inspection
+from firstrun.datasets.spans import MINUTES
+from firstrun.errors import FileError, quoted, some
+from firstrun.files import MB, existing_folder, is_litter, read_text
+from firstrun.tables import as_number, as_whole
+from firstrun.terminal import progress
+
+MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
+MINUTE = np.dtype([("place", "i4"), ("movement", "i4"), ("music", "?"), ("pulse", "f4"), ("lat", "f4"), ("lon", "f4")])
+_NUMBERS = {"heartrate": "pulse", "hr": "pulse", "latitude": "lat", "lat": "lat"}
+_NUMBERS |= dict.fromkeys(("longitude", "lon", "lng", "long"), "lon")
+
+
+def _codes() -> dict[str, int]:
+    return defaultdict(count(1).__next__, {"": 0})
+
+
+@dataclass
+class Collection:
+    """`minutes` has a row of 1,440 for each day. A picture's slot is its day * 1440 + its minute; its id may be empty."""
+
+    metadata: Path
+    days: list[date] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    minutes: Any = field(default_factory=list)
+    places: dict[str, int] = field(default_factory=_codes)
+    movements: dict[str, int] = field(default_factory=_codes)
+    ids: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    slots: Any = field(default_factory=list)
+
+
+def find_metadata(folder: Path) -> Path:
+    for depth in ("", "*/", "*/*/"):
+        found = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
+        found = [p for p in found if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))]
+        if len(found) > 1:
+            raise FileError(folder, f"holds several metadata files ({some(found, 4)}); keep one")
+        if found:
+            return found[0]
+    raise FileError(folder, "holds no *metadata*.xml; name the collection's folder")
+
+
+class _Reader:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.collection = folder, Collection(find_metadata(folder))
+        self.listing = cache(self._listing)
+
+    def error(self, element: Any, message: str) -> FileError:
+        return FileError(self.collection.metadata, message, element.sourceline)
+
+    def _listing(self, inner: str, user: str, directory: str) -> tuple[Path, dict[str, str]]:
+        """Where a day's pictures lie, and their names in lower case. The XML may or may not give the `u1/`."""
+        bases = dict.fromkeys([self.collection.metadata.parent, self.folder])
+        for home in (base / part for base in bases for part in (inner or directory, f"{user}/{inner or directory}")):
+            if home.is_dir():
+                return home, {entry.name.lower(): entry.name for entry in os.scandir(home)}
+        return self.collection.metadata.parent / inner, {}
+
+    def inside(self, element: Any, text: str) -> str:
+        path = posixpath.normpath(text.replace("\\", "/").lstrip("/") or ".")
+        if path.split("/")[0] == ".." or re.match(r"\w:", path):
+            raise self.error(element, f"the path {quoted(text)} leads out of the data folder; make it relative to it")
+        return path
+
+    def day(self, element: Any) -> None:
+        collection = self.collection
+        own = {xmlfiles.tag(child): xmlfiles.text_of(child) for child in element.iterchildren("*")}
+        written = own.get("date") or element.get("date", "")
+        try:
+            year, month, day = map(int, re.split("[-/.]", re.split("[T ]", written)[0]))
+            today = date(year if year > 999 else 0, month, day)
+        except (ValueError, OverflowError):
+            raise self.error(element, f"the day's date {quoted(written)} must be written like 2016-08-15") from None
+        user = next((up.get("id", "") for up in element.iterancestors() if xmlfiles.tag(up) == "user"), "").lower()
+        if len(collection.days) == MOST_DAYS:
+            raise self.error(element, f"over the limit of {MOST_DAYS} days; split the collection")
+        homes = self.inside(element, user or "u1"), self.inside(element, own.get("imagesdirectory", ""))
+        collection.minutes.append(minutes := np.zeros(MINUTES, MINUTE))
+        for minute in element.iter(*xmlfiles.spellings("minute")):
+            if not len(minute):
+                continue
+            number = as_whole(next((value for key, value in minute.items() if key.lower() == "id"), ""))
+            if number is None or number >= MINUTES:
+                raise self.error(minute, "a minute needs an id from 0 to 1439")
+            self.minute(minute, minutes[number], len(collection.days) * MINUTES + number, homes)
+        collection.days.append(today)
+        collection.users.append(user)
+
+    def minute(self, element: Any, record: Any, slot: int, homes: tuple[str, str]) -> None:
+        collection = self.collection
+        for child in element.iterchildren("*"):
+            name = xmlfiles.tag(child)
+            if name in ("images", "image"):
+                for image in child.iterchildren("*") if name == "images" else [child]:
+                    self.picture(image, slot, homes)
+                continue
+            tags = xmlfiles.leaves(child) | {name: xmlfiles.text_of(child)}
+            if name == "location":
+                record["place"] = collection.places[tags.get("name") or tags[name]]
+            elif name == "activity":
+                record["movement"] = collection.movements[tags[name].lower()]
+            elif name == "music":
+                record["music"] = any(tags.values())
+            for key in tags.keys() & _NUMBERS.keys():
+                record[_NUMBERS[key]] = min(max(as_number(tags[key]) or 0, -1e3), 1e3)
+
+    def picture(self, element: Any, slot: int, homes: tuple[str, str]) -> None:
+        tags = xmlfiles.leaves(element)
+        if "imagepath" in tags:
+            inner, name = posixpath.split(self.inside(element, tags["imagepath"]))
+            home, names = self.listing(inner, *homes)
+            self.collection.paths.append(home / names.get(name.lower(), name))
+        elif "imageid" in tags:
+            self.collection.paths.append(self.folder / "(no image-path)" / tags["imageid"].replace("/", "_").replace("\\", "_"))
+        else:
+            return
+        if re.search(r'[,"\s]', identifier := tags.get("imageid", "")):
+            raise self.error(element, f"the id {quoted(identifier)} holds a comma, quote or space, which a run cannot carry")
+        self.collection.ids.append(identifier)
+        self.collection.slots.append(slot)
+
+
+def read_collection(folder: Path, limit: int | None = None) -> Collection:
+    """Pictures come in the order of the days, and of the minutes within each."""
+    reader = _Reader(folder)
+    collection = reader.collection
+    with progress("Reading days", 0) as advance:
+        for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
+            reader.day(element)
+            advance(1)
+    if not collection.ids:
+        raise FileError(collection.metadata, "lists no pictures, as day/minutes/minute/images/image; is it the right file?")
+    if repeated := [str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1]:
+        raise FileError(collection.metadata, f"lists {some(repeated)} twice; merge each day's entries")
+    order = np.argsort(collection.slots, kind="stable")[:limit]
+    collection.ids, collection.paths = [collection.ids[n] for n in order], [collection.paths[n] for n in order]
+    collection.slots, collection.minutes = np.array(collection.slots)[order], np.stack(collection.minutes)
+    return collection
+
+
+def read_ids(data: Path) -> set[str]:
+    """From the collection's folder, or from the organisers' list."""
+    return set(read_collection(data).ids) - {""} if data.is_dir() else set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
+
+
+def inspect(data: Path, topics: Path | None = None) -> Inspection:
+    from firstrun.datasets.topics import read_topics
+    from firstrun.media.photos import PhotoDecoder
+
+    collection = read_collection(data)
+    minutes = collection.minutes.ravel()
+
+    def counted(names: dict[str, int], key: str) -> dict[str, int]:
+        counts = Counter(dict(zip(names, np.bincount(minutes[key], minlength=len(names)).tolist(), strict=True)))
+        return {name: total for name, total in counts.most_common(21) if name}
+
+    facts: dict[str, Any] = {
+        "days": len(collection.days),
+        "first_day": str(min(collection.days)),
+        "last_day": str(max(collection.days)),
+        "pictures": len(collection.ids),
+        "pictures_without_id": collection.ids.count(""),
+        "minutes_with_pictures": len(np.unique(collection.slots)),
+        "minutes_with_music": int(minutes["music"].sum()),
+        "minutes_with_heart_rate": int(np.count_nonzero(minutes["pulse"])),
+        "minutes_with_gps": int(np.count_nonzero(minutes["lat"])),
+        "minutes_by_place": counted(collection.places, "place"),
+        "minutes_by_movement": counted(collection.movements, "movement"),
+    }
+    if topics:
+        facts["topics"] = {str(t.number): {"about": t.name, "span": str(t.span)} for t in read_topics(topics)}
+    return Inspection(facts, [], [(collection.paths, PhotoDecoder)])
