@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from firstrun.datasets.spans import MINUTES
 from firstrun.errors import FileError, quoted, some
 from firstrun.files import MB, existing_folder, is_litter, read_text
 from firstrun.tables import as_number, as_whole
-from firstrun.terminal import progress
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
 MINUTE = np.dtype([("place", "i4"), ("movement", "i4"), ("music", "?"), ("pulse", "f4"), ("lat", "f4"), ("lon", "f4")])
@@ -45,11 +44,19 @@ class Collection:
     paths: list[Path] = field(default_factory=list)
     slots: Any = field(default_factory=list)
 
+    @cached_property
+    def listable(self) -> np.ndarray:
+        """The pictures that a run can name: the first of each id."""
+        first = {identifier.lower(): row for row, identifier in reversed(list(enumerate(self.ids))) if identifier}
+        return np.isin(np.arange(len(self.ids)), list(first.values()))
+
 
 def find_metadata(folder: Path) -> Path:
     for depth in ("", "*/", "*/*/"):
         found = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
-        found = [p for p in found if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))]
+        found = [
+            p for p in found if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
+        ]
         if len(found) > 1:
             raise FileError(folder, f"holds several metadata files ({some(found, 4)}); keep one")
         if found:
@@ -128,11 +135,15 @@ class _Reader:
             home, names = self.listing(inner, *homes)
             self.collection.paths.append(home / names.get(name.lower(), name))
         elif "imageid" in tags:
-            self.collection.paths.append(self.folder / "(no image-path)" / tags["imageid"].replace("/", "_").replace("\\", "_"))
+            self.collection.paths.append(
+                self.folder / "(no image-path)" / tags["imageid"].replace("/", "_").replace("\\", "_")
+            )
         else:
             return
         if re.search(r'[,"\s]', identifier := tags.get("imageid", "")):
-            raise self.error(element, f"the id {quoted(identifier)} holds a comma, quote or space, which a run cannot carry")
+            raise self.error(
+                element, f"the id {quoted(identifier)} holds a comma, quote or space, which a run cannot carry"
+            )
         self.collection.ids.append(identifier)
         self.collection.slots.append(slot)
 
@@ -141,13 +152,15 @@ def read_collection(folder: Path, limit: int | None = None) -> Collection:
     """Pictures come in the order of the days, and of the minutes within each."""
     reader = _Reader(folder)
     collection = reader.collection
-    with progress("Reading days", 0) as advance:
-        for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
-            reader.day(element)
-            advance(1)
+    for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
+        reader.day(element)
     if not collection.ids:
-        raise FileError(collection.metadata, "lists no pictures, as day/minutes/minute/images/image; is it the right file?")
-    if repeated := [str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1]:
+        raise FileError(
+            collection.metadata, "lists no pictures, as day/minutes/minute/images/image; is it the right file?"
+        )
+    if repeated := [
+        str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1
+    ]:
         raise FileError(collection.metadata, f"lists {some(repeated)} twice; merge each day's entries")
     order = np.argsort(collection.slots, kind="stable")[:limit]
     collection.ids, collection.paths = [collection.ids[n] for n in order], [collection.paths[n] for n in order]
@@ -157,7 +170,11 @@ def read_collection(folder: Path, limit: int | None = None) -> Collection:
 
 def read_ids(data: Path) -> set[str]:
     """From the collection's folder, or from the organisers' list."""
-    return set(read_collection(data).ids) - {""} if data.is_dir() else set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
+    return (
+        set(read_collection(data).ids) - {""}
+        if data.is_dir()
+        else set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
+    )
 
 
 def inspect(data: Path, topics: Path | None = None) -> Inspection:

@@ -5,6 +5,7 @@ whether they form a range. Anything else that sounds like time is an error, neve
 """
 
 import re
+from calendar import monthrange
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -35,7 +36,7 @@ _ATOMS = {
 }
 _ATOM = re.compile("|".join(rf"\b(?P<{kind}>{pattern})" for kind, pattern in _ATOMS.items()))
 _SHORT_WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs)?\b\.?")
-_FILLER = re.compile(r"\b(from|to|until|till|between|and|or|on|in|at|the|of|every|each|all|any|days?|times?|during|only|local|inclusive)\b")
+_FILLER = re.compile(r"\b(from|and|or|on|in|at|the|of|every|each|all|any|days?|times?|during|only|local|inclusive)\b")
 _SOUNDS_LIKE_TIME = re.compile(
     r"\b(yesterday|today|tomorrow|tonight|ago|fortnight|o'clock|christmas|easter|\d+[-/:]\d+|20\d\d"
     r"|\d\d?(st|nd|rd|th)(?! (floor|time|row|birthday))|(last|next|this|first|second|third|past|previous) (\w+ )?(day|week|month|year)s?"
@@ -84,7 +85,9 @@ def _spelled_out(text: str) -> str:
     """`15-19 Aug`, `Aug 15-19` and `4-8pm`, with both ends written in full."""
     text = " ".join(re.sub("[\u2010-\u2015]", "-", text.lower()).split())
     link, alone = rf"(?: ?{_TO} ?| and |, )(?:the )?", r"(?<![\w:./-])"
-    text = re.sub(rf"\b({_MONTH}) ({_NTH})({link})({_NTH})\b(?![:.]\d| ?[ap]\.?m\b| (?:of )?{_MONTH})", r"\1 \2\3\1 \4", text)
+    text = re.sub(
+        rf"\b({_MONTH}) ({_NTH})({link})({_NTH})\b(?![:.]\d| ?[ap]\.?m\b| (?:of )?{_MONTH})", r"\1 \2\3\1 \4", text
+    )
     for _ in range(8):
         text = re.sub(
             rf"({_MONTH} )?{alone}({_NTH})({link}{_NTH} (?:of )?({_MONTH}))",
@@ -107,7 +110,7 @@ def _days(text: str) -> tuple[Day, Day]:
     if name := re.search(_MONTH, text):
         year, month = next((n for n in numbers if n > 99), 0), _MONTHS.index(name[0][:3]) + 1
         if (day := next((n for n in numbers if n <= 99), None)) is None:
-            return (year, month, 1), (year, month, 31)
+            return (year, month, 1), (year, month, monthrange(year or 2000, month)[1])
     elif numbers[0] > 99:
         year, month, day = numbers
     else:
@@ -163,8 +166,6 @@ def _open_ended(before: str, ends: tuple[Any, Any], limits: tuple[Any, Any], ste
 
 
 def _next_day(day: Day, step: int) -> Day:
-    if day[2] == 31 and step > 0:  # It may be the end of a shorter month.
-        return day[0] + (day[0] and day[1] == 12), day[1] % 12 + 1, 1
     moved = date.fromordinal(date(day[0] or 2000, *day[1:]).toordinal() + step)
     return day[0] and moved.year, moved.month, moved.day
 
@@ -175,7 +176,10 @@ def _date_range(before: str, first: str, last: str | None) -> tuple[Day, Day]:
         limits = (_FIRST, _LAST) if start[0] else ((0, 1, 1), (0, 12, 31))
         return _open_ended(before, (start, end), limits, _next_day) or (start, end)
     wraps = start[1:] > end[1:]
-    start, end = (start[0] or (end[0] and end[0] - wraps), *start[1:]), (end[0] or (start[0] and start[0] + wraps), *end[1:])
+    start, end = (
+        (start[0] or (end[0] and end[0] - wraps), *start[1:]),
+        (end[0] or (start[0] and start[0] + wraps), *end[1:]),
+    )
     if start > end and (start[0] or start[1] - end[1] < 6):
         raise ValueError(f"it ends, on {last}, before it starts")
     return start, end
@@ -200,9 +204,15 @@ def parse(text: str, only_span: bool) -> tuple[Span, str]:
     hours: dict[str, list[tuple[int, int]]] = {"clock": [], "part": []}
     weekdays: dict[bool, set[int]] = {False: set(), True: set()}
     for kind, before, first, last in _phrases(text):
-        denial = re.search(r"\b(but not|except|excluding|not|other than|apart from|outside)( (on|in|at|for|of|the|from|during|between))* $", before)
+        denial = re.search(
+            r"\b(but not|except|excluding|not|other than|apart from|outside)( (on|in|at|for|of|the|from|during|between))* $",
+            before,
+        )
         negated = bool(kind) and bool(denial or (negated and before.strip() in (",", "and", "or")))
-        if kind and (re.search(r"\b(last|next|this|first|second|third|other|early|late|mid|end of|start of)[ -]$", before) or (negated and kind != "weekday")):
+        if kind and (
+            re.search(r"\b(last|next|this|first|second|third|other|early|late|mid|end of|start of)[ -]$", before)
+            or (negated and kind != "weekday")
+        ):
             raise ValueError(f"the words before {first} are not understood")
         if kind == "date":
             dates.append(_date_range(before, first, last))
@@ -215,7 +225,7 @@ def parse(text: str, only_span: bool) -> tuple[Span, str]:
         rest.append(re.sub(lead, "", before[: denial.start()] if denial else before) if kind else before)
     remainder = " ".join(" ".join(rest).split())
     stray = re.search(r"\w+", _FILLER.sub("", remainder)) if only_span else _SOUNDS_LIKE_TIME.search(remainder)
-    if stray:
+    if stray := stray or re.search(r"-$", remainder if only_span else ""):
         raise ValueError(f"{stray[0]!r} is not understood")
     allowed = (weekdays[False] or set(range(7))) - weekdays[True] if weekdays[True] else weekdays[False]
     if weekdays[True] and not allowed:

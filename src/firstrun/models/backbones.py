@@ -72,6 +72,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.net: Any = net
         self.blueprint, self.size, self.bf16 = blueprint, blueprint["size"], False
+        self.source_name = blueprint["name"]  # Where the published weights are on this machine.
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(blueprint[name]).float().view(1, -1, 1, 1), persistent=False)
         if "blocks" not in blueprint:
@@ -189,7 +190,9 @@ def restore_backbone(stored: dict[str, Any], name: str | None = None, key: str =
             raise InputError(
                 f"{name or blueprint['name']} does not hold {trained_on}; set {key} to them, or train again"
             )
-        return Backbone(backbone.net, blueprint)
+        restored = Backbone(backbone.net, blueprint)
+        restored.source_name = backbone.source_name
+        return restored
     net: nn.Module
     if blueprint["library"] == "builtin":
         net = BUILT_IN[architecture]()

@@ -79,21 +79,23 @@ def _evidence(place: devices.Place, model: Model, found: np.ndarray, usable: np.
 def _probabilities(model: Model, evidence: np.ndarray, unknown_share: float) -> tuple[np.ndarray, np.ndarray]:
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
     return decision.alone(evidence, model["shares"], unknown_share), decision.filtered(
-        evidence, start, matrix, model["temper"]
+        evidence, start, matrix, *model["filter"]
     )
 
 
 def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_share: float) -> dict[str, Any]:
-    """Drives through the held-out frames with each room unknown in turn, and chooses the filter's temper."""
+    """Drives through the held-out frames with each room unknown in turn, and chooses the filter's two settings."""
     rooms, frames = model["rooms"], len(rehearsal.rooms)
     found, labels = zip(*map(rehearsal.without, range(len(rooms))), strict=True)
     drives = np.split(_evidence(place, model, np.concatenate(found), np.ones(frames * len(rooms))), len(rooms))
 
-    def loss(temper: float) -> float:
-        beliefs = (_probabilities(model | {"temper": temper}, drive, unknown_share)[1] for drive in drives)
-        return -sum(np.log(b[np.arange(frames), true] + 1e-3).sum() for b, true in zip(beliefs, labels, strict=True))
+    def brier(choice: tuple[float, float]) -> float:
+        # The largest room is left out of this: it is the corridor, which joins the others as no unknown room does.
+        tried = np.argsort(model["shares"])[: max(1, len(rooms) - 1)]
+        beliefs = {n: _probabilities(model | {"filter": choice}, drives[n], unknown_share)[1] for n in tried}
+        return sum(np.square(beliefs[n] - np.eye(len(rooms) + 1)[labels[n]]).sum() for n in tried)
 
-    model["temper"], table = min(decision.TEMPERS, key=loss), {}
+    model["filter"], table = min(decision.FILTERS, key=brier), {}
     for room, drive, true in zip(rooms, drives, labels, strict=True):
         truths = [[*rooms, UNKNOWN][label] for label in true]
         points = (
@@ -101,7 +103,7 @@ def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_
             for p in _probabilities(model, drive, unknown_share)
         )
         table[room] = dict(zip(("obligatory", "optional"), points, strict=True))
-    return {"held_out_frames": frames, "temper": model["temper"], "score_with_this_room_unknown": table}
+    return {"held_out_frames": frames, "score_with_this_room_unknown": table}
 
 
 def train(

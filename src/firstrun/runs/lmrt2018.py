@@ -64,7 +64,9 @@ def _id_fault(image: str, known: Collection[str] | None) -> str | None:
         return None
     if match and not match[1]:
         return f"the image id {image} lacks its suffix, as in {image}_1"
-    return f"{quoted(image)} is not an image id " + ("like u1_2016-08-15_050835_1" if known is None else "of the collection")
+    return f"{quoted(image)} is not an image id " + (
+        "like u1_2016-08-15_050835_1" if known is None else "of the collection"
+    )
 
 
 def check(path: Path, data: Path | None = None, topics: Path | None = None) -> list[Fault]:

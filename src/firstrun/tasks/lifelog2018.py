@@ -8,14 +8,22 @@ from firstrun.tasks import Layer, Option
 
 @dataclass(frozen=True)
 class LifelogSettings(Settings):
-    sharpness: float = setting(60.0, "turns a cosine between picture and prompt into a logit", scope="decision", least=1, most=1000)
+    sharpness: float = setting(
+        60.0, "turns a cosine between picture and prompt into a logit", scope="decision", least=1, most=1000
+    )
     threshold: float | None = setting(
         None, "probability above which a picture counts; fitted, or 0.3", scope="decision", least=0.001, most=0.999
     )
     switch: float | None = setting(
-        None, "chance each minute that an episode starts or ends; fitted, or 0.03", scope="decision", least=1e-6, most=0.5
+        None,
+        "chance each minute that an episode starts or ends; fitted, or 0.03",
+        scope="decision",
+        least=1e-6,
+        most=0.5,
     )
-    bridge: int | None = setting(None, "minutes without pictures that an episode survives; fitted, or 4", scope="decision", most=240)
+    bridge: int | None = setting(
+        None, "minutes without pictures that an episode survives; fitted, or 4", scope="decision", most=240
+    )
 
 
 OPTIONS = (

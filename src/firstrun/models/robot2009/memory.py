@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 
 from firstrun.models.vectors import unit
 
-SHRINKAGE = 3.0  # Added to every direction, in units of the mean variance.
+SHRINKAGE = 10.0  # Added to every direction, in units of the mean variance.
 NEAREST = 2
 
 
