@@ -28,7 +28,7 @@ def _score(log: lifelog2018.Lifelog, evidence: Evidence, rule: Rule, truth: Rele
     ]
 
 
-_GRID = {"threshold": (0.08, 0.15, 0.3, 0.5), "bridge": (4, 10, 30), "diversity": (0.5, 1.5, 4, 10)}
+_GRID = {"threshold": (0.03, 0.08, 0.2, 0.5), "bridge": (4, 10, 30), "diversity": (0.4, 1.0, 2.5, 8.0)}
 train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read_truth, _GRID, _score))
 
 

@@ -9,10 +9,10 @@ from firstrun.tasks import Layer, Option
 @dataclass(frozen=True)
 class LifelogSettings(Settings):
     sharpness: float = setting(
-        60.0, "turns a cosine between picture and prompt into a logit", scope="decision", least=1, most=1000
+        120.0, "turns a cosine between picture and prompt into a logit", scope="decision", least=1, most=1000
     )
     threshold: float | None = setting(
-        None, "probability above which a picture counts; fitted, or 0.3", scope="decision", least=0.001, most=0.999
+        None, "probability above which a picture counts; fitted, or 0.08", scope="decision", least=0.001, most=0.999
     )
     switch: float | None = setting(
         None,

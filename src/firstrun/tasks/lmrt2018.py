@@ -8,7 +8,7 @@ from firstrun.tasks.lifelog2018 import OPTIONS, SHARES, LifelogSettings
 @dataclass(frozen=True)
 class Lmrt2018Settings(LifelogSettings):
     diversity: float | None = setting(
-        None, "what a new moment is worth, against precision; fitted, or 1.5", scope="decision", most=100
+        None, "what a new moment is worth, against precision; fitted, or 1", scope="decision", most=100
     )
 
 

@@ -1,6 +1,6 @@
 """From log-odds to minutes, episodes and a ranking of pictures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 from firstrun.datasets.spans import MINUTES
 
 LEAST_MINUTES = 2
-_MOST_SAY = 3.0  # One minute's log-odds are capped, so that a glance cannot start or end an episode.
+# One minute's log-odds are capped, so that a glance cannot start or end an episode. Glances away are the commoner.
+_MOST_AGAINST, _MOST_FOR = -2.0, 3.0
 _AFTER_A_BREAK = 0.2
 _NEW_SCENE = 0.9
 
@@ -17,10 +18,10 @@ _NEW_SCENE = 0.9
 class Rule:
     """What `train` fits; the settings of the same names explain them."""
 
-    threshold: float = 0.3
+    threshold: float = 0.08
     switch: float = 0.03
     bridge: int = 4
-    diversity: float = 1.5
+    diversity: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def minute_probabilities(evidence: Evidence, rule: Rule) -> np.ndarray:
     """(days, minutes). A useless picture says nothing, and keeps its minute on the record."""
     useful = np.ones(len(evidence.slots)) if evidence.pictures is None else evidence.usefulness
     weight = evidence.per_minute(useful)
-    said = evidence.per_minute(useful * evidence.picture_odds(rule).clip(-_MOST_SAY, _MOST_SAY)) / np.maximum(weight, 1)
-    odds = said + (1 - np.minimum(weight, 1)) * evidence.logs.clip(-_MOST_SAY, 1) / 2
+    said = evidence.per_minute(useful * evidence.picture_odds(rule).clip(_MOST_AGAINST, _MOST_FOR)) / np.maximum(weight, 1)
+    odds = said + (1 - np.minimum(weight, 1)) * evidence.logs.clip(_MOST_AGAINST, 1) / 2
     return _smoothed(odds, recorded(evidence.per_minute(), rule.bridge), rule.switch) * evidence.allowed
 
 
@@ -102,10 +103,11 @@ def ranking(
     A moment is an episode; outside the episodes it is an event. Pictures outside the span come last.
     """
     minutes, slots = minute_probabilities(evidence, rule), evidence.slots
-    own = evidence.picture_odds(rule) + 2 * np.log(evidence.usefulness + 1e-3)
+    own = evidence.picture_odds(replace(rule, threshold=0.5)) + 2 * np.log(evidence.usefulness + 1e-3)
     in_event = np.bincount(event, evidence.usefulness * expit(own)) / (np.bincount(event, evidence.usefulness) + 0.5)
-    context = (minutes.ravel()[slots] + in_event[event]) / 2
-    relevance = expit(own / 2) * (0.2 + 0.8 * context) * np.where(evidence.allowed.ravel()[slots], 1, 1e-9)
+    context = 0.7 * minutes.ravel()[slots] + 0.3 * in_event[event]
+    # The flatter term keeps the list varied for a topic where nothing is likely.
+    relevance = (0.9 * expit(own) + 0.1 * expit(own / 3)) * (0.15 + 0.85 * context) * np.where(evidence.allowed.ravel()[slots], 1, 1e-9)
     found = episodes(minutes, evidence.per_minute())
     inside = np.searchsorted(found.ravel(), slots - 0.5) % 2 == 1
     inside |= np.isin(slots, found[:, 0])

@@ -41,9 +41,9 @@ class Detections:
     def _likelihoods(self) -> np.ndarray:
         return np.exp(self.logits)
 
-    def odds(self, these: Sequence[Hashable], those: Sequence[Hashable]) -> np.ndarray:
-        """Log-odds that a picture shows one of `these` and not one of `those`."""
-        marks = np.array([[group in these, group in those] for group in self.groups], np.float32)
+    def odds(self, these: Sequence[Hashable], those: Sequence[Hashable], either: Sequence[Hashable] = ()) -> np.ndarray:
+        """Log-odds that a picture shows one of `these` and not one of `those`. `either` speaks a little for both."""
+        marks = np.array([[0.3, 0.7] if g in either else [g in these, g in those] for g in self.groups], np.float32)
         return np.subtract(*np.log(self._likelihoods @ marks + 1e-30).T)
 
     @cached_property
@@ -55,7 +55,7 @@ class Detections:
         weight = (
             expit((brightness - 0.09) / 0.015)
             * expit((contrast - 0.04) / 0.008)
-            * expit((sharpness / max(usual, 1e-6) - 0.3) / 0.05)
+            * expit((sharpness / max(usual, 1e-6) - 0.2) / 0.04)
         )
         if self.groups:
             weight *= expit(self.odds([group for group in self.groups if isinstance(group, Concept)], ["useless"]) + 1)
@@ -73,9 +73,13 @@ class Detections:
         return found
 
 
+def _allies(wanted: Sequence[Concept]) -> list[Concept]:
+    return [c for c in concepts() if c not in wanted and any(c.name in w.also or w.name in c.also for w in wanted)]
+
+
 def _rivals(wanted: Sequence[Concept], kinds: Sequence[str]) -> list[Concept]:
-    allies = {name for concept in wanted for name in (concept.name, *concept.also)}
-    return [concept for concept in concepts() if concept.kind in kinds and concept.name not in allies]
+    allies = _allies(wanted)
+    return [concept for concept in concepts() if concept.kind in kinds and concept not in (*wanted, *allies)]
 
 
 def _named(names: Sequence[str], wanted: Sequence[Concept], words: Sequence[str] = ()) -> list[int]:
@@ -107,8 +111,8 @@ def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
         elif bonus is not None:
             experts.append((weight, 2 * bonus - sign * _TAG_WEIGHT))
 
-    def zero_shot(these: Sequence[Hashable], those: Sequence[Hashable]) -> list[np.ndarray]:
-        return [found.odds(these, those)] if found.groups and these else []
+    def zero_shot(these: Sequence[Hashable], *others: Sequence[Hashable]) -> list[np.ndarray]:
+        return [found.odds(these, *others)] if found.groups and these else []
 
     # The setting is the easier thing to see: the wearer's own hands are often out of view.
     consult(
@@ -116,7 +120,7 @@ def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
         zero_shot(query.activities, _rivals(query.activities, ["activities"])),
         query.activities,
     )
-    consult(1, zero_shot(query.settings, _rivals(query.settings, ["settings"])), query.settings)
+    consult(1, zero_shot(query.settings, _rivals(query.settings, ["settings"]), _allies(query.settings)), query.settings)
     if query.own_words or query.topic.prompts or not both:
         against = zero_shot([own], _rivals(both, ["activities", "settings"]) if not both else both)
         consult(
