@@ -1,0 +1,167 @@
+"""Positions on a line from noisy, and partly wrong, differences between them. Used for starts, clocks and rates."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+LEAST_MERIT, RIVALRY = 3.0, 0.7
+_CANDIDATES = 200
+
+
+class Edge(NamedTuple):
+    """Says that position `second` minus position `first` is `value`, with log-odds `weight` of being right.
+
+    It still counts as right up to about `reach` away, and is then good to `error`. Beyond `knee` it pulls no harder.
+    Edges of one `family` repeat the same evidence, so together they count for little more than the best of them.
+    """
+
+    first: int
+    second: int
+    value: float
+    weight: float
+    reach: float
+    error: float
+    knee: float
+    family: int = -1
+
+
+EDGE = np.dtype([(name, kind) for name, kind in Edge.__annotations__.items()])
+
+
+def table(edges: Iterable[Edge]) -> np.ndarray:
+    found = np.array([edge for edge in edges if edge.first != edge.second], EDGE)
+    found["family"] = np.where(found["family"] < 0, -1 - np.arange(len(found)), found["family"])
+    return found
+
+
+class Groups:
+    """Union-find."""
+
+    def __init__(self, count: int) -> None:
+        self._parents = list(range(count))
+
+    def root(self, node: int) -> int:
+        while self._parents[node] != node:
+            self._parents[node] = self._parents[self._parents[node]]
+            node = self._parents[node]
+        return node
+
+    def together(self, a: int, b: int) -> bool:
+        return self.root(a) == self.root(b)
+
+    def join(self, a: int, b: int) -> None:
+        self._parents[self.root(b)] = self.root(a)
+
+
+def residuals(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return edges["value"] - (positions[edges["second"]] - positions[edges["first"]])
+
+
+def agreeing(edges: np.ndarray, positions: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    return (parts[edges["first"]] == parts[edges["second"]]) & (abs(residuals(edges, positions)) < 1.5 * edges["reach"])
+
+
+def _support(edges: np.ndarray, wishes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """For each shift, how much the edges, sorted by family, speak for it."""
+    votes = edges["weight"] * np.exp(-np.minimum(((shifts[:, None] - wishes) / edges["reach"]) ** 2, 50))
+    starts = np.flatnonzero(np.diff(edges["family"], prepend=edges["family"][0] - 1))
+    best = np.maximum.reduceat(votes, starts, 1)
+    return (best + np.log1p((np.add.reduceat(votes, starts, 1) - best).clip(min=0)) / 2).sum(1)
+
+
+def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple[float, float, float, float]:
+    """For edges that each have one end `moving`: the best shift of that side, its support, a rival's, and that of 0."""
+    order = np.argsort(edges["family"], kind="stable")
+    edges, wishes = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
+    shifts = np.append(wishes[np.lexsort((edges["reach"], -edges["weight"]))[:_CANDIDATES]], 0)
+    support = _support(edges, wishes, shifts)
+    shift = shifts[support.argmax()]
+    against = abs(wishes - shift) >= 1.5 * edges["reach"]
+    rival = _support(edges[against], wishes[against], shifts).max() if against.any() else 0.0
+    if not against.all():
+        shift = np.average(wishes[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against])
+    return float(shift), float(support.max()), float(rival), float(support[-1])
+
+
+def agree(count: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rough positions, and a number for each part that reliable evidence holds together.
+
+    The two parts with the clearest evidence merge first, and their evidence about the others is pooled. Then every
+    part that ever existed may move, if the evidence as a whole outvotes the link that placed it.
+    """
+    positions, parts = np.zeros(count), np.arange(count)
+    between: dict[int, dict[int, list[int]]] = defaultdict(dict)
+    for row, (a, b) in enumerate(zip(edges["first"].tolist(), edges["second"].tolist(), strict=True)):
+        between[b][a] = between[a].setdefault(b, [])
+        between[a][b].append(row)
+    queue: list[tuple[float, int, int, int]] = []
+
+    def ballot(a: int, b: int) -> tuple[float, float]:
+        some = edges[between[a][b]]
+        shift, support, rival, _ = _vote(some, positions, parts[some["second"]] == b)
+        return shift, support - RIVALRY * rival
+
+    def offer(a: int, b: int) -> None:
+        if (merit := ballot(a, b)[1]) > LEAST_MERIT:
+            heapq.heappush(queue, (-merit, a, b, len(between[a][b])))
+
+    for a, b in [(a, b) for a in between for b in between[a] if a < b]:
+        offer(a, b)
+    history = [np.array([node]) for node in between]
+    while queue:
+        _, a, b, size = heapq.heappop(queue)
+        if len(between[a].get(b, ())) != size:
+            continue
+        a, b = (a, b) if len(between[a]) >= len(between[b]) else (b, a)
+        positions[parts == b] += ballot(a, b)[0]
+        parts[parts == b] = a
+        history.append(np.flatnonzero(parts == a))
+        for other, rows in between.pop(b).items():
+            del between[other][b]
+            if other != a:
+                between[other][a] = between[a][other] = between[a].get(other, []) + rows
+                offer(a, other)
+    _outvote(edges[parts[edges["first"]] == parts[edges["second"]]], positions, history)
+    return positions, parts
+
+
+def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]) -> None:
+    for _ in range(4):
+        moved = False
+        for members in history:
+            inside = np.zeros(len(positions), bool)
+            inside[members] = True
+            if len(some := edges[inside[edges["first"]] != inside[edges["second"]]]):
+                shift, support, _, staying = _vote(some, positions, inside[some["second"]])
+                if support > staying + 1:
+                    positions[members] += shift
+                    moved = True
+        if not moved:
+            return
+
+
+def adjust(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The positions that fit the edges best, under Huber's loss. Each connected part keeps one position as it is."""
+    from scipy.sparse import coo_array, diags_array
+    from scipy.sparse.linalg import spsolve
+
+    count, groups = len(positions), Groups(len(positions))
+    if not len(edges):
+        return positions
+    for a, b in zip(edges["first"].tolist(), edges["second"].tolist(), strict=True):
+        groups.join(a, b)
+    free = np.array([groups.root(node) != node for node in range(count)])
+    rows, ends = np.tile(np.arange(len(edges)), 2), np.concatenate([edges["second"], edges["first"]])
+    signs = coo_array((np.repeat([1.0, -1.0], len(edges)), (rows, ends)), (len(edges), count)).tocsc()[:, free]
+    wanted, weights, change = residuals(edges, positions), 1 / edges["error"] ** 2, np.zeros(free.sum())
+    for _ in range(60):
+        before, change = change, spsolve((signs.T @ diags_array(weights) @ signs).tocsc(), signs.T @ (weights * wanted))
+        weights = 1 / (edges["error"] * np.maximum(abs(wanted - signs @ change), edges["knee"]))
+        if abs(change - before).max() < 1e-6:
+            break
+    adjusted = positions.copy()
+    adjusted[free] += change
+    return adjusted

@@ -1,0 +1,107 @@
+"""From a rough lag between two sounds to an exact one, with drift.
+
+Short windows along the overlap are correlated after whitening, which leaves a spike at the direct sound. A real
+match puts the spikes on a straight line, whose slope is the drift. The line is found near the rough match first, and
+then followed outwards.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from firstrun.media.sound import RATE
+from firstrun.models.sem2015.correlation import Arrays
+
+MOST_DRIFT = 1000e-6
+_WINDOWS, _REACH, _FIRST_STRETCH = 24, 1000, 90 * RATE  # A count; samples searched to each side; samples to each side.
+_AGREES = 3.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Sample `t` of the first sound is sample `t - lag - slope * (t - middle)` of the second."""
+
+    lag: float
+    middle: float
+    slope: float = 0.0
+    slope_error: float = np.inf
+    z: float = 0.0
+    agreement: float = 0.0
+
+    def lag_at(self, times: np.ndarray) -> np.ndarray:
+        return self.lag + self.slope * (times - self.middle)
+
+
+def _cut(samples: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    windows = np.zeros((len(starts), length), np.float32)
+    for window, start in zip(windows, starts.tolist(), strict=True):
+        part = samples[max(start, 0) : max(start + length, 0)]
+        window[max(-start, 0) :][: len(part)] = part
+    return windows
+
+
+def _spikes(xp: Arrays, first: np.ndarray, second: np.ndarray, starts: np.ndarray, lags: np.ndarray, length: int) -> np.ndarray:
+    """(windows, 2 * reach + 1) z-scores, for lags around each window's own."""
+    taper = np.minimum(1, np.minimum(np.arange(length), np.arange(length)[::-1]) / (length / 16)).astype(np.float32)
+    size = 1 << (length + _REACH).bit_length()
+    a, b = (xp.rfft(xp.load(_cut(sound, at, length) * taper), size) for sound, at in ((first, starts), (second, starts - lags)))
+    cross, hertz = a * b.conj(), np.fft.rfftfreq(size, 1 / RATE)
+    band = np.interp(hertz, [40, 120, 3400, 3900], [0, 1, 1, 0]).astype(np.float32)
+    both = xp.irfft(cross / (abs(cross) + 1e-12) * xp.load(band), size)
+    spikes = xp.fetch(both[:, xp.load(np.arange(-_REACH, _REACH + 1) % size)])
+    return spikes / (1.48 * np.median(abs(spikes[:, ::4]), 1, keepdims=True) + 1e-9)
+
+
+def _best_line(spikes: np.ndarray, times: np.ndarray, bases: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each window's column on the line with the largest sum, and that sum's sign. Lines join two windows' top spikes."""
+    count = len(spikes)
+    tops = np.argpartition(-abs(spikes), 3, 1)[:, :3]
+    where, lag = np.repeat(times, 3), (tops + bases[:, None]).ravel()
+    a, b = np.triu_indices(len(lag))
+    slopes = (lag[b] - lag[a]) / np.maximum(where[b] - where[a], 1)
+    keep = abs(slopes) <= MOST_DRIFT
+    lines = lag[a[keep], None] + slopes[keep, None] * (times - where[a[keep], None]) - bases
+    columns = np.rint(lines).astype(int).clip(0, 2 * _REACH)
+    # Compressed, so that one loud coincidence cannot outweigh many quiet agreements.
+    sums = (8 * np.tanh(spikes[np.arange(count), columns] / 8)).sum(1)
+    return columns[abs(sums).argmax()], float(np.sign(sums[abs(sums).argmax()]))
+
+
+def _fit(xp: Arrays, first: np.ndarray, second: np.ndarray, guess: Fit, start: int, stop: int) -> Fit:
+    length = RATE if stop - start >= 6 * RATE else min(RATE // 2, stop - start)
+    count = min(_WINDOWS, (stop - start) // length)
+    starts = np.linspace(start, stop - length, count).astype(int)
+    times = starts + length / 2
+    bases = np.rint(guess.lag_at(times)).astype(int)
+    spikes = _spikes(xp, first, second, starts, bases, length)
+    columns, sign = _best_line(spikes, times, bases)
+    spikes, rows = spikes * sign, np.arange(count)[:, None]
+    z = float(np.minimum(spikes[rows[:, 0], columns], 40).sum() / np.sqrt(count))
+    near = (columns[:, None] + np.arange(-1, 2)).clip(1, 2 * _REACH - 1)
+    columns = near[rows[:, 0], spikes[rows, near].argmax(1)]
+    before, top, after = spikes[rows, columns[:, None] + np.arange(-1, 2)].T
+    lags = bases + columns - _REACH + ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
+    weights, agreeing = top.clip(0.1, 10) ** 2, top > _AGREES
+    middle, lag = np.average(times, weights=weights), np.average(lags, weights=weights)
+    spread = np.average((times - middle) ** 2, weights=weights) * max(1, agreeing.sum())
+    if agreeing.sum() < 4:
+        return Fit(lag, middle, z=z, agreement=float(agreeing.mean()))
+    slope = np.average((times - middle) * (lags - lag), weights=weights) * agreeing.sum() / spread
+    scatter = np.sqrt(np.average((lags - lag - slope * (times - middle)) ** 2, weights=weights))
+    return Fit(lag, middle, slope, max(scatter, 0.3) / np.sqrt(spread), z, float(agreeing.mean()))
+
+
+def refine(xp: Arrays, first: np.ndarray, second: np.ndarray, lag: float, at: float) -> Fit:
+    """`lag` is where the second starts in the first, as seen around the first's sample `at`."""
+    fit, stretch = Fit(lag, at), _FIRST_STRETCH
+    start, stop = max(0, round(lag)), min(len(first), round(lag) + len(second))
+    if stop - start < RATE // 4:
+        return fit
+    best = _fit(xp, first, second, fit, max(start, round(at - stretch)), min(stop, round(at + stretch)))
+    while np.isfinite(best.slope_error) and (at - stretch > start or at + stretch < stop):
+        stretch *= 5
+        wider = _fit(xp, first, second, best, max(start, round(at - stretch)), min(stop, round(at + stretch)))
+        if wider.slope_error > best.slope_error or wider.z < best.z / 2:
+            break
+        best = wider
+    return best

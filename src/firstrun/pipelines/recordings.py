@@ -1,0 +1,103 @@
+"""Recordings into the store, and the links between them. Nothing here loads torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.cluster import cores
+from firstrun.errors import FileError
+from firstrun.media.capture import Capture
+from firstrun.media.sound import read_sound
+from firstrun.media.video import tiny_frames
+from firstrun.models.sem2015 import opinion
+from firstrun.models.sem2015.bands import band_series
+from firstrun.models.sem2015.consensus import LEAST_MERIT, Groups
+from firstrun.models.sem2015.correlation import Arrays
+from firstrun.models.sem2015.matching import SOUND, Link
+from firstrun.models.sem2015.motion import motion_links, motion_series
+from firstrun.models.sem2015.sound import Sound, sound_links
+from firstrun.store import file_digest
+from firstrun.store.memo import remembered
+from firstrun.store.shelf import Claim, Shelf
+from firstrun.terminal import progress, warn
+
+_NOTHING = np.empty((0, 1), np.float16)
+_DOUBTFUL = (0.5, LEAST_MERIT + 1)
+
+
+@dataclass
+class Recordings:
+    """`digests` holds None for a file that is no recording."""
+
+    paths: Sequence[Path]
+    captures: Sequence[Capture]
+    digests: Sequence[str | None]
+    workers: int = 0
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], captures: Sequence[Capture], workers: int = 0) -> "Recordings":
+        some = [path for path, capture in zip(paths, captures, strict=True) if capture.sound or capture.video]
+        known = dict(zip(some, remembered("digest", some, file_digest, "Checking recordings", workers), strict=True))
+        return cls(paths, captures, [known.get(path) for path in paths], workers)
+
+    def _kept(self, kind: str, rows: Sequence[int], compute: Callable[[Path, str], np.ndarray]) -> Shelf:
+        """A shelf with an array of any length for each of these files. One that fails is reported and left out."""
+        shelf, paths = Shelf(kind, {"version": 1}), {str(self.digests[row]): self.paths[row] for row in rows}
+        threads = self.workers or cores()
+
+        def one(claim: Claim) -> None:
+            try:
+                shelf.commit(claim, compute(paths[claim.keys[0]], claim.keys[0])[None])
+            except FileError as error:
+                if error.fault.path != paths[claim.keys[0]]:
+                    raise
+                warn(error)
+                shelf.commit(claim, _NOTHING[None], [False])
+            advance(1)
+
+        def work(claims: Iterator[Claim]) -> None:
+            # A few claims at a time, since each holds a file open and keeps other processes from that recording.
+            with ThreadPoolExecutor(threads) as pool:
+                while some := [claim for _, claim in zip(range(8 * threads), claims, strict=False)]:
+                    list(pool.map(one, some))
+
+        with progress(f"Reading {kind}", len(shelf.missing(list(paths)))) as advance:
+            shelf.fill(list(paths), work, chunk=1)
+        return shelf
+
+    def sounds(self) -> list[Sound]:
+        samples = self._kept("sound", [n for n, c in enumerate(self.captures) if c.sound], lambda path, _: read_sound(path))
+        rows = [row for row, digest in enumerate(self.digests) if digest in samples]
+        bands = self._kept("bands", rows, lambda _, digest: band_series(samples.get(digest)))
+        found = [Sound(_NOTHING.ravel, _NOTHING)] * len(self.paths)
+        for row in rows:
+            found[row] = Sound(partial(samples.get, str(self.digests[row])), np.array(bands.get(str(self.digests[row]))))
+            if not len(found[row].series):
+                warn(f"{self.paths[row]}: the sound is silent, or too short to match")
+        return found
+
+    def motions(self, rows: Sequence[int]) -> list[np.ndarray]:
+        shelf = self._kept("motion", rows, lambda path, _: motion_series(tiny_frames(path)))
+        return [np.array(shelf.get(str(d))) if n in rows and d in shelf else _NOTHING for n, d in enumerate(self.digests)]
+
+
+def recording_links(
+    xp: Arrays, recordings: Recordings, sounds: Sequence[Sound], wanted: Callable[[int, int], bool], weights: np.ndarray
+) -> list[Link]:
+    """By sound; and by motion, between the videos that sound leaves apart."""
+    links, groups = sound_links(xp, sounds, wanted, weights), Groups(len(sounds))
+    for row in sorted(range(len(links)), key=lambda row: -links[row].odds(weights)):
+        link = links[row]
+        if link.kind == SOUND and _DOUBTFUL[0] < link.odds(weights) < _DOUBTFUL[1] and not groups.together(link.first, link.second):
+            said = opinion.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
+            link = links[row] = replace(link, opinion=said)
+        if link.odds(weights) > LEAST_MERIT:
+            groups.join(link.first, link.second)
+    videos = [row for row, capture in enumerate(recordings.captures) if capture.video]
+    if len({groups.root(row) for row in videos}) > 1:
+        links += motion_links(xp, recordings.motions(videos), lambda a, b: wanted(a, b) and not groups.together(a, b))
+    return links
