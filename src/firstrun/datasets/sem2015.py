@@ -13,7 +13,23 @@ from firstrun.terminal import progress
 
 TIMESTAMPS = "timestamps.csv"
 MOST_MEDIA = 50_000
-_NOT_MEDIA = (".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xmp", ".aae", ".thm", ".lrv", ".srt", ".pdf", ".log", ".m3u", ".m3u8")
+_NOT_MEDIA = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".md",
+    ".json",
+    ".xml",
+    ".xmp",
+    ".aae",
+    ".thm",
+    ".lrv",
+    ".srt",
+    ".pdf",
+    ".log",
+    ".m3u",
+    ".m3u8",
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,9 @@ class Event:
     def reference(self, name: str | None) -> str:
         found = [gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)]
         if not found:
-            raise InputError(f"--reference {name} is no gallery of {self.folder}; {suggestion(str(name), self.galleries)}")
+            raise InputError(
+                f"--reference {name} is no gallery of {self.folder}; {suggestion(str(name), self.galleries)}"
+            )
         return found[0]
 
 
@@ -51,8 +69,12 @@ def list_event(folder: Path) -> Event:
     if len(galleries) == 1 and not _media(inner := folder / next(iter(galleries)), depth=0):
         return list_event(inner)
     if not galleries:
-        raise FileError(folder, "has no subfolders with media; an event has one for each gallery (for loose files, use `align`)")
-    items = [Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media]
+        raise FileError(
+            folder, "has no subfolders with media; an event has one for each gallery (for loose files, use `align`)"
+        )
+    items = [
+        Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media
+    ]
     if len(items) > MOST_MEDIA:
         raise FileError(folder, f"holds more than {MOST_MEDIA:,} media files; split the event")
     for item in items:
@@ -79,7 +101,9 @@ def _overridden(event: Event, items: list[Item]) -> list[Item]:
             if given.setdefault(found[0], written) != written:
                 raise FileError(path, f"{quoted(name)} already has another time; keep one", line)
     return [
-        replace(item, capture=replace(item.capture, time=given[row], source=TIMESTAMPS, marks_end=False)) if row in given else item
+        replace(item, capture=replace(item.capture, time=given[row], source=TIMESTAMPS, marks_end=False))
+        if row in given
+        else item
         for row, item in enumerate(items)
     ]
 
@@ -104,7 +128,9 @@ def read_event(
 
 def faults_of(event: Event) -> list[Fault]:
     undated = f"has no capture time; it is placed by its content if it can be, or give it one in {TIMESTAMPS}"
-    return [Fault(i.path, None, i.capture.fault or undated) for i in event.items if i.capture.fault or not i.capture.time]
+    return [
+        Fault(i.path, None, i.capture.fault or undated) for i in event.items if i.capture.fault or not i.capture.time
+    ]
 
 
 def inspect(data: Path) -> Inspection:
@@ -121,4 +147,6 @@ def inspect(data: Path) -> Inspection:
         }
         for item in event.items
     }
-    return Inspection({"galleries": len(event.galleries), "reference": event.galleries[0], "files": files}, faults_of(event))
+    return Inspection(
+        {"galleries": len(event.galleries), "reference": event.galleries[0], "files": files}, faults_of(event)
+    )

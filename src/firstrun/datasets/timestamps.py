@@ -40,13 +40,17 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and bool(re.search(r"\.\w+$", row[0])) and _time(",".join(row[1:]), True) is not None
 
-    table = Table(path, "file,2015-05-16 10:00:26", ",", is_data, lambda line: not re.search(r"\w\.\w{3,4}\W.*\d", line))
+    table = Table(
+        path, "file,2015-05-16 10:00:26", ",", is_data, lambda line: not re.search(r"\w\.\w{3,4}\W.*\d", line)
+    )
     rows = [(line, name, (" " if table.separator == " " else ",").join(rest)) for line, (name, *rest) in table.rows()]
     dates = [(line, match) for line, _, text in rows if (match := _NUMERIC_DATE.match(text))]
     day_first = any(int(m[1]) > 12 or m[2] == "." for _, m in dates)
     month_first = any(int(m[3]) > 12 for _, m in dates)
     if day_first == month_first and (unclear := [(line, m[0]) for line, m in dates if int(m[1]) != int(m[3])]):
-        raise FileError(path, f"{unclear[0][1]} can be read day first or month first; write dates like 2015-05-16", unclear[0][0])
+        raise FileError(
+            path, f"{unclear[0][1]} can be read day first or month first; write dates like 2015-05-16", unclear[0][0]
+        )
     for line, name, text in rows:
         if (time := _time(text, day_first) if text else None) is None and text:
             raise table.error(line, f"{quoted(text)} is not a date with a time of day")

@@ -96,7 +96,10 @@ def _tagged_time(tags: Mapping[str, str], rate: int) -> tuple[datetime | None, s
         return parse_stamp(f"{tags['date']} {tags.get('creation_time')}"), "Broadcast WAV origination time"
     for name in _TIME_TAGS:
         # An unset MP4 clock reads as the first instant of 1904 or 1970.
-        if (time := parse_stamp(tags.get(name, ""))) and time.isoformat()[:19] not in ("1904-01-01T00:00:00", "1970-01-01T00:00:00"):
+        if (time := parse_stamp(tags.get(name, ""))) and time.isoformat()[:19] not in (
+            "1904-01-01T00:00:00",
+            "1970-01-01T00:00:00",
+        ):
             return time, name
     return None, ""
 
@@ -113,7 +116,17 @@ def _of_recording(path: Path) -> Capture:
     position = re.match(r"([+-]\d\d(?:\.\d+)?)([+-]\d{3}(?:\.\d+)?)", written)
     lat, lon = (float(position[1]), float(position[2])) if position else (None, None)
     marks_end = source == "creation_time" and "com.android.version" in tags
-    return Capture(False, bool(sound), video, seconds, time.isoformat() if time else "", source if time else "", marks_end, lat, lon)
+    return Capture(
+        False,
+        bool(sound),
+        video,
+        seconds,
+        time.isoformat() if time else "",
+        source if time else "",
+        marks_end,
+        lat,
+        lon,
+    )
 
 
 def read_capture(path: Path) -> Capture:

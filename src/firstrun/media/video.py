@@ -25,7 +25,11 @@ def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
         if (stream := containers.moving_picture(container)) is not None:
             stream.thread_type, last = "AUTO", -np.inf
             for count, frame in enumerate(containers.frames(container, stream)):
-                time = count / (stream.guessed_rate or 25) if frame.time is None else frame.time - containers.origin(container)
+                time = (
+                    count / (stream.guessed_rate or 25)
+                    if frame.time is None
+                    else frame.time - containers.origin(container)
+                )
                 containers.refuse_long(path, time)
                 if time > last:
                     yield (last := float(time)), _upright(frame, TINY, "gray")

@@ -13,10 +13,10 @@ from firstrun.errors import FileError
 from firstrun.media.capture import Capture
 from firstrun.media.sound import read_sound
 from firstrun.media.video import tiny_frames
-from firstrun.models.sem2015 import opinion
+from firstrun.models.sem2015 import bands, motion, opinion
 from firstrun.models.sem2015.bands import band_series
 from firstrun.models.sem2015.consensus import LEAST_MERIT, Groups
-from firstrun.models.sem2015.correlation import Arrays
+from firstrun.models.sem2015.correlation import Arrays, curve
 from firstrun.models.sem2015.matching import SOUND, Link
 from firstrun.models.sem2015.motion import motion_links, motion_series
 from firstrun.models.sem2015.sound import Sound, sound_links
@@ -26,6 +26,7 @@ from firstrun.store.shelf import Claim, Shelf
 from firstrun.terminal import progress, warn
 
 _NOTHING = np.empty((0, 1), np.float16)
+_CURVE_POINTS = 600
 _DOUBTFUL = (0.5, LEAST_MERIT + 1)
 
 
@@ -70,19 +71,25 @@ class Recordings:
         return shelf
 
     def sounds(self) -> list[Sound]:
-        samples = self._kept("sound", [n for n, c in enumerate(self.captures) if c.sound], lambda path, _: read_sound(path))
+        samples = self._kept(
+            "sound", [n for n, c in enumerate(self.captures) if c.sound], lambda path, _: read_sound(path)
+        )
         rows = [row for row, digest in enumerate(self.digests) if digest in samples]
-        bands = self._kept("bands", rows, lambda _, digest: band_series(samples.get(digest)))
+        series = self._kept("bands", rows, lambda _, digest: band_series(samples.get(digest)))
         found = [Sound(_NOTHING.ravel, _NOTHING)] * len(self.paths)
         for row in rows:
-            found[row] = Sound(partial(samples.get, str(self.digests[row])), np.array(bands.get(str(self.digests[row]))))
+            found[row] = Sound(
+                partial(samples.get, str(self.digests[row])), np.array(series.get(str(self.digests[row])))
+            )
             if not len(found[row].series):
                 warn(f"{self.paths[row]}: the sound is silent, or too short to match")
         return found
 
     def motions(self, rows: Sequence[int]) -> list[np.ndarray]:
         shelf = self._kept("motion", rows, lambda path, _: motion_series(tiny_frames(path)))
-        return [np.array(shelf.get(str(d))) if n in rows and d in shelf else _NOTHING for n, d in enumerate(self.digests)]
+        return [
+            np.array(shelf.get(str(d))) if n in rows and d in shelf else _NOTHING for n, d in enumerate(self.digests)
+        ]
 
 
 def recording_links(
@@ -92,7 +99,11 @@ def recording_links(
     links, groups = sound_links(xp, sounds, wanted, weights), Groups(len(sounds))
     for row in sorted(range(len(links)), key=lambda row: -links[row].odds(weights)):
         link = links[row]
-        if link.kind == SOUND and _DOUBTFUL[0] < link.odds(weights) < _DOUBTFUL[1] and not groups.together(link.first, link.second):
+        if (
+            link.kind == SOUND
+            and _DOUBTFUL[0] < link.odds(weights) < _DOUBTFUL[1]
+            and not groups.together(link.first, link.second)
+        ):
             said = opinion.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
             link = links[row] = replace(link, opinion=said)
         if link.odds(weights) > LEAST_MERIT:
@@ -101,3 +112,17 @@ def recording_links(
     if len({groups.root(row) for row in videos}) > 1:
         links += motion_links(xp, recordings.motions(videos), lambda a, b: wanted(a, b) and not groups.together(a, b))
     return links
+
+
+def curves(
+    links: Sequence[Link], sounds: Sequence[Sound], motions: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each link, to be drawn: lags in seconds, and the highest coarse z-score around each."""
+    lags, heights = np.zeros((2, len(links), _CURVE_POINTS), np.float32)
+    for row, link in enumerate(links):
+        pair = [sounds[n].series if link.kind == SOUND else motions[n] for n in (link.first, link.second)]
+        rate = bands.FPS if link.kind == SOUND else motion.FPS
+        shifts, z = curve(*pair, round(link.lag * rate), round(link.middle * rate), round(120 * rate))
+        cuts = np.linspace(0, len(z) - 1, _CURVE_POINTS).astype(int)
+        lags[row], heights[row] = shifts[cuts] / rate, np.maximum.reduceat(z, cuts)
+    return lags, heights

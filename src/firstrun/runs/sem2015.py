@@ -51,7 +51,10 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
 
 
 def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str, str]:
-    table, clusters = Table(path, CLUSTERS, "\t", lambda row: len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0]))), {}
+    table, clusters = (
+        Table(path, CLUSTERS, "\t", lambda row: len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0]))),
+        {},
+    )
     known = {path_key(name): name for name in files or ()} | {name: name for name in files or ()}
     for line, (written, cluster) in table.rows(2, 2):
         name = known.get(written) or known.get(path_key(written))
@@ -83,7 +86,9 @@ def _check_names(checker: Checker, form: str, what: str, known: Collection[str] 
 def check(path: Path, data: Path | None = None, reference: str | None = None) -> list[Fault]:
     checker, event = Checker(path), list_event(data) if data else None
     written = _check_names(checker, OFFSETS, "gallery", dict.fromkeys(event.galleries) if event else None)
-    offsets = {name: None if text == NA else checker.number(text, "offset", line) for name, (line, text) in written.items()}
+    offsets = {
+        name: None if text == NA else checker.number(text, "offset", line) for name, (line, text) in written.items()
+    }
     if reference and reference in written and offsets[reference] != 0:
         checker.fault(written[reference][0], f"the reference gallery {reference} must have an offset of 0")
     elif written and 0 not in offsets.values():

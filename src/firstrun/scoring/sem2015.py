@@ -27,7 +27,11 @@ def _pairs(labels: Iterable[object]) -> int:
 def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[str, float]:
     """A file that the run leaves out is alone. Where neither side pairs anything, they agree fully."""
     listed = [name for name in truth if name in run]
-    both, said, true = _pairs((run[n], truth[n]) for n in listed), _pairs(run[n] for n in listed), _pairs(truth.values())
+    both, said, true = (
+        _pairs((run[n], truth[n]) for n in listed),
+        _pairs(run[n] for n in listed),
+        _pairs(truth.values()),
+    )
     precision, recall = (ratio(both, said), ratio(both, true)) if said or true else (1.0, 1.0)
     jaccard = ratio(both, said + true - both) if said or true else 1.0
     return {"jaccard": jaccard, "f1": harmonic(precision, recall), "pair_precision": precision, "pair_recall": recall}
@@ -40,7 +44,12 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
     for name in sorted(truth.keys() - {reference}, key=natural):
         said, true = run.get(name), truth[name]
         error = None if said is None or true is None or zero is None else abs(said - zero - (true - true_zero))
-        rows[name] = {"offset": said, "true_offset": true, "error": error, "score": float(error is not None and error < emax)}
+        rows[name] = {
+            "offset": said,
+            "true_offset": true,
+            "error": error,
+            "score": float(error is not None and error < emax),
+        }
     errors = [row["error"] for row in rows.values() if row["error"] is not None]
     hits = [error for error in errors if error < emax]
     metrics = {
@@ -55,11 +64,17 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
         "per_gallery": rows,
     }
     items = [{"gallery": name, **row} for name, row in rows.items()]
-    return Scores("sem2015", ratio(len(hits), len(rows)), metrics, items, {name: row["score"] for name, row in rows.items()})
+    return Scores(
+        "sem2015", ratio(len(hits), len(rows)), metrics, items, {name: row["score"] for name, row in rows.items()}
+    )
 
 
 def truth_file(truth: Path) -> Path:
-    found = [p for p in walk(truth, ["offsets.txt"], depth=2) if p.name.lower() == "offsets.txt"] if truth.is_dir() else [truth]
+    found = (
+        [p for p in walk(truth, ["offsets.txt"], depth=2) if p.name.lower() == "offsets.txt"]
+        if truth.is_dir()
+        else [truth]
+    )
     if len(found) != 1:
         raise FileError(truth, f"holds {len(found)} files called offsets.txt; name one event's truth folder")
     return found[0]
@@ -69,9 +84,14 @@ def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | Non
     truth = truth_file(truth)
     true = runs.read_offsets(truth)
     zeros = sorted((name for name, offset in true.items() if offset == 0), key=natural)
-    reference = next((n for n in true if reference and runs.gallery_key(n) == runs.gallery_key(reference)), reference or next(iter(zeros), None))
+    reference = next(
+        (n for n in true if reference and runs.gallery_key(n) == runs.gallery_key(reference)),
+        reference or next(iter(zeros), None),
+    )
     if reference is None:
-        raise FileError(truth, "no gallery has an offset of 0; add the reference gallery's line, or name it with --reference")
+        raise FileError(
+            truth, "no gallery has an offset of 0; add the reference gallery's line, or name it with --reference"
+        )
     if true.get(reference) is None and zeros:
         raise FileError(truth, f"has no offset for the reference {reference}; choose from {some(true)}")
     offsets = runs.read_offsets(run, [*true, reference])
@@ -85,6 +105,8 @@ def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | Non
     true_clusters = runs.read_clusters(paths[1])
     clusters = runs.read_clusters(paths[0], true_clusters)
     if len(clusters) < len(true_clusters):
-        warn(f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as a cluster of its own")
+        warn(
+            f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as a cluster of its own"
+        )
     scores.metrics.update(cluster_figures(clusters, true_clusters))
     return scores

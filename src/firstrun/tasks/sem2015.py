@@ -11,8 +11,12 @@ class Sem2015Settings(Settings):
     fallback: str = setting(
         "none", "for a gallery with no evidence: NA, or its own clock", scope="decision", choices=("none", "clock")
     )
-    photo_window: float = setting(60.0, "seconds that two photos of one scene typically lie apart", scope="decision", least=0.1)
-    gap: float | None = setting(None, "seconds without media that end a sub-event; found from the event if unset", scope="decision", least=1)
+    photo_window: float = setting(
+        20.0, "seconds that two photos of one view typically lie apart", scope="decision", least=0.1
+    )
+    gap: float | None = setting(
+        None, "seconds without media that end a sub-event; found from the event if unset", scope="decision", least=1
+    )
 
 
 def _seconds(given: object) -> float:

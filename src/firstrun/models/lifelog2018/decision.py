@@ -71,7 +71,9 @@ def minute_probabilities(evidence: Evidence, rule: Rule) -> np.ndarray:
     """(days, minutes). A useless picture says nothing, and keeps its minute on the record."""
     useful = np.ones(len(evidence.slots)) if evidence.pictures is None else evidence.usefulness
     weight = evidence.per_minute(useful)
-    said = evidence.per_minute(useful * evidence.picture_odds(rule).clip(_MOST_AGAINST, _MOST_FOR)) / np.maximum(weight, 1)
+    said = evidence.per_minute(useful * evidence.picture_odds(rule).clip(_MOST_AGAINST, _MOST_FOR)) / np.maximum(
+        weight, 1
+    )
     odds = said + (1 - np.minimum(weight, 1)) * evidence.logs.clip(_MOST_AGAINST, 1) / 2
     return _smoothed(odds, recorded(evidence.per_minute(), rule.bridge), rule.switch) * evidence.allowed
 
@@ -107,7 +109,11 @@ def ranking(
     in_event = np.bincount(event, evidence.usefulness * expit(own)) / (np.bincount(event, evidence.usefulness) + 0.5)
     context = 0.7 * minutes.ravel()[slots] + 0.3 * in_event[event]
     # The flatter term keeps the list varied for a topic where nothing is likely.
-    relevance = (0.9 * expit(own) + 0.1 * expit(own / 3)) * (0.15 + 0.85 * context) * np.where(evidence.allowed.ravel()[slots], 1, 1e-9)
+    relevance = (
+        (0.9 * expit(own) + 0.1 * expit(own / 3))
+        * (0.15 + 0.85 * context)
+        * np.where(evidence.allowed.ravel()[slots], 1, 1e-9)
+    )
     found = episodes(minutes, evidence.per_minute())
     inside = np.searchsorted(found.ravel(), slots - 0.5) % 2 == 1
     inside |= np.isin(slots, found[:, 0])

@@ -120,7 +120,9 @@ def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
         zero_shot(query.activities, _rivals(query.activities, ["activities"])),
         query.activities,
     )
-    consult(1, zero_shot(query.settings, _rivals(query.settings, ["settings"]), _allies(query.settings)), query.settings)
+    consult(
+        1, zero_shot(query.settings, _rivals(query.settings, ["settings"]), _allies(query.settings)), query.settings
+    )
     if query.own_words or query.topic.prompts or not both:
         against = zero_shot([own], _rivals(both, ["activities", "settings"]) if not both else both)
         consult(

@@ -16,6 +16,7 @@ class Edge(NamedTuple):
 
     It still counts as right up to about `reach` away, and is then good to `error`. Beyond `knee` it pulls no harder.
     Edges of one `family` repeat the same evidence, so together they count for little more than the best of them.
+    An edge with no family, such as a time stamp, can lose a vote but never stops one.
     """
 
     first: int
@@ -80,7 +81,8 @@ def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple
     support = _support(edges, wishes, shifts)
     shift = shifts[support.argmax()]
     against = abs(wishes - shift) >= 1.5 * edges["reach"]
-    rival = _support(edges[against], wishes[against], shifts).max() if against.any() else 0.0
+    rivals = against & (edges["family"] >= 0)
+    rival = _support(edges[rivals], wishes[rivals], shifts).max() if rivals.any() else 0.0
     if not against.all():
         shift = np.average(wishes[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against])
     return float(shift), float(support.max()), float(rival), float(support[-1])

@@ -11,7 +11,7 @@ import scipy.fft
 from firstrun.cluster import cores
 from firstrun.terminal import progress
 
-PEAKS = 3
+PEAKS, MOST_PEAKS, CLEAR_Z = 3, 32, 8.0  # More than a few are followed only while they stay clear, as in looped music.
 
 
 class Arrays:
@@ -72,20 +72,31 @@ def _block(
     shifts, ends = xp.load(lags), xp.load(lags + np.array([[piece.length] for piece in right], np.float32))
     rows, around = xp.load(np.arange(len(right))[:, None]), xp.load(np.arange(-apart, apart + 1))
     found = []
+    others: Any = None  # The pieces that match this one clearly.
     for first, spectra in zip(left, xp.arranged(cross, 1, 2, 0), strict=True):
         overlap = ends.clip(max=first.length) - shifts.clip(min=0)
         enough = overlap >= least
         z = xp.irfft(spectra, size) * enough / overlap.clip(min=1) ** 0.5
         # Features are not independent, so the spread under no match is measured, on the lags themselves.
         z /= (1.25 * abs(z).sum(1) / (enough.sum(1) + 1e-6) + 1e-6)[:, None]
-        for _ in range(PEAKS):
+        for count in range(MOST_PEAKS):
             near = (z.argmax(1)[:, None] + around) % size
-            found.append((first, near[:, apart], z[rows, near[:, apart - 1 : apart + 2]]))
+            tops = z[rows, near[:, apart - 1 : apart + 2]]
+            if count >= PEAKS and not ((tops[:, 1] > 0.6 * CLEAR_Z) & others).any():
+                break
+            others = (
+                others
+                if count
+                else (tops[:, 1] > CLEAR_Z) & xp.load(np.array([p.series != first.series for p in right]))
+            )
+            found.append((first, near[:, apart], tops))
             z[rows, near] = 0
     for first, where, tops in found:
         before, top, after = xp.fetch(tops).T
         between = ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
-        yield from zip([first] * len(right), right, (lags[xp.fetch(where)] + between).tolist(), top.tolist(), strict=True)
+        yield from zip(
+            [first] * len(right), right, (lags[xp.fetch(where)] + between).tolist(), top.tolist(), strict=True
+        )
 
 
 def peaks(
@@ -129,6 +140,19 @@ def _distinct(found: list[Peak], apart: int) -> list[Peak]:
     """Several pieces of two long series find the same match, a little shifted by drift."""
     kept: list[Peak] = []
     for peak in sorted(found, key=lambda p: -p.z):
-        if len(kept) < PEAKS and all(abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept):
+        if len(kept) < MOST_PEAKS and all(abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept):
             kept.append(peak)
     return kept
+
+
+def curve(first: np.ndarray, second: np.ndarray, lag: int, at: int, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every lag with its z-score, for the parts of two series within `reach` of where they meet."""
+    starts = max(0, at - reach), max(0, at - lag - reach)
+    a, b = (
+        series[start : start + 2 * reach].astype(np.float32)
+        for series, start in zip((first, second), starts, strict=True)
+    )
+    size, shifts = len(a) + len(b), np.arange(1 - len(b), len(a))
+    sums = scipy.fft.irfft((scipy.fft.rfft(a, size, 0) * scipy.fft.rfft(b, size, 0).conj()).sum(1), size)[shifts]
+    z = sums / np.sqrt(np.minimum(len(a), shifts + len(b)) - shifts.clip(min=0))
+    return shifts + starts[0] - starts[1], z / (1.25 * abs(z).mean() + 1e-6)

@@ -6,12 +6,12 @@ import numpy as np
 
 SOUND, MOTION, PICTURE = KINDS = ("sound", "motion", "picture")
 # A row for each kind: a constant, then a weight for each cue. `train` starts from these and is pulled back to them.
-#   sound    log of the coarse z-score, log of the fine z-score, share of windows that agree, log lead over rivals
+#   sound    log of the coarse z-score, log of the fine z-score, share of windows that agree, whether a drift was fitted
 #   motion   log of the z-score, correlation, share of parts that agree, log lead over rivals
 #   picture  cosine, how far it stands out for both photos, closeness by GPS, distance by GPS
 UNTRAINED = np.array(
     [
-        [-24.0, 3.0, 9.0, 4.0, 5.0],
+        [-24.0, 3.5, 9.0, 4.0, 0.5],
         [-21.0, 10.0, 4.0, 2.0, 6.0],
         [-10.0, 15.0, 0.2, 1.0, -4.0],
     ],
@@ -33,8 +33,8 @@ class Link:
     drift: float = 0.0
     drift_error: float = np.inf
     lag_error: float = 0.0005
-    opinion: float = 0.0  # Log-odds added by a second look.
+    opinion: float = 0.0  # Log-odds added by a second look, or taken off for trailing a rival.
 
     def odds(self, weights: np.ndarray) -> float:
         constant, *slopes = weights[KINDS.index(self.kind)].tolist()
-        return min(SURE, constant + sum(map(float.__mul__, slopes, map(float, self.cues))) + self.opinion)
+        return min(SURE, constant + sum(map(float.__mul__, slopes, map(float, self.cues)))) + self.opinion

@@ -40,11 +40,16 @@ def _cut(samples: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
     return windows
 
 
-def _spikes(xp: Arrays, first: np.ndarray, second: np.ndarray, starts: np.ndarray, lags: np.ndarray, length: int) -> np.ndarray:
+def _spikes(
+    xp: Arrays, first: np.ndarray, second: np.ndarray, starts: np.ndarray, lags: np.ndarray, length: int
+) -> np.ndarray:
     """(windows, 2 * reach + 1) z-scores, for lags around each window's own."""
     taper = np.minimum(1, np.minimum(np.arange(length), np.arange(length)[::-1]) / (length / 16)).astype(np.float32)
     size = 1 << (length + _REACH).bit_length()
-    a, b = (xp.rfft(xp.load(_cut(sound, at, length) * taper), size) for sound, at in ((first, starts), (second, starts - lags)))
+    a, b = (
+        xp.rfft(xp.load(_cut(sound, at, length) * taper), size)
+        for sound, at in ((first, starts), (second, starts - lags))
+    )
     cross, hertz = a * b.conj(), np.fft.rfftfreq(size, 1 / RATE)
     band = np.interp(hertz, [40, 120, 3400, 3900], [0, 1, 1, 0]).astype(np.float32)
     both = xp.irfft(cross / (abs(cross) + 1e-12) * xp.load(band), size)
@@ -76,19 +81,26 @@ def _fit(xp: Arrays, first: np.ndarray, second: np.ndarray, guess: Fit, start: i
     spikes = _spikes(xp, first, second, starts, bases, length)
     columns, sign = _best_line(spikes, times, bases)
     spikes, rows = spikes * sign, np.arange(count)[:, None]
-    z = float(np.minimum(spikes[rows[:, 0], columns], 40).sum() / np.sqrt(count))
+    # Any one spike can be put on a line, so the highest proves nothing and is left out.
+    z = float(np.sort(np.minimum(spikes[rows[:, 0], columns], 40))[:-1].sum() / np.sqrt(max(count - 1, 1)))
     near = (columns[:, None] + np.arange(-1, 2)).clip(1, 2 * _REACH - 1)
     columns = near[rows[:, 0], spikes[rows, near].argmax(1)]
     before, top, after = spikes[rows, columns[:, None] + np.arange(-1, 2)].T
-    lags = bases + columns - _REACH + ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
+    lags = (
+        bases
+        + columns
+        - _REACH
+        + ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
+    )
     weights, agreeing = top.clip(0.1, 10) ** 2, top > _AGREES
     middle, lag = np.average(times, weights=weights), np.average(lags, weights=weights)
     spread = np.average((times - middle) ** 2, weights=weights) * max(1, agreeing.sum())
+    share = max(0, int(agreeing.sum()) - 1) / max(1, count - 1)
     if agreeing.sum() < 4:
-        return Fit(lag, middle, z=z, agreement=float(agreeing.mean()))
+        return Fit(lag, middle, z=z, agreement=share)
     slope = np.average((times - middle) * (lags - lag), weights=weights) * agreeing.sum() / spread
     scatter = np.sqrt(np.average((lags - lag - slope * (times - middle)) ** 2, weights=weights))
-    return Fit(lag, middle, slope, max(scatter, 0.3) / np.sqrt(spread), z, float(agreeing.mean()))
+    return Fit(lag, middle, slope, max(scatter, 0.3) / np.sqrt(spread), z, share)
 
 
 def refine(xp: Arrays, first: np.ndarray, second: np.ndarray, lag: float, at: float) -> Fit:

@@ -1,0 +1,81 @@
+"""Sub-events: the corrected timeline, cut where time, content and position say that something else begins."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from firstrun.models.sem2015.pictures import FAR_METRES, NEAR_METRES, Pictures, metres
+
+LEAST_GAP, MOST_GAP = 15.0, 8 * 3600.0
+_AROUND = 5  # Files compared on each side of a gap.
+
+
+def usual_break(gaps: np.ndarray) -> float:
+    """The gap that ends a sub-event: the middle of the emptiest stretch between the event's short and long gaps."""
+    logs = np.sort(np.log(np.append(gaps, LEAST_GAP).clip(LEAST_GAP, 2 * MOST_GAP)))
+    widths, below = np.diff(logs), np.arange(1, len(logs))
+    if not (widths > np.log(2)).any():
+        return float(np.clip(8 * np.exp(np.quantile(logs, 0.75)), 300, MOST_GAP))
+    best = np.argmax(widths * (widths > np.log(2)) * np.minimum(below, len(logs) - below) ** 0.5)
+    return float(min(np.exp(logs[best : best + 2].mean()), MOST_GAP))
+
+
+def _by_pictures(before: np.ndarray, after: np.ndarray) -> float:
+    """Log-odds of a break. Only two scenes that are each of one piece, and unlike each other, speak strongly for it."""
+    across = float((before @ after.T).max())
+    coherent = all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
+    return float(np.clip((0.45 - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
+
+
+def _by_position(before: np.ndarray, after: np.ndarray) -> float:
+    known = [side[~np.isnan(side[:, 0])] for side in (before, after)]
+    if not all(map(len, known)):
+        return 0.0
+    distance = metres(np.median(known[0], 0), np.median(known[1], 0))
+    return 4.0 if distance > FAR_METRES else -0.5 if distance < NEAR_METRES else 0.5
+
+
+def subevents(
+    starts: np.ndarray,
+    seconds: np.ndarray,
+    parts: np.ndarray,
+    positions: np.ndarray,
+    pictures: Pictures,
+    describe: Callable[[int], np.ndarray | None],
+    gap: float | None = None,
+) -> list[int]:
+    """A number for each file, from 1. `describe` gives a file's sound, and is asked only where all else leaves doubt."""
+    order = np.lexsort((starts, parts))
+    runs = [run for run in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)]
+    pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]
+    threshold, points = gap or usual_break(np.concatenate(pauses)), pictures.points()
+    rows: list[list[int]] = [[] for _ in starts]
+    for row, file in enumerate(pictures.files):
+        rows[file].append(row)
+
+    def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
+        total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5) + _by_position(
+            positions[before], positions[after]
+        )
+        seen = [[row for file in side for row in rows[file]] for side in (before, after)]
+        if all(seen):
+            return total + _by_pictures(points[seen[0]], points[seen[1]])
+        if (
+            abs(total) < 1.5
+            and (last := describe(before[-1])) is not None
+            and (first := describe(after[0])) is not None
+        ):
+            return total + float(np.clip(np.linalg.norm(last - first) - 2, -1.5, 1.5))
+        return total
+
+    clusters, number = [0] * len(starts), 0
+    for run, waits in zip(runs, pauses, strict=True):
+        files, since = run.tolist(), 0
+        for n, file in enumerate(files):
+            # Files that overlap in time are never parted.
+            if n == 0 or (
+                waits[n - 1] > 0 and odds(waits[n - 1], files[max(since, n - _AROUND) : n], files[n : n + _AROUND]) > 0
+            ):
+                number, since = number + 1, n
+            clusters[file] = number
+    return clusters
