@@ -5,17 +5,20 @@ clocks if some stamps have a zone and some have none, as when a phone stamps vid
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import numpy as np
+from scipy.special import expit
 
 from firstrun.datasets.sem2015 import Item
 from firstrun.media.capture import parse_stamp
-from firstrun.models.sem2015.consensus import Edge, adjust, agree, agreeing, table
+from firstrun.models.sem2015.consensus import Edge, adjust, agree, agreeing, residuals, table
 from firstrun.models.sem2015.matching import Link
 from firstrun.models.sem2015.pictures import Pictures, scenes
-from firstrun.models.sem2015.timeline import edge_of, timeline
+from firstrun.models.sem2015.timeline import Timeline, edge_of, timeline
 
 STAMP_ODDS, STAMP_REACH = 6.0, 2.0
 _ZONE_ODDS = 4.0
@@ -37,8 +40,6 @@ class Solution:
 
 def _zone(zoned: Sequence[Item], local: Sequence[Item]) -> float:
     """Local time minus UTC: as a stamp or a file's name gives it, or whatever puts the two kinds closest together."""
-    from datetime import UTC, datetime
-
     for item in zoned:
         if shift := datetime.fromisoformat(item.capture.time).utcoffset():
             return shift.total_seconds()
@@ -133,7 +134,7 @@ class _Graph:
         All votes from one place form a family, so a place that was visited twice has only one place's say.
         """
         places, views = (scenes(links, len(pictures.files), weights, least) for least in (0, _SAME_VIEW))
-        votes = []
+        votes, sizes = [], Counter(views)
         for link in links:
             files = int(pictures.files[link.first]), int(pictures.files[link.second])
             if (odds := link.odds(weights)) <= 0 or any(
@@ -142,8 +143,10 @@ class _Graph:
                 continue
             (a, from_a), (b, from_b) = map(self.anchor, files)
             between_frames = max(self.items[n].capture.seconds for n in files) / 16
-            scales = [(window * _LINGERING, min(odds, 3.0), 2 * places[link.first])]
-            scales += [(window, odds - _SAME_VIEW, 2 * views[link.first] + 1)] if odds > _SAME_VIEW else []
+            # Two pictures of one stay fall into one moment by chance about once in _LINGERING times.
+            coincidence = float(np.log1p(_LINGERING * expit(odds - _SAME_VIEW)))
+            view = max(views[link.first], views[link.second], key=sizes.__getitem__)
+            scales = [(window * _LINGERING, min(odds, 2.0), 2 * places[link.first]), (window, coincidence, 2 * view + 1)]
             for spread, weight, family in scales:
                 error = spread + between_frames
                 edge = Edge(a, b, link.lag + from_a - from_b, weight, 2 * error, error, error, (1 << 41) + family)
@@ -161,6 +164,19 @@ def _place_undated(
             file, guide = pictures.files[own], pictures.files[other]
             if graph.items[file].capture.photo and not dated[file] and dated[guide]:
                 starts[file], parts[file] = starts[guide] + pictures.times[other], parts[guide]
+
+
+def _shared_drift(found: Timeline, stamps: np.ndarray, positions: np.ndarray) -> float:
+    """How fast the reference's own samples run. Only stamps that are exact, such as time codes, can tell; else 0."""
+    stamps, step, misfits = stamps.copy(), 1e-4, []
+    stamps["knee"] = stamps["error"]
+    for drifts in (found.drifts, found.drifts + step):
+        links = table(edge_of(link, 1, drifts) for link in found.links)
+        misfits.append(residuals(stamps, adjust(np.concatenate([links, stamps]), positions)))
+    effect = (misfits[1] - misfits[0]) / step
+    drift = -float(misfits[0] @ effect / (effect @ effect + 1))
+    explained = np.linalg.norm(misfits[0] + drift * effect) < 0.2 * np.linalg.norm(misfits[0])
+    return drift if explained and abs(drift) < 3e-4 else 0.0
 
 
 def solve(
@@ -186,7 +202,8 @@ def solve(
     galleries = {name: n for n, name in enumerate(dict.fromkeys(item.gallery for item in items))}
     kept = [link for link, agrees in zip(recordings, for_links, strict=True) if agrees]
     exact = timeline(kept, weights, [galleries[item.gallery] for item in items], galleries[reference])
-    tight, rest = table(edge_of(link, 1, exact.drifts) for link in exact.links), edges[len(loose) :]
+    drifts = exact.drifts + _shared_drift(exact, table(stamps)[for_stamps[: len(stamps)]], positions)
+    tight, rest = table(edge_of(link, 1, drifts) for link in exact.links), edges[len(loose) :]
     for _ in range(3):
         positions = adjust(np.concatenate([tight, rest[agreeing(rest, positions, parts)]]), positions)
 
@@ -204,4 +221,4 @@ def solve(
             offsets[gallery] = float(fellows[len(fellows) // 2] - positions[node])
     used = dict.fromkeys(link for (link, _), agrees in zip(votes, for_votes, strict=True) if agrees)
     overruled = [stamp.second for stamp, agrees in zip(stamps, for_stamps, strict=False) if not agrees]
-    return Solution(offsets | {reference: 0.0}, starts, file_parts, exact.drifts, [*exact.links, *used], overruled)
+    return Solution(offsets | {reference: 0.0}, starts, file_parts, drifts, [*exact.links, *used], overruled)

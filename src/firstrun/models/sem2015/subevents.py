@@ -10,20 +10,20 @@ LEAST_GAP, MOST_GAP = 15.0, 8 * 3600.0
 _AROUND = 5  # Files compared on each side of a gap.
 
 
-def usual_break(gaps: np.ndarray) -> float:
-    """The gap that ends a sub-event: the middle of the emptiest stretch between the event's short and long gaps."""
-    logs = np.sort(np.log(np.append(gaps, LEAST_GAP).clip(LEAST_GAP, 2 * MOST_GAP)))
+def usual_break(gaps: np.ndarray) -> float | None:
+    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if there is one."""
+    logs = np.sort(np.log(gaps.clip(LEAST_GAP, 2 * MOST_GAP)))
     widths, below = np.diff(logs), np.arange(1, len(logs))
     if not (widths > np.log(2)).any():
-        return float(np.clip(8 * np.exp(np.quantile(logs, 0.75)), 300, MOST_GAP))
+        return None
     best = np.argmax(widths * (widths > np.log(2)) * np.minimum(below, len(logs) - below) ** 0.5)
     return float(min(np.exp(logs[best : best + 2].mean()), MOST_GAP))
 
 
-def _by_pictures(before: np.ndarray, after: np.ndarray) -> float:
-    """Log-odds of a break. Only two scenes that are each of one piece, and unlike each other, speak strongly for it."""
+def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
+    """Log-odds of a break. In an event with no pauses, a change between two steady scenes is enough for one."""
     across = float((before @ after.T).max())
-    coherent = all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
+    coherent = unbroken and all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
     return float(np.clip((0.45 - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
 
 
@@ -46,9 +46,11 @@ def subevents(
 ) -> list[int]:
     """A number for each file, from 1. `describe` gives a file's sound, and is asked only where all else leaves doubt."""
     order = np.lexsort((starts, parts))
-    runs = [run for run in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)]
+    runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]
-    threshold, points = gap or usual_break(np.concatenate(pauses)), pictures.points()
+    every, points = np.concatenate([[LEAST_GAP], *pauses]), pictures.points()
+    clear = gap or usual_break(every)
+    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_GAP))
     rows: list[list[int]] = [[] for _ in starts]
     for row, file in enumerate(pictures.files):
         rows[file].append(row)
@@ -59,7 +61,7 @@ def subevents(
         )
         seen = [[row for file in side for row in rows[file]] for side in (before, after)]
         if all(seen):
-            return total + _by_pictures(points[seen[0]], points[seen[1]])
+            return total + _by_pictures(points[seen[0]], points[seen[1]], clear is None)
         if (
             abs(total) < 1.5
             and (last := describe(before[-1])) is not None
