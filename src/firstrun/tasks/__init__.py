@@ -43,7 +43,8 @@ class Task:
     needs_training: bool = True
     several_folders: bool = False  # Whether `train` takes more than one --data.
     most_runs: int = 999
-    published: Mapping[str, float] = field(default_factory=dict)
+    scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
+    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
     shares: Mapping[Layer, str] = field(default_factory=dict)  # Parts that go by another name than the task's.
 
     def part(self, layer: Layer) -> Any:

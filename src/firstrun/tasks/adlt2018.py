@@ -12,5 +12,5 @@ TASK = Task(
     needs_training=False,
     options=OPTIONS,
     shares=SHARES,
-    published={"CIE@UTB": 0.556},
+    published={"score": {"CIE@UTB": 0.556}},
 )

@@ -32,10 +32,18 @@ TASK = Task(
         ),
     ),
     published={
-        "IBM Australia 4": 0.471,
-        "IBM Australia 2": 0.454,
-        "Pl@ntNet, best run (read off the official chart)": 0.289,
-        "IBM Australia 1": 0.271,
-        "QUT (pretrained features)": 0.249,
+        "observation_score": {
+            "IBM Australia 4": 0.471,
+            "IBM Australia 2": 0.454,
+            "Pl@ntNet, best run (read off the official chart)": 0.289,
+            "IBM Australia 1": 0.271,
+            "QUT (pretrained features)": 0.249,
+        },
+        "image_score": {
+            "IBM Australia 4": 0.456,
+            "IBM Australia 2": 0.438,
+            "Pl@ntNet, best run (read off the official chart)": 0.280,
+            "IBM Australia 1": 0.263,
+        },
     },
 )

@@ -28,5 +28,5 @@ TASK = Task(
         Option("labels", ("train", "predict", "check", "inspect", "report"), "the .mat, if the folder has several"),
         Option("validation", ("train",), "a folder, or its .mat, whose labelled test frames calibrate the model"),
     ),
-    published={"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400},
+    published={"score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}},
 )

@@ -34,6 +34,7 @@ TASK = Task(
     unit="gallery",
     official_format=False,
     needs_training=False,
+    scored_files=1,
     options=(
         Option("reference", ("predict", "check", *SCORING), "the reference gallery; the first by default", "NAME", str),
         Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),

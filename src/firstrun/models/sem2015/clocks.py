@@ -146,7 +146,10 @@ class _Graph:
             # Two pictures of one stay fall into one moment by chance about once in _LINGERING times.
             coincidence = float(np.log1p(_LINGERING * expit(odds - _SAME_VIEW)))
             view = max(views[link.first], views[link.second], key=sizes.__getitem__)
-            scales = [(window * _LINGERING, min(odds, 2.0), 2 * places[link.first]), (window, coincidence, 2 * view + 1)]
+            scales = [
+                (window * _LINGERING, min(odds, 2.0), 2 * places[link.first]),
+                (window, coincidence, 2 * view + 1),
+            ]
             for spread, weight, family in scales:
                 error = spread + between_frames
                 edge = Edge(a, b, link.lag + from_a - from_b, weight, 2 * error, error, error, (1 << 41) + family)

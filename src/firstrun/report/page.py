@@ -1,0 +1,80 @@
+"""`firstrun report`: one self-contained page for each run."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from firstrun.errors import FileError
+from firstrun.files import children, write_text
+from firstrun.report.parts import Run, Section
+from firstrun.runs.companions import DETAILS, RECORD, read_details, read_record
+from firstrun.tasks import Task
+from firstrun.terminal import cell, tabulated, warn
+
+_MOST_ROWS = 300
+
+
+def _stem(task: Task, path: Path) -> Path:
+    ending = max((ending for ending in task.run_files if path.name.endswith(ending)), key=len, default="")
+    return path.with_name(path.name.removesuffix(ending))
+
+
+def _record(task: Task, path: Path) -> dict[str, Any]:
+    beside = Path(f"{_stem(task, path)}{RECORD}")
+    return read_record(beside) if beside.exists() else {}
+
+
+def _find(task: Task, runs: Path) -> list[Path]:
+    if not runs.is_dir():
+        return [runs]
+    found = [path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.run_files[0])}$", path.name)]
+    if not (found := [path for path in found if _record(task, path).get("task", task.name) == task.name]):
+        raise FileError(runs, f"holds no {task.name} run named like TEAM_run1{task.run_files[0]}; name the run file")
+    return found
+
+
+def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]) -> str:
+    from jinja2 import Environment
+
+    if (record := _record(task, path)).get("task", task.name) != task.name:
+        raise FileError(path, f"is a run of {record['task']}, not {task.name}")
+    scoring = {name: value for name, value in options.items() if name in task.options_of("score")}
+    task.part("runs").read(path)
+    scores = task.part("scoring").score_files(path, truth, **scoring) if truth else None
+    stem = _stem(task, path)
+    details = read_details(beside) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
+    if data is None and (remembered := record.get("data", {}).get("path")) and Path(remembered).is_dir():
+        data = Path(remembered)
+    if not details:
+        warn(f"{beside} is not there, so the page has fewer pictures")
+    elif data is None:
+        warn("add --data to see the photos on the page")
+    sections = list(task.part("report").sections(Run(task, path, stem, details, data, truth, scores, options)))
+    if scores:
+        metrics = {name: value for name, value in scores.metrics.items() if name != "confusion"}
+        sections.append(
+            Section("All figures", tables=[(header, rows[:_MOST_ROWS]) for header, rows in tabulated(metrics)])
+        )
+    environment = Environment(autoescape=True, trim_blocks=True)
+    environment.filters["cell"] = cell
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return template.render(
+        task=task,
+        name=cell(path.name),
+        scores=scores,
+        truth=truth and cell(truth.name),
+        record=record,
+        sections=sections,
+    )
+
+
+def write_reports(
+    task: Task, runs: Path, out: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]
+) -> list[Path]:
+    """The first run of a folder goes to `out`, and each other one to a page beside it that bears the run's name."""
+    paths, options = _find(task, runs), task.only_options("report", options)
+    pages = [out, *(out.with_name(f"{out.stem}_{_stem(task, path).name}{out.suffix}") for path in paths[1:])]
+    for path, page in zip(paths, pages, strict=True):
+        write_text(page, _page(task, path, data, truth, options))
+    return pages

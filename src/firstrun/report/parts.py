@@ -1,0 +1,108 @@
+"""What a page is made of. Each task's module has `sections(run) -> Iterator[Section]`."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from firstrun.errors import FileError
+from firstrun.media.photos import read_photo
+from firstrun.scoring import Scores
+from firstrun.tasks import Task
+
+INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
+_THUMBNAIL = 220
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    lines: Sequence[str] = ()
+    images: Sequence[str | None] = ()
+    right: bool | None = None
+
+
+@dataclass
+class Section:
+    title: str
+    text: str = ""
+    figures: list[str] = field(default_factory=list)
+    tables: Sequence[tuple[Sequence[str], Sequence[Sequence[Any]]]] = ()
+    cards: Sequence[Card] = ()
+
+    @contextmanager
+    def figure(self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
+        """Yields matplotlib axes, and adds what is drawn on them."""
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        # Names from the data must not be read as formulas, nor a missing glyph be worth a warning.
+        style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+        with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
+            figure = Figure((width, min(height, 60)), layout="constrained")
+            yield figure.subplots(rows, columns, **options)
+            figure.savefig(data := io.BytesIO(), format="png", dpi=110)
+        self.figures.append(_embedded(data, "png"))
+
+
+@dataclass(frozen=True)
+class Run:
+    """`path` is the file asked about, and `stem` what its companions' names start with. Other programs' runs have no details."""
+
+    task: Task
+    path: Path
+    stem: Path
+    details: Mapping[str, np.ndarray]
+    data: Path | None
+    truth: Path | None
+    scores: Scores | None
+    options: Mapping[str, Any]
+
+    def sibling(self, ending: str) -> Path:
+        return self.stem.with_name(self.stem.name + ending)
+
+    def file(self, relative: str) -> Path | None:
+        inside = relative and ".." not in Path(relative).parts and not Path(relative).is_absolute()
+        return self.data / relative if self.data and inside else None
+
+
+def _embedded(data: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+
+
+def picture(image: Image.Image) -> str:
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(data := io.BytesIO(), "JPEG", quality=80)
+    return _embedded(data, "jpeg")
+
+
+def thumbnail(path: Path | None) -> str | None:
+    try:
+        return picture(read_photo(path)) if path else None
+    except FileError:
+        return None
+
+
+def short(name: object) -> str:
+    """For an axis."""
+    return str(name) if len(str(name)) <= 28 else str(name)[:27] + "…"
+
+
+def confusion(counts: Mapping[str, Mapping[str, int]], title: str = "Confusion") -> Section:
+    section, values = Section(title), np.array([list(row.values()) for row in counts.values()])
+    with section.figure(2.5 + 0.5 * values.shape[1], 1.8 + 0.36 * len(values)) as axes:
+        axes.imshow(values / np.maximum(values.sum(1, keepdims=True), 1), cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set_xticks(range(values.shape[1]), map(short, next(iter(counts.values()))), rotation=40, ha="right")
+        axes.set_yticks(range(len(values)), map(short, counts))
+        axes.set(xlabel="answer", ylabel="truth")
+        for row, column in np.argwhere(values):
+            dark = values[row, column] > 0.6 * values[row].sum()
+            axes.text(column, row, values[row, column], ha="center", va="center", color="white" if dark else "black")
+    return section
