@@ -1,7 +1,7 @@
-# A memory of the training frames, seen through frozen SigLIP.
-backbone: hf:google/siglip-base-patch16-224
+# A memory of the training frames, as filmed and dimmed, seen through frozen DINOv2-S.
+backbone: hf:facebook/dinov2-small
 image_size: 224
 epochs: 20
 lr: 0.1
 batch_size: 32
-relight: 0
+relight: 1

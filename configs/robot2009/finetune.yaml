@@ -1,6 +1,5 @@
 # For a CUDA workstation. The tuning is brief and gentle: a backbone that knows only five rooms misses new ones.
-backbone: vit_large_patch16_siglip_256.v2_webli
-image_size: 256
+backbone: vit_large_patch14_reg4_dinov2.lvd142m
 finetune: true
 epochs: 3
 head_epochs: 20

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from firstrun import __version__, commands
+from firstrun import commands
 from firstrun.errors import InputError, first_line
 from firstrun.tasks import all_tasks, find
 from firstrun.terminal import plain
+from firstrun.version import __version__
 
 _OVERRIDE = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL)
 _WITH_TASK = {

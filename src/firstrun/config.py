@@ -85,7 +85,7 @@ def read_preset(schema: type[Settings], task: str, config: str | Path) -> dict[s
     path = known.get(str(config), Path(config))
     if not path.exists():
         raise InputError(f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}")
-    values = {}
+    values: dict[str, Any] = {}
     for key, (value, line) in yaml_mapping(path, read_yaml(path)).items():
         if not isinstance(value.value, str):
             raise FileError(path, f"{key} takes one value, not a list or a mapping", line)

@@ -92,7 +92,9 @@ def _results(row: Row, data: Path | None, out: Path) -> Iterator[tuple[Figure, f
 
 
 def shipped_table() -> Path:
-    return Path(str(files("firstrun.results") / "results.yaml"))
+    """models/results.yaml in a checkout; a wheel carries that folder as `results`."""
+    beside_presets = Path(str(files("firstrun.configs"))).parent
+    return beside_presets / ("models" if (beside_presets / "pyproject.toml").exists() else "results") / "results.yaml"
 
 
 def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, out: Path | None) -> int:

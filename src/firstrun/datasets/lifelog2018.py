@@ -32,7 +32,7 @@ def _codes() -> dict[str, int]:
 
 @dataclass
 class Collection:
-    """`minutes` has a row of 1,440 for each day. A picture's slot is its day * 1440 + its minute; its id may be empty."""
+    """`minutes` is (days, 1440). A picture's slot is its day * 1440 + its minute; its id may be empty."""
 
     metadata: Path
     days: list[date] = field(default_factory=list)

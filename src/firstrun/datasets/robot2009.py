@@ -45,7 +45,7 @@ def read_sequence(folder: Path) -> Sequence:
 
 
 def _rooms(sequence: Sequence) -> list[str | None]:
-    listed = {}
+    listed: dict[str, str] = {}
     for path in walk(sequence.folder, ["places.lst"], depth=3):
         table = Table(path, "name room", " ", lambda row: len(row) == 2 and bool(_TIME.match(row[0])))
         listed |= {name.lower(): room for _, (name, room) in table.rows(2, 2)}

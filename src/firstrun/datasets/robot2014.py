@@ -118,7 +118,7 @@ def _frames(struct: dict[str, Any], part: str, labels: Labels) -> list[Frame]:
         if len(flags) != len(labels.objects) or flags.shape[1] < count or not np.isin(flags, (0, 1)).all():
             raise ValueError(f"{part}Info.objectAppearance must be objects x frames, of 0 and 1")
         truths = [
-            Answer(labels.rooms[int(room) - 1], frozenset(labels.objects[n] for n in np.flatnonzero(seen)))
+            Answer(labels.rooms[int(room) - 1], frozenset(labels.objects[n] for n in np.flatnonzero(seen).tolist()))
             for room, seen in zip(rooms, flags.T, strict=False)
         ]
     # Runs count from 1, even where the test is the tail of the training folders.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from firstrun.datasets import Inspection
@@ -37,7 +37,7 @@ class Item:
     name: str  # gallery/file
     gallery: str
     path: Path
-    capture: Capture = Capture()
+    capture: Capture = field(default_factory=Capture)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ _SHORT_WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)(?:s|r|rs)?\b\.?")
 _FILLER = re.compile(r"\b(from|and|or|on|in|at|the|of|every|each|all|any|days?|times?|during|only|local|inclusive)\b")
 _SOUNDS_LIKE_TIME = re.compile(
     r"\b(yesterday|today|tomorrow|tonight|ago|fortnight|o'clock|christmas|easter|\d+[-/:]\d+|20\d\d"
-    r"|\d\d?(st|nd|rd|th)(?! (floor|time|row|birthday))|(last|next|this|first|second|third|past|previous) (\w+ )?(day|week|month|year)s?"
+    r"|\d\d?(st|nd|rd|th)(?! (floor|time|row|birthday))"
+    r"|(last|next|this|first|second|third|past|previous) (\w+ )?(day|week|month|year)s?"
     r"|(from|between|after|before|until|since) \d+(?! (people|persons|minutes|hours)))\b"
 )
 
@@ -205,7 +206,8 @@ def parse(text: str, only_span: bool) -> tuple[Span, str]:
     weekdays: dict[bool, set[int]] = {False: set(), True: set()}
     for kind, before, first, last in _phrases(text):
         denial = re.search(
-            r"\b(but not|except|excluding|not|other than|apart from|outside)( (on|in|at|for|of|the|from|during|between))* $",
+            r"\b(but not|except|excluding|not|other than|apart from|outside)"
+            r"( (on|in|at|for|of|the|from|during|between))* $",
             before,
         )
         negated = bool(kind) and bool(denial or (negated and before.strip() in (",", "and", "or")))

@@ -22,7 +22,7 @@ def _written_out(text: str, day_first: bool) -> datetime | None:
 
     try:
         # Two defaults show whether the date and the time were both given in full.
-        both = {parser.parse(text, default=datetime(n, n, n, n), dayfirst=day_first, tzinfos=zone) for n in (4, 8)}  # type: ignore[call-overload]
+        both = {parser.parse(text, default=datetime(n, n, n, n), dayfirst=day_first, tzinfos=zone) for n in (4, 8)}
     except (ValueError, OverflowError):
         return None
     return both.pop() if len(both) == 1 else None

@@ -21,7 +21,7 @@ _PIECES = {0: {"01": (0, 25), "02": (6, 24)}, 1800: {"02": (9, 20), "03": (0, 22
 def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> np.ndarray:
     """Plucked notes at random times."""
     sound, times = np.zeros(int((seconds + 1) * rate), np.float32), np.arange(rate // 2) / rate
-    for start in generator.integers(seconds * rate, size=int(6 * seconds)):
+    for start in generator.integers(int(seconds * rate), size=int(6 * seconds)):
         pitch = 110 * 2 ** generator.uniform(0, 3)
         note = sum(np.sin(2 * np.pi * pitch * n * times) / n for n in (1, 2, 3, 4)) * np.exp(-8 * times)
         sound[start : start + len(times)] += generator.uniform(0.03, 0.15) * (

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from firstrun import __version__
 from firstrun.engine.folder import FORMAT, MODEL, refuse_other
 from firstrun.errors import FileError, first_line
 from firstrun.files import MB, checked_size, replacing
+from firstrun.version import __version__
 
 
 def save(path: Path, contents: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Place:
     def prepare(self, backbone: Backbone) -> None:
         backbone.bf16 = self.bf16
         if self.device.type == "cuda":
-            backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            backbone.to(memory_format=torch.channels_last)
         if self.settings.compile:
             backbone.compile()  # In place, so that checkpoints keep their keys.
 
@@ -45,7 +45,9 @@ class Place:
         else:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
-        quiet = dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing", "logger"], False)
+        quiet: dict[str, Any] = dict.fromkeys(
+            ["enable_progress_bar", "enable_model_summary", "enable_checkpointing", "logger"], False
+        )
         return Trainer(
             accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **quiet | arguments
         )

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,10 @@ class _Timm(nn.Module):
         super().__init__()
         self.model: Any = model
 
+    def places(self, images: Tensor) -> Tensor:
+        hidden = self.model.forward_features(images)
+        return hidden.permute(0, 3, 1, 2) if hidden.ndim == 4 and hidden.shape[1] != self.model.num_features else hidden
+
     def forward(self, images: Tensor) -> list[Tensor]:
         hidden = self.model.forward_features(images)
         summary = self.model.forward_head(hidden, pre_logits=True)
@@ -50,6 +55,10 @@ class _Transformers(nn.Module):
         resized = size != getattr(getattr(model.config, "vision_config", model.config), "image_size", size)
         takes = "interpolate_pos_encoding" in inspect.signature(call).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resized and takes else {}
+
+    def places(self, images: Tensor) -> Tensor:
+        call = self.model.get_image_features if self.reads_text else self.model
+        return call(pixel_values=images, **self.arguments).last_hidden_state
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if self.reads_text:
@@ -86,13 +95,29 @@ class Backbone(nn.Module):
         """Whether the first block lies in the space of the model's text embeddings."""
         return bool(getattr(self.net, "reads_text", False))
 
-    def forward(self, images: Tensor) -> Tensor:
+    @property
+    def region_width(self) -> int:
+        return self.blocks[-1]
+
+    def _through(self, call: Any, images: Tensor) -> Any:
         images = (images - self.mean) / self.std
         if images.is_cuda:
             images = images.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
-            blocks = self.net(images)
-        return torch.cat([block.float() for block in blocks], 1)
+            return call(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([block.float() for block in self._through(self.net, images)], 1)
+
+    def regions(self, images: Tensor, grid: int) -> Tensor:
+        """(images, grid * grid, region_width)."""
+        if not hasattr(self.net, "places"):
+            raise InputError(f"the backbone {self.blueprint['name']} describes only whole photos; choose another")
+        maps = self._through(self.net.places, images).float()
+        if maps.ndim == 3:  # Class and register tokens come before the patches.
+            side = math.isqrt(maps.shape[1])
+            maps = maps[:, -(side**2) :].mT.unflatten(2, (side, side))
+        return nn.functional.adaptive_avg_pool2d(maps, grid).flatten(2).mT
 
     def digest(self) -> str:
         digest = hashlib.sha256()

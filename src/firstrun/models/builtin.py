@@ -20,10 +20,18 @@ class Tiny(nn.Module):
             nn.init.kaiming_normal_(convolution.weight)
             self.layers.append(convolution)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def _maps(self, images: Tensor) -> list[Tensor]:
         maps = []
         for layer in self.layers:
             maps.append(images := layer(images).relu())
+        return maps
+
+    def places(self, images: Tensor) -> Tensor:
+        maps = self._maps(images)
+        return torch.cat([nn.functional.adaptive_avg_pool2d(m, maps[-1].shape[-1]) for m in maps], 1)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self._maps(images)
         return [torch.cat([m.mean((2, 3)) for m in maps], 1), torch.cat([m.amax((2, 3)) for m in maps], 1)]
 
 

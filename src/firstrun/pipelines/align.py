@@ -14,7 +14,7 @@ from firstrun.terminal import warn
 
 
 def align_files(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """Starts are in the first file's seconds. A positive drift means more samples than the first file has for the same time."""
+    """Starts are in the first file's seconds. A positive drift means more samples than it for the same time."""
     if len(paths) < 2:
         raise InputError("name at least two recordings")
     if absent := [path for path in paths if not path.is_file()]:

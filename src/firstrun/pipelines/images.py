@@ -36,7 +36,7 @@ def stored_size(size: int, finetune: bool) -> int:
 
 
 def present(features: np.ndarray) -> np.ndarray:
-    return features.any(axis=1)
+    return np.asarray(features.any(axis=1))
 
 
 @dataclass

@@ -113,7 +113,9 @@ def _fit_heads(log: Lifelog, folder: ModelFolder, labels: Tags) -> dict[str, Any
     heads.standardise("picture", torch.from_numpy(features))
     module = Concepts(heads)
     module.plan(Schedule.plain(heads, settings.epochs, settings.lr, settings.seed))
-    table = Table({"picture": features, "concepts": targets, "weight": features.any(1).astype(np.float32)}, log.place)
+    table = Table(
+        {"picture": features, "concepts": targets, "weight": np.array(features.any(1), np.float32)}, log.place
+    )
     feed = Feed(table, np.arange(len(rows)), int(np.clip(len(rows) // 16, 8, 1024)), settings.seed)
     training.fit(log.place, folder, "heads", module, feed, None, log.encoder.backbone.digest())
     return {"heads": heads.stored(), "head_names": labels.names}

@@ -118,9 +118,7 @@ def train(
             if p.species in known and not {d, p.observation} & seen
         ]
         if len(kept) < len(named):
-            warn(
-                f"{validation}: passed over {len(named) - len(kept)} photo(s) that training has too, or of other species"
-            )
+            warn(f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species")
         photos += [photo for photo, _ in kept]
         sources = Sources([photo.path for photo in photos], sources.digests + [digest for _, digest in kept])
     codes = {name: code for code, name in enumerate(species)}

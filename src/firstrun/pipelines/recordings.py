@@ -120,9 +120,9 @@ def curves(
     """For each link, to be drawn: lags in seconds, and the highest coarse z-score around each."""
     lags, heights = np.zeros((2, len(links), _CURVE_POINTS), np.float32)
     for row, link in enumerate(links):
-        pair = [sounds[n].series if link.kind == SOUND else motions[n] for n in (link.first, link.second)]
+        first, second = [sounds[n].series if link.kind == SOUND else motions[n] for n in (link.first, link.second)]
         rate = bands.FPS if link.kind == SOUND else motion.FPS
-        shifts, z = curve(*pair, round(link.lag * rate), round(link.middle * rate), round(120 * rate))
+        shifts, z = curve(first, second, round(link.lag * rate), round(link.middle * rate), round(120 * rate))
         cuts = np.linspace(0, len(z) - 1, _CURVE_POINTS).astype(int)
         lags[row], heights[row] = shifts[cuts] / rate, np.maximum.reduceat(z, cuts)
     return lags, heights

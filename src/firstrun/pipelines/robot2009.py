@@ -9,6 +9,7 @@ import torch
 
 from firstrun.datasets.robot2009 import UNKNOWN, read_rooms, read_sequence
 from firstrun.engine import devices, training
+from firstrun.engine.extraction import extract
 from firstrun.engine.feed import Feed, Table
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import FileError
@@ -18,9 +19,8 @@ from firstrun.models.learner import Classifier, Schedule
 from firstrun.models.robot2009 import decision
 from firstrun.models.robot2009.memory import likeness, remember
 from firstrun.models.robot2009.module import OpenRooms
-from firstrun.models.robot2009.network import LIGHTINGS, Boundary, LitEncoder
+from firstrun.models.robot2009.network import LIGHTINGS, Boundary, LitEncoder, RegionEncoder
 from firstrun.models.robot2009.rehearsal import Rehearsal, folds_of, rehearse
-from firstrun.models.vectors import unit_parts
 from firstrun.pipelines import Model, Prediction, ensemble_method, refuse_mixed, relative
 from firstrun.pipelines.images import Branch, Training, describe_backbone, present, stored_size
 from firstrun.pipelines.splits import Split
@@ -38,10 +38,10 @@ def _sources(photos: Sequence[Path], settings: Robot2009Settings) -> Sources:
     return sources
 
 
-def _branch(
-    place: devices.Place, backbone: Backbone, sources: Sources, tuned: bool, lighting: str = "as filmed"
-) -> Branch:
-    return Branch(place, LitEncoder(backbone, lighting), sources, PhotoDecoder(stored_size(backbone.size, tuned)))
+def _regions(place: devices.Place, backbone: Backbone, sources: Sources, lighting: str = "as filmed") -> np.ndarray:
+    """(frames, regions, values)."""
+    features = extract(place, RegionEncoder(backbone, lighting), sources, PhotoDecoder(backbone.size)).all()
+    return features.reshape(len(features), -1, backbone.region_width)
 
 
 def _labelled(folder: Path, settings: Robot2009Settings) -> list[tuple[Path, str]]:
@@ -131,14 +131,11 @@ def train(
 
     place = devices.start(settings)
     backbone = load_backbone(settings.backbone, settings.image_size, settings.pretrained, settings.seed)
-    branch, split = (
-        _branch(place, backbone, sources, settings.finetune),
-        Split.named(trains.sum(), (~trains).sum(), settings),
-    )
-    branch.adapt(np.flatnonzero(trains))
+    split = Split.named(trains.sum(), (~trains).sum(), settings)
     if settings.finetune:
         # Tuned on the training frames only, even with `refit`, or the boundary would be set on frames that it knows.
-        steps = Training(
+        branch = Branch(place, LitEncoder(backbone), sources, PhotoDecoder(stored_size(backbone.size, True)))
+        Training(
             place,
             folder,
             settings,
@@ -148,19 +145,15 @@ def train(
             {"label": labels},
             np.ones(len(labels)),
             split,
-        )
-        steps.tune_first()
+        ).tune_first()
     remembered = Sources(
         sources.paths, [d if kept else None for d, kept in zip(sources.digests, split.final, strict=True)]
     )
-    relit = [
-        _branch(place, backbone, remembered, settings.finetune, name)
-        for name in list(LIGHTINGS)[1 : 1 + settings.relight]
-    ]
-    copies = unit_parts(np.stack([each.features(settings.tta) for each in (branch, *relit)]), backbone.blocks)
+    relit = [_regions(place, backbone, remembered, name) for name in list(LIGHTINGS)[1 : 1 + settings.relight]]
+    copies = np.stack([_regions(place, backbone, sources), *relit])
     devices.dismiss_followers()
 
-    usable = present(copies[0])
+    usable = present(copies[0, :, 0])
     if not (usable & trains).any():
         raise FileError(data[0], "holds no frame that can be read; copy it again")
     held = np.where(trains, -1, 0) if (usable & ~trains).any() else folds_of(drive, settings.folds)
@@ -173,7 +166,6 @@ def train(
         "boundary": {"state_dict": dict(_fit_boundary(place, folder, rehearsal, settings).state_dict())},
         "backbone": store_backbone(backbone, settings.finetune),
         "tuned": settings.finetune,
-        "tta": settings.tta,
     }
     model["validation"] = _validate(place, model, rehearsal, settings.unknown_share)
     return model
@@ -181,10 +173,10 @@ def train(
 
 def _method(model: Model) -> str:
     return (
-        f"Each frame, with its lighting evened out, is described by {describe_backbone(model['backbone'], model['tuned'])} "
-        "and compared with the training frames after whitening within rooms. The boundary of unknown rooms was learned by "
-        "leaving out one room at a time. The optional run filters forward with room transitions counted in training. An "
-        "answer is given above a probability of 1/3."
+        f"Each frame's lighting is evened out. Its regions, described by "
+        f"{describe_backbone(model['backbone'], model['tuned'])}, are matched with those of each training room. The "
+        "boundary of unknown rooms was learned by leaving out one room at a time. The optional run filters forward "
+        "with room transitions counted in training. An answer is given above a probability of 1/3."
     )
 
 
@@ -195,9 +187,11 @@ def predict(data: Path, models: Sequence[tuple[Model, Robot2009Settings]], setti
     place, estimates = devices.start(settings), []
     for model, own in models:
         backbone = restore_backbone(model["backbone"], own.backbone)
-        features = _branch(place, backbone, sources, model["tuned"]).features(model["tta"])
-        found = likeness(model["memory"], unit_parts(features, backbone.blocks), len(rooms))
-        estimates.append(_probabilities(model, _evidence(place, model, found, present(features)), own.unknown_share))
+        regions = _regions(place, backbone, sources)
+        found = likeness(model["memory"], regions, len(rooms))
+        estimates.append(
+            _probabilities(model, _evidence(place, model, found, present(regions[:, 0])), own.unknown_share)
+        )
     devices.dismiss_followers()
     alone, over_time = np.mean(estimates, 0)
     return Prediction(

@@ -213,9 +213,7 @@ def predict(
     for row in solution.overruled:
         warn(f"{items[row].path}: its content places it elsewhere than its stamp does, and the stamp was passed over")
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
-        note(
-            f"No reliable evidence ties {some(lost)} to {reference}: NA. For a leaderboard, fallback=clock writes a guess."
-        )
+        note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=clock would write a guess.")
 
     @cache
     def describe(row: int) -> np.ndarray | None:
@@ -238,8 +236,9 @@ def predict(
         details=_details(evidence, solution, weights, clusters),
         method=(
             f"Recordings are matched by cross-correlation of sound, with drift, or of motion.{pictures} A "
-            f"{'trained' if model else 'fixed'} logistic model weighs each match, and one robust solution over all matches "
-            "and time stamps gives the offsets. Sub-events are cut at gaps in corrected time, helped by content and GPS."
+            f"{'trained' if model else 'fixed'} logistic model weighs each match, and one robust solution over "
+            "all matches and time stamps gives the offsets. Sub-events are cut at gaps in corrected time, helped by "
+            "content and GPS."
         ),
         fingerprint=evidence.fingerprint,
         pretrained=bool(blueprint.get("pretrained")),

@@ -54,7 +54,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Run:
-    """`path` is the file asked about, and `stem` what its companions' names start with. Other programs' runs have no details."""
+    """`stem` is what the names of the run's files start with. Other programs' runs have no details."""
 
     task: Task
     path: Path

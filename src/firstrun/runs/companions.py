@@ -11,9 +11,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from firstrun import __version__
 from firstrun.errors import FileError, first_line
 from firstrun.files import MB, checked_size, read_text
+from firstrun.version import __version__
 
 FORMAT = 1
 RECORD, DETAILS = ".json", "_details.npz"

@@ -143,7 +143,8 @@ def check(path: Path, data: Path | None = None) -> list[Fault]:
     for line, (query, name, rank, score) in checker.rows(";", FORM, (4,)):
         # A first line of `1;1` could be either way round.
         if swapped is None and bool(as_whole(rank) and rank.isdigit()) != bool(as_whole(score) and score.isdigit()):
-            if swapped := score.isdigit() and as_number(rank) is not None and not rank.isdigit():
+            swapped = bool(as_whole(score)) and score.isdigit() and as_number(rank) is not None
+            if swapped:
                 checker.fault(line, SWAPPED)
         rank, score = (score, rank) if swapped else (rank, score)
         checker.number(score, "score", line)

@@ -17,7 +17,7 @@ Relevant = Mapping[str, set[int]]
 
 
 def topic_figures(ranking: Sequence[str], relevant: Relevant, listed: set[int]) -> dict[str, float]:
-    clusters, figures = listed.union(*relevant.values()), {}
+    clusters, figures = listed.union(*relevant.values()), dict[str, float]()
     for cutoff in CUTOFFS:
         hits = [relevant[image.lower()] for image in ranking[:cutoff] if image.lower() in relevant]
         precision, recall = len(hits) / cutoff, ratio(len(set().union(*hits)), len(clusters))

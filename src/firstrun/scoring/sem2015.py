@@ -105,8 +105,6 @@ def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | Non
     true_clusters = runs.read_clusters(paths[1])
     clusters = runs.read_clusters(paths[0], true_clusters)
     if len(clusters) < len(true_clusters):
-        warn(
-            f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as a cluster of its own"
-        )
+        warn(f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as alone")
     scores.metrics.update(cluster_figures(clusters, true_clusters))
     return scores

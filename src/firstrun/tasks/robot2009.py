@@ -7,6 +7,7 @@ from firstrun.tasks import SCORING, Option, Task
 
 @dataclass(frozen=True)
 class Robot2009Settings(ImageSettings):
+    tta: int = setting(1, "always 1: other views would move the regions that are matched", least=1, most=1)
     relight: int = setting(1, "copies of each training frame under other lighting", most=3)
     unknown_share: float = setting(
         0.2, "share of test frames expected in unknown rooms", scope="decision", least=0.001, most=0.9

@@ -21,7 +21,8 @@ _SURE, _TAG_WEIGHT = 8.0, 2.0
 def prompt_groups(queries: Sequence[Query]) -> dict[Hashable, list[str]]:
     """The sentences to embed: for each concept, for useless pictures, and for each query's own words."""
     groups: dict[Hashable, Sequence[str]] = {concept: concept.prompts for concept in concepts() if concept.prompts}
-    groups |= {"useless": useless_prompts(), **{("not", p): [p] for query in queries for p in query.excluded_phrases}}
+    groups["useless"] = useless_prompts()
+    groups.update((("not", phrase), [phrase]) for query in queries for phrase in query.excluded_phrases)
     sentences = {key: [f"a photo of {prompt}." for prompt in prompts] for key, prompts in groups.items()}
     return sentences | {query.topic.number: query.prompts for query in queries}
 
@@ -124,7 +125,7 @@ def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
         1, zero_shot(query.settings, _rivals(query.settings, ["settings"]), _allies(query.settings)), query.settings
     )
     if query.own_words or query.topic.prompts or not both:
-        against = zero_shot([own], _rivals(both, ["activities", "settings"]) if not both else both)
+        against = zero_shot([own], both or _rivals([], ["activities", "settings"]))
         consult(
             1 if query.topic.prompts or not both else 0.4,
             [odds + np.log(2 + len(both)) for odds in against],

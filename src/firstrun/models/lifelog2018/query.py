@@ -9,7 +9,8 @@ from firstrun.models.lifelog2018.ontology import Concept, concepts, mentions, pl
 
 _OPENING = re.compile(
     r"^(?:find|show|retrieve|list|count|how (?:many|often|long)|when)\b.*?"
-    r"\b(?:i|the user|user|the lifelogger|lifelogger|u1|he|she)\b(?: (?:was|am|is|were|had been|have been|has been|did))?"
+    r"\b(?:i|the user|user|the lifelogger|lifelogger|u1|he|she)\b"
+    r"(?: (?:was|am|is|were|had been|have been|has been|did))?"
     r"|^(?:find|show|retrieve|list)\b(?: (?:me|all|the|any|moment\(s\)|moments?|pictures?|photos?|times?|of|with))*"
 )
 _DENIAL = re.compile(r"\(?\b(?:but not|not|exclud\w+|except(?: for)?|without|other than|apart from)\b([^.,;()]*)\)?")
@@ -18,8 +19,8 @@ _EMPTY_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a an the my his her their our some any all other own of in on at to into onto from by for with and or but as
-        i me he she user was were am is are be been being had have having has do doing did go going gone went take taking
-        took use using used get getting spend spending spent sit sitting stand standing look looking watch watching
+        i me he she user was were am is are be been being had have having has do doing did go going gone went take
+        taking took use using used get getting spend spending spent sit sitting stand standing look looking watch watching
         when where which while that this it there time times moment moments s etc environment area place places room
         inside indoors around along through down up out about food something someone people person group day days""",
     )

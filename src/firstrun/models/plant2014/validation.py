@@ -47,7 +47,7 @@ def inseparable(photos: Sequence[Photo], digests: Sequence[str | None]) -> list[
 
 
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:
-    """How much commoner each photo's view is in the test than here. A view that the test lacks still counts a little."""
+    """How much commoner each photo's view is in the test than here. One that the test lacks counts a little."""
     here, total = Counter(photo.view for photo in photos), sum(shape.views.values())
     return np.array([shape.views.get(p.view, 0) / total * len(photos) / here[p.view] for p in photos]).clip(0.1, 5)
 

@@ -33,7 +33,7 @@ def folds_of(sequence: np.ndarray, count: int) -> np.ndarray:
 
 
 def rehearse(copies: np.ndarray, rooms: np.ndarray, count: int, held: np.ndarray) -> Rehearsal:
-    """`copies` is (lightings, frames, values). `held` is the fold that judges each frame, or -1.
+    """`copies` is (lightings, frames, regions, values). `held` is the fold that judges each frame, or -1.
 
     If some frames are never held out they alone are remembered, and the others are a validation drive as filmed.
     Otherwise frames are judged under the last lighting, by a memory of the other folds.

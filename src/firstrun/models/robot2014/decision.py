@@ -65,7 +65,7 @@ def decide(rooms: np.ndarray, objects: np.ndarray, labels: Labels) -> list[Answe
     return [
         Answer(
             labels.rooms[room.argmax()] if room.max() > WORTH_ANSWERING else None,
-            frozenset(labels.objects[n] for n in np.flatnonzero(things > WORTH_CLAIMING)),
+            frozenset(labels.objects[n] for n in np.flatnonzero(things > WORTH_CLAIMING).tolist()),
         )
         for room, things in zip(rooms, objects, strict=True)
     ]

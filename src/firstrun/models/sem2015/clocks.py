@@ -83,7 +83,7 @@ class _Graph:
         return self.nodes[max(own, key=claim)] if own else None
 
     def anchor(self, row: int) -> tuple[int, float]:
-        """A node, and the file's start from it. A dated photo hangs on its clock, since a match cannot date it better."""
+        """A node, and the file's start from it. A dated photo hangs on its clock: no match can date it better."""
         item = self.items[row]
         if item.capture.time and not (item.capture.sound or item.capture.video):
             return self.nodes[item.gallery, item.capture.zoned], item.capture.reading

@@ -110,8 +110,8 @@ def agree(count: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if (merit := ballot(a, b)[1]) > LEAST_MERIT:
             heapq.heappush(queue, (-merit, a, b, len(between[a][b])))
 
-    for a, b in [(a, b) for a in between for b in between[a] if a < b]:
-        offer(a, b)
+    for pair in [(a, b) for a in between for b in between[a] if a < b]:
+        offer(*pair)
     history = [np.array([node]) for node in between]
     while queue:
         _, a, b, size = heapq.heappop(queue)

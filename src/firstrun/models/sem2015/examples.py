@@ -73,11 +73,8 @@ def picture_copies(
 ) -> Iterator[Example]:
     """A picture matches its own mirrored crop, and not a picture that the same camera took hours later."""
     count = len(cropped)
-    both = Pictures(
-        *(np.concatenate([part, part]) for part in (pictures.files, pictures.times)),
-        np.concatenate([pictures.features, cropped]),
-        np.full((2 * count, 2), np.nan),
-    )
+    features, nowhere = np.concatenate([pictures.features, cropped]), np.full((2 * count, 2), np.nan)
+    both = Pictures(np.tile(pictures.files, 2), np.tile(pictures.times, 2), features, nowhere)
     for link in picture_links(both, np.arange(2 * count) // count):
         a, b = link.first, link.second - count
         if a == b or (owners[a] == owners[b] and abs(readings[a] - readings[b]) > 3 * _TOLERANCES[PICTURE]):

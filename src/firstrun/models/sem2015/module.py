@@ -57,7 +57,7 @@ class MatchModel(nn.Module):
 
 
 class Synchroniser(Learner):
-    """Holds the picture encoder, if the event has pictures; the correlation; and the model of whether a match is real."""
+    """Holds the picture encoder, if one is needed; the correlation; and the model of whether a match is real."""
 
     def __init__(self, device: torch.device, encoder: PhotoEncoder | None = None) -> None:
         super().__init__(MatchModel())

@@ -58,7 +58,7 @@ def _spikes(
 
 
 def _best_line(spikes: np.ndarray, times: np.ndarray, bases: np.ndarray) -> tuple[np.ndarray, float]:
-    """Each window's column on the line with the largest sum, and that sum's sign. Lines join two windows' top spikes."""
+    """Each window's column on the line with the largest sum, and that sum's sign. Lines join top spikes."""
     count = len(spikes)
     tops = np.argpartition(-abs(spikes), 3, 1)[:, :3]
     where, lag = np.repeat(times, 3), (tops + bases[:, None]).ravel()

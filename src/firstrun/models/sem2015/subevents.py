@@ -11,7 +11,7 @@ _AROUND = 5  # Files compared on each side of a gap.
 
 
 def usual_break(gaps: np.ndarray) -> float | None:
-    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if there is one."""
+    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if any."""
     logs = np.sort(np.log(gaps.clip(LEAST_GAP, 2 * MOST_GAP)))
     widths, below = np.diff(logs), np.arange(1, len(logs))
     if not (widths > np.log(2)).any():
@@ -44,7 +44,7 @@ def subevents(
     describe: Callable[[int], np.ndarray | None],
     gap: float | None = None,
 ) -> list[int]:
-    """A number for each file, from 1. `describe` gives a file's sound, and is asked only where all else leaves doubt."""
+    """A number for each file, from 1. `describe` gives a file's sound, and is asked only in doubt."""
     order = np.lexsort((starts, parts))
     runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]

@@ -66,7 +66,7 @@ def timeline(links: Sequence[Link], weights: np.ndarray, devices: Sequence[int],
 
 
 def confidences(found: Timeline, links: Sequence[Link], weights: np.ndarray, origin: int) -> np.ndarray:
-    """For each file, the probability of the weakest step on its best way to `origin`. A step counts against its rivals."""
+    """For each file, the probability of the weakest step on its best way to `origin`, against that step's rivals."""
     rivals: dict[tuple[int, int], float] = defaultdict(float)
     for link in set(links) - set(found.links):
         rivals[link.first, link.second] = max(rivals[link.first, link.second], link.odds(weights))

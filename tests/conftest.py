@@ -1,0 +1,75 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import firstrun
+from firstrun.cli import main
+from firstrun.tasks import find
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("download") and not os.environ.get("FIRSTRUN_TEST_DOWNLOADS"):
+        pytest.skip("set FIRSTRUN_TEST_DOWNLOADS=1 to run the tests that load pretrained models")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FIRSTRUN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FIRSTRUN_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Files that others wrote."""
+    folder = Path(os.environ.get("FIRSTRUN_TEST_DATA", "absent")) / "files"
+    if not folder.is_dir():
+        pytest.skip("FIRSTRUN_TEST_DATA does not name a folder with files/ in it")
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its status, stdout and stderr."""
+
+    def run(*words):
+        capsys.readouterr()
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A task's demo data. Tests must not change it."""
+    return cache(lambda task: find(task).part("demo").make(tmp_path_factory.mktemp(task) / "data"))
+
+
+@pytest.fixture(scope="session")
+def trained(demo, tmp_path_factory):
+    """A task's smoke model, and its run files."""
+
+    @cache
+    def make(task):
+        data, folder = demo(task), tmp_path_factory.mktemp(f"{task}-model")
+        firstrun.train(task, data.train, folder / "model", "smoke", **data.options.get("train", {}))
+        options = data.options.get("predict", {})
+        return folder / "model", firstrun.predict(task, data.test, folder / "runs", folder / "model", **options)
+
+    return make

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from fractions import Fraction
+
+import numpy as np
+
+
+def written(folder, name, text):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def flags(options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
+def command(*words):
+    return [sys.executable, "-m", "firstrun", *map(str, words)]
+
+
+def finished(words, **options):
+    done = subprocess.run(words, capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def spellings(text, separator):
+    """The same table as editors and spreadsheets save it."""
+    lines = text.splitlines()
+    yield "\ufeff" + text
+    yield text.replace("\n", "\r\n")
+    yield text.replace("\n", "\r")
+    yield text.rstrip("\n")
+    yield "\n" + "\n\n".join(lines) + "\n\n"
+    yield "".join(f"{line}  \n" for line in lines)
+    yield "My results\n\n" + separator.join("name" for _ in lines[0].split(separator)) + "\n" + text
+    yield "".join(separator.join(f'"{field}"' for field in line.split(separator)) + "\n" for line in lines)
+    for other in ("\t", ";", ", "):
+        yield text.replace(separator, other)
+    yield text.replace(separator, ";") + ";;\n"
+
+
+def write_aac(path, samples, rate, tags=None):
+    """`samples` is (channels, samples)."""
+    import av
+
+    layout = "mono" if len(samples) == 1 else "stereo"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        container.metadata.update(tags or {})
+        stream = container.add_stream("aac", rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", layout)
+        frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def write_video(path, frames, fps, tags=None):
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        container.metadata.update(tags or {})
+        stream = container.add_stream(
+            "mpeg4", fps, width=frames[0].shape[1], height=frames[0].shape[0], bit_rate=2_000_000
+        )
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
+        container.mux(stream.encode(None))
+    return path
