@@ -6,7 +6,7 @@ import numpy as np
 
 from firstrun.models.robot2009.memory import likeness, remember
 
-STRETCH = 0.05  # Of a sequence: long enough that some views are missing from the memory, as on a second drive.
+STRETCH = 0.04  # Of a sequence: long enough that some views are missing from the memory, as on a second drive.
 
 
 @dataclass(frozen=True)

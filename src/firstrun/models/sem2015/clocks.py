@@ -150,6 +150,8 @@ class _Graph:
                 (window * _LINGERING, min(odds, 2.0), 2 * places[link.first]),
                 (window, coincidence, 2 * view + 1),
             ]
+            if not any(self.items[n].capture.photo for n in files):
+                del scales[1]  # A view that two videos both hold marks no moment; their motion does that.
             for spread, weight, family in scales:
                 error = spread + between_frames
                 edge = Edge(a, b, link.lag + from_a - from_b, weight, 2 * error, error, error, (1 << 41) + family)
@@ -178,8 +180,9 @@ def _shared_drift(found: Timeline, stamps: np.ndarray, positions: np.ndarray) ->
         misfits.append(residuals(stamps, adjust(np.concatenate([links, stamps]), positions)))
     effect = (misfits[1] - misfits[0]) / step
     drift = -float(misfits[0] @ effect / (effect @ effect + 1))
-    explained = np.linalg.norm(misfits[0] + drift * effect) < 0.2 * np.linalg.norm(misfits[0])
-    return drift if explained and abs(drift) < 3e-4 else 0.0
+    # Shrunk towards 0 by what it leaves unexplained, which is nearly everything when stamps are whole seconds.
+    noise = np.sum(np.square(misfits[0] + drift * effect))
+    return drift * (effect @ effect) / (effect @ effect + noise / step**2 + 1e-9) if abs(drift) < 3e-4 else 0.0
 
 
 def solve(
@@ -204,7 +207,7 @@ def solve(
     # Then the links that are left fix the files' starts exactly, and the stamps and votes fix the clocks around them.
     galleries = {name: n for n, name in enumerate(dict.fromkeys(item.gallery for item in items))}
     kept = [link for link, agrees in zip(recordings, for_links, strict=True) if agrees]
-    exact = timeline(kept, weights, [galleries[item.gallery] for item in items], galleries[reference])
+    exact = timeline(kept, weights, [galleries[item.gallery] for item in items], galleries[reference], least=0)
     drifts = exact.drifts + _shared_drift(exact, table(stamps)[for_stamps[: len(stamps)]], positions)
     tight, rest = table(edge_of(link, 1, drifts) for link in exact.links), edges[len(loose) :]
     for _ in range(3):

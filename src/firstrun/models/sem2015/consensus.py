@@ -88,7 +88,7 @@ def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple
     return float(shift), float(support.max()), float(rival), float(support[-1])
 
 
-def agree(count: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np.ndarray, np.ndarray]:
     """Rough positions, and a number for each part that reliable evidence holds together.
 
     The two parts with the clearest evidence merge first, and their evidence about the others is pooled. Then every
@@ -107,7 +107,7 @@ def agree(count: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return shift, support - RIVALRY * rival
 
     def offer(a: int, b: int) -> None:
-        if (merit := ballot(a, b)[1]) > LEAST_MERIT:
+        if (merit := ballot(a, b)[1]) > least:
             heapq.heappush(queue, (-merit, a, b, len(between[a][b])))
 
     for pair in [(a, b) for a in between for b in between[a] if a < b]:

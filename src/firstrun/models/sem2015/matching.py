@@ -12,7 +12,7 @@ SOUND, MOTION, PICTURE = KINDS = ("sound", "motion", "picture")
 UNTRAINED = np.array(
     [
         [-24.0, 3.5, 9.0, 4.0, 0.5],
-        [-21.0, 10.0, 4.0, 2.0, 6.0],
+        [-22.0, 10.0, 4.0, 2.0, 6.0],
         [-10.0, 15.0, 0.2, 1.0, -4.0],
     ],
     np.float32,

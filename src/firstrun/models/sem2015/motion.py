@@ -25,19 +25,21 @@ def _resampled(frames: Iterable[tuple[float, np.ndarray]]) -> Iterable[np.ndarra
 
 
 def motion_series(frames: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
-    """(ticks, features), as float16. A picture that never moves gives no ticks."""
+    """(ticks, features): how much moves, how the brightness changes, and the net flow across and down.
+
+    Each goes through a square root, so that one near object does not drown the rest. A still picture gives no ticks.
+    """
     recent: list[np.ndarray] = []
     rows = []
     for pixels in _resampled(frames):
         recent = [*recent[-_STEP:], pixels]
         change = pixels - recent[0]
         moved = np.maximum(abs(change - np.median(change[::4, ::4])) - 1.5, 0)
-        rows.append((np.sqrt(moved.mean()), np.sqrt(np.sqrt(np.square(moved).mean())), change.mean()))
-    values = np.array(rows, np.float32).reshape(-1, 3)
-    if len(values) < FPS or np.ptp(values, axis=0).max() < 0.1:
+        rows.append((moved.mean(), change.mean(), *((change * slope).mean() / 9 for slope in np.gradient(pixels))))
+    values = np.array(rows, np.float32).reshape(-1, FEATURES)
+    if len(values) < FPS or np.ptp(values, axis=0).max() < 0.01:
         return np.empty((0, FEATURES), np.float16)
-    scales = [fluctuations(values[:, :2], 12, 400, 0.02), fluctuations(values[:, :1], 40, 400, 0.02)]
-    return np.hstack([*scales, fluctuations(values[:, 2:], 20, 400, 0.05)]).astype(np.float16)
+    return fluctuations(np.sign(values) * np.sqrt(abs(values)), near=12, far=100, floor=0.02).astype(np.float16)
 
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> float:

@@ -69,7 +69,8 @@ def _link(xp: Arrays, sounds: Sequence[Sound], peak: Peak) -> Link:
     fit = refine(xp, sounds[peak.first].samples(), sounds[peak.second].samples(), peak.lag * HOP, peak.at * HOP)
     lag = (fit.lag - fit.slope * fit.middle) / (1 - fit.slope)
     cues = log(peak.z), log(min(max(fit.z, 1), 30)), fit.agreement, float(fit.slope_error < 1)
-    return Link(SOUND, peak.first, peak.second, lag / RATE, cues, fit.middle / RATE, -fit.slope, fit.slope_error)
+    error = 3e-4 * (30 / min(max(fit.z, 1), 30)) ** 1.5  # A faint match may have caught an echo.
+    return Link(SOUND, peak.first, peak.second, lag / RATE, cues, fit.middle / RATE, -fit.slope, fit.slope_error, error)
 
 
 def _links(xp: Arrays, sounds: Sequence[Sound], rivals: Sequence[Peak], weights: np.ndarray) -> list[Link]:

@@ -7,24 +7,31 @@ import numpy as np
 from firstrun.models.sem2015.pictures import FAR_METRES, NEAR_METRES, Pictures, metres
 
 LEAST_GAP, MOST_GAP = 15.0, 8 * 3600.0
+_SAME_SCENE = 0.45  # A cosine.
 _AROUND = 5  # Files compared on each side of a gap.
 
 
-def usual_break(gaps: np.ndarray) -> float | None:
-    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if any."""
-    logs = np.sort(np.log(gaps.clip(LEAST_GAP, 2 * MOST_GAP)))
-    widths, below = np.diff(logs), np.arange(1, len(logs))
-    if not (widths > np.log(2)).any():
-        return None
-    best = np.argmax(widths * (widths > np.log(2)) * np.minimum(below, len(logs) - below) ** 0.5)
-    return float(min(np.exp(logs[best : best + 2].mean()), MOST_GAP))
+def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
+    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if any.
+
+    `likeness` is that of the pictures across each gap, or -1. Gaps that mostly leave the scene as it was are only the
+    pauses between bursts of photos, however clearly they stand out.
+    """
+    order = np.argsort(gaps)
+    logs, likeness = np.log(gaps[order].clip(LEAST_GAP, 2 * MOST_GAP)), likeness[order]
+    cuts, merits = np.flatnonzero(np.diff(logs) > np.log(2)) + 1, {}
+    for cut, above in zip(cuts.tolist(), np.split(likeness, cuts)[1:], strict=True):
+        if np.sum(above > _SAME_SCENE) <= len(above) / 2:
+            merits[cut] = (logs[cut] - logs[cut - 1] - np.log(1.5)) * min(cut, len(logs) - cut) ** 0.25
+    best = max(merits, key=merits.__getitem__, default=None)
+    return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MOST_GAP))
 
 
 def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
     """Log-odds of a break. In an event with no pauses, a change between two steady scenes is enough for one."""
     across = float((before @ after.T).max())
     coherent = unbroken and all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
-    return float(np.clip((0.45 - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
+    return float(np.clip((_SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
 
 
 def _by_position(before: np.ndarray, after: np.ndarray) -> float:
@@ -48,20 +55,28 @@ def subevents(
     order = np.lexsort((starts, parts))
     runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]
-    every, points = np.concatenate([[LEAST_GAP], *pauses]), pictures.points()
-    clear = gap or usual_break(every)
-    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_GAP))
-    rows: list[list[int]] = [[] for _ in starts]
+    points, rows = pictures.points(), [list[int]() for _ in starts]
     for row, file in enumerate(pictures.files):
         rows[file].append(row)
+
+    def seen(files: Sequence[int]) -> np.ndarray:
+        return points[[row for file in files for row in rows[file]]]
+
+    across = [
+        (seen(run[max(0, n - _AROUND) : n]) @ seen(run[n : n + _AROUND]).T).max(initial=-1)
+        for run in runs
+        for n in range(1, len(run))
+    ]
+    every = np.concatenate([[0], *pauses])
+    clear = gap or usual_break(every, np.array([-1, *across]))
+    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_GAP))
 
     def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
         total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5) + _by_position(
             positions[before], positions[after]
         )
-        seen = [[row for file in side for row in rows[file]] for side in (before, after)]
-        if all(seen):
-            return total + _by_pictures(points[seen[0]], points[seen[1]], clear is None)
+        if len(seen(before)) and len(seen(after)):
+            return total + _by_pictures(seen(before), seen(after), clear is None)
         if (
             abs(total) < 1.5
             and (last := describe(before[-1])) is not None

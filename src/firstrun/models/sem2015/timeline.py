@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from firstrun.models.sem2015.consensus import Edge, adjust, agree, agreeing, table
+from firstrun.models.sem2015.consensus import LEAST_MERIT, Edge, adjust, agree, agreeing, table
 from firstrun.models.sem2015.matching import SOUND, Link
 
 _USUAL_DRIFT, _WITHIN_A_DEVICE = 300.0, 2.0  # In ppm.
@@ -55,11 +55,13 @@ def _drifts(links: Sequence[Link], devices: Sequence[int], reference: int) -> np
     return (ppm[:count] - ppm[-1]) * 1e-6
 
 
-def timeline(links: Sequence[Link], weights: np.ndarray, devices: Sequence[int], reference: int) -> Timeline:
+def timeline(
+    links: Sequence[Link], weights: np.ndarray, devices: Sequence[int], reference: int, least: float = LEAST_MERIT
+) -> Timeline:
     """`devices` numbers the device of each file. Only the links that agree with the result are kept."""
     links = [link for link in links if link.odds(weights) > 0]
     edges = table(edge_of(link, link.odds(weights)) for link in links)
-    starts, parts = agree(len(devices), edges)
+    starts, parts = agree(len(devices), edges, least)
     kept = [link for link, agrees in zip(links, agreeing(edges, starts, parts), strict=True) if agrees]
     drifts = _drifts(kept, devices, reference)
     return Timeline(adjust(table(edge_of(link, 1, drifts) for link in kept), starts), drifts, parts, kept)
