@@ -25,7 +25,7 @@ def _score(log: lifelog2018.Lifelog, evidence: Evidence, rule: Rule, truth: tupl
 
 _GRID = {
     "threshold": (0.02, 0.04, 0.08, 0.15, 0.3, 0.5),
-    "switch": (0.0003, 0.003, 0.03, 0.1),
+    "switch": (0.0001, 0.001, 0.01, 0.05),
     "bridge": (2, 4, 10, 20),
 }
 train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read, _GRID, _score))

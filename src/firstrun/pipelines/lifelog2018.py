@@ -74,7 +74,16 @@ class Lifelog:
         detector = ConceptDetector(torch.from_numpy(vectors), sizes, self.settings.sharpness, heads)
         outputs = training.predict(self.place, Concepts(detector), {"picture": self.features})
         logits, trained, quality = np.split(outputs, [len(groups), -QUALITY], axis=1)
-        self.found = Detections(list(groups), logits, model.get("head_names", []), trained, quality, self.tags)
+        self.found = Detections(
+            list(groups),
+            logits,
+            model.get("head_names", []),
+            trained,
+            quality,
+            self.collection.slots,
+            self.logs.moves,
+            self.tags,
+        )
 
     def evidence(self) -> Iterator[tuple[Query, Evidence]]:
         for query in self.queries:
@@ -82,7 +91,10 @@ class Lifelog:
                 way_out = "use an image-text backbone, or train with --labels"
                 warn(f"topic {query.topic.number} is answered from places and movement alone; {way_out}")
             logs, allowed = self.logs.odds(query), self.logs.allowed(query)
-            yield query, Evidence(pictures, self.found.usefulness, self.collection.slots, logs, allowed)
+            yield (
+                query,
+                Evidence(pictures, self.found.usefulness, self.collection.slots, logs, self.logs.moves, allowed),
+            )
 
     def clock(self, slot: int) -> str:
         day, minute = divmod(int(slot), MINUTES)

@@ -79,23 +79,23 @@ def _evidence(place: devices.Place, model: Model, found: np.ndarray, usable: np.
 def _probabilities(model: Model, evidence: np.ndarray, unknown_share: float) -> tuple[np.ndarray, np.ndarray]:
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
     return decision.alone(evidence, model["shares"], unknown_share), decision.filtered(
-        evidence, start, matrix, *model["filter"]
+        evidence, start, matrix, model["temper"]
     )
 
 
 def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_share: float) -> dict[str, Any]:
-    """Drives through the held-out frames with each room unknown in turn, and chooses the filter's two settings."""
+    """Drives through the held-out frames with each room unknown in turn, and chooses the filter's temper."""
     rooms, frames = model["rooms"], len(rehearsal.rooms)
     found, labels = zip(*map(rehearsal.without, range(len(rooms))), strict=True)
     drives = np.split(_evidence(place, model, np.concatenate(found), np.ones(frames * len(rooms))), len(rooms))
 
-    def brier(choice: tuple[float, float]) -> float:
+    def brier(temper: float) -> float:
         # The largest room is left out of this: it is the corridor, which joins the others as no unknown room does.
         tried = np.argsort(model["shares"])[: max(1, len(rooms) - 1)]
-        beliefs = {n: _probabilities(model | {"filter": choice}, drives[n], unknown_share)[1] for n in tried}
+        beliefs = {n: _probabilities(model | {"temper": temper}, drives[n], unknown_share)[1] for n in tried}
         return sum(np.square(beliefs[n] - np.eye(len(rooms) + 1)[labels[n]]).sum() for n in tried)
 
-    model["filter"], table = min(decision.FILTERS, key=brier), {}
+    model["temper"], table = min(decision.TEMPERS, key=brier), {}
     for room, drive, true in zip(rooms, drives, labels, strict=True):
         truths = [[*rooms, UNKNOWN][label] for label in true]
         points = (

@@ -16,7 +16,7 @@ class LifelogSettings(Settings):
     )
     switch: float | None = setting(
         None,
-        "chance each minute that an episode starts or ends; fitted, or 0.03",
+        "chance each minute that an episode starts or ends; fitted, or 0.01",
         scope="decision",
         least=1e-6,
         most=0.5,

@@ -10,7 +10,8 @@ from firstrun.datasets.spans import MINUTES
 LEAST_MINUTES = 2
 # One minute's log-odds are capped, so that a glance cannot start or end an episode. Glances away are the commoner.
 _MOST_AGAINST, _MOST_FOR = -2.0, 3.0
-_AFTER_A_BREAK = 0.2
+_AFTER_A_BREAK = 0.2  # The odds that a stretch of recording starts or ends within an episode.
+_AT_A_MOVE = 0.2  # The chance of a switch when the place or the movement changes.
 _NEW_SCENE = 0.9
 
 
@@ -19,19 +20,20 @@ class Rule:
     """What `train` fits; the settings of the same names explain them."""
 
     threshold: float = 0.08
-    switch: float = 0.03
+    switch: float = 0.01
     bridge: int = 4
     diversity: float = 1.0
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """For one topic. `pictures`, `usefulness` and `slots` go by picture; `logs` and `allowed` by day and minute."""
+    """For one topic. The first three go by picture, and the others by day and minute."""
 
     pictures: np.ndarray | None
     usefulness: np.ndarray
     slots: np.ndarray
     logs: np.ndarray
+    moves: np.ndarray
     allowed: np.ndarray
 
     def picture_odds(self, rule: Rule) -> np.ndarray:
@@ -50,7 +52,7 @@ def recorded(counts: np.ndarray, bridge: int) -> np.ndarray:
     return after - before <= bridge + 1
 
 
-def _smoothed(odds: np.ndarray, on: np.ndarray, switch: float) -> np.ndarray:
+def _smoothed(odds: np.ndarray, on: np.ndarray, switches: np.ndarray) -> np.ndarray:
     """Forward-backward over two states, in odds, for all days at once. A minute that is not `on` restarts the chain."""
     ratios, on = np.ascontiguousarray(np.exp(odds).T), np.ascontiguousarray(on.T)
     used = np.flatnonzero(on.any(1))
@@ -58,6 +60,7 @@ def _smoothed(odds: np.ndarray, on: np.ndarray, switch: float) -> np.ndarray:
     def sweep(order: np.ndarray, step: int, start: float) -> np.ndarray:
         arriving, belief = np.ones(ratios.shape), np.full(ratios.shape[1], start)
         for previous, minute in zip([-9, *order], order, strict=False):
+            switch = switches[:, max(previous, minute)]
             carried = (belief * (1 - switch) + switch) / (belief * switch + 1 - switch)
             arriving[minute] = np.where(on[previous] & (minute - previous == step), carried, start)
             belief = arriving[minute] * ratios[minute]
@@ -75,7 +78,8 @@ def minute_probabilities(evidence: Evidence, rule: Rule) -> np.ndarray:
         weight, 1
     )
     odds = said + (1 - np.minimum(weight, 1)) * evidence.logs.clip(_MOST_AGAINST, 1) / 2
-    return _smoothed(odds, recorded(evidence.per_minute(), rule.bridge), rule.switch) * evidence.allowed
+    switches = np.where(evidence.moves, max(rule.switch, _AT_A_MOVE), rule.switch)
+    return _smoothed(odds, recorded(evidence.per_minute(), rule.bridge), switches) * evidence.allowed
 
 
 def episodes(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:

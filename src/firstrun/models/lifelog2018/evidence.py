@@ -11,8 +11,10 @@ from scipy.special import expit, log_expit
 from firstrun.datasets import spans
 from firstrun.datasets.lifelog2018 import Collection
 from firstrun.datasets.tags import Tags
+from firstrun.models.lifelog2018.context import in_context, switches
 from firstrun.models.lifelog2018.ontology import Concept, concepts, mentions, plain_words, useless_prompts
 from firstrun.models.lifelog2018.query import Query
+from firstrun.models.vectors import unit
 
 ABROAD_KM = 300
 _SURE, _TAG_WEIGHT = 8.0, 2.0
@@ -36,16 +38,37 @@ class Detections:
     head_names: list[str]
     heads: np.ndarray
     quality: np.ndarray
+    slots: np.ndarray
+    moves: np.ndarray
     tags: Tags | None = None
 
     @cached_property
     def _likelihoods(self) -> np.ndarray:
         return np.exp(self.logits)
 
-    def odds(self, these: Sequence[Hashable], those: Sequence[Hashable], either: Sequence[Hashable] = ()) -> np.ndarray:
-        """Log-odds that a picture shows one of `these` and not one of `those`. `either` speaks a little for both."""
-        marks = np.array([[0.3, 0.7] if g in either else [g in these, g in those] for g in self.groups], np.float32)
+    def odds(self, these: Sequence[Hashable], those: Sequence[Hashable]) -> np.ndarray:
+        """Log-odds that a picture, by itself, shows one of `these` and not one of `those`."""
+        marks = np.array([[group in these, group in those] for group in self.groups], np.float32)
         return np.subtract(*np.log(self._likelihoods @ marks + 1e-30).T)
+
+    @cached_property
+    def _in_context(self) -> dict[str, tuple[list[Concept], np.ndarray]]:
+        fresh, found = switches(self.slots, self.moves), {}
+        for kind in ("activities", "settings"):
+            own = [concept for concept in concepts() if concept.kind == kind]
+            logits = self.logits[:, [self.groups.index(concept) for concept in own]]
+            found[kind] = own, in_context(logits, self.usefulness, self.slots, fresh)
+        return found
+
+    def steady_odds(self, wanted: Sequence[Concept]) -> np.ndarray:
+        """Log-odds, in context, for any of these concepts against the others of their kind.
+
+        An activity that can go with a wanted one says nothing. A setting that is like a wanted one says a little.
+        """
+        own, probabilities = self._in_context[wanted[0].kind]
+        allies, neutral = _allies(wanted), (0.3, 0.7) if wanted[0].kind == "settings" else (0, 0)
+        marks = np.array([neutral if c in allies else (c in wanted, c not in wanted) for c in own], np.float32)
+        return np.subtract(*np.log(probabilities @ marks + 1e-30).T)
 
     @cached_property
     def usefulness(self) -> np.ndarray:
@@ -68,19 +91,13 @@ class Detections:
         rows, found = np.flatnonzero(self.usefulness > 0.5), np.zeros(len(self.quality))
         if len(rows) > 1:
             points = np.hstack([self.logits[:, : sum(isinstance(g, Concept) for g in self.groups)], self.heads])[rows]
-            points -= points.mean(0)
-            points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-9
+            points = unit(points - points.mean(0))
             found[rows[1:]] = 1 - np.einsum("ij,ij->i", points[1:], points[:-1])
         return found
 
 
 def _allies(wanted: Sequence[Concept]) -> list[Concept]:
     return [c for c in concepts() if c not in wanted and any(c.name in w.also or w.name in c.also for w in wanted)]
-
-
-def _rivals(wanted: Sequence[Concept], kinds: Sequence[str]) -> list[Concept]:
-    allies = _allies(wanted)
-    return [concept for concept in concepts() if concept.kind in kinds and concept not in (*wanted, *allies)]
 
 
 def _named(names: Sequence[str], wanted: Sequence[Concept], words: Sequence[str] = ()) -> list[int]:
@@ -112,35 +129,23 @@ def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
         elif bonus is not None:
             experts.append((weight, 2 * bonus - sign * _TAG_WEIGHT))
 
-    def zero_shot(these: Sequence[Hashable], *others: Sequence[Hashable]) -> list[np.ndarray]:
-        return [found.odds(these, *others)] if found.groups and these else []
+    def zero_shot(these: Sequence[Hashable], those: Sequence[Hashable]) -> list[np.ndarray]:
+        return [found.odds(these, those)] if found.groups and these and those else []
 
     # The setting is the easier thing to see: the wearer's own hands are often out of view.
-    consult(
-        0.4 if query.settings else 1,
-        zero_shot(query.activities, _rivals(query.activities, ["activities"])),
-        query.activities,
-    )
-    consult(
-        1, zero_shot(query.settings, _rivals(query.settings, ["settings"]), _allies(query.settings)), query.settings
-    )
+    for weight, wanted in ((0.4 if query.settings else 1, query.activities), (1, query.settings)):
+        consult(weight, [found.steady_odds(wanted)] if found.groups and wanted else [], wanted)
     if query.own_words or query.topic.prompts or not both:
-        against = zero_shot([own], both or _rivals([], ["activities", "settings"]))
-        consult(
-            1 if query.topic.prompts or not both else 0.4,
-            [odds + np.log(2 + len(both)) for odds in against],
-            [],
-            query.own_words,
-        )
+        against = [odds + np.log(2 + len(both)) for odds in zero_shot([own], both or concepts())]
+        consult(1 if query.topic.prompts or not both else 0.4, against, [], query.own_words)
     if not experts:
         return None
-    unwanted = [
-        *(concept for concept in query.excluded if concept.prompts),
-        *(("not", p) for p in query.excluded_phrases),
-    ]
-    if unwanted:
-        words = " ".join(query.excluded_phrases).split()
-        consult(1, zero_shot([own, *both], unwanted), query.excluded, words, sign=-1)
+    for kind, wanted in (("activities", query.activities), ("settings", query.settings)):
+        unwanted = [concept for concept in query.excluded if concept.kind == kind]
+        others = wanted or [concept for concept in concepts() if concept.kind == kind and concept not in unwanted]
+        consult(1, zero_shot(others, unwanted), unwanted, sign=-1)
+    phrases = query.excluded_phrases
+    consult(1, zero_shot([own, *both], [("not", phrase) for phrase in phrases]), [], " ".join(phrases).split(), sign=-1)
     logs = np.minimum(sum(weight * log_expit(odds) for weight, odds in experts), -np.exp(-_SURE))
     return logs - np.log(-np.expm1(logs))
 
@@ -166,6 +171,12 @@ class Logs:
             self.effort[measured] = ((pulse[measured] - np.median(pulse[measured])) / (pulse[measured].std() + 1)).clip(
                 -2, 4
             )
+
+    @cached_property
+    def moves(self) -> np.ndarray:
+        """The minutes whose place or movement is not that of the minute before."""
+        minutes = self.collection.minutes
+        return np.any([np.diff(minutes[key], prepend=minutes[key][:, :1]) != 0 for key in ("place", "movement")], 0)
 
     def _for(self, concept: Concept) -> np.ndarray:
         minutes = self.collection.minutes

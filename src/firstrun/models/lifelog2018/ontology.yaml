@@ -2,6 +2,7 @@
 #
 #   words    in a topic, or in a place's name, these call up the concept; * stands for any ending
 #   prompts  the wearer's own view first, then the scene as anyone would photograph it
+#   any      narrower concepts that count as this one
 #   also     concepts that can be true at the same time, and so are no rivals
 #   at       log-odds added at home, at work, or away (any other named place)
 #   moving   log-odds added for the logged movement; without it, vehicles and running count against
@@ -202,8 +203,8 @@ settings:
     at: {home: -3, work: -2, away: 0.5}
   shop:
     words: [shop, shops, store, stores, mall*, shopping cent*, retail]
-    prompts: [the inside of a shop, a clothes shop, a shopping mall]
-    also: [grocery shop]
+    prompts: [the inside of a shop, a clothes shop, a shopping mall, goods on display for sale, a shop front]
+    any: [grocery shop]
     at: {home: -3, work: -2, away: 0.5}
   car:
     words: [car, cars]

@@ -64,9 +64,8 @@ class Query:
 
 
 def _of_kind(kind: str, named: Sequence[Concept]) -> list[Concept]:
-    if exact := [concept for concept in named if concept.kind == kind]:
-        return exact
-    covered = {name for concept in named for name in concept.any}
+    exact = [concept for concept in named if concept.kind == kind]
+    covered = {name for concept in exact or named for name in (concept.name, *concept.any)}
     return [concept for concept in concepts() if concept.kind == kind and concept.name in covered]
 
 

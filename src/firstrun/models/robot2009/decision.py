@@ -8,7 +8,7 @@ from scipy.special import softmax
 from firstrun.datasets.robot2009 import UNKNOWN
 from firstrun.scoring.rooms import WORTH_ANSWERING
 
-FILTERS = [(temper, astray) for temper in (0.35, 0.5, 0.7, 1.0) for astray in (0.05, 0.1, 0.2)]
+TEMPERS = (0.35, 0.5, 0.7, 1.0)
 
 
 def prior(shares: np.ndarray, unknown_share: float) -> np.ndarray:
@@ -47,26 +47,16 @@ def transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
     return matrix / matrix.sum(1, keepdims=True)
 
 
-def filtered(evidence: np.ndarray, start: np.ndarray, matrix: np.ndarray, temper: float, astray: float) -> np.ndarray:
+def filtered(evidence: np.ndarray, start: np.ndarray, matrix: np.ndarray, temper: float) -> np.ndarray:
     """The forward pass of a hidden Markov model: each row depends on that frame and earlier ones only.
 
-    Neighbouring frames repeat each other's mistakes, so each counts for only `temper` of a frame. And for a share
-    `astray` of its time in a known room the robot faces a part that training never saw. That looks just like an unknown
-    room, so each room has a second state for it, and only the way in tells the two apart.
+    Neighbouring frames repeat each other's mistakes, so each counts for only `temper` of a frame.
     """
-    rooms, returning = len(start) - 1, 2 * matrix[-1, :-1].sum()
-    place = np.append(np.arange(rooms + 1), np.arange(rooms))  # Of each state: the rooms, UK, then the rooms again.
-    looks = np.minimum(np.arange(len(place)), rooms)
-    lost = np.arange(len(place)) > rooms
-    on_entry = np.where(place == rooms, 1, np.where(lost, astray, 1 - astray))
-    same = place[:, None] == place
-    within = np.where(same, np.eye(len(place)) * (1 - min(returning, 1)) + min(returning, 1) * on_entry, on_entry)
-    moves = matrix[place[:, None], place] * within
-    beliefs, expected = np.empty((len(evidence), len(place))), start[place] * on_entry
-    for row, likelihood in enumerate(softmax(temper * evidence.astype(np.float64), 1)[:, looks] + 1e-12):
+    beliefs, expected = np.empty(evidence.shape), start
+    for row, likelihood in enumerate(softmax(temper * evidence.astype(np.float64), 1) + 1e-12):
         beliefs[row] = expected * likelihood / (expected @ likelihood)
-        expected = beliefs[row] @ moves
-    return beliefs @ np.eye(rooms + 1)[place]
+        expected = beliefs[row] @ matrix
+    return beliefs
 
 
 def decide(probabilities: np.ndarray, rooms: Sequence[str]) -> list[str | None]:

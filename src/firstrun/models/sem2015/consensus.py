@@ -89,11 +89,29 @@ def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple
 
 
 def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np.ndarray, np.ndarray]:
-    """Rough positions, and a number for each part that reliable evidence holds together.
+    """Rough positions, and a number for each part that evidence of more than `least` holds together.
 
-    The two parts with the clearest evidence merge first, and their evidence about the others is pooled. Then every
-    part that ever existed may move, if the evidence as a whole outvotes the link that placed it.
+    Merging is greedy, so where edges conflict it is tried again with the stamps first, and the better result is kept.
     """
+
+    def attempt(boost: float) -> tuple[np.ndarray, np.ndarray]:
+        boosted = edges.copy()
+        boosted["weight"][edges["family"] < 0] *= boost
+        positions, parts, history = _merge(count, boosted, least)
+        _outvote(edges[parts[edges["first"]] == parts[edges["second"]]], positions, history)
+        return positions, parts
+
+    def support(result: tuple[np.ndarray, np.ndarray]) -> float:
+        kept = edges[agreeing(edges, *result)]
+        kept = kept[np.argsort(kept["family"], kind="stable")]
+        return float(_support(kept, residuals(kept, result[0]), np.zeros(1))[0]) if len(kept) else 0.0
+
+    plain = attempt(1)
+    return plain if agreeing(edges, *plain)[edges["family"] < 0].all() else max(plain, attempt(10), key=support)
+
+
+def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """The two parts with the clearest evidence merge first, and their evidence about the others is pooled."""
     positions, parts = np.zeros(count), np.arange(count)
     between: dict[int, dict[int, list[int]]] = defaultdict(dict)
     for row, (a, b) in enumerate(zip(edges["first"].tolist(), edges["second"].tolist(), strict=True)):
@@ -126,11 +144,11 @@ def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np
             if other != a:
                 between[other][a] = between[a][other] = between[a].get(other, []) + rows
                 offer(a, other)
-    _outvote(edges[parts[edges["first"]] == parts[edges["second"]]], positions, history)
-    return positions, parts
+    return positions, parts, history
 
 
 def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]) -> None:
+    """Every part that ever existed may move, if the evidence as a whole outvotes the link that placed it."""
     for _ in range(4):
         moved = False
         for members in history:

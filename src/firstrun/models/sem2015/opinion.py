@@ -7,6 +7,7 @@ import numpy as np
 from firstrun.media.sound import RATE
 from firstrun.models.sem2015.bands import fluctuations
 from firstrun.models.sem2015.matching import Link
+from firstrun.models.vectors import unit
 
 _HOP, _MOST_SECONDS, _MOST_SAY = 128, 60, 4.0
 
@@ -38,7 +39,7 @@ def second_opinion(link: Link, first: np.ndarray, second: np.ndarray) -> float:
 
 
 def describe(samples: np.ndarray) -> np.ndarray:
-    """What a recording sounds like: its spectrum's shape, its key, and how busy it is. Taken from its middle."""
+    """A unit vector for what a recording's middle sounds like: its spectrum, which bands are busy, and its key."""
     start = max(0, len(samples) - _MOST_SECONDS * RATE) // 2
-    mel, chroma, onsets = _features(samples[start : start + _MOST_SECONDS * RATE])
-    return np.concatenate([(mel.mean(0) - mel.mean()) / 20, mel.std(0) / 8, 2 * chroma.mean(0), [onsets.std()]])
+    mel, chroma, _ = _features(samples[start : start + _MOST_SECONDS * RATE])
+    return unit(np.concatenate([unit(part - part.mean()) for part in (mel.mean(0), mel.std(0), chroma.mean(0))]))

@@ -7,7 +7,7 @@ import numpy as np
 from firstrun.models.sem2015.pictures import FAR_METRES, NEAR_METRES, Pictures, metres
 
 LEAST_GAP, MOST_GAP = 15.0, 8 * 3600.0
-_SAME_SCENE = 0.45  # A cosine.
+_SAME_SCENE, SAME_SOUND = 0.45, 0.72  # Cosines.
 _AROUND = 5  # Files compared on each side of a gap.
 
 
@@ -35,11 +35,11 @@ def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float
 
 
 def _by_position(before: np.ndarray, after: np.ndarray) -> float:
-    known = [side[~np.isnan(side[:, 0])] for side in (before, after)]
-    if not all(map(len, known)):
+    distances = metres(before, after)
+    if np.isnan(distances).all():
         return 0.0
-    distance = metres(np.median(known[0], 0), np.median(known[1], 0))
-    return 4.0 if distance > FAR_METRES else -0.5 if distance < NEAR_METRES else 0.5
+    distance = np.nanmin(distances)
+    return 5.5 if distance > FAR_METRES else -0.5 if distance < NEAR_METRES else 0.5
 
 
 def subevents(
@@ -73,7 +73,7 @@ def subevents(
 
     def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
         total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5) + _by_position(
-            positions[before], positions[after]
+            positions[before], positions[after[:1]]
         )
         if len(seen(before)) and len(seen(after)):
             return total + _by_pictures(seen(before), seen(after), clear is None)
@@ -82,7 +82,7 @@ def subevents(
             and (last := describe(before[-1])) is not None
             and (first := describe(after[0])) is not None
         ):
-            return total + float(np.clip(np.linalg.norm(last - first) - 2, -1.5, 1.5))
+            return total + float(np.clip(6 * (SAME_SOUND - last @ first), -1.5, 1.5))
         return total
 
     clusters, number = [0] * len(starts), 0

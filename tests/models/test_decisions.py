@@ -1,0 +1,103 @@
+from itertools import permutations, product
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+from firstrun.config import ImageSettings
+from firstrun.datasets.plant2014 import Photo
+from firstrun.datasets.robot2014 import Answer, Labels
+from firstrun.models.plant2014 import decision as plants
+from firstrun.models.plant2014.module import Fusion
+from firstrun.models.plant2014.network import AttentionPooling
+from firstrun.models.plant2014.validation import TEST_2014, episodes, inseparable
+from firstrun.models.robot2009 import decision as places
+from firstrun.models.robot2014.decision import decide
+from firstrun.models.stacking import fit_stack
+from firstrun.pipelines.splits import deal, scene_split
+
+
+def test_2014_answers_above_a_third_and_claims_above_a_sixth():
+    rooms, objects = np.array([[0.34, 0.33, 0.33, 0], [0.33, 0.3, 0.3, 0.07]]), np.array([[0.17, 0.16]] * 2)
+    assert decide(rooms, objects, Labels("ABCD", "xy")) == [Answer("A", frozenset("x")), Answer(None, frozenset("x"))]
+
+
+def test_stacking_finds_the_temperature_and_ignores_noise():
+    generator = np.random.default_rng(0)
+    logits = generator.normal(0, 2, (4000, 5))
+    labels = (logits + generator.gumbel(size=logits.shape)).argmax(1)
+    mix = fit_stack(np.dstack([4 * logits, generator.normal(size=logits.shape)]), labels, np.ones(2))
+    assert mix == pytest.approx([0.25, 0], abs=0.04)
+
+
+def test_near_duplicates_never_straddle_a_split():
+    generator = np.random.default_rng(0)
+    scene = generator.permutation(np.repeat(np.arange(20), 6))
+    features = generator.normal(size=(20, 64))[scene] + generator.normal(0, 0.1, (120, 64))
+    split = scene_split(features, [64], scene % 2, ImageSettings())
+    assert (split.held >= 0).all()
+    for fold, fits in enumerate(split.fit):
+        assert not {*scene[fits]} & {*scene[split.held == fold]}
+
+
+def test_the_fixed_fusion_rules_on_paper():
+    evidence, members = np.log([[0.8, 0.2], [0.4, 0.6]]), np.array([[0, 1], [1, -1]])
+    fused = {rule: plants.fuse(rule, evidence, np.zeros(2), members)[:, 0] for rule in ("product", "mean", "max")}
+    assert fused["product"] == pytest.approx([0.32 / 0.44, 0.4])
+    assert fused["mean"] == pytest.approx([0.6, 0.4])
+    assert fused["max"] == pytest.approx([0.8 / 1.4, 0.4])
+
+
+def test_attention_knows_views_and_not_order():
+    torch.manual_seed(0)
+    network, evidence = AttentionPooling(), np.random.default_rng(0).normal(size=(3, 5)).astype(np.float32)
+    torch.nn.init.normal_(network.attention.weight)
+
+    def fused(views):
+        module = Fusion(
+            network, evidence, np.array([plants.VIEW_CODES[view] for view in views]), np.zeros(5, np.float32)
+        )
+        return module({"members": torch.tensor([[*order, -1] for order in permutations(range(3))])})
+
+    outputs = fused(["Leaf", "", "Flower"])
+    torch.testing.assert_close(outputs, outputs[:1].expand(6, 5))
+    assert not torch.allclose(outputs, fused(["Stem", "", "Flower"]), atol=1e-3)
+
+
+def photo(observation, view="Leaf"):
+    return Photo(None, None, "1.jpg", str(observation), view, "Ann", "7", "", None)
+
+
+def test_shared_bytes_keep_observations_in_one_fold():
+    groups = inseparable([photo(n) for n in (1, 1, 2, 2, 3, 4)], list("abbcde"))
+    folds = deal(groups, np.zeros(6, int), 3, 0)
+    assert len({*folds[:4]}) == 1 and len({*folds}) == 3
+
+
+def test_validation_has_the_tests_sizes_and_views():
+    photos = [photo(n // 12, ("LeafScan", "Flower")[n // 12 % 2]) for n in range(4800)]
+    drawn = episodes(photos, TEST_2014, 0)
+    assert (drawn.members >= 0).sum(1).mean() == pytest.approx(13146 / 8163, abs=0.05)
+    scans = drawn.weights[[photos[row].view == "LeafScan" for row in drawn.members[:, 0]]].sum()
+    assert scans == pytest.approx(696 / (696 + 4559), abs=0.01)
+
+
+def test_the_filter_agrees_with_a_sum_over_all_paths():
+    generator = np.random.default_rng(0)
+    evidence, start = generator.normal(size=(4, 3)), places.prior(np.array([0.7, 0.3]), 0.2)
+    matrix = places.transitions(np.array([[30.0, 2], [1, 12]]), 0.2)
+    totals = np.zeros(3)
+    for path in product(range(3), repeat=4):
+        totals[path[-1]] += start[path[0]] * matrix[path[:-1], path[1:]].prod() * np.exp(evidence[range(4), path].sum())
+    assert places.filtered(evidence, start, matrix, 1)[-1] == pytest.approx(totals / totals.sum())
+
+
+def test_unknown_rooms_are_expected_off_the_corridor():
+    matrix = places.transitions(places.count_moves([np.repeat([0, 1, 0, 2, 0, 3, 0], 20)], 4), 0.2)
+    assert matrix.sum(1) == pytest.approx(1) and matrix[0, -1] > 3 * matrix[1, -1] > 0
+    assert matrix[1, 0] > 10 * matrix[1, 2] > 0
+
+
+def test_2009_abstains_when_nothing_reaches_a_third():
+    assert places.decide(softmax([[0.0] * 5, [0, 0, 0, 0, 1]], 1), "abcd") == [None, "UK"]

@@ -1,0 +1,129 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import finished, write_aac, write_video, written
+from scipy.signal import fftconvolve, resample_poly
+
+from firstrun.demo.sem2015 import RATE, music, write_wav
+from firstrun.models.sem2015 import opinion
+from firstrun.models.sem2015.bands import band_series
+from firstrun.models.sem2015.correlation import Arrays
+from firstrun.models.sem2015.matching import SOUND, UNTRAINED, Link
+from firstrun.models.sem2015.module import TorchArrays
+from firstrun.models.sem2015.sound import Sound, sound_links
+from firstrun.models.sem2015.subevents import SAME_SOUND
+from firstrun.pipelines.align import align_files
+
+
+def tune(seconds, seed=0, rate=RATE):
+    return music(seconds, np.random.default_rng(seed), rate)
+
+
+def heard(piece, start, seconds, ppm=0.0):
+    return np.interp(start * RATE + np.arange(int(seconds * RATE)) / (1 + ppm * 1e-6), np.arange(len(piece)), piece)
+
+
+def starts(paths):
+    return [row["start"] for row in align_files(paths)]
+
+
+def test_a_hostile_copy_is_placed_to_under_a_millisecond_with_its_drift(tmp_path):
+    piece, generator = tune(70), np.random.default_rng(1)
+    write_wav(tmp_path / "a.wav", piece[: 60 * RATE])
+    room = generator.normal(0, 0.03, RATE // 2) * np.exp(-np.arange(RATE // 2) / 1500)
+    room[0] = -1
+    copy = resample_poly(fftconvolve(heard(piece, 12.3456, 55, -230), room)[: 55 * RATE] + tune(55, 2), 441, 160) / 4
+    write_aac(tmp_path / "b.m4a", np.stack([copy, -copy]), 44100)
+    row = align_files([tmp_path / "a.wav", tmp_path / "b.m4a"])[1]
+    assert (row["start"], row["drift_ppm"]) == (pytest.approx(12.3456, abs=5e-4), pytest.approx(-230, abs=5))
+    assert row["confidence"] > 0.99
+
+
+def test_short_chained_unrelated_silent_and_broken_files(tmp_path, capsys):
+    piece = tune(60)
+    sounds = [
+        heard(piece, 10, 20),
+        heard(piece, 25, 30),
+        heard(piece, 47.5, 2),
+        heard(piece, 0, 15),
+        tune(20, 5),
+        np.zeros(RATE),
+    ]
+    for n, sound in enumerate(sounds):
+        write_wav(tmp_path / f"{n}.wav", sound)
+    written(tmp_path, "6.wav", "not sound")
+    assert starts([tmp_path / f"{n}.wav" for n in range(7)]) == pytest.approx(
+        [0, 15, 37.5, -10, None, None, None], abs=5e-4
+    )
+    warnings = capsys.readouterr().err
+    assert "5.wav: the sound is silent" in warnings and "6.wav: cannot be read" in warnings
+
+
+def test_looped_music_is_placed_by_what_does_not_repeat(tmp_path):
+    piece = np.tile(tune(4), 20) + 0.4 * tune(80, 3)
+    write_wav(tmp_path / "a.wav", heard(piece, 0, 50))
+    write_wav(tmp_path / "b.wav", heard(piece, 31, 45))
+    assert starts([tmp_path / "a.wav", tmp_path / "b.wav"])[1] == pytest.approx(31, abs=5e-4)
+
+
+def test_drift_is_followed_through_a_long_recording(tmp_path):
+    piece = tune(620)
+    write_wav(tmp_path / "a.wav", piece)
+    write_wav(tmp_path / "b.wav", heard(piece, 7, 600, 260))
+    row = align_files([tmp_path / "a.wav", tmp_path / "b.wav"])[1]
+    assert (row["start"], row["drift_ppm"]) == (pytest.approx(7, abs=2e-4), pytest.approx(260, abs=0.5))
+
+
+def test_silent_videos_of_other_framing_and_frame_rate(tmp_path):
+    turns = np.random.default_rng(0).uniform(15, 80, (2, 60))
+
+    def film(name, start, fps, zoom):
+        y, x = np.mgrid[:64, :96] / zoom
+        path = [[np.interp(start + n / fps, 0.7 * np.arange(60), axis) for axis in turns] for n in range(25 * fps)]
+        frames = [60 + 150 * np.exp(-((x - a) ** 2 + (y - 0.6 * b) ** 2) / 120) for a, b in path]
+        return write_video(
+            tmp_path / name, [np.dstack([frame * zoom**0.3] * 3).astype(np.uint8) for frame in frames], fps
+        )
+
+    assert starts([film("a.mp4", 0, 25, 1), film("b.mp4", 8.37, 12, 1.15)])[1] == pytest.approx(8.37, abs=0.06)
+
+
+def test_the_real_pairs(real):
+    folder = real / "recordings"
+    assert starts(sorted(folder.glob("timbl*"))) == pytest.approx([0, 12.254, 12.231], abs=0.015)
+    assert starts([folder / "sample1.MP4", folder / "cosan_synctune.wav", folder / "timbl_1.mp3"]) == pytest.approx(
+        [0, 15.16, None], abs=0.01
+    )
+    assert starts(sorted(folder.glob("multi_mic1/*"))) == pytest.approx([0] * 4, abs=0.01)
+
+
+def test_a_clear_case_loads_no_heavy_library(demo):
+    files = sorted(demo("sem2015").test.glob("*/take1.wav"))
+    done = finished([sys.executable, "-X", "importtime", "-m", "firstrun", "align", *files, "--json"])
+    assert [row["start"] for row in json.loads(done.stdout)["files"]] == pytest.approx([0, 6], abs=1e-3)
+    assert not {"torch", "lightning", "librosa"} & {line.split()[-1] for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_torch_correlates_as_numpy_does(device):
+    piece = tune(40, rate=8000)
+    sounds = [Sound(part.view, band_series(part)) for part in (piece[:240000], piece[50001:], piece[9000:70000])]
+    ours, theirs = (
+        sound_links(xp, sounds, lambda a, b: True, UNTRAINED) for xp in (Arrays(), TorchArrays(torch.device(device)))
+    )
+    real = [{(k.first, k.second): k.lag for k in links if k.odds(UNTRAINED) > 6} for links in (ours, theirs)]
+    assert real[0] == pytest.approx({(0, 1): 6.250125, (0, 2): 1.125, (1, 2): -5.125125}, abs=1e-4)
+    assert real[1] == pytest.approx(real[0], abs=1e-5)
+
+
+def test_librosa_backs_a_true_lag_and_doubts_a_false_one():
+    piece = tune(25, rate=8000)
+    copy = piece[40000:] + 0.7 * tune(20, 1, 8000)
+    said = [opinion.second_opinion(Link(SOUND, 0, 1, lag, (0, 0, 0, 0), middle=15), piece, copy) for lag in (5, 3.3)]
+    assert said[0] > 1 and said[1] < -1
+    hiss = np.random.default_rng(0).normal(0, 0.1, len(piece))
+    alike, unlike = (opinion.describe(piece) @ opinion.describe(other) for other in (piece[40000:], hiss))
+    assert alike > SAME_SOUND > unlike
