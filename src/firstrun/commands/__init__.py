@@ -91,13 +91,13 @@ def align(files: list[Path], json: bool) -> None:
 
 
 def demo(tasks: list[str], out: Path) -> int:
-    from firstrun.commands.demo import run_demos
+    from firstrun.commands.demos import run_demos
 
     return run_demos([find(name) for name in tasks or all_tasks()], out)
 
 
 def reproduce(names: list[str], data: Path | None, table: Path | None, out: Path | None) -> int:
-    from firstrun.commands.reproduce import reproduce_rows
+    from firstrun.commands.reproduction import reproduce_rows
 
     return reproduce_rows(names, data, table, out)
 

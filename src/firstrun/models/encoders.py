@@ -60,6 +60,10 @@ class DepthEncoder(PhotoEncoder):
     NEAREST, FARTHEST = 0.4, 10.0
     FOCAL = 525 / 640  # The Kinect's, in image widths.
 
+    def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
+        """A frame with next to no valid depth gets zeros, as a missing one does, and is answered from its photo."""
+        return super().averaged(stored, views) * ((stored > 0).float().mean((1, 2, 3)) > 0.02)[:, None]
+
     def planes(self, stored: Tensor) -> Tensor:
         metres = stored.permute(0, 3, 1, 2).float() / 1000
         valid = (metres > 0).float()

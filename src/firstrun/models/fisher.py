@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-ORIENTATIONS, CELL, SCALES = 8, 4, (1.0, 0.5)
-CENTRE_SPREAD = 0.6  # Photographers put the plant in the middle; 1 is half the photo's width.
+ORIENTATIONS, CELL, SCALES = 8, 4, (1.0, 0.5, 0.25)
+CENTRE_SPREAD = 0.35  # Photographers put the plant in the middle; 1 is half the photo's width.
 _SAMPLES = 60_000
 
 
@@ -91,7 +91,11 @@ class FisherVectors(nn.Module):
 
     def _described(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each kind: descriptors as (photos, places, values), and how much each place counts."""
-        scaled = [F.interpolate(images, scale_factor=scale, mode="area") for scale in SCALES]
+        scaled = [
+            F.interpolate(images, scale_factor=scale, mode="area")
+            for scale in SCALES
+            if scale * images.shape[-1] >= 4 * CELL
+        ]
         kinds = []
         for describe in (_gradients, _colours):
             grids, importance = [describe(image) for image in scaled], []

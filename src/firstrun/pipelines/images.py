@@ -62,12 +62,14 @@ class Branch:
         """Lets a backbone that learns without gradients see some training photos."""
         backbone, seed = self.encoder.backbone, self.place.settings.seed
         if hasattr(backbone.net, "adapt"):
-            sample = np.random.default_rng(seed).permutation(rows[self.pixels.present[rows]])[:600]
+            drawn = np.random.default_rng(seed).permutation(rows)[:600]
+            sample = Sources([self.sources.paths[n] for n in drawn], [self.sources.digests[n] for n in drawn])
+            pixels = decoded(sample, self.decoder, self.place.settings)
+            usable = np.flatnonzero(pixels.present)
             pictures = (
-                self.encoder.prepare(as_tensor(self.pixels.take(r)))
-                for r in np.array_split(sample, len(sample) // 16 + 1)
+                self.encoder.prepare(as_tensor(pixels.take(r))) for r in np.array_split(usable, len(usable) // 16 + 1)
             )
-            backbone.net.adapt(((picture - backbone.mean) / backbone.std for picture in pictures), len(sample), seed)
+            backbone.net.adapt(((picture - backbone.mean) / backbone.std for picture in pictures), len(usable), seed)
 
 
 @dataclass

@@ -149,8 +149,13 @@ def train(
 
     held, truth = [photos[row] for row in split.held_rows], labels[split.held_rows]
     by_image = shares(held) * view_weights(held, shape)
-    calibration = decision.calibrate(logits[:, 0], prior, truth, by_image)
-    evidence = decision.evidence(logits[:, 0], present(features["photo"])[split.held_rows], calibration)
+    views = _views(photos)
+    tables = np.stack(
+        [decision.view_logs(views[rows], labels[rows], len(species)) for rows in (*split.fit, split.final)]
+    )
+    by_view = tables[split.held[split.held_rows], views[split.held_rows]]
+    calibration = decision.calibrate(logits[:, 0], by_view, prior, truth, by_image)
+    evidence = decision.evidence(logits[:, 0], by_view, present(features["photo"])[split.held_rows], calibration)
     pooling, figures = seeded(AttentionPooling, settings.seed), {"held_out_photos": len(held), "rule": RULES[0]}
     if held:
         fusion = partial(Fusion, evidence=evidence, views=_views(held), prior=calibration["prior"])
@@ -167,6 +172,7 @@ def train(
         "backbone": store_backbone(backbone, settings.finetune),
         "heads": heads.stored(),
         "calibration": calibration,
+        "view_logs": tables[-1],
         "pooling": {"state_dict": dict(pooling.state_dict())},
         "tuned": settings.finetune,
         "tta": settings.tta,
@@ -200,7 +206,9 @@ def predict(data: Path, models: Sequence[tuple[Model, Plant2014Settings]], setti
         )
         prior, pooling = model["calibration"]["prior"], AttentionPooling()
         logits = head_logits(place, partial(Species, prior=prior), model["heads"], {"photo": features})[:, 0]
-        evidence = decision.evidence(logits, present(features), model["calibration"])
+        evidence = decision.evidence(
+            logits, model["view_logs"][_views(photos)], present(features), model["calibration"]
+        )
         pooling.load_state_dict(model["pooling"]["state_dict"])
         by_photo += softmax(evidence + prior.astype(np.float64), 1) / len(models)
         by_observation += _fused(

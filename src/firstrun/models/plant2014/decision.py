@@ -27,16 +27,29 @@ def log_shares(labels: np.ndarray, weights: np.ndarray, species: int) -> np.ndar
     return np.log(counts / counts.sum()).astype(np.float32)
 
 
-def calibrate(logits: np.ndarray, prior: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-    """A temperature, and how much of the training set's imbalance to expect again."""
-    sources = np.stack([logits, np.broadcast_to(prior, logits.shape)], 2)
-    scale, power = fit_stack(sources, labels, np.array([1.0, 0.5]), weights)
-    return {"scale": np.array(max(scale, 0.05), np.float32), "prior": (power * prior).astype(np.float32)}
+def view_logs(views: np.ndarray, labels: np.ndarray, species: int) -> np.ndarray:
+    """log P(view | species), as (views, species): nobody scans a grass, and few photograph the bark of a herb."""
+    counts = np.zeros((len(VIEW_CODES), species), np.float32)
+    np.add.at(counts, (views, labels), 1)
+    counts += len(VIEW_CODES) * (counts.sum(1, keepdims=True) + 0.5) / (counts.sum() + 4)
+    return np.log(counts / counts.sum(0))
 
 
-def evidence(logits: np.ndarray, present: np.ndarray, calibration: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A photo that could not be read says nothing."""
-    return (logits - logits.mean(1, keepdims=True)) * calibration["scale"] * present[:, None]
+def calibrate(
+    logits: np.ndarray, by_view: np.ndarray, prior: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """A temperature, what the view adds, and how much of the training set's imbalance to expect again."""
+    sources = np.stack([logits, by_view, np.broadcast_to(prior, logits.shape)], 2)
+    scale, view, power = fit_stack(sources, labels, np.array([1.0, 0.3, 0.5]), weights)
+    return {"mix": np.array([max(scale, 0.05), view], np.float32), "prior": (power * prior).astype(np.float32)}
+
+
+def evidence(
+    logits: np.ndarray, by_view: np.ndarray, present: np.ndarray, calibration: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """A photo that could not be read says only what its view does."""
+    total = calibration["mix"][0] * logits * present[:, None] + calibration["mix"][1] * by_view
+    return total - total.mean(1, keepdims=True)
 
 
 def fuse(rule: str, evidence: np.ndarray, prior: np.ndarray, members: np.ndarray) -> np.ndarray:

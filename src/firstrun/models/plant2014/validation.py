@@ -47,9 +47,12 @@ def inseparable(photos: Sequence[Photo], digests: Sequence[str | None]) -> list[
 
 
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:
-    """How much commoner each photo's view is in the test than here. One that the test lacks counts a little."""
+    """How much commoner each photo's view is in the test than here, within limits that keep a few from deciding all."""
     here, total = Counter(photo.view for photo in photos), sum(shape.views.values())
-    return np.array([shape.views.get(p.view, 0) / total * len(photos) / here[p.view] for p in photos]).clip(0.1, 5)
+    ratios = {
+        view: shape.views.get(view, 0) / total * len(photos) / count if view else 1 for view, count in here.items()
+    }
+    return np.array([ratios[photo.view] for photo in photos], float).clip(0.1, 3)
 
 
 @dataclass(frozen=True)

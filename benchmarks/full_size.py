@@ -1,0 +1,175 @@
+"""The tasks at their real sizes: python benchmarks/full_size.py [PART ...]
+
+`plants` and `lifelog` load the default backbones, and fill the cache with made-up features in their name. `lifelog`
+and `organisers` read the organisers' files from FIRSTRUN_TEST_DATA/files.
+"""
+
+import argparse
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from generated import jpegs, write_photos, write_plants
+from measuring import Row, cost, firstrun, run
+
+from firstrun.config import Settings
+from firstrun.datasets.robot2014 import OBJECTS, ROOMS, Answer, Labels, read_mat
+from firstrun.engine import devices
+from firstrun.engine.extraction import feature_shelf
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.backbones import load_backbone
+from firstrun.models.encoders import PhotoEncoder
+from firstrun.models.lifelog2018.network import PictureEncoder
+from firstrun.models.robot2014 import svm
+from firstrun.models.robot2014.decision import decide
+from firstrun.runs import plant2014
+from firstrun.scoring.robot2014 import score
+from firstrun.store.shelf import Claim
+from firstrun.store.sources import survey
+
+FILES = Path(os.environ.get("FIRSTRUN_TEST_DATA", "absent")) / "files"
+_BARE_PASS = """import sys
+for line in open(sys.argv[1]):
+    query, species, rank, score = line.split(";")
+    int(query), int(species), int(rank), float(score)"""
+_AFTER_START_UP = """import sys, time, firstrun, firstrun.pipelines.adlt2018, firstrun.pipelines.lmrt2018
+from transformers import AutoModel, AutoTokenizer, SiglipModel
+start = time.perf_counter()
+firstrun.predict(sys.argv[1], sys.argv[2], sys.argv[3], topics=sys.argv[4])
+print(time.perf_counter() - start)"""
+
+
+def _cache_features(
+    encoder: PhotoEncoder, decoder: PhotoDecoder, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
+) -> None:
+    shelf = feature_shelf(devices.start(Settings()), encoder, decoder)
+    rows = {str(digest): row for row, digest in enumerate(survey(paths, PhotoDecoder).digests)}
+
+    def work(claims: Iterator[Claim]) -> None:
+        for claim in claims:
+            shelf.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
+
+    shelf.fill(list(rows), work)
+
+
+def plant_scoring(folder: Path) -> Iterator[Row]:
+    write_plants(folder / "truth", 13146, 8163, 500, None)
+    chances = np.random.default_rng(0).dirichlet(np.ones(500), 8163)
+    with (path := folder / "a_run1.run").open("w") as file:
+        file.writelines(plant2014.text(list(map(str, range(8163))), list(map(str, range(500))), chances, 500))
+    bare = min(cost(sys.executable, "-c", _BARE_PASS, path) for _ in range(3))
+    ours = min(firstrun("score", "plant2014", path, "--truth", folder / "truth") for _ in range(3))
+    yield "8,163 x 500 lines", "a bare Python pass", bare.seconds, "s"
+    yield "8,163 x 500 lines", "score, with 13,146 XML files", ours.seconds, f"s, {ours.megabytes:.0f} MB"
+
+
+def plants(folder: Path) -> Iterator[Row]:
+    generator, photos = np.random.default_rng(0), jpegs((16, 16))
+    encoder = PhotoEncoder(load_backbone("hf:facebook/dinov2-small", 224, True))
+    centres = generator.normal(0, 0.12, (500, encoder.width))
+    for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
+        species, paths = (
+            write_plants(folder / part, count, observations, 500, photos),
+            [folder / part / f"{n}.jpg" for n in range(count)],
+        )
+        _cache_features(
+            encoder,
+            PhotoDecoder(224, crop=True),
+            paths,
+            lambda rows, species=species: generator.normal(centres[species[rows]]),
+        )
+    spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model", "epochs=3")
+    yield "500 species, features cached", "train on 47,815, 3 epochs", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+    spent = firstrun(
+        "predict", "plant2014", "--data", folder / "test", "--checkpoint", folder / "model", "--out", folder / "runs"
+    )
+    yield "500 species, features cached", "predict 13,146", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+
+
+def _write_lifelog(folder: Path, copies: int) -> list[Path]:
+    """The real ids, repeated every 56 days."""
+    days: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    paths = []
+    for real in (FILES / "lifelog2018/allowed_image_ids.txt").read_text().split():
+        for copy in range(copies):
+            utc = datetime.strptime(real[3:20], "%Y-%m-%d_%H%M%S") + timedelta(56 * copy)
+            local, name = utc + timedelta(hours=1), f"u1_{utc:%Y-%m-%d_%H%M%S}{real[20:]}"
+            paths.append(folder / (path := f"u1/{local:%Y-%m-%d}/{name}.jpg"))
+            image = f"<image><image-id>{name}</image-id><image-path>{path}</image-path></image>"
+            days[f"{local:%Y-%m-%d}"][local.hour * 60 + local.minute].append(image)
+    write_photos(paths, jpegs((16, 16)))
+    with (folder / "metadata.xml").open("w") as file:
+        file.write('<users><user id="u1"><days>')
+        for day, images in sorted(days.items()):
+            logs = "<location><name>Home</name></location><bodymetrics><heart-rate>70</heart-rate></bodymetrics>"
+            minutes = "".join(
+                f'<minute id="{n}">{logs}<images>{"".join(images[n])}</images></minute>\n' for n in range(1440)
+            )
+            file.write(f"<day><date>{day}</date><minutes>{minutes}</minutes></day>")
+        file.write("</days></user></users>")
+    return paths
+
+
+def lifelog(folder: Path) -> Iterator[Row]:
+    if not FILES.is_dir():
+        yield "lifelog", "needs FIRSTRUN_TEST_DATA", None, "s"
+        return
+    generator, encoder = (
+        np.random.default_rng(0),
+        PictureEncoder(load_backbone("hf:google/siglip-base-patch16-224", 224, True)),
+    )
+    scenes, topics = generator.normal(size=(200, encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
+
+    def features(rows: list[int]) -> np.ndarray:
+        made = scenes[np.array(rows) // 300 % 200] + generator.standard_normal((len(rows), encoder.width), np.float32)
+        made[:, -3:] = 0.5, 0.2, 0.02
+        return made
+
+    for copies in (1, 10):
+        paths = _write_lifelog(data := folder / str(copies), copies)
+        _cache_features(encoder, PhotoDecoder(224), paths, features)
+        for n, task in enumerate(["lmrt2018", "lmrt2018", "adlt2018"] if copies == 1 else ["lmrt2018"]):
+            spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / "runs", topics)
+            how = f"{task}, prompts {'embedded too' if (copies, n) == (1, 0) else 'cached'}"
+            yield (
+                f"ten topics, {len(paths):,} pictures",
+                how,
+                float(spent.output),
+                f"s after imports ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB",
+            )
+
+
+def organisers(folder: Path) -> Iterator[Row]:
+    if not FILES.is_dir():
+        yield "organisers' classifier", "needs FIRSTRUN_TEST_DATA", None, "points"
+        return
+    training, test = (
+        [
+            read_mat(FILES / f"robot2014/{name}For{part}.mat", f"{name}For{part}")
+            for name in ("features", "clases", "objects")
+        ]
+        for part in ("Training", "Test")
+    )
+    machines = svm.fit(training[0], training[1].astype(int) - 1, training[2].T, len(ROOMS))
+    # The score depends on numbers alone, so any names will do.
+    said = decide(*svm.classify(machines, test[0]), Labels(ROOMS, OBJECTS))
+    true = [
+        Answer(ROOMS[int(room) - 1], frozenset(np.array(OBJECTS)[seen > 0]))
+        for room, seen in zip(test[1], test[2].T, strict=True)
+    ]
+    metrics = score(dict(enumerate(said)), dict(enumerate(true)), ROOMS, OBJECTS).metrics
+    for key in ("total", "rooms", "objects", "maximum"):
+        yield "organisers' classifier, their 4,500 + 500 frames", key, metrics[key], "points"
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (plant_scoring, plants, lifelog, organisers)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--out", type=Path, default=Path("runs/full_size.json"))
+    arguments = parser.parse_args()
+    run(parts, arguments.parts, arguments.out)

@@ -1,0 +1,55 @@
+"""Data for the benchmarks."""
+
+import io
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def jpegs(size: tuple[int, int]) -> Iterator[bytes]:
+    """Endless photos with detail at every scale, about 120 kB at 800 px. A comment makes each file unique."""
+    generator, pictures = np.random.default_rng(0), []
+    for _ in range(16):
+        layers = [
+            Image.fromarray(generator.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size) for n in (6, 40, 250)
+        ]
+        pixels = np.average([np.asarray(layer) for layer in layers], 0, [5, 3, 2]).astype(np.uint8)
+        Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=88)
+        pictures.append(data.getvalue())
+    for number, picture in enumerate(cycle(pictures)):
+        yield picture[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8) + picture[2:]
+
+
+def write_photos(paths: Sequence[Path], photos: Iterator[bytes]) -> Sequence[Path]:
+    for folder in {path.parent for path in paths}:
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, photo in zip(paths, photos, strict=False):
+        path.write_bytes(photo)
+    return paths
+
+
+def write_plants(
+    folder: Path, count: int, observations: int, species: int, photos: Iterator[bytes] | None
+) -> np.ndarray:
+    """N.xml, with N.jpg unless `photos` is None. Returns each photo's species."""
+    plants, views = (
+        np.arange(count) * observations // count,
+        ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem"),
+    )
+    folder.mkdir(parents=True)
+    for n, plant in enumerate(plants):
+        tags = {
+            "ObservationId": plant,
+            "MediaId": n,
+            "Content": views[n % 7],
+            "ClassId": plant % species,
+            "Author": f"author {plant % 600}",
+        }
+        (folder / f"{n}.xml").write_text(
+            "<Image>" + "".join(f"<{tag}>{text}</{tag}>" for tag, text in tags.items()) + "</Image>"
+        )
+    write_photos([folder / f"{n}.jpg" for n in range(count)], photos or iter(()))
+    return plants % species

@@ -1,0 +1,116 @@
+"""Speed and memory of the engine, on generated data and with no download: python benchmarks/speed.py [PART ...]"""
+
+import argparse
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from generated import jpegs, write_photos, write_plants
+from measuring import Row, firstrun, run, timed
+from throughput import GPU, throughput
+
+from firstrun.config import Settings
+from firstrun.demo import robot2014
+from firstrun.demo.sem2015 import music
+from firstrun.media.clouds import DepthDecoder
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.sem2015.bands import band_series
+from firstrun.models.sem2015.correlation import Arrays, peaks
+from firstrun.models.sem2015.module import TorchArrays
+from firstrun.store.sources import decoded, survey
+
+
+def cache(folder: Path) -> Iterator[Row]:
+    paths = write_photos([folder / f"{n}.jpg" for n in range(4000 if GPU else 600)], jpegs((800, 600)))
+    seconds = timed(lambda: decoded(survey(paths, PhotoDecoder), PhotoDecoder(280, crop=True), Settings()))
+    yield "building the cache", "800 px JPEG", len(paths) / seconds, "files/s"
+    rate = None
+    if find_spec("open3d"):
+        clouds = [folder / f"{n}.pcd" for n in range(100)]
+        for n, path in enumerate(clouds):
+            robot2014.write_cloud(path, np.random.default_rng(n).uniform(1, 5, (480, 640)))
+        DepthDecoder(16).decode(clouds[0])
+        rate = len(clouds) / timed(lambda: decoded(survey(clouds, DepthDecoder), DepthDecoder(280), Settings()))
+    yield "building the cache", "640x480 binary PCD", rate, "files/s"
+
+
+def correlation(folder: Path) -> Iterator[Row]:
+    one = band_series(music(400, np.random.default_rng(0), 8000))
+    generator = np.random.default_rng(0)
+    series = [generator.permuted(one[:11250], axis=0) for _ in range(96)]
+
+    def pairs_a_second(xp: Arrays) -> float:
+        peaks(xp, series[:2], lambda a, b: True, 11250, 75, 8, 3.3)
+        return 96 * 95 / 2 / timed(lambda: peaks(xp, series, lambda a, b: True, 11250, 75, 8, 3.3))
+
+    yield "sound correlation", "NumPy", pairs_a_second(Arrays()), "pairs of 3 minutes/s"
+    yield (
+        "sound correlation",
+        "CUDA",
+        pairs_a_second(TorchArrays(torch.device("cuda"))) if GPU else None,
+        "pairs of 3 minutes/s",
+    )
+
+
+def startup(folder: Path) -> Iterator[Row]:
+    demo = robot2014.make(folder / "data")
+    (run_file := folder / "a.results").write_text(demo.chance[".results"])
+    for how, words in {
+        "--help": ["--help"],
+        "score robot2014": ["score", "robot2014", run_file, "--truth", demo.truth],
+    }.items():
+        yield "start-up", how, float(np.median([firstrun(*words).seconds for _ in range(5)])), "s"
+
+
+def memory(folder: Path) -> Iterator[Row]:
+    for count in (400, 4000):
+        write_plants(data := folder / str(count), count, count // 4, 20, jpegs((400, 300)))
+        settings = [
+            "--config",
+            "smoke",
+            "finetune=true",
+            "epochs=1",
+            "head_epochs=1",
+            "image_size=224",
+            "batch_size=16",
+        ]
+        spent = firstrun("train", "plant2014", "--data", data, "--out", folder / f"model{count}", *settings)
+        yield (
+            "host memory",
+            f"fine-tuning on {count} photos",
+            spent.megabytes,
+            f"MB at the peak, in {spent.seconds:.0f} s",
+        )
+
+
+def plant_run(folder: Path) -> Iterator[Row]:
+    """`default`, with the same architecture and random weights, so that nothing is downloaded."""
+    seconds = None
+    if GPU:
+        photos = jpegs((800, 600))
+        write_plants(folder / "train", 47815, 10600, 500, photos)
+        write_plants(folder / "test", 13146, 8163, 500, photos)
+        model = ["backbone=vit_small_patch14_dinov2", "pretrained=false"]
+        seconds = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model", *model).seconds
+        seconds += firstrun(
+            "predict",
+            "plant2014",
+            "--data",
+            folder / "test",
+            "--checkpoint",
+            folder / "model",
+            "--out",
+            folder / "runs",
+        ).seconds
+    yield "61,000 JPEGs to a plant run", "CUDA", seconds, "s"
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (startup, cache, correlation, memory, throughput, plant_run)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--out", type=Path, default=Path("runs/speed.json"))
+    arguments = parser.parse_args()
+    run(parts, arguments.parts, arguments.out)

@@ -1,0 +1,150 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import firstrun
+from firstrun.config import Settings
+from firstrun.engine.devices import Place, explaining_memory
+from firstrun.engine.feed import Feed, Table
+from firstrun.models.backbones import load_backbone, restore_backbone, store_backbone
+from firstrun.models.encoders import DepthEncoder, PhotoEncoder
+from firstrun.models.heads import Heads, Tunable
+from firstrun.models.lifelog2018.network import ConceptDetector, PictureEncoder
+from firstrun.models.plant2014.network import AttentionPooling
+from firstrun.models.robot2009.network import Boundary, RegionEncoder
+from firstrun.models.sem2015.module import MatchModel
+from firstrun.tasks import all_tasks
+
+
+def tiny():
+    return load_backbone("tiny", 32, False)
+
+
+def tuned_chances(data, folder, **settings):
+    firstrun.train(
+        "plant2014", data.train, folder / "model", "smoke", finetune=True, epochs=2, head_epochs=8, **settings
+    )
+    firstrun.predict("plant2014", data.test, folder, folder / "model", rule="product", device="cpu")
+    with np.load(folder / "firstrun_run1_details.npz") as details:
+        return details["probabilities"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_streamed_pixels_train_the_same_model_as_resident_ones(device, demo, tmp_path):
+    both = [
+        tuned_chances(demo("plant2014"), tmp_path / kept, pixels=kept, device=device, precision=32)
+        for kept in ("device", "stream")
+    ]
+    assert both[0] == pytest.approx(both[1], abs=0 if device == "cpu" else 0.05)
+
+
+def test_bf16_stays_close_and_gives_float32():
+    encoder, pixels = PhotoEncoder(tiny()), torch.randint(255, (4, 32, 32, 3), dtype=torch.uint8)
+    exact = encoder(pixels)
+    Place(Settings(), torch.device("cpu"), bf16=True).prepare(encoder.backbone)
+    rough = encoder(pixels)
+    assert rough.dtype == torch.float32 and not torch.equal(rough, exact)
+    torch.testing.assert_close(rough, exact, atol=0.1, rtol=0.05)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
+def test_compiling_keeps_results_and_checkpoint_keys():
+    backbone, images = tiny(), torch.rand(2, 3, 32, 32)
+    with torch.no_grad():
+        expected, keys = backbone(images), list(backbone.state_dict())
+        Place(Settings(compile=True), torch.device("cpu"), bf16=False).prepare(backbone)
+        torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)
+    assert list(backbone.state_dict()) == keys
+
+
+def test_forward_passes_stay_on_a_cuda_device():
+    def photos():
+        return torch.zeros(2, 40, 40, 3, dtype=torch.uint8, device="cuda")
+
+    def zeros(*shape, dtype=torch.float32):
+        return torch.zeros(shape, dtype=dtype, device="cuda")
+
+    cases = [
+        (
+            Tunable({"photo": PhotoEncoder(tiny()), "depth": DepthEncoder(tiny())}, 5, 1).train(),
+            lambda: [{"photo": photos(), "depth": zeros(2, 40, 40, 1, dtype=torch.int16)}],
+        ),
+        (PhotoEncoder(load_backbone("fisher", 32, False)), lambda: [photos()]),
+        (PictureEncoder(tiny()), lambda: [photos()]),
+        (RegionEncoder(tiny(), "dim"), lambda: [photos()]),
+        (ConceptDetector(torch.ones(3, 4), [1, 2], 10, Heads({"picture": [4]}, 2)), lambda: [{"picture": zeros(2, 7)}]),
+        (AttentionPooling(), lambda: [zeros(3, 5), zeros(3, dtype=torch.long), zeros(2, 3, dtype=torch.bool)]),
+        (Boundary(), lambda: [{"likeness": zeros(2, 4, 2)}]),
+        (MatchModel(), lambda: [{"kind": zeros(2, dtype=torch.long), "cues": zeros(2, 4)}]),
+    ]
+    for network, inputs in cases:
+        with FakeTensorMode(), torch.no_grad():
+            state = {
+                name: zeros(*t.shape, dtype=t.dtype)
+                for name, t in (*network.named_parameters(), *network.named_buffers())
+            }
+            assert torch.func.functional_call(network, state, tuple(inputs())).is_cuda
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("task", all_tasks())
+def test_cuda_scores_as_the_cpu_does(task, demo, trained, tmp_path, empty_cache):
+    data, scores = demo(task), []
+    for device in ("cuda", "cpu"):
+        runs = firstrun.predict(
+            task, data.test, tmp_path, trained(task)[0], device=device, **data.options.get("predict", {})
+        )
+        scores.append(firstrun.score(task, runs[0], data.truth).score)
+    assert scores[0] == pytest.approx(scores[1], rel=0.05)
+
+
+def test_augmentation_differs_by_sample_and_is_shared_by_photo_and_depth():
+    photo, depth = PhotoEncoder(tiny()), DepthEncoder(tiny())
+    left = torch.arange(40).expand(8, 40, 40)[..., None] < 17
+    torch.manual_seed(0)
+    geometry, _ = Tunable({"photo": photo}, 2, 1).train().changes(left)
+    bright = photo.prepare((255 * left).to(torch.uint8).expand(-1, -1, -1, 3), geometry)[:, 0] > 0.5
+    near = depth.prepare(torch.where(left, 1000, 4000).short(), geometry)[:, 2] > 0.5
+    assert (bright == near).float().mean() > 0.97 and len(bright.flatten(1).unique(dim=0)) == 8
+
+
+def test_processes_share_an_epoch_and_validate_each_row_once():
+    table = Table({"row": np.arange(11)}, Place(Settings(), torch.device("cpu"), False))
+
+    def rows(seed):
+        return [
+            sorted(n for batch in Feed(table, np.arange(11), 4, seed, rank, 2) for n in batch["row"].tolist())
+            for rank in (0, 1)
+        ]
+
+    assert sorted(sum(rows(None), [])) == list(range(11))  # noqa: RUF017
+    first, second = rows(0)
+    assert len(first) == len(second) == 5 and not {*first} & {*second}
+
+
+def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(tmp_path):
+    from transformers import ViTConfig, ViTModel
+
+    ViTModel(
+        ViTConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=32)
+    ).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}')
+    backbones = [
+        load_backbone("test_resnet", 64, False),
+        load_backbone("test_vit", 64, False),
+        load_backbone(str(tmp_path), 64, True),
+    ]
+    assert backbones[-1].blueprint["mean"] == [0.1, 0.2, 0.3]
+    shutil.rmtree(tmp_path)
+    images = torch.rand(2, 3, 64, 64)
+    for backbone in backbones:
+        torch.testing.assert_close(restore_backbone(store_backbone(backbone, tuned=True))(images), backbone(images))
+        assert backbone.regions(images, 2).shape == (2, 4, backbone.region_width)
+
+
+def test_running_out_of_memory_names_the_setting():
+    with pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"), explaining_memory(Settings()):
+        raise torch.OutOfMemoryError

@@ -1,0 +1,40 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from firstrun.report.comparison import comparison
+from firstrun.report.statistics import interval, paired_p
+from firstrun.scoring import adlt2018
+from firstrun.tasks import find
+
+
+def test_the_interval_agrees_with_scipy():
+    units = np.random.default_rng(0).exponential(size=80)
+    expected = stats.bootstrap([units], np.mean, method="percentile", random_state=1).confidence_interval
+    assert interval(units, summed=False) == pytest.approx(expected, rel=0.02)
+    assert interval(units, summed=True) == pytest.approx(80 * np.array(expected), rel=0.02)
+
+
+@pytest.mark.parametrize("count", [9, 60])
+def test_the_paired_test_agrees_with_scipy(count):
+    differences = np.random.default_rng(1).normal(0.2, 1, count)
+    expected = stats.permutation_test([differences], np.sum, permutation_type="samples", random_state=0).pvalue
+    assert paired_p(differences) == pytest.approx(expected, abs=1e-9 if count < 15 else 0.02)
+
+
+def test_equal_runs_do_not_differ():
+    assert paired_p(np.zeros(20)) == 1
+
+
+def test_names_stay_text_and_published_results_are_marked():
+    runs = [
+        (Path(name), adlt2018.score({1: (n, 4)}, {1: (2, 4)})) for n, name in enumerate(["=1+1|a_b&c.csv", "b.csv"], 1)
+    ]
+    tables = {form: comparison(find("adlt2018"), runs, form) for form in ("csv", "markdown", "latex")}
+    rows = list(csv.reader(tables["csv"].splitlines()))
+    assert [row[1:3] for row in rows[1:]] == [["b.csv", "1.0"], ["'=1+1|a_b&c.csv", "0.75"], ["CIE@UTB", "0.556"]]
+    assert "only on the official test set" in rows[-1][-1]
+    assert r"=1+1\|a\_b\&c.csv" in tables["markdown"] and r"=1+1$|$a\_b\&c.csv" in tables["latex"]
