@@ -72,10 +72,8 @@ def plants(folder: Path) -> Iterator[Row]:
     encoder = PhotoEncoder(load_backbone("hf:facebook/dinov2-small", 224, True))
     centres = generator.normal(0, 0.12, (500, encoder.width))
     for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
-        species, paths = (
-            write_plants(folder / part, count, observations, 500, photos),
-            [folder / part / f"{n}.jpg" for n in range(count)],
-        )
+        species = write_plants(folder / part, count, observations, 500, photos)
+        paths = [folder / part / f"{n}.jpg" for n in range(count)]
         _cache_features(
             encoder,
             PhotoDecoder(224, crop=True),
@@ -118,10 +116,8 @@ def lifelog(folder: Path) -> Iterator[Row]:
     if not FILES.is_dir():
         yield "lifelog", "needs FIRSTRUN_TEST_DATA", None, "s"
         return
-    generator, encoder = (
-        np.random.default_rng(0),
-        PictureEncoder(load_backbone("hf:google/siglip-base-patch16-224", 224, True)),
-    )
+    generator = np.random.default_rng(0)
+    encoder = PictureEncoder(load_backbone("hf:google/siglip-base-patch16-224", 224, True))
     scenes, topics = generator.normal(size=(200, encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
 
     def features(rows: list[int]) -> np.ndarray:

@@ -35,10 +35,8 @@ def write_plants(
     folder: Path, count: int, observations: int, species: int, photos: Iterator[bytes] | None
 ) -> np.ndarray:
     """N.xml, with N.jpg unless `photos` is None. Returns each photo's species."""
-    plants, views = (
-        np.arange(count) * observations // count,
-        ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem"),
-    )
+    plants = np.arange(count) * observations // count
+    views = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
     folder.mkdir(parents=True)
     for n, plant in enumerate(plants):
         tags = {

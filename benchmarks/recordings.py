@@ -93,9 +93,8 @@ def event(folder: Path) -> Iterator[Row]:
         piece = music(245, generator)
         for gallery, start in enumerate(generator.uniform(0, 60, 23)):
             write_wav(folder / f"event/{gallery}/{take}.wav", _heard(piece, start, 180, drifts[gallery], generator))
-            stamps.append(
-                f"{gallery}/{take}.wav,{datetime(2015, 5, 16) + timedelta(seconds=900 * take + start + offsets[gallery])}\n"
-            )
+            stamp = datetime(2015, 5, 16) + timedelta(seconds=900 * take + start + offsets[gallery])
+            stamps.append(f"{gallery}/{take}.wav,{stamp}\n")
         if take + 1 in (2, 5, 10, 20):
             (folder / "event/timestamps.csv").write_text("".join(stamps))
             empty_cache(folder)

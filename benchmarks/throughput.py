@@ -65,9 +65,9 @@ class Usual(torch.utils.data.Dataset):
             v2.ColorJitter(*[augment.JITTER] * 3),
         ]
         fixed = [v2.Resize(SIZE), v2.CenterCrop(SIZE)]
-        self.paths, self.transform = (
-            paths,
-            v2.Compose([*(random if training else fixed), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]),
+        self.paths = paths
+        self.transform = v2.Compose(
+            [*(random if training else fixed), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
         )
 
     def __len__(self) -> int:
@@ -142,10 +142,8 @@ class Bench:
 
     def our_feeding(self, pixels: str) -> Iterator[torch.Tensor]:
         branch = self.branch(load_backbone("tiny", SIZE, False), 48, True, pixels=pixels)
-        network, table = (
-            Tunable({"photo": branch.encoder}, CLASSES, 1).train(),
-            Table({"photo": branch.pixels}, branch.place),
-        )
+        network = Tunable({"photo": branch.encoder}, CLASSES, 1).train()
+        table = Table({"photo": branch.pixels}, branch.place)
         for batch in Feed(table, np.arange(len(branch.pixels)), BATCH, seed=0):
             yield branch.encoder.prepare(batch["photo"], *network.changes(batch["photo"]))
 
@@ -168,10 +166,8 @@ def throughput(folder: Path) -> Iterator[Row]:
         yield "feeding alone", f"firstrun, pixels={pixels}", rate / rates[bench.workers], "times the usual way"
     for training in (True, False):
         for name, steps in MODELS.items():
-            steps, what = (
-                GPU_STEPS if GPU else steps * (1 if training else 3),
-                f"{'training' if training else 'extraction'}, {name}",
-            )
+            steps = GPU_STEPS if GPU else steps * (1 if training else 3)
+            what = f"{'training' if training else 'extraction'}, {name}"
             yield what, "ceiling", (ceiling := bench.plain_loop(name, steps, bench.ready(), training)), "photos/s"
             yield (
                 what,

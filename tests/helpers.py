@@ -1,8 +1,11 @@
 import subprocess
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
+
+ROOT = Path(__file__).parent.parent
 
 
 def written(folder, name, text):

@@ -1,15 +1,12 @@
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import finished, written
+from helpers import ROOT, finished, written
 
 from firstrun.config import read_preset
 from firstrun.tasks.plant2014 import Plant2014Settings
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_an_unknown_key_is_refused_before_torch_loads(demo, tmp_path):

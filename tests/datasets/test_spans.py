@@ -65,7 +65,27 @@ def test_both_end_days_count_and_hours_can_cross_midnight():
 @given(
     st.lists(
         st.sampled_from(
-            "15 31st feb Aug 2016 0000-01-01 to - and between after before 3pm 24:00 not monday night , 9999-12-31".split()
+            [
+                "15",
+                "31st",
+                "feb",
+                "Aug",
+                "2016",
+                "0000-01-01",
+                "to",
+                "-",
+                "and",
+                "between",
+                "after",
+                "before",
+                "3pm",
+                "24:00",
+                "not",
+                "monday",
+                "night",
+                ",",
+                "9999-12-31",
+            ]
         )
     )
 )
@@ -89,7 +109,8 @@ def test_the_real_topics(real):
 
 
 def test_yaml_topics_add_prompts_places_and_hours(tmp_path):
-    text = "\ufeffTopics:\r\n- ID: T.007\r\n  title: Café\r\n  prompts: [a cup]\r\n  places: Costa\r\n  hours: 16:00-18:30\r\n"
+    text = "\ufeffTopics:\r\n- ID: T.007\r\n  title: Café\r\n  prompts: [a cup]\r\n"
+    text += "  places: Costa\r\n  hours: 16:00-18:30\r\n"
     [topic] = read_topics(written(tmp_path, "t.YAML", text))
     assert (topic.number, topic.prompts, topic.places, str(topic.span)) == (
         7,

@@ -121,9 +121,7 @@ def test_place_movement_and_gps_are_evidence():
 
 
 def test_context_mends_a_near_miss_but_not_across_a_gap():
-    logits, slots = (
-        np.array([[0.0, -9, -9]] * 2 + [[-1, 0, -9]] + [[0, -9, -9]] * 2 + [[-1, 0, -9]]),
-        np.array([0, 1, 2, 3, 4, 90]),
-    )
+    logits = np.array([[0.0, -9, -9]] * 2 + [[-1, 0, -9]] + [[0, -9, -9]] * 2 + [[-1, 0, -9]])
+    slots = np.array([0, 1, 2, 3, 4, 90])
     found = in_context(logits, np.ones(6), slots, switches(slots, np.zeros((1, 1440), bool)))
     assert found.argmax(1).tolist() == [0, 0, 0, 0, 0, 1] and found.sum(1) == pytest.approx(1)

@@ -54,7 +54,8 @@ def test_2014_lists_all_bad_files_or_answers_every_frame(demo, trained, tmp_path
         and all(name in err for name in ("visual_1.png", "depth_2.pcd", "skip_bad=true"))
     )
     assert not (tmp_path / "runs").exists() and cli(*words, "skip_bad=true")[0] == 0
-    assert firstrun.check("robot2014", run := tmp_path / "runs/firstrun_run1.results", data) == []
+    run = tmp_path / "runs/firstrun_run1.results"
+    assert firstrun.check("robot2014", run, data) == []
     said, before = (firstrun.read_run("robot2014", path) for path in (run, trained("robot2014")[1][0]))
     assert [said[n].room for n in (2, 3)] == [before[n].room for n in (2, 3)]
 

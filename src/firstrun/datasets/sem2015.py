@@ -13,23 +13,8 @@ from firstrun.terminal import progress
 
 TIMESTAMPS = "timestamps.csv"
 MOST_MEDIA = 50_000
-_NOT_MEDIA = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".md",
-    ".json",
-    ".xml",
-    ".xmp",
-    ".aae",
-    ".thm",
-    ".lrv",
-    ".srt",
-    ".pdf",
-    ".log",
-    ".m3u",
-    ".m3u8",
-)
+_NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8"}
+_NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
 
 
 @dataclass(frozen=True)

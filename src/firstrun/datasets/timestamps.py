@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
@@ -15,7 +15,7 @@ _NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2}(\d\d)?\b")
 def _written_out(text: str, day_first: bool) -> datetime | None:
     from dateutil import parser, tz
 
-    def zone(name: str | None, offset: int | None) -> object:
+    def zone(name: str | None, offset: int | None) -> tzinfo | None:
         if name and offset is None:
             raise ValueError(name)  # CST and IST each name several zones.
         return None if offset is None else tz.tzoffset(None, -offset if re.search(r"(UTC|GMT)[+-]", text) else offset)

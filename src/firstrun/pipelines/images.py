@@ -17,7 +17,9 @@ from firstrun.engine.folder import ModelFolder
 from firstrun.engine.training import fit, predict
 from firstrun.errors import InputError
 from firstrun.media.decoder import Decoder
+from firstrun.media.photos import PhotoDecoder
 from firstrun.models.augment import VIEWS
+from firstrun.models.backbones import Backbone
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.heads import Heads, Tunable
 from firstrun.models.learner import Classifier, Schedule
@@ -48,6 +50,10 @@ class Branch:
     sources: Sources
     decoder: Decoder
     keeps_pixels: bool = False
+
+    @classmethod
+    def of_photos(cls, place: Place, backbone: Backbone, sources: Sources, tuned: bool, crop: bool = False) -> "Branch":
+        return cls(place, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(backbone.size, tuned), crop=crop))
 
     @cached_property
     def pixels(self) -> Rows:

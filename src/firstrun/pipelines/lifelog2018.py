@@ -30,7 +30,7 @@ from firstrun.models.lifelog2018.query import Query, interpret
 from firstrun.models.text import TextTower
 from firstrun.pipelines import Model, Prediction, at_most_one
 from firstrun.store import digest_of, file_digest
-from firstrun.store.sources import refuse_bad, survey
+from firstrun.store.sources import screened
 from firstrun.tasks.lifelog2018 import LifelogSettings
 from firstrun.terminal import note, progress, warn
 
@@ -50,8 +50,7 @@ class Lifelog:
             note(f"Topic {query.topic.number}, {query.topic.name}\n  when: {query.topic.span}\n  what: {query}")
             if not self.logs.allowed(query).ravel()[self.collection.slots].any():
                 warn(f"topic {query.topic.number}: the collection has no picture in this span")
-        self.sources = survey(self.collection.paths, PhotoDecoder, settings.workers)
-        refuse_bad(self.sources.faults, settings)
+        self.sources = screened(self.collection.paths, PhotoDecoder, settings)
 
     def embed(self, model: Model | None) -> None:
         settings, self.place = self.settings, devices.start(self.settings)
@@ -134,10 +133,8 @@ def _fit_heads(log: Lifelog, folder: ModelFolder, labels: Tags) -> dict[str, Any
 
 
 def _fit_rule(log: Lifelog, tuning: Tuning, truth: Mapping[int, Any]) -> dict[str, Any]:
-    start, cases = (
-        _rule({}, log.settings),
-        [(evidence, truth[query.topic.number]) for query, evidence in log.evidence()],
-    )
+    start = _rule({}, log.settings)
+    cases = [(evidence, truth[query.topic.number]) for query, evidence in log.evidence()]
     grid = {
         key: sorted({*values, getattr(start, key)})
         for key, values in tuning.grid.items()

@@ -15,15 +15,14 @@ from firstrun.engine.folder import ModelFolder
 from firstrun.errors import FileError, InputError
 from firstrun.files import natural
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.backbones import Backbone, load_backbone, restore_backbone, store_backbone
-from firstrun.models.encoders import PhotoEncoder
+from firstrun.models.backbones import load_backbone, restore_backbone, store_backbone
 from firstrun.models.learner import Schedule, seeded
 from firstrun.models.plant2014 import decision
 from firstrun.models.plant2014.module import Fusion, Species
 from firstrun.models.plant2014.network import AttentionPooling
 from firstrun.models.plant2014.validation import TEST_2014, TestShape, episodes, inseparable, view_weights
 from firstrun.pipelines import Model, Prediction, ensemble_method, refuse_mixed, relative
-from firstrun.pipelines.images import Branch, Training, describe_backbone, head_logits, present, stored_size
+from firstrun.pipelines.images import Branch, Training, describe_backbone, head_logits, present
 from firstrun.pipelines.splits import Split, deal
 from firstrun.runs import plant2014 as runs
 from firstrun.scoring.plant2014 import reciprocal, shares
@@ -42,10 +41,6 @@ def _read(folder: Path, settings: Plant2014Settings, labelled: bool) -> tuple[li
     if not any(sources.digests):
         raise FileError(folder, "holds no photo that can be read; name the folder where N.xml lies beside N.jpg")
     return photos, sources
-
-
-def _branch(place: devices.Place, backbone: Backbone, sources: Sources, tuned: bool) -> Branch:
-    return Branch(place, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(backbone.size, tuned), crop=True))
 
 
 def _views(photos: Sequence[Photo]) -> np.ndarray:
@@ -136,7 +131,7 @@ def train(
 
     place = devices.start(settings)
     backbone = load_backbone(settings.backbone, settings.image_size, settings.pretrained, settings.seed)
-    branch = _branch(place, backbone, sources, settings.finetune)
+    branch = Branch.of_photos(place, backbone, sources, settings.finetune, crop=True)
     branch.keeps_pixels = settings.finetune
     branch.adapt(np.arange(count))
     learner = partial(Species, prior=prior)
@@ -201,9 +196,8 @@ def predict(data: Path, models: Sequence[tuple[Model, Plant2014Settings]], setti
     place = devices.start(settings)
     by_photo, by_observation = np.zeros((len(photos), len(species))), np.zeros((len(groups), len(species)))
     for model, own in models:
-        features = _branch(place, restore_backbone(model["backbone"], own.backbone), sources, model["tuned"]).features(
-            model["tta"]
-        )
+        backbone = restore_backbone(model["backbone"], own.backbone)
+        features = Branch.of_photos(place, backbone, sources, model["tuned"], crop=True).features(model["tta"])
         prior, pooling = model["calibration"]["prior"], AttentionPooling()
         logits = head_logits(place, partial(Species, prior=prior), model["heads"], {"photo": features})[:, 0]
         evidence = decision.evidence(

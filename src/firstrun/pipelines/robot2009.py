@@ -27,15 +27,9 @@ from firstrun.pipelines.splits import Split
 from firstrun.runs import robot2009 as runs
 from firstrun.scoring.rooms import room_points
 from firstrun.store import digest_of
-from firstrun.store.sources import Sources, refuse_bad, survey
+from firstrun.store.sources import Sources, screened
 from firstrun.tasks.robot2009 import Robot2009Settings
 from firstrun.terminal import warn
-
-
-def _sources(photos: Sequence[Path], settings: Robot2009Settings) -> Sources:
-    sources = survey(photos, PhotoDecoder, settings.workers)
-    refuse_bad(sources.faults, settings)
-    return sources
 
 
 def _regions(place: devices.Place, backbone: Backbone, sources: Sources, lighting: str = "as filmed") -> np.ndarray:
@@ -78,9 +72,8 @@ def _evidence(place: devices.Place, model: Model, found: np.ndarray, usable: np.
 
 def _probabilities(model: Model, evidence: np.ndarray, unknown_share: float) -> tuple[np.ndarray, np.ndarray]:
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
-    return decision.alone(evidence, model["shares"], unknown_share), decision.filtered(
-        evidence, start, matrix, model["temper"]
-    )
+    alone = decision.alone(evidence, model["shares"], unknown_share)
+    return alone, decision.filtered(evidence, start, matrix, model["temper"])
 
 
 def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_share: float) -> dict[str, Any]:
@@ -126,7 +119,7 @@ def train(
     ]
     drive, labels = np.array([(n, label) for n, _, label in frames]).T
     trains = drive < len(drives)
-    sources = _sources([photo for _, photo, _ in frames], settings)
+    sources = screened([photo for _, photo, _ in frames], PhotoDecoder, settings)
     folder.begin(digest_of(sources.fingerprint, labels.tolist(), drive.tolist(), rooms))
 
     place = devices.start(settings)
@@ -135,17 +128,9 @@ def train(
     if settings.finetune:
         # Tuned on the training frames only, even with `refit`, or the boundary would be set on frames that it knows.
         branch = Branch(place, LitEncoder(backbone), sources, PhotoDecoder(stored_size(backbone.size, True)))
-        Training(
-            place,
-            folder,
-            settings,
-            {"photo": branch},
-            Classifier,
-            len(rooms),
-            {"label": labels},
-            np.ones(len(labels)),
-            split,
-        ).tune_first()
+        targets, weights = {"label": labels}, np.ones(len(labels))
+        steps = Training(place, folder, settings, {"photo": branch}, Classifier, len(rooms), targets, weights, split)
+        steps.tune_first()
     remembered = Sources(
         sources.paths, [d if kept else None for d, kept in zip(sources.digests, split.final, strict=True)]
     )
@@ -183,7 +168,7 @@ def _method(model: Model) -> str:
 def predict(data: Path, models: Sequence[tuple[Model, Robot2009Settings]], settings: Robot2009Settings) -> Prediction:
     refuse_mixed([model for model, _ in models], "rooms")
     sequence, rooms = read_sequence(data), models[0][0]["rooms"]
-    sources = _sources(sequence.photos[: settings.limit], settings)
+    sources = screened(sequence.photos[: settings.limit], PhotoDecoder, settings)
     place, estimates = devices.start(settings), []
     for model, own in models:
         backbone = restore_backbone(model["backbone"], own.backbone)

@@ -18,7 +18,7 @@ from firstrun.errors import InputError, suggestion
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.backbones import Backbone, load_backbone, restore_backbone, store_backbone
-from firstrun.models.encoders import DepthEncoder, PhotoEncoder
+from firstrun.models.encoders import DepthEncoder
 from firstrun.models.heads import unit_blocks
 from firstrun.models.robot2014 import decision, svm
 from firstrun.models.robot2014.module import RoomsAndObjects
@@ -44,10 +44,9 @@ def _sources(frames: Sequence[Frame], inputs: Sequence[str], settings: Robot2014
 
 
 def _branch(place: devices.Place, name: str, backbone: Backbone, sources: Sources, tuned: bool) -> Branch:
-    size = stored_size(backbone.size, tuned)
     if name == "photo":
-        return Branch(place, PhotoEncoder(backbone), sources, PhotoDecoder(size))
-    return Branch(place, DepthEncoder(backbone), sources, DepthDecoder(size))
+        return Branch.of_photos(place, backbone, sources, tuned)
+    return Branch(place, DepthEncoder(backbone), sources, DepthDecoder(stored_size(backbone.size, tuned)))
 
 
 def _histograms(sources: Mapping[str, Sources], settings: Robot2014Settings) -> np.ndarray:
@@ -135,13 +134,8 @@ def train(
 
     model["prior"] = decision.prior_logits(rooms[split.final], objects[split.final], len(vocabulary.rooms))
     backbone = first.encoder.backbone
-    if (
-        "photo" in inputs
-        and settings.name_prior
-        and backbone.reads_text
-        and settings.pretrained
-        and not settings.finetune
-    ):
+    published = settings.pretrained and not settings.finetune
+    if "photo" in inputs and settings.name_prior and backbone.reads_text and published:
         vectors = _name_vectors(place, backbone, vocabulary)
         matches = _name_matches(features["photo"][split.final & present(features["photo"])], vectors)
         model["names"] = {"vectors": vectors, "mean": matches.mean(0), "spread": matches.std(0).mean() + 1e-6}

@@ -120,10 +120,8 @@ def _examples(evidence: _Evidence, truth: dict[str, float | None] | None) -> lis
         starts = readings - np.array([truth.get(item.gallery) for item in evidence.items], float)
         recordings, pictures = evidence.links(UNTRAINED)
         return [*examples.from_truth(recordings, starts), *examples.from_truth(pictures, starts[files])]
-    generator, cropped = (
-        np.random.default_rng(evidence.settings.seed),
-        evidence.features("close mirrored")[evidence.readable],
-    )
+    generator = np.random.default_rng(evidence.settings.seed)
+    cropped = evidence.features("close mirrored")[evidence.readable]
     return [
         *examples.sound_copies(xp, evidence.sounds, generator),
         *examples.motion_copies(xp, evidence.recordings.motions(evidence.videos), generator),

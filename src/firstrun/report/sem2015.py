@@ -66,10 +66,8 @@ def _graph(details: Details) -> Section:
 
 
 def _peaks(details: Details) -> Section:
-    section, count = (
-        Section("Correlation peaks", "The least certain links first. The red mark is the lag that was used."),
-        len(details["curves"]),
-    )
+    section = Section("Correlation peaks", "The least certain links first. The red mark is the lag that was used.")
+    count = len(details["curves"])
     with section.figure(10, 1.7 * -(-count // 3) + 0.3, -(-count // 3), 3, squeeze=False) as grid:
         for n, axes in enumerate(grid.ravel()):
             if n >= count:

@@ -51,10 +51,8 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
 
 
 def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str, str]:
-    table, clusters = (
-        Table(path, CLUSTERS, "\t", lambda row: len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0]))),
-        {},
-    )
+    table = Table(path, CLUSTERS, "\t", lambda row: len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0])))
+    clusters = {}
     known = {path_key(name): name for name in files or ()} | {name: name for name in files or ()}
     for line, (written, cluster) in table.rows(2, 2):
         name = known.get(written) or known.get(path_key(written))

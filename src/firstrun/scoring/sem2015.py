@@ -27,11 +27,9 @@ def _pairs(labels: Iterable[object]) -> int:
 def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[str, float]:
     """A file that the run leaves out is alone. Where neither side pairs anything, they agree fully."""
     listed = [name for name in truth if name in run]
-    both, said, true = (
-        _pairs((run[n], truth[n]) for n in listed),
-        _pairs(run[n] for n in listed),
-        _pairs(truth.values()),
-    )
+    both = _pairs((run[n], truth[n]) for n in listed)
+    said = _pairs(run[n] for n in listed)
+    true = _pairs(truth.values())
     precision, recall = (ratio(both, said), ratio(both, true)) if said or true else (1.0, 1.0)
     jaccard = ratio(both, said + true - both) if said or true else 1.0
     return {"jaccard": jaccard, "f1": harmonic(precision, recall), "pair_precision": precision, "pair_recall": recall}

@@ -57,6 +57,12 @@ def refuse_bad(faults: Sequence[Fault], settings: Settings) -> None:
         warn(f"{fault} (carrying on without it)")
 
 
+def screened(paths: Sequence[Path], decoder: type[Decoder], settings: Settings) -> Sources:
+    sources = survey(paths, decoder, settings.workers)
+    refuse_bad(sources.faults, settings)
+    return sources
+
+
 class Decoding:
     """Decodes files by digest on a pool of threads. Pillow and Open3D release the GIL, and threads need no fork."""
 

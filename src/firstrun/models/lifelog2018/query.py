@@ -20,9 +20,10 @@ _EMPTY_WORDS = frozenset(
         r"\w+",
         """a an the my his her their our some any all other own of in on at to into onto from by for with and or but as
         i me he she user was were am is are be been being had have having has do doing did go going gone went take
-        taking took use using used get getting spend spending spent sit sitting stand standing look looking watch watching
-        when where which while that this it there time times moment moments s etc environment area place places room
-        inside indoors around along through down up out about food something someone people person group day days""",
+        taking took use using used get getting spend spending spent sit sitting stand standing look looking watch
+        watching when where which while that this it there time times moment moments s etc environment area place
+        places room inside indoors around along through down up out about food something someone people person group
+        day days""",
     )
 )
 

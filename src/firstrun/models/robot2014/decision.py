@@ -53,10 +53,8 @@ def probabilities(evidence: Evidence, calibration: Mapping[str, Any]) -> tuple[n
     logits = np.zeros(evidence.stacked((), prior).shape[:2])
     for inputs in evidence.subsets():
         rows = np.all([has == (name in inputs) for name, has in evidence.present.items()], 0)
-        sources, (for_rooms, for_objects) = (
-            evidence.stacked(inputs, prior)[rows],
-            calibration["stacks"]["+".join(inputs)],
-        )
+        sources = evidence.stacked(inputs, prior)[rows]
+        (for_rooms, for_objects) = calibration["stacks"]["+".join(inputs)]
         logits[rows] = np.hstack([sources[:, :cut] @ for_rooms, sources[:, cut:] @ for_objects])
     return softmax(logits[:, :cut], 1), expit(logits[:, cut:])
 

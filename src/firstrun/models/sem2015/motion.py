@@ -49,10 +49,8 @@ def _cosine(a: np.ndarray, b: np.ndarray) -> float:
 def _link(series: Sequence[np.ndarray], peak: Peak, rival: float) -> Link:
     lag = round(peak.lag)
     start, stop = max(lag, 0), min(len(series[peak.first]), lag + len(series[peak.second]))
-    a, b = (
-        series[peak.first][start:stop].astype(np.float32),
-        series[peak.second][start - lag : stop - lag].astype(np.float32),
-    )
+    a = series[peak.first][start:stop].astype(np.float32)
+    b = series[peak.second][start - lag : stop - lag].astype(np.float32)
     parts = [_cosine(*part) for part in zip(np.array_split(a, 6), np.array_split(b, 6), strict=True)]
     cues = log(peak.z), _cosine(a, b), float(np.mean(np.array(parts) > 0.2)), log(peak.z / max(rival, peak.z / 2))
     return Link(MOTION, peak.first, peak.second, peak.lag / FPS, cues, peak.at / FPS, lag_error=0.05)

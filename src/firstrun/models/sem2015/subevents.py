@@ -59,7 +59,7 @@ def subevents(
     for row, file in enumerate(pictures.files):
         rows[file].append(row)
 
-    def seen(files: Sequence[int]) -> np.ndarray:
+    def seen(files: Sequence[int] | np.ndarray) -> np.ndarray:
         return points[[row for file in files for row in rows[file]]]
 
     across = [

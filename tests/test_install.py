@@ -1,0 +1,68 @@
+"""The package as users get it. The new environments borrow this one's libraries, which are gigabytes."""
+
+import re
+import shutil
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+from helpers import ROOT, finished, written
+
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+ALONE = ["--no-deps", "--no-index", "--no-build-isolation"]
+SPAWNED = """import multiprocessing, sys
+from firstrun.cli import main
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    for name in ("src", "configs", "models"):
+        shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__*e__", "*.egg-info"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    return tmp_path / "source"
+
+
+def installed(what, folder):
+    """The new environment's folder of commands."""
+    venv.create(folder, symlinks=True)
+    paths = {name: Path(path) for name, path in sysconfig.get_paths("venv", {"base": str(folder)}).items()}
+    written(paths["purelib"], "borrowed.pth", sysconfig.get_path("purelib"))
+    finished([*PIP, "--python", paths["scripts"] / "python", "install", *ALONE, "--ignore-installed", what])
+    where = finished([paths["scripts"] / "python", "-c", "import firstrun; print(firstrun.__file__)"], cwd=folder)
+    assert where.stdout.startswith(str(folder))
+    return paths["scripts"]
+
+
+def test_the_wheel_has_one_top_level_name_and_its_demo_passes(source, tmp_path):
+    finished([*PIP, "wheel", *ALONE, "--wheel-dir", tmp_path, source])
+    [wheel] = tmp_path.glob("*.whl")
+    names = set(ZipFile(wheel).namelist())
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"firstrun"}
+    assert {path.relative_to(source / "src").as_posix() for path in source.glob("src/firstrun/**/*.*")} <= names
+    scripts = installed(wheel, tmp_path / "environment")
+    shutil.rmtree(source)
+    assert "lmrt2018/report.html" in finished([scripts / "firstrun", "demo", "lmrt2018"], cwd=tmp_path).stdout
+    assert "skipped" in finished([scripts / "firstrun", "reproduce", "plant", "--data", tmp_path], cwd=tmp_path).stdout
+
+
+def test_the_documented_benchmark_installs_from_git_and_runs_under_spawn(source, tmp_path):
+    page = (ROOT / "docs/adding-a-benchmark.md").read_text()
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        written(source, name, text)
+    author = ["-c", "user.name=firstrun", "-c", "user.email=firstrun@example.invalid", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], ["commit", "--no-verify", "--message", "Add birds"]):
+        finished(["git", *author, *words], cwd=source)
+    scripts = installed(f"git+{source.as_uri()}", tmp_path / "environment")
+    words = [scripts / "python", written(tmp_path, "spawned.py", SPAWNED), "demo", "birds", "robot2014"]
+    task, metric, score, chance, check = finished(words, cwd=tmp_path).stdout.splitlines()[1].split()
+    assert (task, metric, chance, check) == ("birds", "accuracy", "0.3333", "OK") and float(score) > 0.9
+    assert (tmp_path / "firstrun-demo/birds/report.html").read_text().count("data:image/") == 12
