@@ -1,6 +1,7 @@
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,6 +11,8 @@ from firstrun.errors import FileError
 from firstrun.media.clouds import read_depth
 from firstrun.report.parts import Card, Run, Section, confusion, picture, thumbnail
 from firstrun.runs import robot2014 as runs
+from firstrun.scoring.robot2014 import FOUND, MISTAKE
+from firstrun.scoring.rooms import room_points
 
 _SHOWN = 15
 
@@ -26,6 +29,11 @@ def _depth(path: Path | None) -> str | None:
         if metres is None
         else picture(Image.fromarray(colormaps["viridis_r"](metres / np.float32(8), bytes=True)[..., :3]))
     )
+
+
+def _points_lost(item: Mapping[str, Any]) -> float:
+    missed, false = (len(item[key].split()) for key in ("missed", "false"))
+    return 1 - room_points(item["room"], item["true_room"]) + FOUND * missed - MISTAKE * (missed + false)
 
 
 def sections(run: Run) -> Iterator[Section]:
@@ -59,7 +67,7 @@ def sections(run: Run) -> Iterator[Section]:
         yield Section("Some frames", cards=[card(n, [" ".join(sorted(answers[n].objects))]) for n in shown])
         return
     yield confusion(run.scores.metrics["confusion"])
-    wrong = [item for item in run.scores.items if item["room"] != item["true_room"] or item["missed"] or item["false"]]
+    wrong = sorted(filter(_points_lost, run.scores.items), key=_points_lost, reverse=True)
     cards = [
         card(
             item["frame"],
@@ -70,7 +78,7 @@ def sections(run: Run) -> Iterator[Section]:
             ],
             False,
         )
-        for item in sorted(wrong, key=lambda item: item["score"])[:_SHOWN]
+        for item in wrong[:_SHOWN]
     ]
     yield Section(
         "Worst mistakes",
