@@ -13,6 +13,7 @@ from firstrun.models.plant2014.module import Fusion
 from firstrun.models.plant2014.network import AttentionPooling
 from firstrun.models.plant2014.validation import TEST_2014, episodes, inseparable
 from firstrun.models.robot2009 import decision as places
+from firstrun.models.robot2009.memory import novelty
 from firstrun.models.robot2014.decision import decide
 from firstrun.models.stacking import fit_stack
 from firstrun.pipelines.splits import deal, scene_split
@@ -90,7 +91,30 @@ def test_the_filter_agrees_with_a_sum_over_all_paths():
     totals = np.zeros(3)
     for path in product(range(3), repeat=4):
         totals[path[-1]] += start[path[0]] * matrix[path[:-1], path[1:]].prod() * np.exp(evidence[range(4), path].sum())
-    assert places.filtered(evidence, start, matrix, 1)[-1] == pytest.approx(totals / totals.sum())
+    assert places.filtered(evidence, start, matrix, np.ones(4))[-1] == pytest.approx(totals / totals.sum())
+
+
+def test_an_urge_multiplies_the_odds_of_leaving():
+    beliefs = places.filtered(
+        np.zeros((2, 2)), np.array([1.0, 0]), np.array([[0.9, 0.1], [0.5, 0.5]]), np.array([1, 3])
+    )
+    assert beliefs[1] == pytest.approx([0.75, 0.25])
+
+
+def test_a_new_view_urges_only_if_it_did_in_training():
+    moved, views = np.arange(400) % 40 == 0, np.array([0.1, 0.9, 50])
+    low, high, wild = places.urge(places.fit_urge(np.where(moved, 0.9, 0.1), moved), views)
+    assert low < 0.5 and high > 10 and wild == pytest.approx(39)
+    unrelated = np.arange(400) // 200 * 0.8 + 0.1
+    assert places.urge(places.fit_urge(unrelated, moved), views[:2]) == pytest.approx(1, abs=0.01)
+    assert places.urge(places.fit_urge(unrelated, np.zeros(400, bool)), views) == pytest.approx(1)
+
+
+def test_novelty_is_the_share_of_regions_that_the_last_readable_frame_lacked():
+    a, b, c, d = np.eye(4)
+    regions = np.array([[a, b], [b, a], [0 * a, 0 * a], [b, c], [d, d]])
+    memory = {"centre": np.zeros(4), "whitening": np.eye(4)}
+    assert novelty(memory, regions, regions.any((1, 2))) == pytest.approx([1, 0, 0, 0.5, 1], abs=1e-4)
 
 
 def test_unknown_rooms_are_expected_off_the_corridor():

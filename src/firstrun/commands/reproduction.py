@@ -45,12 +45,12 @@ def read_rows(path: Path) -> list[Row]:
         try:
             parts = {key: value for key, (value, _) in yaml_mapping(path, node).items()}
             figures = []
-            for label, (figure, _) in yaml_mapping(path, parts["figures"]).items():
+            for label, figure in parts["figures"].value:
                 values = {key: value.value for key, (value, _) in yaml_mapping(path, figure).items()}
                 expected, tolerance = (float(as_number(values[key])) for key in ("expected", "tolerance"))  # type: ignore[arg-type]
                 figures.append(
                     Figure(
-                        label,
+                        label.value.strip(),
                         shlex.join(shlex.split(values["score"])),
                         values.get("metric", "score"),
                         expected,

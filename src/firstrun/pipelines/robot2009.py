@@ -17,7 +17,7 @@ from firstrun.media.photos import PhotoDecoder
 from firstrun.models.backbones import Backbone, load_backbone, restore_backbone, store_backbone
 from firstrun.models.learner import Classifier, Schedule
 from firstrun.models.robot2009 import decision
-from firstrun.models.robot2009.memory import likeness, remember
+from firstrun.models.robot2009.memory import likeness, novelty, remember
 from firstrun.models.robot2009.module import OpenRooms
 from firstrun.models.robot2009.network import LIGHTINGS, Boundary, LitEncoder, RegionEncoder
 from firstrun.models.robot2009.rehearsal import Rehearsal, folds_of, rehearse
@@ -70,13 +70,19 @@ def _evidence(place: devices.Place, model: Model, found: np.ndarray, usable: np.
     return decision.evidence(training.predict(place, OpenRooms(network), {"likeness": found}), model["shares"], usable)
 
 
-def _probabilities(model: Model, evidence: np.ndarray, unknown_share: float) -> tuple[np.ndarray, np.ndarray]:
+def _probabilities(
+    model: Model, evidence: np.ndarray, new: np.ndarray, unknown_share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Frame by frame, and over time. A repeated view repeats its mistake, so over time only its new part counts."""
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
     alone = decision.alone(evidence, model["shares"], unknown_share)
-    return alone, decision.filtered(evidence, start, matrix, model["temper"])
+    fresh = evidence * new[:, None] * model["temper"]
+    return alone, decision.filtered(fresh, start, matrix, decision.urge(model["urge"], new))
 
 
-def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_share: float) -> dict[str, Any]:
+def _validate(
+    place: devices.Place, model: Model, rehearsal: Rehearsal, new: np.ndarray, unknown_share: float
+) -> dict[str, Any]:
     """Drives through the held-out frames with each room unknown in turn, and chooses the filter's temper."""
     rooms, frames = model["rooms"], len(rehearsal.rooms)
     found, labels = zip(*map(rehearsal.without, range(len(rooms))), strict=True)
@@ -85,7 +91,7 @@ def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_
     def brier(temper: float) -> float:
         # The largest room is left out of this: it is the corridor, which joins the others as no unknown room does.
         tried = np.argsort(model["shares"])[: max(1, len(rooms) - 1)]
-        beliefs = {n: _probabilities(model | {"temper": temper}, drives[n], unknown_share)[1] for n in tried}
+        beliefs = {n: _probabilities(model | {"temper": temper}, drives[n], new, unknown_share)[1] for n in tried}
         return sum(np.square(beliefs[n] - np.eye(len(rooms) + 1)[labels[n]]).sum() for n in tried)
 
     model["temper"], table = min(decision.TEMPERS, key=brier), {}
@@ -93,7 +99,7 @@ def _validate(place: devices.Place, model: Model, rehearsal: Rehearsal, unknown_
         truths = [[*rooms, UNKNOWN][label] for label in true]
         points = (
             sum(map(room_points, decision.decide(p, rooms), truths))
-            for p in _probabilities(model, drive, unknown_share)
+            for p in _probabilities(model, drive, new, unknown_share)
         )
         table[room] = dict(zip(("obligatory", "optional"), points, strict=True))
     return {"held_out_frames": frames, "score_with_this_room_unknown": table}
@@ -143,16 +149,19 @@ def train(
         raise FileError(data[0], "holds no frame that can be read; copy it again")
     held = np.where(trains, -1, 0) if (usable & ~trains).any() else folds_of(drive, settings.folds)
     rehearsal, final = rehearse(copies[:, usable], labels[usable], len(rooms), held[usable]), split.final & usable
+    memory = remember(np.concatenate(copies[:, final]), np.tile(labels[final], len(copies)))
+    new, steps_on = novelty(memory, copies[0], usable), final[1:] & final[:-1] & (np.diff(drive) == 0)
     model: Model = {
         "rooms": rooms,
         "shares": (np.bincount(labels[final], minlength=len(rooms)) + 1) / (final.sum() + len(rooms)),
         "moves": decision.count_moves([labels[split.final & (drive == n)] for n in np.unique(drive)], len(rooms)),
-        "memory": remember(np.concatenate(copies[:, final]), np.tile(labels[final], len(copies))),
+        "urge": decision.fit_urge(new[1:][steps_on], np.diff(labels)[steps_on] != 0),
+        "memory": memory,
         "boundary": {"state_dict": dict(_fit_boundary(place, folder, rehearsal, settings).state_dict())},
         "backbone": store_backbone(backbone, settings.finetune),
         "tuned": settings.finetune,
     }
-    model["validation"] = _validate(place, model, rehearsal, settings.unknown_share)
+    model["validation"] = _validate(place, model, rehearsal, new[usable & (held >= 0)], settings.unknown_share)
     return model
 
 
@@ -161,7 +170,8 @@ def _method(model: Model) -> str:
         f"Each frame's lighting is evened out. Its regions, described by "
         f"{describe_backbone(model['backbone'], model['tuned'])}, are matched with those of each training room. The "
         "boundary of unknown rooms was learned by leaving out one room at a time. The optional run filters forward "
-        "with room transitions counted in training. An answer is given above a probability of 1/3."
+        "with room transitions counted in training, and weighs each frame by how new its view is. An answer is given "
+        "above a probability of 1/3."
     )
 
 
@@ -173,10 +183,9 @@ def predict(data: Path, models: Sequence[tuple[Model, Robot2009Settings]], setti
     for model, own in models:
         backbone = restore_backbone(model["backbone"], own.backbone)
         regions = _regions(place, backbone, sources)
-        found = likeness(model["memory"], regions, len(rooms))
-        estimates.append(
-            _probabilities(model, _evidence(place, model, found, present(regions[:, 0])), own.unknown_share)
-        )
+        memory, usable = model["memory"], present(regions[:, 0])
+        evidence = _evidence(place, model, likeness(memory, regions, len(rooms)), usable)
+        estimates.append(_probabilities(model, evidence, novelty(memory, regions, usable), own.unknown_share))
     devices.dismiss_followers()
     alone, over_time = np.mean(estimates, 0)
     return Prediction(

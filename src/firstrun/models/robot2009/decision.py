@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from firstrun.datasets.robot2009 import UNKNOWN
+from firstrun.models.stacking import fit_stack
 from firstrun.scoring.rooms import WORTH_ANSWERING
 
-TEMPERS = (0.35, 0.5, 0.7, 1.0)
+TEMPERS = (1.0, 0.7, 1.4, 2.0)
 
 
 def prior(shares: np.ndarray, unknown_share: float) -> np.ndarray:
@@ -47,15 +48,32 @@ def transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
     return matrix / matrix.sum(1, keepdims=True)
 
 
-def filtered(evidence: np.ndarray, start: np.ndarray, matrix: np.ndarray, temper: float) -> np.ndarray:
-    """The forward pass of a hidden Markov model: each row depends on that frame and earlier ones only.
+def fit_urge(novelty: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """How much a new view says about having changed rooms: the slope, intercept and ceiling that `urge` takes.
 
-    Neighbouring frames repeat each other's mistakes, so each counts for only `temper` of a frame.
+    At the ceiling leaving is about as likely as staying, so a flash or a passer-by cannot force the robot out.
     """
-    beliefs, expected = np.empty(evidence.shape), start
-    for row, likelihood in enumerate(softmax(temper * evidence.astype(np.float64), 1) + 1e-12):
+    if not moved.any() or moved.mean() >= 0.5:
+        return np.zeros(3)
+    centre, spread, rarity = novelty.mean(), novelty.std() + 1e-6, -logit(moved.mean())
+    cues = np.stack([(novelty - centre) / spread, np.full(len(novelty), -1.0)], 1)
+    slope, hurdle = fit_stack(cues[:, None], moved[:, None].astype(float), np.array([0, rarity]))
+    return np.array([slope / spread, rarity - hurdle - slope * centre / spread, rarity])
+
+
+def urge(fitted: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    """For each frame, the factor on the odds of having just left a room."""
+    slope, intercept, ceiling = fitted
+    return np.exp(np.minimum(slope * novelty + intercept, ceiling))
+
+
+def filtered(evidence: np.ndarray, start: np.ndarray, matrix: np.ndarray, urges: np.ndarray) -> np.ndarray:
+    """The forward pass of a hidden Markov model: each row depends on that frame and earlier ones only."""
+    beliefs, stays = np.empty(evidence.shape), np.eye(len(matrix), dtype=bool)
+    for row, likelihood in enumerate(softmax(evidence.astype(np.float64), 1) + 1e-12):
+        step = matrix * np.where(stays, 1, urges[row])
+        expected = (beliefs[row - 1] / step.sum(1)) @ step if row else start
         beliefs[row] = expected * likelihood / (expected @ likelihood)
-        expected = beliefs[row] @ matrix
     return beliefs
 
 

@@ -47,3 +47,10 @@ def likeness(memory: Mapping[str, np.ndarray], regions: np.ndarray, count: int) 
             by_frame = np.sort(unit(some.mean(1)) @ wholes.T)[:, -NEAREST:].mean(1)
             found[start : start + step, room] = np.stack([by_region, by_frame], 1)
     return found
+
+
+def novelty(memory: Mapping[str, np.ndarray], regions: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """How much of each frame the one before it did not show, from 0 to 1. A missing frame shows nothing new."""
+    points, found = _whitened(memory, regions[usable]), usable.astype(np.float64)
+    found[np.flatnonzero(usable)[1:]] = 1 - (points[1:] @ points[:-1].swapaxes(1, 2)).max(2).mean(1)
+    return found.clip(0, 1)
