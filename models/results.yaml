@@ -213,7 +213,7 @@ demo-robot2014:
   figures:
     total:
       score: robot2014 {out}/robot2014/runs/firstrun_run1.results --truth {out}/robot2014/data
-      expected: 0
+      expected: 69.5
       tolerance: 4
 
 demo-sem2015:
