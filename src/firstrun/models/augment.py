@@ -46,10 +46,11 @@ def random_colour(count: int, strength: float, device: torch.device) -> Tensor:
 def warp(planes: Tensor, geometry: Tensor, size: int) -> Tensor:
     # F.affine_grid does this with a batched product that takes longer than the sampling itself.
     steps = (torch.arange(size, device=planes.device) * 2 + 1) / size - 1
-    across = geometry[:, None, :, 0] * steps[:, None]
-    down = geometry[:, None, :, 1] * steps[:, None] + geometry[:, None, :, 2]
-    grid = across.flatten(1)[:, None] + down.repeat(1, 1, size)
-    return F.grid_sample(planes, grid.view(-1, size, size, 2), padding_mode="border", align_corners=False)
+    across = geometry[:, :, 0, None] * steps
+    down = geometry[:, :, 1, None] * steps + geometry[:, :, 2, None]
+    # As complex numbers, x and y are added side by side in one vectorised pass.
+    grid = torch.complex(*across.unbind(1))[:, None] + torch.complex(*down.unbind(1))[:, :, None]
+    return F.grid_sample(planes, torch.view_as_real(grid), padding_mode="border", align_corners=False)
 
 
 def recolour(images: Tensor, colour: Tensor) -> Tensor:

@@ -29,9 +29,10 @@ class PhotoEncoder(nn.Module):
         return {"encoder": f"{type(self).__name__}/{self.version}", "weights": self.backbone.digest(), **preprocessing}
 
     def planes(self, stored: Tensor) -> Tensor:
-        return stored.permute(0, 3, 1, 2).contiguous().float().div_(255)
+        return stored.float().permute(0, 3, 1, 2)
 
     def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
+        planes = planes.contiguous().div_(255)  # After the warp, where there are fewer pixels.
         return planes if colour is None else recolour(planes, colour)
 
     def prepare(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
