@@ -87,7 +87,7 @@ robot2009-default:
       tolerance: 6
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 180.5
+      expected: 173
       tolerance: 6
 
 robot2009-validation:
@@ -102,7 +102,7 @@ robot2009-validation:
       tolerance: 6
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 186.5
+      expected: 171.5
       tolerance: 6
 
 adlt2018-zero-shot:

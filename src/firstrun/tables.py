@@ -34,20 +34,20 @@ class Table:
     ) -> None:
         self.path, self.form = path, form
         self._text = read_text(path, limit)
-        headings = 0
+        headings: dict[int, str] = {}
         for number, line in self._lines():
             self._first = number
             # A row of one field fits any separator, so the rows below it have a say.
             below = self._text[: _BLOCK * 4].split("\n", number - 1)[-1]
             for self.separator in sorted(_SEPARATORS, key=lambda mark: (mark not in below, mark != separator)):
                 if (fields := self._split(line, number)) and is_data(fields):
-                    if headings:
-                        warn(f"{path}: passed over {headings} header or title line(s) above line {number}")
+                    self._pass_over(headings, fields)
                     if self.separator != separator and self.separator in line:
                         warn(f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}")
                     return
-            if not is_heading(line) or (headings := headings + 1) > _MOST_HEADER_ROWS:
+            if not is_heading(line) or len(headings) == _MOST_HEADER_ROWS:
                 raise self.error(number, f"cannot read {quoted(line)}")
+            headings[number] = line
         raise self.error(None, "no line holds data")
 
     def error(self, line: int | None, cause: str) -> FileError:
@@ -81,6 +81,16 @@ class Table:
             raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
         return value
 
+    def _pass_over(self, headings: dict[int, str], data: list[str]) -> None:
+        """A line that looks like `data` after its first field is a damaged row; dropping it would change a score."""
+        for number, line in headings.items():
+            if 1 < len(fields := self._split(line, number)) == len(data):
+                pairs = list(zip(fields[1:], data[1:], strict=True))
+                if fields[1:] == data[1:] or any(None not in map(as_number, pair) for pair in pairs):
+                    raise self.error(number, f"cannot read the first field of {quoted(line)}")
+        if headings:
+            warn(f"{self.path}: passed over {len(headings)} header or title line(s) above line {self._first}")
+
     def _blocks(self) -> Iterator[tuple[int, list[str]]]:
         start, first = 0, 1
         while start < len(self._text):
@@ -100,7 +110,9 @@ class Table:
         return fields
 
     def _split(self, line: str, number: int) -> list[str]:
-        line = " ".join(line.split()) if self.separator == " " else line
+        if self.separator == " " and " " in (line := " ".join(line.split())):
+            # A spreadsheet holds such a line in one cell, and may save it in quotes or with empty cells after it.
+            line = re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",;"))
         try:
             fields = next(csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != " "))
         except csv.Error as error:

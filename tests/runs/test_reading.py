@@ -34,6 +34,25 @@ def test_a_damaged_line_is_named(task, tmp_path):
         firstrun.read_run(task, path)
 
 
+@pytest.mark.parametrize(
+    ("task", "text"),
+    [
+        ("adlt2018", "n/a,3,40\n2,1,5\n"),
+        ("adlt2018", "topic,times,minutes\n,3,40\n2,1,5\n"),
+        ("lmrt2018", "#REF!,u1_2016-08-15_050835_1,0.9\n1,u1_2016-08-15_050922_1,0.8\n"),
+        ("robot2009", "l KT\n2 KT\n"),
+    ],
+)
+def test_a_damaged_first_row_is_no_header(task, text, tmp_path):
+    with pytest.raises(firstrun.InputError, match=f"line {len(text.splitlines()) - 1}: cannot read"):
+        firstrun.read_run(task, written(tmp_path, "run.txt", text))
+
+
+@pytest.mark.parametrize("text", ['"1 KT"\n"2 UK"\n', "1 KT,,\n2 UK,,\n", '"1 KT";\n"2 UK";\n'])
+def test_lines_that_a_spreadsheet_held_in_one_cell(text, tmp_path):
+    assert firstrun.read_run("robot2009", written(tmp_path, "run.txt", text)) == {1: "KT", 2: "UK"}
+
+
 @pytest.mark.parametrize("task", RUNS)
 def test_other_encodings_and_huge_files_are_refused(task, tmp_path):
     with pytest.raises(firstrun.InputError, match="not UTF-8"):

@@ -1,5 +1,6 @@
 """Concepts given for lifelog pictures, by a machine or by the user: `image id, concept[, confidence]`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from firstrun.errors import FileError, quoted
 from firstrun.files import MB, folded
 from firstrun.tables import Table, as_number
 from firstrun.terminal import warn
+
+_ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def read_tags(path: Path, ids: Sequence[str]) -> Tags:
     rows = {identifier.lower(): row for row, identifier in enumerate(ids) if identifier}
 
     def is_data(row: list[str]) -> bool:
-        return len(row) in (2, 3) and (row[0].lower() in rows or (any(map(str.isdigit, row[0])) and "_" in row[0]))
+        return len(row) in (2, 3) and (row[0].lower() in rows or bool(_ID.fullmatch(row[0])))
 
     table = Table(path, "image id,concept,confidence", ",", is_data, limit=1024 * MB)
     names: dict[str, int] = defaultdict(count().__next__)
@@ -45,6 +48,8 @@ def read_tags(path: Path, ids: Sequence[str]) -> Tags:
         confidence = as_number(rest[0]) if rest else 1.0
         if confidence is None or not 0 <= confidence <= 1:
             raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
+        if not concept:
+            raise table.error(line, "the concept is empty")
         if (row := rows.get(identifier.lower())) is None:
             strays += 1
         else:
