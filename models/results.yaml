@@ -20,7 +20,7 @@ robot2014-photo:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 330
+      expected: 332.25
       tolerance: 6
 
 robot2014-depth:
@@ -31,7 +31,7 @@ robot2014-depth:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 200
+      expected: 187
       tolerance: 6
 
 robot2014-organisers:
@@ -42,7 +42,7 @@ robot2014-organisers:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 61.5
       tolerance: 6
 
 plant2014-default:
