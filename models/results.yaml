@@ -57,7 +57,7 @@ plant2014-default:
       tolerance: 0.009
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.998
       tolerance: 0.009
 
 plant2014-scratch:

@@ -1,9 +1,10 @@
+import os
 import shutil
 import sys
 
 import pytest
 import torch
-from helpers import ROOT, finished, written
+from helpers import ROOT, command, finished, written
 
 from firstrun.config import read_preset
 from firstrun.tasks.plant2014 import Plant2014Settings
@@ -19,6 +20,12 @@ def test_an_unknown_key_is_refused_before_torch_loads(demo, tmp_path):
         ]
     )
     assert done.stderr == "error: unknown setting 'epoch'; did you mean epochs?\n"
+
+
+def test_names_that_the_terminal_cannot_show(tmp_path):
+    run = written(tmp_path, "offsets.txt", "a\t0\ncafé\t3\n")
+    words = command("score", "sem2015", run, "--truth", tmp_path, "--per-item")
+    assert "caf\\xe9" in finished(words, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_a_preset_as_people_save_it(tmp_path):

@@ -1,6 +1,7 @@
 """The command line: parsing, and the exit status. What each command does is in `commands`."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -123,6 +124,8 @@ def _run(words: list[str]) -> int:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names from the data may lie outside the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _run(list(sys.argv[1:] if words is None else words))
         sys.stdout.flush()

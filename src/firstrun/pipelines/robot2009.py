@@ -76,25 +76,17 @@ def _probabilities(
     """Frame by frame, and over time. A repeated view repeats its mistake, so over time only its new part counts."""
     start, matrix = decision.prior(model["shares"], unknown_share), decision.transitions(model["moves"], unknown_share)
     alone = decision.alone(evidence, model["shares"], unknown_share)
-    fresh = evidence * new[:, None] * model["temper"]
-    return alone, decision.filtered(fresh, start, matrix, decision.urge(model["urge"], new))
+    return alone, decision.filtered(evidence * new[:, None], start, matrix, decision.urge(model["urge"], new))
 
 
 def _validate(
     place: devices.Place, model: Model, rehearsal: Rehearsal, new: np.ndarray, unknown_share: float
 ) -> dict[str, Any]:
-    """Drives through the held-out frames with each room unknown in turn, and chooses the filter's temper."""
+    """Drives through the held-out frames with each room unknown in turn."""
     rooms, frames = model["rooms"], len(rehearsal.rooms)
     found, labels = zip(*map(rehearsal.without, range(len(rooms))), strict=True)
     drives = np.split(_evidence(place, model, np.concatenate(found), np.ones(frames * len(rooms))), len(rooms))
-
-    def brier(temper: float) -> float:
-        # The largest room is left out of this: it is the corridor, which joins the others as no unknown room does.
-        tried = np.argsort(model["shares"])[: max(1, len(rooms) - 1)]
-        beliefs = {n: _probabilities(model | {"temper": temper}, drives[n], new, unknown_share)[1] for n in tried}
-        return sum(np.square(beliefs[n] - np.eye(len(rooms) + 1)[labels[n]]).sum() for n in tried)
-
-    model["temper"], table = min(decision.TEMPERS, key=brier), {}
+    table = {}
     for room, drive, true in zip(rooms, drives, labels, strict=True):
         truths = [[*rooms, UNKNOWN][label] for label in true]
         points = (

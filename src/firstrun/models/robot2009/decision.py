@@ -9,8 +9,6 @@ from firstrun.datasets.robot2009 import UNKNOWN
 from firstrun.models.stacking import fit_stack
 from firstrun.scoring.rooms import WORTH_ANSWERING
 
-TEMPERS = (1.0, 0.7, 1.4, 2.0)
-
 
 def prior(shares: np.ndarray, unknown_share: float) -> np.ndarray:
     return np.append(shares * (1 - unknown_share), unknown_share)
