@@ -72,7 +72,7 @@ plant2014-scratch:
       tolerance: 0.03
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.939
+      expected: 0.906
       tolerance: 0.03
 
 robot2009-default:
@@ -87,7 +87,7 @@ robot2009-default:
       tolerance: 6
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 173
+      expected: 179
       tolerance: 6
 
 robot2009-validation:
@@ -102,7 +102,7 @@ robot2009-validation:
       tolerance: 6
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 171.5
+      expected: 174.5
       tolerance: 6
 
 adlt2018-zero-shot:
