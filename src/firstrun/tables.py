@@ -4,7 +4,6 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
@@ -61,13 +60,15 @@ class Table:
 
     def columns(self, count: int) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
         """The same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
-        for first, lines in self._blocks():
-            joined = self.separator.join(lines)
-            regular = set(map(str.count, lines, repeat(self.separator))) == {count - 1}
-            if first >= self._first and regular and '"' not in joined and self.separator * 2 not in joined:
-                fields = joined.split(self.separator)
-                yield range(first, first + len(lines)), [fields[column::count] for column in range(count)]
-            elif kept := [(n, line) for n, line in enumerate(lines, first) if n >= self._first and _filled(line)]:
+        mark, step = self.separator, count + 1
+        for first, length, block in self._blocks():
+            # Line ends become fields of their own, so one split both cuts the block and shows whether it is regular.
+            marked = block.replace("\n", f"{mark}\n{mark}")
+            fields = marked.split(mark)
+            regular = len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
+            if first >= self._first and regular and '"' not in block and mark * 2 not in marked:
+                yield range(first, first + length), [fields[column::step] for column in range(count)]
+            elif kept := [(n, line) for n, line in _filled_lines(first, block) if n >= self._first]:
                 rows = [self._row(line, number, count, count) for number, line in kept]
                 yield [number for number, _ in kept], [list(column) for column in zip(*rows, strict=True)]
 
@@ -91,17 +92,18 @@ class Table:
         if headings:
             warn(f"{self.path}: passed over {len(headings)} header or title line(s) above line {self._first}")
 
-    def _blocks(self) -> Iterator[tuple[int, list[str]]]:
+    def _blocks(self) -> Iterator[tuple[int, int, str]]:
+        """The number of its first line, how many lines it has, and its text."""
         start, first = 0, 1
         while start < len(self._text):
             end = self._text.find("\n", start + _BLOCK) + 1 or len(self._text)
-            lines = self._text[start:end].removesuffix("\n").split("\n")
-            yield first, lines
-            start, first = end, first + len(lines)
+            block = self._text[start:end].removesuffix("\n")
+            yield first, (length := block.count("\n") + 1), block
+            start, first = end, first + length
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        for first, lines in self._blocks():
-            yield from ((number, line) for number, line in enumerate(lines, first) if _filled(line))
+        for first, _, block in self._blocks():
+            yield from _filled_lines(first, block)
 
     def _row(self, line: str, number: int, least: int, most: int | None) -> list[str]:
         fields = self._split(line, number)
@@ -123,8 +125,8 @@ class Table:
         return fields
 
 
-def _filled(line: str) -> bool:
-    return bool(line.strip(' \t;,|"\xa0\x1a'))
+def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
+    return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(' \t;,|"\xa0\x1a'))
 
 
 def as_number(text: str) -> float | None:
