@@ -121,9 +121,8 @@ def lifelog(folder: Path) -> Iterator[Row]:
     scenes, topics = generator.normal(size=(200, encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
 
     def features(rows: list[int]) -> np.ndarray:
-        made = scenes[np.array(rows) // 300 % 200] + generator.standard_normal((len(rows), encoder.width), np.float32)
-        made[:, -3:] = 0.5, 0.2, 0.02
-        return made
+        noise = generator.standard_normal((len(rows), encoder.width), np.float32)
+        return scenes[np.array(rows) // 300 % 200] + noise
 
     for copies in (1, 10):
         paths = _write_lifelog(data := folder / str(copies), copies)

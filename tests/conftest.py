@@ -15,11 +15,23 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@cache
+def hub_answers():
+    from huggingface_hub import hf_hub_download
+
+    if wish := os.environ.get("FIRSTRUN_TEST_DOWNLOADS"):
+        return wish != "0"
+    try:
+        return bool(hf_hub_download("google/siglip-base-patch16-224", "config.json"))
+    except OSError:
+        return False
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
-    if item.get_closest_marker("download") and not os.environ.get("FIRSTRUN_TEST_DOWNLOADS"):
-        pytest.skip("set FIRSTRUN_TEST_DOWNLOADS=1 to run the tests that load pretrained models")
+    if item.get_closest_marker("download") and not hub_answers():
+        pytest.skip("the Hugging Face hub does not answer, or FIRSTRUN_TEST_DOWNLOADS=0")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-# A memory of the training frames, as filmed and dimmed, seen through frozen DINOv2-S.
+# A memory of the training frames, as filmed and harshly changed, seen through frozen DINOv2-S.
 backbone: hf:facebook/dinov2-small
 image_size: 224
 epochs: 20

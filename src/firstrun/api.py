@@ -11,12 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from firstrun.config import Settings, keys_in, read_preset, typed
+from firstrun.config import Settings, keys_in, presets, read_preset, typed
 from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.files import existing_folder, replacing
 from firstrun.scoring import Scores
 from firstrun.tasks import Task, find
-from firstrun.terminal import note
+from firstrun.terminal import note, warn
 
 PathLike = str | os.PathLike[str]
 
@@ -55,6 +55,14 @@ def _preset(task: Task, config: PathLike | None) -> dict[str, Any]:
     return values | read_preset(task.settings, task.name, os.fspath(config)) if config else values
 
 
+def _warn_of_idle(task: Task, settings: Settings, config: PathLike | None, overrides: Mapping[str, Any]) -> None:
+    """Of the keys that the user set, by hand or in a file of their own."""
+    own_file = config is not None and os.fspath(config) not in presets(task.name)
+    given = read_preset(task.settings, task.name, os.fspath(config)) if config and own_file else {}
+    if idle := sorted(settings.idle() & {*given, *typed(task.settings, overrides)}):
+        warn(f"{', '.join(idle)}: no effect on {task.name} with these settings")
+
+
 def train(
     task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: Any
 ) -> dict[str, Any]:
@@ -64,6 +72,7 @@ def train(
     found = find(task)
     options, overrides = found.split("train", values)
     settings = found.settings(**_preset(found, config) | typed(found.settings, overrides))
+    _warn_of_idle(found, settings, config, overrides)
     folders = [existing_folder(folder) for folder in _paths(data)]
     if len(folders) != 1 and not (folders and found.several_folders):
         raise InputError(f"{found.name} trains on one data folder, not {len(folders)}")
@@ -115,7 +124,7 @@ def predict(
     options, overrides = found.split("predict", values)
     preset, overrides = _preset(found, config), typed(found.settings, overrides)
     stem, places = _stem(found, team, run), _paths(checkpoint)
-    if out is None and "query" not in options:
+    if out is None and ("query" not in options or "detect" in options):
         raise InputError("name a folder for the run with --out")
     if found.needs_training and not places:
         raise InputError(f"{found.name} needs a model: run `firstrun train {found.name}`, then add --checkpoint MODEL")
@@ -131,6 +140,7 @@ def predict(
         trained, model = load_model(place, found.name)
         models.append((model, _inherited(found, place, trained, chosen, overrides)))
     settings = models[0][1] if models else found.settings(**preset | overrides)
+    _warn_of_idle(found, settings, config, overrides)
     with explaining_memory(settings):
         prediction = found.part("pipelines").predict(Path(data), models, settings, **options)
     if prediction.answer:
@@ -159,7 +169,8 @@ def predict(
         **prediction.notes,
     }
     _write_run(Path(out), stem, prediction, record)
-    return [Path(out) / f"{stem}{ending}" for ending in found.run_files]
+    endings = [ending for ending in (*found.run_files, *prediction.also) if ending in prediction.files]
+    return [Path(out) / f"{stem}{ending}" for ending in endings]
 
 
 def _write_run(out: Path, stem: str, prediction: Any, record: dict[str, Any]) -> None:

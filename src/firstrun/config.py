@@ -50,6 +50,10 @@ class Settings:
     limit: int | None = setting(None, "use only the first N items, for a quick try", scope="command", least=1)
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
+    def idle(self) -> set[str]:
+        """The keys that do nothing, given the others."""
+        return set()
+
 
 @dataclass(frozen=True)
 class ImageSettings(Settings):
@@ -68,6 +72,10 @@ class ImageSettings(Settings):
     pixels: str = setting(
         "auto", "where training pixels are kept", scope="command", choices=("auto", "device", "stream")
     )
+
+    def idle(self) -> set[str]:
+        tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
+        return set() if self.finetune else tuning
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:

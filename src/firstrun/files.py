@@ -85,6 +85,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+def path_key(name: str) -> str:
+    """A relative path, however it was typed."""
+    return folded(name.replace("\\", "/").removeprefix("./"))
+
+
 def existing_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise FileError(folder, "is a file; name a folder" if folder.exists() else "no such folder; check the path")

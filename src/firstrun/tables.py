@@ -129,6 +129,11 @@ def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
     return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(' \t;,|"\xa0\x1a'))
 
 
+def inert(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+
+
 def as_number(text: str) -> float | None:
     """A finite number, with a decimal point or a decimal comma."""
     try:

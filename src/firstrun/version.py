@@ -1,1 +1,4 @@
-__version__ = "0.1.0"
+"""The release, and the format of what it stores."""
+
+__version__ = "0.2.0"
+FORMAT = 2

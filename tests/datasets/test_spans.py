@@ -1,12 +1,12 @@
-from contextlib import suppress
-from datetime import date
+import calendar
+from datetime import date, time, timedelta
 
 import pytest
 from helpers import written
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstrun.datasets.spans import parse
+from firstrun.datasets.span_grammar import parse_span
 from firstrun.datasets.topics import from_query, read_topics
 from firstrun.errors import InputError
 
@@ -28,71 +28,115 @@ SPANS = {
     "except weekends": "Mon Tue Wed Thu Fri",
     "after 12pm": "all days, 12:00-24:00",
     "in September": "1 Sep to 30 Sep",
+    "after 4pm and before 8pm": "all days, 16:00-20:00",
+    "before 8pm and after 4pm": "all days, 16:00-20:00",
+    "after 10pm and before 2am": "all days, 22:00-02:00",
+    "before 8am or after 8pm": "all days, 20:00-08:00",
+    "after 15 Aug and before 19 Aug": "16 Aug to 18 Aug",
+    "after 15 Aug 2016, before 19 Aug": "2016-08-16 to 2016-08-18",
+    "before 15 Aug and after 19 Aug": "20 Aug to 14 Aug",
+    "any day but Sunday": "Mon Tue Wed Thu Fri Sat",
+    "on weekdays but not Friday": "Mon Tue Wed Thu",
+    "except Saturday and Sunday, after 4pm": "Mon Tue Wed Thu Fri, 16:00-24:00",
+    "on non-working days": "Sat Sun",
+    "from 7:00 to 9:00 in the evening": "all days, 19:00-21:00",
+    "in the evening from 7:00 to 9:00": "all days, 19:00-21:00",
+    "from 11 to 2 at night": "all days, 23:00-02:00",
+    "from 9:00 in the morning to 5:00 in the afternoon": "all days, 09:00-17:00",
+    "from 9am to 5:00": "all days, 09:00-17:00",
+    "in the morning after 9am": "all days, 09:00-12:00",
+    "mornings and 18:00 to 20:00": "all days, 05:00-12:00 and 18:00-20:00",
+    "on Saturday mornings": "Sat, 05:00-12:00",
+    "not before noon": "all days, 12:00-24:00",
+    "up to 19 Aug": "1 Jan to 19 Aug",
+    "19 Aug onwards": "19 Aug to 31 Dec",
+    "from 2016-08-19 onwards": "2016-08-19 to the end",
+    "4pm onwards": "all days, 16:00-24:00",
+    "Mon-Fri": "Mon Tue Wed Thu Fri",
+    "Sat and Sun": "Sat Sun",
+    "from Monday 15 Aug to Friday 19 Aug": "15 Aug to 19 Aug",
+    "on 19, 15, 16 and 17 Aug": "15 Aug to 17 Aug and 19 Aug",
+    "Monday to Sunday, 00:00 to 24:00": "all days",
+    "12:00-14:00 and 10:00-12:00": "all days, 10:00-14:00",
 }
 
 
 @pytest.mark.parametrize(("text", "meaning"), SPANS.items())
 def test_spans_alone_and_inside_a_sentence(text, meaning):
-    assert str(parse(text, True)[0]) == meaning
-    assert str(from_query(f"Find the moments when I sat in the sun {text}.").span) == meaning
+    assert str(parse_span(text)) == meaning
+    topic = from_query(f"Find the moments when I sat in the sun {text}.")
+    assert (str(topic.span), topic.description.rstrip(".")) == (meaning, "find the moments when i sat in the sun")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "last week",
-        "05/09/2016",
-        "2016-02-30",
-        "2016-08-19 to 2016-08-15",
-        "at 25:00",
-        "from 9 to 5",
-        "last Monday",
-        "on the 15th",
-    ],
-)
-def test_what_is_not_understood_is_quoted(text, tmp_path):
-    for field in (f"<adl>eating</adl><span>{text}</span>", f"<description>I was eating {text}</description>"):
-        with pytest.raises(InputError, match=f"line 2: cannot understand the span in .*{text}"):
-            read_topics(written(tmp_path, "t.xml", f"<topics>\n<topic><id>1</id>{field}</topic></topics>"))
+def topics_file(folder, field):
+    return written(folder, "t.xml", f"<topics>\n<topic><id>1</id>{field}</topic></topics>")
+
+
+IMPOSSIBLE = ["05/09/2016", "2016-02-30", "2016-08-19 to 2016-08-15", "at 25:00", "from 9:00 to 5:00"]
+IMPOSSIBLE += ["Saturday mornings and Sunday evenings", "weekends or after 4pm", "not on Sunday mornings"]
+VAGUE = ["last week", "from 9 to 5", "last Monday", "on the 15th", "at 4pm", "after Friday", "early September"]
+
+
+@pytest.mark.parametrize("text", [*IMPOSSIBLE, *VAGUE, "weekends and holidays", "16:00 to", "Sunday-", "not"])
+def test_a_span_that_is_not_understood_is_refused_with_an_example(text, tmp_path):
+    with pytest.raises(InputError, match=f"line 2: cannot understand the span in .*{text}.*such as `2016"):
+        read_topics(topics_file(tmp_path, f"<adl>eating</adl><span>{text}</span>"))
+
+
+@pytest.mark.parametrize("text", IMPOSSIBLE)
+def test_so_is_an_impossible_one_in_a_description(text, tmp_path):
+    with pytest.raises(InputError, match="line 2: cannot understand the span"):
+        read_topics(topics_file(tmp_path, f"<description>I was eating {text}</description>"))
+
+
+@pytest.mark.parametrize("text", [*VAGUE, "the morning paper", "in a night club", "a Sunday roast", "my evening dress"])
+def test_time_words_that_a_description_does_not_use_stay_and_are_named(text, capsys):
+    topic = from_query(f"I was reading {text}")
+    assert (str(topic.span), topic.description) == ("all days", f"i was reading {text.lower()}")
+    assert "did not narrow the time" in capsys.readouterr().err
+
+
+def test_outside_in_a_sentence_is_a_place():
+    assert str(from_query("I was outside on weekends").span) == "Sat Sun"
 
 
 def test_both_end_days_count_and_hours_can_cross_midnight():
-    span = parse("29 Aug to 4 Sep, 22:00 to 02:00", True)[0]
+    span = parse_span("29 Aug to 4 Sep, 22:00 to 02:00")
     assert [span.has_day(date(2016, *day)) for day in ((8, 28), (8, 29), (9, 4), (9, 5))] == [False, True, True, False]
     assert sum(span.minutes()) == 240
 
 
 @given(
-    st.lists(
-        st.sampled_from(
-            [
-                "15",
-                "31st",
-                "feb",
-                "Aug",
-                "2016",
-                "0000-01-01",
-                "to",
-                "-",
-                "and",
-                "between",
-                "after",
-                "before",
-                "3pm",
-                "24:00",
-                "not",
-                "monday",
-                "night",
-                ",",
-                "9999-12-31",
-            ]
-        )
-    )
+    st.dates(date(2016, 1, 1), date(2016, 12, 1)),
+    st.integers(0, 25),
+    st.sampled_from(["{a} to {b}", "between {a} and {b}", "since {a} and up to {b}", "after {p} and before {q}"]),
+    st.sampled_from(["%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d.%m.%Y"]),
+    st.sets(st.integers(0, 6), min_size=1, max_size=6),
+    st.lists(st.integers(0, 23), min_size=2, max_size=2, unique=True),
+    st.sampled_from(["{:%H:%M}-{:%H:%M}", "after {:%I%p} and before {:%I%p}", "from {:%I:%M %p} until {:%I:%M %p}"]),
 )
-def test_any_words_give_a_span_or_a_value_error(words):
-    with suppress(ValueError):
-        span = parse(" ".join(words), True)[0]
-        assert any(span.minutes()) and str(span)
+def test_a_written_span_holds_exactly_its_days_and_minutes(first, length, dates, style, left_out, hours, clock):
+    last, one = first + timedelta(length), timedelta(1)
+    ends = {"a": first, "b": last, "p": first - one, "q": last + one}
+    names = " and ".join(calendar.day_name[n] for n in left_out)
+    text = dates.format(**{key: day.strftime(style) for key, day in ends.items()})
+    span = parse_span(f"{text}, except {names}, {clock.format(*map(time, hours))}")
+    around = [first + n * one for n in range(-9, 40)]
+    assert [day for day in around if span.has_day(day)] == [
+        day for day in around if first <= day <= last and day.weekday() not in left_out
+    ]
+    assert span.minutes() == [(m // 60 - hours[0]) % 24 < (hours[1] - hours[0]) % 24 for m in range(1440)]
+    assert parse_span(str(span)) == span
+
+
+WORDS = "15|31st|feb|Aug|2016|0000-01-01|to|-|and|between|after|before|3pm|24:00|not|monday|night|,|9999-12-31"
+
+
+@given(st.lists(st.sampled_from(WORDS.split("|"))), st.integers(0, 9))
+def test_one_foreign_word_anywhere_is_refused(words, position):
+    words.insert(position, "pancake")
+    with pytest.raises(ValueError):
+        parse_span(" ".join(words))
 
 
 def test_the_real_topics(real):

@@ -12,9 +12,9 @@ from firstrun.engine.feed import Feed, Table
 from firstrun.models.backbones import load_backbone, restore_backbone, store_backbone
 from firstrun.models.encoders import DepthEncoder, PhotoEncoder
 from firstrun.models.heads import Heads, Tunable
-from firstrun.models.lifelog2018.network import ConceptDetector, PictureEncoder
+from firstrun.models.lifelog2018.network import PictureEncoder
 from firstrun.models.plant2014.network import AttentionPooling
-from firstrun.models.robot2009.network import Boundary, RegionEncoder
+from firstrun.models.robot2009.network import RegionEncoder
 from firstrun.models.sem2015.module import MatchModel
 from firstrun.tasks import all_tasks
 
@@ -74,10 +74,9 @@ def test_forward_passes_stay_on_a_cuda_device():
         ),
         (PhotoEncoder(load_backbone("fisher", 32, False)), lambda: [photos()]),
         (PictureEncoder(tiny()), lambda: [photos()]),
-        (RegionEncoder(tiny(), "dim"), lambda: [photos()]),
-        (ConceptDetector(torch.ones(3, 4), [1, 2], 10, Heads({"picture": [4]}, 2)), lambda: [{"picture": zeros(2, 7)}]),
+        (RegionEncoder(tiny()), lambda: [photos()]),
+        (Heads({"picture": [4]}, 2), lambda: [{"picture": zeros(2, 4)}]),
         (AttentionPooling(), lambda: [zeros(3, 5), zeros(3, dtype=torch.long), zeros(2, 3, dtype=torch.bool)]),
-        (Boundary(), lambda: [{"likeness": zeros(2, 4, 2)}]),
         (MatchModel(), lambda: [{"kind": zeros(2, dtype=torch.long), "cues": zeros(2, 4)}]),
     ]
     for network, inputs in cases:

@@ -13,7 +13,8 @@ from firstrun.models.plant2014.module import Fusion
 from firstrun.models.plant2014.network import AttentionPooling
 from firstrun.models.plant2014.validation import TEST_2014, episodes, inseparable
 from firstrun.models.robot2009 import decision as places
-from firstrun.models.robot2009.memory import novelty
+from firstrun.models.robot2009.memory import likeness
+from firstrun.models.robot2009.method import Method
 from firstrun.models.robot2014.decision import decide
 from firstrun.models.stacking import fit_stack
 from firstrun.pipelines.splits import deal, scene_split
@@ -85,42 +86,26 @@ def test_validation_has_the_tests_sizes_and_views():
 
 
 def test_the_filter_agrees_with_a_sum_over_all_paths():
-    generator = np.random.default_rng(0)
-    evidence, start = generator.normal(size=(4, 3)), places.prior(np.array([0.7, 0.3]), 0.2)
-    matrix = places.transitions(np.array([[30.0, 2], [1, 12]]), 0.2)
+    likelihoods, matrix = np.random.default_rng(0).random((4, 3)), 0.1 + 0.7 * np.eye(3)
     totals = np.zeros(3)
     for path in product(range(3), repeat=4):
-        totals[path[-1]] += start[path[0]] * matrix[path[:-1], path[1:]].prod() * np.exp(evidence[range(4), path].sum())
-    assert places.filtered(evidence, start, matrix, np.ones(4))[-1] == pytest.approx(totals / totals.sum())
+        totals[path[-1]] += matrix[path[:-1], path[1:]].prod() * likelihoods[range(4), path].prod()
+    assert places.forward_filter(likelihoods, 0.8)[-1] == pytest.approx(totals / totals.sum())
 
 
-def test_an_urge_multiplies_the_odds_of_leaving():
-    beliefs = places.filtered(
-        np.zeros((2, 2)), np.array([1.0, 0]), np.array([[0.9, 0.1], [0.5, 0.5]]), np.array([1, 3])
-    )
-    assert beliefs[1] == pytest.approx([0.75, 0.25])
-
-
-def test_a_new_view_urges_only_if_it_did_in_training():
-    moved, views = np.arange(400) % 40 == 0, np.array([0.1, 0.9, 50])
-    low, high, wild = places.urge(places.fit_urge(np.where(moved, 0.9, 0.1), moved), views)
-    assert low < 0.5 and high > 10 and wild == pytest.approx(39)
-    unrelated = np.arange(400) // 200 * 0.8 + 0.1
-    assert places.urge(places.fit_urge(unrelated, moved), views[:2]) == pytest.approx(1, abs=0.01)
-    assert places.urge(places.fit_urge(unrelated, np.zeros(400, bool)), views) == pytest.approx(1)
-
-
-def test_novelty_is_the_share_of_regions_that_the_last_readable_frame_lacked():
+def test_each_region_finds_its_match_in_any_frame_of_a_room_that_is_not_hidden():
     a, b, c, d = np.eye(4)
-    regions = np.array([[a, b], [b, a], [0 * a, 0 * a], [b, c], [d, d]])
-    memory = {"centre": np.zeros(4), "whitening": np.eye(4)}
-    assert novelty(memory, regions, regions.any((1, 2))) == pytest.approx([1, 0, 0, 0.5, 1], abs=1e-4)
+    memory = {"centre": np.zeros(4), "regions": np.array([[a, b], [c, c], [d, a]]), "rooms": np.array([0, 0, 1])}
+    cosines = likeness(memory, np.array([[c, a]] * 2), 2, hidden=np.array([[0, 0, 0], [0, 1, 1]], bool))
+    np.testing.assert_allclose(cosines, [[1, 0.5], [0.5, np.nan]])
 
 
-def test_unknown_rooms_are_expected_off_the_corridor():
-    matrix = places.transitions(places.count_moves([np.repeat([0, 1, 0, 2, 0, 3, 0], 20)], 4), 0.2)
-    assert matrix.sum(1) == pytest.approx(1) and matrix[0, -1] > 3 * matrix[1, -1] > 0
-    assert matrix[1, 0] > 10 * matrix[1, 2] > 0
+def test_a_known_room_survives_a_fall_of_every_likeness():
+    day = np.array([[0.8, 0.4, 0.4], [0.4, 0.8, 0.4], [0.4, 0.4, 0.8]])
+    levels = places.leave_one_room_out(day, np.arange(3), Method())
+    assert levels == pytest.approx((0.2, 0.4))
+    night = np.array([[0.5, 0.2, 0.2], [0.5, 0.48, 0.47], [np.nan] * 3])
+    assert places.decide(places.probabilities(night, levels, Method(), 0.2)[0], "ABC") == ["A", "UK", None]
 
 
 def test_2009_abstains_when_nothing_reaches_a_third():

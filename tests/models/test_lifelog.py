@@ -1,31 +1,42 @@
-from datetime import date
+import json
+import shutil
 
 import numpy as np
 import pytest
+from helpers import written
+from PIL import Image, ImageDraw
 
-from firstrun.datasets.lifelog2018 import MINUTE, Collection
-from firstrun.datasets.tags import Tags
+import firstrun
+from firstrun.datasets.lifelog2018 import read_collection
+from firstrun.datasets.tags import read_tags
 from firstrun.datasets.topics import from_query, read_topics
 from firstrun.models.lifelog2018 import decision
-from firstrun.models.lifelog2018.context import in_context, switches
-from firstrun.models.lifelog2018.decision import Evidence, Rule
-from firstrun.models.lifelog2018.evidence import Detections, Logs, picture_odds, prompt_groups
-from firstrun.models.lifelog2018.ontology import concepts
-from firstrun.models.lifelog2018.query import interpret
-
-SHARP, DARK, BLURRED = (0.5, 0.2, 0.02), (0.03, 0.01, 0.001), (0.5, 0.2, 0.0005)
+from firstrun.models.lifelog2018.method import Method
+from firstrun.models.lifelog2018.wording import whole_wording
 
 
-def asked(sentence):
-    return interpret(from_query(sentence))
+@pytest.mark.parametrize(
+    ("sentence", "subject", "excluded"),
+    [
+        ("Show me the pancake that I ate", "pancake that i ate", []),
+        ("A blue kite lying on the beach", "a blue kite lying on the beach", []),
+        ("Find the photos of the small teal car when it was parked.", "small teal car when it was parked", []),
+        ("Without my laptop in a cafe", "in a cafe", ["my laptop"]),
+        ("Find the moments when I was interviewed by TV presenter", "interviewed by tv presenter", []),
+        ("When was I near a sink in a kitchen, not in a bathroom?", "near a sink in a kitchen", ["in a bathroom"]),
+        ("Showering", "showering", []),
+    ],
+)
+def test_a_topic_keeps_its_own_words(sentence, subject, excluded):
+    wording = whole_wording(from_query(sentence))
+    assert (wording.prompts, wording.excluded) == ([f"a photo of {subject}."], excluded)
 
 
-def day(marks):
-    """A mark for each minute from 10:00: + shows the activity, - another, x is dark, and a space has no picture."""
-    kept = [(600 + n, mark) for n, mark in enumerate(marks) if mark != " "]
-    slots, marks = np.array([slot for slot, _ in kept]), np.array([mark for _, mark in kept])
-    grid = np.zeros((1, 1440))
-    return Evidence(np.where(marks == "+", 4.0, -9.0), 1.0 * (marks != "x"), slots, grid, grid > 0, grid == 0)
+def test_the_real_topics_keep_their_words(real):
+    adlt, lmrt = (read_topics(real / f"lifelog2018/{name}_topics_2018.xml") for name in ("adlt", "lmrt"))
+    office, cooking = whole_wording(adlt[6]), whole_wording(lmrt[6])
+    assert (office.subject, office.excluded) == ("working in office environment", ["meetings"])
+    assert "preparing food" in cooking.prompts[-1] and cooking.excluded == ["eating food at home"]
 
 
 @pytest.mark.parametrize(
@@ -34,94 +45,93 @@ def day(marks):
         ("-----++++-++++-----", (1, 9)),
         ("-----++++   ++++-----", (1, 11)),
         ("-----++++xxxxxx++++-----", (1, 14)),
-        ("++++x          ++++", (2, 9)),
+        ("++++          ++++", (2, 8)),
         ("+++++------------+++++", (2, 10)),
         ("-------+-------", (0, 0)),
+        ("xxxx", (0, 0)),
     ],
 )
-def test_episodes_bridge_glances_gaps_and_darkness(marks, expected):
-    evidence = day(marks)
-    found = decision.episodes(decision.minute_probabilities(evidence, Rule()), evidence.per_minute())
-    assert decision.times_and_minutes(found) == expected
+def test_episodes_bridge_glances_and_gaps(marks, expected):
+    """A mark for each minute: + shows the activity, - another, x cannot be read, and a space has no picture."""
+    marks = np.array(list(marks))
+    slots, marks = 600 + np.flatnonzero(marks != " "), marks[marks != " "]
+    logits = np.column_stack([np.where(marks == "+", 5.0, -5.0), np.zeros(len(marks))])
+    chances = decision.activity_probabilities(logits, marks != "x", slots, Method())
+    minutes = decision.minute_probabilities(chances, slots, np.ones((1, 1440), bool))
+    assert decision.times_and_minutes(decision.episodes(minutes, Method())) == expected
 
 
-def test_the_ranking_covers_each_moment_before_it_repeats_one():
-    evidence = day("+" * 20 + " " * 30 + "+x++" + " " * 30 + "-" * 10 + " " * 30 + "+++")
-    event = decision.events(evidence.slots, evidence.logs, np.zeros(len(evidence.slots)), 4)
-    rows, confidences = zip(*decision.ranking(evidence, event, event >= 0, Rule(), 10), strict=True)
-    assert sorted(event[list(rows[:3])]) == [0, 1, 3] and (evidence.pictures[list(rows)] > 0).all()
-    assert list(confidences) == sorted(confidences, reverse=True)
+def test_no_episode_is_bridged_across_minutes_outside_the_span():
+    minutes = np.array([[0.9, 0.9, np.nan, 0.9, 0.9, 0.0, 0.9]])
+    assert decision.episodes(minutes, Method()).tolist() == [[0, 1], [3, 6]]
 
 
-def test_the_ontology_refers_only_to_itself():
-    names = [concept.name for concept in concepts()]
-    assert len(names) == len({*names}) and {name for c in concepts() for name in (*c.also, *c.any)} <= {*names}
+def test_the_ranking_covers_moments_and_puts_those_outside_the_span_last():
+    scores, slots = np.array([3.0, 2.9, 2.8, 2.0, 9.0, 9.0]), np.array([0, 1, 100, 200, 300, 400])
+    tiers, none = np.array([2, 2, 2, 2, 1, 0]), np.empty((0, 2), int)
+    assert decision.ranking(scores, slots, none, tiers, Method(crowding=0.3), 9) == [0, 2, 1, 3, 4]
+    bonus = Method(crowding=0.3, new_episode=0.7)
+    assert decision.ranking(scores, slots, np.array([[0, 1], [200, 200]]), tiers, bonus, 9) == [0, 2, 3, 1, 4]
 
 
-def test_the_real_topics_are_understood(real):
-    adlt, lmrt = (
-        [str(interpret(t)) for t in read_topics(real / f"lifelog2018/{n}_topics_2018.xml")] for n in ("adlt", "lmrt")
-    )
-    assert adlt[1] == "activity: eating or drinking"
-    assert adlt[6] == "activity: working; setting: office; not: meeting"
-    assert lmrt[6].startswith("activity: cooking; ") and lmrt[6].endswith("also: home; not: eating")
-    assert lmrt[8].startswith("activity: working; setting: cafe")
-    assert lmrt[9] == "activity: eating; own words: pasta"
+def drawn(folder):
+    """Three hours of a camera: red discs, then blue squares, then green stripes."""
+    for n in range(12):
+        image, edge = Image.new("RGB", (224, 224), "white"), 40 + 4 * n
+        draw, box = ImageDraw.Draw(image), (edge, edge, edge + 110, edge + 110)
+        if n < 8:
+            draw.ellipse(box, "red") if n < 4 else draw.rectangle(box, "blue")
+        for x in range(n, 224, 32) if n >= 8 else ():
+            draw.rectangle((x, 0, x + 15, 224), "green")
+        exif = Image.Exif()
+        exif.get_ifd(0x8769)[0x9003] = f"2024:06:01 {9 + n // 4:02}:0{n % 4}:00"
+        (folder / "my day").mkdir(parents=True, exist_ok=True)
+        image.save(folder / f"my day/{n}, copy.jpg", exif=exif)
+    return folder
 
 
-def detections(query, shown, quality=SHARP, tags=None):
-    groups = list(prompt_groups([query]))
-    logits = [[0 if getattr(group, "name", group) in names else -12 for group in groups] for names in shown]
-    return Detections(
-        groups,
-        np.array(logits, np.float32),
-        [],
-        np.empty((len(shown), 0)),
-        np.resize(quality, (len(shown), 3)),
-        60 * np.arange(len(shown)),
-        np.zeros((1, 1440), bool),
-        tags,
-    )
+@pytest.mark.download
+def test_the_default_method_searches_a_plain_folder(tmp_path, cli):
+    folder = drawn(tmp_path / "photos")
+    status, out, _ = cli("predict", "lmrt2018", "--data", folder, "--query", "Show me the blue square that I saw")
+    best = {line.partition(f"{folder}/")[2] for line in out.splitlines()[1:5]}
+    assert status == 0 and best == {f"my day/{n}, copy.jpg" for n in range(4, 8)}
+    topics = written(tmp_path, "t.yaml", "- {id: 1, adl: a red circle}\n- {id: 2, adl: green lines after 11:02}")
+    run, listed = firstrun.predict("adlt2018", folder, tmp_path / "runs", topics=topics, detect="a red circle,a horse")
+    assert firstrun.read_run("adlt2018", run) == {1: (1, 4), 2: (1, 2)}
+    assert "zero-shot" in json.loads(run.with_suffix(".json").read_text())["method"]
+    tags = read_tags(listed, read_collection(folder).ids)
+    assert set(np.argsort(-tags.strongest([0], 12))[:4]) == {0, 1, 2, 3} and tags.strongest([1], 12).max() < 0.5
 
 
-def test_activity_and_setting_must_both_hold_and_an_exclusion_must_not():
-    query = asked("I was working in an office (exclude meetings)")
-    shown = [{"working", "office"}, {"working", "cafe"}, {"meeting", "office"}]
-    assert (picture_odds(query, detections(query, shown)) > -2).tolist() == [True, False, False]
+def test_a_plain_folder_is_dated_by_exif_names_and_timestamps(tmp_path, capsys):
+    for name in ("IMG_20240602_081500.png", "listed.png", "undated.png"):
+        Image.new("RGB", (8, 8)).save(drawn(tmp_path) / name)
+    written(tmp_path, "timestamps.csv", "listed.png,2024-05-31 23:59:00\n")
+    collection = read_collection(tmp_path)
+    clocks = [collection.clock(collection.slots[row]) for row in (0, 1, -2, -1)]
+    assert clocks == ["2024-05-31 23:59", "2024-06-01 09:00", "2024-06-02 08:15", "undated"]
+    assert collection.ids[1] == "my%20day/0%2C%20copy.jpg" and "undated.png" in capsys.readouterr().err
 
 
-def test_a_topics_own_words_extend_the_ontology():
-    query = asked("Find the moments when I was wearing VR gear")
-    assert query.prompts[0] == "a photo of wearing vr gear."
-    assert (picture_odds(query, detections(query, [{1}, {"office"}])) > 0).tolist() == [True, False]
+def test_detected_concepts_serve_as_given_ones(demo, trained, tmp_path):
+    data = demo("lmrt2018")
+    names = written(tmp_path, "names.txt", "Cooking\nwatching TV\n\ndriving\nworking\n")
+    [listed] = firstrun.predict("lmrt2018", data.test, tmp_path / "a", trained("lmrt2018")[0], detect=names)
+    [run] = firstrun.predict("lmrt2018", data.test, tmp_path, None, "smoke", concepts=listed, **data.options["predict"])
+    assert firstrun.score("lmrt2018", run, data.truth).score > 0.9
 
 
-def test_given_concepts_add_evidence():
-    query, tags = asked("I was in the kitchen"), Tags(["kitchen"], np.array([1]), np.array([0]), np.array([0.9]))
-    plain, tagged = picture_odds(query, detections(query, [{"kitchen", "office"}] * 2, tags=tags))
-    assert tagged > plain + 1
+def test_places_narrow_a_topic(demo, tmp_path):
+    collection = read_collection(demo("lmrt2018").test)
+    [topic] = read_topics(written(tmp_path, "t.yaml", "- {id: 1, title: anything, places: [WORK]}"))
+    assert (collection.allowed(topic) == (collection.minutes["place"] == collection.places["Work"])).all()
 
 
-def test_dark_and_blurred_pictures_are_discounted():
-    found = detections(asked("I was cooking"), [{"cooking"}] * 5, [SHARP, SHARP, SHARP, DARK, BLURRED])
-    assert (found.usefulness > 0.5).tolist() == [True, True, True, False, False]
-
-
-def test_place_movement_and_gps_are_evidence():
-    collection = Collection(None, [date(2016, 8, 15)], ["u1"], np.zeros((1, 1440), MINUTE))
-    minutes = collection.minutes[0]
-    minutes["place"][:5] = [collection.places[name] for name in ("Home", "Work", "Café Nero", "Tesco", "Tromsø")]
-    minutes["lat"][2:5], minutes["lon"][2:5] = [53.3, 53.4, 69.6], [-6.2, -6.3, 18.9]
-    minutes["movement"][5] = collection.movements["transport"]
-    best = [
-        Logs(collection).odds(asked(f"I was {what}")).argmax()
-        for what in ("at home", "at work", "in a cafe", "abroad", "driving")
-    ]
-    assert best == [0, 1, 2, 4, 5]
-
-
-def test_context_mends_a_near_miss_but_not_across_a_gap():
-    logits = np.array([[0.0, -9, -9]] * 2 + [[-1, 0, -9]] + [[0, -9, -9]] * 2 + [[-1, 0, -9]])
-    slots = np.array([0, 1, 2, 3, 4, 90])
-    found = in_context(logits, np.ones(6), slots, switches(slots, np.zeros((1, 1440), bool)))
-    assert found.argmax(1).tolist() == [0, 0, 0, 0, 0, 1] and found.sum(1) == pytest.approx(1)
+def test_a_model_folder_refuses_changed_metadata(demo, trained, tmp_path):
+    data, model = shutil.copytree(demo("lmrt2018").train, tmp_path / "data"), trained("lmrt2018")[0]
+    first, second = read_collection(data).ids[0], read_collection(data).ids[20]
+    text = (data / "metadata.xml").read_text()
+    written(data, "metadata.xml", text.replace(first, "?").replace(second, first).replace(">?<", f">{second}<"))
+    with pytest.raises(firstrun.InputError, match="other data, metadata"):
+        firstrun.train("lmrt2018", data, model, "smoke", **demo("lmrt2018").options["train"])

@@ -125,6 +125,30 @@ def test_2009_trains_on_several_sequences_with_validation(demo, tmp_path):
     )
 
 
+def test_2009_takes_the_known_rooms_from_the_runs_json(demo, tmp_path, cli):
+    data = demo("robot2009")
+    for photo in read_sequence(data.train).photos:
+        written(tmp_path, f"train/{photo.name.replace('_rKT', '_rGarage')}", photo.read_bytes())
+    _, out, err = cli(
+        "train", "robot2009", "--data", tmp_path / "train", "--out", tmp_path / "m", "--config", "smoke", "folds=4"
+    )
+    assert "not_covered" in out and "folds: no effect" in err
+    truth = data.truth.read_text().replace("KT", "Garage")
+    truths = [written(tmp_path, f"{name}.txt", truth.replace("UK", name)) for name in ("UK", "Unknown", "Attic")]
+    for run in firstrun.predict("robot2009", data.test, tmp_path, tmp_path / "m"):
+        run.write_text("".join(f"000{line}\n" for line in run.read_text().splitlines()))
+        assert firstrun.check("robot2009", run, data.test) == []
+        [score] = {firstrun.score("robot2009", run, path).score for path in truths}
+        assert score > 70
+
+
+def test_2009_plain_is_scikit_learns_logistic_regression(demo, tmp_path):
+    data = demo("robot2009")
+    firstrun.train("robot2009", data.train, tmp_path / "model", "smoke", method="plain")
+    alone, over_time = firstrun.predict("robot2009", data.train, tmp_path, tmp_path / "model")
+    assert alone.read_text() == over_time.read_text() and firstrun.score("robot2009", alone, data.train).score == 76
+
+
 @pytest.mark.parametrize("rule", ["product", "mean", "max", "attention"])
 def test_fusion_beats_single_photos(rule, demo, trained, tmp_path):
     data = demo("plant2014")
@@ -192,11 +216,3 @@ def test_sem_trains_with_truth_and_clusters_the_demo(demo, tmp_path):
     assert figures["sound"]["real"] == 2
     run = firstrun.predict("sem2015", data.test, tmp_path, tmp_path / "model")[0]
     assert firstrun.score("sem2015", run, data.truth).metrics["f1"] == 1
-
-
-@pytest.mark.download
-def test_siglip_answers_zero_shot(demo, tmp_path):
-    data = demo("lmrt2018")
-    [run] = firstrun.predict("lmrt2018", data.test, tmp_path, limit=24, **data.options["predict"])
-    assert firstrun.check("lmrt2018", run, data.test) == []
-    assert "zero-shot" in json.loads(run.with_suffix(".json").read_text())["method"]

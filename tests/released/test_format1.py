@@ -99,7 +99,9 @@ def test_every_command_and_flag_is_there(cli, capsys):
     for line in (line for cell, _ in table("Command") for line in names(cell)):
         command, *rest = line.split()
         for task in [[task] for task in TASKS] if rest[0] == "TASK" else [[]]:
-            assert set(re.findall(r"--[\w-]+", line)) <= set(re.findall(r"--[\w-]+", usage(cli, capsys, command, *task)))
+            assert set(re.findall(r"--[\w-]+", line)) <= set(
+                re.findall(r"--[\w-]+", usage(cli, capsys, command, *task))
+            )
     for tasks, option, commands, _ in table("Task | Option"):
         commands = commands.split(", ") + ["compare", "report"] * ("score" in commands)
         for task in tasks_in(tasks):

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import date
@@ -14,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from firstrun import xmlfiles
-from firstrun.datasets import Inspection
-from firstrun.datasets.spans import MINUTES
+from firstrun.datasets import Inspection, photo_folder
+from firstrun.datasets.spans import MINUTES, Span
+from firstrun.datasets.topics import Topic, read_topics
 from firstrun.errors import FileError, quoted, some
-from firstrun.files import MB, existing_folder, is_litter, read_text
+from firstrun.files import MB, existing_folder, is_litter, read_text, walk
 from firstrun.tables import as_number, as_whole
+from firstrun.terminal import warn
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
 MINUTE = np.dtype([("place", "i4"), ("movement", "i4"), ("music", "?"), ("pulse", "f4"), ("lat", "f4"), ("lon", "f4")])
@@ -50,8 +53,41 @@ class Collection:
         first = {identifier.lower(): row for row, identifier in reversed(list(enumerate(self.ids))) if identifier}
         return np.isin(np.arange(len(self.ids)), list(first.values()))
 
+    @cached_property
+    def dated(self) -> np.ndarray:
+        """False for the days that only hold a plain folder's undated photos."""
+        return np.array([day != photo_folder.UNDATED for day in self.days])
 
-def find_metadata(folder: Path) -> Path:
+    @property
+    def fingerprint(self) -> list[object]:
+        """What the metadata says, as far as a model depends on it."""
+        names = np.array(list(self.places))[self.minutes["place"].ravel()[self.slots]]
+        return [self.ids, self.slots.tolist(), list(map(str, self.days)), self.users, names.tolist()]
+
+    def allowed(self, topic: Topic) -> np.ndarray:
+        """(days, minutes): within the topic's span, and at one of its `places` if it names any."""
+        own_days = np.array([not (user and topic.user) or user == topic.user for user in self.users])
+        own_days &= [topic.span.has_day(day) for day in self.days]
+        own_days &= self.dated | (topic.span == Span())
+        inside = np.outer(own_days, topic.span.minutes())
+        if not topic.places:
+            return inside
+        wanted = [f" {_plain_words(place)} " for place in topic.places]
+        named = np.array([any(place in f" {_plain_words(name)} " for place in wanted) for name in self.places])
+        return inside & named[self.minutes["place"]]
+
+    def clock(self, slot: int) -> str:
+        day, minute = divmod(int(slot), MINUTES)
+        return f"{self.days[day]} {minute // 60:02}:{minute % 60:02}" if self.dated[day] else "undated"
+
+
+def _plain_words(text: str) -> str:
+    """In lower case, without accents or punctuation."""
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W_]+", bare))
+
+
+def find_metadata(folder: Path) -> Path | None:
     for depth in ("", "*/", "*/*/"):
         found = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
         found = [
@@ -61,12 +97,12 @@ def find_metadata(folder: Path) -> Path:
             raise FileError(folder, f"holds several metadata files ({some(found, 4)}); keep one")
         if found:
             return found[0]
-    raise FileError(folder, "holds no *metadata*.xml; name the collection's folder")
+    return None
 
 
 class _Reader:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.collection = folder, Collection(find_metadata(folder))
+    def __init__(self, folder: Path, metadata: Path) -> None:
+        self.folder, self.collection = folder, Collection(metadata)
         self.listing = cache(self._listing)
 
     def error(self, element: Any, message: str) -> FileError:
@@ -148,9 +184,29 @@ class _Reader:
         self.collection.slots.append(slot)
 
 
+def _of_photos(folder: Path, limit: int | None) -> Collection:
+    from firstrun.media.photos import ENDINGS
+
+    if not (photos := walk(folder, ENDINGS)[:limit]):
+        raise FileError(folder, "holds neither a *metadata*.xml nor photos; name the collection's folder")
+    times = photo_folder.local_times(folder, photos)
+    if undated := [photo.name for photo, time in zip(photos, times, strict=True) if time is None]:
+        warn(f"{folder}: no capture time for {some(undated, 4)}; ADLT, and topics with a span, pass over them")
+    days, slots = photo_folder.days_and_slots(times)
+    if len(days) > MOST_DAYS:
+        raise FileError(folder, f"its photos are over the limit of {MOST_DAYS} days; split the folder")
+    order = sorted(range(len(photos)), key=lambda row: (slots[row], times[row]))
+    paths = [photos[row] for row in order]
+    ids = [photo_folder.identifier(path, folder) for path in paths]
+    minutes = np.zeros((len(days), MINUTES), MINUTE)
+    return Collection(folder, days, [""] * len(days), minutes, ids=ids, paths=paths, slots=np.array(slots)[order])
+
+
 def read_collection(folder: Path, limit: int | None = None) -> Collection:
-    """Pictures come in the order of the days, and of the minutes within each."""
-    reader = _Reader(folder)
+    """From the organisers' layout, or a plain folder of photos. Pictures come in the order of days and minutes."""
+    if (metadata := find_metadata(folder)) is None:
+        return _of_photos(folder, limit)
+    reader = _Reader(folder, metadata)
     collection = reader.collection
     for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
         reader.day(element)
@@ -178,20 +234,20 @@ def read_ids(data: Path) -> set[str]:
 
 
 def inspect(data: Path, topics: Path | None = None) -> Inspection:
-    from firstrun.datasets.topics import read_topics
     from firstrun.media.photos import PhotoDecoder
 
     collection = read_collection(data)
     minutes = collection.minutes.ravel()
+    days = [str(day) for day, dated in zip(collection.days, collection.dated, strict=True) if dated]
 
     def counted(names: dict[str, int], key: str) -> dict[str, int]:
         counts = Counter(dict(zip(names, np.bincount(minutes[key], minlength=len(names)).tolist(), strict=True)))
         return {name: total for name, total in counts.most_common(21) if name}
 
     facts: dict[str, Any] = {
-        "days": len(collection.days),
-        "first_day": str(min(collection.days)),
-        "last_day": str(max(collection.days)),
+        "days": len(days),
+        "first_day": min(days, default=None),
+        "last_day": max(days, default=None),
         "pictures": len(collection.ids),
         "pictures_without_id": collection.ids.count(""),
         "minutes_with_pictures": len(np.unique(collection.slots)),

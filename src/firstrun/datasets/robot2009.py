@@ -44,13 +44,18 @@ def read_sequence(folder: Path) -> Sequence:
     return Sequence(folder, [photo for _, photo in timed], [float(time) for time, _ in timed])
 
 
+def room_code(name: str) -> str:
+    """In upper case. `Unknown` is another spelling of UK."""
+    return UNKNOWN if name.upper() == "UNKNOWN" else name.upper()
+
+
 def _rooms(sequence: Sequence) -> list[str | None]:
     listed: dict[str, str] = {}
     for path in walk(sequence.folder, ["places.lst"], depth=3):
         table = Table(path, "name room", " ", lambda row: len(row) == 2 and bool(_TIME.match(row[0])))
         listed |= {name.lower(): room for _, (name, room) in table.rows(2, 2)}
     found = (listed.get(p.name.lower()) or ((match := _ROOM.search(p.stem)) and match[1]) for p in sequence.photos)
-    return [room.upper() if room else None for room in found]
+    return [room_code(room) if room else None for room in found]
 
 
 def _unlabelled(photo: Path) -> FileError:

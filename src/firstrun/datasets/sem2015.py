@@ -1,17 +1,16 @@
 """MediaEval SEM 2015, in this project's own layout: an event is a folder with a subfolder for each gallery."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from firstrun.datasets import Inspection
-from firstrun.errors import Fault, FileError, InputError, quoted, suggestion
+from firstrun.datasets.timestamps import TIMESTAMPS, given_times
+from firstrun.errors import Fault, FileError, InputError, suggestion
 from firstrun.files import children, folded, walk
-from firstrun.media.capture import Capture, read_capture
-from firstrun.terminal import progress
+from firstrun.media.capture import Capture, read_captures
 
-TIMESTAMPS = "timestamps.csv"
 MOST_MEDIA = 50_000
 _NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8"}
 _NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
@@ -40,10 +39,6 @@ class Event:
         return found[0]
 
 
-def path_key(name: str) -> str:
-    return folded(name.replace("\\", "/").removeprefix("./"))
-
-
 def _media(folder: Path, depth: int = 4) -> list[Path]:
     return [path for path in walk(folder, depth=depth) if path.suffix.lower() not in _NOT_MEDIA]
 
@@ -69,41 +64,17 @@ def list_event(folder: Path) -> Event:
 
 
 def _overridden(event: Event, items: list[Item]) -> list[Item]:
-    from firstrun.datasets.timestamps import read_timestamps
+    times = given_times(event.folder, [item.path for item in event.items])
 
-    given: dict[int, str] = {}
-    for path in walk(event.folder, [TIMESTAMPS], depth=1):
-        rows = defaultdict(list)
-        for row, item in enumerate(event.items):
-            if item.path.is_relative_to(path.parent):
-                for spelling in {item.name, item.path.relative_to(path.parent).as_posix(), item.path.name}:
-                    rows[path_key(spelling)].append(row)
-        for line, name, time in read_timestamps(path):
-            if len(found := rows[path_key(name)]) != 1:
-                cause = "is in several galleries" if found else "is not in the event"
-                raise FileError(path, f"{quoted(name)} {cause}; write it as gallery/file", line)
-            written = time.isoformat() if time else ""
-            if given.setdefault(found[0], written) != written:
-                raise FileError(path, f"{quoted(name)} already has another time; keep one", line)
-    return [
-        replace(item, capture=replace(item.capture, time=given[row], source=TIMESTAMPS, marks_end=False))
-        if row in given
-        else item
-        for row, item in enumerate(items)
-    ]
+    def dated(item: Item, time: datetime | None) -> Item:
+        written = time.isoformat() if time else ""
+        return replace(item, capture=replace(item.capture, time=written, source=TIMESTAMPS, marks_end=False))
 
-
-def _captures(paths: Sequence[Path]) -> list[Capture]:
-    captures = []
-    with progress("Reading capture times", len(paths)) as advance:
-        for path in paths:
-            captures.append(read_capture(path))
-            advance(1)
-    return captures
+    return [dated(item, times[row]) if row in times else item for row, item in enumerate(items)]
 
 
 def read_event(
-    folder: Path, limit: int | None = None, captures: Callable[[Sequence[Path]], list[Capture]] = _captures
+    folder: Path, limit: int | None = None, captures: Callable[[Sequence[Path]], list[Capture]] = read_captures
 ) -> Event:
     event = list_event(folder)
     items = event.items[:limit]

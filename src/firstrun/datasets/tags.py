@@ -1,5 +1,7 @@
 """Concepts given for lifelog pictures, by a machine or by the user: `image id, concept[, confidence]`."""
 
+import csv
+import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +13,7 @@ import numpy as np
 
 from firstrun.errors import FileError, quoted
 from firstrun.files import MB, folded
-from firstrun.tables import Table, as_number
+from firstrun.tables import Table, as_number, inert
 from firstrun.terminal import warn
 
 _ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")
@@ -31,6 +33,13 @@ class Tags:
         found, rows = np.zeros(pictures, np.float32), np.isin(self.concept, concepts)
         np.maximum.at(found, self.picture[rows], self.confidence[rows])
         return found
+
+
+def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
+    """One concept's lines."""
+    csv.writer(field := io.StringIO(), lineterminator="").writerow([inert(concept)])
+    name = field.getvalue()
+    return "".join(f"{image},{name},{value:.6g}\n" for image, value in zip(ids, confidences.tolist(), strict=True))
 
 
 def read_tags(path: Path, ids: Sequence[str]) -> Tags:

@@ -1,14 +1,17 @@
 """timestamps.csv: lines of `file,time`, which override what the files say."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
+from firstrun.files import path_key, walk
 from firstrun.media.capture import parse_stamp
 from firstrun.tables import Table, as_number
 
+TIMESTAMPS = "timestamps.csv"
 _NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2}(\d\d)?\b")
 
 
@@ -55,3 +58,24 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
         if (time := _time(text, day_first) if text else None) is None and text:
             raise table.error(line, f"{quoted(text)} is not a date with a time of day")
         yield line, name, time
+
+
+def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | None]:
+    """By position in `media`, from the timestamps.csv in the folder and those in its subfolders."""
+    times: dict[int, datetime | None] = {}
+    for path in walk(folder, [TIMESTAMPS], depth=1):
+        if path.name.lower() != TIMESTAMPS:
+            continue
+        rows = defaultdict(list)
+        for row, file in enumerate(media):
+            if file.is_relative_to(path.parent):
+                spellings = file.relative_to(folder).as_posix(), file.relative_to(path.parent).as_posix(), file.name
+                for key in set(map(path_key, spellings)):
+                    rows[key].append(row)
+        for line, name, time in read_timestamps(path):
+            if len(matches := rows[path_key(name)]) != 1:
+                cause = "is in several galleries" if matches else "is not in the event"
+                raise FileError(path, f"{quoted(name)} {cause}; write it as gallery/file", line)
+            if times.setdefault(matches[0], time) != time:
+                raise FileError(path, f"{quoted(name)} already has another time; keep one", line)
+    return times

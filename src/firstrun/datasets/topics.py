@@ -1,20 +1,24 @@
 """Lifelog topics, from the organisers' XML, from a user's YAML, or from one sentence."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from firstrun import xmlfiles
 from firstrun.config import read_yaml, yaml_mapping
-from firstrun.datasets import spans
+from firstrun.datasets.span_grammar import find_span, parse_span
 from firstrun.datasets.spans import Span
-from firstrun.errors import FileError, InputError, quoted, suggestion
+from firstrun.errors import FileError, InputError, quoted, some, suggestion
 from firstrun.files import MB
+from firstrun.terminal import warn
 
 MOST_TOPICS, MOST_CHARACTERS, MOST_ENTRIES = 1000, 4000, 100
+_EXAMPLE = "write a span such as `2016-08-15 to 2016-08-19, weekdays, 16:00 to 20:00`"
 _TEXTS = ("id", "uid", "title", "adl", "context", "span", "description", "narrative")
 _LISTS = ("prompts", "places", "hours", "exclude")
+T = TypeVar("T")
 _Fields = Mapping[str, Sequence[str]]
 
 
@@ -42,12 +46,11 @@ def topic_number(text: str) -> int | None:
     return int(match[1]) or None if match else None
 
 
-def _parsed(text: str, only_span: bool) -> tuple[Span, str]:
+def _parsed(parse: Callable[[str], T], text: str) -> T:
     try:
-        return spans.parse(text, only_span)
+        return parse(text)
     except ValueError as error:
-        example = "write a span such as `2016-08-15 to 2016-08-19, weekdays, 16:00 to 20:00`"
-        raise ValueError(f"cannot understand the span in {quoted(text)}: {error}; {example}") from None
+        raise ValueError(f"cannot understand the span in {quoted(text)}: {error}; {_EXAMPLE}") from None
 
 
 def _topic(fields: _Fields) -> Topic:
@@ -59,14 +62,20 @@ def _topic(fields: _Fields) -> Topic:
     names = [texts["title"], f"{texts['adl']} {texts['context']}".strip(), texts["description"], texts["narrative"]]
     if not (name := next(filter(None, [*names, *fields.get("prompts", ())]), "")):
         raise ValueError(f"topic {number} has no text; give it a description")
-    span = _parsed(", ".join(fields.get("hours", ())), True)[0] | _parsed(texts["span"], True)[0]
+    span = _parsed(parse_span, ", ".join(fields.get("hours", ()))) | _parsed(parse_span, texts["span"])
     for key in ("description", "context", "adl") if texts["description"] else ("title", "context", "adl"):
         try:
-            found, texts[key] = _parsed(texts[key], False)
-            span |= found
-        except ValueError:
-            if not texts["span"]:  # With a span of its own, a topic's other texts may put it however they like.
+            reading = _parsed(find_span, texts[key])
+        except ValueError as error:
+            if not texts["span"]:
                 raise
+            warn(f"topic {number}: only its `span` is used, since firstrun {error}")
+            continue
+        texts[key] = reading.rest
+        span |= reading.span
+        if reading.unused:
+            words = some(map(quoted, reading.unused))
+            warn(f"topic {number}: {words} in its {key} did not narrow the time; to narrow it, {_EXAMPLE}")
     wording = {key: texts[key] for key in ("title", "adl", "context", "description", "narrative")}
     extras = {key: tuple(fields.get(key, ())) for key in ("prompts", "places", "exclude")}
     return Topic(number, name, span, texts["uid"].lower(), **wording, **extras)  # type: ignore[arg-type]

@@ -13,8 +13,8 @@ from firstrun.cluster import is_leader
 from firstrun.config import Settings, keys_in
 from firstrun.errors import FileError
 from firstrun.files import MB, PARTIAL, read_text, unwritable, write_text
+from firstrun.version import FORMAT
 
-FORMAT = 1
 MODEL, DESCRIPTION = "model.ckpt", "model.json"
 MAY_CHANGE = ("batch_size", "devices", "device", "workers", "compile", "pixels")  # They say where and how, not what.
 _AFRESH = "choose another --out, or delete the folder"
@@ -79,10 +79,14 @@ class ModelFolder:
         finally:
             lock.release()
 
-    def begin(self, fingerprint: str) -> None:
-        """Call it with a digest of the training data and its labels, before the first checkpoint."""
-        if self._earlier and self._earlier["data"] != fingerprint:
-            raise FileError(self.path, f"was trained on other data, labels or --validation; {_AFRESH}")
+    def begin(self, fingerprint: str, in_format_1: str | None = None) -> None:
+        """Call it with a digest of the training data and its labels, before the first checkpoint.
+
+        `in_format_1` is the digest that format 1 took of the same data, if that was another.
+        """
+        released = self._earlier is not None and self._earlier["format"] == 1
+        if self._earlier and self._earlier["data"] != ((released and in_format_1) or fingerprint):
+            raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
         self.fingerprint = fingerprint
         self.describe()
 

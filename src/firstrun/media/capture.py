@@ -1,7 +1,7 @@
 """When and where a file says that it was recorded."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
@@ -10,6 +10,7 @@ from typing import Any
 
 from firstrun.errors import FileError
 from firstrun.media import containers, photos
+from firstrun.terminal import progress
 
 _STAMP = re.compile(
     r"\s*(\d{4})[-:/. ]\s*(\d\d?)[-:/. ]\s*(\d\d?)[T ]+(\d\d?)[-:.]\s*(\d\d?)(?:[-:.]\s*(\d\d?(?:[.,]\d+)?))?"
@@ -137,3 +138,20 @@ def read_capture(path: Path) -> Capture:
         return Capture(fault=error.fault.message)
     except OSError as error:
         return Capture(fault=f"cannot be read ({error.strerror})")
+
+
+def read_captures(paths: Sequence[Path]) -> list[Capture]:
+    captures = []
+    with progress("Reading capture times", len(paths)) as advance:
+        for path in paths:
+            captures.append(read_capture(path))
+            advance(1)
+    return captures
+
+
+def time_in_name(path: Path) -> datetime | None:
+    """As phones name their files: VID_20150516_100026.mp4."""
+    digits = re.search(r"(\d{4})(\d\d)(\d\d)[_-](\d\d)(\d\d)(\d\d)", path.stem)
+    if digits is None or path.name.startswith("PXL"):  # Pixel phones name their files in UTC.
+        return None
+    return parse_stamp("{}-{}-{} {}:{}:{}".format(*digits.groups()))

@@ -19,6 +19,7 @@ class TextTower:
     def __init__(self, name: str, weights: str, device: torch.device) -> None:
         self.name, self.device = name, device
         self.shelf = Shelf("text", {"weights": weights, "version": 1})
+        self._known: dict[str, np.ndarray] = {}
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
@@ -38,6 +39,11 @@ class TextTower:
 
     def __call__(self, sentences: Sequence[str]) -> np.ndarray:
         """Unit vectors."""
+        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
+            self._known.update(zip(new, self._stored(new), strict=True))
+        return np.stack([self._known[sentence] for sentence in sentences])
+
+    def _stored(self, sentences: Sequence[str]) -> np.ndarray:
         keys = [digest_of(sentence.lower()) for sentence in sentences]
         texts = dict(zip(keys, sentences, strict=True))
 

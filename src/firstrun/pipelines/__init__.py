@@ -22,6 +22,7 @@ class Prediction:
     own_prompts: bool = False
     notes: dict[str, Any] = field(default_factory=dict)  # More for the run's JSON.
     answer: str = ""  # To a question asked in the terminal.
+    also: Sequence[str] = ()  # Which of `files`, besides the run itself, the user asked for.
 
 
 def relative(paths: Iterable[Path], data: Path) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 from firstrun.errors import FileError
 from firstrun.files import children, write_text
 from firstrun.report.parts import Run, Section
-from firstrun.runs.companions import DETAILS, RECORD, read_details, read_record
+from firstrun.runs.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.tasks import Task
 from firstrun.terminal import cell, tabulated, warn
 
@@ -21,8 +21,7 @@ def _stem(task: Task, path: Path) -> Path:
 
 
 def _record(task: Task, path: Path) -> dict[str, Any]:
-    beside = Path(f"{_stem(task, path)}{RECORD}")
-    return read_record(beside) if beside.exists() else {}
+    return own_record(Path(f"{_stem(task, path)}{RECORD}"))
 
 
 def _find(task: Task, runs: Path) -> list[Path]:

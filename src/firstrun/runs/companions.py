@@ -4,22 +4,22 @@ import json
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from firstrun.errors import FileError, first_line
 from firstrun.files import MB, checked_size, read_text
-from firstrun.version import __version__
+from firstrun.version import FORMAT, __version__
 
-FORMAT = 1
+if TYPE_CHECKING:
+    import numpy as np
+
 RECORD, DETAILS = ".json", "_details.npz"
 
 
 def versions() -> dict[str, str]:
+    from importlib import metadata
+
     found = {"firstrun": __version__, "python": platform.python_version()}
     for name in ("torch", "lightning", "timm", "transformers", "numpy", "scipy", "scikit-learn", "pillow", "av"):
         with suppress(metadata.PackageNotFoundError):
@@ -28,20 +28,27 @@ def versions() -> dict[str, str]:
 
 
 def _refuse_newer(path: Path, version: object) -> None:
-    if version != FORMAT:
-        raise FileError(path, f"has format {version}, and this release reads {FORMAT}; upgrade firstrun")
+    if not isinstance(version, int) or version > FORMAT:
+        raise FileError(path, f"has format {version}, and this release reads up to {FORMAT}; upgrade firstrun")
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def own_record(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file, or if another program wrote it."""
     try:
         record = json.loads(read_text(path, 16 * MB))
-        _refuse_newer(path, record["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise FileError(path, f"is not a run's record ({first_line(error)}); run `predict` again") from None
+    except (FileError, ValueError, RecursionError):
+        return {}
+    if not isinstance(record, dict) or not {"format", "task", "versions"} <= record.keys():
+        return {}
+    _refuse_newer(path, record["format"])
     return record
 
 
-def read_details(path: Path) -> Mapping[str, np.ndarray]:
+def read_details(path: Path) -> Mapping[str, "np.ndarray"]:
+    from zipfile import BadZipFile
+
+    import numpy as np
+
     checked_size(path, 8192 * MB)
     try:
         with np.load(path) as archive:

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from firstrun.datasets.robot2009 import IDOL2_ROOMS, UNKNOWN, read_sequence
+from firstrun.datasets.robot2009 import IDOL2_ROOMS, UNKNOWN, read_sequence, room_code
 from firstrun.errors import Fault, FileError, quoted
+from firstrun.runs.companions import RECORD, own_record
 from firstrun.runs.strict import Checker
 from firstrun.tables import Table, as_whole
 
@@ -13,6 +14,12 @@ FORM = "number [ROOM]"
 
 def text(answers: Sequence[str | None]) -> str:
     return "".join(f"{number} {room or ''}".rstrip() + "\n" for number, room in enumerate(answers, 1))
+
+
+def recorded_rooms(path: Path) -> list[str] | None:
+    """The training rooms, from the JSON that `predict` wrote beside the run."""
+    rooms = own_record(path.with_name(path.stem.removesuffix("_optional") + RECORD)).get("known_rooms")
+    return list(map(str, rooms)) if isinstance(rooms, list) else None
 
 
 def _other_room(room: str, known: Sequence[str]) -> str:
@@ -26,7 +33,7 @@ def read(
     table = Table(path, FORM, " ", lambda row: len(row) <= 2 and as_whole(row[0]) is not None)
     run: dict[int, str | None] = {}
     for line, (first, *said) in table.rows(1, 2):
-        number, room = table.whole(first, "frame number", line, least=1), said[0].upper() if said else None
+        number, room = table.whole(first, "frame number", line, least=1), room_code(said[0]) if said else None
         if number in run:
             raise FileError(path, f"frame {number} is answered twice; keep one line", line)
         if frames is not None and number not in frames:
@@ -39,14 +46,14 @@ def read(
     return run
 
 
-def check(path: Path, data: Path | None = None, known_rooms: Sequence[str] = IDOL2_ROOMS) -> list[Fault]:
+def check(path: Path, data: Path | None = None, known_rooms: Sequence[str] | None = None) -> list[Fault]:
     checker = Checker(path)
     frames = range(1, len(read_sequence(data).photos) + 1) if data else None
-    known = [room.upper() for room in known_rooms]
+    known = [room.upper() for room in known_rooms or recorded_rooms(path) or IDOL2_ROOMS]
     seen: dict[int, int] = {}
     for line, (number, *said) in checker.rows(" ", FORM, (1, 2)):
-        checker.frame(number, seen, frames, line)
-        if said and said[0] not in (*known, UNKNOWN):
+        checker.frame(number.lstrip("0") or number, seen, frames, line)
+        if said and said[0].upper() not in (*known, UNKNOWN):
             checker.fault(line, _other_room(said[0], known))
     checker.every_frame(seen, frames)
     return checker.faults

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from firstrun.datasets.sem2015 import list_event, path_key
+from firstrun.datasets.sem2015 import list_event
 from firstrun.errors import Fault, FileError, quoted
+from firstrun.files import path_key
 from firstrun.runs.strict import Checker
 from firstrun.tables import Table, as_number
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from firstrun.datasets.robot2009 import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence
+from firstrun.datasets.robot2009 import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence, room_code
 from firstrun.errors import FileError
 from firstrun.runs import robot2009 as runs
 from firstrun.scoring import Scores, ratio
@@ -44,11 +44,12 @@ def score_files(run: Path, truth: Path, known_rooms: Sequence[str] | None = None
     if blank := [number for number, room in listed.items() if room is None]:
         raise FileError(truth, f"frame {blank[0]} has no room; the truth needs one for every frame")
     rooms = {number: room for number, room in listed.items() if room}
+    known_rooms = known_rooms or runs.recorded_rooms(run)
     # A truth file says UK itself, so its other rooms are known ones. A folder's names cannot tell.
     named = IDOL2_ROOMS if truth.is_dir() else sorted({*rooms.values()} - {UNKNOWN})
     if known_rooms is None and not truth.is_dir() and {*named} <= {*IDOL2_ROOMS}:
         named = IDOL2_ROOMS
-    known = [room for room in dict.fromkeys(map(str.upper, known_rooms or named)) if room != UNKNOWN]
+    known = [room for room in dict.fromkeys(map(room_code, known_rooms or named)) if room != UNKNOWN]
     answers = runs.read(run, known, rooms)
     if absent := len(rooms) - len(answers):
         warn(f"{run}: {absent} frame(s) have no line; they count as no decision")

@@ -1,144 +1,99 @@
-"""From log-odds to minutes, episodes and a ranking of pictures."""
-
-from dataclasses import dataclass, replace
+"""From each picture's logits to minutes and episodes (ADLT), and from relevance to a varied list (LMRT)."""
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import softmax
 
 from firstrun.datasets.spans import MINUTES
+from firstrun.models.lifelog2018.method import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, Method
 
-LEAST_MINUTES = 2
-# One minute's log-odds are capped, so that a glance cannot start or end an episode. Glances away are the commoner.
-_MOST_AGAINST, _MOST_FOR = -2.0, 3.0
-_AFTER_A_BREAK = 0.2  # The odds that a stretch of recording starts or ends within an episode.
-_AT_A_MOVE = 0.2  # The chance of a switch when the place or the movement changes.
-_NEW_SCENE = 0.9
+_DAYS_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class Rule:
-    """What `train` fits; the settings of the same names explain them."""
-
-    threshold: float = 0.08
-    switch: float = 0.01
-    bridge: int = 4
-    diversity: float = 1.0
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """For one topic. The first three go by picture, and the others by day and minute."""
-
-    pictures: np.ndarray | None
-    usefulness: np.ndarray
-    slots: np.ndarray
-    logs: np.ndarray
-    moves: np.ndarray
-    allowed: np.ndarray
-
-    def picture_odds(self, rule: Rule) -> np.ndarray:
-        """With nothing that can see the topic, the logs alone must speak for it."""
-        return self.logs.ravel()[self.slots] + (-1 if self.pictures is None else self.pictures - logit(rule.threshold))
-
-    def per_minute(self, values: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(self.slots, values, self.logs.size).reshape(self.logs.shape)
+def _forward_backward(likelihoods: np.ndarray, switches: np.ndarray) -> np.ndarray:
+    """Posteriors, from (steps, days, states) and (steps, days, 1). A switch leads to any state alike."""
+    even = np.float32(1 / likelihoods.shape[2])
+    posteriors = np.empty_like(likelihoods)
+    belief = np.full(likelihoods.shape[1:], even)
+    for step in range(len(likelihoods)):
+        belief = (belief + switches[step] * (even - belief)) * likelihoods[step]
+        belief /= belief.sum(1, keepdims=True)
+        posteriors[step] = belief
+    belief = np.full(likelihoods.shape[1:], even)
+    for step in reversed(range(len(likelihoods))):
+        posteriors[step] *= belief
+        belief *= likelihoods[step]
+        belief /= belief.sum(1, keepdims=True)
+        belief += switches[step] * (even - belief)
+    return posteriors
 
 
-def recorded(counts: np.ndarray, bridge: int) -> np.ndarray:
-    """The minutes that have a picture, or lie in a gap of at most `bridge` minutes between two."""
-    minute = np.arange(MINUTES)
-    before = np.maximum.accumulate(np.where(counts > 0, minute, -2 * MINUTES), 1)
-    after = np.minimum.accumulate(np.where(counts > 0, minute, 3 * MINUTES)[:, ::-1], 1)[:, ::-1]
-    return after - before <= bridge + 1
+def activity_probabilities(logits: np.ndarray, readable: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
+    """For each picture, the first activity against its likeliest rival, under a hidden Markov model over all of them.
+
+    A stretch then counts against the topic only if one other activity explains it; a few glances do not.
+    """
+    states = logits.shape[1]
+    seen = (1 - GLANCES) * softmax(logits.astype(np.float32), 1) + GLANCES / states
+    seen[~readable] = 1
+    switches = np.where(np.diff(slots, prepend=-MINUTES) > method.bridge + 1, 1, method.switch)
+    days = slots // MINUTES
+    steps = np.arange(len(slots)) - np.searchsorted(days, days)
+    probabilities = np.empty(len(slots))
+    for rows in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(days // _DAYS_AT_ONCE)) + 1):
+        cells = steps[rows], days[rows] - days[rows[0]]
+        likelihoods = np.ones((cells[0].max() + 1, cells[1].max() + 1, states), np.float32)
+        likelihoods[cells] = seen[rows]
+        chances = np.ones((*likelihoods.shape[:2], 1), np.float32)
+        chances[cells] = switches[rows, None]
+        posteriors = _forward_backward(likelihoods, chances)[cells]
+        probabilities[rows] = posteriors[:, 0] / (posteriors[:, 0] + posteriors[:, 1:].max(1))
+    return probabilities
 
 
-def _smoothed(odds: np.ndarray, on: np.ndarray, switches: np.ndarray) -> np.ndarray:
-    """Forward-backward over two states, in odds, for all days at once. A minute that is not `on` restarts the chain."""
-    ratios, on = np.ascontiguousarray(np.exp(odds).T), np.ascontiguousarray(on.T)
-    used = np.flatnonzero(on.any(1))
-
-    def sweep(order: np.ndarray, step: int, start: float) -> np.ndarray:
-        arriving, belief = np.ones(ratios.shape), np.full(ratios.shape[1], start)
-        for previous, minute in zip([-9, *order], order, strict=False):
-            switch = switches[:, max(previous, minute)]
-            carried = (belief * (1 - switch) + switch) / (belief * switch + 1 - switch)
-            arriving[minute] = np.where(on[previous] & (minute - previous == step), carried, start)
-            belief = arriving[minute] * ratios[minute]
-        return arriving
-
-    both = sweep(used, 1, np.sqrt(_AFTER_A_BREAK)) * ratios * sweep(used[::-1], -1, np.sqrt(_AFTER_A_BREAK))
-    return (on * both / (1 + both)).T
+def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """(days, minutes): the mean over each minute's pictures; 0 without one, and NaN where `allowed` is false."""
+    totals = np.bincount(slots, probabilities, allowed.size)
+    means = totals / np.maximum(np.bincount(slots, minlength=allowed.size), 1)
+    return np.where(allowed, means.reshape(allowed.shape), np.nan)
 
 
-def minute_probabilities(evidence: Evidence, rule: Rule) -> np.ndarray:
-    """(days, minutes). A useless picture says nothing, and keeps its minute on the record."""
-    useful = np.ones(len(evidence.slots)) if evidence.pictures is None else evidence.usefulness
-    weight = evidence.per_minute(useful)
-    said = evidence.per_minute(useful * evidence.picture_odds(rule).clip(_MOST_AGAINST, _MOST_FOR)) / np.maximum(
-        weight, 1
-    )
-    odds = said + (1 - np.minimum(weight, 1)) * evidence.logs.clip(_MOST_AGAINST, 1) / 2
-    switches = np.where(evidence.moves, max(rule.switch, _AT_A_MOVE), rule.switch)
-    return _smoothed(odds, recorded(evidence.per_minute(), rule.bridge), switches) * evidence.allowed
+def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) -> np.ndarray:
+    """Rows of a first and a last slot. Gaps of up to `bridge` minutes are bridged, but only within the span."""
+    active = np.flatnonzero(minutes > method.threshold + 1e-6)  # A picture that says nothing sits at exactly 0.5.
+    if not len(active):
+        return np.empty((0, 2), int)
+    outside = np.cumsum(np.isnan(minutes))[active]
+    breaks = np.flatnonzero((np.diff(active) > method.bridge + 1) | (np.diff(outside) > 0))
+    spans = np.column_stack([active[np.append(0, breaks + 1)], active[np.append(breaks, -1)]])
+    return spans[spans[:, 1] - spans[:, 0] + 1 >= least]
 
 
-def episodes(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Rows of a first and a last slot. An episode starts and ends on a minute that has a picture."""
-    edges = np.flatnonzero(np.diff(probabilities.ravel() > 0.5, prepend=False, append=False)).reshape(-1, 2)
-    pictured = np.flatnonzero(counts)
-    first, beyond = np.searchsorted(pictured, edges.T)
-    found = np.column_stack([pictured[first[beyond > first]], pictured[beyond[beyond > first] - 1]])
-    return found[found[:, 1] - found[:, 0] + 1 >= LEAST_MINUTES]
-
-
-def times_and_minutes(found: np.ndarray) -> tuple[int, int]:
-    return len(found), int((found[:, 1] - found[:, 0] + 1).sum())
-
-
-def events(slots: np.ndarray, places: np.ndarray, change: np.ndarray, bridge: int) -> np.ndarray:
-    """A number for each picture. An event ends at a gap in time, at another place, or where the scene changes."""
-    breaks = (np.diff(slots) > bridge + 1) | (np.diff(places.ravel()[slots]) != 0) | (change[1:] > _NEW_SCENE)
-    return np.concatenate([[0], np.cumsum(breaks)])
+def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
+    return len(spans), int((spans[:, 1] - spans[:, 0] + 1).sum())
 
 
 def ranking(
-    evidence: Evidence, event: np.ndarray, listable: np.ndarray, rule: Rule, length: int
-) -> list[tuple[int, float]]:
-    """Pictures with falling confidences, each chosen for its expected gain: relevance, and more if its moment is new.
+    scores: np.ndarray, slots: np.ndarray, spans: np.ndarray, tiers: np.ndarray, method: Method, length: int
+) -> list[int]:
+    """Greedy, as in maximal marginal relevance: pictures near a listed one lose, and those of a new episode gain.
 
-    A moment is an episode; outside the episodes it is an event. Pictures outside the span come last.
+    `spans` are the episodes. Pictures of tier 2 come before those of tier 1; those of tier 0 are never listed.
     """
-    minutes, slots = minute_probabilities(evidence, rule), evidence.slots
-    own = evidence.picture_odds(replace(rule, threshold=0.5)) + 2 * np.log(evidence.usefulness + 1e-3)
-    in_event = np.bincount(event, evidence.usefulness * expit(own)) / (np.bincount(event, evidence.usefulness) + 0.5)
-    context = 0.7 * minutes.ravel()[slots] + 0.3 * in_event[event]
-    # The flatter term keeps the list varied for a topic where nothing is likely.
-    relevance = (
-        (0.9 * expit(own) + 0.1 * expit(own / 3))
-        * (0.15 + 0.85 * context)
-        * np.where(evidence.allowed.ravel()[slots], 1, 1e-9)
-    )
-    found = episodes(minutes, evidence.per_minute())
-    inside = np.searchsorted(found.ravel(), slots - 0.5) % 2 == 1
-    inside |= np.isin(slots, found[:, 0])
-    moment = np.where(inside, -np.searchsorted(found[:, 0], slots, "right"), event)
-    # Only each moment's best few can be chosen, which keeps the loop short in a collection of any size.
-    order = np.flatnonzero(listable)
-    order = order[np.lexsort((-relevance[order], moment[order]))]
-    position = np.arange(len(order)) - np.searchsorted(moment[order], moment[order])
-    rows = order[position < length]
-    rows = rows[
-        np.argsort(-relevance[rows] * (1 + rule.diversity * (position[position < length] == 0)), kind="stable")[
-            : 100 * length
-        ]
-    ]
-    novelty, left, chosen, confidence = np.ones(len(rows)), np.ones(len(rows), bool), [], 1.0
-    for _ in range(min(length, len(rows))):
-        gains = np.where(left, relevance[rows] * (1 + rule.diversity * novelty) / (1 + rule.diversity), -1)
+    episode = np.searchsorted(spans[:, 0], slots, "right") - 1
+    unlisted_episode = slots <= np.append(spans[:, 1], -1)[episode]
+    crowded = np.zeros(len(slots), bool)
+    gains = np.where(tiers > 0, scores + 1e3 * tiers, -np.inf)
+    gains += method.diversity * method.new_episode * unlisted_episode
+    listed = []
+    for _ in range(min(length, int(np.count_nonzero(tiers)))):
         best = int(gains.argmax())
-        left[best], confidence = False, min(confidence, float(gains[best]))
-        chosen.append((int(rows[best]), confidence))
-        # The truth may cut a long episode into several moments, so its other events keep a little novelty.
-        novelty[moment[rows] == moment[rows[best]]] *= 0.2
-        novelty[event[rows] == event[rows[best]]] = 0
-    return chosen
+        listed.append(best)
+        gains[best] = -np.inf
+        near = slice(*np.searchsorted(slots, [slots[best] - CROWDED_MINUTES, slots[best] + CROWDED_MINUTES + 1]))
+        gains[near] -= method.diversity * method.crowding * ~crowded[near]
+        crowded[near] = True
+        if unlisted_episode[best]:
+            same = slice(*np.searchsorted(slots, spans[episode[best]] + [0, 1]))
+            gains[same] -= method.diversity * method.new_episode
+            unlisted_episode[same] = False
+    return listed

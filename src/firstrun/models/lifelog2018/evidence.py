@@ -1,225 +1,149 @@
-"""From detected concepts, and from the day's logs, to log-odds that a picture or a minute answers a query."""
+"""What the pictures say about a topic: through the image-text model, trained heads and given concepts."""
 
-import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import expit
 
-from firstrun.datasets import spans
-from firstrun.datasets.lifelog2018 import Collection
 from firstrun.datasets.tags import Tags
-from firstrun.models.lifelog2018.context import in_context, switches
-from firstrun.models.lifelog2018.ontology import Concept, concepts, mentions, plain_words, useless_prompts
-from firstrun.models.lifelog2018.query import Query
+from firstrun.models.lifelog2018 import method as constants
+from firstrun.models.lifelog2018.method import BACKGROUND, EVERYDAY, PROMPT, SAME_ACTIVITY, TAG_ODDS, Method
+from firstrun.models.lifelog2018.wording import Wording, stems
 from firstrun.models.vectors import unit
 
-ABROAD_KM = 300
-_SURE, _TAG_WEIGHT = 8.0, 2.0
+Embed = Callable[[Sequence[str]], np.ndarray]
 
 
-def prompt_groups(queries: Sequence[Query]) -> dict[Hashable, list[str]]:
-    """The sentences to embed: for each concept, for useless pictures, and for each query's own words."""
-    groups: dict[Hashable, Sequence[str]] = {concept: concept.prompts for concept in concepts() if concept.prompts}
-    groups["useless"] = useless_prompts()
-    groups.update((("not", phrase), [phrase]) for query in queries for phrase in query.excluded_phrases)
-    sentences = {key: [f"a photo of {prompt}." for prompt in prompts] for key, prompts in groups.items()}
-    return sentences | {query.topic.number: query.prompts for query in queries}
+def rival_prompts(method: Method) -> list[str]:
+    phrases = [*EVERYDAY, *EVERYDAY.values()] if method.everyday_rivals else BACKGROUND
+    return [PROMPT.format(phrase) for phrase in phrases]
+
+
+def all_prompts(wordings: Sequence[Wording], method: Method) -> list[str]:
+    """Every sentence that `Evidence` will ask for, so that they can be embedded in batches."""
+    own = [(*w.prompts, *w.excluded, *map(PROMPT.format, [w.subject, *w.excluded])) for w in wordings]
+    return [*rival_prompts(method), *(prompt for prompts in own for prompt in prompts)]
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean(0)) / (values.std(0) + 1e-9)
 
 
 @dataclass
-class Detections:
-    """A row for each picture. `groups` names the columns of `logits`; it is empty without an image-text model."""
+class Evidence:
+    """A row for each picture, in time order. `embed` is None if the backbone cannot read text."""
 
-    groups: list[Hashable]
-    logits: np.ndarray
-    head_names: list[str]
-    heads: np.ndarray
-    quality: np.ndarray
+    embeddings: np.ndarray  # Of length 1, or 0 for a picture that could not be read.
     slots: np.ndarray
-    moves: np.ndarray
+    embed: Embed | None = None
+    heads: dict[str, np.ndarray] = field(default_factory=dict)  # Each trained concept's logits.
     tags: Tags | None = None
+    _cosines: dict[bool, np.ndarray] = field(default_factory=dict)
+
+    def named(self, text: str) -> np.ndarray | None:
+        """Log-odds from the heads and given concepts whose names the text holds; None if there are none."""
+        words, sources = stems(text), []
+
+        def spoken(name: str) -> bool:
+            return any(stems(spelling) and stems(spelling) <= words for spelling in name.split("|"))
+
+        if logits := [logits for name, logits in self.heads.items() if spoken(name)]:
+            sources.append(np.max(logits, 0))
+        if self.tags and (concepts := [n for n, name in enumerate(self.tags.names) if spoken(name)]):
+            sources.append(TAG_ODDS * (2 * self.tags.strongest(concepts, len(self.slots)) - 1))
+        return np.sum(sources, 0) if sources else None
+
+    def sees(self, wording: Wording) -> bool:
+        return self.embed is not None or self._named(wording) is not None
+
+    def relevance(self, wording: Wording, method: Method) -> np.ndarray:
+        """How well each picture answers the topic, in standard deviations over the collection."""
+        named = self._named(wording)
+        sources = [] if named is None else [standardised(named)]
+        if self.embed:
+            sources.append(standardised(self.embeddings @ self.embed(wording.prompts).mean(0)))
+        if not sources:
+            return np.zeros(len(self.slots))
+        scores = standardised(np.sum(sources, 0))
+        if self.embed and wording.excluded:
+            against = standardised(self.embeddings @ self.embed(wording.excluded).T).max(1)
+            scores -= method.exclusion * np.maximum(against - scores, 0)
+        if self.embed and method.feedback:
+            scores = standardised(scores + method.feedback * self._likeness_to_best(scores))
+        return scores + method.context * (self._around(scores) - scores)
+
+    def logits(self, wording: Wording, method: Method, others: Sequence[Wording] = ()) -> np.ndarray:
+        """(pictures, activities): the topic first, then its rivals. `others` are topics that compete with it."""
+        named = self._named(wording)
+        if self.embed is None:
+            own = np.full(len(self.slots), -TAG_ODDS) if named is None else named
+            return np.column_stack([own, np.zeros(len(own))])
+        logits = method.sharpness * self._against_rivals(self.embed, wording, method, others)
+        if named is not None:
+            logits[:, 0] += named
+        return logits
+
+    def probabilities(self, wording: Wording, method: Method) -> np.ndarray:
+        """That each picture shows the topic. Relevance always finds a best picture; rivals can say there is none."""
+        logits = self.logits(wording, method)
+        lead = logits[:, 0] - logits[:, 1:].max(1)
+        if self.embed is None:
+            return expit(lead) * self.readable
+        constant, by_relevance, by_lead = constants.CALIBRATION
+        lead *= method.whole_topic  # The plain recipe goes by the cosine alone.
+        return expit(constant + by_relevance * self.relevance(wording, method) + by_lead * lead) * self.readable
+
+    def _named(self, wording: Wording) -> np.ndarray | None:
+        wanted = self.named(" ".join([wording.subject, *wording.prompts]).replace(PROMPT[:10], ""))
+        unwanted = self.named(" ".join(wording.excluded))
+        return wanted if wanted is None or unwanted is None else wanted - np.maximum(unwanted, 0)
+
+    def _against_rivals(self, embed: Embed, wording: Wording, method: Method, others: Sequence[Wording]) -> np.ndarray:
+        prompts = 2 if method.everyday_rivals else 1
+        vectors = embed(rival_prompts(method))
+        vectors = vectors.reshape(prompts, -1, vectors.shape[1])
+        if method.everyday_rivals not in self._cosines:
+            self._cosines[method.everyday_rivals] = np.max([self.embeddings @ part.T for part in vectors], 0)
+        everyday = self._cosines[method.everyday_rivals]
+        topics = embed([PROMPT.format(each.subject) for each in (wording, *others)])
+        # An everyday activity that a topic only rewords is its twin: it speaks for the topic, not against it.
+        likeness = topics @ unit(vectors.sum(0)).T
+        twins = (likeness == likeness.max(1, keepdims=True)) & (likeness > SAME_ACTIVITY)
+        own = np.column_stack([self.embeddings @ topics[0], everyday[:, twins[0]]]).max(1)
+        nearness = topics @ topics[0]
+        distinct = np.flatnonzero((nearness < SAME_ACTIVITY) & ~(twins & twins[0]).any(1))
+        rivals = topics[distinct[np.argsort(-nearness[distinct])[: constants.MOST_RIVAL_TOPICS]]]
+        if wording.excluded and method.exclusion:
+            rivals = np.vstack([rivals, embed([PROMPT.format(phrase) for phrase in wording.excluded])])
+        return np.column_stack([own, everyday[:, ~twins[0]], self.embeddings @ rivals.T])
 
     @cached_property
-    def _likelihoods(self) -> np.ndarray:
-        return np.exp(self.logits)
-
-    def odds(self, these: Sequence[Hashable], those: Sequence[Hashable]) -> np.ndarray:
-        """Log-odds that a picture, by itself, shows one of `these` and not one of `those`."""
-        marks = np.array([[group in these, group in those] for group in self.groups], np.float32)
-        return np.subtract(*np.log(self._likelihoods @ marks + 1e-30).T)
+    def readable(self) -> np.ndarray:
+        return np.asarray(self.embeddings.any(1))
 
     @cached_property
-    def _in_context(self) -> dict[str, tuple[list[Concept], np.ndarray]]:
-        fresh, found = switches(self.slots, self.moves), {}
-        for kind in ("activities", "settings"):
-            own = [concept for concept in concepts() if concept.kind == kind]
-            logits = self.logits[:, [self.groups.index(concept) for concept in own]]
-            found[kind] = own, in_context(logits, self.usefulness, self.slots, fresh)
-        return found
+    def _centre(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean embedding, and each picture's distance from it."""
+        centre = self.embeddings.mean(0)
+        squares = self.readable - 2 * self.embeddings @ centre + centre @ centre
+        return centre, np.sqrt(squares.clip(min=1e-12))
 
-    def steady_odds(self, wanted: Sequence[Concept]) -> np.ndarray:
-        """Log-odds, in context, for any of these concepts against the others of their kind.
+    def _likeness_to_best(self, scores: np.ndarray) -> np.ndarray:
+        centre, distances = self._centre
+        best = np.argsort(-scores, kind="stable")[: constants.FEEDBACK_PICTURES]
+        query = unit(self.embeddings[best] - centre).mean(0)
+        return standardised((self.embeddings @ query - centre @ query) / distances)
 
-        An activity that can go with a wanted one says nothing. A setting that is like a wanted one says a little.
-        """
-        own, probabilities = self._in_context[wanted[0].kind]
-        allies, neutral = _allies(wanted), (0.3, 0.7) if wanted[0].kind == "settings" else (0, 0)
-        marks = np.array([neutral if c in allies else (c in wanted, c not in wanted) for c in own], np.float32)
-        return np.subtract(*np.log(probabilities @ marks + 1e-30).T)
+    def _around(self, scores: np.ndarray) -> np.ndarray:
+        """The mean score of the readable pictures near each in time."""
+        peak = np.sqrt(2 * np.pi) * constants.CONTEXT_MINUTES
 
-    @cached_property
-    def usefulness(self) -> np.ndarray:
-        """From 0, for a picture that is dark, flat, blurred or unread, to 1."""
-        brightness, contrast, detail = self.quality.T
-        sharpness = detail / np.maximum(contrast, 1e-3)
-        usual = np.median(sharpness[contrast > 0]) if contrast.any() else 1
-        weight = (
-            expit((brightness - 0.09) / 0.015)
-            * expit((contrast - 0.04) / 0.008)
-            * expit((sharpness / max(usual, 1e-6) - 0.2) / 0.04)
-        )
-        if self.groups:
-            weight *= expit(self.odds([group for group in self.groups if isinstance(group, Concept)], ["useless"]) + 1)
-        return weight * (contrast > 0)
+        def near(values: np.ndarray) -> np.ndarray:
+            by_minute = gaussian_filter1d(np.bincount(self.slots, values), constants.CONTEXT_MINUTES, mode="constant")
+            return peak * by_minute[self.slots] - values
 
-    @cached_property
-    def change(self) -> np.ndarray:
-        """How unlike the last useful picture each one is, from 0 to 2. A useless picture changes nothing."""
-        rows, found = np.flatnonzero(self.usefulness > 0.5), np.zeros(len(self.quality))
-        if len(rows) > 1:
-            points = np.hstack([self.logits[:, : sum(isinstance(g, Concept) for g in self.groups)], self.heads])[rows]
-            points = unit(points - points.mean(0))
-            found[rows[1:]] = 1 - np.einsum("ij,ij->i", points[1:], points[:-1])
-        return found
-
-
-def _allies(wanted: Sequence[Concept]) -> list[Concept]:
-    return [c for c in concepts() if c not in wanted and any(c.name in w.also or w.name in c.also for w in wanted)]
-
-
-def _named(names: Sequence[str], wanted: Sequence[Concept], words: Sequence[str] = ()) -> list[int]:
-    """The heads or tags whose names call up one of the concepts, or consist of the words."""
-    stems = {word.removesuffix("s") for word in words}
-
-    def fits(name: str) -> bool:
-        if called := mentions(name)[0]:
-            return any(concept in wanted for concept in called)
-        return {word.removesuffix("s") for word in plain_words(name).split() or [""]} <= stems
-
-    return [n for n, name in enumerate(names) if fits(name)]
-
-
-def picture_odds(query: Query, found: Detections) -> np.ndarray | None:
-    """Each part of the query is an expert, and their probabilities multiply. None if nothing can see the query."""
-    own, both = query.topic.number, [*query.activities, *query.settings]
-    experts: list[tuple[float, np.ndarray]] = []
-
-    def consult(
-        weight: float, odds: list[np.ndarray], wanted: Sequence[Concept], words: Sequence[str] = (), sign: int = 1
-    ) -> None:
-        if heads := _named(found.head_names, wanted, words):
-            odds = [*odds, sign * found.heads[:, heads].max(1)]
-        tags = _named(found.tags.names, wanted, words) if found.tags else []
-        bonus = sign * _TAG_WEIGHT * found.tags.strongest(tags, len(found.quality)) if found.tags and tags else None
-        if odds:
-            experts.append((weight, np.mean(odds, 0) + (0 if bonus is None else bonus)))
-        elif bonus is not None:
-            experts.append((weight, 2 * bonus - sign * _TAG_WEIGHT))
-
-    def zero_shot(these: Sequence[Hashable], those: Sequence[Hashable]) -> list[np.ndarray]:
-        return [found.odds(these, those)] if found.groups and these and those else []
-
-    # The setting is the easier thing to see: the wearer's own hands are often out of view.
-    for weight, wanted in ((0.4 if query.settings else 1, query.activities), (1, query.settings)):
-        consult(weight, [found.steady_odds(wanted)] if found.groups and wanted else [], wanted)
-    if query.own_words or query.topic.prompts or not both:
-        against = [odds + np.log(2 + len(both)) for odds in zero_shot([own], both or concepts())]
-        consult(1 if query.topic.prompts or not both else 0.4, against, [], query.own_words)
-    if not experts:
-        return None
-    for kind, wanted in (("activities", query.activities), ("settings", query.settings)):
-        unwanted = [concept for concept in query.excluded if concept.kind == kind]
-        others = wanted or [concept for concept in concepts() if concept.kind == kind and concept not in unwanted]
-        consult(1, zero_shot(others, unwanted), unwanted, sign=-1)
-    phrases = query.excluded_phrases
-    consult(1, zero_shot([own, *both], [("not", phrase) for phrase in phrases]), [], " ".join(phrases).split(), sign=-1)
-    logs = np.minimum(sum(weight * log_expit(odds) for weight, odds in experts), -np.exp(-_SURE))
-    return logs - np.log(-np.expm1(logs))
-
-
-class Logs:
-    """Place, movement, music and heart rate, as log-odds for each minute of each day."""
-
-    def __init__(self, collection: Collection) -> None:
-        self.collection, minutes = collection, collection.minutes
-        self.names = [plain_words(name) for name in collection.places]
-        self.kinds = [name if name in ("", "home", "work") else "away" for name in self.names]
-        self.abroad = np.zeros(minutes.shape, bool)
-        if (located := minutes["lat"] != 0).any():
-            lat, lon = (np.radians(minutes[key][located]) for key in ("lat", "lon"))
-            # Home has no GPS, but most other places lie around it.
-            cosine = np.sin(lat) * np.sin(np.median(lat)) + np.cos(lat) * np.cos(np.median(lat)) * np.cos(
-                lon - np.median(lon)
-            )
-            self.abroad[located] = 6371 * np.arccos(cosine.clip(-1, 1)) > ABROAD_KM
-        pulse, measured = minutes["pulse"], minutes["pulse"] > 0
-        self.effort = np.zeros(minutes.shape, np.float32)
-        if measured.any():
-            self.effort[measured] = ((pulse[measured] - np.median(pulse[measured])) / (pulse[measured].std() + 1)).clip(
-                -2, 4
-            )
-
-    @cached_property
-    def moves(self) -> np.ndarray:
-        """The minutes whose place or movement is not that of the minute before."""
-        minutes = self.collection.minutes
-        return np.any([np.diff(minutes[key], prepend=minutes[key][:, :1]) != 0 for key in ("place", "movement")], 0)
-
-    def _for(self, concept: Concept) -> np.ndarray:
-        minutes = self.collection.minutes
-        by_place = [
-            concept.at.get(kind, 0)
-            + (kind == "away" and concept.kind == "settings" and bool(concept.pattern.search(name)))
-            for name, kind in zip(self.names, self.kinds, strict=True)
-        ]
-        odds = np.array(by_place, np.float32)[minutes["place"]]
-        odds[self.abroad] = concept.at.get("abroad", odds[self.abroad])
-        if concept.kind == "umbrellas":
-            return odds - 3 * ~np.array(spans.parse(concept.hours, True)[0].minutes())
-        odds += np.array([concept.moving.get(name, 0) for name in self.collection.movements], np.float32)[
-            minutes["movement"]
-        ]
-        return odds + concept.music * (minutes["music"] - np.float32(0.25)) + concept.pulse * self.effort
-
-    def _places(self, phrases: Sequence[str]) -> np.ndarray:
-        pattern = re.compile("|".join(rf"\b{re.escape(plain_words(phrase))}\b" for phrase in phrases))
-        return np.array([bool(name and pattern.search(name)) for name in self.names])[self.collection.minutes["place"]]
-
-    def odds(self, query: Query) -> np.ndarray:
-        total = np.zeros(self.collection.minutes.shape, np.float32)
-        for choices in (
-            query.activities,
-            query.settings,
-            *([concept] for concept in query.conditions if not concept.hours),
-        ):
-            total += np.max([self._for(concept) for concept in choices], 0) if choices else 0
-        if meals := [concept for concept in query.conditions if concept.hours and not query.topic.span.hours]:
-            total += np.max([self._for(concept) for concept in meals], 0)
-        for concept in query.excluded:
-            total -= 4 * np.maximum(self._for(concept), 0) if concept.kind == "umbrellas" else 0
-        if query.topic.places:
-            return total + np.where(self._places(query.topic.places), 2, -6)
-        names = [word for word in query.own_words if len(word) > 3]
-        return total + np.float32(1.5) * self._places(names) if names else total
-
-    def allowed(self, query: Query) -> np.ndarray:
-        """The minutes within the topic's span."""
-        collection, topic = self.collection, query.topic
-        days = [
-            topic.span.has_day(day) and (user == topic.user or not (user and topic.user))
-            for day, user in zip(collection.days, collection.users, strict=True)
-        ]
-        return np.outer(days, topic.span.minutes())
+        total = near(scores * self.readable) + constants.OWN_CONTEXT * scores
+        return total / (near(self.readable.astype(float)) + constants.OWN_CONTEXT)

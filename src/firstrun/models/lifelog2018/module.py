@@ -6,7 +6,7 @@ from firstrun.models.learner import Learner
 
 
 class Concepts(Learner):
-    """Predicts with a ConceptDetector, and trains its heads on pictures that each show any number of concepts."""
+    """Trains heads on pictures that each show any number of concepts."""
 
     def loss(self, output: Tensor, batch: Batch) -> Tensor:
         return F.binary_cross_entropy_with_logits(output[:, 0, 0], batch["concepts"], reduction="none")

@@ -1,80 +1,79 @@
-"""From one frame's logits to probabilities, over time or not, and from those to answers. The last state is UK."""
+"""From likenesses to probabilities, frame by frame or over time, and to answers. The last state is UK."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit, softmax
 
 from firstrun.datasets.robot2009 import UNKNOWN
-from firstrun.models.stacking import fit_stack
+from firstrun.models.robot2009.method import NEIGHBOURS, USUAL_FRAMES, USUAL_LEVEL, USUAL_UNKNOWN_SHARE, Method
 from firstrun.scoring.rooms import WORTH_ANSWERING
 
 
-def prior(shares: np.ndarray, unknown_share: float) -> np.ndarray:
-    return np.append(shares * (1 - unknown_share), unknown_share)
+class Levels(NamedTuple):
+    """The median lead of a frame whose room the memory lacks, and how much higher it is if the memory has the room."""
+
+    unknown: float
+    gap: float
 
 
-def evidence(logits: np.ndarray, shares: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Log-likelihoods. The boundary was fitted with half of the weight on unknown rooms, which is taken out here."""
-    return (logits - np.log(prior(shares, 0.5))) * present[:, None]
+def neighbours(sequence: np.ndarray) -> np.ndarray:
+    """(frames, frames): true for frames so close in one sequence that they show the same view."""
+    rows = np.arange(len(sequence), dtype=np.int32)
+    reach = np.maximum(1, np.round(NEIGHBOURS * np.bincount(sequence)))[sequence]
+    return (sequence[:, None] == sequence) & (abs(rows[:, None] - rows) <= reach)
 
 
-def alone(evidence: np.ndarray, shares: np.ndarray, unknown_share: float) -> np.ndarray:
-    return softmax(evidence + np.log(prior(shares, unknown_share)), 1)
+def leads(likeness: np.ndarray, method: Method) -> np.ndarray:
+    """The best room's likeness against the others'. Bad light lowers them all, but only a known room stands out."""
+    best, rooms = np.fmax.reduce(likeness, 1), np.isfinite(likeness).sum(1)
+    others = np.where(rooms > 1, (np.nansum(likeness, 1) - best) / np.maximum(rooms - 1, 1), best)
+    return best - method.lead * others
 
 
-def count_moves(sequences: Sequence[np.ndarray], rooms: int) -> np.ndarray:
-    moves = np.zeros((rooms, rooms))
-    for sequence in sequences:
-        np.add.at(moves, (sequence[:-1], sequence[1:]), 1)
-    return moves
+def leave_one_room_out(likeness: np.ndarray, rooms: np.ndarray, method: Method) -> Levels:
+    """From the likenesses of labelled frames to a memory that lacks them and their neighbours."""
+    own = rooms[:, None] == np.arange(likeness.shape[1])
+    known, unknown = (leads(values, method) for values in (likeness, np.where(own, np.nan, likeness)))
+    known, unknown = known[np.isfinite(known)], unknown[np.isfinite(unknown)]
+    high = float(np.median(known)) if len(known) else 1.0
+    low = float(np.median(unknown)) if len(unknown) else high / 2  # With one room, this is a guess.
+    return Levels(low, max(high - low, 1e-3))
 
 
-def transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
-    """From frame to frame. Doors that training never used stay possible, since a route can be driven either way.
-
-    An unknown room is taken to open off the rooms that lead to many others, and to be left as soon as a typical one.
-    """
-    stays = np.diag(moves) + 1
-    used = (moves + moves.T) / 2 * (1 - np.eye(len(moves)))
-    doors = used + 0.1 / len(moves) * (1 - np.eye(len(moves)))
-    leaving = float(np.median((doors.sum(1) + 0.1) / (doors.sum(1) + 0.1 + stays)))
-    hubs = np.count_nonzero(used, axis=1) ** 3 + 0.1
-    entering = leaving * unknown_share / (1 - unknown_share) * stays.sum() * hubs / hubs.sum()
-    known = np.column_stack([doors + np.diag(stays), np.minimum(entering, stays)])
-    matrix = np.vstack([known, np.append(leaving * hubs / hubs.sum(), 1 - leaving)])
-    return matrix / matrix.sum(1, keepdims=True)
-
-
-def fit_urge(novelty: np.ndarray, moved: np.ndarray) -> np.ndarray:
-    """How much a new view says about having changed rooms: the slope, intercept and ceiling that `urge` takes.
-
-    At the ceiling leaving is about as likely as staying, so a flash or a passer-by cannot force the robot out.
-    """
-    if not moved.any() or moved.mean() >= 0.5:
-        return np.zeros(3)
-    centre, spread, rarity = novelty.mean(), novelty.std() + 1e-6, -logit(moved.mean())
-    cues = np.stack([(novelty - centre) / spread, np.full(len(novelty), -1.0)], 1)
-    slope, hurdle = fit_stack(cues[:, None], moved[:, None].astype(float), np.array([0, rarity]))
-    return np.array([slope / spread, rarity - hurdle - slope * centre / spread, rarity])
+def logits(likeness: np.ndarray, levels: Levels, method: Method, unknown_share: float, adapting: bool) -> np.ndarray:
+    """All 0 for a frame without likenesses. With `adapting`, the boundary follows the light of the earlier frames."""
+    familiarity = (leads(likeness, method) - levels.unknown) / levels.gap
+    seen = np.isfinite(familiarity)
+    boundary = np.full(len(likeness), method.boundary)
+    if adapting:
+        # An unknown room counts as no lower than the boundary, or a long stay in one would drag the boundary down.
+        excess = np.where(seen, np.maximum(familiarity, method.boundary) - USUAL_LEVEL, 0)
+        boundary += method.adaptation * (np.cumsum(excess) - excess) / (np.cumsum(seen) - seen + USUAL_FRAMES)
+    rooms = (likeness - np.fmax.reduce(likeness, 1)[:, None]) / levels.gap
+    odds = method.sharpness * np.column_stack([rooms, boundary - familiarity])
+    odds[:, -1] += logit(unknown_share) - logit(USUAL_UNKNOWN_SHARE)
+    return np.where(seen[:, None], np.nan_to_num(odds, nan=-1e4), 0)
 
 
-def urge(fitted: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-    """For each frame, the factor on the odds of having just left a room."""
-    slope, intercept, ceiling = fitted
-    return np.exp(np.minimum(slope * novelty + intercept, ceiling))
-
-
-def filtered(evidence: np.ndarray, start: np.ndarray, matrix: np.ndarray, urges: np.ndarray) -> np.ndarray:
+def forward_filter(likelihoods: np.ndarray, stay: float) -> np.ndarray:
     """The forward pass of a hidden Markov model: each row depends on that frame and earlier ones only."""
-    beliefs, stays = np.empty(evidence.shape), np.eye(len(matrix), dtype=bool)
-    for row, likelihood in enumerate(softmax(evidence.astype(np.float64), 1) + 1e-12):
-        step = matrix * np.where(stays, 1, urges[row])
-        expected = (beliefs[row - 1] / step.sum(1)) @ step if row else start
+    states = likelihoods.shape[1]
+    beliefs, expected = np.empty(likelihoods.shape), np.ones(states)
+    for row, likelihood in enumerate(likelihoods + 1e-12):
         beliefs[row] = expected * likelihood / (expected @ likelihood)
+        expected = stay * beliefs[row] + (1 - stay) * (1 - beliefs[row]) / (states - 1)
     return beliefs
 
 
-def decide(probabilities: np.ndarray, rooms: Sequence[str]) -> list[str | None]:
+def probabilities(likeness: np.ndarray, levels: Levels, method: Method, unknown_share: float) -> np.ndarray:
+    """(2, frames, states): for the obligatory run, and for the optional one."""
+    alone, adapted = (softmax(logits(likeness, levels, method, unknown_share, on), 1) for on in (False, True))
+    return np.stack([alone, forward_filter(adapted, method.stay)])
+
+
+def decide(chances: np.ndarray, rooms: Sequence[str]) -> list[str | None]:
+    """A frame about which nothing is known gets no answer, however few the rooms."""
     names = [*rooms, UNKNOWN]
-    return [names[row.argmax()] if row.max() > WORTH_ANSWERING else None for row in probabilities]
+    return [names[row.argmax()] if row.max() > WORTH_ANSWERING + 1e-9 and np.ptp(row) else None for row in chances]

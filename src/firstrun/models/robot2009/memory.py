@@ -1,56 +1,43 @@
 """How much a frame looks like each training room.
 
-A frame is a grid of regions, and each region finds its best match anywhere in the room. So a view that training
-never had is still recognised if its furniture was seen from elsewhere. Regions are whitened first, which plays down
-what every room has and widens the gap between a room that was seen and one that was not.
+Each region of a frame finds its best match anywhere in the room (image-to-class matching, as in naive Bayes nearest
+neighbour). So a view that training never had is still recognised if its furniture was seen from elsewhere.
 """
 
-from collections.abc import Mapping
+from typing import TypedDict
 
 import numpy as np
 
 from firstrun.models.vectors import unit
 
-SHRINKAGE = 0.2  # Added to every direction, in units of the mean variance.
-NEAREST = 2
 _PRODUCTS_AT_ONCE = 1 << 25
 
 
-def remember(regions: np.ndarray, rooms: np.ndarray) -> dict[str, np.ndarray]:
-    """`regions` is (frames, regions, values)."""
-    flat = regions.reshape(-1, regions.shape[2])
-    centre = flat.mean(0)
-    scatter = ((flat - centre).T @ (flat - centre)).astype(np.float64) / len(flat)
-    scatter[np.diag_indices_from(scatter)] += SHRINKAGE * np.trace(scatter) / len(scatter) + 1e-9
-    memory = {
-        "centre": centre,
-        "whitening": np.linalg.inv(np.linalg.cholesky(scatter)).T.astype(np.float32),
-        "rooms": rooms,
-    }
-    return memory | {"regions": _whitened(memory, regions).astype(np.float16)}
+class Memory(TypedDict):
+    """`regions` is (frames, regions, values), centred and of length 1. `rooms` has each frame's room."""
+
+    centre: np.ndarray
+    regions: np.ndarray
+    rooms: np.ndarray
 
 
-def _whitened(memory: Mapping[str, np.ndarray], regions: np.ndarray) -> np.ndarray:
-    return unit((regions - memory["centre"]).reshape(-1, regions.shape[2]) @ memory["whitening"]).reshape(regions.shape)
+def remember(regions: np.ndarray, rooms: np.ndarray) -> Memory:
+    centre = regions.mean((0, 1))
+    return {"centre": centre, "regions": unit(regions - centre).astype(np.float16), "rooms": rooms}
 
 
-def likeness(memory: Mapping[str, np.ndarray], regions: np.ndarray, count: int) -> np.ndarray:
-    """(frames, rooms, 2): cosines region by region, and with the nearest whole frames. NaN for a room not there."""
-    points, found = _whitened(memory, regions), np.full((len(regions), count, 2), np.nan, np.float32)
-    cells, width = regions.shape[1:]
+def likeness(memory: Memory, regions: np.ndarray, count: int, hidden: np.ndarray | None = None) -> np.ndarray:
+    """(frames, rooms) mean cosines; NaN for a room with nothing to match. `hidden` is (frames, remembered frames)."""
+    points = unit(regions - memory["centre"])
+    cells, width = points.shape[1:]
+    cosines = np.full((len(points), count), np.nan, np.float32)
     for room in np.unique(memory["rooms"]):
-        known = memory["regions"][memory["rooms"] == room].astype(np.float32)
-        wholes, step = unit(known.mean(1)), _PRODUCTS_AT_ONCE // (len(known) * cells**2) + 1
-        for start in range(0, len(points), step):
-            some = points[start : start + step]
-            by_region = (some.reshape(-1, width) @ known.reshape(-1, width).T).max(1).reshape(-1, cells).mean(1)
-            by_frame = np.sort(unit(some.mean(1)) @ wholes.T)[:, -NEAREST:].mean(1)
-            found[start : start + step, room] = np.stack([by_region, by_frame], 1)
-    return found
-
-
-def novelty(memory: Mapping[str, np.ndarray], regions: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """How much of each frame the one before it did not show, from 0 to 1. A missing frame shows nothing new."""
-    points, found = _whitened(memory, regions[usable]), usable.astype(np.float64)
-    found[np.flatnonzero(usable)[1:]] = 1 - (points[1:] @ points[:-1].swapaxes(1, 2)).max(2).mean(1)
-    return found.clip(0, 1)
+        own = np.flatnonzero(memory["rooms"] == room)
+        known = memory["regions"][own].astype(np.float32).reshape(-1, width)
+        step = _PRODUCTS_AT_ONCE // (len(known) * cells) + 1
+        for rows in np.split(np.arange(len(points)), range(step, len(points), step)):
+            by_frame = (points[rows].reshape(-1, width) @ known.T).reshape(len(rows), cells, len(own), cells).max(3)
+            if hidden is not None:
+                by_frame = np.where(hidden[np.ix_(rows, own)][:, None], np.nan, by_frame)
+            cosines[rows, room] = np.fmax.reduce(by_frame, 2).mean(1)
+    return cosines

@@ -1,0 +1,70 @@
+"""What each part of the Robot Vision 2009 method gains: python benchmarks/places_ablation.py WALKS
+
+WALKS holds three walks of one route, as NAME/FRAME.jpg, and stretches.csv with each frame's `stretch`. Every walk is
+trained on and tested on both others, with each stretch unknown in turn.
+"""
+
+import csv
+import sys
+from dataclasses import replace
+from itertools import permutations, product
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.config import Settings
+from firstrun.datasets.robot2009 import UNKNOWN
+from firstrun.engine import devices
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.backbones import load_backbone
+from firstrun.models.plain import fit_logistic
+from firstrun.models.robot2009 import decision
+from firstrun.models.robot2009.memory import likeness
+from firstrun.models.robot2009.method import CHANGES, USUAL_UNKNOWN_SHARE, Method
+from firstrun.models.robot2009.network import RegionEncoder
+from firstrun.pipelines.robot2009 import Frames, class_tokens, fit_memory, plain_probabilities, regions_of
+from firstrun.scoring.rooms import room_points
+from firstrun.store.sources import screened
+from firstrun.terminal import table
+
+# Each variant's method, its number of changed copies, and whether a frame's regions are pooled into one.
+VARIANTS = {
+    "default": (Method(), 1, False),
+    "without regions": (Method(), 1, True),
+    "without the lead over other rooms": (replace(Method(), lead=0), 1, False),
+    "without the changed copy": (Method(), 0, False),
+    "without adapting to the light": (replace(Method(), adaptation=0), 1, False),
+}
+
+
+def recognised(taught: np.ndarray, tested: np.ndarray, frames: Frames, variant: str) -> np.ndarray:
+    method, copies, pooled = VARIANTS[variant]
+    if pooled:
+        taught, tested = taught.mean(-2, keepdims=True), tested.mean(-2, keepdims=True)
+    model = fit_memory(taught[: 1 + copies], frames, method, False, USUAL_UNKNOWN_SHARE)
+    cosines = likeness(model["memory"], tested, len(frames.rooms))
+    return decision.probabilities(cosines, decision.Levels(*model["levels"]), method, USUAL_UNKNOWN_SHARE)
+
+
+if __name__ == "__main__":
+    folder, settings = Path(sys.argv[1]), Settings()
+    with (folder / "stretches.csv").open() as file:
+        stretches = np.array([row["stretch"] for row in csv.DictReader(file)])
+    place, backbone = devices.start(settings), load_backbone(settings.backbone, settings.image_size, True)
+    regions, tokens = {}, {}
+    for walk in filter(Path.is_dir, sorted(folder.iterdir())):
+        sources = screened(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
+        regions[walk] = np.stack([regions_of(place, RegionEncoder(backbone, c), sources) for c in (None, CHANGES[0])])
+        tokens[walk] = class_tokens(place, backbone, sources)
+    points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}
+    for (taught, tested), unknown in product(permutations(regions, 2), np.unique(stretches)):
+        known = stretches != unknown
+        rooms, labels = np.unique(stretches[known], return_inverse=True)
+        frames = Frames([], rooms.tolist(), labels, 0 * labels, labels >= 0)
+        chances = {name: recognised(regions[taught][:, known], regions[tested][0], frames, name) for name in VARIANTS}
+        chances["plain"] = plain_probabilities(fit_logistic(tokens[taught][known], labels, len(rooms)), tokens[tested])
+        truths = np.where(known, stretches, UNKNOWN)
+        for name, both in chances.items():
+            points[name].append([sum(map(room_points, decision.decide(run, frames.rooms), truths)) for run in both])
+    rows = [[name, *np.mean(trials, 0).round(1), *np.min(trials, 0)] for name, trials in points.items()]
+    print(table(["method", "mean obligatory", "mean optional", "worst obligatory", "worst optional"], rows))

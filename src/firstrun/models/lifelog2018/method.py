@@ -1,0 +1,75 @@
+"""The constants of the lifelog method. benchmarks/lifelog_ablation.py measures what each part gains."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Method:
+    """A weight of 0 turns a part off. Unless a comment says otherwise, values were chosen on the practice sets."""
+
+    # Retrieval. Scores are in standard deviations over the collection.
+    whole_topic: bool = True  # Title, description and narrative; or the description alone, as it is written.
+    exclusion: float = 0.5  # The share of an excluded thing's lead that a picture loses.
+    feedback: float = 0.6  # Of the likeness to the best pictures (Rocchio's pseudo-relevance feedback).
+    context: float = 0.3  # Of the pictures around each in time.
+    crowding: float = 0.3  # The penalty near a picture that is already listed.
+    new_episode: float = 0.6  # The bonus for an episode that the list lacks.
+    in_episode: float = 0.0  # Of the probability of being in any episode.
+    diversity: float = 1.0  # Scales `crowding` and `new_episode`.
+    # Activities.
+    everyday_rivals: bool = True  # EVERYDAY, with both its prompts; or BACKGROUND.
+    sharpness: float = 120.0  # Near SigLIP's own logit scale.
+    switch: float = 0.1  # The chance of a new activity with each picture; 1 judges each alone.
+    threshold: float = 0.5  # Of the topic against its likeliest rival.
+    bridge: int = 4  # Minutes.
+
+
+PLAIN = Method(
+    whole_topic=False,
+    exclusion=0,
+    feedback=0,
+    context=0,
+    crowding=0,
+    new_episode=0,
+    everyday_rivals=False,
+    switch=1,
+)
+
+FEEDBACK_PICTURES = 5
+CONTEXT_MINUTES, OWN_CONTEXT = 1.0, 0.5  # A Gaussian's deviation; and a picture's own weight among its neighbours.
+CROWDED_MINUTES = 15
+GLANCES = 0.3  # The share of pictures that show something other than what is going on.
+LEAST_MINUTES = 2  # A shorter episode is a glance.
+SAME_ACTIVITY = 0.87  # The cosine above which two of SigLIP's sentences name one activity.
+MOST_RIVAL_TOPICS = 16  # Keeps the work in proportion to the number of topics.
+TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
+# A logistic regression on the `wearable` topics: a constant, the relevance, and the logit against everyday rivals.
+CALIBRATION = (-6.35, 2.57, 0.15)
+
+PROMPT = "a photo of {}."  # CLIP's template.
+BACKGROUND = ("something else", "an indoor scene", "an outdoor scene", "people", "a blurred or dark view")
+# What else a day holds: each activity, and what the camera sees of it.
+EVERYDAY = {
+    "eating a meal": "a plate of food on a table",
+    "cooking in a kitchen": "a kitchen",
+    "working at a desk in an office": "an office",
+    "using a phone": "a phone in a hand",
+    "watching tv in a living room": "a living room",
+    "resting in a bedroom": "a bedroom",
+    "washing in a bathroom": "a bathroom",
+    "shopping in a shop": "shelves of goods in a store",
+    "talking with people": "a group of people",
+    "sitting in a cafe or restaurant": "a cafe or restaurant",
+    "driving a car": "the road ahead of a car",
+    "riding a bus or train": "the inside of a bus or train",
+    "riding a bicycle": "bicycle handlebars",
+    "walking in a street": "a city street",
+    "walking along a corridor": "a corridor",
+    "being in a park or the countryside": "trees and fields",
+    "houses and buildings": "a suburb or an industrial site",
+    "reading or writing": "a page of text",
+    "being at the beach": "the sea and the sky",
+    "waiting in a station or hall": "a large hall",
+    "walking on the stairs": "a door or a wall",
+    "doing something else": "something else",
+}
