@@ -8,6 +8,7 @@ import argparse
 import json
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
@@ -17,8 +18,14 @@ import numpy as np
 from measuring import Row, cost, empty_cache, firstrun, run
 from scipy.signal import resample_poly
 
+from firstrun.datasets.sem2015 import Item
 from firstrun.demo.sem2015 import RATE, music, write_wav
 from firstrun.files import walk
+from firstrun.media.capture import Capture
+from firstrun.models.sem2015.clocks import solve
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
+from firstrun.models.sem2015.pictures import Pictures, picture_links
+from firstrun.models.vectors import unit
 from firstrun.runs.sem2015 import read_offsets
 
 _AUDALIGN = "import sys, audalign; audalign.align_files(*sys.argv[1:], recognizer=audalign.CorrelationRecognizer())"
@@ -109,9 +116,27 @@ def event(folder: Path) -> Iterator[Row]:
             )
 
 
+def solver(folder: Path) -> Iterator[Row]:
+    """Galleries of 30 photos each, of 150 views along a route. Features are made up, so only the solver is timed."""
+    for count in (10, 100):
+        generator = np.random.default_rng(0)
+        offsets, looks = np.append(0, generator.uniform(-9000, 9000, count - 1)), generator.normal(size=(150, 256))
+        owners = np.repeat(np.arange(count), 30)
+        views = np.concatenate([generator.choice(150, 30, replace=False) for _ in range(count)])
+        readings = 300 * views + generator.normal(0, 8, len(views)) + offsets[owners]
+        times = [(datetime(2015, 5, 16) + timedelta(seconds=reading)).isoformat() for reading in readings]
+        items = [Item("", str(g), Path(), Capture(photo=True, time=t)) for g, t in zip(owners, times, strict=True)]
+        features = unit(looks[views] + generator.normal(0, 0.35, (len(views), 256)))
+        pictures = Pictures(np.arange(len(views)), 0.0 * views, features, np.full((len(views), 2), np.nan))
+        start = time.perf_counter()
+        solution = solve(items, "0", [], pictures, picture_links(pictures, owners), MATCH_WEIGHTS, 20)
+        seconds, error = time.perf_counter() - start, abs(np.array([*solution.offsets.values()], float) - offsets).max()
+        yield f"{count} galleries of 30 photos", "matching and solving", seconds, f"s, worst off by {error:.1f} s"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="files, pair, hours, event")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="files, pair, hours, event, solver")
     parser.add_argument("--audalign", type=Path, metavar="PYTHON")
     parser.add_argument("--files", type=Path, metavar="FOLDER")
     parser.add_argument("--out", type=Path, default=Path("runs/recordings.json"))
@@ -122,6 +147,7 @@ if __name__ == "__main__":
             "pair": partial(pair, given.audalign),
             "hours": hours,
             "event": event,
+            "solver": solver,
         },
         given.parts,
         given.out,

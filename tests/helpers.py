@@ -60,6 +60,25 @@ def write_aac(path, samples, rate, tags=None):
     return path
 
 
+def write_tracks(path, tracks, rate, tags=None, video=False):
+    """Tracks of plain samples, after a grey picture if asked."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options={"write_bext": "1"} if path.suffix == ".wav" else {}) as container:
+        container.metadata.update(tags or {})
+        picture = container.add_stream("mpeg4", 25, width=32, height=32) if video else None
+        streams = [container.add_stream("pcm_s16le", rate, layout="mono") for _ in tracks]
+        for stream, samples in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray((32767 * samples.clip(-1, 1)).astype(np.int16)[None], "s16", "mono")
+            frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+        if picture:
+            grey = [av.VideoFrame.from_ndarray(np.full((32, 32, 3), 99, np.uint8), "rgb24") for _ in range(25)]
+            container.mux([packet for frame in (*grey, None) for packet in picture.encode(frame)])
+    return path
+
+
 def write_video(path, frames, fps, tags=None):
     import av
 

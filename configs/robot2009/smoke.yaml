@@ -4,4 +4,4 @@ pretrained: false
 image_size: 48
 epochs: 8
 folds: 3
-boundary: 0.5
+boundary: 0.4

@@ -87,7 +87,8 @@ def _parser() -> _Parser:
             for option in task.options_of(command).values():
                 own.add_argument(option.flag, metavar=option.value, help=option.about)
     align = add("align", help="synchronise loose recordings")
-    align.path("files", "FILE", "sound or video; starts are given from the first", nargs="+")
+    align.path("files", "FILE", "sound or video, or a folder; starts are given from the first", nargs="+")
+    align.path("--timeline", "FILE.otio", "also write a timeline for a video editor")
     align.switch("--json", "print JSON, unrounded")
     add("list", help="tasks, presets and options").add_argument("task", nargs="?", metavar="TASK", help="its settings")
     reproduce = add("reproduce", help="check the published figures")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+UNREADABLE = "the system cannot read it"
+
 
 class InputError(Exception):
     """Input that cannot be used. The message names the file, the cause and the way out."""
@@ -55,6 +57,11 @@ def some(things: Iterable[object], most: int = 8) -> str:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 120 else text[:117] + "...")
+
+
+def unreadable(error: OSError) -> str:
+    """The cause for an error of the system, which may pass, and so is never cached."""
+    return f"{UNREADABLE} ({error.strerror})"
 
 
 def first_line(error: BaseException) -> str:

@@ -93,6 +93,7 @@ def test_timestamps_as_people_save_them(tmp_path):
         "5/16/2015 10:00:26 AM",
         "16.05.2015 10:00:26",
         "16 May 2015 10:00:26",
+        *("20150516_100026", "2015-05-16,10:00:26", "2015-05-16 10:00:26,5", "May 16, 2015 10:00:26,a remark"),
     ]
     for text in [*spellings("é/1.jpg,2015-05-16T10:00:26\n", ","), *(f"file,time\né/1.jpg,{form}\n" for form in forms)]:
         [(_, name, time)] = read_timestamps(written(tmp_path, "timestamps.csv", text))
@@ -101,11 +102,25 @@ def test_timestamps_as_people_save_them(tmp_path):
 
 @pytest.mark.parametrize(
     ("time", "cause"),
-    [("05/06/2015 10:00:26", "day first or month first"), ("10:00:26", "cannot read"), ("42140.41", "cannot read")],
+    [
+        ("05/06/2015 10:00:26", "day first or month first"),
+        ("10:00:26", "cannot read"),
+        ("42140.41", "cannot read"),
+        ("15-05-16 10:00", "year first"),
+        ("20150516", "cannot read"),
+        ("2015-05-16 10:00-11:00", "cannot read"),
+    ],
 )
 def test_doubtful_timestamps_are_refused(time, cause, tmp_path):
     with pytest.raises(InputError, match=f"line 1: .*{cause}"):
         list(read_timestamps(written(tmp_path, "timestamps.csv", f"a/1.jpg,{time}\n")))
+
+
+def test_an_empty_time_on_the_first_line_counts_and_another_file_does_not(demo, tmp_path):
+    event = shutil.copytree(demo("sem2015").test, tmp_path / "event")
+    written(event, "timestamps.csv", "01/photo1.jpg,\n01/photo2.jpg,2020-01-01 00:00\n")
+    written(event, "old_timestamps.csv", "01/photo2.jpg,1999-01-01 00:00\n")
+    assert [item.capture.time for item in sem2015.read_event(event).items[:2]] == ["", "2020-01-01T00:00:00"]
 
 
 def test_timestamps_override_the_files(demo, tmp_path):

@@ -2,9 +2,12 @@ from datetime import datetime
 
 import numpy as np
 import pytest
-from helpers import write_aac
+from helpers import write_aac, write_tracks
+from PIL import Image
+from scipy.signal import correlate, resample_poly
 
-from firstrun.demo.sem2015 import write_wav
+from firstrun.datasets.sem2015 import read_event
+from firstrun.demo.sem2015 import music, write_wav
 from firstrun.media.capture import parse_stamp, read_capture
 from firstrun.media.sound import RATE, read_sound
 from firstrun.media.video import KeyFrameDecoder
@@ -69,3 +72,74 @@ def test_a_click_stays_in_place_through_aac_and_opposite_phase(rate, tmp_path):
     for name in ("a.wav", "a.m4a"):
         sound = abs(read_sound(tmp_path / name))
         assert sound.argmax() == RATE and sound.max() > 0.3
+
+
+def shift(path, sound):
+    """Samples by which the file is late, and how alike it is then."""
+    read = read_sound(path).astype(float)
+    sums = correlate(read[2 * RATE :], sound[2 * RATE :]) / np.linalg.norm(read) / np.linalg.norm(sound)
+    return sums.argmax() - (len(sound) - 2 * RATE - 1), sums.max()
+
+
+@pytest.fixture(scope="module")
+def tune():
+    return music(12, np.random.default_rng(0), RATE)
+
+
+@pytest.mark.parametrize("unused", ["silence", "hiss", "no decoder", "time code"])
+def test_the_sound_is_found_in_any_track_or_channel(unused, tune, tmp_path):
+    noise, path = np.random.default_rng(1).normal(size=len(tune)), tmp_path / "a.mov"
+    write_tracks(path, [noise * 0.01 * (unused != "silence"), tune], RATE)
+    if unused == "no decoder":
+        path.write_bytes(path.read_bytes().replace(b"sowt\0\0\0\0\0\0\0\1", b"apac\0\0\0\0\0\0\0\1", 1))
+    if unused == "time code":
+        write_wav(path, np.column_stack([np.repeat(np.sign(noise[::2]), 2) / 2, tune / 10]), RATE)
+    late, alike = shift(path, tune)
+    assert late == 0 and alike > 0.7
+
+
+@pytest.mark.parametrize("filler", [0, 255, 77])
+def test_a_damaged_packet_moves_nothing(filler, tune, tmp_path):
+    import av
+
+    path = write_aac(tmp_path / "a.m4a", resample_poly(tune, 6, 1)[None], 48000)
+    with av.open(path) as container:
+        start, size = [(packet.pos, packet.size) for packet in container.demux()][40]
+    data = path.read_bytes()
+    path.write_bytes(data[:start] + bytes([filler]) * size + data[start + size :])
+    assert shift(path, tune)[0] == 0
+
+
+@pytest.mark.parametrize(("name", "form"), [("a.NEF", "TIFF"), ("a.insp", "JPEG"), ("a", "JPEG"), ("a.avif", "AVIF")])
+def test_a_photo_is_told_by_its_content(name, form, tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = "2024:06:01 12:00:00"
+    Image.new("RGB", (16, 16)).save(tmp_path / name, form, exif=exif.tobytes())
+    capture = read_capture(tmp_path / name)
+    assert (capture.photo, capture.video, capture.time) == (True, False, "2024-06-01T12:00:00")
+
+
+@pytest.mark.parametrize(
+    ("code", "stamp", "time", "doubted"),
+    [
+        ("12:00:03:05", "12:00:00", "2024-06-01T12:00:03.200000+00:00", False),
+        ("14:00:00:10", "12:00:00", "2024-06-01T14:00:00.400000+02:00", False),
+        ("00:00:02:00", "23:59:59", "2024-06-02T00:00:02+00:00", False),
+        ("01:12:00:00", "12:00:00", "2024-06-01T12:00:00+00:00", True),
+        ("00:00:00:00", "12:00:00", "2024-06-01T12:00:00+00:00", False),
+        ("10:00:00:00", None, "1970-01-01T10:00:00", False),
+    ],
+)
+def test_time_codes(code, stamp, time, doubted, tune, tmp_path):
+    tags = {"timecode": code} | ({"creation_time": f"2024-06-01T{stamp}Z"} if stamp else {})
+    capture = read_capture(write_tracks(tmp_path / "a.mov", [tune], RATE, tags, video=True))
+    assert (capture.time, bool(capture.doubt)) == (time, doubted)
+
+
+def test_a_time_reference_without_a_date_takes_the_events(tune, tmp_path):
+    dated = {"origination_date": "2024-06-01", "origination_time": "09:00:00", "time_reference": str(36000 * RATE)}
+    write_tracks(tmp_path / "a/\u3000\U0001f468\u200d\U0001f3a4.wav", [tune], RATE, dated)
+    write_tracks(tmp_path / "b/b.wav", [tune], RATE, {"time_reference": str(36005 * RATE)})
+    far, dateless = (item.capture for item in read_event(tmp_path).items)
+    assert (far.time, dateless.time) == ("2024-06-01T10:00:00", "2024-06-01T10:00:05")
+    assert "3600 s from" in far.doubt and "has no date" in dateless.doubt

@@ -7,7 +7,8 @@ import pytest
 from firstrun.datasets.sem2015 import Item
 from firstrun.media.capture import Capture
 from firstrun.models.sem2015.clocks import solve
-from firstrun.models.sem2015.matching import SOUND, UNTRAINED, Link
+from firstrun.models.sem2015.matching import SOUND, Link
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
 from firstrun.models.sem2015.pictures import Pictures, picture_links
 from firstrun.models.sem2015.subevents import subevents
 from firstrun.models.vectors import unit
@@ -39,7 +40,7 @@ def pictures_of(items, views):
 def solved(items, links=(), views=(), **options):
     pictures = pictures_of(items, views)
     matches = picture_links(pictures, np.array([ord(items[n].gallery) for n in pictures.files]))
-    return solve(items, "a", list(links), pictures, matches, UNTRAINED, 20, **options)
+    return solve(items, "a", list(links), pictures, matches, MATCH_WEIGHTS, 20, **options)
 
 
 def takes(offset, errors, lengths=(60,) * 9):
@@ -86,7 +87,22 @@ def test_stamps_that_mark_the_end_are_found_out():
 
 def test_utc_video_ties_a_gallery_of_local_photos():
     items = [recording("a", 0), recording("b", 105, zone=UTC), photo("b", 7200 + 60), photo("b", 7200 + 200)]
-    assert solved(items, [link(0, 1, 5)], [0, 1]).offsets["b"] == pytest.approx(7300, abs=0.002)
+    solution = solved(items, [link(0, 1, 5)], [0, 1])
+    assert solution.offsets["b"] == pytest.approx(7300, abs=0.002) and str(solution.guessed_zones["b"]) == "+02:00"
+
+
+def test_a_zone_that_is_one_guess_among_many_is_not_used():
+    items = [recording("a", 0), recording("b", 105, zone=UTC), *(photo("b", 3600 * n + 200) for n in range(6))]
+    solution = solved(items, [link(0, 1, 5)], range(6))
+    assert solution.offsets["b"] is None and not solution.guessed_zones["b"].clear
+
+
+def test_chapters_follow_each_other_and_parallel_tracks_do_not():
+    items = [recording("a", 70), *[recording("b", 100)] * 3]
+    chapters = solved(items, [link(0, 2, -10)])
+    assert chapters.offsets["b"] == pytest.approx(100, abs=0.002)
+    assert chapters.times - chapters.times[0] == pytest.approx([0, -70, -10, 50], abs=0.002)
+    assert solved(items, [link(0, 2, -10), link(1, 2, 0)]).offsets["b"] == pytest.approx(40, abs=0.002)
 
 
 def test_a_revisited_place_does_not_mislead_and_an_undated_photo_is_placed():
@@ -109,7 +125,7 @@ def test_gps_vetoes_lookalikes():
         pictures = pictures_of(items, range(31))
         pictures.features[1] = unit(VIEWS[0] + 0.7 * VIEWS[1])
         matches = picture_links(pictures, np.array([ord(item.gallery) for item in items]))
-        return solve(items, "a", [], pictures, matches, UNTRAINED, 20).offsets["b"]
+        return solve(items, "a", [], pictures, matches, MATCH_WEIGHTS, 20).offsets["b"]
 
     assert (offset((48.8501, 2.35)), offset((45.76, 4.83))) == (pytest.approx(500), None)
 

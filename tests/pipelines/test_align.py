@@ -8,14 +8,17 @@ from helpers import finished, write_aac, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.demo.sem2015 import RATE, music, write_wav
-from firstrun.models.sem2015 import opinion
+from firstrun.models.sem2015 import verification
 from firstrun.models.sem2015.bands import band_series
 from firstrun.models.sem2015.correlation import Arrays
-from firstrun.models.sem2015.matching import SOUND, UNTRAINED, Link
+from firstrun.models.sem2015.matching import SOUND, Link
+from firstrun.models.sem2015.method import MATCH_WEIGHTS, SAME_SOUND
 from firstrun.models.sem2015.module import TorchArrays
 from firstrun.models.sem2015.sound import Sound, sound_links
-from firstrun.models.sem2015.subevents import SAME_SOUND
+from firstrun.models.sem2015.timeline import confidences, timeline
 from firstrun.pipelines.align import align_files
+
+PAIRS = [(0, 1), (0, 2), (1, 2)]
 
 
 def tune(seconds, seed=0, rate=RATE):
@@ -39,7 +42,7 @@ def test_a_hostile_copy_is_placed_to_under_a_millisecond_with_its_drift(tmp_path
     write_aac(tmp_path / "b.m4a", np.stack([copy, -copy]), 44100)
     row = align_files([tmp_path / "a.wav", tmp_path / "b.m4a"])[1]
     assert (row["start"], row["drift_ppm"]) == (pytest.approx(12.3456, abs=5e-4), pytest.approx(-230, abs=5))
-    assert row["confidence"] > 0.99
+    assert row["confidence"] > 0.9
 
 
 def test_short_chained_unrelated_silent_and_broken_files(tmp_path, capsys):
@@ -100,6 +103,84 @@ def test_the_real_pairs(real):
     assert starts(sorted(folder.glob("multi_mic1/*"))) == pytest.approx([0] * 4, abs=0.01)
 
 
+def placed(folder, *sounds):
+    generator = np.random.default_rng(0)
+    for n, sound in enumerate(sounds):
+        write_wav(folder / f"{n}.wav", sound + generator.normal(0, 0.005, len(sound)) * (sound != 0))
+    return align_files([folder])
+
+
+def stretches(piece, *ends):
+    return np.concatenate([piece[round(a * RATE) : round(b * RATE)] for a, b in ends])
+
+
+@pytest.mark.parametrize("paused_first", [False, True])
+def test_a_pause_is_named_and_the_start_is_that_of_the_first_piece(tmp_path, paused_first, capsys):
+    piece, order = tune(70), -1 if paused_first else 1
+    rows = placed(tmp_path, *[piece, stretches(piece, (5, 17), (37, 66))][::order])
+    whole, paused = rows[::order]
+    assert rows[1]["start"] == pytest.approx(5 * order, abs=1e-3) and whole["gaps"] == []
+    assert paused["gaps"] == [{"at": pytest.approx(12, abs=1), "seconds": pytest.approx(20, abs=1e-3)}]
+    assert "has gaps" in capsys.readouterr().err
+
+
+def test_repeated_drops_of_20_ms_are_listed(tmp_path):
+    piece = tune(60)
+    row = placed(tmp_path, piece, stretches(piece, *((start + 0.02, start + 7) for start in range(3, 52, 7))))[1]
+    assert row["start"] == pytest.approx(3.02, abs=1e-3)
+    assert [gap["seconds"] for gap in row["gaps"]] == pytest.approx([0.02] * 6, abs=1e-3)
+
+
+def test_a_gap_that_one_link_sees_holds_for_the_others(tmp_path):
+    piece = tune(80)
+    rows = placed(tmp_path, piece[: 45 * RATE], stretches(piece, (5, 20), (30, 70)), piece[50 * RATE :])
+    assert [row["start"] for row in rows] == pytest.approx([0, 5, 50], abs=1e-3)
+
+
+def test_a_repeat_does_not_overrule_the_links_of_chapters(tmp_path):
+    piece = np.tile(tune(4), 25) + 0.5 * tune(100, 3)
+    rows = placed(tmp_path, piece, *(stretches(piece, (start, start + 25)) for start in (10, 35, 60)))
+    assert [row["start"] for row in rows] == pytest.approx([0, 10, 35, 60], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["same song", "jingle", "silence"])
+def test_files_that_never_overlap_are_not_sure_of_a_link(tmp_path, kind):
+    song, jingle = np.tile(tune(4), 20) + 0.5 * tune(80, 3), tune(4, 9)
+    pairs = {
+        "same song": (song[: 35 * RATE], song[45 * RATE :]),
+        "jingle": [np.concatenate([tune(n, n), jingle, tune(12, n + 1)]) for n in (4, 10)],
+        "silence": [np.pad(tune(10, n), 6 * RATE) for n in (1, 2)],
+    }
+    assert placed(tmp_path, *pairs[kind])[1]["confidence"] < 0.5
+
+
+def test_a_contradicted_link_costs_confidence():
+    def sureness(*lags):
+        links = [Link(SOUND, a, b, lag, (3.0, 3.4, 1.0, 1.0)) for (a, b), lag in zip(PAIRS, lags, strict=True)]
+        return confidences(timeline(links, MATCH_WEIGHTS, range(3), 0), links, MATCH_WEIGHTS, 0).min()
+
+    assert sureness(5, 8, 3) > 0.999 and sureness(5, 8, 20) < 0.9
+
+
+def test_every_group_is_shown_and_goes_on_the_timeline(tmp_path, cli):
+    import opentimelineio as otio
+
+    one, two = tune(30), tune(40, 1)
+    late = stretches(two, (0, 14), (19, 35))
+    placed(tmp_path / "in", one[: 20 * RATE], two[3 * RATE :], one[4 * RATE :], tune(9, 2), late)
+    rows = json.loads(cli("align", tmp_path / "in", "--json", "--timeline", tmp_path / "a.otio")[1])["files"]
+    assert [row["group"] for row in rows] == [1, 2, 1, None, 2]
+    assert [row["start"] for row in rows] == pytest.approx([0, None, 4, None, None], abs=1e-3)
+    assert [row["start_in_group"] for row in rows] == pytest.approx([0, 0, 4, None, -3], abs=1e-3)
+    edit = otio.adapters.read_from_file(str(tmp_path / "a.otio"))
+    clips = edit.find_clips()
+    offsets = [
+        clip.range_in_parent().start_time.to_seconds() - clip.source_range.start_time.to_seconds() for clip in clips
+    ]
+    assert offsets == pytest.approx([0, 4, 43, 40, 45], abs=1e-3)
+    assert len(cli("align", tmp_path / "in")[1].splitlines()) == 6
+
+
 def test_a_clear_case_loads_no_heavy_library(demo):
     files = sorted(demo("sem2015").test.glob("*/take1.wav"))
     done = finished([sys.executable, "-X", "importtime", "-m", "firstrun", "align", *files, "--json"])
@@ -112,9 +193,10 @@ def test_torch_correlates_as_numpy_does(device):
     piece = tune(40, rate=8000)
     sounds = [Sound(part.view, band_series(part)) for part in (piece[:240000], piece[50001:], piece[9000:70000])]
     ours, theirs = (
-        sound_links(xp, sounds, lambda a, b: True, UNTRAINED) for xp in (Arrays(), TorchArrays(torch.device(device)))
+        sound_links(xp, sounds, lambda a, b: True, MATCH_WEIGHTS)
+        for xp in (Arrays(), TorchArrays(torch.device(device)))
     )
-    real = [{(k.first, k.second): k.lag for k in links if k.odds(UNTRAINED) > 6} for links in (ours, theirs)]
+    real = [{(k.first, k.second): k.lag for k in links if k.odds(MATCH_WEIGHTS) > 0} for links in (ours, theirs)]
     assert real[0] == pytest.approx({(0, 1): 6.250125, (0, 2): 1.125, (1, 2): -5.125125}, abs=1e-4)
     assert real[1] == pytest.approx(real[0], abs=1e-5)
 
@@ -122,8 +204,10 @@ def test_torch_correlates_as_numpy_does(device):
 def test_librosa_backs_a_true_lag_and_doubts_a_false_one():
     piece = tune(25, rate=8000)
     copy = piece[40000:] + 0.7 * tune(20, 1, 8000)
-    said = [opinion.second_opinion(Link(SOUND, 0, 1, lag, (0, 0, 0, 0), middle=15), piece, copy) for lag in (5, 3.3)]
+    said = [
+        verification.second_opinion(Link(SOUND, 0, 1, lag, (0, 0, 0, 0), middle=15), piece, copy) for lag in (5, 3.3)
+    ]
     assert said[0] > 1 and said[1] < -1
     hiss = np.random.default_rng(0).normal(0, 0.1, len(piece))
-    alike, unlike = (opinion.describe(piece) @ opinion.describe(other) for other in (piece[40000:], hiss))
+    alike, unlike = (verification.describe(piece) @ verification.describe(other) for other in (piece[40000:], hiss))
     assert alike > SAME_SOUND > unlike

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.io import loadmat, savemat
 import firstrun
 from firstrun.datasets.robot2009 import read_sequence
 from firstrun.datasets.robot2014 import read_mat
+from firstrun.datasets.timestamps import read_timestamps
 from firstrun.demo.robot2014 import write_cloud
 from firstrun.demo.sem2015 import RATE, music
 from firstrun.models.robot2014 import svm
@@ -206,6 +208,9 @@ def test_sem_untrained_and_with_bad_files(demo, tmp_path, capsys):
         [-7231.25, 0, -93343.75, None], abs=0.002
     )
     assert offsets["04"] == pytest.approx(3725 - 7231.25, abs=5) and firstrun.check("sem2015", run, event) == []
+    times = {name: time for _, name, time in read_timestamps(tmp_path / "runs/firstrun_run1_times.csv")}
+    assert (times["01/take1.wav"] - datetime(2015, 5, 16, 10)).total_seconds() == pytest.approx(7231.25, abs=0.002)
+    assert times["05/take3.wav"] is None
     warnings = capsys.readouterr().err
     assert all(name in warnings for name in ("broken.jpg", "empty.mp4", "undated.m4a"))
 

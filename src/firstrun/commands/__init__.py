@@ -80,14 +80,33 @@ def report(task: str, runs: Path, out: Path, data: Path | None, truth: Path | No
         print(plain(path))
 
 
-def align(files: list[Path], json: bool) -> None:
+def align(files: list[Path], json: bool, timeline: Path | None) -> None:
     from firstrun.pipelines.align import align_files
+    from firstrun.pipelines.editing import write_timeline
 
-    rows = align_files(files)
+    if timeline and timeline.suffix.lower() != ".otio":
+        raise FileError(timeline, "the timeline's name must end in .otio")
+    placements = align_files(files)
+    if timeline:
+        write_timeline(timeline, placements)
     if json:
-        _print_json({"files": rows})
-    else:
-        print(table(list(rows[0]), [list(row.values()) for row in rows]))
+        _print_json({"files": placements})
+        return
+    rows = [
+        (
+            p["group"],
+            p["path"],
+            p["start_in_group"],
+            p["duration"],
+            p["drift_ppm"],
+            p["confidence_in_group"],
+            len(p["gaps"]),
+        )
+        for p in sorted(placements, key=lambda placement: placement["group"] or len(placements))
+    ]
+    print(table(["group", "path", "start", "duration", "drift_ppm", "confidence", "gaps"], rows))
+    if any(placement["start"] is None for placement in placements):
+        note("Starts count from each group's first file. Nothing ties one group to another, or to a file without one.")
 
 
 def demo(tasks: list[str], out: Path) -> int:

@@ -1,5 +1,7 @@
 """MediaEval SEM 2015, in this project's own layout: an event is a folder with a subfolder for each gallery."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -9,11 +11,10 @@ from firstrun.datasets import Inspection
 from firstrun.datasets.timestamps import TIMESTAMPS, given_times
 from firstrun.errors import Fault, FileError, InputError, suggestion
 from firstrun.files import children, folded, walk
-from firstrun.media.capture import Capture, read_captures
+from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture, read_captures
+from firstrun.terminal import warn
 
 MOST_MEDIA = 50_000
-_NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8"}
-_NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Event:
 
 
 def _media(folder: Path, depth: int = 4) -> list[Path]:
-    return [path for path in walk(folder, depth=depth) if path.suffix.lower() not in _NOT_MEDIA]
+    return [path for path in walk(folder, depth=depth) if path.suffix.lower() not in NOT_MEDIA]
 
 
 def list_event(folder: Path) -> Event:
@@ -58,7 +59,7 @@ def list_event(folder: Path) -> Event:
     if len(items) > MOST_MEDIA:
         raise FileError(folder, f"holds more than {MOST_MEDIA:,} media files; split the event")
     for item in items:
-        if not item.name.replace("\xa0", " ").replace("\u202f", " ").isprintable():
+        if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in item.name):
             raise FileError(item.path, "the name holds a tab or another character that a run cannot carry; rename it")
     return Event(folder, list(galleries), items)
 
@@ -68,9 +69,32 @@ def _overridden(event: Event, items: list[Item]) -> list[Item]:
 
     def dated(item: Item, time: datetime | None) -> Item:
         written = time.isoformat() if time else ""
-        return replace(item, capture=replace(item.capture, time=written, source=TIMESTAMPS, marks_end=False))
+        changes = {"source": TIMESTAMPS, "marks_end": False, "dateless": False, "doubt": ""}
+        return replace(item, capture=replace(item.capture, time=written, stamp=written, **changes))  # type: ignore[arg-type]
 
     return [dated(item, times[row]) if row in times else item for row, item in enumerate(items)]
+
+
+def _with_dates(items: list[Item]) -> list[Item]:
+    """A file that gives only a time of day is put on its gallery's commonest date, or else on the event's."""
+    days = [(item.gallery, item.capture.time[:10]) for item in items if item.capture.time and not item.capture.dateless]
+
+    def dated(item: Item) -> Item:
+        own = Counter(day for gallery, day in days if gallery == item.gallery) or Counter(day for _, day in days)
+        if not own:
+            return item
+        day = own.most_common(1)[0][0]
+        time = datetime.fromisoformat(day) + (datetime.fromisoformat(item.capture.time) - NO_DATE)
+        doubt = f"its {item.capture.source} has no date, so {day} is taken from the other files"
+        return replace(item, capture=replace(item.capture, time=time.isoformat(), doubt=doubt))
+
+    return [dated(item) if item.capture.dateless else item for item in items]
+
+
+def doubts_of(event: Event) -> list[Fault]:
+    """A later chapter's time code runs on from the stamp that it shares, so only the first chapter's counts."""
+    firsts = {(item.gallery, item.capture.stamp or item.name): item for item in reversed(event.items)}
+    return [Fault(item.path, None, item.capture.doubt) for item in reversed(firsts.values()) if item.capture.doubt]
 
 
 def read_event(
@@ -79,7 +103,9 @@ def read_event(
     event = list_event(folder)
     items = event.items[:limit]
     items = [replace(item, capture=found) for item, found in zip(items, captures([i.path for i in items]), strict=True)]
-    return Event(event.folder, list(dict.fromkeys(item.gallery for item in items)), _overridden(event, items))
+    return Event(
+        event.folder, list(dict.fromkeys(item.gallery for item in items)), _with_dates(_overridden(event, items))
+    )
 
 
 def faults_of(event: Event) -> list[Fault]:
@@ -91,6 +117,8 @@ def faults_of(event: Event) -> list[Fault]:
 
 def inspect(data: Path) -> Inspection:
     event = read_event(data)
+    for doubt in doubts_of(event):
+        warn(doubt)
     files = {
         item.name: {
             "kind": "+".join(kind for kind in ("photo", "video", "sound") if getattr(item.capture, kind)) or None,

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
+from itertools import takewhile
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
@@ -12,7 +13,10 @@ from firstrun.media.capture import parse_stamp
 from firstrun.tables import Table, as_number
 
 TIMESTAMPS = "timestamps.csv"
-_NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2}(\d\d)?\b")
+_NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2}|\d{4})\b")
+_RANGE = re.compile(r"(?<![T:\d])\d\d?:\d\d ?-|\d - \d\d?:")  # 10:00-11:00 would pass for 10:00 in the zone -11:00.
+_ADDITION = re.compile(r"[ap]m|z|utc|(utc|gmt)?[+-]\d\d?(:?\d\d)?", re.IGNORECASE)
+_UNIX_TIMES = (1e8, 1e10)  # From 1973 on. A smaller number is a date like 20150516, or a spreadsheet's count of days.
 
 
 def _written_out(text: str, day_first: bool) -> datetime | None:
@@ -32,32 +36,53 @@ def _written_out(text: str, day_first: bool) -> datetime | None:
 
 
 def _time(text: str, day_first: bool) -> datetime | None:
-    if (seconds := as_number(text)) is not None:  # A smaller number may be a spreadsheet's count of days.
-        return datetime.fromtimestamp(seconds, UTC) if 1e6 <= seconds < 1e10 else None
+    text = re.sub(r"^(\d{8})[_ -]?(\d{6})\b", r"\1T\2", text)
+    if (seconds := as_number(text)) is not None:
+        return datetime.fromtimestamp(seconds, UTC) if _UNIX_TIMES[0] <= seconds < _UNIX_TIMES[1] else None
+    if _RANGE.search(text):
+        return None
     return parse_stamp(text) or _written_out(text, day_first and not re.match(r"\d{4}", text))
+
+
+def _time_text(cells: Sequence[str]) -> str:
+    """The first cells that make a whole time, and any am, pm or zone after them. Further cells are remarks."""
+    for count in range(1, min(len(cells), 6) + 1):
+        if _time(" ".join(cells[:count]), True):
+            return " ".join([*cells[:count], *takewhile(_ADDITION.fullmatch, cells[count:])])
+    return " ".join(cells) if any(cells[:1]) else ""
+
+
+def _day_first(path: Path, texts: Mapping[int, str]) -> bool:
+    dates = {line: match for line, text in texts.items() if (match := _NUMERIC_DATE.match(text))}
+    for line, date in dates.items():
+        if date[2] != "." and len(date[1]) == len(date[4]) == 2 and int(date[3]) <= 12:
+            raise FileError(path, f"{date[0]} can be read year first or year last; write dates like 2015-05-16", line)
+    day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates.values())
+    month_first = any(int(date[3]) > 12 for date in dates.values())
+    for line, date in dates.items():
+        if day_first == month_first and int(date[1]) != int(date[3]):
+            raise FileError(path, f"{date[0]} can be read day first or month first; write dates like 2015-05-16", line)
+    return day_first
 
 
 def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
     """Each line's number, file and time. An empty time makes the file undated."""
 
     def is_data(row: list[str]) -> bool:
-        return len(row) > 1 and bool(re.search(r"\.\w+$", row[0])) and _time(",".join(row[1:]), True) is not None
+        undated = not any(row[1:2]) and bool(re.fullmatch(r"[^\t;,|:]+\.[^\W_]{2,4}", row[0]))
+        return undated or _time(_time_text(row[1:]), True) is not None
 
     table = Table(
         path, "file,2015-05-16 10:00:26", ",", is_data, lambda line: not re.search(r"\w\.\w{3,4}\W.*\d", line)
     )
-    rows = [(line, name, (" " if table.separator == " " else ",").join(rest)) for line, (name, *rest) in table.rows()]
-    dates = [(line, match) for line, _, text in rows if (match := _NUMERIC_DATE.match(text))]
-    day_first = any(int(m[1]) > 12 or m[2] == "." for _, m in dates)
-    month_first = any(int(m[3]) > 12 for _, m in dates)
-    if day_first == month_first and (unclear := [(line, m[0]) for line, m in dates if int(m[1]) != int(m[3])]):
-        raise FileError(
-            path, f"{unclear[0][1]} can be read day first or month first; write dates like 2015-05-16", unclear[0][0]
-        )
-    for line, name, text in rows:
-        if (time := _time(text, day_first) if text else None) is None and text:
-            raise table.error(line, f"{quoted(text)} is not a date with a time of day")
-        yield line, name, time
+    rows = dict(table.rows())
+    texts = {line: _time_text(cells[1:]) for line, cells in rows.items()}
+    day_first = _day_first(path, texts)
+    for line, text in texts.items():
+        time = _time(text, day_first) if text else None
+        if text and time is None:
+            raise table.error(line, f"{quoted(text)} is not a date with one time of day")
+        yield line, rows[line][0], time
 
 
 def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | None]:

@@ -3,21 +3,27 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
-from firstrun.errors import FileError
+from firstrun.errors import FileError, unreadable
 from firstrun.media import containers, photos
 from firstrun.terminal import progress
 
+NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8", ".otio"}
+NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
 _STAMP = re.compile(
     r"\s*(\d{4})[-:/. ]\s*(\d\d?)[-:/. ]\s*(\d\d?)[T ]+(\d\d?)[-:.]\s*(\d\d?)(?:[-:.]\s*(\d\d?(?:[.,]\d+)?))?"
     r"\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?[\s:]*",
     re.IGNORECASE,
 )
 _EXIF_TIMES = {"DateTimeOriginal": (0x9003, 0x9291, 0x9011), "DateTimeDigitized": (0x9004, 0x9292, 0x9012)}
+TIME_REFERENCE, TIME_CODE = "Broadcast WAV time reference", "time code"
+NO_DATE = datetime(1970, 1, 1)
+FAR_APART = 120  # Seconds. A file's two stamps differ by less if they come from clocks that were set to agree.
+_DAY, _HALF_HOUR = 86400, 1800
 _TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date")
 
 
@@ -35,6 +41,9 @@ class Capture:
     lat: float | None = None
     lon: float | None = None
     fault: str = ""
+    stamp: str = ""  # The time that the container's tags give, which chapters of one take share.
+    dateless: bool = False  # Only the time of day is known, and `time` is on 1970-01-01.
+    doubt: str = ""  # Why the time may be wrong.
 
     @property
     def zoned(self) -> bool:
@@ -73,11 +82,12 @@ def _exif_position(gps: Mapping[int, Any]) -> dict[str, float]:
 
 
 def _of_photo(path: Path) -> Capture:
-    photos.PhotoDecoder.screen(path)
     tags: Mapping[int, Any] = {}
     position: dict[str, Any] = {}
-    with suppress(FileError), photos.opened(path) as image:  # Damaged EXIF makes a photo undated, not unreadable.
-        exif = image.getexif()
+    if path.suffix.lower() in photos.ENDINGS:
+        photos.PhotoDecoder.screen(path)
+    # Damaged EXIF makes a photo undated, not unreadable.
+    with suppress(FileError), photos.exif_of(path) as exif:
         tags = {**exif, **exif.get_ifd(0x8769)}
         position = _exif_position(exif.get_ifd(0x8825))
     # The plain DateTime tag is passed over: editors overwrite it.
@@ -89,55 +99,82 @@ def _of_photo(path: Path) -> Capture:
     return Capture(photo=True, **position)
 
 
-def _tagged_time(tags: Mapping[str, str], rate: int) -> tuple[datetime | None, str]:
-    if "time_reference" in tags and (midnight := parse_stamp(f"{tags.get('date')} 0:00")):
-        samples = int(tags["time_reference"]) if tags["time_reference"].isdecimal() else 0
-        if rate and 0 < samples < 2 * 86400 * rate:
-            return midnight + timedelta(seconds=samples / rate), "Broadcast WAV time reference"
-        return parse_stamp(f"{tags['date']} {tags.get('creation_time')}"), "Broadcast WAV origination time"
+def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
+    if "time_reference" in tags and (time := parse_stamp(f"{tags.get('date')} {tags.get('creation_time')}")):
+        return time, "Broadcast WAV origination time"
     for name in _TIME_TAGS:
+        time = parse_stamp(tags.get(name, ""))
         # An unset MP4 clock reads as the first instant of 1904 or 1970.
-        if (time := parse_stamp(tags.get(name, ""))) and time.isoformat()[:19] not in (
-            "1904-01-01T00:00:00",
-            "1970-01-01T00:00:00",
-        ):
+        if time and time.replace(tzinfo=None) not in (datetime(1904, 1, 1), NO_DATE):
             return time, name
     return None, ""
+
+
+def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[float, str]:
+    """Seconds since midnight, by a counter of samples or frames; 0 if there is none, or it was never set."""
+    reference = tags.get("time_reference", "")
+    if sample_rate and reference.isdecimal() and 0 < int(reference[:18]) < 2 * _DAY * sample_rate:
+        return int(reference) / sample_rate, TIME_REFERENCE
+    if code := re.fullmatch(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d)[:;.](\d{2,3})", tags.get("timecode", "")):
+        hours, minutes, seconds, frames = map(int, code.groups())
+        return 3600 * hours + 60 * minutes + seconds + frames / max(round(frame_rate), frames + 1), TIME_CODE
+    return 0.0, ""
+
+
+def _counted(capture: Capture, seconds: float, source: str, midnight: datetime | None) -> Capture:
+    """With the counter's time, which is finer than a stamp, unless it is a time code that counts something else."""
+    if not capture.time:
+        time = (midnight or NO_DATE) + timedelta(seconds=seconds)
+        return replace(capture, time=time.isoformat(), source=source, dateless=midnight is None)
+    stamp = datetime.fromisoformat(capture.time)
+    since_midnight = (stamp - stamp.replace(hour=0, minute=0, second=0, microsecond=0)).total_seconds()
+    ahead = (seconds - since_midnight + _DAY / 2) % _DAY - _DAY / 2
+    time = stamp + timedelta(seconds=ahead)
+    counted = replace(capture, time=time.isoformat(), source=source, marks_end=False)
+    if min(abs(ahead), abs(ahead + capture.seconds)) <= FAR_APART:
+        return counted
+    shift = _HALF_HOUR * round(ahead / _HALF_HOUR)
+    if stamp.utcoffset() == timedelta(0) and abs(ahead - shift) <= 3:  # A code in local time, beside a stamp in UTC.
+        return replace(counted, time=time.replace(tzinfo=timezone(timedelta(seconds=shift))).isoformat())
+    chosen = counted if source == TIME_REFERENCE else capture
+    apart = f"its {source}, {time:%H:%M:%S}, is {abs(ahead):.0f} s from its {capture.source}, {stamp:%H:%M:%S}"
+    return replace(chosen, doubt=f"{apart}; the {chosen.source} is used, unless timestamps.csv gives another time")
 
 
 def _of_recording(path: Path) -> Capture:
     with containers.opened(path) as container:
         tags = {key.lower(): text for part in (*container.streams, container) for key, text in part.metadata.items()}
-        sound, video = container.streams.audio, containers.moving_picture(container) is not None
-        time, source = _tagged_time(tags, sound[0].rate if sound else 0)
+        tracks, video = containers.sound_tracks(container), containers.moving_picture(container)
+        if not tracks and video is None:
+            raise FileError(path, "holds neither sound nor video that can be decoded")
+        frame_rate = float(video.guessed_rate or 25) if video is not None else 25
+        counter, counter_name = _time_of_day(tags, tracks[0].rate if tracks else 0, frame_rate)
         seconds = containers.duration(container)
-        if not (sound or video):
-            raise FileError(path, "holds neither sound nor video")
+    time, source = _tagged_time(tags)
     written = tags.get("com.apple.quicktime.location.iso6709") or tags.get("location", "")
     position = re.match(r"([+-]\d\d(?:\.\d+)?)([+-]\d{3}(?:\.\d+)?)", written)
-    lat, lon = (float(position[1]), float(position[2])) if position else (None, None)
-    marks_end = source == "creation_time" and "com.android.version" in tags
-    return Capture(
-        False,
-        bool(sound),
-        video,
-        seconds,
-        time.isoformat() if time else "",
-        source if time else "",
-        marks_end,
-        lat,
-        lon,
+    capture = Capture(
+        sound=bool(tracks),
+        video=video is not None,
+        seconds=seconds,
+        time=time.isoformat() if time else "",
+        stamp=time.isoformat() if time else "",
+        source=source,
+        marks_end=source == "creation_time" and "com.android.version" in tags,
+        lat=float(position[1]) if position else None,
+        lon=float(position[2]) if position else None,
     )
+    return _counted(capture, counter, counter_name, parse_stamp(f"{tags.get('date')} 0:00")) if counter else capture
 
 
 def read_capture(path: Path) -> Capture:
     """Never raises: a file that cannot be read gets its `fault`."""
     try:
-        return _of_photo(path) if path.suffix.lower() in photos.ENDINGS else _of_recording(path)
+        return _of_photo(path) if photos.is_photo(path) else _of_recording(path)
     except FileError as error:
         return Capture(fault=error.fault.message)
     except OSError as error:
-        return Capture(fault=f"cannot be read ({error.strerror})")
+        return Capture(fault=unreadable(error))
 
 
 def read_captures(paths: Sequence[Path]) -> list[Capture]:

@@ -7,8 +7,10 @@ from typing import Any
 
 from firstrun.errors import FileError, first_line
 from firstrun.files import MB, checked_size
+from firstrun.terminal import warn
 
 MOST_BYTES, MOST_HOURS = 512 * 1024 * MB, 24
+_MOST_FAILURES = 10_000  # Packets in a row.
 
 
 @contextmanager
@@ -44,15 +46,33 @@ def moving_picture(container: Any) -> Any:
     """The first video stream that is not an album cover, or None."""
     from av.stream import Disposition
 
-    return next((s for s in container.streams.video if Disposition.attached_pic not in s.disposition), None)
+    streams = [stream for stream in container.streams.video if stream.codec_context is not None]
+    return next((s for s in streams if Disposition.attached_pic not in s.disposition), None)
+
+
+def sound_tracks(container: Any) -> list[Any]:
+    """Those that can be decoded, with the default one first."""
+    from av.stream import Disposition
+
+    tracks = [track for track in container.streams.audio if track.codec_context is not None]
+    return sorted(tracks, key=lambda track: Disposition.default not in track.disposition)
 
 
 def frames(container: Any, stream: Any) -> Iterator[Any]:
-    """Passes over damaged packets, as a player does."""
+    """Passes over damaged packets, as a player does, and yields None in their place."""
     import av
 
-    for packet in container.demux(stream):
+    failures = 0
+    while failures < _MOST_FAILURES:
         try:
-            yield from packet.decode()
-        except av.InvalidDataError:
-            continue
+            for packet in container.demux(stream):
+                decoded = packet.decode()
+                failures = 0
+                yield from decoded or [None]
+            return
+        except av.EOFError:
+            return
+        except av.FFmpegError:
+            failures += 1
+            yield None
+    warn(f"{container.name.removeprefix('file:')}: the rest of the file is damaged, and is left out")

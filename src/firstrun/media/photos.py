@@ -1,7 +1,9 @@
 """Photos of any mode and format, upright and in RGB."""
 
 import io
+import re
 import struct
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +18,12 @@ from firstrun.errors import FileError, first_line
 from firstrun.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
-ENDINGS = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
+ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
+ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
 MOST_PIXELS = 120_000_000
 MOST_BYTES = 256 * MB
-_FORMATS = ("JPEG", "PNG", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_SIGNATURES = re.compile(rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei[cxms]|mif1|avif)", re.DOTALL)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -43,6 +47,15 @@ def _formats(heif: bool) -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if heif or name != "HEIF")
 
 
+def is_photo(path: Path) -> bool:
+    """By its ending, or by its first bytes: cameras give JPEG, TIFF and HEIF many names."""
+    if path.suffix.lower() in ENDINGS:
+        return True
+    checked_size(path, sys.maxsize)
+    with path.open("rb") as file:
+        return bool(_SIGNATURES.match(file.read(16))) and path.suffix.lower() not in (".mjpg", ".mjpeg")
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """A photo, told by its content rather than its name. Damage found while it is open becomes a FileError."""
@@ -61,6 +74,23 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise FileError(path, "this is not a photo in a known format; copy it again") from None
     except _DAMAGE as error:
         raise FileError(path, f"the photo is cut or damaged ({first_line(error)}); copy it again") from None
+
+
+@contextmanager
+def exif_of(path: Path) -> Iterator[Image.Exif]:
+    """Also of a raw photo, which is a TIFF whose pixels Pillow may not know."""
+    with path.open("rb") as file:
+        if file.read(2) not in (b"II", b"MM"):
+            with opened(path) as image:
+                yield image.getexif()
+            return
+        file.seek(0)
+        exif = Image.Exif()
+        try:
+            exif.load_from_fp(file)
+            yield exif
+        except _DAMAGE as error:
+            raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None
 
 
 def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:

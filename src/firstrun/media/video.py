@@ -24,7 +24,7 @@ def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
     with containers.opened(path) as container:
         if (stream := containers.moving_picture(container)) is not None:
             stream.thread_type, last = "AUTO", -np.inf
-            for count, frame in enumerate(containers.frames(container, stream)):
+            for count, frame in enumerate(filter(None, containers.frames(container, stream))):
                 time = (
                     count / (stream.guessed_rate or 25)
                     if frame.time is None
@@ -62,7 +62,7 @@ class KeyFrameDecoder(Decoder):
             for time in key_times(containers.duration(container)) + containers.origin(container) if stream else ():
                 container.seek(int(time * 1e6))
                 frame = None
-                for frame in containers.frames(container, stream):
+                for frame in filter(None, containers.frames(container, stream)):
                     if frame.time is None or frame.time >= time:
                         break
                 if frame is not None:

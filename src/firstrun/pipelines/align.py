@@ -2,46 +2,89 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from firstrun.errors import FileError, InputError
-from firstrun.media.capture import read_capture
+import numpy as np
+
+from firstrun.errors import FileError, InputError, some
+from firstrun.files import walk
+from firstrun.media.capture import NOT_MEDIA, Capture, read_capture
 from firstrun.models.sem2015.correlation import Arrays
-from firstrun.models.sem2015.matching import UNTRAINED
+from firstrun.models.sem2015.gaps import described
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
 from firstrun.models.sem2015.timeline import confidences, timeline
-from firstrun.pipelines.recordings import Recordings, recording_links
+from firstrun.pipelines.recordings import Recordings, recording_links, without_gaps
 from firstrun.terminal import warn
 
+MOST_RECORDINGS = 5000
 
-def align_files(paths: Sequence[Path]) -> list[dict[str, Any]]:
-    """Starts are in the first file's seconds. A positive drift means more samples than it for the same time."""
-    if len(paths) < 2:
-        raise InputError("name at least two recordings")
-    if absent := [path for path in paths if not path.is_file()]:
-        raise FileError(
-            absent[0],
-            "is a folder; name the recordings in it" if absent[0].is_dir() else "no such file; check the path",
-        )
-    captures = [read_capture(path) for path in paths]
-    faults = [
-        capture.fault or ("is a photo; `predict sem2015` places photos" if capture.photo else "")
-        for capture in captures
-    ]
-    if faults[0]:
-        raise FileError(paths[0], f"{faults[0]}. The others are placed against this file, so put another first")
-    for path, fault in zip(paths, faults, strict=True):
+
+class Placement(TypedDict):
+    """`start`, `drift_ppm` and `confidence` are against the first file; `..._in_group` against the group's first."""
+
+    path: str
+    start: float | None
+    drift_ppm: float | None
+    confidence: float
+    group: int | None
+    start_in_group: float | None
+    confidence_in_group: float
+    duration: float
+    gaps: list[dict[str, float]]
+
+
+def _recordings(named: Sequence[Path]) -> list[tuple[Path, Capture]]:
+    """A folder stands for the recordings in it."""
+    files = []
+    for path in named:
+        if not path.exists() and len(named) > 1:
+            raise FileError(path, "no such file; check the path")
+        if path.is_dir():
+            inside = [file for file in walk(path) if file.suffix.lower() not in NOT_MEDIA]
+            read = [(file, capture) for file in inside if not (capture := read_capture(file)).photo]
+            files += sorted(read, key=lambda entry: bool(entry[1].fault))
+        else:
+            files.append((path, read_capture(path)))
+    if not 2 <= len(files) <= MOST_RECORDINGS:
+        raise InputError(f"name at least two recordings, and at most {MOST_RECORDINGS:,}, or a folder of them")
+    for row, (path, capture) in enumerate(files):
+        fault = capture.fault or ("is a photo; `predict sem2015` places photos" if capture.photo else "")
+        if fault and row == 0:
+            raise FileError(path, f"{fault}. The others are placed against this file, so put another first")
         if fault:
             warn(f"{path}: {fault}")
+    return files
+
+
+def align_files(named: Sequence[Path]) -> list[Placement]:
+    """Starts are in the seconds of the file that they count from. A positive drift means more samples than it."""
+    paths, captures = zip(*_recordings(named), strict=True)
     recordings = Recordings.of(paths, captures)
-    links = recording_links(Arrays(), recordings, recordings.sounds(), lambda a, b: True, UNTRAINED)
-    found = timeline(links, UNTRAINED, range(len(paths)), 0)
-    measured = {0, *(file for link in found.links if link.drift_error < 50e-6 for file in (link.first, link.second))}
-    rate, rows = 1 + found.drifts[0], []
-    for row, (path, confidence) in enumerate(zip(paths, confidences(found, links, UNTRAINED, 0), strict=True)):
-        linked = found.parts[row] == found.parts[0]
-        start = round(float((found.starts[row] - found.starts[0]) * rate), 6) + 0.0 if linked else None
-        drift = round(float((1 + found.drifts[row]) / rate - 1) * 1e6, 2) + 0.0 if linked and row in measured else None
-        rows.append(
-            {"path": str(path), "start": start, "drift_ppm": drift, "confidence": float(confidence) if linked else 0.0}
+    links = recording_links(Arrays(), recordings, recordings.sounds(), lambda a, b: True, MATCH_WEIGHTS)
+    links, gaps = without_gaps(links, MATCH_WEIGHTS, len(paths))
+    solved = timeline(links, MATCH_WEIGHTS, range(len(paths)), 0)
+    measured = {0, *(file for link in solved.links if link.drift_error < 50e-6 for file in (link.first, link.second))}
+    origins = [int(np.argmax(solved.parts == part)) for part in solved.parts]
+    groups = [origin for origin in dict.fromkeys(origins) if origins.count(origin) > 1]
+    sureness = {origin: confidences(solved, links, MATCH_WEIGHTS, origin) for origin in {0, *groups}}
+    placements: list[Placement] = []
+    for row, (path, origin) in enumerate(zip(paths, origins, strict=True)):
+        rate = 1 + solved.drifts[origin]
+        start = round(float((solved.starts[row] - solved.starts[origin]) * rate), 6) + 0.0
+        drift = round(float((1 + solved.drifts[row]) / rate - 1) * 1e6, 2) + 0.0
+        if row in gaps:
+            warn(f"{path} has gaps, from a pause or dropped samples: {some(described(gaps[row]))}")
+        placements.append(
+            {
+                "path": str(path),
+                "start": start if origin == 0 else None,
+                "drift_ppm": drift if origin == 0 and row in measured else None,
+                "confidence": float(sureness[0][row]),
+                "group": groups.index(origin) + 1 if origin in groups else None,
+                "start_in_group": start if origin in groups else None,
+                "confidence_in_group": float(sureness[origin][row]) if origin in groups else 0.0,
+                "duration": captures[row].seconds,
+                "gaps": [{"at": round(gap.at, 2), "seconds": round(gap.seconds, 4)} for gap in gaps.get(row, ())],
+            }
         )
-    return rows
+    return placements

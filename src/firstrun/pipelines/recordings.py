@@ -7,19 +7,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from firstrun.cluster import cores
 from firstrun.errors import FileError
 from firstrun.media.capture import Capture
-from firstrun.media.sound import read_sound
-from firstrun.media.video import tiny_frames
-from firstrun.models.sem2015 import bands, motion, opinion
+from firstrun.media.sound import RATE, read_sound
+from firstrun.media.video import TINY, tiny_frames
+from firstrun.models.sem2015 import bands, motion, verification
 from firstrun.models.sem2015.bands import band_series
-from firstrun.models.sem2015.consensus import LEAST_MERIT, Groups
 from firstrun.models.sem2015.correlation import Arrays, curve
-from firstrun.models.sem2015.matching import SOUND, Link
+from firstrun.models.sem2015.gaps import gaps_of, refuted, unbroken
+from firstrun.models.sem2015.matching import SOUND, Gap, Link
+from firstrun.models.sem2015.method import BANDS, DOUBTFUL, HOP, LEAST_MERIT, WINDOW
 from firstrun.models.sem2015.motion import motion_links, motion_series
 from firstrun.models.sem2015.sound import Sound, sound_links
+from firstrun.models.sem2015.timeline import timeline
 from firstrun.store import file_digest
 from firstrun.store.memo import remembered
 from firstrun.store.shelf import Claim, Shelf
@@ -27,7 +30,10 @@ from firstrun.terminal import progress, warn
 
 _NOTHING = np.empty((0, 1), np.float16)
 _CURVE_POINTS = 600
-_DOUBTFUL = (0.5, LEAST_MERIT + 1)
+# What each kind of array depends on, besides the file. Raise a version when its code changes.
+_RECIPES = {"sound": {"version": 2, "rate": RATE}}
+_RECIPES["bands"] = _RECIPES["sound"] | {"hop": HOP, "window": WINDOW, "bands": BANDS}
+_RECIPES["motion"] = {"version": 1, "fps": motion.FPS, "features": motion.FEATURES, "step": motion.STEP, "side": TINY}
 
 
 @dataclass
@@ -47,7 +53,7 @@ class Recordings:
 
     def _kept(self, kind: str, rows: Sequence[int], compute: Callable[[Path, str], np.ndarray]) -> Shelf:
         """A shelf with an array of any length for each of these files. One that fails is reported and left out."""
-        shelf, paths = Shelf(kind, {"version": 1}), {str(self.digests[row]): self.paths[row] for row in rows}
+        shelf, paths = Shelf(kind, _RECIPES[kind]), {str(self.digests[row]): self.paths[row] for row in rows}
         threads = self.workers or cores()
 
         def one(claim: Claim) -> None:
@@ -96,22 +102,34 @@ def recording_links(
     xp: Arrays, recordings: Recordings, sounds: Sequence[Sound], wanted: Callable[[int, int], bool], weights: np.ndarray
 ) -> list[Link]:
     """By sound; and by motion, between the videos that sound leaves apart."""
-    links, groups = sound_links(xp, sounds, wanted, weights), Groups(len(sounds))
+    links, groups = sound_links(xp, sounds, wanted, weights), DisjointSet(range(len(sounds)))
     for row in sorted(range(len(links)), key=lambda row: -links[row].odds(weights)):
         link = links[row]
         if (
             link.kind == SOUND
-            and _DOUBTFUL[0] < link.odds(weights) < _DOUBTFUL[1]
-            and not groups.together(link.first, link.second)
+            and DOUBTFUL[0] < link.match_odds(weights) < DOUBTFUL[1]
+            and not groups.connected(link.first, link.second)
         ):
-            said = opinion.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
+            said = verification.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
             link = links[row] = replace(link, opinion=said)
-        if link.odds(weights) > LEAST_MERIT:
-            groups.join(link.first, link.second)
+        if link.merit(weights) > LEAST_MERIT:
+            groups.merge(link.first, link.second)
     videos = [row for row, capture in enumerate(recordings.captures) if capture.video]
-    if len({groups.root(row) for row in videos}) > 1:
-        links += motion_links(xp, recordings.motions(videos), lambda a, b: wanted(a, b) and not groups.together(a, b))
+    if len({groups[row] for row in videos}) > 1:
+        links += motion_links(xp, recordings.motions(videos), lambda a, b: wanted(a, b) and not groups.connected(a, b))
     return links
+
+
+def without_gaps(links: Sequence[Link], weights: np.ndarray, count: int) -> tuple[list[Link], dict[int, list[Gap]]]:
+    """The links between the files' starts, and each file's gaps. A link that the others outvote shows no gap."""
+    usable = sorted((link for link in links if link.merit(weights) > 0), key=lambda link: -link.odds(weights))
+    false = refuted(usable)
+    sure = [link for link in usable if link.merit(weights) > LEAST_MERIT and link not in false]
+    gaps = gaps_of(sure)
+    if gaps:
+        kept = set(timeline([unbroken(link, gaps) for link in sure], weights, range(count), 0).links)
+        gaps = gaps_of(link for link in sure if unbroken(link, gaps) in kept)
+    return [unbroken(link, gaps) for link in links if link not in false], gaps
 
 
 def curves(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from firstrun.datasets.sem2015 import faults_of, read_event
+from firstrun.datasets.sem2015 import doubts_of, faults_of, read_event
 from firstrun.engine import devices, training
 from firstrun.engine.extraction import extract
 from firstrun.engine.feed import Feed, Table
@@ -22,15 +22,18 @@ from firstrun.media.video import KEY_FRAMES, KeyFrameDecoder, key_times
 from firstrun.models.backbones import load_backbone
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.learner import Schedule
-from firstrun.models.sem2015 import examples, opinion
+from firstrun.models.sem2015 import examples, verification
 from firstrun.models.sem2015.clocks import Solution, solve
-from firstrun.models.sem2015.matching import KINDS, MOTION, PICTURE, UNTRAINED, Link
+from firstrun.models.sem2015.gaps import described
+from firstrun.models.sem2015.matching import KINDS, MOTION, PICTURE, Link
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
 from firstrun.models.sem2015.module import Synchroniser
 from firstrun.models.sem2015.pictures import Pictures, picture_links
+from firstrun.models.sem2015.stamps import sharing_a_stamp
 from firstrun.models.sem2015.subevents import subevents
 from firstrun.models.vectors import unit, unit_parts
 from firstrun.pipelines import Model, Prediction, at_most_one
-from firstrun.pipelines.recordings import Recordings, curves, recording_links
+from firstrun.pipelines.recordings import Recordings, curves, recording_links, without_gaps
 from firstrun.runs import sem2015 as runs
 from firstrun.scoring.sem2015 import truth_file
 from firstrun.store import digest_of, file_digest
@@ -43,7 +46,7 @@ from firstrun.terminal import note, warn
 def _captures(paths: Sequence[Path]) -> list[Capture]:
     return [
         Capture(**facts)
-        for facts in remembered("capture 1", paths, lambda p: asdict(read_capture(p)), "Reading capture times")
+        for facts in remembered("capture 2", paths, lambda p: asdict(read_capture(p)), "Reading capture times")
     ]
 
 
@@ -53,7 +56,7 @@ class _Evidence:
     def __init__(self, data: Path, settings: Sem2015Settings) -> None:
         self.settings, self.event = settings, read_event(data, settings.limit, _captures)
         self.items, self.captures = self.event.items, [item.capture for item in self.event.items]
-        for fault in faults_of(self.event):
+        for fault in (*faults_of(self.event), *doubts_of(self.event)):
             warn(fault)
         self.recordings = Recordings.of([item.path for item in self.items], self.captures, settings.workers)
         self.photos = [row for row, capture in enumerate(self.captures) if capture.photo]
@@ -101,8 +104,11 @@ class _Evidence:
     def links(self, weights: np.ndarray) -> tuple[list[Link], list[Link]]:
         """Between recordings, and between pictures."""
 
-        def wanted(a: int, b: int) -> bool:  # One device does not record twice at once.
-            return self.galleries[a] != self.galleries[b] or not (self.captures[a].time and self.captures[b].time)
+        takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}
+
+        def wanted(a: int, b: int) -> bool:  # One device does not record twice at once, unless on parallel tracks.
+            dated = self.captures[a].time and self.captures[b].time
+            return self.galleries[a] != self.galleries[b] or not dated or takes.get(a, a) == takes.get(b, b)
 
         # A gallery's own pictures are compared where that can tell something: across its clocks, or for the undated.
         owners = [
@@ -118,7 +124,7 @@ def _examples(evidence: _Evidence, truth: dict[str, float | None] | None) -> lis
     readings = np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in evidence.captures])
     if truth is not None:
         starts = readings - np.array([truth.get(item.gallery) for item in evidence.items], float)
-        recordings, pictures = evidence.links(UNTRAINED)
+        recordings, pictures = evidence.links(MATCH_WEIGHTS)
         return [*examples.from_truth(recordings, starts), *examples.from_truth(pictures, starts[files])]
     generator = np.random.default_rng(evidence.settings.seed)
     cropped = evidence.features("close mirrored")[evidence.readable]
@@ -159,7 +165,8 @@ def train(data: Path, folder: ModelFolder, settings: Sem2015Settings, truth: Pat
     weights = module.network.weights.detach().cpu().numpy()
     for kind in dict.fromkeys(kind for kind, _ in counts):
         wrong = [
-            sum((link.odds(w) > 0) != real for link, real in found if link.kind == kind) for w in (UNTRAINED, weights)
+            sum((link.odds(w) > 0) != real for link, real in found if link.kind == kind)
+            for w in (MATCH_WEIGHTS, weights)
         ]
         figures[kind] = {
             "real": counts[kind, True],
@@ -202,20 +209,29 @@ def predict(
     data: Path, models: Sequence[tuple[Model, Any]], settings: Sem2015Settings, reference: str | None = None
 ) -> Prediction:
     model = at_most_one([model for model, _ in models])
-    weights, evidence = model["weights"] if model else UNTRAINED, _Evidence(data, settings)
+    weights, evidence = model["weights"] if model else MATCH_WEIGHTS, _Evidence(data, settings)
     reference, items = evidence.event.reference(reference), evidence.items
     evidence.start()
     recordings, matches = evidence.links(weights)
+    recordings, gaps = without_gaps(recordings, weights, len(items))
+    for row, own in gaps.items():
+        warn(f"{items[row].path} has gaps, from a pause or dropped samples: {some(described(own))}")
     fallback = settings.fallback == "clock"
     solution = solve(items, reference, recordings, evidence.pictures, matches, weights, settings.photo_window, fallback)
     for row in solution.overruled:
         warn(f"{items[row].path}: its content places it elsewhere than its stamp does, and the stamp was passed over")
+    for gallery, zone in solution.guessed_zones.items():
+        use = "was used" if zone.clear or fallback else "is too unsure to use"
+        warn(
+            f"gallery {gallery}: only some stamps have a time zone. The zone was guessed as {zone}, which "
+            f"{use}, and may be hours off. To settle it, give one file's local time with its zone in timestamps.csv"
+        )
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
         note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=clock would write a guess.")
 
     @cache
     def describe(row: int) -> np.ndarray | None:
-        return opinion.describe(samples) if len(samples := evidence.sounds[row].samples()) > RATE else None
+        return verification.describe(samples) if len(samples := evidence.sounds[row].samples()) > RATE else None
 
     seconds = np.array([capture.seconds for capture in evidence.captures])
     clusters = subevents(
@@ -227,6 +243,7 @@ def predict(
     return Prediction(
         files={
             "_offsets.txt": runs.offsets_text(solution.offsets),
+            "_times.csv": runs.times_text(dict(zip((item.name for item in items), solution.times, strict=True))),
             "_clusters.txt": runs.clusters_text(
                 {item.name: cluster for item, cluster in zip(items, clusters, strict=True)}
             ),
@@ -242,6 +259,8 @@ def predict(
         pretrained=bool(blueprint.get("pretrained")),
         notes={
             "reference": reference,
+            "guessed_zones": {gallery: str(zone) for gallery, zone in solution.guessed_zones.items()},
+            "gaps": {items[row].name: described(own) for row, own in gaps.items()},
             "drift_ppm": {items[n].name: round(solution.drifts[n] * 1e6, 2) for n in sorted(measured)},
         },
     )

@@ -1,14 +1,18 @@
 """SEM runs and truth, in this project's own format: `gallery<TAB>seconds or NA`, and `gallery/file<TAB>cluster`."""
 
+import csv
+import io
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from firstrun.datasets.sem2015 import list_event
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.files import path_key
 from firstrun.runs.strict import Checker
-from firstrun.tables import Table, as_number
+from firstrun.tables import Table, as_number, inert
 
 OFFSETS, CLUSTERS, NA = "gallery<TAB>seconds", "gallery/file<TAB>cluster", "NA"
 _NO_OFFSET = ("na", "n/a", "#n/a", "nan")
@@ -20,6 +24,19 @@ def offsets_text(offsets: Mapping[str, float | None]) -> str:
 
 def clusters_text(clusters: Mapping[str, int]) -> str:
     return "".join(f"{name}\t{cluster}\n" for name, cluster in clusters.items())
+
+
+def times_text(times: Mapping[str, float]) -> str:
+    """Each file's start by the reference's clock, in the form of timestamps.csv. It is empty where that is unknown."""
+    lines = io.StringIO()
+    writer = csv.writer(lines, lineterminator="\n")
+    writer.writerow(["file", "time"])
+    for name, seconds in times.items():
+        time = ""
+        with suppress(ValueError, OverflowError):
+            time = (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "microseconds")
+        writer.writerow([name if inert(name) == name else f"./{name}", time])
+    return lines.getvalue()
 
 
 def clusters_beside(offsets: Path) -> Path:

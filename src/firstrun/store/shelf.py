@@ -91,7 +91,8 @@ class Shelf:
         count = math.prod(shard.shape)
         if count == 0:
             return np.empty(shard.shape, shard.dtype)
-        return np.memmap(shard.path, shard.dtype, "r", shard.start + row * count * shard.dtype.itemsize, shard.shape)
+        start = shard.start + row * count * shard.dtype.itemsize
+        return np.asarray(np.memmap(str(shard.path), shard.dtype, "r", start, shard.shape))
 
     def read(self, keys: Sequence[str | None], out: np.ndarray) -> np.ndarray:
         """Fills one row of `out` for each key; an absent key gives zeros."""

@@ -10,7 +10,7 @@ class Method:
     # Retrieval. Scores are in standard deviations over the collection.
     whole_topic: bool = True  # Title, description and narrative; or the description alone, as it is written.
     exclusion: float = 0.5  # The share of an excluded thing's lead that a picture loses.
-    feedback: float = 0.6  # Of the likeness to the best pictures (Rocchio's pseudo-relevance feedback).
+    feedback: float = 0.8  # Of the likeness to the best pictures (Rocchio's pseudo-relevance feedback).
     context: float = 0.3  # Of the pictures around each in time.
     crowding: float = 0.3  # The penalty near a picture that is already listed.
     new_episode: float = 0.6  # The bonus for an episode that the list lacks.

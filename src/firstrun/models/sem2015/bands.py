@@ -1,16 +1,27 @@
 """What the coarse search correlates: how each band of a sound rises and falls, whatever its level or colour."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from firstrun.media.sound import RATE
+from firstrun.models.sem2015.method import BANDS, HOP, WINDOW
 
-HOP, WINDOW, BANDS = 128, 512, 24
 FPS = RATE / HOP
 _AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Sound:
+    """`samples` is called each time they are needed, so that an event's sound need not stay in memory."""
+
+    samples: Callable[[], np.ndarray]
+    series: np.ndarray
 
 
 @cache
@@ -21,8 +32,7 @@ def _filters() -> np.ndarray:
 
 def moving_mean(values: np.ndarray, reach: int) -> np.ndarray:
     """Along the first axis, over `reach` frames to each side."""
-    sums = np.cumsum(np.pad(values, ((reach + 1, reach), (0, 0)), "reflect"), 0, np.float64)
-    return ((sums[2 * reach + 1 :] - sums[: -2 * reach - 1]) / (2 * reach + 1)).astype(np.float32)
+    return uniform_filter1d(values, 2 * reach + 1, axis=0, mode="mirror")
 
 
 def fluctuations(values: np.ndarray, near: int, far: int, floor: float) -> np.ndarray:
@@ -44,5 +54,7 @@ def band_series(samples: np.ndarray) -> np.ndarray:
     if energy.max() < 1e-9:
         return np.empty((0, BANDS), np.float16)
     series = fluctuations(np.log(energy + 1e-6 * energy.mean()), near=6, far=60, floor=0.05)
+    # The edge of digital silence is the same in any two files, so it must not count as a match.
+    series[maximum_filter1d(energy.sum(1) <= 1e-9 * energy.mean(), 17)] = 0
     # A clap moves all bands together; half of what they share is taken out, so that it counts about once.
     return (series - 0.5 * series.mean(1, keepdims=True)).astype(np.float16)

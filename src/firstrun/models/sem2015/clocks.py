@@ -4,26 +4,21 @@ The nodes are the files, then the clocks. A clock's position is the true time at
 clocks if some stamps have a zone and some have none, as when a phone stamps video in UTC and photos in local time.
 """
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 import numpy as np
-from scipy.special import expit
 
 from firstrun.datasets.sem2015 import Item
-from firstrun.media.capture import parse_stamp
 from firstrun.models.sem2015.consensus import Edge, adjust, agree, agreeing, residuals, table
 from firstrun.models.sem2015.matching import Link
+from firstrun.models.sem2015.method import LINGERING, SAME_VIEW, STAMP_ODDS, STAMP_REACH, ZONE_ODDS
 from firstrun.models.sem2015.pictures import Pictures, scenes
+from firstrun.models.sem2015.stamps import Zone, with_chapters, zone_of
 from firstrun.models.sem2015.timeline import Timeline, edge_of, timeline
 
-STAMP_ODDS, STAMP_REACH = 6.0, 2.0
-_ZONE_ODDS = 4.0
-_LINGERING = 30  # People stay at a place about this many times longer than at one view of it.
-_SAME_VIEW = 2.5  # Log-odds by which a match must be surer to show the same view, and not only the same place.
+_PICTURE_FAMILIES = 1 << 41  # Above the families of links between recordings.
 
 
 @dataclass(frozen=True)
@@ -34,33 +29,10 @@ class Solution:
     starts: np.ndarray
     parts: np.ndarray
     drifts: np.ndarray
+    times: np.ndarray  # What the reference's clock read at each file's start, in seconds since 1970; or NaN.
     links: list[Link]  # Those that agree with the result. Picture links are given by file here.
     overruled: list[int]  # Files whose stamps disagree with it.
-
-
-def _zone(zoned: Sequence[Item], local: Sequence[Item]) -> float:
-    """Local time minus UTC: as a stamp or a file's name gives it, or whatever puts the two kinds closest together."""
-    for item in zoned:
-        if shift := datetime.fromisoformat(item.capture.time).utcoffset():
-            return shift.total_seconds()
-    for item in zoned:
-        digits = re.search(r"(\d{4})(\d\d)(\d\d)[_-](\d\d)(\d\d)(\d\d)", item.path.stem)
-        # Pixel phones name their files in UTC.
-        if (
-            digits
-            and not item.path.name.startswith("PXL")
-            and (named := parse_stamp("{}-{}-{} {}:{}:{}".format(*digits.groups())))
-        ):
-            for length in (0, item.capture.seconds):
-                gap = named.replace(tzinfo=UTC).timestamp() + length - item.capture.reading
-                if abs(gap) <= 14 * 3600 and abs(gap - 900 * round(gap / 900)) < 30:
-                    return 900.0 * round(gap / 900)
-    gaps = np.subtract.outer([i.capture.reading for i in local[:500]], [i.capture.reading for i in zoned[:200]])
-
-    def cost(shift: int) -> float:
-        return float(np.log(abs(gaps - shift).min(0) + 120).mean() + 0.7 * bool(shift % 3600) + 0.1 * bool(shift))
-
-    return float(min(range(-12 * 3600, 14 * 3600 + 1, 900), key=cost))
+    guessed_zones: dict[str, Zone]  # Those that the result rests on, or that were too unclear to use.
 
 
 class _Graph:
@@ -72,6 +44,7 @@ class _Graph:
                 self.clocks.setdefault((item.gallery, item.capture.zoned), []).append(row)
         self.nodes = {clock: len(items) + n for n, clock in enumerate(self.clocks)}
         self.count = len(items) + len(self.clocks)
+        self.anchors = [self._anchor(row) for row in range(len(items))]
 
     def main_clock(self, gallery: str) -> int | None:
         """The one that stamps the photos, or else the most files."""
@@ -82,7 +55,7 @@ class _Graph:
         own = [clock for clock in ((gallery, False), (gallery, True)) if clock in self.clocks]
         return self.nodes[max(own, key=claim)] if own else None
 
-    def anchor(self, row: int) -> tuple[int, float]:
+    def _anchor(self, row: int) -> tuple[int, float]:
         """A node, and the file's start from it. A dated photo hangs on its clock: no match can date it better."""
         item = self.items[row]
         if item.capture.time and not (item.capture.sound or item.capture.video):
@@ -92,21 +65,22 @@ class _Graph:
     def stamps(self, flipped: frozenset[int]) -> list[Edge]:
         edges = []
         for clock, rows in self.clocks.items():
-            for row in (row for row in rows if self.anchor(row)[0] == row):
+            for row in (row for row in rows if self.anchors[row][0] == row):
                 capture, node = self.items[row].capture, self.nodes[clock]
                 start = capture.reading - capture.seconds * (capture.marks_end != (node in flipped))
                 # The small knee makes this a median: one stamp that is a second off moves nothing.
                 edges.append(Edge(node, row, start, STAMP_ODDS + (clock[0] == self.reference), STAMP_REACH, 0.5, 1e-4))
         return edges
 
-    def zones(self) -> list[Edge]:
-        edges = []
+    def zones(self) -> dict[str, tuple[Zone, Edge]]:
+        """For each gallery that has two clocks."""
+        zones = {}
         for gallery in [gallery for gallery, zoned in self.clocks if zoned and (gallery, False) in self.clocks]:
-            zone = _zone(*([self.items[row] for row in self.clocks[gallery, zoned]] for zoned in (True, False)))
-            edges.append(
-                Edge(self.nodes[gallery, False], self.nodes[gallery, True], zone, _ZONE_ODDS, STAMP_REACH, 0.5, 1e-4)
-            )
-        return edges
+            zoned, local = ([self.items[row] for row in self.clocks[gallery, kind]] for kind in (True, False))
+            zone = zone_of(zoned, local)
+            ends = self.nodes[gallery, False], self.nodes[gallery, True]
+            zones[gallery] = zone, Edge(*ends, zone.seconds, ZONE_ODDS, STAMP_REACH, 0.5, 1e-4)
+        return zones
 
     def marking_ends(self, links: list[Edge]) -> frozenset[int]:
         """The clocks whose stamps agree with more links if they mark the other end of each recording."""
@@ -118,45 +92,41 @@ class _Graph:
         flipped, linked = frozenset[int](), {end for edge in links for end in edge[:2]}
         least = conflicts(flipped)
         for clock, rows in self.clocks.items():
-            if (
-                least
-                and len(linked & {*rows}) > 1
-                and (fewer := conflicts(trial := flipped | {self.nodes[clock]})) < least
-            ):
-                flipped, least = trial, fewer
+            if least and len(linked & {*rows}) > 1:
+                trial = flipped | {self.nodes[clock]}
+                remaining = conflicts(trial)
+                if remaining < least:
+                    flipped, least = trial, remaining
         return flipped
 
     def votes(
         self, pictures: Pictures, links: list[Link], weights: np.ndarray, window: float
-    ) -> list[tuple[Link, Edge]]:
+    ) -> Iterator[tuple[Link, Edge]]:
         """Each match votes that its pictures were taken during one stay and, if it is very sure, in one moment.
 
-        All votes from one place form a family, so a place that was visited twice has only one place's say.
+        All votes from one place form a family and count about once, so a second visit cannot outvote the rest.
         """
-        places, views = (scenes(links, len(pictures.files), weights, least) for least in (0, _SAME_VIEW))
-        votes, sizes = [], Counter(views)
-        for link in links:
-            files = int(pictures.files[link.first]), int(pictures.files[link.second])
-            if (odds := link.odds(weights)) <= 0 or any(
-                self.items[n].capture.photo and not self.items[n].capture.time for n in files
-            ):
+        odds = np.array([link.odds(weights) for link in links])
+        places, views = (scenes(links, odds >= least, len(pictures.files)) for least in (0, SAME_VIEW))
+        sizes, file_of = Counter(views), pictures.files.tolist()
+        # Two pictures of one stay fall into one moment by chance about once in LINGERING times.
+        coincidences = np.log1p(LINGERING / (1 + np.exp(SAME_VIEW - odds)))
+        for link, sureness, coincidence in zip(links, odds.tolist(), coincidences.tolist(), strict=True):
+            first, second = file_of[link.first], file_of[link.second]
+            captures = self.items[first].capture, self.items[second].capture
+            (a, from_a), (b, from_b) = self.anchors[first], self.anchors[second]
+            if sureness <= 0 or a == b or any(capture.photo and not capture.time for capture in captures):
                 continue
-            (a, from_a), (b, from_b) = map(self.anchor, files)
-            between_frames = max(self.items[n].capture.seconds for n in files) / 16
-            # Two pictures of one stay fall into one moment by chance about once in _LINGERING times.
-            coincidence = float(np.log1p(_LINGERING * expit(odds - _SAME_VIEW)))
-            view = max(views[link.first], views[link.second], key=sizes.__getitem__)
-            scales = [
-                (window * _LINGERING, min(odds, 2.0), 2 * places[link.first]),
-                (window, coincidence, 2 * view + 1),
-            ]
-            if not any(self.items[n].capture.photo for n in files):
-                del scales[1]  # A view that two videos both hold marks no moment; their motion does that.
+            scales = [(window * LINGERING, min(sureness, 2.0), 2 * places[link.first])]
+            # A view that two videos both hold marks no moment; their motion does that.
+            if captures[0].photo or captures[1].photo:
+                view = max(views[link.first], views[link.second], key=sizes.__getitem__)
+                scales.append((window, coincidence, 2 * view + 1))
+            between_frames = max(captures[0].seconds, captures[1].seconds) / 16
+            by_file, lag = replace(link, first=first, second=second), link.lag + from_a - from_b
             for spread, weight, family in scales:
                 error = spread + between_frames
-                edge = Edge(a, b, link.lag + from_a - from_b, weight, 2 * error, error, error, (1 << 41) + family)
-                votes += [(replace(link, first=files[0], second=files[1]), edge)] if a != b else []
-        return votes
+                yield by_file, Edge(a, b, lag, weight, 2 * error, error, error, _PICTURE_FAMILIES + family)
 
 
 def _place_undated(
@@ -164,6 +134,7 @@ def _place_undated(
 ) -> None:
     """An undated photo takes the time of the picture that it is most like."""
     dated = ~np.isnan(starts)
+    links = [link for link in links if not dated[pictures.files[link.first]] & dated[pictures.files[link.second]]]
     for link in sorted((link for link in links if link.odds(weights) > -2), key=lambda link: link.odds(weights)):
         for own, other in ((link.first, link.second), (link.second, link.first)):
             file, guide = pictures.files[own], pictures.files[other]
@@ -185,6 +156,20 @@ def _shared_drift(found: Timeline, stamps: np.ndarray, positions: np.ndarray) ->
     return drift * (effect @ effect) / (effect @ effect + noise / step**2 + 1e-9) if abs(drift) < 3e-4 else 0.0
 
 
+def _offsets(graph: _Graph, positions: np.ndarray, parts: np.ndarray, fallback: bool) -> dict[str, float | None]:
+    galleries = dict.fromkeys(item.gallery for item in graph.items)
+    clocks = {gallery: node for gallery in galleries if (node := graph.main_clock(gallery)) is not None}
+    reference = clocks.get(graph.reference)
+    offsets: dict[str, float | None] = dict.fromkeys(galleries, 0.0 if fallback else None)
+    for gallery, node in clocks.items():
+        if reference is not None and parts[node] == parts[reference]:
+            offsets[gallery] = float(positions[reference] - positions[node])
+        elif fallback:  # Galleries that are linked to each other keep their differences, around the middle one's clock.
+            fellows = sorted(positions[other] for other in clocks.values() if parts[other] == parts[node])
+            offsets[gallery] = float(fellows[len(fellows) // 2] - positions[node])
+    return offsets | {graph.reference: 0.0}
+
+
 def solve(
     items: Sequence[Item],
     reference: str,
@@ -195,36 +180,52 @@ def solve(
     window: float,
     fallback: bool = False,
 ) -> Solution:
-    graph, recordings = _Graph(items, reference), [link for link in recordings if link.odds(weights) > 0]
+    """`recordings` are links between files, and `matches` between rows of `pictures`."""
+    recordings = [link for link in recordings if link.merit(weights) > 0]
+    graph = _Graph(with_chapters(items, recordings), reference)
+
     # First everything votes together, at the stamps' coarseness, so that the clocks can outvote a wrong link.
-    loose = [edge_of(link, link.odds(weights)) for link in recordings]
+    loose = [edge_of(link, link.merit(weights)) for link in recordings]
     loose = [edge._replace(reach=edge.reach + STAMP_REACH) for edge in loose]
-    votes = graph.votes(pictures, matches, weights, window)
+    votes = list(graph.votes(pictures, matches, weights, window))
     stamps = graph.stamps(graph.marking_ends(loose))
-    edges = table([*loose, *(edge for _, edge in votes), *stamps, *graph.zones()])
+    zones = graph.zones()
+    usable_zones = [edge for zone, edge in zones.values() if zone.clear or fallback]
+    edges = table([*loose, *(edge for _, edge in votes), *stamps, *usable_zones])
     positions, parts = agree(graph.count, edges)
-    for_links, for_votes, for_stamps = np.split(agreeing(edges, positions, parts), np.cumsum([len(loose), len(votes)]))
+    ends = np.cumsum([len(loose), len(votes), len(stamps)])
+    links_agree, votes_agree, stamps_agree, _ = np.split(agreeing(edges, positions, parts), ends)
+
     # Then the links that are left fix the files' starts exactly, and the stamps and votes fix the clocks around them.
-    galleries = {name: n for n, name in enumerate(dict.fromkeys(item.gallery for item in items))}
-    kept = [link for link, agrees in zip(recordings, for_links, strict=True) if agrees]
-    exact = timeline(kept, weights, [galleries[item.gallery] for item in items], galleries[reference], least=0)
-    drifts = exact.drifts + _shared_drift(exact, table(stamps)[for_stamps[: len(stamps)]], positions)
+    devices = {name: n for n, name in enumerate(dict.fromkeys(item.gallery for item in items))}
+    kept = [link for link, agrees in zip(recordings, links_agree, strict=True) if agrees]
+    exact = timeline(kept, weights, [devices[item.gallery] for item in items], devices[reference], least=0)
+    drifts = exact.drifts + _shared_drift(exact, table(stamps)[stamps_agree], positions)
     tight, rest = table(edge_of(link, 1, drifts) for link in exact.links), edges[len(loose) :]
     for _ in range(3):
         positions = adjust(np.concatenate([tight, rest[agreeing(rest, positions, parts)]]), positions)
 
-    nodes, times = map(np.array, zip(*map(graph.anchor, range(len(items))), strict=True))
-    starts, file_parts = positions[nodes] + times, parts[nodes]
-    starts[np.bincount(parts)[file_parts] + (nodes >= len(items)) == 1] = np.nan
+    nodes, after_node = map(np.array, zip(*graph.anchors, strict=True))
+    starts, file_parts = positions[nodes] + after_node, parts[nodes]
+    alone = (np.bincount(parts)[file_parts] == 1) & (nodes < len(items))
+    starts[alone] = np.nan
     _place_undated(graph, pictures, matches, weights, starts, file_parts)
-    clocks = {gallery: node for gallery in galleries if (node := graph.main_clock(gallery)) is not None}
-    offsets: dict[str, float | None] = dict.fromkeys(galleries, 0.0 if fallback else None)
-    for gallery, node in clocks.items():
-        if reference in clocks and parts[node] == parts[clocks[reference]]:
-            offsets[gallery] = float(positions[clocks[reference]] - positions[node])
-        elif fallback:  # Galleries that are linked to each other keep their differences, around the middle one's clock.
-            fellows = sorted(positions[other] for other in clocks.values() if parts[other] == parts[node])
-            offsets[gallery] = float(fellows[len(fellows) // 2] - positions[node])
-    used = dict.fromkeys(link for (link, _), agrees in zip(votes, for_votes, strict=True) if agrees)
-    overruled = [stamp.second for stamp, agrees in zip(stamps, for_stamps, strict=False) if not agrees]
-    return Solution(offsets | {reference: 0.0}, starts, file_parts, drifts, [*exact.links, *used], overruled)
+    times, clock = np.full(len(items), np.nan), graph.main_clock(reference)
+    if clock is not None:
+        times = np.where(file_parts == parts[clock], starts - positions[clock], np.nan)
+
+    def matters(edge: Edge) -> bool:
+        """False if content has tied the two clocks together at another difference."""
+        return parts[edge.first] != parts[edge.second] or bool(agreeing(table([edge]), positions, parts)[0])
+
+    used_votes = dict.fromkeys(link for (link, _), agrees in zip(votes, votes_agree, strict=True) if agrees)
+    return Solution(
+        offsets=_offsets(graph, positions, parts, fallback),
+        starts=starts,
+        parts=file_parts,
+        drifts=drifts,
+        times=times,
+        links=[*exact.links, *used_votes],
+        overruled=[stamp.second for stamp, agrees in zip(stamps, stamps_agree, strict=True) if not agrees],
+        guessed_zones={gallery: zone for gallery, (zone, edge) in zones.items() if zone.guessed and matters(edge)},
+    )

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-LEAST_MERIT, RIVALRY = 3.0, 0.7
-_CANDIDATES = 200
+from firstrun.models.sem2015.method import LEAST_MERIT, MOST_SHIFTS, RIVALRY
 
 
 class Edge(NamedTuple):
@@ -38,25 +37,6 @@ def table(edges: Iterable[Edge]) -> np.ndarray:
     return found
 
 
-class Groups:
-    """Union-find."""
-
-    def __init__(self, count: int) -> None:
-        self._parents = list(range(count))
-
-    def root(self, node: int) -> int:
-        while self._parents[node] != node:
-            self._parents[node] = self._parents[self._parents[node]]
-            node = self._parents[node]
-        return node
-
-    def together(self, a: int, b: int) -> bool:
-        return self.root(a) == self.root(b)
-
-    def join(self, a: int, b: int) -> None:
-        self._parents[self.root(b)] = self.root(a)
-
-
 def residuals(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return edges["value"] - (positions[edges["second"]] - positions[edges["first"]])
 
@@ -67,17 +47,30 @@ def agreeing(edges: np.ndarray, positions: np.ndarray, parts: np.ndarray) -> np.
 
 def _support(edges: np.ndarray, wishes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """For each shift, how much the edges, sorted by family, speak for it."""
-    votes = edges["weight"] * np.exp(-np.minimum(((shifts[:, None] - wishes) / edges["reach"]) ** 2, 50))
-    starts = np.flatnonzero(np.diff(edges["family"], prepend=edges["family"][0] - 1))
+    misses = ((shifts[:, None] - wishes) / edges["reach"]).clip(-7, 7).astype(np.float32)
+    votes = edges["weight"].astype(np.float32) * np.exp(-np.square(misses))
+    starts = np.flatnonzero(np.append(True, edges["family"][1:] != edges["family"][:-1]))
     best = np.maximum.reduceat(votes, starts, 1)
     return (best + np.log1p((np.add.reduceat(votes, starts, 1) - best).clip(min=0)) / 2).sum(1)
+
+
+def _shifts(edges: np.ndarray, wishes: np.ndarray) -> np.ndarray:
+    """Those worth a count: what the weightiest edges wish for, less near repeats. Many are sifted on a sample first."""
+    best = np.lexsort((edges["reach"], -edges["weight"]))[:MOST_SHIFTS]
+    cells = np.round(2 * wishes[best] / edges["reach"][best]) + 1j * np.round(np.log2(edges["reach"][best]))
+    shifts = wishes[best[np.sort(np.unique(cells, return_index=True)[1])]]
+    if len(edges) > 2 * MOST_SHIFTS:
+        sample = slice(None, None, len(edges) // MOST_SHIFTS)
+        leading = np.argsort(-_support(edges[sample], wishes[sample], shifts), kind="stable")[: MOST_SHIFTS // 8]
+        shifts = shifts[np.union1d(leading, np.arange(min(4, len(shifts))))]
+    return shifts
 
 
 def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple[float, float, float, float]:
     """For edges that each have one end `moving`: the best shift of that side, its support, a rival's, and that of 0."""
     order = np.argsort(edges["family"], kind="stable")
     edges, wishes = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
-    shifts = np.append(wishes[np.lexsort((edges["reach"], -edges["weight"]))[:_CANDIDATES]], 0)
+    shifts = np.append(_shifts(edges, wishes), 0)
     support = _support(edges, wishes, shifts)
     shift = shifts[support.argmax()]
     against = abs(wishes - shift) >= 1.5 * edges["reach"]
@@ -125,7 +118,8 @@ def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.
         return shift, support - RIVALRY * rival
 
     def offer(a: int, b: int) -> None:
-        if (merit := ballot(a, b)[1]) > least:
+        merit = ballot(a, b)[1]
+        if merit > least:
             heapq.heappush(queue, (-merit, a, b, len(between[a][b])))
 
     for pair in [(a, b) for a in between for b in between[a] if a < b]:
@@ -149,12 +143,14 @@ def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.
 
 def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]) -> None:
     """Every part that ever existed may move, if the evidence as a whole outvotes the link that placed it."""
+    firsts, seconds = edges["first"].copy(), edges["second"].copy()
     for _ in range(4):
         moved = False
         for members in history:
             inside = np.zeros(len(positions), bool)
             inside[members] = True
-            if len(some := edges[inside[edges["first"]] != inside[edges["second"]]]):
+            some = edges[inside[firsts] != inside[seconds]]
+            if (abs(residuals(some, positions)) > some["reach"]).any():
                 shift, support, _, staying = _vote(some, positions, inside[some["second"]])
                 if support > staying + 1:
                     positions[members] += shift
@@ -164,16 +160,17 @@ def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]
 
 
 def adjust(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The positions that fit the edges best, under Huber's loss. Each connected part keeps one position as it is."""
+    """The best fit to the edges under Huber's loss, by IRLS. Each connected part keeps one position as it is."""
     from scipy.sparse import coo_array, diags_array
+    from scipy.sparse.csgraph import connected_components
     from scipy.sparse.linalg import spsolve
 
-    count, groups = len(positions), Groups(len(positions))
     if not len(edges):
         return positions
-    for a, b in zip(edges["first"].tolist(), edges["second"].tolist(), strict=True):
-        groups.join(a, b)
-    free = np.array([groups.root(node) != node for node in range(count)])
+    count = len(positions)
+    graph = coo_array((np.ones(len(edges)), (edges["first"], edges["second"])), (count, count))
+    free = np.ones(count, bool)
+    free[np.unique(connected_components(graph, directed=False)[1], return_index=True)[1]] = False
     rows, ends = np.tile(np.arange(len(edges)), 2), np.concatenate([edges["second"], edges["first"]])
     signs = coo_array((np.repeat([1.0, -1.0], len(edges)), (rows, ends)), (len(edges), count)).tocsc()[:, free]
     wanted, weights, change = residuals(edges, positions), 1 / edges["error"] ** 2, np.zeros(free.sum())

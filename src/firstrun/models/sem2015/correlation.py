@@ -9,9 +9,13 @@ import numpy as np
 import scipy.fft
 
 from firstrun.cluster import cores
+from firstrun.models.sem2015.method import CLEAR_Z, MOST_PEAKS, PEAKS
 from firstrun.terminal import progress
 
-PEAKS, MOST_PEAKS, CLEAR_Z = 3, 32, 8.0  # More than a few are followed only while they stay clear, as in looped music.
+
+def _workers(array: np.ndarray) -> int:
+    """Small transforms come from threads of their own."""
+    return cores() if array.ndim > 2 or array.size > 1 << 20 else 1
 
 
 class Arrays:
@@ -26,10 +30,10 @@ class Arrays:
         return array
 
     def rfft(self, array: Any, size: int) -> Any:
-        return scipy.fft.rfft(array, size, workers=cores())
+        return scipy.fft.rfft(array, size, workers=_workers(array))
 
     def irfft(self, array: Any, size: int) -> Any:
-        return scipy.fft.irfft(array, size, workers=cores())
+        return scipy.fft.irfft(array, size, workers=_workers(array))
 
     def arranged(self, array: Any, *axes: int) -> Any:
         return np.ascontiguousarray(array.transpose(axes))
@@ -152,7 +156,7 @@ def curve(first: np.ndarray, second: np.ndarray, lag: int, at: int, reach: int) 
         series[start : start + 2 * reach].astype(np.float32)
         for series, start in zip((first, second), starts, strict=True)
     )
-    size, shifts = len(a) + len(b), np.arange(1 - len(b), len(a))
+    size, shifts = scipy.fft.next_fast_len(len(a) + len(b), real=True), np.arange(1 - len(b), len(a))
     sums = scipy.fft.irfft((scipy.fft.rfft(a, size, 0) * scipy.fft.rfft(b, size, 0).conj()).sum(1), size)[shifts]
     z = sums / np.sqrt(np.minimum(len(a), shifts + len(b)) - shifts.clip(min=0))
     return shifts + starts[0] - starts[1], z / (1.25 * abs(z).mean() + 1e-6)

@@ -9,7 +9,8 @@ from firstrun.media.sound import RATE
 from firstrun.models.sem2015 import motion
 from firstrun.models.sem2015.bands import band_series
 from firstrun.models.sem2015.correlation import Arrays
-from firstrun.models.sem2015.matching import MOTION, PICTURE, SOUND, UNTRAINED, Link
+from firstrun.models.sem2015.matching import MOTION, PICTURE, SOUND, Link
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
 from firstrun.models.sem2015.pictures import Pictures, picture_links
 from firstrun.models.sem2015.sound import Sound, sound_links
 
@@ -50,7 +51,7 @@ def sound_copies(xp: Arrays, sounds: Sequence[Sound], generator: np.random.Gener
         copy = _another_microphone(source.samples()[start : start + length].astype(float), generator)[
             :: -1 if backwards else 1
         ]
-        for link in sound_links(xp, [source, Sound(copy.view, band_series(copy))], lambda a, b: True, UNTRAINED):
+        for link in sound_links(xp, [source, Sound(copy.view, band_series(copy))], lambda a, b: True, MATCH_WEIGHTS):
             if backwards or abs(link.lag - start / RATE) < 0.02:  # Any other match may be a true repeat.
                 yield link, not backwards
 

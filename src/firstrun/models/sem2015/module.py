@@ -11,7 +11,7 @@ from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.heads import Batch
 from firstrun.models.learner import Learner
 from firstrun.models.sem2015.correlation import Arrays
-from firstrun.models.sem2015.matching import UNTRAINED
+from firstrun.models.sem2015.method import MATCH_WEIGHTS
 
 
 class TorchArrays(Arrays):
@@ -42,7 +42,7 @@ class MatchModel(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("untrained", torch.from_numpy(UNTRAINED.copy()))
+        self.register_buffer("untrained", torch.from_numpy(MATCH_WEIGHTS.copy()))
         self.change = nn.Parameter(torch.zeros_like(self.untrained))
 
     @property

@@ -10,7 +10,7 @@ from firstrun.models.sem2015.correlation import Arrays, Peak, peaks
 from firstrun.models.sem2015.matching import MOTION, Link
 
 FPS, FEATURES = 20, 4
-_STEP = 4  # Frames are compared across a fifth of a second, whatever the frame rate.
+STEP = 4  # Frames are compared across a fifth of a second, whatever the frame rate.
 
 
 def _resampled(frames: Iterable[tuple[float, np.ndarray]]) -> Iterable[np.ndarray]:
@@ -32,7 +32,7 @@ def motion_series(frames: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
     recent: list[np.ndarray] = []
     rows = []
     for pixels in _resampled(frames):
-        recent = [*recent[-_STEP:], pixels]
+        recent = [*recent[-STEP:], pixels]
         change = pixels - recent[0]
         moved = np.maximum(abs(change - np.median(change[::4, ::4])) - 1.5, 0)
         rows.append((moved.mean(), change.mean(), *((change * slope).mean() / 9 for slope in np.gradient(pixels))))

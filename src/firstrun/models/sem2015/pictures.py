@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from firstrun.models.sem2015.consensus import Groups
 from firstrun.models.sem2015.matching import PICTURE, Link
+from firstrun.models.sem2015.method import FAR_METRES, LEAST_COSINE, NEAR_METRES, NEIGHBOURS
 from firstrun.models.vectors import unit
 
-NEIGHBOURS, LEAST_COSINE = 24, 0.4
-NEAR_METRES, FAR_METRES = 150, 3000
 _USUAL_SAMPLE = 30  # With fewer pictures than this, their mean is a poor stand-in for what all pictures share.
 
 
@@ -43,19 +43,21 @@ def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
         best = np.argsort(-cosines, 1)[:, :NEIGHBOURS]
         rows, columns = np.nonzero(np.take_along_axis(cosines, best, 1) > LEAST_COSINE)
         pairs.append(np.sort(np.stack([start + rows, best[rows, columns]], 1), 1))
+    first, second = np.unique(np.concatenate([np.empty((0, 2), int), *pairs]), axis=0).T
     links = []
-    for a, b in np.unique(np.concatenate([np.empty((0, 2), int), *pairs]), axis=0).tolist():
-        cosine, distance = float(points[a] @ points[b]), metres(pictures.positions[a], pictures.positions[b])
-        standing = min((cosine - usual[n, 0]) / usual[n, 1] for n in (a, b))
-        cues = cosine, min(standing, 6.0), float(distance < NEAR_METRES), float(distance > FAR_METRES)
-        links.append(Link(PICTURE, a, b, float(pictures.times[a] - pictures.times[b]), cues))
+    for start in range(0, len(first), 4096):
+        a, b = first[start : start + 4096], second[start : start + 4096]
+        cosines = np.einsum("ij,ij->i", points[a], points[b])
+        standing = np.minimum(*((cosines - usual[rows, 0]) / usual[rows, 1] for rows in (a, b)))
+        distances = metres(pictures.positions[a], pictures.positions[b])
+        cues = np.column_stack([cosines, standing.clip(max=6), distances < NEAR_METRES, distances > FAR_METRES])
+        lags = pictures.times[a] - pictures.times[b]
+        for one, other, lag, own in zip(a.tolist(), b.tolist(), lags.tolist(), cues.tolist(), strict=True):
+            links.append(Link(PICTURE, one, other, lag, tuple(own)))
     return links
 
 
-def scenes(links: list[Link], count: int, weights: np.ndarray, least: float) -> list[int]:
-    """A number for each picture, shared by those that links of at least these log-odds connect."""
-    groups = Groups(count)
-    for link in links:
-        if link.odds(weights) >= least:
-            groups.join(link.first, link.second)
-    return [groups.root(n) for n in range(count)]
+def scenes(links: list[Link], used: np.ndarray, count: int) -> list[int]:
+    """A number for each picture, shared by those that the `used` links connect."""
+    ends = np.array([(link.first, link.second) for link in links], int).reshape(-1, 2)[used]
+    return connected_components(coo_array((np.ones(len(ends)), ends.T), (count, count)), directed=False)[1].tolist()

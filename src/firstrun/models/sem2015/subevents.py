@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from firstrun.models.sem2015.pictures import FAR_METRES, NEAR_METRES, Pictures, metres
+from firstrun.models.sem2015.method import FAR_METRES, LEAST_BREAK, MOST_BREAK, NEAR_METRES, SAME_SCENE, SAME_SOUND
+from firstrun.models.sem2015.pictures import Pictures, metres
 
-LEAST_GAP, MOST_GAP = 15.0, 8 * 3600.0
-_SAME_SCENE, SAME_SOUND = 0.45, 0.72  # Cosines.
 _AROUND = 5  # Files compared on each side of a gap.
 
 
@@ -18,20 +17,20 @@ def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
     pauses between bursts of photos, however clearly they stand out.
     """
     order = np.argsort(gaps)
-    logs, likeness = np.log(gaps[order].clip(LEAST_GAP, 2 * MOST_GAP)), likeness[order]
+    logs, likeness = np.log(gaps[order].clip(LEAST_BREAK, 2 * MOST_BREAK)), likeness[order]
     cuts, merits = np.flatnonzero(np.diff(logs) > np.log(2)) + 1, {}
     for cut, above in zip(cuts.tolist(), np.split(likeness, cuts)[1:], strict=True):
-        if np.sum(above > _SAME_SCENE) <= len(above) / 2:
+        if np.sum(above > SAME_SCENE) <= len(above) / 2:
             merits[cut] = (logs[cut] - logs[cut - 1] - np.log(1.5)) * min(cut, len(logs) - cut) ** 0.25
     best = max(merits, key=merits.__getitem__, default=None)
-    return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MOST_GAP))
+    return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MOST_BREAK))
 
 
 def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
     """Log-odds of a break. In an event with no pauses, a change between two steady scenes is enough for one."""
     across = float((before @ after.T).max())
     coherent = unbroken and all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
-    return float(np.clip((_SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
+    return float(np.clip((SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
 
 
 def _by_position(before: np.ndarray, after: np.ndarray) -> float:
@@ -69,7 +68,7 @@ def subevents(
     ]
     every = np.concatenate([[0], *pauses])
     clear = gap or usual_break(every, np.array([-1, *across]))
-    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_GAP))
+    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_BREAK))
 
     def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
         total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5) + _by_position(

@@ -1,16 +1,15 @@
 """From links between recordings to each one's rate and start."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import expit
 
-from firstrun.models.sem2015.consensus import LEAST_MERIT, Edge, adjust, agree, agreeing, table
+from firstrun.models.sem2015.consensus import Edge, adjust, agree, agreeing, table
 from firstrun.models.sem2015.matching import SOUND, Link
-
-_USUAL_DRIFT, _WITHIN_A_DEVICE = 300.0, 2.0  # In ppm.
+from firstrun.models.sem2015.method import DRIFT_WITHIN_A_DEVICE, LEAST_MERIT, USUAL_DRIFT
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,9 @@ def _drifts(links: Sequence[Link], devices: Sequence[int], reference: int) -> np
         for link in links
         if link.drift_error < 1
     ]
-    edges += [(count + device, file, 0.0, _WITHIN_A_DEVICE) for file, device in enumerate(devices)]
+    edges += [(count + device, file, 0.0, DRIFT_WITHIN_A_DEVICE) for file, device in enumerate(devices)]
     edges += [
-        (count + own, count + device, 0.0, _USUAL_DRIFT if device != reference else 0.1) for device in set(devices)
+        (count + own, count + device, 0.0, USUAL_DRIFT if device != reference else 0.1) for device in set(devices)
     ]
     ppm = adjust(
         table(Edge(a, b, value, 1, 1, error, error) for a, b, value, error in edges), np.zeros(count + own + 1)
@@ -59,8 +58,8 @@ def timeline(
     links: Sequence[Link], weights: np.ndarray, devices: Sequence[int], reference: int, least: float = LEAST_MERIT
 ) -> Timeline:
     """`devices` numbers the device of each file. Only the links that agree with the result are kept."""
-    links = [link for link in links if link.odds(weights) > 0]
-    edges = table(edge_of(link, link.odds(weights)) for link in links)
+    links = [link for link in links if link.merit(weights) > 0]
+    edges = table(edge_of(link, link.merit(weights)) for link in links)
     starts, parts = agree(len(devices), edges, least)
     kept = [link for link, agrees in zip(links, agreeing(edges, starts, parts), strict=True) if agrees]
     drifts = _drifts(kept, devices, reference)
@@ -68,14 +67,32 @@ def timeline(
 
 
 def confidences(found: Timeline, links: Sequence[Link], weights: np.ndarray, origin: int) -> np.ndarray:
-    """For each file, the probability of the weakest step on its best way to `origin`, against that step's rivals."""
-    rivals: dict[tuple[int, int], float] = defaultdict(float)
-    for link in set(links) - set(found.links):
-        rivals[link.first, link.second] = max(rivals[link.first, link.second], link.odds(weights))
-    steps = [(link.first, link.second, link.odds(weights) - rivals[link.first, link.second]) for link in found.links]
-    steps += [(b, a, odds) for a, b, odds in steps]
-    best = np.where(np.arange(len(found.starts)) == origin, np.inf, -np.inf)
-    while better := [(b, min(best[a], odds)) for a, b, odds in steps if min(best[a], odds) > best[b]]:
-        for file, odds in better:
-            best[file] = max(best[file], odds)
-    return expit(best)
+    """For each file, the probability of the weakest step on its way to `origin`; 0 if there is no way.
+
+    The steps are those of the maximum spanning tree. Each parts the files in two. The other links across that cut add a
+    little to the step's odds if they agree with it, and the surest one that disagrees is taken off.
+    """
+    count, groups = len(found.starts), DisjointSet(range(len(found.starts)))
+    agreeing_links = sorted(found.links, key=lambda link: -link.odds(weights))
+    tree = [link for link in agreeing_links if groups.merge(link.first, link.second)]
+    # way[file, n] tells whether step n lies between the file and the origin.
+    way, reached = np.zeros((count, len(tree)), bool), [origin]
+    for file in reached:
+        for n, link in enumerate(tree):
+            if file in (link.first, link.second) and not way[file, n]:
+                other = link.first + link.second - file
+                way[other] = way[file] | (np.arange(len(tree)) == n)
+                reached.append(other)
+
+    def across(some: Sequence[Link]) -> np.ndarray:
+        """(links, steps): each link's merit where it crosses the step's cut, and 0 elsewhere."""
+        inner = [link for link in some if found.parts[link.first] == found.parts[link.second]]
+        rows = [(way[link.first] ^ way[link.second]) * max(link.merit(weights), 0) for link in inner]
+        return np.array([np.zeros(len(tree)), *rows])
+
+    support, dissent = across(agreeing_links), across(list(set(links) - set(found.links)))
+    own = np.array([link.odds(weights) for link in tree])
+    others = np.sort(support, 0)[:-1].sum(0)
+    margins = own + np.log1p(others) - (dissent.max(0) - LEAST_MERIT / 2).clip(min=0)
+    weakest = np.where(way, margins, np.inf).min(1, initial=np.inf)
+    return expit(weakest) * np.isin(np.arange(count), reached)
