@@ -16,20 +16,20 @@ import numpy as np
 from generated import jpegs, write_photos, write_plants
 from measuring import Row, cost, firstrun, run
 
+from firstrun.cache.arrays import ChunkLock
+from firstrun.cache.sources import hash_and_check
 from firstrun.config import Settings
-from firstrun.datasets.robot2014 import OBJECTS, ROOMS, Answer, Labels, read_mat
+from firstrun.datasets.plants import runs as plant2014
+from firstrun.datasets.rooms.records import OBJECTS, ROOMS, Answer, Labels, read_mat
+from firstrun.datasets.rooms.scoring import score
 from firstrun.engine import devices
-from firstrun.engine.extraction import feature_shelf
+from firstrun.engine.extraction import feature_cache
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.backbones import load_backbone
 from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.lifelog2018.network import PictureEncoder
-from firstrun.models.robot2014 import svm
-from firstrun.models.robot2014.decision import decide
-from firstrun.runs import plant2014
-from firstrun.scoring.robot2014 import score
-from firstrun.store.shelf import Claim
-from firstrun.store.sources import survey
+from firstrun.models.lifelog.network import PictureEncoder
+from firstrun.models.rooms import svm
+from firstrun.models.rooms.decision import decide
 
 FILES = Path(os.environ.get("FIRSTRUN_TEST_DATA", "absent")) / "files"
 _BARE_PASS = """import sys
@@ -46,10 +46,10 @@ print(time.perf_counter() - start)"""
 def _cache_features(
     encoder: PhotoEncoder, decoder: PhotoDecoder, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
 ) -> None:
-    shelf = feature_shelf(devices.start(Settings()), encoder, decoder)
-    rows = {str(digest): row for row, digest in enumerate(survey(paths, PhotoDecoder).digests)}
+    shelf = feature_cache(devices.start(Settings()), encoder, decoder)
+    rows = {str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)}
 
-    def work(claims: Iterator[Claim]) -> None:
+    def work(claims: Iterator[ChunkLock]) -> None:
         for claim in claims:
             shelf.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
 

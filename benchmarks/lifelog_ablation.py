@@ -12,18 +12,20 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 
-from firstrun.datasets.lifelog2018 import read_collection
-from firstrun.datasets.topics import read_topics
+from firstrun.cache.sources import check_or_raise
+from firstrun.datasets.lifelog.adlt_runs import read as read_adlt
+from firstrun.datasets.lifelog.lmrt_runs import read_truth as read_lmrt
+from firstrun.datasets.lifelog.records import read_collection
+from firstrun.datasets.lifelog.topics import read_topics
+from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.lifelog2018.evidence import rival_prompts
-from firstrun.models.lifelog2018.method import PLAIN, Method
-from firstrun.models.lifelog2018.search import Search, wording_of
-from firstrun.pipelines import adlt2018, lifelog2018, lmrt2018
-from firstrun.runs.adlt2018 import read as read_adlt
-from firstrun.runs.lmrt2018 import read_truth as read_lmrt
-from firstrun.store.sources import screened
-from firstrun.tasks.lifelog2018 import LifelogSettings
-from firstrun.terminal import table
+from firstrun.models.lifelog import adlt as adlt2018
+from firstrun.models.lifelog import lmrt as lmrt2018
+from firstrun.models.lifelog import pipeline as lifelog2018
+from firstrun.models.lifelog.evidence import rival_prompts
+from firstrun.models.lifelog.method import PLAIN, Method
+from firstrun.models.lifelog.search import Search, wording_of
+from firstrun.models.lifelog.settings import LifelogSettings
 
 TASKS = {"lmrt": (read_lmrt, lmrt2018.score_topic), "adlt": (read_adlt, adlt2018.score_topic)}
 WITHOUT = {
@@ -39,7 +41,7 @@ WITHOUT = {
 
 def searched(folder: Path, task: str, settings: LifelogSettings) -> Search:
     collection = read_collection(folder)
-    pictures = lifelog2018.embed(collection, screened(collection.paths, PhotoDecoder, settings), settings, None)
+    pictures = lifelog2018.embed(collection, check_or_raise(collection.paths, PhotoDecoder, settings), settings, None)
     evidence = lifelog2018.gather(pictures, {}, None, rival_prompts(Method()))
     return Search(collection, evidence, read_topics(folder / f"test/{task}_topics.xml"))
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from firstrun.cluster import cores
-from firstrun.files import write_text
-from firstrun.runs.companions import versions
-from firstrun.terminal import note, table
+from firstrun.io.companions import versions
+from firstrun.io.files import write_text
+from firstrun.io.terminal import note, table
 
 Row = tuple[str, str, float | None, str]  # What, how, the figure (None if not measured), and its unit.
 # A child inherits its parent's peak memory on Linux, so a small process stands between the two.

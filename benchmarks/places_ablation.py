@@ -12,20 +12,20 @@ from pathlib import Path
 
 import numpy as np
 
+from firstrun.cache.sources import check_or_raise
 from firstrun.config import Settings
-from firstrun.datasets.robot2009 import UNKNOWN
+from firstrun.datasets.places.records import UNKNOWN
+from firstrun.datasets.room_points import room_points
 from firstrun.engine import devices
+from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.backbones import load_backbone
+from firstrun.models.places import decision
+from firstrun.models.places.memory import likeness
+from firstrun.models.places.method import CHANGES, USUAL_UNKNOWN_SHARE, Method
+from firstrun.models.places.network import RegionEncoder
+from firstrun.models.places.pipeline import Frames, class_tokens, fit_memory, plain_probabilities, regions_of
 from firstrun.models.plain import fit_logistic
-from firstrun.models.robot2009 import decision
-from firstrun.models.robot2009.memory import likeness
-from firstrun.models.robot2009.method import CHANGES, USUAL_UNKNOWN_SHARE, Method
-from firstrun.models.robot2009.network import RegionEncoder
-from firstrun.pipelines.robot2009 import Frames, class_tokens, fit_memory, plain_probabilities, regions_of
-from firstrun.scoring.rooms import room_points
-from firstrun.store.sources import screened
-from firstrun.terminal import table
 
 # Each variant's method, its number of changed copies, and whether a frame's regions are pooled into one.
 VARIANTS = {
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     place, backbone = devices.start(settings), load_backbone(settings.backbone, settings.image_size, True)
     regions, tokens = {}, {}
     for walk in filter(Path.is_dir, sorted(folder.iterdir())):
-        sources = screened(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
+        sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
         regions[walk] = np.stack([regions_of(place, RegionEncoder(backbone, c), sources) for c in (None, CHANGES[0])])
         tokens[walk] = class_tokens(place, backbone, sources)
     points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}

@@ -18,15 +18,15 @@ import numpy as np
 from measuring import Row, cost, empty_cache, firstrun, run
 from scipy.signal import resample_poly
 
-from firstrun.datasets.sem2015 import Item
-from firstrun.demo.sem2015 import RATE, music, write_wav
-from firstrun.files import walk
+from firstrun.datasets.events.demo import RATE, music, write_wav
+from firstrun.datasets.events.records import Item
+from firstrun.datasets.events.runs import read_offsets
+from firstrun.io.files import walk
 from firstrun.media.capture import Capture
-from firstrun.models.sem2015.clocks import solve
-from firstrun.models.sem2015.method import MATCH_WEIGHTS
-from firstrun.models.sem2015.pictures import Pictures, picture_links
-from firstrun.models.vectors import unit
-from firstrun.runs.sem2015 import read_offsets
+from firstrun.models.events.clocks import solve
+from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.sync.method import MATCH_WEIGHTS
+from firstrun.vectors import unit
 
 _AUDALIGN = "import sys, audalign; audalign.align_files(*sys.argv[1:], recognizer=audalign.CorrelationRecognizer())"
 

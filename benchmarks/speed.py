@@ -11,20 +11,20 @@ from generated import jpegs, write_photos, write_plants
 from measuring import Row, firstrun, run, timed
 from throughput import GPU, throughput
 
+from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
-from firstrun.demo import robot2014
-from firstrun.demo.sem2015 import music
+from firstrun.datasets.events.demo import music
+from firstrun.datasets.rooms import demo as robot2014
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.sem2015.bands import band_series
-from firstrun.models.sem2015.correlation import Arrays, peaks
-from firstrun.models.sem2015.module import TorchArrays
-from firstrun.store.sources import decoded, survey
+from firstrun.models.events.module import TorchArrays
+from firstrun.sync.bands import band_series
+from firstrun.sync.correlation import Arrays, peaks
 
 
 def cache(folder: Path) -> Iterator[Row]:
     paths = write_photos([folder / f"{n}.jpg" for n in range(4000 if GPU else 600)], jpegs((800, 600)))
-    seconds = timed(lambda: decoded(survey(paths, PhotoDecoder), PhotoDecoder(280, crop=True), Settings()))
+    seconds = timed(lambda: decoded(hash_and_check(paths, PhotoDecoder), PhotoDecoder(280, crop=True), Settings()))
     yield "building the cache", "800 px JPEG", len(paths) / seconds, "files/s"
     rate = None
     if find_spec("open3d"):
@@ -32,7 +32,7 @@ def cache(folder: Path) -> Iterator[Row]:
         for n, path in enumerate(clouds):
             robot2014.write_cloud(path, np.random.default_rng(n).uniform(1, 5, (480, 640)))
         DepthDecoder(16).decode(clouds[0])
-        rate = len(clouds) / timed(lambda: decoded(survey(clouds, DepthDecoder), DepthDecoder(280), Settings()))
+        rate = len(clouds) / timed(lambda: decoded(hash_and_check(clouds, DepthDecoder), DepthDecoder(280), Settings()))
     yield "building the cache", "640x480 binary PCD", rate, "files/s"
 
 

@@ -15,20 +15,20 @@ from measuring import Row, empty_cache
 from PIL import Image
 from torchvision.transforms import v2
 
+from firstrun.cache.sources import hash_and_check
 from firstrun.cluster import cores
 from firstrun.config import ImageSettings
+from firstrun.datasets.splits import Split
 from firstrun.engine import devices
-from firstrun.engine.feed import Feed, Table
+from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.images import Branch, Training, stored_size
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models import augment
 from firstrun.models.backbones import Backbone, load_backbone
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.heads import Tunable
 from firstrun.models.learner import Classifier
-from firstrun.pipelines.images import Branch, Training, stored_size
-from firstrun.pipelines.splits import Split
-from firstrun.store.sources import survey
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8
@@ -97,7 +97,7 @@ class Bench:
 
     def branch(self, backbone: Backbone, steps: int, tuned: bool, **changes: Any) -> Branch:
         place = replace(self.place, settings=replace(self.settings, **changes))
-        sources = survey(self.paths[: BATCH * (WARM + steps + SPARE)], PhotoDecoder)
+        sources = hash_and_check(self.paths[: BATCH * (WARM + steps + SPARE)], PhotoDecoder)
         return Branch(place, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(SIZE, tuned), crop=True))
 
     def model(self, name: str, steps: int) -> tuple[Backbone, Meter]:
@@ -143,7 +143,7 @@ class Bench:
     def our_feeding(self, pixels: str) -> Iterator[torch.Tensor]:
         branch = self.branch(load_backbone("tiny", SIZE, False), 48, True, pixels=pixels)
         network = Tunable({"photo": branch.encoder}, CLASSES, 1).train()
-        table = Table({"photo": branch.pixels}, branch.place)
+        table = DeviceArrays({"photo": branch.pixels}, branch.place)
         for batch in Feed(table, np.arange(len(branch.pixels)), BATCH, seed=0):
             yield branch.encoder.prepare(batch["photo"], *network.changes(batch["photo"]))
 

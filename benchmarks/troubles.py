@@ -21,7 +21,7 @@ from scipy.io import wavfile
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.cli import main
-from firstrun.files import walk
+from firstrun.io.files import walk
 from firstrun.media.sound import RATE, read_sound
 
 TOLERANCE = 0.01  # Seconds: half of the shortest drop.
@@ -156,10 +156,10 @@ def score(events: Iterator[list[Take]], folder: Path) -> None:
 
 def overlap_examples(events: Iterator[list[Take]]) -> Iterator[tuple[tuple[float, ...], bool]]:
     """The cues of every match that was followed, and whether both files recorded it at the same moment."""
-    from firstrun.models.sem2015.bands import band_series
-    from firstrun.models.sem2015.correlation import Arrays
-    from firstrun.models.sem2015.method import MATCH_WEIGHTS
-    from firstrun.models.sem2015.sound import Sound, sound_links
+    from firstrun.sync.bands import band_series
+    from firstrun.sync.correlation import Arrays
+    from firstrun.sync.method import MATCH_WEIGHTS
+    from firstrun.sync.sound import Sound, sound_links
 
     def moment(take: Take, time: float) -> float:
         for start, stop in take.pieces:

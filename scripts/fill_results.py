@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
-from firstrun.commands.reproduction import read_rows
-from firstrun.files import write_text
+from firstrun.cli.reproduction import read_rows
+from firstrun.io.files import write_text
 
 ROOT = Path(__file__).parent.parent
 ROWS = read_rows(ROOT / "models/results.yaml")

@@ -7,7 +7,7 @@ import torch
 from helpers import ROOT, command, finished, written
 
 from firstrun.config import read_preset
-from firstrun.tasks.plant2014 import Plant2014Settings
+from firstrun.models.plants.settings import PlantSettings
 
 
 def test_an_unknown_key_is_refused_before_torch_loads(demo, tmp_path):
@@ -34,7 +34,7 @@ def test_a_preset_as_people_save_it(tmp_path):
         "mine.yml",
         "\ufeff# mine\r\nEpochs : 3\r\n\r\nlr: 1e-3\r\nbatch-size: '8'\r\nfinetune: Yes\r\naugment: 0,5\r\n",
     )
-    assert read_preset(Plant2014Settings, "plant2014", path) == {
+    assert read_preset(PlantSettings, "plant2014", path) == {
         "epochs": 3,
         "lr": 0.001,
         "batch_size": 8,

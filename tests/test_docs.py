@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, finished
 
 import firstrun
-from firstrun.commands.reproduction import read_rows, shipped_table
+from firstrun.cli.reproduction import read_rows, shipped_table
 from firstrun.config import presets
 from firstrun.tasks import all_tasks
 
@@ -24,7 +24,7 @@ def test_the_reference_lists_the_whole_public_surface():
     names = set(firstrun.__all__)
     for task in all_tasks().values():
         names |= {task.name, *presets(task.name), *(option.flag for option in task.options)}
-        names |= {key.name for key in fields(task.settings)}
+        names |= {key.name for key in fields(task.baseline.settings)}
     assert {name for name in names if not re.search(rf"`{name}[`( ]", text)} == set()
 
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.parametrize("task", all_tasks())
 
 def test_the_demo_run_is_valid_and_well_above_chance(task, demo, trained, tmp_path, cli):
     data, runs = demo(task), trained(task)[1]
-    for run in runs[: find(task).scored_files]:
+    for run in runs[: find(task).benchmark.scored_files]:
         assert cli("check", task, run, "--data", data.test, *flags(data.options.get("check", {})))[0] == 0
     blind = [written(tmp_path, f"chance_run1{ending}", text) for ending, text in data.chance.items()]
     printed = json.loads(cli("score", task, runs[0], "--truth", data.truth, "--json", "--per-item")[1])
@@ -81,7 +81,9 @@ def test_inspect_passes_the_demo_and_a_wrong_folder_is_explained(task, demo, tmp
 def test_every_preset_is_valid(task):
     assert {"default", "smoke"} <= presets(task).keys()
     for name in presets(task):
-        assert read_preset(find(task).settings, task, name).keys() <= {key.name for key in fields(find(task).settings)}
+        assert read_preset(find(task).baseline.settings, task, name).keys() <= {
+            key.name for key in fields(find(task).baseline.settings)
+        }
 
 
 def test_scoring_and_checking_load_no_torch(task, demo, trained):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
-from firstrun.files import MB, read_text
-from firstrun.tables import as_number, as_whole
+from firstrun.io.files import MB, read_text
+from firstrun.io.tables import as_number, as_whole
 
 # model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
 Scope = Literal["model", "decision", "command"]

@@ -10,11 +10,11 @@ from scipy.special import expit, softmax
 from torch import Tensor
 
 from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.lifelog2018.method import Method
-from firstrun.models.lifelog2018.wording import stems
-from firstrun.models.robot2009.memory import Memory, likeness
-from firstrun.models.robot2009.network import RegionEncoder, grey_world
-from firstrun.models.vectors import unit
+from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.wording import stems
+from firstrun.models.places.memory import Memory, likeness
+from firstrun.models.places.network import RegionEncoder, grey_world
+from firstrun.vectors import unit
 
 # Lifelog models matched a label to a topic through any word of the same line.
 _SYNONYMS = """eat|ate|meal|dining|snack|breakfast|lunch|dinner|supper

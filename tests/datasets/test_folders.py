@@ -4,10 +4,14 @@ from datetime import date
 import pytest
 from helpers import spellings, written
 
-from firstrun.datasets import lifelog2018, plant2014, robot2009, robot2014, sem2015
-from firstrun.datasets.tags import read_tags
-from firstrun.datasets.timestamps import read_timestamps
+from firstrun.datasets.events import records as sem2015
+from firstrun.datasets.lifelog import records as lifelog2018
+from firstrun.datasets.lifelog.tags import read_tags
+from firstrun.datasets.places import records as robot2009
+from firstrun.datasets.plants import records as plant2014
+from firstrun.datasets.rooms import records as robot2014
 from firstrun.errors import InputError
+from firstrun.media.timestamps import read_timestamps
 
 
 def test_the_participants_file_counts_only_some_rows(real):

@@ -6,8 +6,8 @@ from helpers import written
 from hypothesis import given
 from hypothesis import strategies as st
 
-from firstrun.datasets.span_grammar import parse_span
-from firstrun.datasets.topics import from_query, read_topics
+from firstrun.datasets.lifelog.span_grammar import parse_span
+from firstrun.datasets.lifelog.topics import from_query, read_topics
 from firstrun.errors import InputError
 
 SPANS = {

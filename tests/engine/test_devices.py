@@ -7,15 +7,15 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import firstrun
 from firstrun.config import Settings
-from firstrun.engine.devices import Place, explaining_memory
-from firstrun.engine.feed import Feed, Table
+from firstrun.engine.devices import Runtime, explaining_memory
+from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.models.backbones import load_backbone, restore_backbone, store_backbone
 from firstrun.models.encoders import DepthEncoder, PhotoEncoder
+from firstrun.models.events.module import MatchModel
 from firstrun.models.heads import Heads, Tunable
-from firstrun.models.lifelog2018.network import PictureEncoder
-from firstrun.models.plant2014.network import AttentionPooling
-from firstrun.models.robot2009.network import RegionEncoder
-from firstrun.models.sem2015.module import MatchModel
+from firstrun.models.lifelog.network import PictureEncoder
+from firstrun.models.places.network import RegionEncoder
+from firstrun.models.plants.network import AttentionPooling
 from firstrun.tasks import all_tasks
 
 
@@ -44,7 +44,7 @@ def test_streamed_pixels_train_the_same_model_as_resident_ones(device, demo, tmp
 def test_bf16_stays_close_and_gives_float32():
     encoder, pixels = PhotoEncoder(tiny()), torch.randint(255, (4, 32, 32, 3), dtype=torch.uint8)
     exact = encoder(pixels)
-    Place(Settings(), torch.device("cpu"), bf16=True).prepare(encoder.backbone)
+    Runtime(Settings(), torch.device("cpu"), bf16=True).prepare(encoder.backbone)
     rough = encoder(pixels)
     assert rough.dtype == torch.float32 and not torch.equal(rough, exact)
     torch.testing.assert_close(rough, exact, atol=0.1, rtol=0.05)
@@ -55,7 +55,7 @@ def test_compiling_keeps_results_and_checkpoint_keys():
     backbone, images = tiny(), torch.rand(2, 3, 32, 32)
     with torch.no_grad():
         expected, keys = backbone(images), list(backbone.state_dict())
-        Place(Settings(compile=True), torch.device("cpu"), bf16=False).prepare(backbone)
+        Runtime(Settings(compile=True), torch.device("cpu"), bf16=False).prepare(backbone)
         torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)
     assert list(backbone.state_dict()) == keys
 
@@ -111,7 +111,7 @@ def test_augmentation_differs_by_sample_and_is_shared_by_photo_and_depth():
 
 
 def test_processes_share_an_epoch_and_validate_each_row_once():
-    table = Table({"row": np.arange(11)}, Place(Settings(), torch.device("cpu"), False))
+    table = DeviceArrays({"row": np.arange(11)}, Runtime(Settings(), torch.device("cpu"), False))
 
     def rows(seed):
         return [

@@ -3,7 +3,7 @@ import pytest
 from helpers import written
 from PIL import Image
 
-from firstrun.demo.robot2014 import write_cloud
+from firstrun.datasets.rooms.demo import write_cloud
 from firstrun.errors import InputError
 from firstrun.media import photos
 from firstrun.media.clouds import DepthDecoder, read_depth

@@ -6,8 +6,8 @@ from helpers import write_aac, write_tracks
 from PIL import Image
 from scipy.signal import correlate, resample_poly
 
-from firstrun.datasets.sem2015 import read_event
-from firstrun.demo.sem2015 import music, write_wav
+from firstrun.datasets.events.demo import music, write_wav
+from firstrun.datasets.events.records import read_event
 from firstrun.media.capture import parse_stamp, read_capture
 from firstrun.media.sound import RATE, read_sound
 from firstrun.media.video import KeyFrameDecoder

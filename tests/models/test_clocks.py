@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from firstrun.datasets.sem2015 import Item
+from firstrun.datasets.events.records import Item
 from firstrun.media.capture import Capture
-from firstrun.models.sem2015.clocks import solve
-from firstrun.models.sem2015.matching import SOUND, Link
-from firstrun.models.sem2015.method import MATCH_WEIGHTS
-from firstrun.models.sem2015.pictures import Pictures, picture_links
-from firstrun.models.sem2015.subevents import subevents
-from firstrun.models.vectors import unit
+from firstrun.models.events.clocks import solve
+from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.models.events.subevents import subevents
+from firstrun.sync.matching import SOUND, Link
+from firstrun.sync.method import MATCH_WEIGHTS
+from firstrun.vectors import unit
 
 ZERO = datetime(2015, 5, 16, 10)
 VIEWS = unit(np.random.default_rng(0).normal(size=(40, 256)))

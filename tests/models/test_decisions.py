@@ -6,18 +6,18 @@ import torch
 from scipy.special import softmax
 
 from firstrun.config import ImageSettings
-from firstrun.datasets.plant2014 import Photo
-from firstrun.datasets.robot2014 import Answer, Labels
-from firstrun.models.plant2014 import decision as plants
-from firstrun.models.plant2014.module import Fusion
-from firstrun.models.plant2014.network import AttentionPooling
-from firstrun.models.plant2014.validation import TEST_2014, episodes, inseparable
-from firstrun.models.robot2009 import decision as places
-from firstrun.models.robot2009.memory import likeness
-from firstrun.models.robot2009.method import Method
-from firstrun.models.robot2014.decision import decide
+from firstrun.datasets.plants.records import Photo
+from firstrun.datasets.rooms.records import Answer, Labels
+from firstrun.datasets.splits import scene_split, stratified_group_folds
+from firstrun.models.places import decision as places
+from firstrun.models.places.memory import likeness
+from firstrun.models.places.method import Method
+from firstrun.models.plants import decision as plants
+from firstrun.models.plants.module import Fusion
+from firstrun.models.plants.network import AttentionPooling
+from firstrun.models.plants.validation import TEST_2014, episodes, inseparable
+from firstrun.models.rooms.decision import decide
 from firstrun.models.stacking import fit_stack
-from firstrun.pipelines.splits import deal, scene_split
 
 
 def test_2014_answers_above_a_third_and_claims_above_a_sixth():
@@ -73,7 +73,7 @@ def photo(observation, view="Leaf"):
 
 def test_shared_bytes_keep_observations_in_one_fold():
     groups = inseparable([photo(n) for n in (1, 1, 2, 2, 3, 4)], list("abbcde"))
-    folds = deal(groups, np.zeros(6, int), 3, 0)
+    folds = stratified_group_folds(groups, np.zeros(6, int), 3, 0)
     assert len({*folds[:4]}) == 1 and len({*folds}) == 3
 
 

@@ -7,12 +7,12 @@ from helpers import written
 from PIL import Image, ImageDraw
 
 import firstrun
-from firstrun.datasets.lifelog2018 import read_collection
-from firstrun.datasets.tags import read_tags
-from firstrun.datasets.topics import from_query, read_topics
-from firstrun.models.lifelog2018 import decision
-from firstrun.models.lifelog2018.method import Method
-from firstrun.models.lifelog2018.wording import whole_wording
+from firstrun.datasets.lifelog.records import read_collection
+from firstrun.datasets.lifelog.tags import read_tags
+from firstrun.datasets.lifelog.topics import from_query, read_topics
+from firstrun.models.lifelog import decision
+from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.wording import whole_wording
 
 
 @pytest.mark.parametrize(

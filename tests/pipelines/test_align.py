@@ -7,16 +7,16 @@ import torch
 from helpers import finished, write_aac, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
-from firstrun.demo.sem2015 import RATE, music, write_wav
-from firstrun.models.sem2015 import verification
-from firstrun.models.sem2015.bands import band_series
-from firstrun.models.sem2015.correlation import Arrays
-from firstrun.models.sem2015.matching import SOUND, Link
-from firstrun.models.sem2015.method import MATCH_WEIGHTS, SAME_SOUND
-from firstrun.models.sem2015.module import TorchArrays
-from firstrun.models.sem2015.sound import Sound, sound_links
-from firstrun.models.sem2015.timeline import confidences, timeline
-from firstrun.pipelines.align import align_files
+from firstrun.datasets.events.demo import RATE, music, write_wav
+from firstrun.models.events.module import TorchArrays
+from firstrun.sync import verification
+from firstrun.sync.align import align_files
+from firstrun.sync.bands import band_series
+from firstrun.sync.correlation import Arrays
+from firstrun.sync.matching import SOUND, Link
+from firstrun.sync.method import MATCH_WEIGHTS, SAME_SOUND
+from firstrun.sync.sound import Sound, sound_links
+from firstrun.sync.timeline import confidences, timeline
 
 PAIRS = [(0, 1), (0, 2), (1, 2)]
 

@@ -10,12 +10,12 @@ from helpers import write_aac, written
 from scipy.io import loadmat, savemat
 
 import firstrun
-from firstrun.datasets.robot2009 import read_sequence
-from firstrun.datasets.robot2014 import read_mat
-from firstrun.datasets.timestamps import read_timestamps
-from firstrun.demo.robot2014 import write_cloud
-from firstrun.demo.sem2015 import RATE, music
-from firstrun.models.robot2014 import svm
+from firstrun.datasets.events.demo import RATE, music
+from firstrun.datasets.places.records import read_sequence
+from firstrun.datasets.rooms.demo import write_cloud
+from firstrun.datasets.rooms.records import read_mat
+from firstrun.media.timestamps import read_timestamps
+from firstrun.models.rooms import svm
 
 
 def texts(task, data, model, out, **options):

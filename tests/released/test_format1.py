@@ -48,7 +48,7 @@ def test_a_model_scores_as_it_did(name, released, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_run_is_read_scored_and_reported(name, released, tmp_path, cli):
     case = released[name]
-    run = f"{name}/runs/firstrun_run1{find(case['task']).run_files[0]}"
+    run = f"{name}/runs/firstrun_run1{find(case['task']).benchmark.run_files[0]}"
     assert firstrun.score(case["task"], run, case["truth"]).score == pytest.approx(case["scores"][0])
     status, _, err = cli("report", case["task"], f"{name}/runs", "--truth", case["truth"], "--out", tmp_path / "a.html")
     assert (status, err) == (0, "") and "data:image/" in (tmp_path / "a.html").read_text()
@@ -114,7 +114,7 @@ def test_every_preset_and_key_is_there():
     for tasks, cell in table("Tasks | Keys"):
         for task in tasks_in(tasks):
             keys = set(names(cell)) - ({"diversity"} if task == "adlt2018" else set())
-            assert keys <= {key.name for key in fields(find(task).settings)}
+            assert keys <= {key.name for key in fields(find(task).baseline.settings)}
 
 
 def test_every_python_name_keeps_its_arguments():

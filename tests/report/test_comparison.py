@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from firstrun.datasets.lifelog import adlt_scoring as adlt2018
 from firstrun.report.comparison import comparison
 from firstrun.report.statistics import interval, paired_p
-from firstrun.scoring import adlt2018
 from firstrun.tasks import find
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import firstrun
-from firstrun.tables import as_number, as_whole
+from firstrun.io.tables import as_number, as_whole
 
 RUNS = {
     "robot2014": ("1 Toilet !Chair Urinal\n2 Unknown Chair !Urinal\n", " "),

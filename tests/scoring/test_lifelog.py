@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import firstrun
-from firstrun.scoring import adlt2018, lmrt2018
+from firstrun.datasets.lifelog import adlt_scoring as adlt2018
+from firstrun.datasets.lifelog import lmrt_scoring as lmrt2018
 
 
 def test_adlt_on_paper(tmp_path):

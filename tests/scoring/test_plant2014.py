@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import label_ranking_average_precision_score
 
 import firstrun
-from firstrun.runs import plant2014 as runs
+from firstrun.datasets.plants import runs
 
 
 def truth_of(folder, photos):

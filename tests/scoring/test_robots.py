@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
 
 import firstrun
-from firstrun.datasets.robot2014 import OBJECTS, ROOMS, Answer, read_configuration
-from firstrun.runs import robot2014 as runs
-from firstrun.scoring import robot2009, robot2014
+from firstrun.datasets.places import scoring as robot2009
+from firstrun.datasets.rooms import runs
+from firstrun.datasets.rooms import scoring as robot2014
+from firstrun.datasets.rooms.records import OBJECTS, ROOMS, Answer, read_configuration
 
 answers = st.builds(Answer, st.sampled_from([*ROOMS, None]), st.frozensets(st.sampled_from(OBJECTS)))
 truths = st.builds(Answer, st.sampled_from(ROOMS), st.frozensets(st.sampled_from(OBJECTS)))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import pair_confusion_matrix
 
 import firstrun
-from firstrun.scoring import sem2015
+from firstrun.datasets.events import scoring as sem2015
 
 
 def test_offsets_on_paper(tmp_path):

@@ -6,19 +6,19 @@ import pytest
 from helpers import written
 from PIL import Image
 
+from firstrun.cache.arrays import ArrayCache
+from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
 from firstrun.errors import InputError
-from firstrun.files import replacing
+from firstrun.io.files import replacing
 from firstrun.media.photos import PhotoDecoder
-from firstrun.store.shelf import Shelf
-from firstrun.store.sources import decoded, survey
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 KEYS = [str(n) for n in range(40)]
 
 
 def squares(computed):
-    shelf = Shelf("squares", {})
+    shelf = ArrayCache("squares", {})
 
     def work(claims):
         for claim in claims:
@@ -49,7 +49,7 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):
     for grey in (10, 200):
         Image.new("RGB", (16, 16), (grey,) * 3).save(path)
         os.utime(path, (1, 1))
-        assert decoded(survey([path], PhotoDecoder), PhotoDecoder(16), Settings()).all().mean() == grey
+        assert decoded(hash_and_check([path], PhotoDecoder), PhotoDecoder(16), Settings()).all().mean() == grey
 
 
 def test_clearing_leaves_other_files_alone(empty_cache, cli):

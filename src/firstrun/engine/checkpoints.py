@@ -10,7 +10,7 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from firstrun.engine.folder import FORMAT, MODEL, refuse_other
 from firstrun.errors import FileError, first_line
-from firstrun.files import MB, checked_size, replacing
+from firstrun.io.files import MB, checked_size, replacing
 from firstrun.version import __version__
 
 

@@ -21,7 +21,7 @@ from firstrun.models.backbones import Backbone
 
 
 @dataclass(frozen=True)
-class Place:
+class Runtime:
     settings: Settings
     device: torch.device
     bf16: bool
@@ -59,7 +59,7 @@ def _hush() -> None:
     warnings.filterwarnings("ignore", module="lightning")
 
 
-def start(settings: Settings) -> Place:
+def start(settings: Settings) -> Runtime:
     """Chooses the device, and has Lightning start the other processes, which repeat the command up to here."""
     _hush()
     machines, each = layout(settings.devices)
@@ -71,13 +71,13 @@ def start(settings: Settings) -> Place:
     capable = gpus > 0 and torch.cuda.is_bf16_supported(including_emulation=False)
     bf16 = settings.precision == "bf16" or (settings.precision == "auto" and capable)
     if machines * each == 1:
-        return Place(settings, torch.device("cuda", 0) if gpus else torch.device("cpu"), bf16)
+        return Runtime(settings, torch.device("cuda", 0) if gpus else torch.device("cpu"), bf16)
     try:
         fabric = Fabric(accelerator="cuda" if gpus else "cpu", devices=each, num_nodes=machines, strategy="ddp")
     except RuntimeError as error:
         raise InputError(f"devices={each} needs the command line or a script ({first_line(error)})") from None
     fabric.launch()
-    return Place(settings, fabric.device, bf16, fabric.global_rank, fabric.world_size)
+    return Runtime(settings, fabric.device, bf16, fabric.global_rank, fabric.world_size)
 
 
 def dismiss_followers() -> None:

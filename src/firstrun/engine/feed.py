@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from firstrun.engine.devices import Place
-from firstrun.files import MB
+from firstrun.cache.arrays import CachedArray
+from firstrun.engine.devices import Runtime
+from firstrun.io.files import MB
 from firstrun.models.heads import Batch
-from firstrun.store.shelf import Rows
 
 T = TypeVar("T")
-Arrays = Mapping[str, np.ndarray | Rows]
+Arrays = Mapping[str, np.ndarray | CachedArray]
 GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may take.
 _AHEAD = 3
 
@@ -58,16 +58,16 @@ class Uploader:
         return sent
 
 
-class Table:
+class DeviceArrays:
     """Arrays with a row for each item."""
 
-    def __init__(self, arrays: Arrays, place: Place) -> None:
-        self.device, self.uploader = place.device, Uploader(place.device)
+    def __init__(self, arrays: Arrays, runtime: Runtime) -> None:
+        self.device, self.uploader = runtime.device, Uploader(runtime.device)
         self.resident: Batch = {}
-        self.streamed: dict[str, np.ndarray | Rows] = {}
+        self.streamed: dict[str, np.ndarray | CachedArray] = {}
         on_gpu = self.device.type == "cuda"
         room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0] if on_gpu else CPU_BYTES
-        wish = getattr(place.settings, "pixels", "auto")
+        wish = getattr(runtime.settings, "pixels", "auto")
         for name, array in sorted(arrays.items(), key=lambda entry: entry[1].nbytes):
             if isinstance(array, np.ndarray):
                 stays = not on_gpu or array.nbytes <= room
@@ -79,7 +79,7 @@ class Table:
             else:
                 self.streamed[name] = array
 
-    def _whole(self, array: np.ndarray | Rows) -> Tensor:
+    def _whole(self, array: np.ndarray | CachedArray) -> Tensor:
         if isinstance(array, np.ndarray):
             return as_tensor(array).to(self.device)
         whole = as_tensor(array.take([])).new_empty((len(array), *array.shape), device=self.device)
@@ -90,9 +90,9 @@ class Table:
     def _read(self, rows: np.ndarray) -> Batch:
         batch = {}
         for name, array in self.streamed.items():
-            shape = array.shape if isinstance(array, Rows) else array.shape[1:]
+            shape = array.shape if isinstance(array, CachedArray) else array.shape[1:]
             tensor, out = self.uploader.buffer((len(rows), *shape), array.dtype)
-            array.take(rows, out) if isinstance(array, Rows) else array.take(rows, 0, out, "clip")
+            array.take(rows, out) if isinstance(array, CachedArray) else array.take(rows, 0, out, "clip")
             batch[name] = self.uploader.send(tensor)
         return batch
 
@@ -113,7 +113,7 @@ class Feed:
     """
 
     def __init__(
-        self, table: Table, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
+        self, table: DeviceArrays, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
     ) -> None:
         self.table, self.rows, self.size, self.seed, self.rank, self.world = table, rows, size, seed, rank, world
         self.epoch: Callable[[], int] = lambda: 0

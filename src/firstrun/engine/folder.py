@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from firstrun.cluster import is_leader
 from firstrun.config import Settings, keys_in
 from firstrun.errors import FileError
-from firstrun.files import MB, PARTIAL, read_text, unwritable, write_text
+from firstrun.io.files import MB, PARTIAL, read_text, unwritable, write_text
 from firstrun.version import FORMAT
 
 MODEL, DESCRIPTION = "model.ckpt", "model.json"

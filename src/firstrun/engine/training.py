@@ -12,13 +12,13 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from torch import Tensor
 
 from firstrun.engine.checkpoints import StageIO
-from firstrun.engine.devices import Place, share_weights
-from firstrun.engine.feed import Arrays, Feed, Table
+from firstrun.engine.devices import Runtime, share_weights
+from firstrun.engine.feed import Arrays, DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
-from firstrun.files import unwritable
+from firstrun.io.files import unwritable
+from firstrun.io.terminal import note, progress
 from firstrun.models.learner import Learner
-from firstrun.terminal import note, progress
 
 
 def held_out_loss(module: Learner, feed: Feed) -> tuple[float, int]:
@@ -72,7 +72,7 @@ def _loggers(folder: Path, stage: str) -> list[Logger]:
 
 
 def fit(
-    place: Place, folder: ModelFolder, stage: str, module: Learner, feed: Feed, held: Feed | None, inputs: str = ""
+    runtime: Runtime, folder: ModelFolder, stage: str, module: Learner, feed: Feed, held: Feed | None, inputs: str = ""
 ) -> None:
     """Trains by the module's schedule, from the stage's checkpoint if it was made from the same `inputs`."""
     path, epochs = folder.path / f"{stage}.ckpt", module.schedule.epochs
@@ -86,7 +86,7 @@ def fit(
     if done >= epochs:
         return
     with progress(f"Training ({stage}), steps", (epochs - done) * len(feed)) as advance:
-        trainer = place.trainer(
+        trainer = runtime.trainer(
             together=feed.world > 1,
             max_epochs=epochs,
             gradient_clip_val=module.schedule.clip,
@@ -104,8 +104,8 @@ def fit(
         share_weights(module)
 
 
-def predict(place: Place, module: Learner, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
+def predict(runtime: Runtime, module: Learner, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
     """The module's output for some rows of the arrays, or for all."""
     rows = np.arange(len(next(iter(arrays.values())))) if rows is None else rows
-    outputs: Any = place.trainer().predict(module, Feed(Table(arrays, place), rows, 1024))
+    outputs: Any = runtime.trainer().predict(module, Feed(DeviceArrays(arrays, runtime), rows, 1024))
     return torch.cat(outputs).numpy()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from firstrun.errors import FileError, unreadable
+from firstrun.io.terminal import progress
 from firstrun.media import containers, photos
-from firstrun.terminal import progress
 
 NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8", ".otio"}
 NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.

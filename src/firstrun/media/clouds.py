@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from firstrun.errors import FileError, InputError, first_line
-from firstrun.files import MB, checked_size
+from firstrun.io.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
 MOST_POINTS = 20_000_000

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from firstrun.errors import FileError, first_line
-from firstrun.files import MB, checked_size
-from firstrun.terminal import warn
+from firstrun.io.files import MB, checked_size
+from firstrun.io.terminal import warn
 
 MOST_BYTES, MOST_HOURS = 512 * 1024 * MB, 24
 _MOST_FAILURES = 10_000  # Packets in a row.

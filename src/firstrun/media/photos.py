@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from firstrun.errors import FileError, first_line
-from firstrun.files import MB, checked_size
+from firstrun.io.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
 ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from firstrun.cache import digest_of
+from firstrun.cache.arrays import ArrayCache, ChunkLock
+from firstrun.io.terminal import progress
 from firstrun.models.backbones import fetching, quiet_transformers, source
-from firstrun.store import digest_of
-from firstrun.store.shelf import Claim, Shelf
-from firstrun.terminal import progress
 
 
 class TextTower:
@@ -18,7 +18,7 @@ class TextTower:
 
     def __init__(self, name: str, weights: str, device: torch.device) -> None:
         self.name, self.device = name, device
-        self.shelf = Shelf("text", {"weights": weights, "version": 1})
+        self.cache = ArrayCache("text", {"weights": weights, "version": 1})
         self._known: dict[str, np.ndarray] = {}
 
     @cached_property
@@ -47,11 +47,11 @@ class TextTower:
         keys = [digest_of(sentence.lower()) for sentence in sentences]
         texts = dict(zip(keys, sentences, strict=True))
 
-        def work(claims: Iterator[Claim]) -> None:
+        def work(claims: Iterator[ChunkLock]) -> None:
             for claim in claims:
-                self.shelf.commit(claim, self._embedded([texts[key].lower() for key in claim.keys]))
+                self.cache.commit(claim, self._embedded([texts[key].lower() for key in claim.keys]))
                 advance(len(claim.keys))
 
-        with progress("Embedding prompts", len(self.shelf.missing(keys))) as advance:
-            self.shelf.fill(keys, work, chunk=32)
-        return self.shelf.read(keys, np.empty((len(keys), len(self.shelf.get(keys[0]))), np.float32))
+        with progress("Embedding prompts", len(self.cache.missing(keys))) as advance:
+            self.cache.fill(keys, work, chunk=32)
+        return self.cache.read(keys, np.empty((len(keys), len(self.cache.get(keys[0]))), np.float32))

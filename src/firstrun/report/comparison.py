@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
+from firstrun.io.terminal import cell, table
 from firstrun.report.statistics import interval, paired_p
-from firstrun.scoring import Scores
 from firstrun.tasks import Task
-from firstrun.terminal import cell, table
 
 _PUBLISHED = "published; comparable only on the official test set"
 _LATEX = {
@@ -31,14 +31,16 @@ Rows = Sequence[Sequence[object]]
 def _rows(task: Task, runs: Sequence[tuple[Path, Scores]]) -> Rows:
     ranked = sorted(runs, key=lambda run: -run[1].score)
     best = ranked[0][1]
-    published = next((known for metric, known in task.published.items() if metric in ("score", *best.metrics)), {})
+    published = next(
+        (known for metric, known in task.benchmark.published.items() if metric in ("score", *best.metrics)), {}
+    )
     distinct_names = len({path.name for path, _ in runs}) == len(runs)
     rows: list[list[object]] = []
     for path, scores in ranked:
         if next(iter(scores.metrics)) != next(iter(best.metrics)) or scores.units.keys() != best.units.keys():
             raise FileError(path, f"is another kind of run than {ranked[0][0]}; compare one kind at a time")
         if not scores.units:
-            raise FileError(path, f"has no {task.unit} to compare on")
+            raise FileError(path, f"has no {task.benchmark.unit} to compare on")
         units = np.array([scores.units[name] for name in best.units])
         p = None if scores is best else paired_p(units - list(best.units.values()))
         rank = 1 + sum(other.score > scores.score for _, other in runs)
@@ -78,7 +80,7 @@ def comparison(task: Task, runs: Sequence[tuple[Path, Scores]], form: str) -> st
     header, rows = ["rank", "run", "score", "ci_low", "ci_high", "p_vs_best", "note"], _rows(task, runs)
     caption = (
         f"95% bootstrap intervals and a two-sided paired sign-flip test against the best run, not corrected for "
-        f"several runs. Unit: {task.unit} (n = {len(runs[0][1].units)})."
+        f"several runs. Unit: {task.benchmark.unit} (n = {len(runs[0][1].units)})."
     )
     if form == "csv":
         return _csv(header, rows)

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from firstrun.errors import FileError
-from firstrun.files import children, write_text
+from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
+from firstrun.io.files import children, write_text
+from firstrun.io.terminal import cell, tabulated, warn
 from firstrun.report.parts import Run, Section
-from firstrun.runs.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.tasks import Task
-from firstrun.terminal import cell, tabulated, warn
 
 _MOST_ROWS = 300
 
 
 def _stem(task: Task, path: Path) -> Path:
-    ending = max((ending for ending in task.run_files if path.name.endswith(ending)), key=len, default="")
+    ending = max((ending for ending in task.benchmark.run_files if path.name.endswith(ending)), key=len, default="")
     return path.with_name(path.name.removesuffix(ending))
 
 
@@ -27,9 +27,13 @@ def _record(task: Task, path: Path) -> dict[str, Any]:
 def _find(task: Task, runs: Path) -> list[Path]:
     if not runs.is_dir():
         return [runs]
-    found = [path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.run_files[0])}$", path.name)]
+    found = [
+        path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.benchmark.run_files[0])}$", path.name)
+    ]
     if not (found := [path for path in found if _record(task, path).get("task", task.name) == task.name]):
-        raise FileError(runs, f"holds no {task.name} run named like TEAM_run1{task.run_files[0]}; name the run file")
+        raise FileError(
+            runs, f"holds no {task.name} run named like TEAM_run1{task.benchmark.run_files[0]}; name the run file"
+        )
     return found
 
 
@@ -39,8 +43,8 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
     if (record := _record(task, path)).get("task", task.name) != task.name:
         raise FileError(path, f"is a run of {record['task']}, not {task.name}")
     scoring = {name: value for name, value in options.items() if name in task.options_of("score")}
-    task.part("runs").read(path)
-    scores = task.part("scoring").score_files(path, truth, **scoring) if truth else None
+    task.benchmark.runs().read(path)
+    scores = task.benchmark.scoring().score_files(path, truth, **scoring) if truth else None
     stem = _stem(task, path)
     details = read_details(beside) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
     if data is None and (remembered := record.get("data", {}).get("path")) and Path(remembered).is_dir():
@@ -49,7 +53,9 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
         warn(f"{beside} is not there, so the page has fewer pictures")
     elif data is None:
         warn("add --data to see the photos on the page")
-    sections = list(task.part("report").sections(Run(task, path, stem, details, data, truth, scores, options)))
+    sections = list(
+        task.baseline.report().sections(Run(task.benchmark, path, stem, details, data, truth, scores, options))
+    )
     if scores:
         metrics = {name: value for name, value in scores.metrics.items() if name != "confusion"}
         sections.append(
@@ -59,7 +65,7 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
     environment.filters["cell"] = cell
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     return template.render(
-        task=task,
+        task=task.benchmark,
         name=cell(path.name),
         scores=scores,
         truth=truth and cell(truth.name),

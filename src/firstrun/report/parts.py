@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from firstrun.datasets.benchmark import Benchmark
+from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
 from firstrun.media.photos import read_photo
-from firstrun.scoring import Scores
-from firstrun.tasks import Task
 
 INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
 _THUMBNAIL = 220
@@ -56,7 +56,7 @@ class Section:
 class Run:
     """`stem` is what the names of the run's files start with. Other programs' runs have no details."""
 
-    task: Task
+    benchmark: Benchmark
     path: Path
     stem: Path
     details: Mapping[str, np.ndarray]

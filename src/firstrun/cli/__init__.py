@@ -1,0 +1,145 @@
+"""The command line: parsing, and the exit status. What each command does is in `commands`."""
+
+import argparse
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from firstrun.cli import commands
+from firstrun.errors import InputError, first_line
+from firstrun.io.terminal import plain
+from firstrun.tasks import all_tasks, find
+from firstrun.version import __version__
+
+_OVERRIDE = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL)
+_WITH_TASK = {
+    "train": "train a model, or resume its training",
+    "predict": "write a run",
+    "check": "would the organisers accept this file?",
+    "score": "score a run against the truth",
+    "inspect": "what is in this folder, and what is wrong with it",
+    "compare": "rank runs, with confidence intervals and a paired test",
+    "report": "write an HTML page about a run",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(allow_abbrev=False, **arguments)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def path(self, name: str, shown: str, about: str, **more: Any) -> None:
+        self.add_argument(name, type=Path, metavar=shown, help=about, **more)
+
+    def switch(self, name: str, about: str) -> None:
+        self.add_argument(name, action="store_true", help=about)
+
+
+def _task_arguments(command: str, parser: _Parser) -> None:
+    several = {"nargs": "+", "action": "extend"}
+    if command in ("check", "score"):
+        parser.path("run", "RUN", "the run file")
+    if command == "compare":
+        parser.path("runs", "RUN", "the run files", nargs="+")
+        parser.add_argument("--format", choices=("table", "csv", "markdown", "latex"), default="table")
+    if command == "report":
+        parser.path("runs", "RUNS", "a run file, or the folder that `predict` wrote")
+        parser.path("--out", "FILE.html", "the page to write", required=True)
+    if command == "train":
+        parser.path("--data", "DIR", "the training data", required=True, **several)
+        parser.path("--out", "MODEL", "the model folder", required=True)
+    if command in ("predict", "inspect", "check", "report"):
+        parser.path("--data", "DIR", "the data folder", required=command in ("predict", "inspect"))
+    if command in ("score", "compare", "report"):
+        parser.path("--truth", "PATH", "the ground truth", required=command != "report")
+    if command == "predict":
+        parser.path("--out", "RUNS", "the folder for the run's files")
+        parser.path("--checkpoint", "MODEL", "a model folder; several make an ensemble", **several)
+        parser.add_argument("--team", default="firstrun", metavar="NAME", help="starts each file's name")
+        parser.add_argument("--run", type=int, default=1, metavar="N", help="the run's number")
+    if command in ("train", "predict"):
+        parser.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
+        parser.epilog = "Add key=value to change a setting; `firstrun list TASK` shows them."
+    if command in ("score", "inspect"):
+        parser.switch("--json", "print JSON, unrounded")
+    if command == "score":
+        parser.switch("--per-item", "also give each item's score")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="firstrun", description="From a benchmark's data folder to a valid, scored run file.")
+    parser.add_argument("--version", action="version", version=__version__)
+    add: Any = parser.add_subparsers(dest="command", required=True, metavar="COMMAND").add_parser
+    demo = add("demo", help="make small data, then train, predict, check, score and report")
+    demo.add_argument("tasks", nargs="*", metavar="TASK", help="all by default")
+    demo.path("--out", "DIR", "where everything goes", default=Path("firstrun-demo"))
+    for command, about in _WITH_TASK.items():
+        tasks = add(command, help=about, description=about).add_subparsers(dest="task", required=True, metavar="TASK")
+        for task in all_tasks().values():
+            own = tasks.add_parser(task.name, help=task.benchmark.title, description=task.benchmark.title)
+            _task_arguments(command, own)
+            for option in task.options_of(command).values():
+                own.add_argument(option.flag, metavar=option.value, help=option.about)
+    align = add("align", help="synchronise loose recordings")
+    align.path("files", "FILE", "sound or video, or a folder; starts are given from the first", nargs="+")
+    align.path("--timeline", "FILE.otio", "also write a timeline for a video editor")
+    align.switch("--json", "print JSON, unrounded")
+    add("list", help="tasks, presets and options").add_argument("task", nargs="?", metavar="TASK", help="its settings")
+    reproduce = add("reproduce", help="check the published figures")
+    reproduce.add_argument("names", nargs="*", metavar="ROW", help="only the rows whose names start like this")
+    reproduce.path("--data", "DIR", "the folder that holds the data sets; FIRSTRUN_TEST_DATA by default")
+    reproduce.path("--table", "FILE", "the table of results; the one in models/ by default")
+    reproduce.path("--out", "DIR", "keep the models and runs here")
+    cache = add("cache", help="show or clear the cache")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.switch("--clear", "the same as `clear`")
+    return parser
+
+
+def _without_overrides(words: Sequence[str], overrides: dict[str, str]) -> Iterator[str]:
+    """Moves key=value words into `overrides`, except where a flag wants its value."""
+    for before, word in zip(["", *words], words, strict=False):
+        if (match := _OVERRIDE.fullmatch(word)) and not (before.startswith("--") and "=" not in before):
+            overrides[match[1]] = match[2]
+        else:
+            yield word
+
+
+def _run(words: list[str]) -> int:
+    overrides: dict[str, str] = {}
+    if words and words[0] in _WITH_TASK and words[1:] and not words[1].startswith("-"):
+        words[1] = find(words[1]).name
+    if words[:1] in (["train"], ["predict"]):
+        words = list(_without_overrides(words, overrides))
+    arguments = vars(_parser().parse_args(words))
+    name = arguments.pop("command")
+    if name in ("train", "predict"):
+        arguments["overrides"] = overrides
+    return getattr(commands, "listing" if name == "list" else name)(**arguments) or 0
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names from the data may lie outside the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(list(sys.argv[1:] if words is None else words))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to carry on.", file=sys.stderr)
+        return 130
+    print(f"error: {plain(message)}", file=sys.stderr)
+    return 2

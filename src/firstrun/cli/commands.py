@@ -1,0 +1,154 @@
+"""What each command prints. A command imports its heavy parts only when it runs."""
+
+import json as jsonlib
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from firstrun import api
+from firstrun.config import presets, read_preset, typed
+from firstrun.errors import FileError
+from firstrun.io.terminal import figures, note, plain, table
+from firstrun.tasks import all_tasks, find
+
+
+def _print_json(value: Mapping[str, Any]) -> None:
+    print(jsonlib.dumps(value, allow_nan=False))
+
+
+def train(
+    task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any
+) -> None:
+    if validation := api.train(task, data, out, config, **options | typed(find(task).baseline.settings, overrides)):
+        print(figures(validation))
+    note(f"The model is in {out}")
+
+
+def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
+    for path in api.predict(task, **arguments | typed(find(task).baseline.settings, overrides)):
+        print(plain(path))
+
+
+def check(task: str, run: Path, data: Path | None, **options: Any) -> int:
+    faults = api.check(task, run, data, **options)
+    for fault in faults:
+        print(plain(fault))
+    unchecked = "" if data else " (add --data to check it against the test set too)"
+    print(f"{len(faults)} fault(s)" if faults else plain(f"{run}: OK{unchecked}"))
+    return int(bool(faults))
+
+
+def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: Any) -> None:
+    scores = api.score(task, run, truth, **options)
+    if json:
+        items = {"items": scores.items} if per_item else {}
+        _print_json({"task": task, "score": scores.score, "metrics": scores.metrics, **items})
+        return
+    print(figures({"score": scores.score, **scores.metrics}))
+    if per_item and scores.items:
+        print("\n" + table(list(scores.items[0]), [list(item.values()) for item in scores.items]))
+
+
+def inspect(task: str, data: Path, json: bool, **options: Any) -> int:
+    from firstrun.cache.sources import hash_and_check
+
+    found = find(task)
+    inspection = found.benchmark.records().inspect(data, **found.only_options("inspect", options))
+    faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
+    if json:
+        listed = [{"path": str(fault.path), "line": fault.line, "message": fault.message} for fault in faults]
+        _print_json({"task": task, **inspection.facts, "faults": listed})
+    else:
+        print("\n".join([figures(inspection.facts), "", *map(plain, faults), f"{len(faults)} fault(s)"]))
+    return int(bool(faults))
+
+
+def compare(task: str, runs: list[Path], truth: Path, format: str, **options: Any) -> None:
+    from firstrun.report.comparison import comparison
+
+    print(comparison(find(task), [(run, api.score(task, run, truth, **options)) for run in runs], format))
+
+
+def report(task: str, runs: Path, out: Path, data: Path | None, truth: Path | None, **options: Any) -> None:
+    from firstrun.report.page import write_reports
+
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise FileError(out, "the page's name must end in .html")
+    api.refuse_inside(out, [data] if data else [])
+    for path in write_reports(find(task), runs, out, data, truth, options):
+        print(plain(path))
+
+
+def align(files: list[Path], json: bool, timeline: Path | None) -> None:
+    from firstrun.sync.align import align_files
+    from firstrun.sync.editing import write_timeline
+
+    if timeline and timeline.suffix.lower() != ".otio":
+        raise FileError(timeline, "the timeline's name must end in .otio")
+    placements = align_files(files)
+    if timeline:
+        write_timeline(timeline, placements)
+    if json:
+        _print_json({"files": placements})
+        return
+    rows = [
+        (
+            p["group"],
+            p["path"],
+            p["start_in_group"],
+            p["duration"],
+            p["drift_ppm"],
+            p["confidence_in_group"],
+            len(p["gaps"]),
+        )
+        for p in sorted(placements, key=lambda placement: placement["group"] or len(placements))
+    ]
+    print(table(["group", "path", "start", "duration", "drift_ppm", "confidence", "gaps"], rows))
+    if any(placement["start"] is None for placement in placements):
+        note("Starts count from each group's first file. Nothing ties one group to another, or to a file without one.")
+
+
+def demo(tasks: list[str], out: Path) -> int:
+    from firstrun.cli.demos import run_demos
+
+    return run_demos([find(name) for name in tasks or all_tasks()], out)
+
+
+def reproduce(names: list[str], data: Path | None, table: Path | None, out: Path | None) -> int:
+    from firstrun.cli.reproduction import reproduce_rows
+
+    return reproduce_rows(names, data, table, out)
+
+
+def listing(task: str | None) -> None:
+    if task is None:
+        rows = [
+            (t.name, ", ".join(presets(t.name)), " ".join(dict.fromkeys(o.flag for o in t.options)), t.benchmark.title)
+            for t in all_tasks().values()
+        ]
+        print(
+            table(["task", "presets", "options", "about"], rows) + "\n\n`firstrun list TASK` shows a task's settings."
+        )
+        return
+    found = find(task)
+    default = read_preset(found.baseline.settings, found.name, "default")
+    keys = [
+        (key.name, str(default.get(key.name, key.default)), " | ".join(key.metadata["choices"]), key.metadata["about"])
+        for key in fields(found.baseline.settings)
+    ]
+    print(f"{found.benchmark.title}\nPresets: {', '.join(presets(found.name))}\n")
+    print(table(["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in found.options]))
+    print("\n" + table(["setting", "default", "choices", "about"], keys))
+
+
+def cache(action: str, clear: bool) -> None:
+    from firstrun.cache import cache_root, upkeep
+
+    shelves = upkeep.contents()
+    size = f"{sum(megabytes for _, megabytes, _ in shelves):.1f} MB in {plain(cache_root())}"
+    if clear or action == "clear":
+        upkeep.clear()
+        print(f"Cleared {size}")
+    else:
+        print(table(["shelf", "MB", "made from"], shelves) + f"\n{size}; `firstrun cache clear` empties it.")

@@ -1,0 +1,115 @@
+"""`firstrun reproduce`: runs the table of results, and tells whether each figure comes out again."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from firstrun.config import read_yaml, yaml_mapping
+from firstrun.errors import FileError, InputError, suggestion
+from firstrun.io.files import existing_folder
+from firstrun.io.tables import as_number
+from firstrun.io.terminal import note, table
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`metric` is looked up in what `firstrun score <score> --json` prints."""
+
+    name: str
+    score: str
+    metric: str
+    expected: float
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """In a command, {data} is the folder that the row `needs`, and {out} an empty one."""
+
+    name: str
+    needs: str
+    commands: list[str]
+    figures: list[Figure]
+
+
+def read_rows(path: Path) -> list[Row]:
+    rows = []
+    for name, (node, line) in yaml_mapping(path, read_yaml(path)).items():
+        try:
+            parts = {key: value for key, (value, _) in yaml_mapping(path, node).items()}
+            figures = []
+            for label, figure in parts["figures"].value:
+                values = {key: value.value for key, (value, _) in yaml_mapping(path, figure).items()}
+                expected, tolerance = (float(as_number(values[key])) for key in ("expected", "tolerance"))  # type: ignore[arg-type]
+                figures.append(
+                    Figure(
+                        label.value.strip(),
+                        shlex.join(shlex.split(values["score"])),
+                        values.get("metric", "score"),
+                        expected,
+                        tolerance,
+                    )
+                )
+            commands = [shlex.join(shlex.split(command.value)) for command in parts["commands"].value]
+            if not figures or not name.replace("-", "").isalnum():
+                raise ValueError(name)
+            rows.append(Row(name, str(parts["needs"].value) if "needs" in parts else "", commands, figures))
+        except (KeyError, TypeError, AttributeError, ValueError):
+            form = "a name of letters, digits and -, `commands`, and `figures` with score, expected and tolerance"
+            raise FileError(path, f"the row {name} needs {form}", line) from None
+    return rows
+
+
+def _run(command: str, data: Path, out: Path) -> str | None:
+    """What the command prints, or None if it fails."""
+    words = [word.replace("{data}", str(data)).replace("{out}", str(out)) for word in shlex.split(command)]
+    note(f"$ firstrun {shlex.join(words)}")
+    done = subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=subprocess.PIPE, text=True, check=False)
+    return None if done.returncode else done.stdout
+
+
+def _results(row: Row, data: Path | None, out: Path) -> Iterator[tuple[Figure, float | None, str]]:
+    folder = (data or Path()) / row.needs
+    if row.needs and not (data and folder.exists()):
+        yield from ((figure, None, f"skipped: needs {row.needs}") for figure in row.figures)
+        return
+    ran = all(_run(command, folder, out) is not None for command in row.commands)
+    for figure in row.figures:
+        printed = _run(f"score {figure.score} --json", folder, out) if ran else None
+        scores = json.loads(printed) if printed else {"metrics": {}}
+        found = (scores["metrics"] | scores).get(figure.metric)
+        if isinstance(found, int | float):
+            yield figure, found, "ok" if abs(found - figure.expected) <= figure.tolerance else "MISMATCH"
+        else:
+            yield figure, None, "FAILED"
+
+
+def shipped_table() -> Path:
+    """models/results.yaml in a checkout; a wheel carries that folder as `results`."""
+    beside_presets = Path(str(files("firstrun.configs"))).parent
+    return beside_presets / ("models" if (beside_presets / "pyproject.toml").exists() else "results") / "results.yaml"
+
+
+def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, out: Path | None) -> int:
+    rows = read_rows(path or shipped_table())
+    for name in names:
+        if not any(row.name.startswith(name) for row in rows):
+            raise InputError(f"no row starts with {name}; {suggestion(name, [row.name for row in rows])}")
+    usual = os.environ.get("FIRSTRUN_TEST_DATA")
+    data = existing_folder(data) if data else Path(usual) if usual else None
+    with tempfile.TemporaryDirectory(prefix="firstrun-") as scratch:
+        lines = [
+            (row.name, figure.name, figure.expected, figure.tolerance, found, verdict)
+            for row in rows
+            if row.name.startswith(tuple(names) or "")
+            for figure, found, verdict in _results(row, data, (out or Path(scratch)) / row.name)
+        ]
+    print(table(["row", "figure", "expected", "tolerance", "found", "verdict"], lines))
+    return int(any(line[-1] in ("MISMATCH", "FAILED") for line in lines))

@@ -1,0 +1,97 @@
+"""What a benchmark consists of: the facts that its organisers fixed, and the modules that read, check and score it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from firstrun.datasets.scores import Scores
+from firstrun.errors import Fault
+
+if TYPE_CHECKING:
+    from firstrun.media.decoder import Decoder
+
+SCORING = ("score", "compare", "report")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A flag that a task adds to some commands. It reaches the task's parts as a keyword argument."""
+
+    name: str
+    commands: tuple[str, ...]
+    about: str
+    value: str = "PATH"
+    convert: Callable[[Any], Any] = Path
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+@dataclass
+class Inspection:
+    """What `inspect` tells: numbers and tables, as in `Scores.metrics`; faults; and the media left to be screened."""
+
+    facts: dict[str, Any]
+    faults: list[Fault] = field(default_factory=list)
+    media: Sequence[tuple[Sequence[Path], "type[Decoder]"]] = ()
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Where the data lies, and each command's options. `chance` is a run, as text, that never looked at the media."""
+
+    train: Path
+    test: Path
+    truth: Path
+    chance: Mapping[str, str]
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+class Records(Protocol):
+    """A folder to typed records. Here and below, further arguments are the task's options."""
+
+    def inspect(self, data: Path, *args: Any, **options: Any) -> Inspection: ...
+
+    def items(self, data: Path, *args: Any, **options: Any) -> Sequence[str | int]: ...
+
+
+class Runs(Protocol):
+    """Run files: `read` forgives every ordinary spelling, and `check` forgives nothing."""
+
+    def read(self, path: Path) -> Mapping[Any, Any]: ...
+
+    def check(self, path: Path, data: Path | None, *args: Any, **options: Any) -> list[Fault]: ...
+
+
+class Scoring(Protocol):
+    """The official metric."""
+
+    def score_files(self, run: Path, truth: Path, *args: Any, **options: Any) -> Scores: ...
+
+
+class Demos(Protocol):
+    """Generated data in the real layout, with a signal to learn."""
+
+    def make(self, folder: Path) -> Demo: ...
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One edition. Its parts are imported on first use, so that a command pays only for what it needs."""
+
+    name: str
+    title: str
+    run_files: tuple[str, ...]  # What follows TEAM_runN in each file's name; the first is the headline run.
+    headline: str
+    unit: str  # What `compare` resamples.
+    official_format: bool
+    records: Callable[[], Records]
+    runs: Callable[[], Runs]
+    scoring: Callable[[], Scoring]
+    demo: Callable[[], Demos]
+    options: tuple[Option, ...] = ()
+    most_runs: int = 999
+    scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
+    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.

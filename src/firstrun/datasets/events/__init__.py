@@ -1,0 +1,5 @@
+"""MediaEval SEM, as its organisers fixed it: records, runs, scoring and demo data."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,31 @@
+"""The editions of this benchmark."""
+
+from firstrun.datasets import events
+from firstrun.datasets.benchmark import SCORING, Benchmark, Option
+from firstrun.errors import InputError, quoted
+from firstrun.io.tables import as_number
+
+
+def _seconds(given: object) -> float:
+    if (seconds := as_number(str(given))) is None or seconds <= 0:
+        raise InputError(f"--emax must be a number of seconds above 0, not {quoted(str(given))}")
+    return seconds
+
+
+SEM2015 = Benchmark(
+    name="sem2015",
+    title="MediaEval SEM 2015: each gallery's clock offset, and the sub-events",
+    run_files=("_offsets.txt", "_clusters.txt"),
+    headline="precision",
+    unit="gallery",
+    official_format=False,
+    scored_files=1,
+    records=lambda: events.records,
+    runs=lambda: events.runs,
+    scoring=lambda: events.scoring,
+    demo=lambda: events.demo,
+    options=(
+        Option("reference", ("predict", "check", *SCORING), "the reference gallery; the first by default", "NAME", str),
+        Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),
+    ),
+)

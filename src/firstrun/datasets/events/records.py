@@ -1,0 +1,141 @@
+"""MediaEval SEM 2015, in this project's own layout: an event is a folder with a subfolder for each gallery."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from firstrun.datasets.benchmark import Inspection
+from firstrun.errors import Fault, FileError, InputError, suggestion
+from firstrun.io.files import children, folded, walk
+from firstrun.io.terminal import warn
+from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture, read_captures
+from firstrun.media.timestamps import TIMESTAMPS, given_times
+
+MOST_MEDIA = 50_000
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str  # gallery/file
+    gallery: str
+    path: Path
+    capture: Capture = field(default_factory=Capture)
+
+
+@dataclass(frozen=True)
+class Event:
+    folder: Path
+    galleries: list[str]  # In natural order.
+    items: list[Item]
+
+    def reference(self, name: str | None) -> str:
+        found = [gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)]
+        if not found:
+            raise InputError(
+                f"--reference {name} is no gallery of {self.folder}; {suggestion(str(name), self.galleries)}"
+            )
+        return found[0]
+
+
+def _media(folder: Path, depth: int = 4) -> list[Path]:
+    return [path for path in walk(folder, depth=depth) if path.suffix.lower() not in NOT_MEDIA]
+
+
+def list_event(folder: Path) -> Event:
+    """The files, without their times. A folder around the galleries, as unpacking leaves it, is stepped through."""
+    galleries = {child.name: media for child in children(folder) if child.is_dir() and (media := _media(child))}
+    if len(galleries) == 1 and not _media(inner := folder / next(iter(galleries)), depth=0):
+        return list_event(inner)
+    if not galleries:
+        raise FileError(
+            folder, "has no subfolders with media; an event has one for each gallery (for loose files, use `align`)"
+        )
+    items = [
+        Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media
+    ]
+    if len(items) > MOST_MEDIA:
+        raise FileError(folder, f"holds more than {MOST_MEDIA:,} media files; split the event")
+    for item in items:
+        if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in item.name):
+            raise FileError(item.path, "the name holds a tab or another character that a run cannot carry; rename it")
+    return Event(folder, list(galleries), items)
+
+
+def _overridden(event: Event, items: list[Item]) -> list[Item]:
+    times = given_times(event.folder, [item.path for item in event.items])
+
+    def dated(item: Item, time: datetime | None) -> Item:
+        written = time.isoformat() if time else ""
+        changes = {"source": TIMESTAMPS, "marks_end": False, "dateless": False, "doubt": ""}
+        return replace(item, capture=replace(item.capture, time=written, stamp=written, **changes))  # type: ignore[arg-type]
+
+    return [dated(item, times[row]) if row in times else item for row, item in enumerate(items)]
+
+
+def _with_dates(items: list[Item]) -> list[Item]:
+    """A file that gives only a time of day is put on its gallery's commonest date, or else on the event's."""
+    days = [(item.gallery, item.capture.time[:10]) for item in items if item.capture.time and not item.capture.dateless]
+
+    def dated(item: Item) -> Item:
+        own = Counter(day for gallery, day in days if gallery == item.gallery) or Counter(day for _, day in days)
+        if not own:
+            return item
+        day = own.most_common(1)[0][0]
+        time = datetime.fromisoformat(day) + (datetime.fromisoformat(item.capture.time) - NO_DATE)
+        doubt = f"its {item.capture.source} has no date, so {day} is taken from the other files"
+        return replace(item, capture=replace(item.capture, time=time.isoformat(), doubt=doubt))
+
+    return [dated(item) if item.capture.dateless else item for item in items]
+
+
+def doubts_of(event: Event) -> list[Fault]:
+    """A later chapter's time code runs on from the stamp that it shares, so only the first chapter's counts."""
+    firsts = {(item.gallery, item.capture.stamp or item.name): item for item in reversed(event.items)}
+    return [Fault(item.path, None, item.capture.doubt) for item in reversed(firsts.values()) if item.capture.doubt]
+
+
+def read_event(
+    folder: Path, limit: int | None = None, captures: Callable[[Sequence[Path]], list[Capture]] = read_captures
+) -> Event:
+    event = list_event(folder)
+    items = event.items[:limit]
+    items = [replace(item, capture=found) for item, found in zip(items, captures([i.path for i in items]), strict=True)]
+    return Event(
+        event.folder, list(dict.fromkeys(item.gallery for item in items)), _with_dates(_overridden(event, items))
+    )
+
+
+def faults_of(event: Event) -> list[Fault]:
+    undated = f"has no capture time; it is placed by its content if it can be, or give it one in {TIMESTAMPS}"
+    return [
+        Fault(i.path, None, i.capture.fault or undated) for i in event.items if i.capture.fault or not i.capture.time
+    ]
+
+
+def items(data: Path) -> list[str]:
+    """The galleries."""
+    return list_event(data).galleries
+
+
+def inspect(data: Path) -> Inspection:
+    event = read_event(data)
+    for doubt in doubts_of(event):
+        warn(doubt)
+    files = {
+        item.name: {
+            "kind": "+".join(kind for kind in ("photo", "video", "sound") if getattr(item.capture, kind)) or None,
+            "time": item.capture.time or None,
+            "source": item.capture.source or None,
+            "marks": ("end" if item.capture.marks_end else "start") if item.capture.time else None,
+            "seconds": item.capture.seconds or None,
+            "lat": item.capture.lat,
+            "lon": item.capture.lon,
+        }
+        for item in event.items
+    }
+    return Inspection(
+        {"galleries": len(event.galleries), "reference": event.galleries[0], "files": files}, faults_of(event)
+    )

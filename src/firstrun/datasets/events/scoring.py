@@ -1,0 +1,108 @@
+"""SEM 2015. Offsets are in seconds, and a gallery is synchronised if its error is below Emax.
+
+Precision is the share of the galleries, besides the reference, that are synchronised; NA is a miss. Accuracy is
+1 - their mean error / Emax. Clusters are judged over all pairs of files.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from firstrun.datasets.events import runs
+from firstrun.datasets.scores import Scores, harmonic, ratio
+from firstrun.errors import FileError, some
+from firstrun.io.files import natural, walk
+from firstrun.io.terminal import warn
+
+EMAX = 1800.0
+Offsets = Mapping[str, float | None]
+
+
+def _pairs(labels: Iterable[object]) -> int:
+    return sum(size * (size - 1) // 2 for size in Counter(labels).values())
+
+
+def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[str, float]:
+    """A file that the run leaves out is alone. Where neither side pairs anything, they agree fully."""
+    listed = [name for name in truth if name in run]
+    both = _pairs((run[n], truth[n]) for n in listed)
+    said = _pairs(run[n] for n in listed)
+    true = _pairs(truth.values())
+    precision, recall = (ratio(both, said), ratio(both, true)) if said or true else (1.0, 1.0)
+    jaccard = ratio(both, said + true - both) if said or true else 1.0
+    return {"jaccard": jaccard, "f1": harmonic(precision, recall), "pair_precision": precision, "pair_recall": recall}
+
+
+def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> Scores:
+    """Both sides are taken relative to `reference`, so a run may have used another gallery as its own."""
+    zero, true_zero = run.get(reference, 0.0), truth.get(reference) or 0.0
+    rows: dict[str, dict[str, Any]] = {}
+    for name in sorted(truth.keys() - {reference}, key=natural):
+        said, true = run.get(name), truth[name]
+        error = None if said is None or true is None or zero is None else abs(said - zero - (true - true_zero))
+        rows[name] = {
+            "offset": said,
+            "true_offset": true,
+            "error": error,
+            "score": float(error is not None and error < emax),
+        }
+    errors = [row["error"] for row in rows.values() if row["error"] is not None]
+    hits = [error for error in errors if error < emax]
+    metrics = {
+        "precision": ratio(len(hits), len(rows)),
+        "accuracy": 1 - sum(hits) / (len(hits) * emax) if hits else 0.0,
+        "accuracy_paper_formula": 1 - ratio(sum(hits), len(rows) * emax),
+        "median_error": median(errors) if errors else None,
+        "max_error": max(errors, default=None),
+        "synchronised": len(hits),
+        "galleries": len(rows) + 1,
+        "emax": emax,
+        "per_gallery": rows,
+    }
+    items = [{"gallery": name, **row} for name, row in rows.items()]
+    return Scores(
+        "sem2015", ratio(len(hits), len(rows)), metrics, items, {name: row["score"] for name, row in rows.items()}
+    )
+
+
+def truth_file(truth: Path) -> Path:
+    found = (
+        [p for p in walk(truth, ["offsets.txt"], depth=2) if p.name.lower() == "offsets.txt"]
+        if truth.is_dir()
+        else [truth]
+    )
+    if len(found) != 1:
+        raise FileError(truth, f"holds {len(found)} files called offsets.txt; name one event's truth folder")
+    return found[0]
+
+
+def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | None = None) -> Scores:
+    truth = truth_file(truth)
+    true = runs.read_offsets(truth)
+    zeros = sorted((name for name, offset in true.items() if offset == 0), key=natural)
+    reference = next(
+        (n for n in true if reference and runs.gallery_key(n) == runs.gallery_key(reference)),
+        reference or next(iter(zeros), None),
+    )
+    if reference is None:
+        raise FileError(
+            truth, "no gallery has an offset of 0; add the reference gallery's line, or name it with --reference"
+        )
+    if true.get(reference) is None and zeros:
+        raise FileError(truth, f"has no offset for the reference {reference}; choose from {some(true)}")
+    offsets = runs.read_offsets(run, [*true, reference])
+    if absent := [name for name in true if name not in offsets and name != reference]:
+        warn(f"{run}: no line for gallery {some(absent)}, which counts as NA")
+    scores = score(offsets, true, reference, emax)
+    paths = runs.clusters_beside(run), runs.clusters_beside(truth)
+    if missing := [path for path in paths if not path.exists()]:
+        warn(f"{missing[0]} is not there, so clusters are not scored")
+        return scores
+    true_clusters = runs.read_clusters(paths[1])
+    clusters = runs.read_clusters(paths[0], true_clusters)
+    if len(clusters) < len(true_clusters):
+        warn(f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as alone")
+    scores.metrics.update(cluster_figures(clusters, true_clusters))
+    return scores

@@ -1,0 +1,40 @@
+"""ADLT: a topic earns half for the number of times and half for the minutes, each max(0, 1 - |said - true| / true).
+
+Where the truth is 0, only an answer of 0 earns that half. The score is the mean over the truth's topics.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+
+from firstrun.datasets.lifelog import adlt_runs as runs
+from firstrun.datasets.scores import Scores
+from firstrun.errors import some
+from firstrun.io.terminal import warn
+
+
+def closeness(said: int, true: int) -> float:
+    return max(0.0, 1 - abs(said - true) / true) if true else float(said == 0)
+
+
+def score(run: Mapping[int, tuple[int, int]], truth: Mapping[int, tuple[int, int]]) -> Scores:
+    halves = {t: list(map(closeness, run[t], true)) if t in run else [0.0, 0.0] for t, true in sorted(truth.items())}
+    units = {str(topic): fmean(both) for topic, both in halves.items()}
+    rows = {}
+    for topic in halves:
+        times, minutes = run.get(topic, (None, None))
+        row = {"times": times, "true_times": truth[topic][0], "minutes": minutes, "true_minutes": truth[topic][1]}
+        rows[str(topic)] = row | {"score": units[str(topic)]}
+    times_score, minutes_score = map(fmean, zip(*halves.values(), strict=True))
+    metrics = {"times_score": times_score, "minutes_score": minutes_score, "topics": len(truth), "per_topic": rows}
+    return Scores(
+        "adlt2018", fmean(units.values()), metrics, [{"topic": int(t), **row} for t, row in rows.items()], units
+    )
+
+
+def score_files(run: Path, truth: Path) -> Scores:
+    true = runs.read(truth)
+    answers = runs.read(run, true)
+    if absent := sorted(true.keys() - answers.keys()):
+        warn(f"{run}: no line for topic {some(absent)}, which scores 0")
+    return score(answers, true)

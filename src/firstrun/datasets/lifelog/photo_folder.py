@@ -1,0 +1,41 @@
+"""A plain folder of photos as a lifelog collection."""
+
+import re
+from collections.abc import Sequence
+from datetime import date, datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from firstrun.datasets.lifelog.spans import MINUTES
+from firstrun.media.capture import read_captures, time_in_name
+from firstrun.media.timestamps import given_times
+
+UNDATED = date.min  # The day of photos that have no time.
+_APART = 30  # Minutes between undated photos, so that none is another's context.
+
+
+def identifier(path: Path, folder: Path) -> str:
+    """The path within the folder, with what a run cannot carry written as %20 and the like."""
+    name = path.relative_to(folder).as_posix()
+    return re.sub(r"""[,;|"'%\s\ud800-\udfff]""", lambda match: quote(match[0], errors="surrogateescape"), name)
+
+
+def local_times(folder: Path, photos: Sequence[Path]) -> list[datetime | None]:
+    """From timestamps.csv, or else from EXIF, or else from a name such as IMG_20150516_100026.jpg."""
+    given = given_times(folder, photos)
+    times = []
+    for row, (path, capture) in enumerate(zip(photos, read_captures(photos), strict=True)):
+        own = datetime.fromisoformat(capture.time) if capture.time else time_in_name(path)
+        time = given.get(row, own)
+        times.append(time and time.replace(tzinfo=None))
+    return times
+
+
+def days_and_slots(times: Sequence[datetime | None]) -> tuple[list[date], list[int]]:
+    days = sorted({time.date() for time in times if time})
+    starts = {day: n * MINUTES for n, day in enumerate(days)}
+    slots, spare = [], len(days) * MINUTES
+    for time in times:
+        slots.append(starts[time.date()] + 60 * time.hour + time.minute if time else spare)
+        spare += 0 if time else _APART
+    return days + [UNDATED] * (-(-spare // MINUTES) - len(days)), slots

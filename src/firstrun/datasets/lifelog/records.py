@@ -1,0 +1,268 @@
+"""ImageCLEFlifelog 2018: one XML file lists every day's minutes, in local time, with their pictures."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cache, cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from firstrun.datasets.benchmark import Inspection
+from firstrun.datasets.lifelog import photo_folder
+from firstrun.datasets.lifelog.spans import MINUTES, Span
+from firstrun.datasets.lifelog.topics import Topic, read_topics
+from firstrun.errors import FileError, quoted, some
+from firstrun.io import xmlfiles
+from firstrun.io.files import MB, existing_folder, is_litter, read_text, walk
+from firstrun.io.tables import as_number, as_whole
+from firstrun.io.terminal import warn
+
+MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
+MINUTE = np.dtype([("place", "i4"), ("movement", "i4"), ("music", "?"), ("pulse", "f4"), ("lat", "f4"), ("lon", "f4")])
+_NUMBERS = {"heartrate": "pulse", "hr": "pulse", "latitude": "lat", "lat": "lat"}
+_NUMBERS |= dict.fromkeys(("longitude", "lon", "lng", "long"), "lon")
+
+
+def _codes() -> dict[str, int]:
+    return defaultdict(count(1).__next__, {"": 0})
+
+
+@dataclass
+class Collection:
+    """`minutes` is (days, 1440). A picture's slot is its day * 1440 + its minute; its id may be empty."""
+
+    metadata: Path
+    days: list[date] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    minutes: Any = field(default_factory=list)
+    places: dict[str, int] = field(default_factory=_codes)
+    movements: dict[str, int] = field(default_factory=_codes)
+    ids: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    slots: Any = field(default_factory=list)
+
+    @cached_property
+    def listable(self) -> np.ndarray:
+        """The pictures that a run can name: the first of each id."""
+        first = {identifier.lower(): row for row, identifier in reversed(list(enumerate(self.ids))) if identifier}
+        return np.isin(np.arange(len(self.ids)), list(first.values()))
+
+    @cached_property
+    def dated(self) -> np.ndarray:
+        """False for the days that only hold a plain folder's undated photos."""
+        return np.array([day != photo_folder.UNDATED for day in self.days])
+
+    @property
+    def fingerprint(self) -> list[object]:
+        """What the metadata says, as far as a model depends on it."""
+        names = np.array(list(self.places))[self.minutes["place"].ravel()[self.slots]]
+        return [self.ids, self.slots.tolist(), list(map(str, self.days)), self.users, names.tolist()]
+
+    def allowed(self, topic: Topic) -> np.ndarray:
+        """(days, minutes): within the topic's span, and at one of its `places` if it names any."""
+        own_days = np.array([not (user and topic.user) or user == topic.user for user in self.users])
+        own_days &= [topic.span.has_day(day) for day in self.days]
+        own_days &= self.dated | (topic.span == Span())
+        inside = np.outer(own_days, topic.span.minutes())
+        if not topic.places:
+            return inside
+        wanted = [f" {_plain_words(place)} " for place in topic.places]
+        named = np.array([any(place in f" {_plain_words(name)} " for place in wanted) for name in self.places])
+        return inside & named[self.minutes["place"]]
+
+    def clock(self, slot: int) -> str:
+        day, minute = divmod(int(slot), MINUTES)
+        return f"{self.days[day]} {minute // 60:02}:{minute % 60:02}" if self.dated[day] else "undated"
+
+
+def _plain_words(text: str) -> str:
+    """In lower case, without accents or punctuation."""
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W_]+", bare))
+
+
+def find_metadata(folder: Path) -> Path | None:
+    for depth in ("", "*/", "*/*/"):
+        found = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
+        found = [
+            p for p in found if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
+        ]
+        if len(found) > 1:
+            raise FileError(folder, f"holds several metadata files ({some(found, 4)}); keep one")
+        if found:
+            return found[0]
+    return None
+
+
+class _Reader:
+    def __init__(self, folder: Path, metadata: Path) -> None:
+        self.folder, self.collection = folder, Collection(metadata)
+        self.listing = cache(self._listing)
+
+    def error(self, element: Any, message: str) -> FileError:
+        return FileError(self.collection.metadata, message, element.sourceline)
+
+    def _listing(self, inner: str, user: str, directory: str) -> tuple[Path, dict[str, str]]:
+        """Where a day's pictures lie, and their names in lower case. The XML may or may not give the `u1/`."""
+        bases = dict.fromkeys([self.collection.metadata.parent, self.folder])
+        for home in (base / part for base in bases for part in (inner or directory, f"{user}/{inner or directory}")):
+            if home.is_dir():
+                return home, {entry.name.lower(): entry.name for entry in os.scandir(home)}
+        return self.collection.metadata.parent / inner, {}
+
+    def inside(self, element: Any, text: str) -> str:
+        path = posixpath.normpath(text.replace("\\", "/").lstrip("/") or ".")
+        if path.split("/")[0] == ".." or re.match(r"\w:", path):
+            raise self.error(element, f"the path {quoted(text)} leads out of the data folder; make it relative to it")
+        return path
+
+    def day(self, element: Any) -> None:
+        collection = self.collection
+        own = {xmlfiles.tag(child): xmlfiles.text_of(child) for child in element.iterchildren("*")}
+        written = own.get("date") or element.get("date", "")
+        try:
+            year, month, day = map(int, re.split("[-/.]", re.split("[T ]", written)[0]))
+            today = date(year if year > 999 else 0, month, day)
+        except (ValueError, OverflowError):
+            raise self.error(element, f"the day's date {quoted(written)} must be written like 2016-08-15") from None
+        user = next((up.get("id", "") for up in element.iterancestors() if xmlfiles.tag(up) == "user"), "").lower()
+        if len(collection.days) == MOST_DAYS:
+            raise self.error(element, f"over the limit of {MOST_DAYS} days; split the collection")
+        homes = self.inside(element, user or "u1"), self.inside(element, own.get("imagesdirectory", ""))
+        collection.minutes.append(minutes := np.zeros(MINUTES, MINUTE))
+        for minute in element.iter(*xmlfiles.spellings("minute")):
+            if not len(minute):
+                continue
+            number = as_whole(next((value for key, value in minute.items() if key.lower() == "id"), ""))
+            if number is None or number >= MINUTES:
+                raise self.error(minute, "a minute needs an id from 0 to 1439")
+            self.minute(minute, minutes[number], len(collection.days) * MINUTES + number, homes)
+        collection.days.append(today)
+        collection.users.append(user)
+
+    def minute(self, element: Any, record: Any, slot: int, homes: tuple[str, str]) -> None:
+        collection = self.collection
+        for child in element.iterchildren("*"):
+            name = xmlfiles.tag(child)
+            if name in ("images", "image"):
+                for image in child.iterchildren("*") if name == "images" else [child]:
+                    self.picture(image, slot, homes)
+                continue
+            tags = xmlfiles.leaves(child) | {name: xmlfiles.text_of(child)}
+            if name == "location":
+                record["place"] = collection.places[tags.get("name") or tags[name]]
+            elif name == "activity":
+                record["movement"] = collection.movements[tags[name].lower()]
+            elif name == "music":
+                record["music"] = any(tags.values())
+            for key in tags.keys() & _NUMBERS.keys():
+                record[_NUMBERS[key]] = min(max(as_number(tags[key]) or 0, -1e3), 1e3)
+
+    def picture(self, element: Any, slot: int, homes: tuple[str, str]) -> None:
+        tags = xmlfiles.leaves(element)
+        if "imagepath" in tags:
+            inner, name = posixpath.split(self.inside(element, tags["imagepath"]))
+            home, names = self.listing(inner, *homes)
+            self.collection.paths.append(home / names.get(name.lower(), name))
+        elif "imageid" in tags:
+            self.collection.paths.append(
+                self.folder / "(no image-path)" / tags["imageid"].replace("/", "_").replace("\\", "_")
+            )
+        else:
+            return
+        if re.search(r'[,"\s]', identifier := tags.get("imageid", "")):
+            raise self.error(
+                element, f"the id {quoted(identifier)} holds a comma, quote or space, which a run cannot carry"
+            )
+        self.collection.ids.append(identifier)
+        self.collection.slots.append(slot)
+
+
+def _of_photos(folder: Path, limit: int | None) -> Collection:
+    from firstrun.media.photos import ENDINGS
+
+    if not (photos := walk(folder, ENDINGS)[:limit]):
+        raise FileError(folder, "holds neither a *metadata*.xml nor photos; name the collection's folder")
+    times = photo_folder.local_times(folder, photos)
+    if undated := [photo.name for photo, time in zip(photos, times, strict=True) if time is None]:
+        warn(f"{folder}: no capture time for {some(undated, 4)}; ADLT, and topics with a span, pass over them")
+    days, slots = photo_folder.days_and_slots(times)
+    if len(days) > MOST_DAYS:
+        raise FileError(folder, f"its photos are over the limit of {MOST_DAYS} days; split the folder")
+    order = sorted(range(len(photos)), key=lambda row: (slots[row], times[row]))
+    paths = [photos[row] for row in order]
+    ids = [photo_folder.identifier(path, folder) for path in paths]
+    minutes = np.zeros((len(days), MINUTES), MINUTE)
+    return Collection(folder, days, [""] * len(days), minutes, ids=ids, paths=paths, slots=np.array(slots)[order])
+
+
+def read_collection(folder: Path, limit: int | None = None) -> Collection:
+    """From the organisers' layout, or a plain folder of photos. Pictures come in the order of days and minutes."""
+    if (metadata := find_metadata(folder)) is None:
+        return _of_photos(folder, limit)
+    reader = _Reader(folder, metadata)
+    collection = reader.collection
+    for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
+        reader.day(element)
+    if not collection.ids:
+        raise FileError(
+            collection.metadata, "lists no pictures, as day/minutes/minute/images/image; is it the right file?"
+        )
+    if repeated := [
+        str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1
+    ]:
+        raise FileError(collection.metadata, f"lists {some(repeated)} twice; merge each day's entries")
+    order = np.argsort(collection.slots, kind="stable")[:limit]
+    collection.ids, collection.paths = [collection.ids[n] for n in order], [collection.paths[n] for n in order]
+    collection.slots, collection.minutes = np.array(collection.slots)[order], np.stack(collection.minutes)
+    return collection
+
+
+def read_ids(data: Path) -> set[str]:
+    """From the collection's folder, or from the organisers' list."""
+    return (
+        set(read_collection(data).ids) - {""}
+        if data.is_dir()
+        else set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
+    )
+
+
+def items(data: Path) -> list[str]:
+    """Each picture's id, which may be empty."""
+    return read_collection(data).ids
+
+
+def inspect(data: Path, topics: Path | None = None) -> Inspection:
+    from firstrun.media.photos import PhotoDecoder
+
+    collection = read_collection(data)
+    minutes = collection.minutes.ravel()
+    days = [str(day) for day, dated in zip(collection.days, collection.dated, strict=True) if dated]
+
+    def counted(names: dict[str, int], key: str) -> dict[str, int]:
+        counts = Counter(dict(zip(names, np.bincount(minutes[key], minlength=len(names)).tolist(), strict=True)))
+        return {name: total for name, total in counts.most_common(21) if name}
+
+    facts: dict[str, Any] = {
+        "days": len(days),
+        "first_day": min(days, default=None),
+        "last_day": max(days, default=None),
+        "pictures": len(collection.ids),
+        "pictures_without_id": collection.ids.count(""),
+        "minutes_with_pictures": len(np.unique(collection.slots)),
+        "minutes_with_music": int(minutes["music"].sum()),
+        "minutes_with_heart_rate": int(np.count_nonzero(minutes["pulse"])),
+        "minutes_with_gps": int(np.count_nonzero(minutes["lat"])),
+        "minutes_by_place": counted(collection.places, "place"),
+        "minutes_by_movement": counted(collection.movements, "movement"),
+    }
+    if topics:
+        facts["topics"] = {str(t.number): {"about": t.name, "span": str(t.span)} for t in read_topics(topics)}
+    return Inspection(facts, [], [(collection.paths, PhotoDecoder)])

@@ -1,0 +1,29 @@
+"""The editions of this benchmark."""
+
+from collections.abc import Iterable
+
+from firstrun.datasets import places
+from firstrun.datasets.benchmark import SCORING, Benchmark, Option
+
+
+def _rooms(names: str | Iterable[str]) -> list[str]:
+    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+
+
+ROBOT2009 = Benchmark(
+    name="robot2009",
+    title="Robot Vision 2009: known and unknown rooms, frame by frame and over time",
+    run_files=(".results", "_optional.results"),
+    headline="total",
+    unit="stretch of frames",
+    official_format=False,
+    records=lambda: places.records,
+    runs=lambda: places.runs,
+    scoring=lambda: places.scoring,
+    demo=lambda: places.demo,
+    options=(
+        Option(
+            "known_rooms", ("check", *SCORING), "the training rooms; else the run's own, or IDOL2's", "A,B,C", _rooms
+        ),
+    ),
+)

@@ -1,0 +1,56 @@
+"""Robot Vision 2009: room points summed over frames. `UK`, the unknown room, is an answer like any other."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from firstrun.datasets.places import runs
+from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence, room_code
+from firstrun.datasets.room_points import room_metrics, room_points
+from firstrun.datasets.scores import Scores, ratio
+from firstrun.errors import FileError
+from firstrun.io.terminal import warn
+
+STRETCHES = 20  # Neighbouring frames fail together, so `compare` resamples this many stretches, not single frames.
+
+
+def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: Sequence[str]) -> Scores:
+    numbers = sorted(truth)
+    answers = [run.get(number) for number in numbers]
+    truths = [truth[number] if truth[number] in known_rooms else UNKNOWN for number in numbers]
+    points = list(map(room_points, answers, truths))
+    rooms = room_metrics(answers, truths, [*known_rooms, UNKNOWN])
+    unknown = rooms["per_room"][UNKNOWN]
+    metrics = {
+        "total": sum(points),
+        "maximum": len(truth),
+        "unknown_frames": unknown["frames"],
+        "unknown_recall": ratio(unknown["right"], unknown["frames"]),
+        "unknown_precision": ratio(unknown["right"], answers.count(UNKNOWN)),
+        **rooms,
+    }
+    units: dict[str, float] = defaultdict(float)
+    for position, earned in enumerate(points):
+        units[f"stretch {position * STRETCHES // len(points) + 1}"] += earned
+    items = [
+        {"frame": number, "room": said, "true_room": true, "score": earned}
+        for number, said, true, earned in zip(numbers, answers, truths, points, strict=True)
+    ]
+    return Scores("robot2009", sum(points), metrics, items, dict(units), summed=True)
+
+
+def score_files(run: Path, truth: Path, known_rooms: Sequence[str] | None = None) -> Scores:
+    listed = dict(enumerate(read_rooms(read_sequence(truth)), 1)) if truth.is_dir() else runs.read(truth)
+    if blank := [number for number, room in listed.items() if room is None]:
+        raise FileError(truth, f"frame {blank[0]} has no room; the truth needs one for every frame")
+    rooms = {number: room for number, room in listed.items() if room}
+    known_rooms = known_rooms or runs.recorded_rooms(run)
+    # A truth file says UK itself, so its other rooms are known ones. A folder's names cannot tell.
+    named = IDOL2_ROOMS if truth.is_dir() else sorted({*rooms.values()} - {UNKNOWN})
+    if known_rooms is None and not truth.is_dir() and {*named} <= {*IDOL2_ROOMS}:
+        named = IDOL2_ROOMS
+    known = [room for room in dict.fromkeys(map(room_code, known_rooms or named)) if room != UNKNOWN]
+    answers = runs.read(run, known, rooms)
+    if absent := len(rooms) - len(answers):
+        warn(f"{run}: {absent} frame(s) have no line; they count as no decision")
+    return score(answers, rooms, known)

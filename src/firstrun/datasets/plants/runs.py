@@ -1,0 +1,184 @@
+"""PlantCLEF runs: `query;ClassId;rank;score`, where a query is an ObservationId or N.jpg. The rank decides."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.datasets.plants.records import Photo, read_folder
+from firstrun.errors import Fault, FileError, quoted
+from firstrun.io.checker import Checker
+from firstrun.io.files import MB, children
+from firstrun.io.tables import DelimitedFile, as_number, as_whole
+from firstrun.io.terminal import warn
+
+FORM = "query;ClassId;rank;score"
+MOST_LINES, MOST_BYTES = 500, 1024 * MB
+SWAPPED = "the rank and score columns are swapped, as in later editions; 2014 wants query;ClassId;rank;score"
+_FILE_NAME = re.compile(r".+_run[1-4](_image)?\.run")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A run's lines as parallel arrays, since a full run has millions. `query` and `species` index the names."""
+
+    query_names: list[str]
+    species_names: list[str]
+    query: np.ndarray
+    species: np.ndarray
+    rank: np.ndarray
+    line: np.ndarray
+
+    def lists(self) -> dict[str, list[str]]:
+        """Each query's species, best first."""
+        order = np.lexsort((self.rank, self.query))
+        parts = np.split(self.species[order], np.flatnonzero(np.diff(self.query[order])) + 1)
+        return {q: [self.species_names[n] for n in part] for q, part in zip(self.query_names, parts, strict=True)}
+
+    def repeats(self, column: np.ndarray) -> np.ndarray:
+        """The rows whose query has had the same value in `column` before."""
+        pairs = self.query.astype(np.int64) << 32 | column
+        if np.diff(np.sort(pairs)).all():
+            return np.empty(0, int)
+        order = np.argsort(pairs, kind="stable")
+        return np.sort(order[1:][np.diff(pairs[order]) == 0])
+
+    def gaps(self) -> np.ndarray:
+        """For each query whose ranks skip a number, the row of its highest rank."""
+        rows = np.flatnonzero(self.rank > np.bincount(self.query)[self.query])
+        return rows[np.unique(self.query[rows], return_index=True)[1]]
+
+
+def text(queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int) -> Iterator[str]:
+    ranks = range(1, min(top, len(species)) + 1)
+    form = "".join(f"\0;%s;{rank};%.6g\n" for rank in ranks)  # One format call a query is twice as fast as one a line.
+    names, values = np.array(species, object), [None] * (2 * len(ranks))
+    for query, row in zip(queries, probabilities, strict=True):
+        order = np.argsort(-row, kind="stable")[:top]
+        values[::2], values[1::2] = names[order].tolist(), row[order].tolist()
+        yield (form % tuple(values)).replace("\0", query)
+
+
+def _coded(names: dict[str, int], column: list[str]) -> np.ndarray:
+    return np.fromiter(map(names.__getitem__, column), np.int32, len(column))
+
+
+def _stripped(names: dict[str, int], codes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    merged: dict[str, int] = defaultdict(count().__next__)
+    recoded = _coded(merged, [name.strip() for name in names])
+    return list(merged), recoded[codes]
+
+
+def _swapped(third: Sequence[str], fourth: Sequence[str]) -> bool:
+    def ranks(column: Sequence[str]) -> bool:
+        return all(map(as_whole, column))
+
+    return bool(third) and ranks(fourth) and not ranks(third)
+
+
+def read_ranking(path: Path) -> Ranking:
+    def is_data(row: list[str]) -> bool:
+        return len(row) == 4 and as_number(row[2]) is not None and as_number(row[3]) is not None
+
+    table = DelimitedFile(path, FORM, ";", is_data, limit=MOST_BYTES)
+    names: list[dict[str, int]] = [defaultdict(count().__next__) for _ in range(3)]
+    blocks: list[list[np.ndarray]] = []
+    column = 2
+    for lines, fields in table.columns(4):
+        if not blocks and _swapped(fields[2], fields[3]):
+            warn(f"{path}: {SWAPPED}")
+            column = 3
+        numbers = np.arange(lines.start, lines.stop, dtype=np.int32) if isinstance(lines, range) else np.array(lines)
+        blocks.append([*map(_coded, names, (fields[0], fields[1], fields[column])), numbers])
+    query, species, rank, line = map(np.concatenate, zip(*blocks, strict=True))
+    ranks = np.array([min(as_whole(rank) or 0, 2**31 - 1) for rank in names[2]], np.int32)
+    if not ranks.all():
+        row = int(np.argmin(ranks[rank]))
+        table.whole(list(names[2])[rank[row]], "rank", int(line[row]), least=1)
+    (query_names, query), (species_names, species) = _stripped(names[0], query), _stripped(names[1], species)
+    ranking = Ranking(query_names, species_names, query, species, ranks[rank], line)
+    for rows, cause in _order_faults(ranking):
+        if len(rows):
+            raise FileError(path, f"query {query_names[query[rows[0]]]} {cause}", int(line[rows[0]]))
+    if len(rows := ranking.gaps()):
+        warn(f"{path}, line {line[rows[0]]}: ranks skip a number; they are scored as written")
+    return ranking
+
+
+def _order_faults(ranking: Ranking) -> Iterator[tuple[np.ndarray, str]]:
+    yield ranking.repeats(ranking.species), "has this class twice; keep one line"
+    yield ranking.repeats(ranking.rank), "has this rank twice; ranks allow no tie"
+
+
+def read(path: Path) -> dict[str, list[str]]:
+    return read_ranking(path).lists()
+
+
+def is_image_run(queries: Sequence[str]) -> bool:
+    return 2 * sum(query.lower().endswith(".jpg") for query in queries) > len(queries)
+
+
+def _training_species(data: Path, photos: list[Photo]) -> set[str]:
+    """Test XML names no species, so they come from a training folder beside the data, if there is one."""
+    beside = [p for p in children(data.resolve().parent) if p.is_dir() and p.name.lower() == "train"]
+    if not beside:
+        warn(f"no train/ beside {data}, so the class ids were not checked")
+        return set()
+    return {photo.species for photo in (*photos, *read_folder(beside[0])[0]) if photo.species}
+
+
+def check(path: Path, data: Path | None = None) -> list[Fault]:
+    from array import array
+
+    checker = Checker(path, MOST_BYTES)
+    if not _FILE_NAME.fullmatch(path.name):
+        checker.fault(None, "the file name must be TEAM_runX.run or TEAM_runX_image.run, with X from 1 to 4")
+    queries: dict[str, int] = defaultdict(count().__next__)
+    species: dict[str, int] = defaultdict(count().__next__)
+    rows, swapped = array("i"), None
+    for line, (query, name, rank, score) in checker.rows(";", FORM, (4,)):
+        # A first line of `1;1` could be either way round.
+        if swapped is None and bool(as_whole(rank) and rank.isdigit()) != bool(as_whole(score) and score.isdigit()):
+            swapped = bool(as_whole(score)) and score.isdigit() and as_number(rank) is not None
+            if swapped:
+                checker.fault(line, SWAPPED)
+        rank, score = (score, rank) if swapped else (rank, score)
+        checker.number(score, "score", line)
+        if (position := checker.whole(rank, "rank", line)) is not None:
+            rows.extend((queries[query], species[name], min(position, 2**31 - 1), line))
+    if rows:
+        ranking = Ranking(list(queries), list(species), *np.frombuffer(rows, np.int32).reshape(-1, 4).T)
+        _check_ranking(checker, ranking, data)
+    return checker.faults
+
+
+def _check_ranking(checker: Checker, ranking: Ranking, data: Path | None) -> None:
+    too_long = np.flatnonzero(ranking.rank == MOST_LINES + 1), f"has more than {MOST_LINES} lines"
+    for rows, cause in (
+        *_order_faults(ranking),
+        (ranking.gaps(), "has a gap in its ranks, which run from 1"),
+        too_long,
+    ):
+        for row in rows:
+            checker.fault(int(ranking.line[row]), f"query {ranking.query_names[ranking.query[row]]} {cause}")
+    by_image = is_image_run(ranking.query_names)
+    if by_image != checker.path.name.endswith("_image.run"):
+        kind, ending = ("photos", "_image.run") if by_image else ("observations", ".run, without _image")
+        checker.fault(None, f"the queries are {kind}, so the file name must end in {ending}")
+    photos = read_folder(data)[0] if data else []
+    wanted = dict.fromkeys(photo.name if by_image else photo.observation for photo in photos)
+    classes = _training_species(data, photos) if data else set()
+    for what, names, codes, known in (
+        ("query", ranking.query_names, ranking.query, wanted),
+        ("class", ranking.species_names, ranking.species, classes),
+    ):
+        for name, row in zip(names, np.unique(codes, return_index=True)[1], strict=True):
+            if name != name.strip(' \t"'):
+                checker.fault(int(ranking.line[row]), f"the {what} {quoted(name)} has spaces or quotes around it")
+            elif known and name not in known:
+                checker.fault(int(ranking.line[row]), f"unknown {what} {quoted(name)}")
+    checker.complete(set(ranking.query_names), wanted, "query")

@@ -1,0 +1,89 @@
+"""PlantCLEF 2014: a query scores 1/rank of its true species, or 0 when that is not listed or the query is missing.
+
+The observation score is the mean over authors of the mean over their observations. The image score has an inner
+mean over each observation's photos. Top-1 and top-5 are plain shares of the queries.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.datasets.plants.records import Photo, observations, read_truth
+from firstrun.datasets.plants.runs import Ranking, is_image_run, read_ranking
+from firstrun.datasets.scores import Scores
+from firstrun.errors import FileError, quoted
+from firstrun.io.files import folded
+from firstrun.io.terminal import warn
+
+
+def shares(queries: Sequence[Photo]) -> np.ndarray:
+    """What each query weighs in the official mean; the weights sum to 1."""
+    sizes = Counter((query.author, query.observation) for query in queries)
+    plants = Counter(author for author, _ in sizes)
+    return np.array([1 / (len(plants) * plants[q.author] * sizes[q.author, q.observation]) for q in queries])
+
+
+def reciprocal(ranks: np.ndarray) -> np.ndarray:
+    """A rank of 0 stands for a true species that is not listed."""
+    return np.where(ranks > 0, 1 / np.maximum(ranks, 1), 0.0)
+
+
+def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool) -> Scores:
+    """`queries` holds every photo for an image run, and one photo of each observation otherwise."""
+    points = reciprocal(ranks)
+    weighted = shares(queries) * points
+    per_author: dict[str, float] = defaultdict(float)
+    authors = len({query.author for query in queries})
+    for query, earned in zip(queries, weighted.tolist(), strict=True):
+        per_author[query.author] += earned * authors
+    total = sum(per_author.values()) / authors
+    metrics: dict = {
+        "image_score" if by_image else "observation_score": total,
+        "top1": float(np.mean(ranks == 1)),
+        "top5": float(np.mean((ranks >= 1) & (ranks <= 5))),
+        "queries": len(queries),
+        "authors": authors,
+    }
+    if by_image:
+        metrics["per_view"] = {}
+        for view in sorted({query.view for query in queries}):
+            rows = [row for row, query in enumerate(queries) if query.view == view]
+            earned = float(shares([queries[row] for row in rows]) @ points[rows])
+            metrics["per_view"][view or "(empty)"] = {"photos": len(rows), "score": earned}
+    items = [
+        {"query": q.name if by_image else q.observation, "author": q.author, "species": q.species}
+        | {"rank": rank or None, "score": earned}
+        for q, rank, earned in zip(queries, ranks.tolist(), points.tolist(), strict=True)
+    ]
+    return Scores("plant2014", total, metrics, items, dict(per_author))
+
+
+def _true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str]) -> np.ndarray:
+    position = {folded(name): row for row, name in enumerate(names)}
+    rows = np.array([position.get(folded(name), -1) for name in ranking.query_names])
+    if (rows < 0).any() or len(set(rows.tolist())) < len(rows):
+        query = next(n for n, row in enumerate(rows) if row < 0 or row in rows[:n])
+        line = int(ranking.line[np.argmax(ranking.query == query)])
+        cause = "is not in the truth; is it the right truth?" if rows[query] < 0 else "is spelled in two ways"
+        raise FileError(path, f"query {quoted(ranking.query_names[query])} {cause}", line)
+    if absent := len(names) - len(rows):
+        warn(f"{path}: {absent} of {len(names)} queries have no line; they score 0")
+    classes: dict[str, int] = {}
+    said = np.array([classes.setdefault(folded(name), len(classes)) for name in ranking.species_names], np.int32)
+    true = np.array([classes.get(folded(name), -1) for name in species], np.int32)
+    if (true < 0).all():
+        warn(f"{path}: none of its classes, such as {ranking.species_names[0]}, is a ClassId in the truth")
+    hits = said[ranking.species] == true[rows][ranking.query]
+    ranks = np.zeros(len(names), int)
+    ranks[rows[ranking.query[hits]]] = ranking.rank[hits]
+    return ranks
+
+
+def score_files(run: Path, truth: Path) -> Scores:
+    ranking, photos = read_ranking(run), read_truth(truth)
+    by_image = is_image_run(ranking.query_names)
+    queries = photos if by_image else [photos[group[0]] for group in observations(photos).values()]
+    names = [query.name if by_image else query.observation for query in queries]
+    return score(queries, _true_ranks(run, ranking, names, [query.species for query in queries]), by_image)

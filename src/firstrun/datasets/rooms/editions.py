@@ -1,0 +1,21 @@
+"""The editions of this benchmark."""
+
+from firstrun.datasets import rooms
+from firstrun.datasets.benchmark import Benchmark, Option
+
+ROBOT2014 = Benchmark(
+    name="robot2014",
+    title="Robot Vision 2014: the room and the objects in each Kinect frame",
+    run_files=(".results",),
+    headline="total",
+    unit="frame",
+    official_format=True,
+    records=lambda: rooms.records,
+    runs=lambda: rooms.runs,
+    scoring=lambda: rooms.scoring,
+    demo=lambda: rooms.demo,
+    options=(
+        Option("labels", ("train", "predict", "check", "inspect", "report"), "the .mat, if the folder has several"),
+    ),
+    published={"score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}},
+)

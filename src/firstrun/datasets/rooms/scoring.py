@@ -1,0 +1,73 @@
+"""Robot Vision 2014: points summed over frames.
+
+A room scores as in `rooms`. An object found earns 1; one falsely claimed or missed costs 0.25; one rightly absent
+earns nothing. A frame that the run leaves out counts as abstained, with every object claimed absent.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from firstrun.datasets.room_points import room_metrics, room_points
+from firstrun.datasets.rooms import runs
+from firstrun.datasets.rooms.records import Answer, read_truth
+from firstrun.datasets.scores import Scores
+from firstrun.io.terminal import warn
+
+FOUND, MISTAKE = 1.0, -0.25
+WORTH_CLAIMING = -MISTAKE / (FOUND - 2 * MISTAKE)  # p * FOUND + (1 - p) * MISTAKE > p * MISTAKE
+_LEFT_OUT = Answer(None, frozenset())
+
+
+def object_points(claimed: frozenset[str], present: frozenset[str]) -> float:
+    return FOUND * len(claimed & present) + MISTAKE * len(claimed ^ present)
+
+
+def score(
+    run: Mapping[int, Answer], truth: Mapping[int, Answer], rooms: Sequence[str], objects: Sequence[str]
+) -> Scores:
+    pairs = [(run.get(number, _LEFT_OUT), true) for number, true in truth.items()]
+    for_rooms = [room_points(said.room, str(true.room)) for said, true in pairs]
+    for_objects = [object_points(said.objects, true.objects) for said, true in pairs]
+    items = [
+        {
+            "frame": number,
+            "room": said.room,
+            "true_room": true.room,
+            "missed": " ".join(sorted(true.objects - said.objects)),
+            "false": " ".join(sorted(said.objects - true.objects)),
+            "score": room + things,
+        }
+        for number, (said, true), room, things in zip(truth, pairs, for_rooms, for_objects, strict=True)
+    ]
+    per_object = {}
+    for name in objects:
+        cases = [(name in said.objects, name in true.objects) for said, true in pairs]
+        found, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
+        points = FOUND * found + MISTAKE * (false + missed)
+        per_object[name] = {
+            "present": found + missed,
+            "found": found,
+            "false": false,
+            "missed": missed,
+            "score": points,
+        }
+    total = sum(for_rooms) + sum(for_objects)
+    metrics = {
+        "total": total,
+        "rooms": sum(for_rooms),
+        "objects": sum(for_objects),
+        "maximum": sum(1 + len(true.objects) for true in truth.values()),
+        "frames": len(truth),
+        **room_metrics([said.room for said, _ in pairs], [str(true.room) for _, true in pairs], rooms),
+        "per_object": per_object,
+    }
+    units = {str(number): a + b for number, a, b in zip(truth, for_rooms, for_objects, strict=True)}
+    return Scores("robot2014", total, metrics, items, units, summed=True)
+
+
+def score_files(run: Path, truth: Path) -> Scores:
+    labels, frames = read_truth(truth)
+    answers = runs.read(run, labels, frames)
+    if absent := len(frames) - len(answers):
+        warn(f"{run}: {absent} frame(s) have no line; they count as abstained, with no objects")
+    return score(answers, frames, labels.rooms, labels.objects)

@@ -1,0 +1,1 @@
+"""Files, tables, XML and the terminal. Nothing here knows a benchmark."""

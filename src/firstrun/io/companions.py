@@ -1,0 +1,59 @@
+"""The files beside a run: TEAM_runN.json, which says how it was made, and TEAM_runN_details.npz, for `report`."""
+
+import json
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from firstrun.errors import FileError, first_line
+from firstrun.io.files import MB, checked_size, read_text
+from firstrun.version import FORMAT, __version__
+
+if TYPE_CHECKING:
+    import numpy as np
+
+RECORD, DETAILS = ".json", "_details.npz"
+
+
+def versions() -> dict[str, str]:
+    from importlib import metadata
+
+    found = {"firstrun": __version__, "python": platform.python_version()}
+    for name in ("torch", "lightning", "timm", "transformers", "numpy", "scipy", "scikit-learn", "pillow", "av"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def _refuse_newer(path: Path, version: object) -> None:
+    if not isinstance(version, int) or version > FORMAT:
+        raise FileError(path, f"has format {version}, and this release reads up to {FORMAT}; upgrade firstrun")
+
+
+def own_record(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file, or if another program wrote it."""
+    try:
+        record = json.loads(read_text(path, 16 * MB))
+    except (FileError, ValueError, RecursionError):
+        return {}
+    if not isinstance(record, dict) or not {"format", "task", "versions"} <= record.keys():
+        return {}
+    _refuse_newer(path, record["format"])
+    return record
+
+
+def read_details(path: Path) -> Mapping[str, "np.ndarray"]:
+    from zipfile import BadZipFile
+
+    import numpy as np
+
+    checked_size(path, 8192 * MB)
+    try:
+        with np.load(path) as archive:
+            details = dict(archive)
+        _refuse_newer(path, int(details["format"]))
+    except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
+        raise FileError(path, f"the file is damaged ({first_line(error)}); run `predict` again") from None
+    return details

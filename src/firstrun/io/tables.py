@@ -1,0 +1,149 @@
+"""Delimited text as people save it: any common separator, quotes, a header or title, and empty rows."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from firstrun.errors import FileError, quoted
+from firstrun.io.files import MB, read_text
+from firstrun.io.terminal import warn
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_MOST_HEADER_ROWS = 6
+_BLOCK = 1 << 16
+
+
+class DelimitedFile:
+    """The rows of a file. `is_data` recognises a row of data, which settles the separator and where data begins.
+
+    `form` shows what a line should look like. A row above the data is passed over only if `is_heading` agrees, so
+    that a damaged first row is an error, not a header.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        form: str,
+        separator: str,
+        is_data: Callable[[list[str]], bool],
+        is_heading: Callable[[str], bool] = lambda line: not re.match(r"""[\s"']*(T\.)?\d""", line),
+        limit: int = 64 * MB,
+    ) -> None:
+        self.path, self.form = path, form
+        self._text = read_text(path, limit)
+        headings: dict[int, str] = {}
+        for number, line in self._lines():
+            self._first = number
+            # A row of one field fits any separator, so the rows below it have a say.
+            below = self._text[: _BLOCK * 4].split("\n", number - 1)[-1]
+            for self.separator in sorted(_SEPARATORS, key=lambda mark: (mark not in below, mark != separator)):
+                if (fields := self._split(line, number)) and is_data(fields):
+                    self._pass_over(headings, fields)
+                    if self.separator != separator and self.separator in line:
+                        warn(f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}")
+                    return
+            if not is_heading(line) or len(headings) == _MOST_HEADER_ROWS:
+                raise self.error(number, f"cannot read {quoted(line)}")
+            headings[number] = line
+        raise self.error(None, "no line holds data")
+
+    def error(self, line: int | None, cause: str) -> FileError:
+        return FileError(self.path, f"{cause}; a line should read `{self.form}`", line)
+
+    def rows(self, least: int = 1, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
+        """Line numbers, each with from `least` to `most` fields."""
+        for number, line in self._lines():
+            if number >= self._first:
+                yield number, self._row(line, number, least, most)
+
+    def columns(self, count: int) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
+        """The same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
+        mark, step = self.separator, count + 1
+        for first, length, block in self._blocks():
+            # Line ends become fields of their own, so one split both cuts the block and shows whether it is regular.
+            marked = block.replace("\n", f"{mark}\n{mark}")
+            fields = marked.split(mark)
+            regular = len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
+            if first >= self._first and regular and '"' not in block and mark * 2 not in marked:
+                yield range(first, first + length), [fields[column::step] for column in range(count)]
+            elif kept := [(n, line) for n, line in _filled_lines(first, block) if n >= self._first]:
+                rows = [self._row(line, number, count, count) for number, line in kept]
+                yield [number for number, _ in kept], [list(column) for column in zip(*rows, strict=True)]
+
+    def number(self, text: str, what: str, line: int) -> float:
+        if (value := as_number(text)) is None:
+            raise self.error(line, f"the {what} {quoted(text)} is not a number")
+        return value
+
+    def whole(self, text: str, what: str, line: int, least: int = 0) -> int:
+        if (value := as_whole(text)) is None or value < least:
+            raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
+        return value
+
+    def _pass_over(self, headings: dict[int, str], data: list[str]) -> None:
+        """A line that looks like `data` after its first field is a damaged row; dropping it would change a score."""
+        for number, line in headings.items():
+            if 1 < len(fields := self._split(line, number)) == len(data):
+                pairs = list(zip(fields[1:], data[1:], strict=True))
+                if fields[1:] == data[1:] or any(None not in map(as_number, pair) for pair in pairs):
+                    raise self.error(number, f"cannot read the first field of {quoted(line)}")
+        if headings:
+            warn(f"{self.path}: passed over {len(headings)} header or title line(s) above line {self._first}")
+
+    def _blocks(self) -> Iterator[tuple[int, int, str]]:
+        """The number of its first line, how many lines it has, and its text."""
+        start, first = 0, 1
+        while start < len(self._text):
+            end = self._text.find("\n", start + _BLOCK) + 1 or len(self._text)
+            block = self._text[start:end].removesuffix("\n")
+            yield first, (length := block.count("\n") + 1), block
+            start, first = end, first + length
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        for first, _, block in self._blocks():
+            yield from _filled_lines(first, block)
+
+    def _row(self, line: str, number: int, least: int, most: int | None) -> list[str]:
+        fields = self._split(line, number)
+        if len(fields) < least or (most is not None and len(fields) > most):
+            raise self.error(number, f"{quoted(line)} has {len(fields)} field(s)")
+        return fields
+
+    def _split(self, line: str, number: int) -> list[str]:
+        if self.separator == " " and " " in (line := " ".join(line.split())):
+            # A spreadsheet holds such a line in one cell, and may save it in quotes or with empty cells after it.
+            line = re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",;"))
+        try:
+            fields = next(csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != " "))
+        except csv.Error as error:
+            raise self.error(number, str(error)) from None
+        fields = [field.strip() for field in fields]
+        while fields and not fields[-1]:
+            fields.pop()
+        return fields
+
+
+def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
+    return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(' \t;,|"\xa0\x1a'))
+
+
+def inert(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+
+
+def as_number(text: str) -> float | None:
+    """A finite number, with a decimal point or a decimal comma."""
+    try:
+        value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) and "_" not in text else None
+
+
+def as_whole(text: str) -> int | None:
+    """7, 007 or 7.0; but not 7,000 or 7.000, which may be seven or seven thousand."""
+    match = re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]00?)?\s*", text)
+    return int(match[1]) if match else None

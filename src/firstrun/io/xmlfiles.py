@@ -1,0 +1,72 @@
+"""XML that never expands entities or touches the network, with tags matched by name in any case, at any depth."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from firstrun.errors import FileError
+from firstrun.io.files import checked_size
+
+_SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False, "remove_comments": True, "remove_pis": True}
+
+
+def tag(element: Any) -> str:
+    """Without namespace, case, hyphens and underscores: `image-id`, `Image_ID` and `imageId` are one tag."""
+    return element.tag.rpartition("}")[2].lower().replace("-", "").replace("_", "")
+
+
+def spellings(name: str) -> list[str]:
+    """For lxml's own, faster, matching of tags."""
+    return [f"{{*}}{spelling}" for spelling in (name, name.upper(), name.title())]
+
+
+def text_of(element: Any) -> str:
+    return " ".join((element.text or "").split())
+
+
+def leaves(element: Any) -> dict[str, str]:
+    """The first text that each tag has below an element, and the element's own attributes."""
+    found = {name.lower(): value.strip() for name, value in element.attrib.items()}
+    for child in element.iterdescendants("*"):
+        if text := text_of(child):
+            found.setdefault(tag(child), text)
+    return found
+
+
+def _refuse_entities(path: Path, element: Any) -> None:
+    declared = element.getroottree().docinfo.internalDTD
+    if declared is not None and declared.entities():
+        raise FileError(path, "declares XML entities, which are never expanded; write their text in place", 1)
+
+
+def _broken(path: Path, error: Any) -> FileError:
+    cause = re.sub(r", line \d+, column \d+", "", error.msg).strip()
+    return FileError(path, f"broken XML ({cause}); mend it or copy it again", error.lineno)
+
+
+def parse(path: Path, limit: int) -> Any:
+    from lxml import etree
+
+    checked_size(path, limit)
+    try:
+        root = etree.fromstring(path.read_bytes(), etree.XMLParser(**_SAFE))
+    except etree.XMLSyntaxError as error:
+        raise _broken(path, error) from None
+    _refuse_entities(path, root)
+    return root
+
+
+def stream(path: Path, name: str, limit: int) -> Iterator[Any]:
+    """Each element with this tag, whole; it is emptied once the next one is asked for."""
+    from lxml import etree
+
+    checked_size(path, limit)
+    try:
+        with path.open("rb") as file:
+            for _, element in etree.iterparse(file, tag=spellings(name), **_SAFE):
+                _refuse_entities(path, element)
+                yield element
+                element.clear()
+    except etree.XMLSyntaxError as error:
+        raise _broken(path, error) from None

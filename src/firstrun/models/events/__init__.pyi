@@ -1,0 +1,9 @@
+from . import clocks as clocks
+from . import examples as examples
+from . import module as module
+from . import pictures as pictures
+from . import pipeline as pipeline
+from . import report as report
+from . import settings as settings
+from . import stamps as stamps
+from . import subevents as subevents

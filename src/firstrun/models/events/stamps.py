@@ -1,0 +1,82 @@
+"""What a gallery's stamps mean: which files are chapters of one take, and in which zone its local times are."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from firstrun.datasets.events.records import Item
+from firstrun.media.capture import time_in_name
+from firstrun.sync.matching import Link
+from firstrun.sync.method import STAMP_REACH, ZONE_MARGIN
+
+_QUARTER_HOUR = 900
+_TRACK = re.compile(r"[\W_](tr(ack)?[\W_]?\d+|lr|mix)$", re.IGNORECASE)  # As field recorders name parallel files.
+
+
+def sharing_a_stamp(items: Sequence[Item]) -> list[list[int]]:
+    """Sets of recordings, each of one gallery and kind of file, in the order of their names."""
+    rows = defaultdict(list)
+    for row, item in enumerate(items):
+        if item.capture.seconds and item.capture.time and not _TRACK.search(item.path.stem):
+            rows[item.gallery, item.path.suffix.lower(), item.capture.stamp or item.capture.time].append(row)
+    return [some for some in rows.values() if len(some) > 1]
+
+
+def with_chapters(items: Sequence[Item], links: Sequence[Link]) -> list[Item]:
+    """Recordings that share a stamp follow each other, unless a link shows that they ran side by side."""
+    parallel = {(link.first, link.second) for link in links if abs(link.lag) < STAMP_REACH}
+    restamped = list(items)
+    for rows in sharing_a_stamp(items):
+        if any(first in rows and second in rows for first, second in parallel):
+            continue
+        first = items[rows[0]].capture
+        lengths = np.array([items[row].capture.seconds for row in rows])
+        after = np.cumsum(lengths) - (lengths.sum() if first.marks_end else lengths)
+        for row, seconds in zip(rows, after.tolist(), strict=True):
+            time = datetime.fromisoformat(first.time) + timedelta(seconds=seconds)
+            capture = replace(items[row].capture, time=time.isoformat(), marks_end=first.marks_end)
+            restamped[row] = replace(items[row], capture=capture)
+    return restamped
+
+
+@dataclass(frozen=True)
+class Zone:
+    """Local time minus UTC. A guess is `clear` if no other zone fits nearly as well."""
+
+    seconds: float
+    guessed: bool = False
+    clear: bool = True
+
+    def __str__(self) -> str:
+        minutes = round(abs(self.seconds) / 60)
+        return f"{'-' if self.seconds < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
+
+
+def _stated_zone(item: Item) -> float | None:
+    if shift := datetime.fromisoformat(item.capture.time).utcoffset():
+        return shift.total_seconds()
+    if named := time_in_name(item.path):
+        for length in (0, item.capture.seconds):
+            gap = named.replace(tzinfo=UTC).timestamp() + length - item.capture.reading
+            nearest = _QUARTER_HOUR * round(gap / _QUARTER_HOUR)
+            if abs(gap) <= 14 * 3600 and abs(gap - nearest) < 30:
+                return float(nearest)
+    return None
+
+
+def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
+    """As a stamp or a file's name gives it, or else whatever puts the two kinds of file closest together."""
+    for item in zoned:
+        if (stated := _stated_zone(item)) is not None:
+            return Zone(stated)
+    gaps = np.subtract.outer([i.capture.reading for i in local[:500]], [i.capture.reading for i in zoned[:200]])
+    shifts = np.arange(-12 * 3600, 14 * 3600 + 1, _QUARTER_HOUR)
+    costs = np.array([np.log(abs(gaps - shift).min(0) + 120).mean() for shift in shifts])
+    # Zones of whole hours are the commonest, and many cameras write one local clock everywhere.
+    costs += 0.7 * (shifts % 3600 != 0) + 0.1 * (shifts != 0)
+    best, second = np.argsort(costs, kind="stable")[:2]
+    return Zone(float(shifts[best]), True, bool((costs[second] - costs[best]) * np.sqrt(gaps.shape[1]) > ZONE_MARGIN))

@@ -1,0 +1,5 @@
+"""The ImageCLEFlifelog baseline: settings, networks, decision rules, training and report."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,64 @@
+"""ADLT: probabilities for each minute, then episodes, then times and minutes."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from firstrun.datasets.lifelog import adlt_runs as runs
+from firstrun.datasets.lifelog.adlt_scoring import closeness
+from firstrun.datasets.lifelog.topics import Topic
+from firstrun.io.terminal import table
+from firstrun.models.baseline import relative
+from firstrun.models.lifelog import pipeline as lifelog2018
+from firstrun.models.lifelog.decision import episodes, times_and_minutes
+from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.search import Search, wording_of
+
+_GRID = {"threshold": (0.2, 0.5, 0.8), "switch": (0.02, 0.1, 0.3), "bridge": (2, 4, 10, 20)}
+_HEADER = ("topic", "first_minute", "last_minute", "minutes")
+
+
+def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, int]) -> float:
+    said = times_and_minutes(episodes(search.minutes(topic, method), method))
+    return fmean(map(closeness, (max(1, number) for number in said), truth))
+
+
+def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
+    collection = search.collection
+    answers, timelines, spans, photos = {}, [], [], []
+    for topic in search.topics:
+        minutes = search.minutes(topic, method)
+        own = episodes(minutes, method)
+        answers[topic.number] = times_and_minutes(own)
+        timelines.append(minutes.astype(np.float16))
+        relevance = search.evidence.relevance(wording_of(topic, method), method)
+        for first, last in own.tolist():
+            start, stop = np.searchsorted(collection.slots, [first, last + 1])
+            spans.append((topic.number, first, last))
+            photos.append(collection.paths[start + relevance[start:stop].argmax()])
+    listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
+    smoothing = ", smoothed over time by a hidden Markov model" if method.switch < 1 else ""
+    return lifelog2018.Answers(
+        files={
+            ".csv": runs.text(answers),
+            "_episodes.csv": "".join(",".join(map(str, row)) + "\n" for row in [_HEADER, *listed]),
+        },
+        details={
+            "days": [str(day) for day in collection.days],
+            "minutes": np.stack(timelines),
+            "episodes": np.array(spans, int).reshape(-1, 3),
+            "photos": relative(photos, data),
+        },
+        method=(
+            f"A minute counts if the topic is likelier than its rivals{smoothing}. Gaps of up to {method.bridge} "
+            "minutes are bridged, and the episodes are counted and summed."
+        ),
+        printed="{} time(s), {} minute(s)\n".format(*answers[search.topics[0].number])
+        + table(_HEADER[1:], [row[1:] for row in listed]),
+    )
+
+
+train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read, _GRID, score_topic))
+predict = partial(lifelog2018.predict, _answer)

@@ -1,0 +1,66 @@
+"""LMRT: a list of pictures that covers many moments and stays precise."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.datasets.lifelog import lmrt_runs as runs
+from firstrun.datasets.lifelog.lmrt_scoring import HEADLINE, Relevant, topic_figures
+from firstrun.datasets.lifelog.topics import Topic
+from firstrun.io.terminal import table, warn
+from firstrun.models.baseline import relative
+from firstrun.models.lifelog import pipeline as lifelog2018
+from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.search import Search, wording_of
+
+_GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
+_SHOWN = 10
+
+
+def score_topic(search: Search, topic: Topic, method: Method, truth: Relevant) -> float:
+    ids = [search.collection.ids[row] for row in search.ranking(topic, method, _SHOWN)]
+    return topic_figures(ids, truth, set())[HEADLINE]
+
+
+def _method(method: Method, reads_text: bool) -> str:
+    parts = {
+        "what the topic excludes counts against a picture": method.exclusion and reads_text,
+        "likeness to the best pictures counts for it (pseudo-relevance feedback)": method.feedback and reads_text,
+        "scores are smoothed over time": method.context,
+        "moments that the list lacks are preferred": method.crowding and method.diversity,
+    }
+    return "; ".join(["They are listed by their score", *(part for part, used in parts.items() if used)]) + "."
+
+
+def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
+    collection = search.collection
+    if collection.listable.sum() < runs.LEAST:
+        warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
+    run, top = {}, []
+    for topic in search.topics:
+        rows = search.ranking(topic, method, runs.LISTED)
+        chances = search.evidence.probabilities(wording_of(topic, method), method)
+        chances *= collection.allowed(topic).ravel()[collection.slots]
+        # The order is the ranking, so the confidences must not rise.
+        confidences = np.minimum.accumulate(chances[rows]).tolist()
+        run[topic.number] = [(collection.ids[row], c) for row, c in zip(rows, confidences, strict=True)]
+        top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
+    times = [collection.clock(collection.slots[row]) for _, row, _ in top]
+    lines = [(collection.ids[r], t, round(c, 3), collection.paths[r]) for (_, r, c), t in zip(top, times, strict=True)]
+    return lifelog2018.Answers(
+        files={".csv": runs.text(run)},
+        details={
+            "topic_of": np.array([topic for topic, _, _ in top], int),
+            "ids": [collection.ids[row] for _, row, _ in top],
+            "times": times,
+            "confidences": [confidence for _, _, confidence in top],
+            "photos": relative((collection.paths[row] for _, row, _ in top), data),
+        },
+        method=_method(method, search.evidence.embed is not None),
+        printed=table(["image id", "local time", "confidence", "file"], lines),
+    )
+
+
+train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read_truth, _GRID, score_topic))
+predict = partial(lifelog2018.predict, _answer)

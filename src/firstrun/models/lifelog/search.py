@@ -1,0 +1,46 @@
+"""A collection's evidence, asked one topic at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from firstrun.datasets.lifelog.records import Collection
+from firstrun.datasets.lifelog.topics import Topic
+from firstrun.models.lifelog import decision
+from firstrun.models.lifelog.evidence import Evidence
+from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
+
+
+def wording_of(topic: Topic, method: Method) -> Wording:
+    return whole_wording(topic) if method.whole_topic else plain_wording(topic)
+
+
+@dataclass(frozen=True)
+class Search:
+    """`topics` are all that are asked together; in ADLT they compete for each picture."""
+
+    collection: Collection
+    evidence: Evidence
+    topics: Sequence[Topic]
+
+    def _activity(self, topic: Topic, method: Method, others: Sequence[Topic] = ()) -> np.ndarray:
+        logits = self.evidence.logits(wording_of(topic, method), method, [wording_of(t, method) for t in others])
+        return decision.activity_probabilities(logits, self.evidence.readable, self.evidence.slots, method)
+
+    def minutes(self, topic: Topic, method: Method) -> np.ndarray:
+        """(days, minutes): the probability of the topic's activity, and NaN outside its span."""
+        allowed = self.collection.allowed(topic) & self.collection.dated[:, None]
+        return decision.minute_probabilities(self._activity(topic, method, self.topics), self.evidence.slots, allowed)
+
+    def ranking(self, topic: Topic, method: Method, length: int) -> list[int]:
+        """Rows of pictures, best first. Those outside the topic's span come last."""
+        slots, allowed = self.evidence.slots, self.collection.allowed(topic)
+        scores, spans = self.evidence.relevance(wording_of(topic, method), method), np.empty((0, 2), int)
+        if method.new_episode:
+            activity = self._activity(topic, method)
+            scores = scores + method.in_episode * activity
+            spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
+        tiers = self.collection.listable * (1 + allowed.ravel()[slots])
+        return decision.ranking(scores, slots, spans, tiers, method, length)

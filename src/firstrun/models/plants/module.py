@@ -1,0 +1,43 @@
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from firstrun.models.heads import Batch
+from firstrun.models.learner import Classifier, Learner
+from firstrun.models.plants.network import AttentionPooling
+
+
+class Species(Classifier):
+    """Classifies photos with a balanced softmax: the loss adds the prior, so the logits need not learn it."""
+
+    prior: Tensor
+
+    def __init__(self, network: nn.Module, prior: np.ndarray) -> None:
+        super().__init__(network)
+        self.register_buffer("prior", torch.from_numpy(prior), persistent=False)
+
+    def loss(self, output: Tensor, batch: Batch) -> Tensor:
+        return super().loss(output + self.prior, batch)
+
+
+class Fusion(Learner):
+    """Fuses observations of any size. A batch's `members` point into the photos that the module is given."""
+
+    evidence: Tensor
+    views: Tensor
+    prior: Tensor
+
+    def __init__(self, network: AttentionPooling, evidence: np.ndarray, views: np.ndarray, prior: np.ndarray) -> None:
+        super().__init__(network)
+        for name, array in {"evidence": evidence, "views": views, "prior": prior}.items():
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    def forward(self, batch: Batch) -> Tensor:
+        owners, slots = (batch["members"] >= 0).nonzero(as_tuple=True)
+        photos = batch["members"][owners, slots]
+        belongs = owners == torch.arange(len(batch["members"]), device=owners.device)[:, None]
+        return self.network(self.evidence[photos], self.views[photos], belongs) + self.prior
+
+    def loss(self, output: Tensor, batch: Batch) -> Tensor:
+        return F.cross_entropy(output, batch["label"], reduction="none")[:, None]

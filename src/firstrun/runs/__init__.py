@@ -1,1 +1,0 @@
-"""Run files: read, write and check."""
