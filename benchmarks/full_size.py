@@ -20,14 +20,15 @@ from firstrun.cache.arrays import ChunkLock
 from firstrun.cache.sources import hash_and_check
 from firstrun.config import Settings
 from firstrun.datasets.plants import runs as plant2014
-from firstrun.datasets.rooms.records import OBJECTS, ROOMS, Answer, Labels, read_mat
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
+from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
 from firstrun.engine import devices
 from firstrun.engine.extraction import feature_cache
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.backbones import load_backbone
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.lifelog.network import PictureEncoder
+from firstrun.models.loading import load_backbone
 from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 

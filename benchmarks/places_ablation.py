@@ -19,7 +19,7 @@ from firstrun.datasets.room_points import room_points
 from firstrun.engine import devices
 from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.backbones import load_backbone
+from firstrun.models.loading import load_backbone
 from firstrun.models.places import decision
 from firstrun.models.places.memory import likeness
 from firstrun.models.places.method import CHANGES, USUAL_UNKNOWN_SHARE, Method

@@ -25,10 +25,11 @@ from firstrun.engine.folder import ModelFolder
 from firstrun.engine.images import Branch, Training, stored_size
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models import augment
-from firstrun.models.backbones import Backbone, load_backbone
+from firstrun.models.backbones import Backbone
 from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.heads import Tunable
 from firstrun.models.learner import Classifier
+from firstrun.models.loading import load_backbone
+from firstrun.models.tunable import Tunable
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8

@@ -11,3 +11,4 @@ averaging: 0.25
 tta: 4
 folds: 10
 refit: true
+total_batch: 48

@@ -7,3 +7,4 @@ backbone_lr: 5e-6
 layer_decay: 0.8
 averaging: 0.5
 relight: 3
+total_batch: 32

@@ -10,3 +10,4 @@ layer_decay: 0.85
 averaging: 0.2
 tta: 2
 refit: false
+total_batch: 32

@@ -1,8 +1,23 @@
 """From a benchmark's data folder to a scored run file. The names in `__all__` are public; the rest is private."""
 
-from firstrun.api import check, predict, read_run, score, train
+from firstrun.api import check, compare, identify, items, load, predict, read_run, score, train, write_run
 from firstrun.datasets.scores import Scores
 from firstrun.errors import Fault, InputError
 from firstrun.version import __version__
 
-__all__ = ["Fault", "InputError", "Scores", "__version__", "check", "predict", "read_run", "score", "train"]
+__all__ = [
+    "Fault",
+    "InputError",
+    "Scores",
+    "__version__",
+    "check",
+    "compare",
+    "identify",
+    "items",
+    "load",
+    "predict",
+    "read_run",
+    "score",
+    "train",
+    "write_run",
+]

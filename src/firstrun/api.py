@@ -2,23 +2,31 @@
 that cannot be used. A task's options (`validation`, `topics`, `emax`...) and settings are keyword arguments.
 """
 
-import json
 import os
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from firstrun.config import Settings, keys_in, presets, read_preset, typed
+from firstrun.baseline import Answer
+from firstrun.cluster import Dismissed, is_leader
+from firstrun.config import Settings
 from firstrun.datasets.scores import Scores
-from firstrun.errors import Fault, FileError, InputError, quoted
-from firstrun.io.files import existing_folder, replacing
-from firstrun.io.terminal import note, warn
+from firstrun.engine.signals import stoppable
+from firstrun.errors import Fault, FileError, InputError, some
+from firstrun.io.files import existing_folder
+from firstrun.io.terminal import note
 from firstrun.tasks import Task, find
+from firstrun.writing import Destination
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from firstrun.report.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
+_ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
 
 
 def read_run(task: str, run: PathLike) -> Any:
@@ -28,16 +36,24 @@ def read_run(task: str, run: PathLike) -> Any:
 
 def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any) -> list[Fault]:
     """Everything for which the organisers would refuse the run; an empty list if they would accept it."""
-    found = find(task)
-    faults = found.benchmark.runs().check(
-        Path(run), Path(data) if data else None, **found.only_options("check", options)
+    named = find(task)
+    faults = named.benchmark.runs().check(
+        Path(run), Path(data) if data else None, **named.only_options("check", options)
     )
     return sorted(faults, key=lambda fault: (fault.path != Path(run), fault.line or 0))
 
 
-def score(task: str, run: PathLike, truth: PathLike, **options: Any) -> Scores:
-    found = find(task)
-    return found.benchmark.scoring().score_files(Path(run), Path(truth), **found.only_options("score", options))
+def score(task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: Any) -> Scores:
+    """The official score of a run file, or of answers in the form that `read_run` gives."""
+    named, answers = find(task), run if isinstance(run, Mapping) else Path(run)
+    return named.benchmark.scoring().score_files(answers, Path(truth), **named.only_options("score", options))
+
+
+def items(task: str, data: PathLike, **options: Any) -> list[Any]:
+    """What each row stands for in `write_run`, and in a DataModule's predictions."""
+    named = find(task)
+    known = {key: value for key, value in named.only_options("write-run", options).items() if key == "labels"}
+    return list(named.benchmark.records().items(existing_folder(Path(data)), **known))
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
@@ -52,63 +68,47 @@ def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
             )
 
 
-def _preset(task: Task, config: PathLike | None) -> dict[str, Any]:
-    values = read_preset(task.baseline.settings, task.name, "default")
-    return values | read_preset(task.baseline.settings, task.name, os.fspath(config)) if config else values
-
-
-def _warn_of_idle(task: Task, settings: Settings, config: PathLike | None, overrides: Mapping[str, Any]) -> None:
-    """Of the keys that the user set, by hand or in a file of their own."""
-    own_file = config is not None and os.fspath(config) not in presets(task.name)
-    given = read_preset(task.baseline.settings, task.name, os.fspath(config)) if config and own_file else {}
-    if idle := sorted(settings.idle() & {*given, *typed(task.baseline.settings, overrides)}):
-        warn(f"{', '.join(idle)}: no effect on {task.name} with these settings")
+@contextmanager
+def _long_work() -> Iterator[None]:
+    with stoppable():
+        try:
+            yield
+        except Dismissed:
+            # This process repeats the user's script only to share the work. It must not run the rest of it.
+            raise SystemExit(0) from None
 
 
 def train(
     task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: Any
 ) -> dict[str, Any]:
     """Trains, or resumes, the model in the folder `out`, and returns its validation figures."""
-    from firstrun.engine.folder import ModelFolder
+    from firstrun.engine.folder import AlreadyTrained, ModelFolder, read_description
+    from firstrun.settling import Request
 
-    found = find(task)
-    options, overrides = found.split("train", values)
-    settings = found.baseline.settings(**_preset(found, config) | typed(found.baseline.settings, overrides))
-    _warn_of_idle(found, settings, config, overrides)
+    named = find(task)
+    options, overrides = named.split("train", values)
+    request = Request.of(named, config, overrides)
+    settings = request.fresh(read_description(Path(out), named.name))
+    request.warn_of_idle(settings)
     folders = [existing_folder(folder) for folder in _paths(data)]
-    if len(folders) != 1 and not (folders and found.baseline.several_folders):
-        raise InputError(f"{found.name} trains on one data folder, not {len(folders)}")
+    if len(folders) != 1 and not (folders and named.baseline.several_folders):
+        raise InputError(f"{named.name} trains on one data folder, not {len(folders)}")
     refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
-    folder = ModelFolder(Path(out), found.name, settings)
-    with folder.held():
+    folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own))
+    with _long_work(), folder.held():
+        try:
+            source = folders if named.baseline.several_folders else folders[0]
+            model = named.baseline.pipeline().train(source, folder, settings, **options)
+        except AlreadyTrained:
+            if not is_leader():
+                raise Dismissed from None
+            note(f"{out} holds this training, finished")
+            return folder.earlier["validation"]
         from firstrun.engine.checkpoints import save_model
-        from firstrun.engine.devices import explaining_memory
 
-        with explaining_memory(settings):
-            model = found.baseline.pipeline().train(
-                folders if found.baseline.several_folders else folders[0], folder, settings, **options
-            )
-        save_model(folder.path, found.name, folder.lasting_settings, model)
-        folder.describe(validation=model.get("validation", {}))
+        save_model(folder.path, named.name, folder.lasting_settings, model)
+        folder.finish(model.get("validation", {}))
     return model.get("validation", {})
-
-
-def _inherited(task: Task, place: Path, trained: Mapping[str, Any], preset: dict, overrides: dict) -> Settings:
-    """A model's own settings, with those that prediction may change."""
-    fixed = keys_in(task.baseline.settings, "model")
-    for key in fixed:
-        if key in overrides and overrides[key] != trained.get(key, overrides[key]):
-            raise FileError(place, f"was trained with {key}={trained[key]}, which `predict` cannot change; train again")
-    free = {key: value for key, value in preset.items() if key not in fixed and not key.endswith("backbone")}
-    return task.baseline.settings(**{**trained, **free, **overrides})
-
-
-def _stem(task: Task, team: str, run: int) -> str:
-    if not re.fullmatch(r"\w[\w.@+-]{0,99}", team):
-        raise InputError(f"the team {quoted(team)} goes into file names; use letters, digits and _ . @ + - only")
-    if not 1 <= run <= task.benchmark.most_runs:
-        raise InputError(f"the run number must be from 1 to {task.benchmark.most_runs}, not {run}")
-    return f"{team}_run{run}"
 
 
 def predict(
@@ -122,72 +122,133 @@ def predict(
     **values: Any,
 ) -> list[Path]:
     """Writes the run into the folder `out`, and returns its run files, the headline one first."""
-    found = find(task)
-    options, overrides = found.split("predict", values)
-    preset, overrides = _preset(found, config), typed(found.baseline.settings, overrides)
-    stem, places = _stem(found, team, run), _paths(checkpoint)
+    from firstrun.settling import Request
+
+    named, places = find(task), _paths(checkpoint)
+    options, overrides = named.split("predict", values)
+    request = Request.of(named, config, overrides)
     if out is None and ("query" not in options or "detect" in options):
         raise InputError("name a folder for the run with --out")
-    if found.baseline.needs_training and not places:
-        raise InputError(f"{found.name} needs a model: run `firstrun train {found.name}`, then add --checkpoint MODEL")
+    if named.baseline.needs_training and not places:
+        raise InputError(f"{named.name} needs a model: run `firstrun train {named.name}`, then add --checkpoint MODEL")
     existing_folder(Path(data))
+    destination = None
     if out is not None:
         refuse_inside(Path(out), [Path(data)])
-    from firstrun.engine.checkpoints import load_model
-    from firstrun.engine.devices import explaining_memory
+        destination = Destination(named, Path(out), team, run)
+    with _long_work():
+        models = []
+        for place in places:
+            from firstrun.engine.checkpoints import load_model
 
-    models = []
-    chosen = read_preset(found.baseline.settings, found.name, os.fspath(config)) if config else {}
-    for place in places:
-        trained, model = load_model(place, found.name)
-        models.append((model, _inherited(found, place, trained, chosen, overrides)))
-    settings = models[0][1] if models else found.baseline.settings(**preset | overrides)
-    _warn_of_idle(found, settings, config, overrides)
-    with explaining_memory(settings):
-        prediction = found.baseline.pipeline().predict(Path(data), models, settings, **options)
-    if prediction.answer:
-        print(prediction.answer)
-    if out is None:
-        return []
-    if prediction.pretrained:
-        note("This run used external data: pretrained weights. Say so when you submit it.")
-    record = {
-        "task": found.name,
-        "team": team,
-        "run": run,
-        "method": prediction.method,
-        "pretrained": prediction.pretrained,
-        "external_data": prediction.pretrained,
-        "own_prompts": prediction.own_prompts,
-        "official_format": found.benchmark.official_format,
-        "seed": settings.seed,
-        "settings": asdict(settings),
-        "options": {name: str(value) for name, value in options.items()},
-        "checkpoints": [
-            {"path": str(place), "settings": asdict(own), "validation": model.get("validation", {})}
-            for place, (model, own) in zip(places, models, strict=True)
-        ],
-        "data": {"path": str(Path(data).resolve()), "fingerprint": prediction.fingerprint},
-        **prediction.notes,
-    }
-    _write_run(Path(out), stem, prediction, record)
-    endings = [ending for ending in (*found.benchmark.run_files, *prediction.also) if ending in prediction.files]
-    return [Path(out) / f"{stem}{ending}" for ending in endings]
+            stored = load_model(place, named.name)
+            models.append((stored.model, request.inherited(place, stored.settings)))
+        settings = models[0][1] if models else request.fresh()
+        request.warn_of_idle(settings, frozenset() if models else _ONLY_TRAINING)
+        prediction = named.baseline.pipeline().predict(Path(data), models, settings, **options)
+        if prediction.answer:
+            print(prediction.answer)
+        if destination is None:
+            return []
+        if prediction.pretrained:
+            note("This run used external data: pretrained weights. Say so when you submit it.")
+        record = {
+            "pretrained": prediction.pretrained,
+            "external_data": prediction.pretrained,
+            "own_prompts": prediction.own_prompts,
+            "seed": settings.seed,
+            "settings": asdict(settings),
+            "without_effect": sorted(settings.idle()),
+            "options": {name: str(value) for name, value in options.items()},
+            "checkpoints": [
+                {"path": str(place), "settings": asdict(own), "validation": model.get("validation", {})}
+                for place, (model, own) in zip(places, models, strict=True)
+            ],
+            "data": {"path": str(Path(data).resolve()), "fingerprint": prediction.fingerprint},
+        }
+        return destination.write(prediction, record)
 
 
-def _write_run(out: Path, stem: str, prediction: Any, record: dict[str, Any]) -> None:
-    """No file takes its name until all are written, so a full disk leaves an earlier run as it was."""
+def write_run(
+    task: str,
+    probabilities: Any,
+    data: PathLike,
+    out: PathLike,
+    classes: Sequence[str] | None = None,
+    team: str = "firstrun",
+    run: int = 1,
+    **options: Any,
+) -> list[Path]:
+    """Writes the official files for your own model's probabilities (offsets for SEM), the headline one first.
+
+    `probabilities` is an array, a tensor, a .npy file or a CSV, with a row for each of `items(task, data)`.
+    """
     import numpy as np
 
-    from firstrun.io.companions import DETAILS, FORMAT, RECORD, versions
+    from firstrun.io.arrays import as_table
 
-    texts = {
-        **prediction.files,
-        RECORD: json.dumps({"format": FORMAT, **record, "versions": versions()}, indent=2) + "\n",
-    }
-    with ExitStack() as files:
-        for ending, text in texts.items():
-            file = files.enter_context(replacing(out / f"{stem}{ending}"))
-            file.writelines(part.encode() for part in ([text] if isinstance(text, str) else text))
-            file.flush()
-        np.savez(files.enter_context(replacing(out / f"{stem}{DETAILS}")), format=FORMAT, **prediction.details)
+    named, values, rows = find(task), as_table(probabilities), items(task, data, **options)
+    refuse_inside(Path(out), [Path(data)])
+    destination = Destination(named, Path(out), team, run)
+    if len(values) != len(rows):
+        raise InputError(f"got {len(values)} rows, but {data} has {len(rows)} items: {some(rows, 3)}")
+    wrong = np.isinf(values) if named.baseline.writes_offsets else ~((values >= 0) & (values <= 1.01))
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        wanted = (
+            "an offset" if named.baseline.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
+        )
+        raise InputError(f"row {row + 1} ({rows[row]}) holds {values[row, column]:g}, which is not {wanted}")
+    names = None if classes is None else [str(name) for name in classes]
+    if names and len({*names}) < len(names):
+        raise InputError("classes names a column twice")
+    prediction = named.baseline.pipeline().write_run(
+        values, Path(data), names, **named.only_options("write-run", options)
+    )
+    prediction.method = f"The answers of the user's own model, written by firstrun. {prediction.method}"
+    return destination.write(prediction, {"data": {"path": str(Path(data).resolve())}})
+
+
+def _stored(model: PathLike, overrides: Mapping[str, Any]) -> tuple[Task, dict[str, Any], Settings]:
+    from firstrun.engine.checkpoints import load_model
+    from firstrun.settling import Request
+
+    stored = load_model(Path(model))
+    task = find(stored.task)
+    return task, stored.model, Request.of(task, None, overrides).inherited(Path(model), stored.settings)
+
+
+def load(model: PathLike, **settings: Any) -> "nn.Module":
+    """A trained model as a module to call, in eval mode, on images as the family's DataModule gives them."""
+    task, stored, own = _stored(model, settings)
+    return task.baseline.pipeline().load(stored, own)
+
+
+def identify(model: PathLike, files: Sequence[PathLike], **settings: Any) -> list[Answer]:
+    """The species of some photos of one plant, or the room and objects of one frame, best first."""
+    task, stored, own = _stored(model, settings)
+    if task.baseline.identifies is None:
+        raise FileError(Path(model), f"is a model of {task.name}; `identify` takes a plant or a robot2014 model")
+    with _long_work():
+        return task.baseline.identifies().identify(stored, own, _paths(files))
+
+
+def compare(
+    task: str,
+    runs: PathLike | Sequence[PathLike],
+    truth: PathLike,
+    *,
+    group_by: str | None = None,
+    baseline: str | None = None,
+    metrics: Sequence[str] = (),
+    published: bool = True,
+    **options: Any,
+) -> "Comparison":
+    """Ranks run files, or folders of them. The result has `rows`, and `text(format)` for a table."""
+    from firstrun.report.comparison import compare_scores
+    from firstrun.report.page import runs_in
+
+    named = find(task)
+    paths = [path for place in _paths(runs) for path in runs_in(named, place)]
+    scored = [(path, score(task, path, truth, **options)) for path in paths]
+    return compare_scores(named.benchmark, scored, group_by, baseline, metrics, published)

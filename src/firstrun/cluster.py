@@ -9,6 +9,26 @@ def _under_srun() -> bool:
     return "SLURM_STEP_ID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1 and not interactive
 
 
+class Dismissed(Exception):
+    """Raised in every process but the leader, once the work that can be shared is done."""
+
+
+def dismiss_followers() -> None:
+    """Only the leader goes on from here."""
+    if not is_leader():
+        raise Dismissed
+
+
+def has_launcher() -> bool:
+    """Whether torchrun or srun started the processes."""
+    return "LOCAL_WORLD_SIZE" in os.environ or _under_srun()
+
+
+def local_rank() -> int:
+    """This process's number on its machine."""
+    return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID", "0") if _under_srun() else 0))
+
+
 def is_leader() -> bool:
     """Only the leader writes models and runs, and talks to the user."""
     names = ["RANK", "LOCAL_RANK", *(["SLURM_PROCID"] if _under_srun() else [])]

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
 from firstrun.io.files import MB, read_text
-from firstrun.io.tables import as_number, as_whole
+from firstrun.io.tables import TWO_READINGS, as_number, as_whole, has_two_readings
 
 # model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
 Scope = Literal["model", "decision", "command"]
@@ -33,7 +33,9 @@ def setting(
 class Settings:
     """The keys that mean the same in every task."""
 
-    backbone: str = setting("hf:facebook/dinov2-small", "a timm name, hf:NAME or a local folder", scope="decision")
+    backbone: str = setting(
+        "hf:facebook/dinov2-small", "a timm name, hf:NAME, a folder or module:Class", scope="decision"
+    )
     pretrained: bool = setting(True, "start from the backbone's published weights")
     image_size: int = setting(224, "side of the backbone's input, in pixels", least=16, most=2048)
     epochs: int = setting(40, "passes over the training data", least=1)
@@ -43,11 +45,20 @@ class Settings:
     device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda"))
     devices: int = setting(1, "GPUs, or CPU processes, on this machine", scope="command", least=1, most=64)
     precision: str = setting(
-        "auto", "of the backbone; auto is bf16 on a GPU that has it", scope="command", choices=("auto", "32", "bf16")
+        "auto",
+        "of the backbone; auto is bf16 on a GPU that has it",
+        scope="command",
+        choices=("auto", "32", "bf16", "fp16"),
     )
     compile: bool = setting(False, "run the backbone through torch.compile", scope="command")
     workers: int = setting(0, "threads that decode files; 0 for one a core", scope="command", most=512)
     limit: int | None = setting(None, "use only the first N items, for a quick try", scope="command", least=1)
+    logger: str = setting(
+        "auto",
+        "experiment tracker; auto is TensorBoard if installed",
+        scope="command",
+        choices=("auto", "none", "tensorboard", "wandb", "mlflow"),
+    )
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
     def idle(self) -> set[str]:
@@ -67,6 +78,13 @@ class ImageSettings(Settings):
     augment: float = setting(1.0, "strength of the augmentation; 0 for none", most=2)
     head_epochs: int = setting(40, "passes for the heads after fine-tuning", least=1)
     tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
+    layers: int = setting(1, "last layers of a vision transformer whose tokens make the features", least=1, most=12)
+    label_smoothing: float = setting(0.0, "while fine-tuning", most=0.5)
+    total_batch: int | None = setting(
+        None, "items in a step of fine-tuning, over all devices; unset, batch_size on each", least=1
+    )
+    checkpointing: bool | None = setting(None, "gradient checkpointing; unset, if memory is short", scope="command")
+    split_seed: int = setting(0, "seed of the split into folds", most=2**31 - 1)
     folds: int = setting(5, "parts that the training data is cut into for validation", least=2, most=20)
     refit: bool = setting(False, "after validating, train on the held-out and --validation data too")
     pixels: str = setting(
@@ -75,7 +93,7 @@ class ImageSettings(Settings):
 
     def idle(self) -> set[str]:
         tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
-        return set() if self.finetune else tuning
+        return set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
@@ -145,7 +163,7 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
 
 def _convert(text: str, annotation: Any, rules: Mapping[str, Any]) -> Any:
     kind, *optional = get_args(annotation) or [annotation]
-    if optional and text.lower() in ("", "none", "null", "~"):
+    if optional and text.lower() in ("", "none", "null", "~", "auto"):
         return None
     if kind is bool:
         if text.lower() not in _TRUTH:
@@ -159,6 +177,8 @@ def _convert(text: str, annotation: Any, rules: Mapping[str, Any]) -> Any:
         if not text:
             raise ValueError("a name")
         return text
+    if has_two_readings(text):
+        raise ValueError(f"a plain number (this one {TWO_READINGS})")
     number = as_whole(text) if kind is int else as_number(text)
     if number is None or not rules["least"] <= number <= rules["most"]:
         upper = f" and at most {rules['most']}" if math.isfinite(rules["most"]) else ""

@@ -36,7 +36,7 @@ exercise|sport|running|jog|workout
 rest|relax|sleep|slept|nap|bedroom""".splitlines()
 
 
-def lifelog_method(model: dict[str, Any]) -> Method:
+def lifelog_method(model: Mapping[str, Any]) -> Method:
     """They listed episodes before anything else. Their threshold and switch were on other scales, and are dropped."""
     kept = {key: value for key, value in model.get("rule", {}).items() if key in ("bridge", "diversity")}
     return replace(Method(), new_episode=2.0, in_episode=2.0, **kept)

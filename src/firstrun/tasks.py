@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from firstrun.baseline import Baseline
 from firstrun.datasets import events, lifelog, places, plants, rooms
 from firstrun.datasets.benchmark import Benchmark, Option
 from firstrun.errors import InputError, suggestion
@@ -12,7 +13,6 @@ from firstrun.models import lifelog as lifelog_models
 from firstrun.models import places as place_models
 from firstrun.models import plants as plant_models
 from firstrun.models import rooms as room_models
-from firstrun.models.baseline import Baseline
 
 
 @dataclass(frozen=True)

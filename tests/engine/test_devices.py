@@ -9,13 +9,14 @@ import firstrun
 from firstrun.config import Settings
 from firstrun.engine.devices import Runtime, explaining_memory
 from firstrun.engine.feed import DeviceArrays, Feed
-from firstrun.models.backbones import load_backbone, restore_backbone, store_backbone
 from firstrun.models.encoders import DepthEncoder, PhotoEncoder
 from firstrun.models.events.module import MatchModel
-from firstrun.models.heads import Heads, Tunable
+from firstrun.models.heads import Heads
 from firstrun.models.lifelog.network import PictureEncoder
+from firstrun.models.loading import load_backbone, restore_backbone, store_backbone
 from firstrun.models.places.network import RegionEncoder
 from firstrun.models.plants.network import AttentionPooling
+from firstrun.models.tunable import Tunable
 from firstrun.tasks import all_tasks
 
 

@@ -6,16 +6,17 @@ import torch
 from scipy.special import softmax
 
 from firstrun.config import ImageSettings
+from firstrun.datasets.plants.labelled import inseparable
 from firstrun.datasets.plants.records import Photo
-from firstrun.datasets.rooms.records import Answer, Labels
+from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.splits import scene_split, stratified_group_folds
 from firstrun.models.places import decision as places
 from firstrun.models.places.memory import likeness
 from firstrun.models.places.method import Method
 from firstrun.models.plants import decision as plants
-from firstrun.models.plants.module import Fusion
+from firstrun.models.plants.learners import Fusion
 from firstrun.models.plants.network import AttentionPooling
-from firstrun.models.plants.validation import TEST_2014, episodes, inseparable
+from firstrun.models.plants.validation import TEST_2014, episodes
 from firstrun.models.rooms.decision import decide
 from firstrun.models.stacking import fit_stack
 

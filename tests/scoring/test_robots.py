@@ -8,7 +8,8 @@ import firstrun
 from firstrun.datasets.places import scoring as robot2009
 from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms import scoring as robot2014
-from firstrun.datasets.rooms.records import OBJECTS, ROOMS, Answer, read_configuration
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer
+from firstrun.datasets.rooms.records import read_configuration
 
 answers = st.builds(Answer, st.sampled_from([*ROOMS, None]), st.frozensets(st.sampled_from(OBJECTS)))
 truths = st.builds(Answer, st.sampled_from(ROOMS), st.frozensets(st.sampled_from(OBJECTS)))

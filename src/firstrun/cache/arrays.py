@@ -47,8 +47,7 @@ class ArrayCache:
         self._rows: dict[str, tuple[_Shard, int]] = {}
         self._seen: set[str] = set()
         self._given_up: set[str] = set()
-        if not (self.folder / "recipe.json").exists():
-            write_text(self.folder / "recipe.json", json.dumps({"kind": kind, **recipe}))
+        self._recipe = {"kind": kind, **recipe}
         self._refresh()
 
     def __contains__(self, key: object) -> bool:
@@ -137,6 +136,8 @@ class ArrayCache:
                 lock.release()
 
     def _write(self, keys: np.ndarray, values: np.ndarray) -> None:
+        if not (self.folder / "recipe.json").exists():
+            write_text(self.folder / "recipe.json", json.dumps(self._recipe))
         values = np.ascontiguousarray(values)
         head = io.BytesIO()
         np.save(head, keys)
@@ -158,7 +159,8 @@ class ArrayCache:
             if digest == path.stem:
                 self._index(path)
             else:
-                path.unlink(missing_ok=True)
+                with suppress(OSError):
+                    path.unlink()
 
     def _index(self, path: Path) -> None:
         with path.open("rb") as file:

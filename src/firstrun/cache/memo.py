@@ -4,11 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from firstrun.cache import cache_root, digest_of
 from firstrun.cluster import cores
+from firstrun.errors import UNREADABLE, FileError
 from firstrun.io.files import write_text
 from firstrun.io.terminal import progress
 
@@ -36,12 +38,14 @@ def memoize_per_file(
             for start in range(0, len(new), _AT_ONCE):
                 some = new[start : start + _AT_ONCE]
                 for index, answer in zip(some, pool.map(learn, [paths[i] for i in some]), strict=True):
-                    known[paths[index].name] = [stamps[index], answer]
+                    passing = UNREADABLE in str(answer)
+                    known[paths[index].name] = [None if passing else stamps[index], answer]
                     advance(1)
             for index in indices:
                 answers[index] = known[paths[index].name][1]
             if new:
-                write_text(page, json.dumps([digest_of(known), known]))
+                with suppress(FileError):  # A read-only cache only means learning them again.
+                    write_text(page, json.dumps([digest_of(known), known]))
     return answers
 
 

@@ -13,7 +13,8 @@ from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.memo import memoize_per_file
 from firstrun.cluster import cores
 from firstrun.config import Settings
-from firstrun.errors import Fault, FileError, refuse_files
+from firstrun.errors import Fault, FileError, refuse_files, unreadable
+from firstrun.io.files import require_space
 from firstrun.io.terminal import progress, warn
 from firstrun.media.decoder import Decoder
 
@@ -43,9 +44,11 @@ def hash_and_check(paths: Sequence[Path], decoder: type[Decoder], workers: int =
         except FileError as error:
             return [None, error.fault.line, error.fault.message]
         except OSError as error:
-            return [None, None, f"cannot be read ({error.strerror})"]
+            return [None, None, unreadable(error)]
 
-    facts = memoize_per_file(f"{decoder.__name__} {decoder.version}", paths, learn, f"Checking {decoder.noun}", workers)
+    facts = memoize_per_file(
+        f"{decoder.__name__} {decoder.version} screened", paths, learn, f"Checking {decoder.noun}", workers
+    )
     faults = [Fault(path, line, cause) for path, (digest, line, cause) in zip(paths, facts, strict=True) if not digest]
     return Sources(paths, [fact[0] for fact in facts], faults)
 
@@ -98,6 +101,8 @@ def decoded(sources: Sources, decoder: Decoder, settings: Settings, kind: str = 
     cache = ArrayCache(kind, decoder.recipe)
     with Decoding(sources, decoder, settings) as decoding:
         keys = list(decoding.paths)
+        size = len(cache.missing(keys)) * np.prod(decoder.shape, dtype=float) * np.dtype(decoder.dtype).itemsize
+        require_space(cache.folder, size, f"the decoded {decoder.noun}")
 
         def work(claims: Iterator[ChunkLock]) -> None:
             for claim in claims:

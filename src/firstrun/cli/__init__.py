@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from firstrun.cli import commands
+from firstrun.engine.signals import Terminated
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import plain
 from firstrun.tasks import all_tasks, find
 from firstrun.version import __version__
 
 _OVERRIDE = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL)
+_WITH_SETTINGS = ("train", "predict", "identify", "doctor")
 _WITH_TASK = {
     "train": "train a model, or resume its training",
     "predict": "write a run",
+    "write-run": "turn your own model's probabilities into a run",
     "check": "would the organisers accept this file?",
     "score": "score a run against the truth",
     "inspect": "what is in this folder, and what is wrong with it",
@@ -46,7 +49,13 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command in ("check", "score"):
         parser.path("run", "RUN", "the run file")
     if command == "compare":
-        parser.path("runs", "RUN", "the run files", nargs="+")
+        parser.path("runs", "RUN", "run files, or folders of them", nargs="+")
+        parser.add_argument("--group-by", choices=("team",), help="one row for a team's runs, with mean and deviation")
+        parser.add_argument(
+            "--baseline", metavar="NAME", help="the row that the others are tested against; the best by default"
+        )
+        parser.add_argument("--metrics", metavar="A,B", default="", help="further columns, as `score` names them")
+        parser.switch("--no-published", "leave out the published scores")
         parser.add_argument("--format", choices=("table", "csv", "markdown", "latex"), default="table")
     if command == "report":
         parser.path("runs", "RUNS", "a run file, or the folder that `predict` wrote")
@@ -54,13 +63,19 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command == "train":
         parser.path("--data", "DIR", "the training data", required=True, **several)
         parser.path("--out", "MODEL", "the model folder", required=True)
-    if command in ("predict", "inspect", "check", "report"):
-        parser.path("--data", "DIR", "the data folder", required=command in ("predict", "inspect"))
+    if command == "write-run":
+        parser.path("values", "FILE", "a .npy or CSV with a row for each item; `inspect --items` lists them")
+        parser.add_argument("--classes", metavar="A,B|FILE", help="the columns' names, or a file with one a line")
+    if command == "inspect":
+        parser.switch("--items", "list only what each row stands for in `write-run`")
+    if command in ("predict", "write-run", "inspect", "check", "report"):
+        parser.path("--data", "DIR", "the data folder", required=command not in ("check", "report"))
     if command in ("score", "compare", "report"):
         parser.path("--truth", "PATH", "the ground truth", required=command != "report")
     if command == "predict":
-        parser.path("--out", "RUNS", "the folder for the run's files")
         parser.path("--checkpoint", "MODEL", "a model folder; several make an ensemble", **several)
+    if command in ("predict", "write-run"):
+        parser.path("--out", "RUNS", "the folder for the run's files", required=command == "write-run")
         parser.add_argument("--team", default="firstrun", metavar="NAME", help="starts each file's name")
         parser.add_argument("--run", type=int, default=1, metavar="N", help="the run's number")
     if command in ("train", "predict"):
@@ -86,6 +101,13 @@ def _parser() -> _Parser:
             _task_arguments(command, own)
             for option in task.options_of(command).values():
                 own.add_argument(option.flag, metavar=option.value, help=option.about)
+    identify = add("identify", help="name the plant, or the room and objects, in loose files")
+    identify.path("model", "MODEL", "a plant or robot2014 model folder")
+    identify.path("files", "FILE", "photos of one plant; or one frame's photo and depth", nargs="+")
+    identify.switch("--json", "print JSON, unrounded")
+    doctor = add("doctor", help="devices, libraries, and what a preset needs; for a bug report")
+    doctor.add_argument("task", nargs="?", metavar="TASK")
+    doctor.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
     align = add("align", help="synchronise loose recordings")
     align.path("files", "FILE", "sound or video, or a folder; starts are given from the first", nargs="+")
     align.path("--timeline", "FILE.otio", "also write a timeline for a video editor")
@@ -115,13 +137,13 @@ def _run(words: list[str]) -> int:
     overrides: dict[str, str] = {}
     if words and words[0] in _WITH_TASK and words[1:] and not words[1].startswith("-"):
         words[1] = find(words[1]).name
-    if words[:1] in (["train"], ["predict"]):
+    if words and words[0] in _WITH_SETTINGS:
         words = list(_without_overrides(words, overrides))
     arguments = vars(_parser().parse_args(words))
     name = arguments.pop("command")
-    if name in ("train", "predict"):
+    if name in _WITH_SETTINGS:
         arguments["overrides"] = overrides
-    return getattr(commands, "listing" if name == "list" else name)(**arguments) or 0
+    return getattr(commands, "listing" if name == "list" else name.replace("-", "_"))(**arguments) or 0
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -141,5 +163,8 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to carry on.", file=sys.stderr)
         return 130
+    except Terminated:
+        print("Terminated. Run the same command to carry on.", file=sys.stderr)
+        return 143
     print(f"error: {plain(message)}", file=sys.stderr)
     return 2

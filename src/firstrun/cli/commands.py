@@ -1,6 +1,7 @@
 """What each command prints. A command imports its heavy parts only when it runs."""
 
 import json as jsonlib
+import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from firstrun import api
 from firstrun.config import presets, read_preset, typed
 from firstrun.errors import FileError
+from firstrun.io.files import MB, read_text
 from firstrun.io.terminal import figures, note, plain, table
 from firstrun.tasks import all_tasks, find
 
@@ -28,6 +30,30 @@ def train(
 def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
     for path in api.predict(task, **arguments | typed(find(task).baseline.settings, overrides)):
         print(plain(path))
+
+
+def write_run(task: str, values: Path, classes: str | None, **arguments: Any) -> None:
+    names = None
+    if classes:
+        listed = read_text(Path(classes), 16 * MB).splitlines() if os.path.isfile(classes) else classes.split(",")  # noqa: PTH113
+        names = [name.strip() for name in listed if name.strip()]
+    for path in api.write_run(task, values, classes=names, **arguments):
+        print(plain(path))
+
+
+def identify(model: Path, files: list[Path], json: bool, overrides: dict[str, str]) -> None:
+    answers = api.identify(model, files, **overrides)
+    if json:
+        _print_json({"answers": answers})
+    else:
+        print(table(["name", "probability", "kind"], [list(answer.values()) for answer in answers]))
+
+
+def doctor(task: str | None, config: str | None, overrides: dict[str, str]) -> None:
+    from firstrun.cli.doctor import findings
+
+    for line in findings(task, config, overrides):
+        print(plain(line), flush=True)
 
 
 def check(task: str, run: Path, data: Path | None, **options: Any) -> int:
@@ -50,9 +76,14 @@ def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **optio
         print("\n" + table(list(scores.items[0]), [list(item.values()) for item in scores.items]))
 
 
-def inspect(task: str, data: Path, json: bool, **options: Any) -> int:
+def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> int:
     from firstrun.cache.sources import hash_and_check
 
+    if items:
+        print(
+            *map(plain, api.items(task, data, **{"labels": options["labels"]} if "labels" in options else {})), sep="\n"
+        )
+        return 0
     found = find(task)
     inspection = found.benchmark.records().inspect(data, **found.only_options("inspect", options))
     faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
@@ -64,10 +95,11 @@ def inspect(task: str, data: Path, json: bool, **options: Any) -> int:
     return int(bool(faults))
 
 
-def compare(task: str, runs: list[Path], truth: Path, format: str, **options: Any) -> None:
-    from firstrun.report.comparison import comparison
-
-    print(comparison(find(task), [(run, api.score(task, run, truth, **options)) for run in runs], format))
+def compare(
+    task: str, runs: list[Path], truth: Path, format: str, metrics: str, no_published: bool, **options: Any
+) -> None:
+    chosen = [name.strip() for name in metrics.split(",") if name.strip()]
+    print(api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(format))
 
 
 def report(task: str, runs: Path, out: Path, data: Path | None, truth: Path | None, **options: Any) -> None:

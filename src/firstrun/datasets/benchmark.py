@@ -68,7 +68,7 @@ class Runs(Protocol):
 class Scoring(Protocol):
     """The official metric."""
 
-    def score_files(self, run: Path, truth: Path, *args: Any, **options: Any) -> Scores: ...
+    def score_files(self, run: Any, truth: Path, *args: Any, **options: Any) -> Scores: ...
 
 
 class Demos(Protocol):

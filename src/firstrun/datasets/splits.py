@@ -1,14 +1,22 @@
 """Which items each head learns from, and which it is judged on."""
 
+import csv
+import io
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from firstrun.config import ImageSettings
+from firstrun.errors import FileError, some
+from firstrun.io.files import replacing, write_text
+from firstrun.io.tables import DelimitedFile, inert
 from firstrun.vectors import unit, unit_parts
 
+SPLIT, HELD_OUT = "split.csv", "held_out.npz"
+_COLUMNS = ("item", "fold", "also_left_out_of")
 ENOUGH_HELD_OUT = 4000  # With this many items in one fold, more folds only cost time.
 NEAR_DUPLICATE = 0.8  # The cosine of centred features.
 
@@ -24,6 +32,11 @@ class Split:
     @property
     def held_rows(self) -> np.ndarray:
         return np.flatnonzero(self.held >= 0)
+
+    @property
+    def folds(self) -> list[int]:
+        """Those that hold something out."""
+        return np.unique(self.held[self.held_rows]).tolist()
 
     @classmethod
     def named(cls, training: int, validation: int, settings: ImageSettings) -> "Split":
@@ -77,13 +90,53 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
         numbers = fcluster(linkage(points[rows], "ward"), 2 * settings.folds, "maxclust") if len(rows) > 1 else [0]
         for row, number in zip(rows, numbers, strict=True):
             scenes[row] = (label, number)
-    split = Split.of_folds(stratified_group_folds(scenes, labels, settings.folds, settings.seed), settings)
-    for fold, marks in enumerate(split.fit):
-        rows, held = np.flatnonzero(marks), points[split.held == fold]
+    split = Split.of_folds(stratified_group_folds(scenes, labels, settings.folds, settings.split_seed), settings)
+    for fold, train_mask in enumerate(split.fit):
+        rows, held = np.flatnonzero(train_mask), points[split.held == fold]
         if len(held):
             likeness = np.concatenate(
                 [(points[part] @ held.T).max(1) for part in np.array_split(rows, len(rows) // 2048 + 1)]
             )
             # A weak backbone finds everything alike, so no more than a quarter may go.
-            marks[rows[likeness > max(NEAR_DUPLICATE, np.quantile(likeness, 0.75))]] = False
+            train_mask[rows[likeness > max(NEAR_DUPLICATE, np.quantile(likeness, 0.75))]] = False
     return split
+
+
+def write_split(path: Path, items: Sequence[object], split: Split) -> None:
+    """Each item's held-out fold, or -1; and the other folds that leave it out, as a near duplicate of theirs."""
+    lines = io.StringIO()
+    writer = csv.writer(lines, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for item, fold, train_masks in zip(items, split.held.tolist(), split.fit.T, strict=True):
+        others = [str(other) for other in np.flatnonzero(~train_masks) if other != fold]
+        writer.writerow([inert(str(item)), fold, " ".join(others)])
+    write_text(path, lines.getvalue())
+
+
+def read_split(path: Path, items: Sequence[object], validation: int = 0, refit: bool = False) -> Split:
+    """For these items, of which the last `validation` are those of a named validation set."""
+    path = path / SPLIT if path.is_dir() else path
+    table = DelimitedFile(path, ",".join(_COLUMNS), ",", lambda row: len(row) > 1 and _is_fold(row[1]), quiet=True)
+    listed: dict[str, list[list[int]]] = defaultdict(list)
+    for line, (item, *cells) in table.rows(2):
+        folds = " ".join(cells).split()
+        if not all(map(_is_fold, folds)):
+            raise table.error(line, "a fold must be a number from -1 to 99")
+        listed[item].append(list(map(int, folds)))
+    if absent := [item for item in items if inert(str(item)) not in listed]:
+        raise FileError(path, f"has no line for {some(absent, 4)}; is it the split of this data?")
+    # A validation set's items may go by the same names as training items, and come after them.
+    own = [same.pop(0) if len(same) > 1 else same[0] for same in (listed[inert(str(item))] for item in items)]
+    held = np.array([folds[0] for folds in own])
+    fit = np.array([[fold not in folds for folds in own] for fold in range(max(held.max() + 1, 1))])
+    return Split(fit, held, (np.arange(len(items)) < len(items) - validation) | refit)
+
+
+def _is_fold(text: str) -> bool:
+    return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
+
+
+def write_held_out(folder: Path, items: Sequence[object], classes: Sequence[str], chances: np.ndarray) -> None:
+    """The probabilities that each held-out item got from the heads that had not seen it."""
+    with replacing(folder / HELD_OUT) as file:
+        np.savez(file, items=np.array(list(map(str, items))), classes=classes, probabilities=chances.astype(np.float32))

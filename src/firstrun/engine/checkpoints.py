@@ -1,29 +1,40 @@
 """Checkpoint files: tensors and plain values only, written by rename, and marked with a task and a format."""
 
-import io
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch.plugins.io import CheckpointIO
 
-from firstrun.engine.folder import FORMAT, MODEL, refuse_other
+from firstrun.engine.folder import MODEL, refuse_other
 from firstrun.errors import FileError, first_line
 from firstrun.io.files import MB, checked_size, replacing
-from firstrun.version import __version__
+from firstrun.version import FORMAT, __version__
 
 
 def save(path: Path, contents: dict[str, Any]) -> None:
-    # Through memory, because torch reports a full disk as an obscure RuntimeError.
-    buffer = io.BytesIO()
-    torch.save(contents, buffer)
     with replacing(path) as file:
-        file.write(buffer.getbuffer())
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # That is how torch reports a full disk.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def is_whole(path: Path) -> bool:
+    """Whether every checksum in the file holds. `torch.load` skips them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # A damaged header raises anything from BadZipFile to NotImplementedError.
+        return False
 
 
 def load(path: Path, way_out: str) -> dict[str, Any]:
     checked_size(path, 65536 * MB)
+    if not is_whole(path):
+        raise FileError(path, f"this is not a whole checkpoint (it is cut, or its checksums fail); {way_out}")
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises anything from OSError to KeyError for a damaged file.
@@ -33,21 +44,16 @@ def load(path: Path, way_out: str) -> dict[str, Any]:
     return contents
 
 
-class StageIO(CheckpointIO):
-    """Lightning's own save copies across file systems, which a kill can cut short."""
-
-    def __init__(self, marks: dict[str, Any]) -> None:
-        super().__init__()
-        self.marks = marks | {"format": FORMAT}
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        save(Path(path), checkpoint | self.marks)
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
-        return load(Path(path), "delete it to train that stage again")
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)
+def load_stage(path: Path) -> dict[str, Any]:
+    """A stage's checkpoint, as Lightning's WeightAveraging stores it. Format 1 kept the average in the module."""
+    stage = load(path, "delete it to train that stage again")
+    state = stage["state_dict"]
+    average = {name.replace("average.", "network.", 1): state[name] for name in state if name.startswith("average.")}
+    if average:
+        stage["current_model_state"] = {name: state[name] for name in average}
+        stage["averaging_state"] = {"n_averaged": torch.tensor(stage["global_step"])}
+        stage["state_dict"] = average
+    return stage
 
 
 def _to_tensors(value: Any) -> Any:
@@ -68,13 +74,21 @@ def _to_arrays(value: Any) -> Any:
     return value.numpy() if isinstance(value, torch.Tensor) else value
 
 
-def save_model(folder: Path, task: str, settings: dict[str, Any], model: dict[str, Any]) -> None:
+def save_model(folder: Path, task: str, settings: dict[str, Any], model: Mapping[str, Any]) -> None:
     marks = {"format": FORMAT, "task": task, "firstrun": __version__, "settings": settings}
-    save(folder / MODEL, marks | {"model": _to_tensors(model)})
+    save(folder / MODEL, marks | {"model": _to_tensors(dict(model))})
 
 
-def load_model(place: Path, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A finished model's settings and contents. What was saved as arrays comes back as arrays."""
+class Stored(NamedTuple):
+    """A finished model. What was saved as arrays comes back as arrays."""
+
+    task: str
+    settings: dict[str, Any]
+    model: dict[str, Any]
+
+
+def load_model(place: Path, task: str | None = None) -> Stored:
+    """From a model folder, or its model.ckpt. With `task`, a model of another is refused."""
     path = place / MODEL if place.is_dir() else place
     if place.is_dir() and not path.exists():
         cause = "its training did not finish; run `train` again" if any(place.glob("*.ckpt")) else "name a model folder"
@@ -83,4 +97,4 @@ def load_model(place: Path, task: str) -> tuple[dict[str, Any], dict[str, Any]]:
     refuse_other(path, contents, task)
     if "model" not in contents:
         raise FileError(path, f"this is one stage of a training; name the model folder, or its {MODEL}")
-    return contents["settings"], _to_arrays(contents["model"])
+    return Stored(contents["task"], contents["settings"], _to_arrays(contents["model"]))

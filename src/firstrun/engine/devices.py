@@ -1,9 +1,10 @@
 """Where to compute, with which processes, and the Trainer that does it."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,22 +15,33 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
-from firstrun.cluster import is_leader, layout
+from firstrun.cluster import Dismissed, has_launcher, layout, local_rank
 from firstrun.config import Settings
 from firstrun.errors import InputError, first_line
 from firstrun.models.backbones import Backbone
 
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 @dataclass(frozen=True)
 class Runtime:
+    """This process's device, its place among the others, and the backbones' precision: 32, bf16 or fp16."""
+
     settings: Settings
     device: torch.device
-    bf16: bool
+    precision: str = "32"
     rank: int = 0
     world: int = 1
 
-    def prepare(self, backbone: Backbone) -> None:
-        backbone.bf16 = self.bf16
+    @property
+    def tuning_precision(self) -> str:
+        """A card without bf16 tunes in fp16, where a loss scaler guards the range, and extracts in float32."""
+        on_old_card = self.device.type == "cuda" and self.precision == "32" and self.settings.precision == "auto"
+        return "fp16" if on_old_card else self.precision
+
+    def prepare(self, backbone: Backbone, tuning: bool = False) -> None:
+        """Sets a backbone's precision and memory format, and compiles it if asked."""
+        backbone.autocast = HALVES.get(self.tuning_precision if tuning else self.precision)
         if self.device.type == "cuda":
             backbone.to(memory_format=torch.channels_last)
         if self.settings.compile:
@@ -42,6 +54,7 @@ class Runtime:
             machines, each = layout(self.settings.devices)
             # Pretrained backbones carry parts, such as a mask token, that classification never uses.
             arguments |= {"num_nodes": machines, "devices": each, "strategy": DDPStrategy(find_unused_parameters=True)}
+            plugins += _environment()
         else:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
@@ -53,37 +66,94 @@ class Runtime:
         )
 
 
-def _hush() -> None:
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub", "timm"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module="lightning")
+def _environment() -> list[Any]:
+    """Lightning takes any SLURM job for `srun`, and would then start no processes in a plain batch script."""
+    return [] if has_launcher() else [LightningEnvironment()]
 
 
-def start(settings: Settings) -> Runtime:
-    """Chooses the device, and has Lightning start the other processes, which repeat the command up to here."""
-    _hush()
-    machines, each = layout(settings.devices)
+def usable_gpus(settings: Settings) -> int:
+    """How many GPUs there are, after a tiny kernel has run on one: torch also lists those that it cannot use."""
     gpus = 0 if settings.device == "cpu" else torch.cuda.device_count()
     if settings.device == "cuda" and not gpus:
         raise InputError("device=cuda, but torch finds no CUDA device; check the driver, or use device=cpu")
+    try:
+        if gpus:
+            torch.ones(1, device=f"cuda:{min(local_rank(), gpus - 1)}").add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"torch {torch.__version__} cannot run on this GPU ({first_line(error)}). pip's torch needs driver 580 and "
+            "a Turing card or later. Update the driver, install a build for an older CUDA from pytorch.org, or add "
+            "device=cpu"
+        ) from None
+    return gpus
+
+
+def _precision(settings: Settings, device: torch.device) -> str:
+    if settings.precision != "auto":
+        return settings.precision
+    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else "32"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    loggers = map(logging.getLogger, ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub", "timm"))
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        for logger in loggers:
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
+
+
+@contextmanager
+def _fast_kernels(tf32: bool) -> Iterator[None]:
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, tf32, tf32
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+@contextmanager
+def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, int, int]]:
+    """The device, rank and number of processes. Lightning starts the others, which repeat the command up to here."""
+    machines, each = layout(settings.devices)
     if 0 < gpus < each:
         raise InputError(f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices")
-    capable = gpus > 0 and torch.cuda.is_bf16_supported(including_emulation=False)
-    bf16 = settings.precision == "bf16" or (settings.precision == "auto" and capable)
     if machines * each == 1:
-        return Runtime(settings, torch.device("cuda", 0) if gpus else torch.device("cpu"), bf16)
+        yield torch.device("cuda", 0) if gpus else torch.device("cpu"), 0, 1
+        return
     try:
-        fabric = Fabric(accelerator="cuda" if gpus else "cpu", devices=each, num_nodes=machines, strategy="ddp")
+        fabric = Fabric("cuda" if gpus else "cpu", "ddp", each, machines, plugins=_environment())
     except RuntimeError as error:
         raise InputError(f"devices={each} needs the command line or a script ({first_line(error)})") from None
     fabric.launch()
-    return Runtime(settings, fabric.device, bf16, fabric.global_rank, fabric.world_size)
+    try:
+        yield fabric.device, fabric.global_rank, fabric.world_size
+    except Dismissed:
+        raise
+    except BaseException:
+        # The others would wait in their next collective until it timed out, and so would this process's own exit.
+        for child in getattr(fabric.strategy.launcher, "procs", ()):
+            child.send_signal(signal.SIGTERM)
+        if gpus and distributed.group.WORLD is not None:
+            distributed.group.WORLD.abort()
+        raise
 
 
-def dismiss_followers() -> None:
-    """Ends every process but the leader, once the work that can be shared is done."""
-    if not is_leader():
-        raise SystemExit(0)
+@contextmanager
+def running(settings: Settings) -> Iterator[Runtime]:
+    """Chooses the device and starts the processes. Whatever it changes in torch or in logging is undone at the end."""
+    with _quiet(), _fast_kernels(tf32=settings.precision != "32"):
+        try:
+            with _processes(settings, usable_gpus(settings)) as (device, rank, world):
+                yield Runtime(settings, device, _precision(settings, device), rank, world)
+        except torch.OutOfMemoryError:
+            also = ", or add pixels=stream or checkpointing=true" if getattr(settings, "finetune", False) else ""
+            way_out = f"lower batch_size (now {settings.batch_size}){also}, and run the command again"
+            raise InputError(f"the GPU ran out of memory; {way_out}") from None
 
 
 def share_weights(module: torch.nn.Module) -> None:
@@ -91,14 +161,3 @@ def share_weights(module: torch.nn.Module) -> None:
     state = [{name: value.cpu() for name, value in module.named_buffers()}]
     distributed.broadcast_object_list(state)
     module.load_state_dict(state[0], strict=False)
-
-
-@contextmanager
-def explaining_memory(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        also = ", or add pixels=stream" if getattr(settings, "finetune", False) else ""
-        raise InputError(
-            f"the GPU ran out of memory; lower batch_size (now {settings.batch_size}){also}, and run the command again"
-        ) from None

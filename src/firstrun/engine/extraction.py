@@ -13,8 +13,10 @@ from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.sources import Decoding, Sources
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Uploader, read_ahead
+from firstrun.errors import InputError
 from firstrun.io.terminal import progress
 from firstrun.media.decoder import Decoder
+from firstrun.models.augment import VIEWS
 from firstrun.models.encoders import PhotoEncoder
 
 
@@ -43,14 +45,23 @@ class _Extraction(LightningModule):
         self.good += piece.good
         self.advance(len(piece.good))
         if piece.ends_claim:  # Only now must the host wait for the device.
-            self.cache.commit(piece.claim, torch.cat(self.features).cpu().numpy(), self.good)
+            values = torch.cat(self.features).cpu().numpy()
+            if not np.isfinite(values).all():
+                raise InputError("the backbone gives features that are not finite; try precision=32, or another one")
+            self.cache.commit(piece.claim, values, self.good)
             self.features, self.good = [], []
 
 
 def feature_cache(
     runtime: Runtime, encoder: PhotoEncoder, decoder: Decoder, views: Sequence[str] = ("whole",)
 ) -> ArrayCache:
-    recipe = {"input": decoder.recipe, "precision": "bf16" if runtime.bf16 else "32", "views": list(views)}
+    recipe: dict[str, Any] = {
+        "input": decoder.recipe,
+        "precision": runtime.precision,
+        "views": {view: VIEWS[view] for view in views},
+    }
+    if list(views) == ["whole"]:
+        recipe["views"] = ["whole"]
     return ArrayCache("features", encoder.recipe | recipe)
 
 
@@ -80,7 +91,7 @@ def extract(
         def work(claims: Iterator[ChunkLock]) -> None:
             runtime.prepare(encoder.backbone)
             module = _Extraction(encoder, views, cache, advance)
-            runtime.trainer().predict(module, read_ahead(pieces(claims)), return_predictions=False)
+            runtime.trainer().predict(module, read_ahead(pieces(claims), runtime.device), return_predictions=False)
 
         title = f"Embedding {decoder.noun} with {encoder.backbone.blueprint['name']}"
         with progress(title, len(cache.missing(keys))) as advance:

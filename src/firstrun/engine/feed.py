@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 from firstrun.cache.arrays import CachedArray
 from firstrun.engine.devices import Runtime
 from firstrun.io.files import MB
-from firstrun.models.heads import Batch
+from firstrun.models.supervised import Batch
 
 T = TypeVar("T")
 Arrays = Mapping[str, np.ndarray | CachedArray]
@@ -21,10 +22,12 @@ GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may tak
 _AHEAD = 3
 
 
-def read_ahead(items: Iterable[T]) -> Iterator[T]:
+def read_ahead(items: Iterable[T], device: torch.device) -> Iterator[T]:
     """The same items, made by another thread a few steps before they are needed."""
     source: Any = iter(items)
-    with ThreadPoolExecutor(1) as pool:
+    # A new thread starts on GPU 0, and would open a context there in every process.
+    on_own_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
+    with ThreadPoolExecutor(1, initializer=on_own_gpu) as pool:
         waiting = deque(pool.submit(next, source, None) for _ in range(_AHEAD))
         while (item := waiting.popleft().result()) is not None:
             waiting.append(pool.submit(next, source, None))
@@ -59,14 +62,17 @@ class Uploader:
 
 
 class DeviceArrays:
-    """Arrays with a row for each item."""
+    """Arrays with a row for each item. As many as fit in `room` bytes stay on a GPU; the others are streamed."""
 
-    def __init__(self, arrays: Arrays, runtime: Runtime) -> None:
+    def __init__(self, arrays: Arrays, runtime: Runtime, room: float = math.inf) -> None:
         self.device, self.uploader = runtime.device, Uploader(runtime.device)
         self.resident: Batch = {}
         self.streamed: dict[str, np.ndarray | CachedArray] = {}
         on_gpu = self.device.type == "cuda"
-        room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0] if on_gpu else CPU_BYTES
+        if not on_gpu:
+            room = CPU_BYTES
+        elif math.isinf(room):
+            room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]
         wish = getattr(runtime.settings, "pixels", "auto")
         for name, array in sorted(arrays.items(), key=lambda entry: entry[1].nbytes):
             if isinstance(array, np.ndarray):
@@ -78,6 +84,10 @@ class DeviceArrays:
                 room -= array.nbytes
             else:
                 self.streamed[name] = array
+
+    def release(self) -> None:
+        """Frees the device's memory now, whoever still refers to these arrays."""
+        self.resident.clear()
 
     def _whole(self, array: np.ndarray | CachedArray) -> Tensor:
         if isinstance(array, np.ndarray):
@@ -99,28 +109,28 @@ class DeviceArrays:
     def batches(self, order: np.ndarray, count: int) -> Iterator[Batch]:
         """The rows in `order`, in `count` batches of nearly equal size."""
         parts = np.array_split(order, count)
-        read = read_ahead(map(self._read, parts)) if self.streamed else map(self._read, parts)
+        read = read_ahead(map(self._read, parts), self.device) if self.streamed else map(self._read, parts)
         indices = torch.from_numpy(order).to(self.device).split([len(part) for part in parts])
         for batch, rows in zip(read, indices, strict=True):
             yield batch | {name: tensor.index_select(0, rows) for name, tensor in self.resident.items()}
 
 
 class Feed:
-    """What the Trainer iterates over: some rows of a table, shuffled by seed and epoch when there is a seed.
+    """What the Trainer iterates over: some rows of a arrays, shuffled by seed and epoch when there is a seed.
 
     Processes that train together take equal shares, as DDP needs; a remainder sits out the epoch. Without a seed
-    every row comes exactly once, in some process.
+    every row comes in some process, and the first few come twice if that makes the shares equal.
     """
 
     def __init__(
-        self, table: DeviceArrays, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
+        self, arrays: DeviceArrays, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
     ) -> None:
-        self.table, self.rows, self.size, self.seed, self.rank, self.world = table, rows, size, seed, rank, world
+        self.arrays, self.rows, self.size, self.seed, self.rank, self.world = arrays, rows, size, seed, rank, world
         self.epoch: Callable[[], int] = lambda: 0
 
     def _order(self) -> np.ndarray:
         if self.seed is None:
-            return self.rows[self.rank :: self.world]
+            return np.resize(self.rows, -(-len(self.rows) // self.world) * self.world)[self.rank :: self.world]
         shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)
         share = max(1, len(shuffled) // self.world)
         share -= share % self.size if share > 8 * self.size else 0  # Equal batches spare a GPU recompiling.
@@ -131,4 +141,4 @@ class Feed:
 
     def __iter__(self) -> Iterator[Batch]:
         if count := len(self):
-            yield from self.table.batches(self._order(), count)
+            yield from self.arrays.batches(self._order(), count)

@@ -1,9 +1,9 @@
 """A model folder while it is being trained: who may write to it, and whether a training may resume in it."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -11,49 +11,85 @@ from filelock import FileLock, Timeout
 
 from firstrun.cluster import is_leader
 from firstrun.config import Settings, keys_in
+from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
 from firstrun.io.files import MB, PARTIAL, read_text, unwritable, write_text
 from firstrun.version import FORMAT
 
 MODEL, DESCRIPTION = "model.ckpt", "model.json"
-MAY_CHANGE = ("batch_size", "devices", "device", "workers", "compile", "pixels")  # They say where and how, not what.
+# They say where and how to train, not what.
+MAY_CHANGE = (
+    "batch_size",
+    "total_batch",
+    "devices",
+    "device",
+    "workers",
+    "compile",
+    "pixels",
+    "checkpointing",
+    "logger",
+)
 _AFRESH = "choose another --out, or delete the folder"
 
 
-def refuse_other(path: Path, marks: Mapping[str, Any], task: str) -> None:
-    if marks.get("task") != task:
+class AlreadyTrained(Exception):
+    """The folder holds this very training, finished, and no longer the stages to repeat its end."""
+
+
+def refuse_other(path: Path, marks: Mapping[str, Any], task: str | None) -> None:
+    """Raises FileError for a model of another task, or of a newer format."""
+    if task is not None and marks.get("task") != task:
         raise FileError(path, f"this model is for {marks.get('task')}, not {task}; name another model folder")
     if not isinstance(marks["format"], int) or marks["format"] > FORMAT:
         raise FileError(path, f"this model has format {marks['format']}, newer than {FORMAT}; upgrade firstrun")
 
 
+def with_later_keys(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
+    """Stored settings, with the values that keys of later releases had in effect then."""
+    defaults = {key.name: key.default for key in fields(schema)}
+    if "split_seed" in defaults:
+        defaults["split_seed"] = stored.get("seed", 0)
+    return defaults | {key: value for key, value in stored.items() if key in defaults}
+
+
+def read_description(folder: Path, task: str) -> dict[str, Any] | None:
+    """That of the training which the folder holds; None if it holds no checkpoint."""
+    path = folder / DESCRIPTION
+    if not any(folder.glob("*.ckpt")):
+        return None
+    if not path.exists():
+        raise FileError(folder, f"holds checkpoints but no {DESCRIPTION}; {_AFRESH}")
+    try:
+        description = json.loads(read_text(path, 16 * MB))
+        description |= {key: description[key] for key in ("format", "task", "data")}
+        description["settings"] = {**description["settings"]}
+    except (ValueError, KeyError, TypeError):
+        raise FileError(path, f"the file is damaged; {_AFRESH}") from None
+    refuse_other(path, description, task)
+    return description
+
+
 class ModelFolder:
-    def __init__(self, path: Path, task: str, settings: Settings) -> None:
-        self.path, self.task, self.settings = path, task, settings
+    """`preset` names the one that the settings came from, if it is a shipped one; `typed` has the keys that the user set."""
+
+    def __init__(
+        self, path: Path, task: str, settings: Settings, preset: str | None = None, typed: Sequence[str] = ()
+    ) -> None:
+        self.path, self.task, self.settings, self.preset = path, task, settings, preset
+        self.typed = list(typed)
+        self.earlier = read_description(path, task) or {}
         self.fingerprint = ""
-        self._earlier = self._read() if any(path.glob("*.ckpt")) else None
-        if self._earlier:
-            self._refuse_changes(self._earlier["settings"])
+        self.tracker = Tracker(settings.logger, path, asdict(settings), self.earlier.get("tracker", {}))
+        self._stored = with_later_keys(self.earlier["settings"], type(settings)) if self.earlier else asdict(settings)
+        self._finished = "validation" in self.earlier
+        self._refuse_changes()
 
-    def _read(self) -> dict[str, Any]:
-        path = self.path / DESCRIPTION
-        if not path.exists():
-            raise FileError(self.path, f"holds checkpoints but no {DESCRIPTION}; {_AFRESH}")
-        try:
-            earlier = json.loads(read_text(path, 16 * MB))
-            earlier = {key: earlier[key] for key in ("format", "task", "data")} | {"settings": {**earlier["settings"]}}
-        except (ValueError, KeyError, TypeError):
-            raise FileError(path, f"the file is damaged; {_AFRESH}") from None
-        refuse_other(path, earlier, self.task)
-        return earlier
-
-    def _refuse_changes(self, earlier: Mapping[str, Any]) -> None:
+    def _refuse_changes(self) -> None:
+        now = {key: value for key, value in asdict(self.settings).items() if key not in MAY_CHANGE}
+        if not self._finished or self.settings.epochs > self._stored["epochs"]:
+            del now["epochs"]
         changed = [
-            f"{key}={earlier[key]} (now {value})"
-            for key, value in asdict(self.settings).items()
-            if key not in MAY_CHANGE
-            and earlier.get(key, value) != value
-            and not (key == "epochs" and value > earlier[key])
+            f"{key}={self._stored[key]} (now {value})" for key, value in now.items() if self._stored[key] != value
         ]
         if changed:
             allowed = "only batch_size, devices and more epochs may change"
@@ -61,6 +97,7 @@ class ModelFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        """Keeps any other `train` out."""
         if not is_leader():
             yield
             return
@@ -72,11 +109,14 @@ class ModelFolder:
             raise FileError(self.path, "another `train` is using this folder; wait, or choose another --out") from None
         except OSError as error:
             raise unwritable(self.path, error) from None
+        status = "failed"
         try:
             for leftover in self.path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
             yield
+            status = "success"
         finally:
+            self.tracker.close(status)
             lock.release()
 
     def begin(self, fingerprint: str, in_format_1: str | None = None) -> None:
@@ -84,21 +124,39 @@ class ModelFolder:
 
         `in_format_1` is the digest that format 1 took of the same data, if that was another.
         """
-        released = self._earlier is not None and self._earlier["format"] == 1
-        if self._earlier and self._earlier["data"] != ((released and in_format_1) or fingerprint):
+        expected = in_format_1 if in_format_1 and self.earlier.get("format") == 1 else fingerprint
+        if self.earlier and self.earlier["data"] != expected:
             raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
         self.fingerprint = fingerprint
+        if self.earlier.get("pruned") and self.settings.epochs == self._stored["epochs"] and self._model_is_whole():
+            raise AlreadyTrained
         self.describe()
 
-    def describe(self, **more: Any) -> None:
-        if is_leader():
+    def _model_is_whole(self) -> bool:
+        from firstrun.engine.checkpoints import is_whole
+
+        return is_whole(self.path / MODEL)
+
+    def describe(self, **finished: Any) -> None:
+        """A finished model keeps its description until another has finished."""
+        if is_leader() and (finished or not self._finished):
             description = {
                 "format": FORMAT,
                 "task": self.task,
+                "preset": self.preset,
+                "typed": self.typed,
                 "settings": asdict(self.settings),
                 "data": self.fingerprint,
+                "tracker": self.tracker.state,
             }
-            write_text(self.path / DESCRIPTION, json.dumps(description | more, indent=2) + "\n")
+            write_text(self.path / DESCRIPTION, json.dumps(description | finished, indent=2) + "\n")
+
+    def finish(self, validation: Mapping[str, Any]) -> None:
+        """Once the model is saved. More epochs would repeat the refit, so its large checkpoint goes."""
+        self.tracker.log("final", validation)
+        refit = self.path / "backbone-refit.ckpt"
+        self.describe(validation=validation, pruned=refit.exists())
+        refit.unlink(missing_ok=True)
 
     @property
     def lasting_settings(self) -> dict[str, Any]:

@@ -1,110 +1,182 @@
 """One resumable stage of training, and prediction on arrays, both run by Lightning."""
 
-from collections.abc import Callable
-from importlib.util import find_spec
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.plugins.precision import MixedPrecision
 from torch import Tensor
 
-from firstrun.engine.checkpoints import StageIO
+from firstrun.engine import checkpoints
 from firstrun.engine.devices import Runtime, share_weights
 from firstrun.engine.feed import Arrays, DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
 from firstrun.io.files import unwritable
 from firstrun.io.terminal import note, progress
-from firstrun.models.learner import Learner
+from firstrun.version import FORMAT
+
+SAVING_SHARE, QUICK_SAVE = 0.1, 1.0  # Saving takes at most this share of the time, unless it takes under a second.
 
 
-def held_out_loss(module: Learner, feed: Feed) -> tuple[float, int]:
-    """The mean loss under each row's `held_weight`, and the number of rows, over all processes.
+@dataclass(frozen=True)
+class Stage:
+    """`inputs` is a digest of what the stage starts from; a checkpoint that was made from anything else is ignored."""
 
-    Lightning's own validation would pad the processes' shares with duplicates.
-    """
-    sums = torch.zeros(3, dtype=torch.float64, device=module.device)
-    module.eval()
-    with torch.no_grad():
-        for batch in feed:
-            weight = batch["held_weight"]
-            sums[0] += (module.loss(module(batch), batch).sum(-1) * weight).sum()
-            sums[1] += weight.sum()
-            sums[2] += len(weight)
-    module.train()
-    if feed.world > 1:
-        torch.distributed.all_reduce(sums)
-    return float(sums[0] / sums[1]), int(sums[2])
+    name: str
+    epochs: int
+    inputs: str = ""
+    callbacks: Sequence[Callback] = ()
+    options: dict[str, Any] = field(default_factory=dict)  # For the Trainer.
+    scales_loss: bool = False  # For fp16.
+
+
+class _StageIO(CheckpointIO):
+    """Lightning's own save copies across file systems, which a kill can cut short."""
+
+    def __init__(self, marks: dict[str, Any]) -> None:
+        super().__init__()
+        self.marks = marks | {"format": FORMAT}
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        checkpoints.save(Path(path), checkpoint | self.marks)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+        return checkpoints.load_stage(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
+
+
+class _LossScaling(MixedPrecision):
+    """Only the scaler: the backbones autocast themselves, and heads and losses stay in float32."""
+
+    def autocast_context_manager(self) -> Any:
+        return nullcontext()
+
+
+class _Repeatable(Callback):
+    """Randomness follows from the seed, epoch and step alone, so that a resumed stage repeats an unbroken one."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        # Fused Adam wants its moments laid out like the weights, and a GPU's are channels-last where a CPU's are not.
+        for weights, state in trainer.optimizers[0].state.items():
+            for name, value in state.items():
+                if torch.is_tensor(value) and value.shape == weights.shape and value.stride() != weights.stride():
+                    state[name] = torch.empty_like(weights).copy_(value)
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+        seed = hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if module.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
 
 class _EpochEnd(Callback):
-    def __init__(self, path: Path, held: Feed | None, advance: Callable[[int], None]) -> None:
-        self.path, self.held, self.advance = path, held, advance
+    """Logs each epoch's figures, and saves."""
+
+    def __init__(self, folder: ModelFolder, stage: Stage, advance: Callable[[int], None]) -> None:
+        self.folder, self.stage, self.advance = folder, stage, advance
+        self.log_file = CSVLogger(folder.path / "logs", stage.name)
         self.losses: list[Tensor] = []
+        self.saved_at, self.saving_took = time.monotonic(), 0.0
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.losses.append(outputs["loss"])
+        self.losses.append(outputs["mean_loss"])
         self.advance(1)
 
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        figures = {"epoch": trainer.current_epoch + 1, "train_loss": float(torch.stack(self.losses).mean())}
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        epoch, logged = trainer.current_epoch + 1, trainer.callback_metrics
+        figures = {"epoch": epoch, "train_loss": float(torch.stack(self.losses).mean())}
         self.losses = []
         if not np.isfinite(figures["train_loss"]):
-            raise InputError(
-                f"training diverged in epoch {figures['epoch']}; lower lr or backbone_lr, with a new --out"
-            )
-        if self.held is not None:
-            figures["held_out_loss"], figures["held_out_items"] = held_out_loss(module, self.held)
-        trainer.save_checkpoint(self.path, weights_only=False)
-        for logger in trainer.loggers:
-            logger.log_metrics(figures, trainer.global_step)
-            logger.save()
+            raise InputError(f"training diverged in epoch {epoch}; lower lr or backbone_lr, with a new --out")
+        names = {"val/loss": "held_out_loss", "val/items": "held_out_items", "val/score": "val/score"}
+        figures |= {name: float(logged[key]) for key, name in names.items() if key in logged}
+        if "val/score" in figures:
+            shown = ", ".join(f"{name} {figures[name]:.4g}" for name in ("train_loss", "held_out_loss", "val/score"))
+            note(f"Epoch {epoch} of {self.stage.epochs} ({self.stage.name}): {shown}")
+        self.log_file.log_metrics(figures, trainer.global_step)
+        self.log_file.save()
+        self.folder.tracker.log(self.stage.name, figures)
+        now = time.monotonic()
+        due = self.saving_took < max(QUICK_SAVE, SAVING_SHARE * (now - self.saved_at)) or epoch == self.stage.epochs
+        if trainer.strategy.broadcast(due):
+            trainer.save_checkpoint(self.folder.path / f"{self.stage.name}.ckpt", weights_only=False)
+            if self.folder.tracker.kind != "none":
+                self.folder.describe()
+            self.saved_at = time.monotonic()
+            self.saving_took = self.saved_at - now
 
 
-def _loggers(folder: Path, stage: str) -> list[Logger]:
-    loggers: list[Logger] = [CSVLogger(folder / "logs", stage)]
-    if find_spec("tensorboard") or find_spec("tensorboardX"):
-        loggers.append(TensorBoardLogger(folder / "tensorboard", stage))
-    return loggers
+def _own_randomness(runtime: Runtime) -> AbstractContextManager[None]:
+    return torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else [])
+
+
+def _epochs_done(path: Path, stage: Stage, module: LightningModule) -> int:
+    """Puts the checkpoint's weights into the module, since Lightning restores nothing if no epoch is left."""
+    earlier = checkpoints.load_stage(path) if path.exists() else {}
+    if earlier.get("inputs") != stage.inputs:
+        return 0
+    done = earlier["epoch"] + 1
+    if done > stage.epochs:
+        note(f"The {stage.name} had gone past {stage.epochs} epochs, and starts again")
+        return 0
+    note(f"Resuming from epoch {done} of {stage.epochs} ({stage.name})")
+    module.load_state_dict(earlier["state_dict"])
+    for callback in stage.callbacks:
+        if callback.state_key in earlier["callbacks"]:
+            callback.load_state_dict(earlier["callbacks"][callback.state_key])
+    return done
 
 
 def fit(
-    runtime: Runtime, folder: ModelFolder, stage: str, module: Learner, feed: Feed, held: Feed | None, inputs: str = ""
+    runtime: Runtime, folder: ModelFolder, stage: Stage, module: LightningModule, feed: Feed, held: Feed | None = None
 ) -> None:
-    """Trains by the module's schedule, from the stage's checkpoint if it was made from the same `inputs`."""
-    path, epochs = folder.path / f"{stage}.ckpt", module.schedule.epochs
-    files = StageIO({"task": folder.task, "inputs": inputs})
-    done = 0
-    if path.exists() and (earlier := files.load_checkpoint(path))["inputs"] == inputs:
-        done = earlier["epoch"] + 1
-        note(f"Resuming from epoch {done} of {epochs} ({stage})")
-        module.load_state_dict(earlier["state_dict"])
-        del earlier
-    if done >= epochs:
+    """Trains the module, from the stage's checkpoint if there is one, and validates it on `held` at each epoch."""
+    path = folder.path / f"{stage.name}.ckpt"
+    done = _epochs_done(path, stage, module)
+    if done == stage.epochs:
+        module.eval()
         return
-    with progress(f"Training ({stage}), steps", (epochs - done) * len(feed)) as advance:
+    plugins: list[Any] = [_StageIO({"task": folder.task, "inputs": stage.inputs})]
+    if stage.scales_loss:
+        plugins.append(_LossScaling("16-mixed", runtime.device.type, torch.GradScaler(runtime.device.type)))
+    held = held if held is not None and len(held.rows) else None
+    steps = (stage.epochs - done) * len(feed)
+    with progress(f"Training ({stage.name}), steps", steps) as advance, _own_randomness(runtime):
         trainer = runtime.trainer(
             together=feed.world > 1,
-            max_epochs=epochs,
-            gradient_clip_val=module.schedule.clip,
-            logger=_loggers(folder.path, stage),
-            callbacks=[_EpochEnd(path, held if held is not None and len(held.rows) else None, advance)],
-            plugins=[files],
+            max_epochs=stage.epochs,
+            callbacks=[_Repeatable(runtime.settings.seed), *stage.callbacks, _EpochEnd(folder, stage, advance)],
+            plugins=plugins,
+            num_sanity_val_steps=0,
+            limit_val_batches=None if held else 0,
+            **stage.options,
         )
         feed.epoch = lambda: trainer.current_epoch
         try:
-            trainer.fit(module.train(), feed, ckpt_path=path if done else None)
+            trainer.fit(module.train(), feed, held, ckpt_path=path if done else None)
         except OSError as error:  # From the loggers.
             raise unwritable(folder.path, error) from None
+    trainer.strategy.optimizers = []  # Their state would stay on the GPU until the next garbage collection.
     module.eval().zero_grad()
     if feed.world > 1:
         share_weights(module)
 
 
-def predict(runtime: Runtime, module: Learner, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
+def predict(runtime: Runtime, module: LightningModule, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
     """The module's output for some rows of the arrays, or for all."""
     rows = np.arange(len(next(iter(arrays.values())))) if rows is None else rows
     outputs: Any = runtime.trainer().predict(module, Feed(DeviceArrays(arrays, runtime), rows, 1024))

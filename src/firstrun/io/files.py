@@ -3,6 +3,8 @@
 import os
 import re
 import secrets
+import shutil
+import tempfile
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +16,12 @@ from firstrun.errors import FileError
 MB = 1 << 20
 PARTIAL = ".partial"
 MOST_FILES = 3_000_000
+_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zip", ".7z", ".rar")
+_NOT_TEXT = dict.fromkeys(_ARCHIVES, "unpack it first") | {
+    ".npy": "`firstrun write-run` turns an array into a run",
+    ".npz": "name the run file beside it",
+    ".xlsx": "save the sheet as CSV",
+}
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
 
@@ -32,6 +40,8 @@ def checked_size(path: Path, limit: int) -> int:
 def read_text(path: Path, limit: int) -> str:
     """UTF-8 with or without a byte-order mark, and with any line ends."""
     checked_size(path, limit)
+    if path.suffix.lower() in _NOT_TEXT:
+        raise FileError(path, f"this is not a text file; {_NOT_TEXT[path.suffix.lower()]}")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -65,6 +75,23 @@ def unwritable(path: Path, error: OSError) -> FileError:
     return FileError(path, f"cannot be written ({error.strerror or error}); {way_out}")
 
 
+def require_writable(folder: Path) -> None:
+    """Finds out before the long work, and leaves nothing behind."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise unwritable(folder, error) from None
+
+
+def require_space(folder: Path, size: float, what: str) -> None:
+    """Refuses work that would fill the disk."""
+    free = shutil.disk_usage(next(place for place in (folder, *folder.absolute().parents) if place.exists())).free
+    if size > free:
+        way_out = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache)"
+        raise FileError(folder, f"{what} need {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; {way_out}")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
@@ -94,6 +121,13 @@ def existing_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise FileError(folder, "is a file; name a folder" if folder.exists() else "no such folder; check the path")
     return folder
+
+
+def nothing_here(folder: Path, expected: str, source: str) -> FileError:
+    """For a data folder without its data. `source` says where that comes from."""
+    if archives := walk(folder, _ARCHIVES, depth=1) if folder.is_dir() else []:
+        return FileError(folder, f"holds the archive {archives[0].name}, but no {expected}; unpack it first")
+    return FileError(folder, f"holds no data: expected {expected}. {source}")
 
 
 def children(folder: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
@@ -13,13 +13,15 @@ from firstrun.io.terminal import warn
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _MOST_HEADER_ROWS = 6
 _BLOCK = 1 << 16
+_STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
+TWO_READINGS = "may have a decimal comma or a thousands separator; write it with a decimal point, or without a mark"
 
 
 class DelimitedFile:
     """The rows of a file. `is_data` recognises a row of data, which settles the separator and where data begins.
 
-    `form` shows what a line should look like. A row above the data is passed over only if `is_heading` agrees, so
-    that a damaged first row is an error, not a header.
+    `form` shows what a line should look like. `names` has a pattern for each column's name: a header that names them
+    all sets their order. Any other line above the data is passed over only if it cannot be a damaged row.
     """
 
     def __init__(
@@ -28,25 +30,33 @@ class DelimitedFile:
         form: str,
         separator: str,
         is_data: Callable[[list[str]], bool],
-        is_heading: Callable[[str], bool] = lambda line: not re.match(r"""[\s"']*(T\.)?\d""", line),
+        is_heading: Callable[[str], bool] = lambda line: not _STARTS_AS_NUMBER.match(line),
         limit: int = 64 * MB,
+        names: Sequence[str] = (),
+        quiet: bool = False,
     ) -> None:
         self.path, self.form = path, form
         self._text = read_text(path, limit)
+        self._order: list[int] = []
         headings: dict[int, str] = {}
         for number, line in self._lines():
             self._first = number
             # A row of one field fits any separator, so the rows below it have a say.
             below = self._text[: _BLOCK * 4].split("\n", number - 1)[-1]
-            for self.separator in sorted(_SEPARATORS, key=lambda mark: (mark not in below, mark != separator)):
+            separators = sorted(_SEPARATORS, key=lambda mark: (mark not in below, mark != separator))
+            for self.separator in separators:
                 if (fields := self._split(line, number)) and is_data(fields):
-                    self._pass_over(headings, fields)
-                    if self.separator != separator and self.separator in line:
+                    self._refuse_damaged(headings, fields)
+                    if headings and not quiet:
+                        warn(f"{path}: passed over {len(headings)} header or title line(s) above line {number}")
+                    if self.separator != separator and self.separator in line and not quiet:
                         warn(f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}")
                     return
             if not is_heading(line) or len(headings) == _MOST_HEADER_ROWS:
                 raise self.error(number, f"cannot read {quoted(line)}")
             headings[number] = line
+            for self.separator in separators:
+                self._order = self._order or _column_order(self._split(line, number), names)
         raise self.error(None, "no line holds data")
 
     def error(self, line: int | None, cause: str) -> FileError:
@@ -67,7 +77,7 @@ class DelimitedFile:
             fields = marked.split(mark)
             regular = len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
             if first >= self._first and regular and '"' not in block and mark * 2 not in marked:
-                yield range(first, first + length), [fields[column::step] for column in range(count)]
+                yield range(first, first + length), [fields[column::step] for column in self._order or range(count)]
             elif kept := [(n, line) for n, line in _filled_lines(first, block) if n >= self._first]:
                 rows = [self._row(line, number, count, count) for number, line in kept]
                 yield [number for number, _ in kept], [list(column) for column in zip(*rows, strict=True)]
@@ -75,6 +85,8 @@ class DelimitedFile:
     def number(self, text: str, what: str, line: int) -> float:
         if (value := as_number(text)) is None:
             raise self.error(line, f"the {what} {quoted(text)} is not a number")
+        if has_two_readings(text):
+            raise FileError(self.path, f"the {what} {quoted(text)} {TWO_READINGS}", line)
         return value
 
     def whole(self, text: str, what: str, line: int, least: int = 0) -> int:
@@ -82,15 +94,13 @@ class DelimitedFile:
             raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
         return value
 
-    def _pass_over(self, headings: dict[int, str], data: list[str]) -> None:
-        """A line that looks like `data` after its first field is a damaged row; dropping it would change a score."""
+    def _refuse_damaged(self, headings: dict[int, str], data: list[str]) -> None:
+        """Dropping a damaged first row would change a score."""
         for number, line in headings.items():
-            if 1 < len(fields := self._split(line, number)) == len(data):
-                pairs = list(zip(fields[1:], data[1:], strict=True))
-                if fields[1:] == data[1:] or any(None not in map(as_number, pair) for pair in pairs):
-                    raise self.error(number, f"cannot read the first field of {quoted(line)}")
-        if headings:
-            warn(f"{self.path}: passed over {len(headings)} header or title line(s) above line {self._first}")
+            fields = self._split(line, number)
+            in_columns = len(fields) == len(data) or self.separator != " "
+            if len(fields) > 1 and in_columns and (fields[1:] == data[1:] or any(map(_STARTS_AS_NUMBER.match, fields))):
+                raise self.error(number, f"cannot read {quoted(line)}")
 
     def _blocks(self) -> Iterator[tuple[int, int, str]]:
         """The number of its first line, how many lines it has, and its text."""
@@ -122,7 +132,43 @@ class DelimitedFile:
         fields = [field.strip() for field in fields]
         while fields and not fields[-1]:
             fields.pop()
-        return fields
+        return [fields[column] for column in self._order] if len(fields) == len(self._order) else fields
+
+
+def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Where each of `names` stands in the header; empty unless it names each once."""
+    matches = [[n for n, title in enumerate(header) if re.search(name, title, re.IGNORECASE)] for name in names]
+    order = [columns[0] for columns in matches if len(columns) == 1]
+    return order if len(order) == len(names) and sorted(order) == list(range(len(header))) else []
+
+
+def named_rows(
+    path: Path, columns: Mapping[str, Collection[str]], required: Sequence[str]
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows of a file whose header names its columns. `columns` has each one's spellings, as lower-case letters."""
+
+    def keys(header: Sequence[str]) -> dict[str, int]:
+        titles = [re.sub("[^a-z]", "", title.lower()) for title in header]
+        spelled = {key: [titles.index(name) for name in names if name in titles] for key, names in columns.items()}
+        return {key: places[0] for key, places in spelled.items() if places}
+
+    form = ",".join(columns)
+    try:
+        table = DelimitedFile(path, form, ",", lambda row: keys(row).keys() >= {*required}, limit=1024 * MB, quiet=True)
+    except FileError as error:
+        if form not in str(error):
+            raise
+        raise FileError(path, f"needs a header that names its columns, as in `{form}`", 1) from None
+    rows = table.rows()
+    header = next(rows)[1]
+    places = keys(header)
+    for line, fields in rows:
+        row = {key: fields[column] if column < len(fields) else "" for key, column in places.items()}
+        if empty := [key for key in required if not row[key]]:
+            raise FileError(path, f"the column {empty[0]} is empty", line)
+        if len(fields) > len(header):
+            raise FileError(path, f"has {len(fields)} fields under a header of {len(header)}; quote the text", line)
+        yield line, row
 
 
 def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
@@ -143,7 +189,15 @@ def as_number(text: str) -> float | None:
     return value if math.isfinite(value) and "_" not in text else None
 
 
+def has_two_readings(text: str) -> bool:
+    """7,231 may be about seven, or about seven thousand."""
+    return bool(re.fullmatch(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*", text))
+
+
 def as_whole(text: str) -> int | None:
-    """7, 007 or 7.0; but not 7,000 or 7.000, which may be seven or seven thousand."""
-    match = re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]00?)?\s*", text)
-    return int(match[1]) if match else None
+    """7, 007, 7.0 or NumPy's 7.000000e+00; but not 7,000 or 7.000, which may be seven or seven thousand."""
+    if match := re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*", text):
+        return int(match[1])
+    if re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE) and float(text).is_integer():
+        return int(float(text))
+    return None

@@ -1,4 +1,4 @@
-"""Depth maps from PCD point clouds.
+"""Depth maps from PCD point clouds and 16-bit PNGs.
 
 Open3D reads the points, but it drops the width and height, returns nothing for a cut binary file and pads a cut
 ascii file with zeros. So the header is read here, and the body is measured against it first.
@@ -14,11 +14,15 @@ import numpy as np
 
 from firstrun.errors import FileError, InputError, first_line
 from firstrun.io.files import MB, checked_size
+from firstrun.media import photos
 from firstrun.media.decoder import Decoder
 
 MOST_POINTS = 20_000_000
 MOST_BYTES = 1024 * MB
 KINECT_SIZE, KINECT_FOCAL = (480, 640), 525.0
+UNITS = {"m": 1.0, "mm": 0.001}
+LEAST_VALID = 0.02  # The share of pixels below which a frame has no usable depth.
+BELIEVABLE = (0.05, 50.0)  # Metres, for a frame's median depth.
 SYSTEM_LIBRARIES = "sudo apt-get install -y libgl1 libegl1 libusb-1.0-0"
 
 
@@ -30,6 +34,7 @@ class Header:
     values: int
     point_bytes: int
     lines: int
+    floats: bool  # Whether the coordinates are float32.
 
     @property
     def points(self) -> int:
@@ -48,9 +53,13 @@ def _header(path: Path, file: BinaryIO) -> Header:
         counts = [int(count) for count in entries.get("COUNT", ["1"] * len(names))]
         point_bytes = sum(size * count for size, count in zip(sizes, counts, strict=True))
         width, height = int(entries["WIDTH"][0]), int(entries["HEIGHT"][0])
-        header = Header(width, height, entries["DATA"][0], sum(counts), point_bytes, lines)
+        kinds = dict(zip(names, zip(entries.get("TYPE", ["F"] * len(names)), sizes, strict=True), strict=True))
+        floats = kinds.get("z") == ("F", 4)
+        header = Header(width, height, entries["DATA"][0], sum(counts), point_bytes, lines, floats)
         declared = int(entries.get("POINTS", [str(header.points)])[0])
     except (KeyError, IndexError, ValueError):
+        if not entries.keys() & {"VERSION", "FIELDS", "#"}:
+            raise FileError(path, "this is neither a PCD nor a PNG; save the depth as one of those") from None
         raise FileError(path, "the PCD header is missing, cut or damaged; copy the file again") from None
     if not {"x", "y", "z"} <= set(names):
         raise FileError(path, "the cloud has no x, y and z fields; export it with them")
@@ -104,19 +113,76 @@ def _open3d() -> Any:
     return open3d
 
 
-def read_depth(path: Path) -> np.ndarray:
-    """Metres along the camera's axis, as rows x columns, and NaN where nothing was measured."""
-    header = checked_header(path)
+def _is_png(path: Path) -> bool:
+    checked_size(path, MOST_BYTES)
+    with path.open("rb") as file:
+        return file.read(4) == b"\x89PNG"
+
+
+def is_depth(path: Path) -> bool:
+    """Whether a file is a point cloud or a 16-bit PNG, rather than a photo."""
+    if not _is_png(path):
+        return path.suffix.lower() == ".pcd"
+    with photos.opened(path) as image:
+        return image.mode.startswith("I")
+
+
+def _png_values(path: Path) -> np.ndarray:
+    with photos.opened(path) as image:
+        if not image.mode.startswith("I"):
+            raise FileError(path, "this PNG has 8 bits or colours; save the depth as 16-bit grey, in millimetres")
+        return np.asarray(image, np.float32)
+
+
+def _points(path: Path, header: Header) -> np.ndarray:
     try:
-        points = np.asarray(_open3d().io.read_point_cloud(str(path), format="pcd").points)
-    except RuntimeError:
+        if header.floats:
+            points = np.asarray(_open3d().io.read_point_cloud(str(path), format="pcd").points)
+        else:  # The older reader gives zeros for any other type.
+            points = _open3d().t.io.read_point_cloud(str(path), format="pcd").point.positions.numpy().astype(float)
+    except (RuntimeError, KeyError, AttributeError):
         points = np.empty((0, 3))
     if len(points) != header.points:
-        raise FileError(path, "Open3D cannot read the cloud's points; copy the file again")
-    if min(header.width, header.height) == 1:
-        return _projected(points)
-    depth = points[:, 2].astype(np.float32).reshape(header.height, header.width)
+        raise FileError(path, "Open3D cannot read the cloud's points; copy the file again, or export it as float32")
+    return points
+
+
+def _refuse_other_axes(path: Path, points: np.ndarray) -> None:
+    sample = points[:: len(points) // 5000 + 1]
+    x, y, z = sample[np.isfinite(sample).all(axis=1) & sample.any(axis=1)].T
+    if len(z) and np.mean(np.maximum(abs(x), abs(y)) < 2 * z) < 0.6:
+        cause = "z points backwards" if np.mean(z < 0) > 0.9 else "x points forwards and z up, as in ROS"
+        raise FileError(
+            path,
+            f"most points lie outside the camera's view; perhaps {cause}. Export it with the axes x right, y down and z forwards",
+        )
+
+
+def read_depth(path: Path, unit: str = "auto", checked: bool = False) -> np.ndarray:
+    """Metres along the camera's axis, as rows x columns, and NaN where nothing was measured."""
+    if _is_png(path):
+        depth = _png_values(path) * np.float32(UNITS.get(unit, UNITS["mm"]))
+    else:
+        header = checked_header(path)
+        points = _points(path, header) * UNITS.get(unit, UNITS["m"])
+        if checked:
+            _refuse_other_axes(path, points)
+        if min(header.width, header.height) == 1:
+            return _projected(points)
+        depth = points[:, 2].astype(np.float32).reshape(header.height, header.width)
     return np.where(np.isfinite(depth) & (depth > 0), depth, np.float32("nan"))
+
+
+def camera_depth(path: Path, unit: str) -> np.ndarray:
+    """As `read_depth`, but refuses depth whose axes or unit cannot be a camera's."""
+    depth = read_depth(path, unit, checked=True)
+    measured = depth[np.isfinite(depth)]
+    median = float(np.median(measured[:: len(measured) // 5000 + 1])) if len(measured) else 1.0
+    if not BELIEVABLE[0] <= median <= BELIEVABLE[1]:
+        likely, key = ("millimetres", "mm") if median > 1 else ("metres", "m")
+        way_out = f"if all depth files are, add depth_unit={key} (for `inspect`, --depth-unit {key})"
+        raise FileError(path, f"its median depth reads as {median:.3g} m, so its unit is probably {likely}; {way_out}")
+    return depth
 
 
 def _projected(points: np.ndarray) -> np.ndarray:
@@ -135,8 +201,10 @@ class DepthDecoder(Decoder):
     """Millimetres, with 0 for no measurement."""
 
     size: int
+    unit: str = "auto"
 
     noun = "clouds"
+    version = 2
     dtype = np.uint16
 
     @property
@@ -145,12 +213,12 @@ class DepthDecoder(Decoder):
 
     @staticmethod
     def screen(path: Path) -> None:
-        checked_header(path)
+        _png_values(path) if _is_png(path) else checked_header(path)
 
     def decode(self, path: Path) -> np.ndarray:
         from PIL import Image
 
-        depth = read_depth(path)
+        depth = camera_depth(path, self.unit)
         measured = np.isfinite(depth)
         total, share = (
             np.asarray(Image.fromarray(plane).resize((self.size, self.size), Image.Resampling.BILINEAR))

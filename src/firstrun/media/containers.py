@@ -1,11 +1,12 @@
 """Opening sound and video files."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from firstrun.errors import FileError, first_line
+from firstrun.errors import FileError, first_line, unreadable
 from firstrun.io.files import MB, checked_size
 from firstrun.io.terminal import warn
 
@@ -24,6 +25,8 @@ def opened(path: Path) -> Iterator[Any]:
             refuse_long(path, duration(container))
             yield container
     except (av.FFmpegError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EACCES, errno.ESTALE):
+            raise FileError(path, unreadable(error)) from None
         cause = getattr(error, "strerror", None) or first_line(error)
         raise FileError(path, f"cannot be read as sound or video ({cause}); copy it again") from None
 

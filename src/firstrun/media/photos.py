@@ -6,15 +6,15 @@ import struct
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from firstrun.errors import FileError, first_line
+from firstrun.errors import FileError, first_line, unreadable
 from firstrun.io.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
@@ -24,15 +24,6 @@ MOST_PIXELS = 120_000_000
 MOST_BYTES = 256 * MB
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SIGNATURES = re.compile(rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei[cxms]|mif1|avif)", re.DOTALL)
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
 
 
@@ -73,6 +64,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise FileError(path, "this is not a photo in a known format; copy it again") from None
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise FileError(path, unreadable(error)) from None
         raise FileError(path, f"the photo is cut or damaged ({first_line(error)}); copy it again") from None
 
 
@@ -96,11 +89,12 @@ def exif_of(path: Path) -> Iterator[Image.Exif]:
 def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:
     """The whole photo squeezed to `size`, or with `crop` its largest central part of that shape."""
     with opened(path) as image:
-        turn = _UPRIGHT.get(_orientation(image))
         if size:
             image.draft("RGB", (max(size), max(size)))
+        image.load()  # Pillow turns a TIFF here, and drops its tag.
+        with suppress(*_DAMAGE, TypeError):  # Damaged EXIF leaves the photo as it is.
+            ImageOps.exif_transpose(image, in_place=True)
         photo = _rgb(image)
-        photo = photo if turn is None else photo.transpose(turn)
         if size is None:
             return photo.copy()
         width, height = photo.size
@@ -110,18 +104,13 @@ def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = Fal
         return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
 
 
-def _orientation(image: Image.Image) -> int:
-    if image.format == "PNG":
-        image.load()  # Its EXIF may follow the pixels, and damage on the way there must not pass for bad EXIF.
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (*_DAMAGE, TypeError):
-        return 1
-
-
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+    if image.mode.startswith(("I", "F")):  # Pillow would clip such grey to white or black.
+        grey = np.nan_to_num(np.asarray(image, np.float32)).clip(min=0)
+        scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+        # Resampling leaves floats a little above their scale.
+        white = next((scale for scale in scales if grey.max() <= 1.5 * scale), grey.max())
+        return Image.fromarray(np.round(255 * (grey / white).clip(max=1)).astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image if image.mode == "RGB" else image.convert("RGB")

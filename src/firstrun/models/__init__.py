@@ -1,1 +1,5 @@
-"""Shared backbones and, for each task, a network, a decision rule and a Lightning module."""
+"""The baselines. The Lightning modules here are public, and load torch on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,20 +2,16 @@
 
 import hashlib
 import inspect
-import json
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from firstrun.errors import InputError, first_line
-from firstrun.models.builtin import BUILT_IN
-
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+from firstrun.errors import InputError
 
 
 def _pooled(hidden: Tensor, summary: Tensor | None = None) -> list[Tensor]:
@@ -24,16 +20,37 @@ def _pooled(hidden: Tensor, summary: Tensor | None = None) -> list[Tensor]:
     return [*([] if summary is None else [summary]), places.mean(1), places.amax(1)]
 
 
-class _Timm(nn.Module):
-    def __init__(self, model: Any) -> None:
+class OwnNet(nn.Module):
+    """A user's network, which may give features, tokens or a map."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def places(self, images: Tensor) -> Tensor:
+        hidden = self.model(images)
+        return hidden[..., None, None] if hidden.ndim == 2 else hidden
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        hidden = self.model(images)
+        return [hidden] if hidden.ndim == 2 else _pooled(hidden)
+
+
+class TimmNet(nn.Module):
+    def __init__(self, model: Any, layers: int = 1) -> None:
         super().__init__()
         self.model: Any = model
+        self.layers = min(layers, len(model.blocks)) if getattr(model, "num_prefix_tokens", 0) else 1
 
     def places(self, images: Tensor) -> Tensor:
         hidden = self.model.forward_features(images)
         return hidden.permute(0, 3, 1, 2) if hidden.ndim == 4 and hidden.shape[1] != self.model.num_features else hidden
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if self.layers > 1:
+            options = {"return_prefix_tokens": True, "norm": True, "output_fmt": "NLC", "intermediates_only": True}
+            layers = self.model.forward_intermediates(images, self.layers, **options)
+            return [block for patches, prefix in reversed(layers) for block in (prefix[:, 0], patches.mean(1))]
         hidden = self.model.forward_features(images)
         summary = self.model.forward_head(hidden, pre_logits=True)
         if hidden.ndim == 3:
@@ -42,9 +59,10 @@ class _Timm(nn.Module):
         return [summary, hidden.amax((2, 3) if channels_first else (1, 2))]
 
 
-class _Transformers(nn.Module):
-    def __init__(self, model: Any, size: int) -> None:
+class TransformersNet(nn.Module):
+    def __init__(self, model: Any, size: int, layers: int = 1) -> None:
         super().__init__()
+        self.layers = layers if hasattr(model, "layernorm") and hasattr(model.embeddings, "cls_token") else 1
         self.model: Any = model
         self.reads_text = hasattr(model, "get_text_features")
         if self.reads_text:
@@ -64,6 +82,10 @@ class _Transformers(nn.Module):
         if self.reads_text:
             output = self.model.get_image_features(pixel_values=images, **self.arguments)
             return _pooled(output.last_hidden_state, output.pooler_output)
+        if self.layers > 1:
+            layers = self.model(pixel_values=images, output_hidden_states=True, **self.arguments).hidden_states
+            normed = map(self.model.layernorm, reversed(layers[1:][-self.layers :]))
+            return [block for tokens in normed for block in (tokens[:, 0], tokens[:, 1:].mean(1))]
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
 
@@ -80,7 +102,8 @@ class Backbone(nn.Module):
     def __init__(self, net: nn.Module, blueprint: dict[str, Any]) -> None:
         super().__init__()
         self.net: Any = net
-        self.blueprint, self.size, self.bf16 = blueprint, blueprint["size"], False
+        self.blueprint, self.size = blueprint, blueprint["size"]
+        self.autocast: torch.dtype | None = None
         self.source_name = blueprint["name"]  # Where the published weights are on this machine.
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(blueprint[name]).float().view(1, -1, 1, 1), persistent=False)
@@ -99,11 +122,22 @@ class Backbone(nn.Module):
     def region_width(self) -> int:
         return self.blocks[-1]
 
+    def set_checkpointing(self, on: bool) -> None:
+        """Gradient checkpointing, if the model has it."""
+        model: Any = getattr(self.net, "model", None)
+        if hasattr(model, "set_grad_checkpointing"):
+            with suppress(AssertionError):  # timm's way of saying that an architecture lacks it.
+                model.set_grad_checkpointing(on)
+        elif getattr(model, "supports_gradient_checkpointing", False):
+            for layer in (part for part in model.modules() if hasattr(part, "gradient_checkpointing")):
+                layer.gradient_checkpointing = on
+                layer._gradient_checkpointing_func = partial(checkpoint, use_reentrant=False)
+
     def _through(self, call: Any, images: Tensor) -> Any:
         images = (images - self.mean) / self.std
         if images.is_cuda:
             images = images.contiguous(memory_format=torch.channels_last)
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
+        with torch.autocast(images.device.type, self.autocast or torch.bfloat16, enabled=bool(self.autocast)):
             return call(images)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -124,109 +158,3 @@ class Backbone(nn.Module):
         for tensor in self.state_dict().values():
             digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()[:32]
-
-
-@contextmanager
-def fetching(name: str, key: str = "backbone") -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # The hub, its HTTP client, timm and safetensors share no base class.
-        hub_name = name.removeprefix("hf:") if "/" in name else f"timm/{name}"
-        raise InputError(
-            f"cannot load the backbone {name} ({first_line(error)}). Check the name and the image size. Without a "
-            f"network, run `hf download {hub_name} --local-dir FOLDER` on a machine that has one, copy FOLDER here, "
-            f"and add {key}=FOLDER."
-        ) from None
-
-
-def quiet_transformers() -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
-def source(name: str) -> tuple[str, str]:
-    """The library that loads a backbone, and what that library calls it."""
-    if name in BUILT_IN:
-        return "builtin", name
-    folder = Path(name.removeprefix("hf:")).expanduser()
-    if (folder / "config.json").is_file():
-        from_timm = "architecture" in json.loads((folder / "config.json").read_bytes())
-        return ("timm", f"local-dir:{folder}") if from_timm else ("transformers", str(folder))
-    if name.startswith("hf:"):
-        return "transformers", name.removeprefix("hf:")
-    return "timm", name.removeprefix("timm/")
-
-
-def _timm_model(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
-    import timm
-
-    arguments |= {"pretrained": pretrained, "num_classes": 0}
-    try:
-        return timm.create_model(name, img_size=size, **arguments)
-    except TypeError:  # Only the architectures that have a fixed input size take one.
-        return timm.create_model(name, **arguments)
-
-
-def load_backbone(name: str, size: int, pretrained: bool, seed: int = 0, key: str = "backbone") -> Backbone:
-    """`key` is the setting that names the backbone, for messages."""
-    with fetching(name, key), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        library, where = source(name)
-        blueprint = {"name": name, "library": library, "size": size, "pretrained": pretrained and library != "builtin"}
-        if library == "builtin":
-            return Backbone(BUILT_IN[name](), blueprint | {"architecture": name, "mean": [0.5], "std": [0.25]})
-        if library == "timm":
-            model = _timm_model(where, size, pretrained)
-            known = model.pretrained_cfg
-            architecture = ".".join(filter(None, [known["architecture"], known.get("tag")]))
-            colours = {"mean": list(known["mean"]), "std": list(known["std"])}
-            return Backbone(_Timm(model), blueprint | {"architecture": architecture, **colours})
-        transformers = quiet_transformers()
-        if pretrained:
-            model = transformers.AutoModel.from_pretrained(where, dtype=torch.float32)
-        else:
-            model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(where))
-        known = transformers.ImageProcessingMixin.get_image_processor_dict(where)[0]
-        colours = {part: known.get(f"image_{part}", usual) for part, usual in IMAGENET.items()}
-        architecture = model.config.to_json_string(use_diff=False)
-        return Backbone(_Transformers(model, size), blueprint | {"architecture": architecture, **colours})
-
-
-def store_backbone(backbone: Backbone, tuned: bool) -> dict[str, Any]:
-    """Published weights that were not changed are named, not copied."""
-    published = backbone.blueprint["pretrained"] and not tuned
-    weights = {} if published else {name: value.cpu() for name, value in backbone.state_dict().items()}
-    return {"blueprint": backbone.blueprint, "digest": backbone.digest(), "state_dict": weights}
-
-
-def restore_backbone(stored: dict[str, Any], name: str | None = None, key: str = "backbone") -> Backbone:
-    """`name` may point at another copy of the published weights."""
-    blueprint = stored["blueprint"]
-    architecture, size = blueprint["architecture"], blueprint["size"]
-    if not stored["state_dict"]:
-        backbone = load_backbone(name or blueprint["name"], size, pretrained=True, key=key)
-        if backbone.digest() != stored["digest"]:
-            trained_on = f"the weights of {blueprint['name']} that the model was trained on"
-            raise InputError(
-                f"{name or blueprint['name']} does not hold {trained_on}; set {key} to them, or train again"
-            )
-        restored = Backbone(backbone.net, blueprint)
-        restored.source_name = backbone.source_name
-        return restored
-    net: nn.Module
-    if blueprint["library"] == "builtin":
-        net = BUILT_IN[architecture]()
-    elif blueprint["library"] == "timm":
-        net = _Timm(_timm_model(architecture, size, pretrained=False))
-    else:
-        transformers, values = quiet_transformers(), json.loads(architecture)
-        config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
-        net = _Transformers(transformers.AutoModel.from_config(config, dtype=torch.float32), size)
-    backbone = Backbone(net, blueprint)
-    backbone.load_state_dict(stored["state_dict"])
-    return backbone

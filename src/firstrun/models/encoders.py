@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from firstrun.media.clouds import LEAST_VALID
 from firstrun.models.augment import VIEWS, recolour, warp
 from firstrun.models.backbones import Backbone
 
@@ -26,6 +27,11 @@ class PhotoEncoder(nn.Module):
     @property
     def recipe(self) -> dict[str, Any]:
         preprocessing = {key: self.backbone.blueprint[key] for key in ("size", "mean", "std")}
+        if self.backbone.blueprint.get("layers", 1) > 1:
+            preprocessing["layers"] = self.backbone.blueprint["layers"]
+        if self.backbone.blueprint["library"] == "own":  # The same weights may now go through other code.
+            preprocessing["code"] = self.backbone.blueprint["architecture"]
+        preprocessing |= getattr(self.backbone.net, "constants", {})
         return {"encoder": f"{type(self).__name__}/{self.version}", "weights": self.backbone.digest(), **preprocessing}
 
     def planes(self, stored: Tensor) -> Tensor:
@@ -61,9 +67,15 @@ class DepthEncoder(PhotoEncoder):
     NEAREST, FARTHEST = 0.4, 10.0
     FOCAL = 525 / 640  # The Kinect's, in image widths.
 
+    @property
+    def recipe(self) -> dict[str, Any]:
+        drawing = [self.NEAREST, self.FARTHEST, self.FOCAL]
+        # Format 1's stages are known by a recipe without these values.
+        return super().recipe | ({} if drawing == [0.4, 10.0, 525 / 640] else {"drawing": drawing})
+
     def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
         """A frame with next to no valid depth gets zeros, as a missing one does, and is answered from its photo."""
-        return super().averaged(stored, views) * ((stored > 0).float().mean((1, 2, 3)) > 0.02)[:, None]
+        return super().averaged(stored, views) * ((stored > 0).float().mean((1, 2, 3)) > LEAST_VALID)[:, None]
 
     def planes(self, stored: Tensor) -> Tensor:
         metres = stored.permute(0, 3, 1, 2).float() / 1000

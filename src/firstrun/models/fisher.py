@@ -89,6 +89,11 @@ class FisherVectors(nn.Module):
         super().__init__()
         self.vocabularies = nn.ModuleList([_Vocabulary(16 * ORIENTATIONS, 48, 48), _Vocabulary(24, 16, 64)])
 
+    @property
+    def constants(self) -> dict[str, object]:
+        """They shape the features without showing in the weights, so they go into the cache's key."""
+        return {"fisher": [ORIENTATIONS, CELL, SCALES, CENTRE_SPREAD]}
+
     def _described(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """For each kind: descriptors as (photos, places, values), and how much each place counts."""
         scaled = [

@@ -1,10 +1,8 @@
-"""The networks that classify: linear heads on fixed features, and backbones that learn along with their heads.
-
-Both take a batch with one entry for each branch (photo, depth), and give logits as (items, branches, heads, outputs).
+"""Linear heads on fixed features. They take a batch with an entry for each branch (photo, depth), and give logits as
+(items, branches, heads, outputs).
 """
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from firstrun.config import ImageSettings
-from firstrun.models.augment import random_colour, random_geometry
-from firstrun.models.encoders import PhotoEncoder
-
-Batch = dict[str, Tensor]
+from firstrun.models.supervised import Batch
 
 
 def unit_blocks(features: Tensor, blocks: Sequence[int]) -> Tensor:
@@ -87,51 +81,3 @@ class Heads(nn.Module):
         heads = cls(stored["blocks"], stored["outputs"])
         heads.load_state_dict(stored["state_dict"])
         return heads
-
-
-class Tunable(nn.Module):
-    """Each branch has its own backbone, head and loss, so that depth cannot disturb the photo's features."""
-
-    def __init__(self, encoders: Mapping[str, PhotoEncoder], outputs: int, augment: float) -> None:
-        super().__init__()
-        self.encoders: Any = nn.ModuleDict(dict(encoders))
-        self.heads: Any = nn.ModuleDict({name: nn.Linear(e.width, outputs) for name, e in encoders.items()})
-        self.augment = augment
-        for parameter in self.heads.parameters():
-            nn.init.zeros_(parameter)  # A random head's first gradients would damage pretrained features.
-
-    def changes(self, stored: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        if not (self.training and self.augment):
-            return None, None
-        drawn = len(stored), self.augment, stored.device
-        return random_geometry(*drawn), random_colour(*drawn)
-
-    def forward(self, batch: Batch) -> Tensor:
-        changes = self.changes(batch[next(iter(self.encoders))])
-        logits = []
-        for name, encoder in self.encoders.items():
-            blocks = encoder(batch[name], *changes).split(encoder.backbone.blocks, 1)
-            logits.append(self.heads[name](torch.cat([F.layer_norm(b, b.shape[1:]) for b in blocks], 1)))
-        return torch.stack(logits, 1)[:, :, None]
-
-    def parameter_groups(self, settings: ImageSettings) -> list[dict[str, Any]]:
-        groups = [{"params": list(self.heads.parameters()), "lr": settings.lr / 10, "weight_decay": 0.0}]
-        for encoder in self.encoders.values():
-            # Parameters come in the order of the forward pass, and a numbered block is a layer in any library.
-            layers: list[tuple[str, list[nn.Parameter]]] = []
-            for name, parameter in encoder.named_parameters():
-                layer = block[0] if (block := re.match(r".*?\.\d+\.", name)) else ""
-                if not layers or layers[-1][0] != layer:
-                    layers.append((layer, []))
-                layers[-1][1].append(parameter)
-            for depth, (_, parameters) in enumerate(reversed(layers)):
-                for decays in (True, False):
-                    chosen = [p for p in parameters if (p.ndim > 1 and p.shape[0] > 1) == decays]
-                    rate = settings.backbone_lr * settings.layer_decay**depth
-                    groups.append({"params": chosen, "lr": rate, "weight_decay": settings.weight_decay * decays})
-        merged: dict[tuple, dict[str, Any]] = {}  # The optimiser launches its kernels once for each group.
-        for group in groups:
-            merged.setdefault((group["lr"], group["weight_decay"]), {**group, "params": []})["params"] += group[
-                "params"
-            ]
-        return [group for group in merged.values() if group["params"]]

@@ -10,7 +10,7 @@ import torch
 from firstrun.cache import digest_of
 from firstrun.cache.arrays import ArrayCache, ChunkLock
 from firstrun.io.terminal import progress
-from firstrun.models.backbones import fetching, quiet_transformers, source
+from firstrun.models.loading import cached_first, fetching, quiet_transformers, source
 
 
 class TextTower:
@@ -23,11 +23,11 @@ class TextTower:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
-        with fetching(self.name):
-            transformers, where = quiet_transformers(), source(self.name)[1]
-            model = transformers.AutoModel.from_pretrained(where, dtype=torch.float32)
+        with fetching(self.name), quiet_transformers() as transformers:
+            where = source(self.name)[1]
+            model = cached_first(transformers.AutoModel.from_pretrained, where, dtype=torch.float32)
             del model.vision_model
-            return transformers.AutoTokenizer.from_pretrained(where), model.eval().to(self.device)
+            return cached_first(transformers.AutoTokenizer.from_pretrained, where), model.eval().to(self.device)
 
     def _embedded(self, sentences: list[str]) -> np.ndarray:
         tokenizer, model = self._parts

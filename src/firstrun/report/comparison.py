@@ -1,89 +1,150 @@
-"""`firstrun compare`: runs ranked in one table, for the terminal, a spreadsheet, Markdown or LaTeX."""
+"""`firstrun compare`: runs, or teams of runs, ranked in one table."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
+from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
-from firstrun.errors import FileError
-from firstrun.io.terminal import cell, table
-from firstrun.report.statistics import interval, paired_p
-from firstrun.tasks import Task
+from firstrun.errors import FileError, InputError, suggestion
+from firstrun.io.terminal import table
+from firstrun.report.formats import as_csv, as_latex, as_markdown, latex_text
+from firstrun.report.statistics import holm, interval, paired_p
 
 _PUBLISHED = "published; comparable only on the official test set"
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    "[": "{[}",
-    "*": "{*}",
-}
-Rows = Sequence[Sequence[object]]
+Scored = Sequence[tuple[Path, Scores]]
+Row = dict[str, Any]
 
 
-def _rows(task: Task, runs: Sequence[tuple[Path, Scores]]) -> Rows:
-    ranked = sorted(runs, key=lambda run: -run[1].score)
-    best = ranked[0][1]
-    published = next(
-        (known for metric, known in task.benchmark.published.items() if metric in ("score", *best.metrics)), {}
-    )
+@dataclass(frozen=True)
+class Comparison:
+    """`rows` are dicts with the CSV's columns, best first. Published scores come last, and have no rank."""
+
+    rows: list[Row]
+    caption: str
+    headline: str
+    metrics: Sequence[str]
+
+    def text(self, format: str = "table") -> str:
+        """`table`, `csv`, `markdown` or `latex`."""
+        header = list(self.rows[0])
+        if format in ("table", "markdown"):  # For people, the long note goes last.
+            header = sorted(header, key="note".__eq__)
+        cells = [[row.get(name) for name in header] for row in self.rows]
+        if format == "csv":
+            return as_csv(header, cells)
+        if format == "latex":
+            return self._latex()
+        if format not in ("table", "markdown"):
+            raise InputError(f"the format must be table, csv, markdown or latex, not {format}")
+        return f"{(table if format == 'table' else as_markdown)(header, cells)}\n\n{self.caption}"
+
+    def _latex(self) -> str:
+        ours = [row for row in self.rows if row["rank"]]
+        digits = 1 if max(abs(row["score"]) for row in ours) > 20 else 3
+
+        def figure(row: Row, name: str) -> str:
+            if row.get(name) is None:
+                return "--"
+            best = (min if "error" in name else max)(each[name] for each in ours if each[name] is not None)
+            text = f"{row[name]:.{digits if name == 'score' else 3}f}"
+            text = rf"\mathbf{{{text}}}" if row["rank"] and row[name] == best else text
+            deviation = row.get("deviation") if name == "score" else None
+            return f"${text}$" if deviation is None else rf"${text} \pm {deviation:.{digits}f}$"
+
+        def line(row: Row) -> list[str]:
+            difference, p = "--", "--"
+            if row.get("p_holm") is not None:
+                middle, low, high = (f"{row[key]:+.{digits}f}" for key in ("difference", "diff_low", "diff_high"))
+                difference = f"${middle}$ $[{low}, {high}]$"
+                p = "$<0.001$" if row["p_holm"] < 0.001 else f"${row['p_holm']:.3f}$"
+            name = latex_text(row["run"]) + ("" if row["rank"] else " (published)")
+            return [name, *(figure(row, metric) for metric in ("score", *self.metrics)), difference, p]
+
+        titles = [latex_text(name[0].upper() + name[1:].replace("_", " ")) for name in (self.headline, *self.metrics)]
+        blocks = [list(map(line, ours)), [line(row) for row in self.rows if not row["rank"]]]
+        tabular = as_latex(["Method", *titles, r"Difference [95\% CI]", "$p$ (Holm)"], blocks)
+        return f"% Needs \\usepackage{{booktabs}}. {latex_text(self.caption)}\n{tabular}"
+
+
+def _groups(runs: Scored, group_by: str | None) -> dict[str, list[Scores]]:
+    if group_by not in (None, "team"):
+        raise InputError(f"runs can be grouped by team, not by {group_by}")
     distinct_names = len({path.name for path, _ in runs}) == len(runs)
-    rows: list[list[object]] = []
-    for path, scores in ranked:
-        if next(iter(scores.metrics)) != next(iter(best.metrics)) or scores.units.keys() != best.units.keys():
-            raise FileError(path, f"is another kind of run than {ranked[0][0]}; compare one kind at a time")
+    groups: dict[str, list[Scores]] = {}
+    for path, scores in runs:
+        name = path.name if distinct_names else str(path)
+        groups.setdefault(re.sub(r"(?i)(.+)_run\d+.*", r"\1", path.name) if group_by else name, []).append(scores)
+    return groups
+
+
+def _refuse_unlike(benchmark: Benchmark, runs: Scored, metrics: Sequence[str]) -> None:
+    if not runs:
+        raise InputError("name some runs to compare")
+    first_path, first = runs[0]
+    for path, scores in runs:
+        if next(iter(scores.metrics)) != next(iter(first.metrics)) or scores.units.keys() != first.units.keys():
+            raise FileError(path, f"is another kind of run than {first_path}; compare one kind at a time")
         if not scores.units:
-            raise FileError(path, f"has no {task.benchmark.unit} to compare on")
-        units = np.array([scores.units[name] for name in best.units])
-        p = None if scores is best else paired_p(units - list(best.units.values()))
-        rank = 1 + sum(other.score > scores.score for _, other in runs)
-        rows.append(
-            [rank, path.name if distinct_names else str(path), scores.score, *interval(units, scores.summed), p, ""]
+            raise FileError(path, f"has no {benchmark.unit} to compare on")
+        numbers = [name for name, value in scores.metrics.items() if not isinstance(value, dict | str)]
+        if unknown := [name for name in metrics if name not in numbers]:
+            raise FileError(path, f"has no metric {unknown[0]}; {suggestion(unknown[0], numbers)}")
+
+
+def _mean_metric(members: Sequence[Scores], name: str) -> float | None:
+    values = [scores.metrics[name] for scores in members]
+    return None if None in values else fmean(values)
+
+
+def compare_scores(
+    benchmark: Benchmark,
+    runs: Scored,
+    group_by: str | None,
+    baseline: str | None,
+    metrics: Sequence[str],
+    published: bool,
+) -> Comparison:
+    """A team's score on each unit is the mean over its runs."""
+    _refuse_unlike(benchmark, runs, metrics)
+    first, groups = runs[0][1], _groups(runs, group_by)
+    means = {name: fmean(scores.score for scores in members) for name, members in groups.items()}
+    units = {
+        name: np.mean([[s.units[unit] for unit in first.units] for s in members], 0) for name, members in groups.items()
+    }
+    ranked = sorted(groups, key=lambda name: -means[name])
+    base = next((name for name in (baseline, Path(baseline).name) if name in groups), None) if baseline else ranked[0]
+    if base is None:
+        raise InputError(f"the baseline {baseline} is not among the rows; {suggestion(str(baseline), groups)}")
+    p_values = {name: paired_p(units[name] - units[base]) for name in ranked if name != base}
+    corrected = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    rows = []
+    for name in ranked:
+        row: Row = {"rank": 1 + sum(other > means[name] for other in means.values()), "run": name, "score": means[name]}
+        row["ci_low"], row["ci_high"] = interval(units[name], first.summed)
+        row["p_vs_baseline" if baseline else "p_vs_best"], row["note"] = p_values.get(name), ""
+        if group_by:
+            row["runs"] = len(groups[name])
+            row["deviation"] = stdev(scores.score for scores in groups[name]) if row["runs"] > 1 else None
+        row["difference"] = None if name == base else means[name] - means[base]
+        row["diff_low"], row["diff_high"] = (
+            (None, None) if name == base else interval(units[name] - units[base], first.summed)
         )
-    return rows + [[None, name, float(score), None, None, None, _PUBLISHED] for name, score in published.items()]
-
-
-def _csv(header: Sequence[str], rows: Rows) -> str:
-    def inert(value: object) -> object:  # A spreadsheet would run a name such as =cmd().
-        return f"'{cell(value)}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
-
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(inert, row) for row in rows)])
-    return text.getvalue().rstrip("\n")
-
-
-def _markdown(header: Sequence[str], rows: Rows, caption: str) -> str:
-    def line(row: Sequence[object]) -> str:
-        texts = (re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", cell(v)) if isinstance(v, str) else cell(v) for v in row)
-        return "| " + " | ".join(" ".join(text.split()) for text in texts) + " |"
-
-    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows), "", caption])
-
-
-def _latex(header: Sequence[str], rows: Rows, caption: str) -> str:
-    def line(row: Sequence[object]) -> str:
-        texts = (re.sub(r"[\\~^<>|\[*&%$#_{}]", lambda m: _LATEX.get(m[0], "\\" + m[0]), cell(value)) for value in row)
-        return " & ".join(" ".join(text.split()) for text in texts) + r" \\"
-
-    top = [f"% {caption}", r"\begin{tabular}{rlrrrrl}", r"\hline", line(header), r"\hline"]
-    return "\n".join([*top, *map(line, rows), r"\hline", r"\end{tabular}"])
-
-
-def comparison(task: Task, runs: Sequence[tuple[Path, Scores]], form: str) -> str:
-    header, rows = ["rank", "run", "score", "ci_low", "ci_high", "p_vs_best", "note"], _rows(task, runs)
+        row["p_holm"] = corrected.get(name)
+        rows.append(row | {metric: _mean_metric(groups[name], metric) for metric in metrics})
+    known = next((known for metric, known in benchmark.published.items() if metric in ("score", *first.metrics)), {})
+    if published:
+        rows += [
+            {"rank": None, "run": name, "score": float(score), "note": _PUBLISHED} for name, score in known.items()
+        ]
     caption = (
-        f"95% bootstrap intervals and a two-sided paired sign-flip test against the best run, not corrected for "
-        f"several runs. Unit: {task.benchmark.unit} (n = {len(runs[0][1].units)})."
+        f"95% bootstrap intervals and a two-sided paired sign-flip test against {base}, also with Holm's correction. "
+        f"Unit: {benchmark.unit} (n = {len(first.units)})."
     )
-    if form == "csv":
-        return _csv(header, rows)
-    if form == "table":
-        return f"{table(header, rows)}\n\n{caption}"
-    return {"markdown": _markdown, "latex": _latex}[form](header, rows, caption)
+    caption += " A team's score is the mean over its runs, with their standard deviation." if group_by else ""
+    return Comparison(rows, caption, "image score" if "image_score" in first.metrics else benchmark.headline, metrics)

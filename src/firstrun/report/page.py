@@ -24,7 +24,7 @@ def _record(task: Task, path: Path) -> dict[str, Any]:
     return own_record(Path(f"{_stem(task, path)}{RECORD}"))
 
 
-def _find(task: Task, runs: Path) -> list[Path]:
+def runs_in(task: Task, runs: Path) -> list[Path]:
     if not runs.is_dir():
         return [runs]
     found = [
@@ -46,16 +46,23 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
     task.benchmark.runs().read(path)
     scores = task.benchmark.scoring().score_files(path, truth, **scoring) if truth else None
     stem = _stem(task, path)
-    details = read_details(beside) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
+    details = dict(read_details(beside)) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
+    if str(details.pop("task", task.name)) != task.name:
+        raise FileError(beside, f"belongs to another task than {task.name}; delete it, or run `predict` again")
+    details.pop("format", None)
     if data is None and (remembered := record.get("data", {}).get("path")) and Path(remembered).is_dir():
         data = Path(remembered)
     if not details:
-        warn(f"{beside} is not there, so the page has fewer pictures")
+        warn(f"{beside} is not there or empty, so the page has fewer pictures")
     elif data is None:
         warn("add --data to see the photos on the page")
-    sections = list(
-        task.baseline.report().sections(Run(task.benchmark, path, stem, details, data, truth, scores, options))
-    )
+    run = Run(task.benchmark, path, stem, details, data, truth, scores, options)
+    try:
+        sections = list(task.baseline.report().sections(run))
+    except KeyError as error:
+        if details and error.args[0] not in details:  # Format 1 did not name the task in this file.
+            raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None
+        raise
     if scores:
         metrics = {name: value for name, value in scores.metrics.items() if name != "confusion"}
         sections.append(
@@ -78,7 +85,7 @@ def write_reports(
     task: Task, runs: Path, out: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]
 ) -> list[Path]:
     """The first run of a folder goes to `out`, and each other one to a page beside it that bears the run's name."""
-    paths, options = _find(task, runs), task.only_options("report", options)
+    paths, options = runs_in(task, runs), task.only_options("report", options)
     pages = [out, *(out.with_name(f"{out.stem}_{_stem(task, path).name}{out.suffix}") for path in paths[1:])]
     for path, page in zip(paths, pages, strict=True):
         write_text(page, _page(task, path, data, truth, options))

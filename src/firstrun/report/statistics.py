@@ -1,28 +1,34 @@
 """How much a score depends on which units (authors, topics, galleries, frames) happened to be in the test."""
 
-from itertools import product
+from collections.abc import Sequence
 
 import numpy as np
+from scipy import stats
 
-DRAWS, _AT_ONCE, _EXACT_UP_TO = 10_000, 200, 14
+DRAWS, _AT_ONCE = 1 << 14, 200
 
 
 def interval(units: np.ndarray, summed: bool) -> tuple[float, float]:
     """A 95% percentile bootstrap of the units' sum or mean."""
-    generator = np.random.default_rng(0)
-    means = [generator.choice(units, (_AT_ONCE, len(units))).mean(1) for _ in range(DRAWS // _AT_ONCE)]
-    low, high = np.quantile(means, [0.025, 0.975]) * (len(units) if summed else 1)
-    return float(low), float(high)
+    total = np.sum if summed else np.mean
+    if not np.ptp(units):
+        return float(total(units)), float(total(units))
+    drawn = stats.bootstrap((units,), total, n_resamples=DRAWS, batch=_AT_ONCE, method="percentile", random_state=0)
+    return float(drawn.confidence_interval.low), float(drawn.confidence_interval.high)
 
 
 def paired_p(differences: np.ndarray) -> float:
-    """Two-sided: how often the total difference is as large when each unit's sign is flipped at random."""
-    differences = differences[differences != 0]
-    seen = abs(differences.sum()) * (1 - 1e-9)
-    if len(differences) <= _EXACT_UP_TO:
-        return float(np.mean([abs(differences @ signs) >= seen for signs in product((-1, 1), repeat=len(differences))]))
-    generator = np.random.default_rng(0)
-    totals = [
-        generator.choice([-1.0, 1.0], (_AT_ONCE, len(differences))) @ differences for _ in range(DRAWS // _AT_ONCE)
-    ]
-    return float((np.sum(np.abs(totals) >= seen) + 1) / (DRAWS + 1))
+    """The two-sided sign-flip test, which is exact for up to 14 units that differ."""
+    differences = differences[abs(differences) > 1e-12]
+    if len(differences) < 2:
+        return 1.0
+    options = {"permutation_type": "samples", "n_resamples": DRAWS, "batch": _AT_ONCE, "random_state": 0}
+    return float(stats.permutation_test((differences,), np.sum, **options).pvalue)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction for several tests."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()

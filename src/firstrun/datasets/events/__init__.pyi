@@ -1,3 +1,4 @@
+from . import datamodule as datamodule
 from . import demo as demo
 from . import editions as editions
 from . import records as records

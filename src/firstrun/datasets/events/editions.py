@@ -3,10 +3,12 @@
 from firstrun.datasets import events
 from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 from firstrun.errors import InputError, quoted
-from firstrun.io.tables import as_number
+from firstrun.io.tables import TWO_READINGS, as_number, has_two_readings
 
 
 def _seconds(given: object) -> float:
+    if has_two_readings(str(given)):
+        raise InputError(f"--emax {given} {TWO_READINGS}")
     if (seconds := as_number(str(given))) is None or seconds <= 0:
         raise InputError(f"--emax must be a number of seconds above 0, not {quoted(str(given))}")
     return seconds
@@ -25,7 +27,13 @@ SEM2015 = Benchmark(
     scoring=lambda: events.scoring,
     demo=lambda: events.demo,
     options=(
-        Option("reference", ("predict", "check", *SCORING), "the reference gallery; the first by default", "NAME", str),
+        Option(
+            "reference",
+            ("predict", "check", "write-run", *SCORING),
+            "the reference gallery; the first by default",
+            "NAME",
+            str,
+        ),
         Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),
     ),
 )

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
 from firstrun.errors import Fault, FileError, InputError, suggestion
-from firstrun.io.files import children, folded, walk
+from firstrun.io.files import children, folded, nothing_here, walk
 from firstrun.io.terminal import warn
 from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture, read_captures
 from firstrun.media.timestamps import TIMESTAMPS, given_times
 
 MOST_MEDIA = 50_000
+SOURCE = "The organisers' events are at mmlab.disi.unitn.it/MediaEvalSEM2015; `firstrun demo` makes a small one"
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,7 @@ def list_event(folder: Path) -> Event:
     if len(galleries) == 1 and not _media(inner := folder / next(iter(galleries)), depth=0):
         return list_event(inner)
     if not galleries:
-        raise FileError(
-            folder, "has no subfolders with media; an event has one for each gallery (for loose files, use `align`)"
-        )
+        raise nothing_here(folder, "subfolders with media, one for each gallery (for loose files, use `align`)", SOURCE)
     items = [
         Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media
     ]
@@ -61,6 +60,8 @@ def list_event(folder: Path) -> Event:
     for item in items:
         if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in item.name):
             raise FileError(item.path, "the name holds a tab or another character that a run cannot carry; rename it")
+        if any(name != name.strip().strip('"') for name in (item.name, item.gallery)):
+            raise FileError(item.path, "a run cannot carry a name with a quote or a space at one end; rename it")
     return Event(folder, list(galleries), items)
 
 
@@ -113,6 +114,16 @@ def faults_of(event: Event) -> list[Fault]:
     return [
         Fault(i.path, None, i.capture.fault or undated) for i in event.items if i.capture.fault or not i.capture.time
     ]
+
+
+def picture_rows(event: Event) -> tuple[list[int], list[float]]:
+    """The file of each photo and then of each video's key frames, and the picture's time within that file."""
+    from firstrun.media.video import key_times
+
+    rows = [(row, 0.0) for row, item in enumerate(event.items) if item.capture.photo]
+    for row, item in enumerate(event.items):
+        rows += [(row, float(time)) for time in key_times(item.capture.seconds)] if item.capture.video else []
+    return [row for row, _ in rows], [time for _, time in rows]
 
 
 def items(data: Path) -> list[str]:

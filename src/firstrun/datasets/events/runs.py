@@ -16,6 +16,7 @@ from firstrun.io.tables import DelimitedFile, as_number, inert
 
 OFFSETS, CLUSTERS, NA = "gallery<TAB>seconds", "gallery/file<TAB>cluster", "NA"
 _NO_OFFSET = ("na", "n/a", "#n/a", "nan")
+MOST_SECONDS = 1e12  # Any two dates are closer.
 
 
 def offsets_text(offsets: Mapping[str, float | None]) -> str:
@@ -56,7 +57,10 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
     def is_data(row: list[str]) -> bool:
         return len(row) == 2 and (row[1].lower() in _NO_OFFSET or as_number(row[1]) is not None)
 
-    table, offsets = DelimitedFile(path, OFFSETS, "\t", is_data), dict[str, float | None]()
+    table, offsets = (
+        DelimitedFile(path, OFFSETS, "\t", is_data, names=("galler|name", "second|offset")),
+        dict[str, float | None](),
+    )
     known = {gallery_key(name): name for name in galleries or ()} | {name: name for name in galleries or ()}
     for line, (written, seconds) in table.rows(2, 2):
         name = known.get(written) or known.get(gallery_key(written))
@@ -64,12 +68,27 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
             raise FileError(path, f"gallery {quoted(written)} is not in the truth; is it the right truth?", line)
         if (name or written) in offsets:
             raise FileError(path, f"gallery {quoted(written)} is there twice; keep one line", line)
-        offsets[name or written] = None if seconds.lower() in _NO_OFFSET else table.number(seconds, "offset", line)
+        offset = None if seconds.lower() in _NO_OFFSET else table.number(seconds, "offset", line)
+        if abs(offset or 0) > MOST_SECONDS:
+            raise FileError(path, f"the offset {quoted(seconds)} is over {MOST_SECONDS:g}; is it in seconds?", line)
+        offsets[name or written] = offset
     return offsets
 
 
+def cluster_of(name: str, label: object) -> str:
+    """1, 01 and 1.0 are one cluster. A file whose cluster is NA is alone."""
+    text = str(label).casefold()
+    if text in (*_NO_OFFSET, "none"):
+        return f"{NA} {name}"
+    number = as_number(text)
+    return str(int(number)) if number is not None and number.is_integer() and abs(number) < 1e15 else text
+
+
 def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str, str]:
-    table = DelimitedFile(path, CLUSTERS, "\t", lambda row: len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0])))
+    def is_data(row: list[str]) -> bool:
+        return len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0]))
+
+    table = DelimitedFile(path, CLUSTERS, "\t", is_data, names=("file|name|path", "cluster|event"))
     clusters = {}
     known = {path_key(name): name for name in files or ()} | {name: name for name in files or ()}
     for line, (written, cluster) in table.rows(2, 2):
@@ -78,7 +97,7 @@ def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str,
             raise FileError(path, f"the file {quoted(written)} is not in the truth; is it the right truth?", line)
         if (name or written) in clusters:
             raise FileError(path, f"the file {quoted(written)} is there twice; keep one line", line)
-        clusters[name or written] = cluster.casefold()
+        clusters[name or written] = cluster_of(name or written, cluster)
     return clusters
 
 
@@ -105,6 +124,9 @@ def check(path: Path, data: Path | None = None, reference: str | None = None) ->
     offsets = {
         name: None if text == NA else checker.number(text, "offset", line) for name, (line, text) in written.items()
     }
+    for name, offset in offsets.items():
+        if abs(offset or 0) > MOST_SECONDS:
+            checker.fault(written[name][0], f"the offset is over {MOST_SECONDS:g}; is it in seconds?")
     if reference and reference in written and offsets[reference] != 0:
         checker.fault(written[reference][0], f"the reference gallery {reference} must have an offset of 0")
     elif written and 0 not in offsets.values():

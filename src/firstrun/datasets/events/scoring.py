@@ -6,12 +6,13 @@ Precision is the share of the galleries, besides the reference, that are synchro
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from math import isnan
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from firstrun.datasets.events import runs
-from firstrun.datasets.scores import Scores, harmonic, ratio
+from firstrun.datasets.scores import Scores, harmonic, ratio, source_of, within_truth
 from firstrun.errors import FileError, some
 from firstrun.io.files import natural, walk
 from firstrun.io.terminal import warn
@@ -78,7 +79,33 @@ def truth_file(truth: Path) -> Path:
     return found[0]
 
 
-def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | None = None) -> Scores:
+def _offsets_of(run: Path | Mapping[str, Any], galleries: list[str]) -> Offsets:
+    if isinstance(run, Path):
+        return runs.read_offsets(run, galleries)
+    offsets = within_truth(run["offsets"] if isinstance(run.get("offsets"), Mapping) else run, galleries, "gallery")
+    return {name: None if offset is None or isnan(offset) else float(offset) for name, offset in offsets.items()}
+
+
+def _add_clusters(scores: Scores, run: Path | Mapping[str, Any], truth: Path) -> None:
+    true_file = runs.clusters_beside(truth)
+    paths = [runs.clusters_beside(run), true_file] if isinstance(run, Path) else [true_file]
+    if missing := [path for path in paths if not path.exists()]:
+        warn(f"{missing[0]} is not there, so clusters are not scored")
+        return
+    true = runs.read_clusters(true_file)
+    if isinstance(run, Path):
+        clusters = runs.read_clusters(paths[0], true)
+    elif run.get("clusters"):
+        given = within_truth(run["clusters"], true, "file")
+        clusters = {name: runs.cluster_of(name, label) for name, label in given.items()}
+    else:
+        return
+    if len(clusters) < len(true):
+        warn(f"{source_of(run)}: {len(true) - len(clusters)} file(s) have no cluster; each counts as alone")
+    scores.metrics.update(cluster_figures(clusters, true))
+
+
+def score_files(run: Path | Mapping[str, Any], truth: Path, emax: float = EMAX, reference: str | None = None) -> Scores:
     truth = truth_file(truth)
     true = runs.read_offsets(truth)
     zeros = sorted((name for name, offset in true.items() if offset == 0), key=natural)
@@ -92,17 +119,14 @@ def score_files(run: Path, truth: Path, emax: float = EMAX, reference: str | Non
         )
     if true.get(reference) is None and zeros:
         raise FileError(truth, f"has no offset for the reference {reference}; choose from {some(true)}")
-    offsets = runs.read_offsets(run, [*true, reference])
+    offsets = _offsets_of(run, [*true, reference])
+    if reference not in offsets and 0 in offsets.values():
+        cause = f"has no line for the truth's reference gallery {reference}, and another gallery is at 0"
+        raise FileError(source_of(run), f"{cause}; add that line, or name the run's own with --reference")
+    if reference not in offsets:
+        warn(f"{source_of(run)}: no gallery is at 0, so its offsets are taken to count from {reference}")
     if absent := [name for name in true if name not in offsets and name != reference]:
-        warn(f"{run}: no line for gallery {some(absent)}, which counts as NA")
+        warn(f"{source_of(run)}: no line for gallery {some(absent)}, which counts as NA")
     scores = score(offsets, true, reference, emax)
-    paths = runs.clusters_beside(run), runs.clusters_beside(truth)
-    if missing := [path for path in paths if not path.exists()]:
-        warn(f"{missing[0]} is not there, so clusters are not scored")
-        return scores
-    true_clusters = runs.read_clusters(paths[1])
-    clusters = runs.read_clusters(paths[0], true_clusters)
-    if len(clusters) < len(true_clusters):
-        warn(f"{paths[0]}: {len(true_clusters) - len(clusters)} file(s) have no line; each counts as alone")
-    scores.metrics.update(cluster_figures(clusters, true_clusters))
+    _add_clusters(scores, run, truth)
     return scores

@@ -10,6 +10,7 @@ from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
 
 FORM, END = "topic,times,minutes", "*****"
+_NAMES = ("topic", "times|count|freq", "minute|duration")
 
 
 def text(run: Mapping[int, tuple[int, int]]) -> str:
@@ -29,7 +30,7 @@ def read_topic(table: DelimitedFile, text: str, line: int, known: Collection[int
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, tuple[int, int]]:
     """Each topic's times and minutes."""
-    table = DelimitedFile(path, FORM, ",", lambda row: len(row) == 3 and topic_number(row[0]) is not None)
+    table = DelimitedFile(path, FORM, ",", lambda row: len(row) == 3 and topic_number(row[0]) is not None, names=_NAMES)
     run = {}
     for line, fields in table.rows():
         if fields == [END]:

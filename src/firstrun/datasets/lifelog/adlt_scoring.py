@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from firstrun.datasets.lifelog import adlt_runs as runs
-from firstrun.datasets.scores import Scores
+from firstrun.datasets.scores import Scores, source_of, within_truth
 from firstrun.errors import some
 from firstrun.io.terminal import warn
 
@@ -32,9 +32,9 @@ def score(run: Mapping[int, tuple[int, int]], truth: Mapping[int, tuple[int, int
     )
 
 
-def score_files(run: Path, truth: Path) -> Scores:
+def score_files(run: Path | Mapping[int, tuple[int, int]], truth: Path) -> Scores:
     true = runs.read(truth)
-    answers = runs.read(run, true)
+    answers = runs.read(run, true) if isinstance(run, Path) else within_truth(run, true, "topic")
     if absent := sorted(true.keys() - answers.keys()):
-        warn(f"{run}: no line for topic {some(absent)}, which scores 0")
+        warn(f"{source_of(run)}: no line for topic {some(absent)}, which scores 0")
     return score(answers, true)

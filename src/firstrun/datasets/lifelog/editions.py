@@ -3,7 +3,7 @@
 from firstrun.datasets import lifelog
 from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 
-_TOPICS = Option("topics", ("train", "predict", "check", "inspect"), "the topics, as XML or YAML")
+_TOPICS = Option("topics", ("train", "predict", "check", "inspect", "write-run"), "the topics, as XML or YAML")
 
 ADLT2018 = Benchmark(
     name="adlt2018",

@@ -14,6 +14,7 @@ from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 
 FORM, LEAST, LISTED = "topic,image id,confidence", 10, 50
+_RISING = "confidences rise within a topic; the order of the lines is the ranking, not the confidence"
 _ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(_[0-9]+)?")
 
 
@@ -27,21 +28,34 @@ def _is_data(row: list[str]) -> bool:
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[str]]:
     """Each topic's image ids, best first."""
-    table = DelimitedFile(path, FORM, ",", _is_data)
+    table = DelimitedFile(path, FORM, ",", _is_data, names=("topic", "image|picture|photo", "conf|score"))
     run: dict[int, dict[str, str]] = defaultdict(dict)
-    for line, (first, image, confidence) in table.rows(3, 3):
-        topic = read_topic(table, first, line, topics)
-        table.number(confidence, "confidence", line)
+    last: dict[int, float] = {}
+    rising = []
+    for line, (first, image, written) in table.rows(3, 3):
+        topic, confidence = read_topic(table, first, line, topics), as_number(written)
+        if confidence is None:
+            raise table.error(line, f"the confidence {quoted(written)} is not a number")
         if image.lower() in run[topic]:
             raise FileError(path, f"topic {topic} lists {quoted(image)} twice; keep one line", line)
-        run[topic][image.lower()] = image
+        if confidence > last.get(topic, confidence):
+            rising.append(line)
+        run[topic][image.lower()], last[topic] = image, confidence
+    if rising:
+        warn(f"{path}, line {rising[0]}: {_RISING}")
     return {topic: list(images.values()) for topic, images in run.items()}
 
 
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
     """For each topic, the clusters of each relevant picture."""
     form = "topic, image id, cluster"
-    table = DelimitedFile(path, form, ",", lambda row: _is_data(row) and as_whole(row[1]) is None)
+    table = DelimitedFile(
+        path,
+        form,
+        ",",
+        lambda row: _is_data(row) and as_whole(row[1]) is None,
+        names=("topic", "image|picture|photo", "cluster"),
+    )
     truth: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for line, (first, image, cluster) in table.rows(3, 3):
         truth[read_topic(table, first, line)][image.lower()].add(table.whole(cluster, "cluster", line))
@@ -52,7 +66,10 @@ def read_clusters(path: Path) -> dict[int, set[int]]:
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and topic_number(row[0]) is not None and as_whole(row[1]) is not None
 
-    table, clusters = DelimitedFile(path, "topic, cluster, tag", ",", is_data), defaultdict(set)
+    table, clusters = (
+        DelimitedFile(path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name")),
+        defaultdict(set),
+    )
     for line, (first, cluster, *_) in table.rows(2):
         clusters[read_topic(table, first, line)].add(table.whole(cluster, "cluster", line))
     return dict(clusters)
@@ -92,5 +109,5 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
             checker.fault(None, f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}")
     checker.every_topic(valid, wanted)
     if unsorted and not checker.faults:
-        warn(f"{path}: confidences rise within a topic; the order of the lines is the ranking, not the confidence")
+        warn(f"{path}: {_RISING}")
     return checker.faults

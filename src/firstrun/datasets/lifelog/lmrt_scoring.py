@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 
 from firstrun.datasets.lifelog import lmrt_runs as runs
-from firstrun.datasets.scores import Scores, harmonic, ratio
-from firstrun.errors import some
+from firstrun.datasets.scores import Scores, harmonic, ratio, source_of, within_truth
+from firstrun.errors import InputError, some
 from firstrun.io.terminal import warn
 
 CUTOFFS, HEADLINE = (5, 10, 20, 30, 40, 50), "F1@10"
@@ -35,11 +35,13 @@ def score(run: Mapping[int, Sequence[str]], truth: Mapping[int, Relevant], clust
     return Scores("lmrt2018", means[HEADLINE], {**means, "topics": len(rows), "per_topic": per_topic}, items, units)
 
 
-def score_files(run: Path, truth: Path, clusters: Path | None = None) -> Scores:
+def score_files(run: Path | Mapping[int, Sequence[str]], truth: Path, clusters: Path | None = None) -> Scores:
     true = runs.read_truth(truth)
-    rankings = runs.read(run, true)
+    rankings = runs.read(run, true) if isinstance(run, Path) else within_truth(run, true, "topic")
+    if repeating := [topic for topic, images in rankings.items() if len({*map(str.lower, images)}) < len(images)]:
+        raise InputError(f"the run lists a picture twice for topic {repeating[0]}")
     if absent := sorted(true.keys() - rankings.keys()):
-        warn(f"{run}: no line for topic {some(absent)}, which scores 0")
+        warn(f"{source_of(run)}: no line for topic {some(absent)}, which scores 0")
     if not any(image.lower() in true[topic] for topic, images in rankings.items() for image in images):
-        warn(f"{run}: none of its pictures is relevant; `check` tells whether the ids are spelled right")
+        warn(f"{source_of(run)}: none of its pictures is relevant; `check` tells whether the ids are spelled right")
     return score(rankings, true, runs.read_clusters(clusters) if clusters else {})

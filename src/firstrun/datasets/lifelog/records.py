@@ -20,11 +20,12 @@ from firstrun.datasets.lifelog.spans import MINUTES, Span
 from firstrun.datasets.lifelog.topics import Topic, read_topics
 from firstrun.errors import FileError, quoted, some
 from firstrun.io import xmlfiles
-from firstrun.io.files import MB, existing_folder, is_litter, read_text, walk
+from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read_text, walk
 from firstrun.io.tables import as_number, as_whole
 from firstrun.io.terminal import warn
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
+SOURCE = "The collection comes from imageclef.org, by signed agreement; `firstrun demo` makes a small one"
 MINUTE = np.dtype([("place", "i4"), ("movement", "i4"), ("music", "?"), ("pulse", "f4"), ("lat", "f4"), ("lon", "f4")])
 _NUMBERS = {"heartrate": "pulse", "hr": "pulse", "latitude": "lat", "lat": "lat"}
 _NUMBERS |= dict.fromkeys(("longitude", "lon", "lng", "long"), "lon")
@@ -189,7 +190,7 @@ def _of_photos(folder: Path, limit: int | None) -> Collection:
     from firstrun.media.photos import ENDINGS
 
     if not (photos := walk(folder, ENDINGS)[:limit]):
-        raise FileError(folder, "holds neither a *metadata*.xml nor photos; name the collection's folder")
+        raise nothing_here(folder, "a *metadata*.xml, or photos", SOURCE)
     times = photo_folder.local_times(folder, photos)
     if undated := [photo.name for photo, time in zip(photos, times, strict=True) if time is None]:
         warn(f"{folder}: no capture time for {some(undated, 4)}; ADLT, and topics with a span, pass over them")

@@ -16,6 +16,7 @@ from firstrun.io.files import MB, folded
 from firstrun.io.tables import DelimitedFile, as_number, inert
 from firstrun.io.terminal import warn
 
+_NAMES = ("image|picture|photo", "concept|label", "conf|score|remark|note|comment")
 _ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")
 
 
@@ -27,6 +28,13 @@ class Tags:
     picture: np.ndarray
     concept: np.ndarray
     confidence: np.ndarray
+
+    def targets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pictures that are listed, and their (pictures, concepts) confidences."""
+        rows = np.unique(self.picture)
+        targets = np.zeros((len(rows), len(self.names)), np.float32)
+        targets[np.searchsorted(rows, self.picture), self.concept] = self.confidence
+        return rows, targets
 
     def strongest(self, concepts: Sequence[int], pictures: int) -> np.ndarray:
         """For each picture, its highest confidence in any of these concepts."""
@@ -48,13 +56,14 @@ def read_tags(path: Path, ids: Sequence[str]) -> Tags:
     rows = {identifier.lower(): row for row, identifier in enumerate(ids) if identifier}
 
     def is_data(row: list[str]) -> bool:
-        return len(row) in (2, 3) and (row[0].lower() in rows or bool(_ID.fullmatch(row[0])))
+        return len(row) > 1 and (row[0].lower() in rows or bool(_ID.fullmatch(row[0])))
 
-    table = DelimitedFile(path, "image id,concept,confidence", ",", is_data, limit=1024 * MB)
+    table = DelimitedFile(path, "image id,concept,confidence", ",", is_data, limit=1024 * MB, names=_NAMES)
     names: dict[str, int] = defaultdict(count().__next__)
     codes, confidences, strays = array("i"), array("f"), 0
-    for line, (identifier, concept, *rest) in table.rows(2, 3):
-        confidence = as_number(rest[0]) if rest else 1.0
+    for line, (identifier, concept, *rest) in table.rows(2):
+        # Text after the concept is a remark, unless it starts like a number.
+        confidence = as_number(rest[0]) if rest and re.match(r"(?i)[-+.]?\d|nan$|inf$", rest[0]) else 1.0
         if confidence is None or not 0 <= confidence <= 1:
             raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
         if not concept:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
 from firstrun.errors import Fault, FileError, some
-from firstrun.io.files import walk
+from firstrun.io.files import nothing_here, walk
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
 
 IDOL2_ROOMS = ("BO", "CR", "EO", "KT", "PA")
 UNKNOWN = "UK"
+SOURCE = "The sequences are those of IDOL2, from KTH; `firstrun demo` makes a small one"
 _TIME = re.compile(r"t([0-9]+(?:\.[0-9]+)?)(?=_|$)", re.IGNORECASE)
 _ROOM = re.compile(r"_r([^_\s]+)", re.IGNORECASE)
 
@@ -33,7 +34,7 @@ def read_sequence(folder: Path) -> Sequence:
     photos = [p for p in walk(folder, (".png", ".jpg", ".jpeg"), depth=3) if p.parent.name.lower() != "omni_cam"]
     timed = sorted((Decimal(match[1]), photo) for photo in photos if (match := _TIME.match(photo.stem)))
     if not timed:
-        raise FileError(folder, "holds no frames named like t1138915484.666746_rPA_x6.2_y8.5_a-1.6.png")
+        raise nothing_here(folder, "frames named like t1138915484.666746_rPA_x6.2_y8.5_a-1.6.png", SOURCE)
     if len(homes := sorted({photo.parent for _, photo in timed})) > 1:
         raise FileError(folder, f"holds several sequences ({some(homes, 4)}); name a sequence's own folder")
     if strays := [photo.name for photo in photos if photo.parent == homes[0] and not _TIME.match(photo.stem)]:
@@ -49,7 +50,7 @@ def room_code(name: str) -> str:
     return UNKNOWN if name.upper() == "UNKNOWN" else name.upper()
 
 
-def _rooms(sequence: Sequence) -> list[str | None]:
+def listed_rooms(sequence: Sequence) -> list[str | None]:
     listed: dict[str, str] = {}
     for path in walk(sequence.folder, ["places.lst"], depth=3):
         table = DelimitedFile(path, "name room", " ", lambda row: len(row) == 2 and bool(_TIME.match(row[0])))
@@ -63,7 +64,7 @@ def _unlabelled(photo: Path) -> FileError:
 
 
 def read_rooms(sequence: Sequence) -> list[str]:
-    rooms = _rooms(sequence)
+    rooms = listed_rooms(sequence)
     if None in rooms:
         raise _unlabelled(sequence.photos[rooms.index(None)])
     return [room for room in rooms if room]
@@ -78,7 +79,7 @@ def inspect(data: Path) -> Inspection:
     from firstrun.media.photos import PhotoDecoder
 
     sequence = read_sequence(data)
-    rooms = _rooms(sequence)
+    rooms = listed_rooms(sequence)
     faults: list[Fault] = []
     if any(rooms):
         faults = [_unlabelled(photo).fault for photo, room in zip(sequence.photos, rooms, strict=True) if not room]

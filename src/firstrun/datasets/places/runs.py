@@ -30,7 +30,9 @@ def read(
     path: Path, known_rooms: Sequence[str] | None = None, frames: Collection[int] | None = None
 ) -> dict[int, str | None]:
     """Each frame's room, or None. With `known_rooms` and `frames`, anything outside them is an error."""
-    table = DelimitedFile(path, FORM, " ", lambda row: len(row) <= 2 and as_whole(row[0]) is not None)
+    table = DelimitedFile(
+        path, FORM, " ", lambda row: len(row) <= 2 and as_whole(row[0]) is not None, names=("frame|number", "room")
+    )
     run: dict[int, str | None] = {}
     for line, (first, *said) in table.rows(1, 2):
         number, room = table.whole(first, "frame number", line, least=1), room_code(said[0]) if said else None

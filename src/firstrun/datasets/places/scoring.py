@@ -7,8 +7,8 @@ from pathlib import Path
 from firstrun.datasets.places import runs
 from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence, room_code
 from firstrun.datasets.room_points import room_metrics, room_points
-from firstrun.datasets.scores import Scores, ratio
-from firstrun.errors import FileError
+from firstrun.datasets.scores import Scores, ratio, source_of, within_truth
+from firstrun.errors import FileError, InputError
 from firstrun.io.terminal import warn
 
 STRETCHES = 20  # Neighbouring frames fail together, so `compare` resamples this many stretches, not single frames.
@@ -39,18 +39,23 @@ def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: 
     return Scores("robot2009", sum(points), metrics, items, dict(units), summed=True)
 
 
-def score_files(run: Path, truth: Path, known_rooms: Sequence[str] | None = None) -> Scores:
+def score_files(run: Path | Mapping[int, str | None], truth: Path, known_rooms: Sequence[str] | None = None) -> Scores:
     listed = dict(enumerate(read_rooms(read_sequence(truth)), 1)) if truth.is_dir() else runs.read(truth)
     if blank := [number for number, room in listed.items() if room is None]:
         raise FileError(truth, f"frame {blank[0]} has no room; the truth needs one for every frame")
     rooms = {number: room for number, room in listed.items() if room}
-    known_rooms = known_rooms or runs.recorded_rooms(run)
+    known_rooms = known_rooms or (runs.recorded_rooms(run) if isinstance(run, Path) else None)
     # A truth file says UK itself, so its other rooms are known ones. A folder's names cannot tell.
     named = IDOL2_ROOMS if truth.is_dir() else sorted({*rooms.values()} - {UNKNOWN})
     if known_rooms is None and not truth.is_dir() and {*named} <= {*IDOL2_ROOMS}:
         named = IDOL2_ROOMS
     known = [room for room in dict.fromkeys(map(room_code, known_rooms or named)) if room != UNKNOWN]
-    answers = runs.read(run, known, rooms)
+    if isinstance(run, Path):
+        answers = runs.read(run, known, rooms)
+    else:
+        answers = {number: room and room_code(room) for number, room in within_truth(run, rooms, "frame").items()}
+        if others := {*answers.values()} - {*known, UNKNOWN, None}:
+            raise InputError(f"the run names the room {others.pop()}, which is not known; list it in known_rooms")
     if absent := len(rooms) - len(answers):
-        warn(f"{run}: {absent} frame(s) have no line; they count as no decision")
+        warn(f"{source_of(run)}: {absent} frame(s) have no line; they count as no decision")
     return score(answers, rooms, known)

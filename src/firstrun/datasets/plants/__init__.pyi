@@ -1,5 +1,9 @@
+from . import datamodule as datamodule
 from . import demo as demo
 from . import editions as editions
+from . import folders as folders
+from . import labelled as labelled
+from . import photo as photo
 from . import records as records
 from . import runs as runs
 from . import scoring as scoring

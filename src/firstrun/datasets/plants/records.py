@@ -1,35 +1,21 @@
-"""PlantCLEF 2014, and the 2013 to 2016 layouts like it: N.xml beside N.jpg."""
+"""PlantCLEF 2014, and the 2013 to 2016 layouts like it: N.xml beside N.jpg. Or a folder for each species."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
-from firstrun.errors import Fault, FileError, refuse_files
+from firstrun.datasets.plants.folders import read_own_photos
+from firstrun.datasets.plants.photo import Photo, refuse_uncarriable, view_of
+from firstrun.errors import Fault, FileError, quoted, refuse_files
 from firstrun.io import xmlfiles
-from firstrun.io.files import MB, walk
+from firstrun.io.files import MB, folded, nothing_here, walk
 from firstrun.io.tables import as_number
 from firstrun.io.terminal import progress
 
-VIEWS = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
-_VIEW_SPELLINGS = {view.lower(): view for view in VIEWS}
 _PHOTOS = (".jpg", ".jpeg", ".png")
-
-
-@dataclass(frozen=True, slots=True)
-class Photo:
-    """One XML file. `name` is the query in an image run. Text that the file lacks is empty."""
-
-    xml: Path
-    path: Path
-    name: str
-    observation: str
-    view: str
-    author: str
-    species: str
-    species_name: str
-    vote: float | None
+SOURCE = "lab.plantnet.org/LifeCLEF/PlantCLEF2014"
 
 
 def _photo(xml: Path, path: Path | None) -> Photo:
@@ -42,50 +28,87 @@ def _photo(xml: Path, path: Path | None) -> Photo:
         path=path or xml.with_suffix(".jpg"),
         name=name,
         observation=tags.get("observationid") or tags.get("individualplantid") or f"photo-{xml.stem}",
-        view=_VIEW_SPELLINGS.get(tags.get("content", "").lower().replace(" ", ""), ""),
+        view=view_of(tags.get("content", "")),
         author=tags.get("author", ""),
         species=tags.get("classid", ""),
         species_name=tags.get("species", ""),
         vote=as_number(tags.get("vote", "")),
     )
-    if ";" in photo.name + photo.observation + photo.species:
-        raise FileError(xml, "an id holds a semicolon, which a run cannot carry; take it out")
+    refuse_uncarriable(photo)
     return photo
 
 
-def read_folder(folder: Path, labelled: bool = False, limit: int | None = None) -> tuple[list[Photo], list[Fault]]:
-    """The photos that could be read, and the faults of the others. With `labelled`, a ClassId is required."""
-    files = walk(folder, (".xml", *_PHOTOS), depth=4)
+def _refuse_twins(photos: Sequence[Photo]) -> None:
+    """Scoring forgives letter case, so two ids that differ in nothing else could not be told apart."""
+    for key in ("name", "observation", "species"):
+        first: dict[str, Photo] = {}
+        for photo in photos:
+            own = getattr(photo, key)
+            twin = first.setdefault(folded(own), photo)
+            if twin is not photo and key == "name":
+                raise FileError(photo.xml, f"has the same name as {twin.xml}; name a folder that holds one set only")
+            if getattr(twin, key) != own:
+                raise FileError(photo.xml, f"spells the {key} {quoted(own)} otherwise than {twin.xml}; make them alike")
+
+
+def _with_xml(files: Sequence[Path], labelled: bool, limit: int | None) -> tuple[list[Photo], list[Fault]]:
     pictures = {str(p).rpartition(".")[0].lower(): p for p in files if p.suffix.lower() != ".xml"}
-    xmls = [path for path in files if path.suffix.lower() == ".xml"]
-    if not xmls:
-        raise FileError(folder, "holds no XML files; name the folder where N.xml lies beside N.jpg")
-    photos: dict[str, Photo] = {}
-    faults = []
-    with progress("Reading XML", len(xmls[:limit])) as advance:
-        for xml in xmls[:limit]:
+    xmls = [path for path in files if path.suffix.lower() == ".xml"][:limit]
+    photos, faults, undescribed = [], [], []
+    with progress("Reading XML", len(xmls)) as advance:
+        for xml in xmls:
+            picture = pictures.pop(str(xml).rpartition(".")[0].lower(), None)
             try:
-                photo = _photo(xml, pictures.pop(str(xml).rpartition(".")[0].lower(), None))
+                photos.append(_photo(xml, picture))
             except FileError as error:
                 faults.append(error.fault)
-            else:
-                if (twin := photos.setdefault(photo.name, photo)) is not photo:
-                    raise FileError(xml, f"has the same name as {twin.xml}; name a folder that holds one set only")
+                undescribed += [picture] if picture else []
             advance(1)
     if not limit:
         faults += [Fault(path, None, "has no XML file beside it; restore that file") for path in pictures.values()]
+        undescribed += pictures.values()
+    if not labelled:  # Such a photo still gets its answer in the image run, but nobody knows its observation.
+        named = [path for path in undescribed if re.fullmatch(r"[\w-]+", path.stem)]
+        photos += [Photo(path, path, f"{path.stem}.jpg", "", "", "", "", "", None) for path in named]
+    return photos, faults
+
+
+def read_folder(folder: Path, labelled: bool = False, limit: int | None = None) -> tuple[list[Photo], list[Fault]]:
+    """The photos that could be read, and the faults of the others. With `labelled`, a species is required."""
+    files = walk(folder, (".xml", *_PHOTOS), depth=4) if folder.exists() else []
+    if any(path.suffix.lower() == ".xml" for path in files):
+        photos, faults = _with_xml(files, labelled, limit)
+        unnamed = "no XML file here has a ClassId; name the training or ground-truth folder"
+    else:
+        from firstrun.media.photos import ENDINGS
+
+        if not (files := walk(folder, ENDINGS, depth=4) if folder.exists() else []):
+            raise nothing_here(folder, "N.xml beside N.jpg, or a folder of photos for each species", SOURCE)
+        photos, faults = read_own_photos(folder, files, labelled)[:limit], []
+        unnamed = "has photos, but neither XML files nor a folder for each species to name them"
+        for photo in photos:
+            refuse_uncarriable(photo)
+    _refuse_twins(photos)
     if labelled:
-        if photos and not any(photo.species for photo in photos.values()):
-            raise FileError(folder, "no XML file here has a ClassId; name the training or ground-truth folder")
-        faults += [Fault(p.xml, None, "has no ClassId; restore the file") for p in photos.values() if not p.species]
-    return [photo for photo in photos.values() if photo.species or not labelled], faults
+        if photos and not any(photo.species for photo in photos):
+            raise FileError(folder, unnamed)
+        faults += [Fault(p.xml, None, "has no ClassId; restore the file") for p in photos if not p.species]
+    return [photo for photo in photos if photo.species or not labelled], faults
+
+
+def read_all(folder: Path) -> list[Photo]:
+    """The photos, unless any has a fault."""
+    photos, faults = read_folder(folder)
+    refuse_files(faults, "Restore them.")
+    return photos
 
 
 def observations(photos: Sequence[Photo]) -> dict[str, list[int]]:
     """The positions of each observation's photos."""
     groups = defaultdict(list)
     for position, photo in enumerate(photos):
-        groups[photo.observation].append(position)
+        if photo.observation:
+            groups[photo.observation].append(position)
     return dict(groups)
 
 
@@ -106,9 +129,7 @@ def read_truth(folder: Path) -> list[Photo]:
 
 def items(data: Path) -> list[str]:
     """Each photo's file name."""
-    photos, faults = read_folder(data)
-    refuse_files(faults, "Restore them.")
-    return [photo.name for photo in photos]
+    return [photo.name for photo in read_all(data)]
 
 
 def inspect(data: Path) -> Inspection:
@@ -120,7 +141,7 @@ def inspect(data: Path) -> Inspection:
     truth_only = bool(species) and not any(photo.path.exists() for photo in photos)
     facts = {
         "photos": 0 if truth_only else len(photos),
-        "xml_files": len(photos),
+        "xml_files": sum(photo.xml != photo.path for photo in photos),
         "observations": len(sizes),
         "largest_observation": max(sizes, default=0),
         "authors": len({photo.author for photo in photos}),

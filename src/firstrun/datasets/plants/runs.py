@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from firstrun.datasets.plants.records import Photo, read_folder
-from firstrun.errors import Fault, FileError, quoted
+from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.io.checker import Checker
 from firstrun.io.files import MB, children
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
@@ -19,6 +19,27 @@ from firstrun.io.terminal import warn
 FORM = "query;ClassId;rank;score"
 MOST_LINES, MOST_BYTES = 500, 1024 * MB
 SWAPPED = "the rank and score columns are swapped, as in later editions; 2014 wants query;ClassId;rank;score"
+_PHOTO_ENDINGS = tuple(
+    f".{ending}"
+    for ending in [
+        "jpg",
+        "jpeg",
+        "png",
+        "heic",
+        "heif",
+        "webp",
+        "bmp",
+        "tif",
+        "tiff",
+        "gif",
+        "ppm",
+        "avif",
+        "hif",
+        "jfif",
+        "jpe",
+        "mpo",
+    ]
+)
 _FILE_NAME = re.compile(r".+_run[1-4](_image)?\.run")
 
 
@@ -32,6 +53,17 @@ class Ranking:
     species: np.ndarray
     rank: np.ndarray
     line: np.ndarray
+
+    @classmethod
+    def of(cls, lists: Mapping[str, Sequence[str]]) -> "Ranking":
+        """From each query's species, best first."""
+        lists = {str(query): list(map(str, names)) for query, names in lists.items() if len(names)}
+        if not lists or any(len({*names}) < len(names) for names in lists.values()):
+            raise InputError("a plant run must list some species for a query, and none twice")
+        lengths = list(map(len, lists.values()))
+        names, species = np.unique([name for names in lists.values() for name in names], return_inverse=True)
+        ranks = np.concatenate([np.arange(1, length + 1) for length in lengths])
+        return cls(list(lists), names.tolist(), np.repeat(np.arange(len(lists)), lengths), species, ranks, 0 * ranks)
 
     def lists(self) -> dict[str, list[str]]:
         """Each query's species, best first."""
@@ -73,9 +105,12 @@ def _stripped(names: dict[str, int], codes: np.ndarray) -> tuple[list[str], np.n
     return list(merged), recoded[codes]
 
 
-def _swapped(third: Sequence[str], fourth: Sequence[str]) -> bool:
+def _swapped(queries: Sequence[str], third: Sequence[str], fourth: Sequence[str]) -> bool:
+    """Whether the first query's ranks stand in the fourth column. Scores may be whole numbers too, but they fall."""
+
     def ranks(column: Sequence[str]) -> bool:
-        return all(map(as_whole, column))
+        own = [as_whole(text) for query, text in zip(queries, column, strict=True) if query == queries[0]]
+        return None not in map(as_whole, column) and any({*own} == {*range(n, n + len(own))} for n in (0, 1))
 
     return bool(third) and ranks(fourth) and not ranks(third)
 
@@ -84,21 +119,32 @@ def read_ranking(path: Path) -> Ranking:
     def is_data(row: list[str]) -> bool:
         return len(row) == 4 and as_number(row[2]) is not None and as_number(row[3]) is not None
 
-    table = DelimitedFile(path, FORM, ";", is_data, limit=MOST_BYTES)
+    table = DelimitedFile(
+        path, FORM, ";", is_data, limit=MOST_BYTES, names=("quer|obs|image", "class|species", "rank", "score|prob")
+    )
     names: list[dict[str, int]] = [defaultdict(count().__next__) for _ in range(3)]
     blocks: list[list[np.ndarray]] = []
     column = 2
     for lines, fields in table.columns(4):
-        if not blocks and _swapped(fields[2], fields[3]):
+        if not blocks and _swapped(fields[0], fields[2], fields[3]):
             warn(f"{path}: {SWAPPED}")
             column = 3
         numbers = np.arange(lines.start, lines.stop, dtype=np.int32) if isinstance(lines, range) else np.array(lines)
         blocks.append([*map(_coded, names, (fields[0], fields[1], fields[column])), numbers])
     query, species, rank, line = map(np.concatenate, zip(*blocks, strict=True))
-    ranks = np.array([min(as_whole(rank) or 0, 2**31 - 1) for rank in names[2]], np.int32)
-    if not ranks.all():
-        row = int(np.argmin(ranks[rank]))
+    wholes = [as_whole(rank) for rank in names[2]]
+    if None in wholes:
+        row = int(np.argmax(rank == wholes.index(None)))
         table.whole(list(names[2])[rank[row]], "rank", int(line[row]), least=1)
+    ranks = np.array([min(whole or 0, 2**31 - 2) for whole in wholes], np.int32)
+    if not ranks.all():
+        from_zero = ranks[rank] == 0
+        if len(np.unique(query[from_zero])) < len(np.unique(query)):
+            raise FileError(
+                path, "some queries' ranks start at 0 and some do not; start all at 1", int(line[from_zero][0])
+            )
+        warn(f"{path}: ranks start at 0, so 1 is added to each; the organisers want them from 1")
+        ranks += 1
     (query_names, query), (species_names, species) = _stripped(names[0], query), _stripped(names[1], species)
     ranking = Ranking(query_names, species_names, query, species, ranks[rank], line)
     for rows, cause in _order_faults(ranking):
@@ -119,7 +165,7 @@ def read(path: Path) -> dict[str, list[str]]:
 
 
 def is_image_run(queries: Sequence[str]) -> bool:
-    return 2 * sum(query.lower().endswith(".jpg") for query in queries) > len(queries)
+    return 2 * sum(query.lower().endswith(_PHOTO_ENDINGS) for query in queries) > len(queries)
 
 
 def _training_species(data: Path, photos: list[Photo]) -> set[str]:
@@ -142,8 +188,8 @@ def check(path: Path, data: Path | None = None) -> list[Fault]:
     rows, swapped = array("i"), None
     for line, (query, name, rank, score) in checker.rows(";", FORM, (4,)):
         # A first line of `1;1` could be either way round.
-        if swapped is None and bool(as_whole(rank) and rank.isdigit()) != bool(as_whole(score) and score.isdigit()):
-            swapped = bool(as_whole(score)) and score.isdigit() and as_number(rank) is not None
+        if swapped is None and rank.isdigit() != score.isdigit():
+            swapped = score.isdigit() and as_number(rank) is not None
             if swapped:
                 checker.fault(line, SWAPPED)
         rank, score = (score, rank) if swapped else (rank, score)
@@ -169,8 +215,9 @@ def _check_ranking(checker: Checker, ranking: Ranking, data: Path | None) -> Non
     if by_image != checker.path.name.endswith("_image.run"):
         kind, ending = ("photos", "_image.run") if by_image else ("observations", ".run, without _image")
         checker.fault(None, f"the queries are {kind}, so the file name must end in {ending}")
-    photos = read_folder(data)[0] if data else []
-    wanted = dict.fromkeys(photo.name if by_image else photo.observation for photo in photos)
+    photos, faults = read_folder(data) if data else ([], [])
+    checker.faults += [replace(fault, message=f"the run may lack its answer: {fault.message}") for fault in faults]
+    wanted = dict.fromkeys(filter(None, (photo.name if by_image else photo.observation for photo in photos)))
     classes = _training_species(data, photos) if data else set()
     for what, names, codes, known in (
         ("query", ranking.query_names, ranking.query, wanted),

@@ -5,24 +5,28 @@ mean over each observation's photos. Top-1 and top-5 are plain shares of the que
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from firstrun.datasets.plants.records import Photo, observations, read_truth
 from firstrun.datasets.plants.runs import Ranking, is_image_run, read_ranking
-from firstrun.datasets.scores import Scores
+from firstrun.datasets.scores import Scores, source_of
 from firstrun.errors import FileError, quoted
 from firstrun.io.files import folded
 from firstrun.io.terminal import warn
 
 
-def shares(queries: Sequence[Photo]) -> np.ndarray:
-    """What each query weighs in the official mean; the weights sum to 1."""
-    sizes = Counter((query.author, query.observation) for query in queries)
+def group_shares(authors: Sequence[Hashable], observed: Sequence[Hashable]) -> np.ndarray:
+    """What each query weighs in the official mean, from its author and its observation; the weights sum to 1."""
+    sizes = Counter(zip(authors, observed, strict=True))
     plants = Counter(author for author, _ in sizes)
-    return np.array([1 / (len(plants) * plants[q.author] * sizes[q.author, q.observation]) for q in queries])
+    return np.array([1 / (len(plants) * plants[pair[0]] * sizes[pair]) for pair in zip(authors, observed, strict=True)])
+
+
+def shares(queries: Sequence[Photo]) -> np.ndarray:
+    return group_shares([query.author for query in queries], [query.observation for query in queries])
 
 
 def reciprocal(ranks: np.ndarray) -> np.ndarray:
@@ -53,9 +57,16 @@ def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool) -> Scores
             earned = float(shares([queries[row] for row in rows]) @ points[rows])
             metrics["per_view"][view or "(empty)"] = {"photos": len(rows), "score": earned}
     items = [
-        {"query": q.name if by_image else q.observation, "author": q.author, "species": q.species}
-        | {"rank": rank or None, "score": earned}
-        for q, rank, earned in zip(queries, ranks.tolist(), points.tolist(), strict=True)
+        {
+            "query": q.name if by_image else q.observation,
+            "author": q.author,
+            "species": q.species,
+            "species_name": q.species_name,
+        }
+        | {"rank": rank or None, "score": earned, "lost": share * (1 - earned)}
+        for q, rank, earned, share in zip(
+            queries, ranks.tolist(), points.tolist(), shares(queries).tolist(), strict=True
+        )
     ]
     return Scores("plant2014", total, metrics, items, dict(per_author))
 
@@ -81,9 +92,9 @@ def _true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[st
     return ranks
 
 
-def score_files(run: Path, truth: Path) -> Scores:
-    ranking, photos = read_ranking(run), read_truth(truth)
+def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:
+    ranking, photos = read_ranking(run) if isinstance(run, Path) else Ranking.of(run), read_truth(truth)
     by_image = is_image_run(ranking.query_names)
     queries = photos if by_image else [photos[group[0]] for group in observations(photos).values()]
     names = [query.name if by_image else query.observation for query in queries]
-    return score(queries, _true_ranks(run, ranking, names, [query.species for query in queries]), by_image)
+    return score(queries, _true_ranks(source_of(run), ranking, names, [query.species for query in queries]), by_image)

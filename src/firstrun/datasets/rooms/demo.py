@@ -9,7 +9,7 @@ from scipy.io import savemat
 from firstrun.datasets import drawing
 from firstrun.datasets.benchmark import Demo
 from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.records import OBJECTS, ROOMS, Answer
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer
 from firstrun.io.files import replacing
 
 SIZE, SHOWN_ROOMS, FRAMES = (80, 60), 4, {"training": 96, "test": 32}

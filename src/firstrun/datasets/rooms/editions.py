@@ -15,7 +15,12 @@ ROBOT2014 = Benchmark(
     scoring=lambda: rooms.scoring,
     demo=lambda: rooms.demo,
     options=(
-        Option("labels", ("train", "predict", "check", "inspect", "report"), "the .mat, if the folder has several"),
+        Option(
+            "labels",
+            ("train", "predict", "check", "inspect", "report", "write-run"),
+            "the .mat or CSV, if the folder has several",
+        ),
+        Option("depth_unit", ("inspect",), "of the depth files: auto, m or mm", "UNIT", str),
     ),
     published={"score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}},
 )

@@ -2,69 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from firstrun.datasets.benchmark import Inspection
+from firstrun.datasets.rooms.frame import NO_DEPTH, OBJECTS, Answer, Configuration, Frame, Labels, official
+from firstrun.datasets.rooms.table import read_table
 from firstrun.errors import FileError, first_line, some
-from firstrun.io.files import MB, checked_size, existing_folder, walk
+from firstrun.io.files import MB, checked_size, nothing_here, walk
 from firstrun.io.terminal import warn
 
-ROOMS = (
-    *("Corridor", "Hall", "ProfessorOffice", "StudentOffice", "TechnicalRoom"),
-    *("Toilet", "Secretary", "VisioConference", "Warehouse", "ElevatorArea"),
-)
-OBJECTS = ("Extinguisher", "Chair", "Printer", "Bookshelf", "Urinal", "Trash", "Phone", "Fridge")
-VISIO_SPELLINGS = ("VisioConference", "VisioConferene", "Videoconference")
-_SPELLINGS = {
-    **{name.lower(): name for name in (*ROOMS, *OBJECTS)},
-    **{name.lower(): VISIO_SPELLINGS[0] for name in VISIO_SPELLINGS},
-    "hallentrance": "Hall",
-    "professorroom": "ProfessorOffice",
-    "studentsroom": "StudentOffice",
-    "bookself": "Bookshelf",
-}
 _ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What is said of a frame, by a run or by the truth. A room of None abstains."""
-
-    room: str | None
-    objects: frozenset[str]
-
-
-@dataclass(frozen=True)
-class Frame:
-    number: int
-    photo: Path
-    cloud: Path
-    truth: Answer | None = None
-
-
-@dataclass(frozen=True)
-class Labels:
-    rooms: Sequence[str]
-    objects: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Configuration:
-    path: Path
-    labels: Labels
-    training: list[Frame]
-    test: list[Frame]
-
-
-def official(name: str) -> str:
-    """A name as a run spells it: the task page's word for it, and never with a space."""
-    name = "".join(name.split())
-    return _SPELLINGS.get(name.lower(), name)
+SOURCE = "the ImageCLEF 2014 Robot Vision page at imageclef.org"
 
 
 def read_mat(path: Path, variable: str) -> Any:
@@ -82,8 +34,14 @@ def read_mat(path: Path, variable: str) -> Any:
     return variables[variable]
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
 def read_configuration(path: Path) -> Configuration:
     """Frames have their paths as the file gives them. Test frames may lack labels."""
+    if is_table(path):
+        return read_table(path)
     struct = read_mat(path, "Configuration")
     try:
         rooms, objects = ([official(n) for n in _texts(struct[key])] for key in ("labelClasses", "labelObjects"))
@@ -132,23 +90,26 @@ def _number(path: Path) -> int:
 
 
 def find_labels(folder: Path) -> Path | None:
-    found = walk(folder, [".mat"], depth=2)
-    found = [path for path in found if path.name.lower().startswith("configuration")] or found
-    if len(found) > 1:
-        listed = some(path.relative_to(folder) for path in found)
-        raise FileError(folder, f"holds several .mat files ({listed}); name one, with --labels FILE for the data")
-    return found[0] if found else None
+    """The folder's .mat, or else its CSV."""
+    files = (walk(folder, [".mat"], depth=2) or walk(folder, [".csv"], depth=1)) if folder.exists() else []
+    files = [path for path in files if path.name.lower().startswith(("configuration", "labels"))] or files
+    if len(files) > 1:
+        listed = some(path.relative_to(folder) for path in files)
+        raise FileError(folder, f"holds several files of labels ({listed}); name one, with --labels FILE for the data")
+    return files[0] if files else None
 
 
 def _configuration(place: Path, labels: Path | None = None) -> Configuration:
     """From a .mat, or from the folder that holds one."""
-    if (path := labels or (find_labels(place) if place.is_dir() else place)) is None:
-        raise FileError(place, "holds no Configuration*.mat; name the folder that has it, or add --labels FILE")
+    if (path := labels or (find_labels(place) if place.is_dir() or not place.suffix else place)) is None:
+        raise nothing_here(place, "a Configuration*.mat or a labels.csv (or add --labels FILE)", SOURCE)
     return read_configuration(path)
 
 
-def _located(frames: list[Frame], folder: Path, part: str) -> list[Frame]:
+def _located(configuration: Configuration, frames: list[Frame], folder: Path, part: str) -> list[Frame]:
     """The .mat gives bare names. They are sought, in any letter case, in the part's own folder and then in others."""
+    if is_table(configuration.path):
+        return frames
     homes: dict[Path, dict[str, Path]] = defaultdict(dict)
     for path in walk(folder, _ENDINGS, depth=3):
         homes[path.parent][path.name.lower()] = path
@@ -176,23 +137,26 @@ def _labelled(configuration: Configuration, frames: list[Frame], field: str) -> 
 
 
 def read_training(folder: Path, labels: Path | None = None) -> tuple[Labels, list[Frame]]:
-    configuration = _configuration(existing_folder(folder), labels)
+    configuration = _configuration(folder, labels)
     frames = _labelled(configuration, configuration.training, "trainingInfo")
-    return configuration.labels, _located(frames, folder, "training")
+    return configuration.labels, _located(configuration, frames, folder, "training")
 
 
 def read_validation(place: Path, labels: Labels) -> list[Frame]:
     configuration = _configuration(place)
-    if {*configuration.labels.rooms} - {*labels.rooms} or {*configuration.labels.objects} != {*labels.objects}:
+    objects = {*configuration.labels.objects} | ({*labels.objects} if is_table(configuration.path) else set())
+    if {*configuration.labels.rooms} - {*labels.rooms} or objects != {*labels.objects}:
         raise FileError(configuration.path, "has other rooms or objects than the training data; name a matching set")
     frames = _labelled(configuration, configuration.test, "testInfo")
-    return _located(frames, place if place.is_dir() else place.parent, "test")
+    return _located(configuration, frames, place if place.is_dir() else place.parent, "test")
 
 
-def read_truth(place: Path) -> tuple[Labels, dict[int, Answer]]:
+def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer]]:
+    """A table names only the rooms and objects that occur in it, so it gives no list of those that are allowed."""
     configuration = _configuration(place)
     frames = _labelled(configuration, configuration.test, "testInfo")
-    return configuration.labels, {frame.number: frame.truth for frame in frames if frame.truth}
+    allowed = None if is_table(configuration.path) else configuration.labels
+    return allowed, {frame.number: frame.truth for frame in frames if frame.truth}
 
 
 def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, list[Frame]]:
@@ -201,23 +165,27 @@ def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, 
     configuration = read_configuration(path) if path else None
     if configuration is None or not configuration.test:
         return configuration.labels if configuration else None, _listed(folder)
-    frames = [replace(frame, truth=None) for frame in _located(configuration.test, folder, "test")]
+    frames = [replace(frame, truth=None) for frame in _located(configuration, configuration.test, folder, "test")]
     if any(frame.photo.parent.name.lower().startswith("train") for frame in frames):
         warn(f"{path}: the frames to predict lie in the training folders, so their score will be far too high")
-    return configuration.labels, sorted(frames, key=lambda frame: frame.number)
+    partial = is_table(configuration.path) and [f.photo for f in configuration.training] in (
+        [],
+        [f.photo for f in frames],
+    )
+    return None if partial else configuration.labels, sorted(frames, key=lambda frame: frame.number)
 
 
 def _listed(folder: Path) -> list[Frame]:
     photos: dict[int, Path] = {}
     clouds: dict[int, Path] = {}
-    for path in walk(folder, _ENDINGS, depth=3):
+    for path in walk(folder, _ENDINGS, depth=3) if folder.exists() else ():
         if (kind := {"testvisual": photos, "testdepth": clouds}.get(path.parent.name.lower())) is None:
             continue
         if (number := _number(path)) == 0 or number in kind:
             raise FileError(path, "each frame's name must end in a number of its own, from 1; rename or move the file")
         kind[number] = path
     if not photos and not clouds:
-        raise FileError(folder, "has neither testVisual/ and testDepth/ nor a .mat that lists test frames")
+        raise nothing_here(folder, "testVisual/ and testDepth/, or a .mat or labels.csv that lists test frames", SOURCE)
     return [
         Frame(
             n, photos.get(n, folder / f"testVisual/visual_{n}.png"), clouds.get(n, folder / f"testDepth/depth_{n}.pcd")
@@ -231,8 +199,8 @@ def items(data: Path, labels: Path | None = None) -> list[int]:
     return [frame.number for frame in read_test(data, labels)[1]]
 
 
-def inspect(data: Path, labels: Path | None = None) -> Inspection:
-    from firstrun.media.clouds import DepthDecoder
+def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") -> Inspection:
+    from firstrun.datasets.rooms.depth import survey_depth
     from firstrun.media.photos import PhotoDecoder
 
     path = labels or find_labels(data)
@@ -246,12 +214,15 @@ def inspect(data: Path, labels: Path | None = None) -> Inspection:
                 raise
             inspection.faults += [] if error.fault in inspection.faults else [error.fault]
     truths = [frame.truth for frame in parts["training"] if frame.truth]
-    frames = parts["training"] + parts["test"]
+    frames = list({frame.photo: frame for frame in parts["training"] + parts["test"]}.values())
     inspection.facts |= {
         "training_frames": len(parts["training"]),
         "test_frames": len(parts["test"]),
         "rooms": dict(sorted(Counter(str(truth.room) for truth in truths).items())),
         "objects": dict(sorted(Counter(name for truth in truths for name in truth.objects).items())),
     }
-    inspection.media = [([f.photo for f in frames], PhotoDecoder), ([f.cloud for f in frames], DepthDecoder)]
+    usable, faults = survey_depth([frame.cloud for frame in frames if frame.cloud != NO_DEPTH], depth_unit)
+    inspection.facts["frames_without_usable_depth"] = len(frames) - usable
+    inspection.faults += faults
+    inspection.media = [(list(dict.fromkeys(frame.photo for frame in frames)), PhotoDecoder)]
     return inspection

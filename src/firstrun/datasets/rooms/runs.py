@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from firstrun.datasets.rooms.records import OBJECTS, ROOMS, VISIO_SPELLINGS, Answer, Labels, official, read_test
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, VISIO_SPELLINGS, Answer, Labels, official
+from firstrun.datasets.rooms.records import read_test
 from firstrun.errors import Fault, FileError, quoted, suggestion
 from firstrun.io.checker import Checker
+from firstrun.io.companions import RECORD, own_record
 from firstrun.io.tables import DelimitedFile, as_whole
 from firstrun.io.terminal import warn
 
@@ -66,7 +68,7 @@ def check(path: Path, data: Path | None = None, labels: Path | None = None) -> l
     rows = list(checker.rows(" ", FORM, range(2, 1000)))
     known, frames = read_test(data, labels) if data else (None, None)
     numbers = None if frames is None else dict.fromkeys(frame.number for frame in frames)
-    rooms, objects = (known.rooms, known.objects) if known else _vocabulary(rows)
+    rooms, objects = (known.rooms, known.objects) if known else _vocabulary(rows, path)
     allowed = [*rooms, ABSTAIN, *(VISIO_SPELLINGS if VISIO_SPELLINGS[0] in rooms else ())]
     seen: dict[int, int] = {}
     for line, (number, room, *claims) in rows:
@@ -91,8 +93,11 @@ def _advice(word: str, known: Sequence[str]) -> str:
     return f"write {official(word)}" if official(word) in known else suggestion(word, known)
 
 
-def _vocabulary(rows: list[tuple[int, list[str]]]) -> tuple[Sequence[str], Sequence[str]]:
-    """The organisers' names, unless the run is plainly about other objects."""
+def _vocabulary(rows: list[tuple[int, list[str]]], path: Path) -> tuple[Sequence[str], Sequence[str]]:
+    """The names in the run's own JSON; or else the organisers', unless the run is plainly about other objects."""
+    record = own_record(path.with_suffix(RECORD))
+    if isinstance(record.get("rooms"), list) and isinstance(record.get("objects"), list):
+        return record["rooms"], record["objects"]
     lists = Counter(tuple(claim.removeprefix("!") for claim in fields[2:]) for _, fields in rows)
     usual = lists.most_common(1)[0][0] if lists else ()
     if 2 * sum(official(name) in OBJECTS for name in usual) >= len(usual):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.records import Answer, read_truth
-from firstrun.datasets.scores import Scores
+from firstrun.datasets.rooms.frame import Answer
+from firstrun.datasets.rooms.records import read_truth
+from firstrun.datasets.scores import Scores, source_of, within_truth
 from firstrun.io.terminal import warn
 
 FOUND, MISTAKE = 1.0, -0.25
@@ -65,9 +66,12 @@ def score(
     return Scores("robot2014", total, metrics, items, units, summed=True)
 
 
-def score_files(run: Path, truth: Path) -> Scores:
+def score_files(run: Path | Mapping[int, Answer], truth: Path) -> Scores:
     labels, frames = read_truth(truth)
-    answers = runs.read(run, labels, frames)
+    answers = runs.read(run, labels, frames) if isinstance(run, Path) else within_truth(run, frames, "frame")
     if absent := len(frames) - len(answers):
-        warn(f"{run}: {absent} frame(s) have no line; they count as abstained, with no objects")
-    return score(answers, frames, labels.rooms, labels.objects)
+        warn(f"{source_of(run)}: {absent} frame(s) have no line; they count as abstained, with no objects")
+    said = [*frames.values(), *answers.values()]
+    rooms = labels.rooms if labels else sorted({answer.room for answer in said if answer.room})
+    objects = labels.objects if labels else sorted({name for answer in said for name in answer.objects})
+    return score(answers, frames, rooms, objects)

@@ -1,11 +1,12 @@
 """Matches that are known to be real or not: from an event's truth, or from degraded, shifted copies of its media."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from scipy.signal import fftconvolve
 
 from firstrun.media.sound import RATE
+from firstrun.models.events.media import Media
 from firstrun.models.events.pictures import Pictures, picture_links
 from firstrun.sync import motion
 from firstrun.sync.bands import band_series
@@ -25,6 +26,13 @@ def from_truth(links: Sequence[Link], starts: np.ndarray) -> Iterator[Example]:
     for link in links:
         if not np.isnan(error := starts[link.second] - starts[link.first] - link.lag):
             yield link, bool(abs(error) < _TOLERANCES[link.kind])
+
+
+def of_event(media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]) -> list[Example]:
+    """Every link of an event whose offsets are known."""
+    starts = media.readings - np.array([truth.get(item.gallery) for item in media.items], float)
+    between_recordings = from_truth(media.recording_links(xp, MATCH_WEIGHTS), starts)
+    return [*between_recordings, *from_truth(media.picture_links(pictures), starts[pictures.files])]
 
 
 def _another_microphone(samples: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from firstrun.baseline import Baseline
 from firstrun.config import Settings, setting
 from firstrun.datasets.benchmark import Option
 from firstrun.models import events
-from firstrun.models.baseline import Baseline
 
 
 @dataclass(frozen=True)
@@ -26,5 +26,6 @@ BASELINE = Baseline(
     pipeline=lambda: events.pipeline,
     report=lambda: events.report,
     options=(Option("truth", ("train",), "the event's true offsets; without it, training uses degraded copies"),),
+    writes_offsets=True,
     needs_training=False,
 )

@@ -7,6 +7,7 @@ from . import lmrt_report as lmrt_report
 from . import method as method
 from . import module as module
 from . import network as network
+from . import pictures as pictures
 from . import pipeline as pipeline
 from . import search as search
 from . import settings as settings

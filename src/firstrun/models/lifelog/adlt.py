@@ -1,19 +1,18 @@
 """ADLT: probabilities for each minute, then episodes, then times and minutes."""
 
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from firstrun.baseline import relative
 from firstrun.datasets.lifelog import adlt_runs as runs
 from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.io.terminal import table
-from firstrun.models.baseline import relative
-from firstrun.models.lifelog import pipeline as lifelog2018
 from firstrun.models.lifelog.decision import episodes, times_and_minutes
 from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.pipeline import Answers, LifelogPipeline
 from firstrun.models.lifelog.search import Search, wording_of
 
 _GRID = {"threshold": (0.2, 0.5, 0.8), "switch": (0.02, 0.1, 0.3), "bridge": (2, 4, 10, 20)}
@@ -25,7 +24,7 @@ def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, 
     return fmean(map(closeness, (max(1, number) for number in said), truth))
 
 
-def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
+def _answer(search: Search, method: Method, data: Path) -> Answers:
     collection = search.collection
     answers, timelines, spans, photos = {}, [], [], []
     for topic in search.topics:
@@ -40,7 +39,7 @@ def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
             photos.append(collection.paths[start + relevance[start:stop].argmax()])
     listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
     smoothing = ", smoothed over time by a hidden Markov model" if method.switch < 1 else ""
-    return lifelog2018.Answers(
+    return Answers(
         files={
             ".csv": runs.text(answers),
             "_episodes.csv": "".join(",".join(map(str, row)) + "\n" for row in [_HEADER, *listed]),
@@ -60,5 +59,4 @@ def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
     )
 
 
-train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read, _GRID, score_topic))
-predict = partial(lifelog2018.predict, _answer)
+PIPELINE = LifelogPipeline(runs.read, _GRID, score_topic, _answer)

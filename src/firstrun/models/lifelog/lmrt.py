@@ -1,17 +1,16 @@
 """LMRT: a list of pictures that covers many moments and stays precise."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from firstrun.baseline import relative
 from firstrun.datasets.lifelog import lmrt_runs as runs
 from firstrun.datasets.lifelog.lmrt_scoring import HEADLINE, Relevant, topic_figures
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.io.terminal import table, warn
-from firstrun.models.baseline import relative
-from firstrun.models.lifelog import pipeline as lifelog2018
 from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.pipeline import Answers, LifelogPipeline
 from firstrun.models.lifelog.search import Search, wording_of
 
 _GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
@@ -33,7 +32,7 @@ def _method(method: Method, reads_text: bool) -> str:
     return "; ".join(["They are listed by their score", *(part for part, used in parts.items() if used)]) + "."
 
 
-def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
+def _answer(search: Search, method: Method, data: Path) -> Answers:
     collection = search.collection
     if collection.listable.sum() < runs.LEAST:
         warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
@@ -48,7 +47,7 @@ def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
         top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
     times = [collection.clock(collection.slots[row]) for _, row, _ in top]
     lines = [(collection.ids[r], t, round(c, 3), collection.paths[r]) for (_, r, c), t in zip(top, times, strict=True)]
-    return lifelog2018.Answers(
+    return Answers(
         files={".csv": runs.text(run)},
         details={
             "topic_of": np.array([topic for topic, _, _ in top], int),
@@ -62,5 +61,4 @@ def _answer(search: Search, method: Method, data: Path) -> lifelog2018.Answers:
     )
 
 
-train = partial(lifelog2018.train, lifelog2018.Tuning(runs.read_truth, _GRID, score_topic))
-predict = partial(lifelog2018.predict, _answer)
+PIPELINE = LifelogPipeline(runs.read_truth, _GRID, score_topic, _answer)

@@ -1,12 +1,15 @@
 """A collection's evidence, asked one topic at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 
 from firstrun.datasets.lifelog.records import Collection
 from firstrun.datasets.lifelog.topics import Topic
+from firstrun.errors import InputError, some
+from firstrun.io.terminal import warn
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
 from firstrun.models.lifelog.method import Method
@@ -44,3 +47,21 @@ class Search:
             spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
         tiers = self.collection.listable * (1 + allowed.ravel()[slots])
         return decision.ranking(scores, slots, spans, tiers, method, length)
+
+
+def search_of(
+    collection: Collection, topics: Sequence[Topic], chances: np.ndarray, classes: Sequence[str] | None
+) -> Search:
+    """From another model's probabilities. A column is a topic, or else a concept that the topics' words hold."""
+    as_topics = [[topic.name for topic in topics], [str(topic.number) for topic in topics]]
+    if classes is None or list(classes) in as_topics:
+        classes = [f"column{n}" for n in range(len(topics))]
+        wordless = {"adl": "", "context": "", "description": "", "narrative": "", "prompts": (), "exclude": ()}
+        topics = [replace(topic, title=name, **wordless) for topic, name in zip(topics, classes, strict=True)]  # type: ignore[arg-type]
+    if chances.shape[1] != len(classes):
+        raise InputError(f"expected {len(classes)} columns, one for each topic or class, not {chances.shape[1]}")
+    heads = dict(zip(classes, logit(chances.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True))
+    evidence = Evidence(np.ones((len(chances), 1)), collection.slots, heads=heads)
+    if unseen := [topic.number for topic in topics if not evidence.sees(whole_wording(topic))]:
+        warn(f"topic {some(unseen)}: its words hold the name of no class, so its answer is a blind guess")
+    return Search(collection, evidence, topics)

@@ -4,15 +4,29 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
+from firstrun.baseline import Baseline
 from firstrun.config import Settings, setting
 from firstrun.datasets.benchmark import Option
 from firstrun.errors import InputError
 from firstrun.io.files import MB, folded, read_text
 from firstrun.models import lifelog
-from firstrun.models.baseline import Baseline
+
+if TYPE_CHECKING:
+    from firstrun.models.loading import StoredBackbone
 
 MOST_CONCEPTS = 1000
+
+
+class LifelogModel(TypedDict):
+    """What `train` stores. `fitted` has the rule's values, and is absent in format 1."""
+
+    backbone: "StoredBackbone"
+    fitted: NotRequired[dict[str, Any]]
+    heads: NotRequired[dict[str, Any]]
+    head_names: NotRequired[list[str]]
+    validation: NotRequired[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,9 @@ class LifelogSettings(Settings):
     bridge: int | None = setting(
         None, "minutes without the activity that an episode survives; fitted, or 4", scope="decision", most=240
     )
+
+    def idle(self) -> set[str]:
+        return {"switch", "bridge", "threshold"} if hasattr(self, "diversity") and self.method == "plain" else set()
 
 
 @dataclass(frozen=True)
@@ -58,14 +75,14 @@ _OPTIONS = (
 )
 ACTIVITIES = Baseline(
     settings=LifelogSettings,
-    pipeline=lambda: lifelog.adlt,
+    pipeline=lambda: lifelog.adlt.PIPELINE,
     report=lambda: lifelog.adlt_report,
     options=_OPTIONS,
     needs_training=False,
 )
 RETRIEVAL = Baseline(
     settings=RetrievalSettings,
-    pipeline=lambda: lifelog.lmrt,
+    pipeline=lambda: lifelog.lmrt.PIPELINE,
     report=lambda: lifelog.lmrt_report,
     options=_OPTIONS,
     needs_training=False,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from firstrun.baseline import Baseline
 from firstrun.config import ImageSettings, setting
 from firstrun.datasets.benchmark import Option
 from firstrun.models import places
-from firstrun.models.baseline import Baseline
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 from . import decision as decision
+from . import learners as learners
 from . import module as module
 from . import network as network
 from . import pipeline as pipeline
+from . import prediction as prediction
 from . import report as report
 from . import settings as settings
+from . import trained as trained
+from . import training as training
 from . import validation as validation

@@ -9,10 +9,20 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import softmax
 
-from firstrun.datasets.plants.records import VIEWS
+from firstrun.datasets.plants.photo import VIEWS, Photo
 from firstrun.models.stacking import fit_stack
 
 VIEW_CODES = {view: code for code, view in enumerate((*VIEWS, ""))}
+NO_VIEW = VIEW_CODES[""]
+_LEAST_CHANCE = 1e-12  # An exact zero would give one photo a veto.
+
+
+def view_codes(photos: Sequence[Photo], used: bool) -> np.ndarray:
+    return np.array([VIEW_CODES[photo.view] if used else NO_VIEW for photo in photos])
+
+
+def logs_of(chances: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(chances, _LEAST_CHANCE)).astype(np.float32)
 
 
 def padded(groups: Sequence[Sequence[int]]) -> np.ndarray:
@@ -30,9 +40,11 @@ def log_shares(labels: np.ndarray, weights: np.ndarray, species: int) -> np.ndar
 def view_logs(views: np.ndarray, labels: np.ndarray, species: int) -> np.ndarray:
     """log P(view | species), as (views, species): nobody scans a grass, and few photograph the bark of a herb."""
     counts = np.zeros((len(VIEW_CODES), species), np.float32)
-    np.add.at(counts, (views, labels), 1)
+    np.add.at(counts, (views[views != NO_VIEW], labels[views != NO_VIEW]), 1)
     counts += len(VIEW_CODES) * (counts.sum(1, keepdims=True) + 0.5) / (counts.sum() + 4)
-    return np.log(counts / counts.sum(0))
+    logs = np.log(counts / counts.sum(0))
+    logs[NO_VIEW] = 0  # An empty tag is no evidence.
+    return logs
 
 
 def calibrate(

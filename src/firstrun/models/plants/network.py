@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from firstrun.models.plants.decision import VIEW_CODES
+from firstrun.models.plants.decision import NO_VIEW, VIEW_CODES
 
 
 class AttentionPooling(nn.Module):
@@ -29,7 +29,7 @@ class AttentionPooling(nn.Module):
         shares, sizes = logs.exp(), belongs.sum(1, keepdim=True).float()
         consensus = belongs.float().T @ (belongs.float() @ shares / sizes)
         cues = torch.stack([shares.amax(1), (shares * logs).sum(1) / 3, (shares * consensus).sum(1)], 1)
-        scores = self.attention(torch.tanh(self.views(views) + self.cues(cues))).T
+        scores = self.attention(torch.tanh(self.views(views) * (views != NO_VIEW)[:, None] + self.cues(cues))).T
         weights = scores.expand_as(belongs).masked_fill(~belongs, -torch.inf).softmax(1)
         return weights * sizes ** (1 - self.redundancy) @ evidence
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from firstrun.datasets.plants.records import VIEWS, Photo, observations
+from firstrun.datasets.plants.photo import VIEWS
+from firstrun.datasets.plants.records import Photo, observations
 from firstrun.datasets.plants.scoring import shares
 from firstrun.models.plants.decision import padded
 
@@ -32,18 +31,6 @@ class TestShape:
 _ONE = 8163 / 13146
 _SIZES = _ONE * (1 - _ONE) ** np.arange(12)
 TEST_2014 = TestShape(_SIZES / _SIZES.sum(), dict(zip(VIEWS, (731, 2983, 4559, 1184, 2058, 696, 935), strict=True)))
-
-
-def inseparable(photos: Sequence[Photo], digests: Sequence[str | None]) -> list[int]:
-    """A group for each photo. Photos of one observation share a group, and so do photos with the same bytes."""
-    first: dict[tuple[str, str], int] = {}
-    links = [
-        (row, first.setdefault(key, row))
-        for row, (photo, digest) in enumerate(zip(photos, digests, strict=True))
-        for key in (("observation", photo.observation), ("bytes", digest or photo.name))
-    ]
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), (len(photos), len(photos)))
-    return connected_components(graph, directed=False)[1].tolist()
 
 
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:

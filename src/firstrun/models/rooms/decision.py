@@ -9,9 +9,11 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from firstrun.datasets.room_points import WORTH_ANSWERING
-from firstrun.datasets.rooms.records import Answer, Labels
+from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
 from firstrun.models.stacking import fit_stack
+
+RULE = "A room is named above a probability of 1/3 and an object claimed above 1/6, which maximises the expected score."
 
 
 @dataclass(frozen=True)

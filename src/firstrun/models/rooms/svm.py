@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from firstrun.media.clouds import DepthDecoder, read_depth
+from firstrun.media.clouds import DepthDecoder, camera_depth
 from firstrun.media.photos import PhotoDecoder, read_photo
 
 GAMMA, C = 1.0, 1.0
@@ -43,7 +43,7 @@ class DepthHistogram(DepthDecoder):
         return (self.size,)
 
     def decode(self, path: Path) -> np.ndarray:
-        metres = read_depth(path)
+        metres = camera_depth(path, self.unit)
         return _shares(np.minimum(metres[np.isfinite(metres)], self.size - 1), self.size)
 
 

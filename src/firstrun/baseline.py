@@ -3,35 +3,62 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
 
 from firstrun.config import Settings
 from firstrun.datasets.benchmark import Option
 from firstrun.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+    from torch import nn
+
     from firstrun.report.parts import Run, Section
 
-Model = dict[str, Any]  # Arrays and plain values. Its "validation" is shown to the user, like `Scores.metrics`.
+T = TypeVar("T")
 
 
 @dataclass
 class Prediction:
+    """A run, before it has a name."""
+
     files: Mapping[str, str | Iterable[str]]  # The text of each file, by what follows TEAM_runN in its name.
-    details: Mapping[str, Any]  # Arrays for `report`.
-    method: str
-    fingerprint: str
-    pretrained: bool
+    details: dict[str, Any]  # Arrays for `report`.
+    method: str = ""
+    fingerprint: str = ""
+    pretrained: bool = False
     own_prompts: bool = False
     notes: dict[str, Any] = field(default_factory=dict)  # More for the run's JSON.
     answer: str = ""  # To a question asked in the terminal.
     also: Sequence[str] = ()  # Which of `files`, besides the run itself, the user asked for.
 
 
-class Pipeline(Protocol):
-    def train(self, *args: Any, **options: Any) -> Model: ...
+class Answer(TypedDict):
+    """One line of `identify`. `kind` is species, room or object."""
 
-    def predict(self, *args: Any, **options: Any) -> Prediction: ...
+    name: str
+    probability: float
+    kind: str
+
+
+class Pipeline(Protocol):
+    """A model is a family's own TypedDict of arrays and plain values. Further arguments are the task's options."""
+
+    def train(self, data: Any, folder: Any, settings: Any, *args: Any, **options: Any) -> Mapping[str, Any]: ...
+
+    def predict(self, data: Path, models: Any, settings: Any, *args: Any, **options: Any) -> Prediction: ...
+
+    def write_run(
+        self, values: "np.ndarray", data: Path, classes: Sequence[str] | None, *args: Any, **options: Any
+    ) -> Prediction: ...
+
+    def load(self, model: Any, settings: Any) -> "nn.Module": ...
+
+
+class Identifier(Protocol):
+    """A pipeline that also answers for loose files."""
+
+    def identify(self, model: Any, settings: Any, files: Sequence[Path]) -> list[Answer]: ...
 
 
 class Report(Protocol):
@@ -47,7 +74,9 @@ class Baseline:
     settings: type[Settings]
     pipeline: Callable[[], Pipeline]
     report: Callable[[], Report]
+    identifies: Callable[[], Identifier] | None = None
     options: tuple[Option, ...] = ()
+    writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True
     several_folders: bool = False  # Whether `train` takes more than one --data.
 
@@ -57,12 +86,13 @@ def relative(paths: Iterable[Path], data: Path) -> list[str]:
     return [path.relative_to(data).as_posix() if path.is_relative_to(data) else "" for path in paths]
 
 
-def refuse_mixed(models: Sequence[Model], key: str) -> None:
-    if any(model[key] != models[0][key] for model in models):
-        raise InputError(f"the checkpoints know different {key}; an ensemble needs models of the same training data")
+def refuse_mixed(known: Sequence[object], what: str) -> None:
+    """`known` has each model's classes."""
+    if any(classes != known[0] for classes in known):
+        raise InputError(f"the checkpoints know different {what}; an ensemble needs models of the same training data")
 
 
-def at_most_one(models: Sequence[Model]) -> Model | None:
+def at_most_one(models: Sequence[T]) -> T | None:
     if len(models) > 1:
         raise InputError("this task makes no ensembles; give one --checkpoint")
     return models[0] if models else None

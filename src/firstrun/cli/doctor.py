@@ -1,0 +1,98 @@
+"""`firstrun doctor`: the devices and libraries, what a preset needs, and a few real steps on a GPU."""
+
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import torch
+
+from firstrun.cache import cache_root
+from firstrun.cluster import cores
+from firstrun.config import ImageSettings, Settings
+from firstrun.engine import devices, estimate
+from firstrun.errors import InputError
+from firstrun.io.companions import versions
+from firstrun.models.loading import load_backbone
+from firstrun.settling import Request
+from firstrun.tasks import find
+
+_CARDS, _ITEMS, _STEPS, _BATCH = (8, 11, 24, 80), 10_000, 10, 4
+
+
+def _machine() -> Iterator[str]:
+    yield f"System: {platform.platform()}, {cores()} core(s)"
+    yield "Libraries: " + ", ".join(f"{name} {version}" for name, version in versions().items())
+    driver = "none found"
+    if tool := shutil.which("nvidia-smi"):
+        asked = subprocess.run(
+            [tool, "--query-gpu=driver_version", "--format=csv,noheader"], capture_output=True, text=True
+        )
+        driver = next(iter(asked.stdout.splitlines()), driver)
+    yield f"NVIDIA driver: {driver}; torch was built for CUDA {torch.version.cuda}"
+    for number in range(torch.cuda.device_count()):
+        card = torch.cuda.get_device_properties(number)
+        yield f"GPU {number}: {card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor}"
+    nearest = next(place for place in (cache_root(), *cache_root().parents, Path()) if place.exists())
+    yield f"Cache: {cache_root()}, with {shutil.disk_usage(nearest).free / 1e9:.0f} GB free"
+
+
+def _needs(settings: Settings) -> Iterator[str]:
+    if not (isinstance(settings, ImageSettings) and settings.finetune):
+        backbone = load_backbone(settings.backbone, settings.image_size, False, layers=getattr(settings, "layers", 1))
+        weights = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e9
+        features = 4 * sum(backbone.blocks) * _ITEMS / 1e9
+        yield f"Estimated memory: {weights:.2f} GB of frozen weights. Disk: {features:.2f} GB for {_ITEMS:,} items' features"
+        return
+    network = estimate.empty_network(settings)
+    checkpoints = 2 * 5 * 4 * sum(parameter.numel() for parameter in network.parameters()) / 1e9
+    pixels = estimate.pixel_bytes(settings) * _ITEMS / 1e9
+    yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, and up to {checkpoints:.1f} GB of checkpoints"
+    for card in _CARDS:
+        try:
+            plan = estimate.plan_for(network, settings, card * 1e9, settings.devices)
+            steps = f"{plan.accumulate} batch(es) of {plan.batch}" + ", with checkpointing" * plan.checkpointing
+            yield f"Estimated memory on a card of {card} GB: {plan.needed / 1e9:.1f} GB, in steps of {steps}"
+        except InputError as error:
+            yield f"Estimated memory on a card of {card} GB: {error}"
+
+
+def _trial(settings: Settings) -> Iterator[str]:
+    backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False).eval()
+    images = torch.rand(_BATCH, 3, backbone.size, backbone.size)
+    with torch.no_grad():
+        expected = backbone(images)
+    with devices.running(settings) as runtime:
+        runtime.prepare(backbone.to(runtime.device))
+        images, tuning = images.to(runtime.device), bool(getattr(settings, "finetune", False))
+        with torch.no_grad():
+            cosine = float(torch.cosine_similarity(backbone(images).cpu(), expected).min())
+        yield f"Against the CPU, in precision {runtime.precision}: cosine {cosine:.5f}, {'OK' if cosine > 0.99 else 'WRONG'}"
+        for step in range(-2, _STEPS):
+            if step == 0:
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+            with torch.set_grad_enabled(tuning):
+                features = backbone(images)
+            if tuning:
+                features.square().mean().backward()
+        torch.cuda.synchronize()
+        rate = _STEPS * _BATCH / (time.perf_counter() - start)
+    yield f"Measured: {rate:.0f} photos a second {'forward and backward' if tuning else 'forward'}, in batches of {_BATCH}"
+
+
+def findings(task: str | None, config: str | None, overrides: Mapping[str, str]) -> Iterator[str]:
+    """Lines for a bug report."""
+    if task is None and (config or overrides):
+        raise InputError("name the task whose preset or settings these are")
+    settings = Request.of(find(task), config, overrides).fresh() if task else Settings(backbone="resnet18")
+    yield from _machine()
+    if task:
+        yield f"{task}, {config or 'default'}: {settings.backbone} at {settings.image_size} px"
+        yield from _needs(settings)
+    try:
+        yield from _trial(settings) if devices.usable_gpus(settings) else ["No GPU is in use, so no step was timed"]
+    except InputError as error:
+        yield f"Problem: {error}"

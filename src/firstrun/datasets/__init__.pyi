@@ -1,0 +1,10 @@
+from .events.datamodule import EventDataModule as EventDataModule
+from .events.datamodule import EventDataset as EventDataset
+from .lifelog.datamodule import LifelogDataModule as LifelogDataModule
+from .lifelog.datamodule import LifelogDataset as LifelogDataset
+from .places.datamodule import PlaceDataModule as PlaceDataModule
+from .places.datamodule import PlaceDataset as PlaceDataset
+from .plants.datamodule import PlantDataModule as PlantDataModule
+from .plants.datamodule import PlantDataset as PlantDataset
+from .rooms.datamodule import RoomDataModule as RoomDataModule
+from .rooms.datamodule import RoomDataset as RoomDataset

@@ -1,0 +1,82 @@
+"""An event's pictures for your own DataLoader or Trainer."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+
+from firstrun.datasets.events import runs
+from firstrun.datasets.events.records import picture_rows, read_event
+from firstrun.datasets.events.scoring import truth_file
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, photo_transform
+from firstrun.media.photos import read_photo
+from firstrun.media.video import KeyFrameDecoder
+
+_KEY_FRAME_SIZE, _LEAST_STEPS = 448, 8
+
+
+@lru_cache(4)
+def _key_frames(path: Path) -> np.ndarray:
+    return KeyFrameDecoder(_KEY_FRAME_SIZE).decode(path)
+
+
+class EventDataset(Dataset):
+    """An event's photos, and then its videos' key frames. An item has `image`, `index`, `gallery` and `time`.
+
+    `time` is in seconds: by the gallery's own clock, or with `truth` by the reference's; NaN if that is unknown.
+    """
+
+    def __init__(self, folder: PathLike, transform: Transform | None = None, truth: PathLike | None = None) -> None:
+        self.event, self.transform = read_event(Path(folder)), transform or photo_transform()
+        self.truth = runs.read_offsets(truth_file(Path(truth)), self.event.galleries) if truth else None
+        self.files, self._within = picture_rows(self.event)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Sample:
+        item = self.event.items[self.files[index]]
+        capture = item.capture
+        if capture.video:
+            picture = Image.fromarray(_key_frames(item.path)[index - self.files.index(self.files[index])])
+        else:
+            picture = read_photo(item.path)
+        offset = 0.0 if self.truth is None else self.truth.get(item.gallery)
+        time = math.nan
+        if capture.time and offset is not None:
+            time = capture.reading - capture.seconds * capture.marks_end + self._within[index] - offset
+        gallery = self.event.galleries.index(item.gallery)
+        return {"image": self.transform(picture), "index": int(index), "gallery": gallery, "time": time}
+
+
+class EventDataModule(DataModule):
+    """Clocks are solved together, so each batch is a whole EventDataset. `classes` lists the test's galleries.
+
+    `event` with its `truth` is for training and validation. `test` is the event to predict; by default `event` itself.
+    """
+
+    def __init__(
+        self,
+        event: PathLike,
+        truth: PathLike | None = None,
+        test: PathLike | None = None,
+        *,
+        image_size: int = USUAL_SIZE,
+        batch_size: int = 32,
+        num_workers: int = 0,
+        transform: Transform | None = None,
+    ) -> None:
+        super().__init__(batch_size, num_workers)
+        transform = transform or photo_transform(image_size)
+        pictures = EventDataset(event, transform, truth)
+        self.test_set = [EventDataset(test, transform) if test else pictures]
+        self.classes = self.test_set[0].event.galleries
+        if truth:
+            self.train_set, self.val_set = [pictures] * max(_LEAST_STEPS, len(pictures) // batch_size), [pictures]
+
+    def loader(self, dataset: list[EventDataset], shuffle: bool = False) -> DataLoader:
+        """Of whole events."""
+        return DataLoader(dataset, batch_size=None)  # type: ignore[arg-type]

@@ -1,0 +1,79 @@
+"""What the public Datasets and DataModules share: the usual transforms, and ordinary DataLoaders."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader, Dataset, Subset
+from torchvision.transforms import v2
+
+from firstrun.datasets.splits import Split
+from firstrun.errors import InputError
+from firstrun.media.normalisation import IMAGENET
+
+PathLike = str | os.PathLike[str]
+Transform = Callable[[Any], Any]
+Sample = dict[str, Any]
+USUAL_SIZE = 224
+
+
+def photo_transform(size: int = USUAL_SIZE, crop: bool = False, augment: bool = False) -> Transform:
+    """From a PIL image to a float tensor, normalised as for ImageNet. Without `crop`, the whole photo is squeezed."""
+    bicubic = v2.InterpolationMode.BICUBIC
+    if augment:
+        resizing = [v2.RandomResizedCrop(size, (0.35, 1), interpolation=bicubic), v2.RandomHorizontalFlip()]
+    else:
+        resizing = [v2.Resize(size, bicubic), v2.CenterCrop(size)] if crop else [v2.Resize((size, size), bicubic)]
+    return v2.Compose([*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)])
+
+
+def as_path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def fold_of(split: Split, fold: int, training: Dataset, evaluating: Dataset) -> tuple[Subset, Subset]:
+    """The items that a fold learns from, and those that it holds out."""
+    if not 0 <= fold < len(split.fit):
+        raise InputError(f"fold must be from 0 to {len(split.fit) - 1}, not {fold}")
+    train_rows, held_rows = np.flatnonzero(split.fit[fold]), np.flatnonzero(split.held == fold)
+    return Subset(training, train_rows.tolist()), Subset(evaluating, held_rows.tolist())
+
+
+class DataModule(LightningDataModule):
+    """Plain DataLoaders over `train_set`, `val_set` and `test_set`. A subclass reads its folders in `__init__`."""
+
+    classes: Sequence[str]
+    train_set: Any = None
+    val_set: Any = None
+    test_set: Any = None
+
+    def __init__(self, batch_size: int, num_workers: int) -> None:
+        super().__init__()
+        self.batch_size, self.num_workers = batch_size, num_workers
+
+    def loader(self, dataset: Any, shuffle: bool = False) -> DataLoader:
+        """Override it for a sampler or a `collate_fn` of your own."""
+        lone_last = (
+            shuffle and len(dataset) > 1 and len(dataset) % self.batch_size == 1
+        )  # Batch norm fails on one item.
+        return DataLoader(dataset, self.batch_size, shuffle, num_workers=self.num_workers, drop_last=lone_last)
+
+    def train_dataloader(self) -> DataLoader:
+        """Shuffled."""
+        if self.train_set is None:
+            raise InputError(f"this {type(self).__name__} has no labels to train on")
+        return self.loader(self.train_set, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader | list:
+        """Empty if there is nothing to validate on."""
+        return self.loader(self.val_set) if self.val_set is not None and len(self.val_set) else []
+
+    def predict_dataloader(self) -> DataLoader:
+        """In the order of `firstrun.items`."""
+        if self.test_set is None:
+            raise InputError(f"this {type(self).__name__} has nothing to predict; add test=FOLDER")
+        return self.loader(self.test_set)

@@ -1,0 +1,38 @@
+"""The labelled frames of one or more sequences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.datasets.places.records import UNKNOWN, read_rooms, read_sequence
+from firstrun.errors import FileError
+from firstrun.io.terminal import warn
+
+
+@dataclass(frozen=True)
+class Frames:
+    """The labelled frames of the training sequences, and then those of the validation sequence."""
+
+    photos: list[Path]
+    rooms: list[str]
+    labels: np.ndarray
+    sequence: np.ndarray
+    trains: np.ndarray
+
+
+def read_frames(data: Sequence[Path], validation: Path | None = None, limit: int | None = None) -> Frames:
+    drives = []
+    for folder in [*data, *filter(None, [validation])]:
+        sequence = read_sequence(folder)
+        drives.append(list(zip(sequence.photos, read_rooms(sequence), strict=True))[:limit])
+    rooms = sorted({room for drive in drives[: len(data)] for _, room in drive} - {UNKNOWN})
+    if not rooms:
+        raise FileError(data[0], f"every frame's room is {UNKNOWN}; train on a sequence of known rooms")
+    if validation and (strays := sum(room not in rooms for _, room in drives[-1])):
+        warn(f"{validation}: passed over {strays} frame(s) in rooms that training lacks")
+    kept = [(n, photo, rooms.index(room)) for n, drive in enumerate(drives) for photo, room in drive if room in rooms]
+    numbers = np.array([n for n, _, _ in kept])
+    labels = np.array([label for _, _, label in kept])
+    return Frames([photo for _, photo, _ in kept], rooms, labels, numbers, numbers < len(data))

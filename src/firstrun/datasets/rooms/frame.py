@@ -1,0 +1,57 @@
+"""A frame, what is said of it, and the names of rooms and objects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOMS = (
+    *("Corridor", "Hall", "ProfessorOffice", "StudentOffice", "TechnicalRoom"),
+    *("Toilet", "Secretary", "VisioConference", "Warehouse", "ElevatorArea"),
+)
+OBJECTS = ("Extinguisher", "Chair", "Printer", "Bookshelf", "Urinal", "Trash", "Phone", "Fridge")
+VISIO_SPELLINGS = ("VisioConference", "VisioConferene", "Videoconference")
+_SPELLINGS = {
+    **{name.lower(): name for name in (*ROOMS, *OBJECTS)},
+    **{name.lower(): VISIO_SPELLINGS[0] for name in VISIO_SPELLINGS},
+    "hallentrance": "Hall",
+    "professorroom": "ProfessorOffice",
+    "studentsroom": "StudentOffice",
+    "bookself": "Bookshelf",
+}
+NO_DEPTH = Path("(no depth)")  # The `cloud` of a frame that is listed without one.
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What is said of a frame, by a run or by the truth. A room of None abstains."""
+
+    room: str | None
+    objects: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int
+    photo: Path
+    cloud: Path
+    truth: Answer | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    rooms: Sequence[str]
+    objects: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    path: Path
+    labels: Labels
+    training: list[Frame]
+    test: list[Frame]
+
+
+def official(name: str) -> str:
+    """A name as a run spells it: the task page's word for it, and never with a space."""
+    name = "".join(name.split())
+    return _SPELLINGS.get(name.lower(), name)

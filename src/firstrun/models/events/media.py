@@ -1,0 +1,82 @@
+"""An event's media, read and checked, and the links between them. No bad file stops it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from firstrun.cache import digest_of
+from firstrun.cache.memo import memoize_per_file
+from firstrun.cache.sources import Sources, hash_and_check
+from firstrun.datasets.events.records import Event, doubts_of, faults_of, picture_rows, read_event
+from firstrun.io.terminal import warn
+from firstrun.media.capture import Capture, read_capture
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.models.events.stamps import sharing_a_stamp
+from firstrun.sync.correlation import Arrays
+from firstrun.sync.matching import Link
+from firstrun.sync.recordings import Recordings, recording_links
+from firstrun.sync.sound import Sound
+
+
+def _captures(paths: Sequence[Path]) -> list[Capture]:
+    facts = memoize_per_file("capture 2", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
+    return [Capture(**each) for each in facts]
+
+
+def dated_event(data: Path, limit: int | None = None) -> Event:
+    """With a warning for each stamp that is missing or doubtful."""
+    event = read_event(data, limit, _captures)
+    for fault in (*faults_of(event), *doubts_of(event)):
+        warn(fault)
+    return event
+
+
+class Media:
+    """Arrays have a row for each file of the event."""
+
+    def __init__(self, event: Event, workers: int = 0) -> None:
+        self.event, self.items = event, event.items
+        self.captures = [item.capture for item in self.items]
+        self.recordings = Recordings.of([item.path for item in self.items], self.captures, workers)
+        self.videos = [row for row, capture in enumerate(self.captures) if capture.video]
+        photos = [item.path for item in self.items if item.capture.photo]
+        self.photo_sources = hash_and_check(photos, PhotoDecoder, workers)
+        self.video_sources = Sources(
+            [self.items[row].path for row in self.videos], [self.recordings.digests[row] for row in self.videos]
+        )
+        self.fingerprint = digest_of(
+            self.recordings.digests, self.photo_sources.digests, [c.time for c in self.captures]
+        )
+        self.galleries = np.array([event.galleries.index(item.gallery) for item in self.items])
+        self.positions = np.array([(c.lat, c.lon) for c in self.captures], float)
+        self.seconds = np.array([c.seconds for c in self.captures])
+        # What each file's own clock read at its start.
+        self.readings = np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in self.captures])
+
+    @cached_property
+    def sounds(self) -> Sequence[Sound]:
+        return self.recordings.sounds()
+
+    def pictures(self, features: np.ndarray) -> Pictures:
+        """`features` has a row for each photo and then each key frame, which is 0 if that could not be read."""
+        files, times = map(np.array, picture_rows(self.event))
+        files, readable = files.astype(int), features.any(1)
+        return Pictures(files[readable], times[readable], features[readable], self.positions[files[readable]])
+
+    def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
+        takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}
+
+        def wanted(a: int, b: int) -> bool:  # One device does not record twice at once, unless on parallel tracks.
+            dated = self.captures[a].time and self.captures[b].time
+            return self.galleries[a] != self.galleries[b] or not dated or takes.get(a, a) == takes.get(b, b)
+
+        return recording_links(xp, self.recordings, self.sounds, wanted, weights)
+
+    def picture_links(self, pictures: Pictures) -> list[Link]:
+        """A gallery's own pictures are compared where that can tell something: across its clocks, or for the undated."""
+        owners = [2 * self.galleries[n] + c.zoned if c.time else -1 - n for n, c in enumerate(self.captures)]
+        return picture_links(pictures, np.array(owners)[pictures.files])

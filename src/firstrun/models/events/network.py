@@ -1,0 +1,77 @@
+"""The torch parts of synchronisation: correlation on a GPU, and the model of whether a match is real."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from firstrun.models.events.examples import Example
+from firstrun.models.supervised import Batch
+from firstrun.sync.correlation import Arrays
+from firstrun.sync.matching import KINDS, Link
+from firstrun.sync.method import MATCH_WEIGHTS
+
+
+class TorchArrays(Arrays):
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.block = 64 if device.type == "cuda" else Arrays.block
+
+    def load(self, array: np.ndarray) -> Any:
+        return torch.from_numpy(array).to(self.device)
+
+    def fetch(self, array: Any) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def rfft(self, array: Any, size: int) -> Any:
+        return torch.fft.rfft(array, size)
+
+    def irfft(self, array: Any, size: int) -> Any:
+        return torch.fft.irfft(array, size)
+
+    def arranged(self, array: Any, *axes: int) -> Any:
+        return array.permute(axes).contiguous()
+
+
+class MatchModel(nn.Module):
+    """A logistic model for each kind of evidence."""
+
+    untrained: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("untrained", torch.from_numpy(MATCH_WEIGHTS.copy()))
+        self.change = nn.Parameter(torch.zeros_like(self.untrained))
+
+    @property
+    def weights(self) -> Tensor:
+        return self.untrained + self.change
+
+    def forward(self, batch: Batch) -> Tensor:
+        return (self.weights[batch["kind"]] * F.pad(batch["cues"], (1, 0), value=1.0)).sum(1)
+
+    def penalty(self) -> Tensor:
+        return 0.02 * self.change.square().sum()
+
+
+def arrays_on(device: torch.device) -> Arrays:
+    return TorchArrays(device) if device.type == "cuda" else Arrays()
+
+
+def link_arrays(links: Sequence[Link]) -> dict[str, np.ndarray]:
+    """What a match scorer takes."""
+    kinds = np.array([KINDS.index(link.kind) for link in links], np.int64)
+    return {"kind": kinds, "cues": np.array([link.cues for link in links], np.float32).reshape(-1, 4)}
+
+
+def balanced(examples: Sequence[Example]) -> tuple[list[Example], dict[str, np.ndarray]]:
+    """A kind with only real matches, or only false ones, is left out: it would be pushed towards always or never."""
+    counts = Counter((link.kind, real) for link, real in examples)
+    kept = [(link, real) for link, real in examples if counts[link.kind, not real]]
+    weights = [len(kept) / 2 / counts[link.kind, real] for link, real in kept]
+    targets = {"real": np.array([real for _, real in kept], np.float32), "weight": np.array(weights, np.float32)}
+    return kept, link_arrays([link for link, _ in kept]) | targets

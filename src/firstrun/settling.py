@@ -1,0 +1,91 @@
+"""Which settings a command runs with: from the presets, a stored model and what the user typed."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from firstrun.config import Settings, keys_in, presets, read_preset, typed
+from firstrun.engine.folder import with_later_keys
+from firstrun.errors import FileError
+from firstrun.io.terminal import warn
+from firstrun.tasks import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    """`preset` names a shipped one; `chosen` is what --config holds, and `overrides` what was typed."""
+
+    task: Task
+    preset: str | None
+    chosen: dict[str, Any]
+    overrides: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task, config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Request":
+        name, schema = os.fspath(config or "default"), task.baseline.settings
+        chosen = read_preset(schema, task.name, name) if config else {}
+        return cls(task, name if name in presets(task.name) else None, chosen, typed(schema, overrides))
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """What the user set, by hand or in a file of their own."""
+        return self.overrides if self.preset else self.chosen | self.overrides
+
+    def fresh(self, earlier: Mapping[str, Any] | None = None) -> Settings:
+        """`earlier` describes the training that is resumed. Its settings win over a preset that has changed since."""
+        schema = self.task.baseline.settings
+        values = read_preset(schema, self.task.name, "default") | self.chosen
+        if "batch_size" in self.own and "total_batch" in values:
+            values["total_batch"] = None
+        if earlier and self._is_same_request(earlier, values):
+            stored = with_later_keys(earlier["settings"], schema)
+            values |= {
+                key: stored[key]
+                for key in keys_in(schema, "model", "decision")
+                if key in values or key not in earlier["settings"]
+            }
+        return schema(**values | self.own)
+
+    def _is_same_request(self, earlier: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+        if earlier["format"] > 1:
+            typed_then = set(earlier.get("typed", ())) - self.own.keys()
+            return earlier.get("preset") == self.preset and not typed_then & values.keys()
+        # Format 1 did not record its preset. These keys tell its presets apart, and have not changed in any.
+        wanted = {**values, **self.own}
+        return all(
+            wanted[key] == earlier["settings"].get(key, wanted[key]) for key in ("backbone", "epochs") if key in wanted
+        )
+
+    def inherited(self, place: Path, trained: Mapping[str, Any]) -> Settings:
+        """A model's own settings, with those that prediction may change."""
+        schema = self.task.baseline.settings
+        stored, fixed = with_later_keys(trained, schema), keys_in(schema, "model")
+        for key in fixed:
+            if self.overrides.get(key, stored[key]) != stored[key]:
+                raise FileError(
+                    place, f"was trained with {key}={stored[key]}, which `predict` cannot change; train again"
+                )
+        backbones = [key for key in stored if key.endswith("backbone")]
+        kept = fixed + backbones if self.preset else fixed
+        if passed := [f"{key}={stored[key]}" for key in kept if self.chosen.get(key, stored[key]) != stored[key]]:
+            warn(f"{place} was trained with {', '.join(passed)}, which --config cannot change")
+        values = stored | {key: value for key, value in self.chosen.items() if key not in kept} | self.overrides
+        for key in backbones:
+            # A checkpoint never imports code by itself.
+            if (
+                ":" in values[key]
+                and not values[key].startswith("hf:")
+                and key not in self.own
+                and not Path(values[key]).exists()
+            ):
+                raise FileError(
+                    place, f"was trained with a class of your own; name it again, as in {key}={values[key]}"
+                )
+        return schema(**values)
+
+    def warn_of_idle(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
+        """Tells of the user's keys that do nothing."""
+        if idle := sorted((settings.idle() | also) & self.own.keys()):
+            warn(f"{', '.join(idle)}: no effect on {self.task.name} with these settings")
