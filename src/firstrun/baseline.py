@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import nn
 
-    from firstrun.report.parts import Run, Section
+    from firstrun.datasets.scores import Scores
+    from firstrun.report.parts import Run, Scale, Section
 
 T = TypeVar("T")
 
@@ -65,6 +66,8 @@ class Report(Protocol):
     """A task's part of the HTML page."""
 
     def sections(self, run: "Run") -> Iterator["Section"]: ...
+
+    def scale(self, run: "Run", scores: "Scores") -> "Scale": ...
 
 
 @dataclass(frozen=True)

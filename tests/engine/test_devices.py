@@ -7,10 +7,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import firstrun
 from firstrun.config import Settings
-from firstrun.engine.devices import Runtime, explaining_memory
+from firstrun.engine.devices import Runtime, running
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.models.encoders import DepthEncoder, PhotoEncoder
-from firstrun.models.events.module import MatchModel
+from firstrun.models.events.network import MatchModel
 from firstrun.models.heads import Heads
 from firstrun.models.lifelog.network import PictureEncoder
 from firstrun.models.loading import load_backbone, restore_backbone, store_backbone
@@ -45,7 +45,7 @@ def test_streamed_pixels_train_the_same_model_as_resident_ones(device, demo, tmp
 def test_bf16_stays_close_and_gives_float32():
     encoder, pixels = PhotoEncoder(tiny()), torch.randint(255, (4, 32, 32, 3), dtype=torch.uint8)
     exact = encoder(pixels)
-    Runtime(Settings(), torch.device("cpu"), bf16=True).prepare(encoder.backbone)
+    Runtime(Settings(), torch.device("cpu"), "bf16").prepare(encoder.backbone)
     rough = encoder(pixels)
     assert rough.dtype == torch.float32 and not torch.equal(rough, exact)
     torch.testing.assert_close(rough, exact, atol=0.1, rtol=0.05)
@@ -56,7 +56,7 @@ def test_compiling_keeps_results_and_checkpoint_keys():
     backbone, images = tiny(), torch.rand(2, 3, 32, 32)
     with torch.no_grad():
         expected, keys = backbone(images), list(backbone.state_dict())
-        Runtime(Settings(compile=True), torch.device("cpu"), bf16=False).prepare(backbone)
+        Runtime(Settings(compile=True), torch.device("cpu")).prepare(backbone)
         torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)
     assert list(backbone.state_dict()) == keys
 
@@ -71,7 +71,7 @@ def test_forward_passes_stay_on_a_cuda_device():
     cases = [
         (
             Tunable({"photo": PhotoEncoder(tiny()), "depth": DepthEncoder(tiny())}, 5, 1).train(),
-            lambda: [{"photo": photos(), "depth": zeros(2, 40, 40, 1, dtype=torch.int16)}],
+            lambda: [photos(), zeros(2, 40, 40, 1, dtype=torch.int16)],
         ),
         (PhotoEncoder(load_backbone("fisher", 32, False)), lambda: [photos()]),
         (PictureEncoder(tiny()), lambda: [photos()]),
@@ -112,7 +112,7 @@ def test_augmentation_differs_by_sample_and_is_shared_by_photo_and_depth():
 
 
 def test_processes_share_an_epoch_and_validate_each_row_once():
-    table = DeviceArrays({"row": np.arange(11)}, Runtime(Settings(), torch.device("cpu"), False))
+    table = DeviceArrays({"row": np.arange(11)}, Runtime(Settings(), torch.device("cpu")))
 
     def rows(seed):
         return [
@@ -146,5 +146,5 @@ def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(t
 
 
 def test_running_out_of_memory_names_the_setting():
-    with pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"), explaining_memory(Settings()):
+    with pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"), running(Settings()):
         raise torch.OutOfMemoryError

@@ -58,7 +58,7 @@ def _task_arguments(command: str, parser: _Parser) -> None:
         parser.switch("--no-published", "leave out the published scores")
         parser.add_argument("--format", choices=("table", "csv", "markdown", "latex"), default="table")
     if command == "report":
-        parser.path("runs", "RUNS", "a run file, or the folder that `predict` wrote")
+        parser.path("runs", "RUNS", "run files, or folders of them; two runs are also compared", nargs="+")
         parser.path("--out", "FILE.html", "the page to write", required=True)
     if command == "train":
         parser.path("--data", "DIR", "the training data", required=True, **several)

@@ -102,7 +102,7 @@ def compare(
     print(api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(format))
 
 
-def report(task: str, runs: Path, out: Path, data: Path | None, truth: Path | None, **options: Any) -> None:
+def report(task: str, runs: list[Path], out: Path, data: Path | None, truth: Path | None, **options: Any) -> None:
     from firstrun.report.page import write_reports
 
     if out.suffix.lower() not in (".html", ".htm"):

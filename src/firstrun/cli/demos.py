@@ -43,7 +43,7 @@ def run_demos(tasks: Sequence[Task], out: Path) -> int:
         blind = folder / "chance" / f"chance_run1{task.benchmark.run_files[0]}"
         score, chance = (api.score(task.name, run, demo.truth).score for run in (runs[0], blind))
         rows.append((task.name, task.benchmark.headline, score, chance, str(faults[0]) if faults else "OK"))
-        pages += write_reports(task, runs[0], folder / "report.html", demo.test, demo.truth, {})
+        pages += write_reports(task, runs[:1], folder / "report.html", demo.test, demo.truth, {})
     print(table(["task", "metric", "score", "chance", "check"], rows))
     print("\nThese scores are on generated data. Open the reports:", *map(plain, pages), sep="\n")
     return int(any(score <= chance or check != "OK" for _, _, score, chance, check in rows))

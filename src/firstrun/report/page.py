@@ -1,15 +1,17 @@
 """`firstrun report`: one self-contained page for each run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
 from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
 from firstrun.report.parts import Run, Section
+from firstrun.report.rivals import comparable, where_each_wins
 from firstrun.tasks import Task
 
 _MOST_ROWS = 300
@@ -37,14 +39,35 @@ def runs_in(task: Task, runs: Path) -> list[Path]:
     return found
 
 
-def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]) -> str:
+def _scores(task: Task, path: Path, truth: Path | None, options: Mapping[str, Any]) -> Scores | None:
+    if (other := _record(task, path).get("task", task.name)) != task.name:
+        raise FileError(path, f"is a run of {other}, not {task.name}")
+    task.benchmark.runs().read(path)
+    scoring = {name: value for name, value in options.items() if name in task.options_of("score")}
+    return task.benchmark.scoring().score_files(path, truth, **scoring) if truth else None
+
+
+def _rival(path: Path, scored: Mapping[Path, Scores | None]) -> list[Section]:
+    """Each run is set against the first, and the first against the second."""
+    other = next((other for other in scored if other != path), path)
+    ours, theirs = scored[path], scored[other]
+    if other == path or not (ours and theirs and comparable(ours, theirs)):
+        return []
+    names = (str(path), str(other)) if path.name == other.name else (path.name, other.name)
+    return [where_each_wins(names[0], ours, names[1], theirs)]
+
+
+def _page(
+    task: Task,
+    path: Path,
+    data: Path | None,
+    truth: Path | None,
+    scored: Mapping[Path, Scores | None],
+    options: Mapping[str, Any],
+) -> str:
     from jinja2 import Environment
 
-    if (record := _record(task, path)).get("task", task.name) != task.name:
-        raise FileError(path, f"is a run of {record['task']}, not {task.name}")
-    scoring = {name: value for name, value in options.items() if name in task.options_of("score")}
-    task.benchmark.runs().read(path)
-    scores = task.benchmark.scoring().score_files(path, truth, **scoring) if truth else None
+    record, scores = _record(task, path), scored[path]
     stem = _stem(task, path)
     details = dict(read_details(beside)) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
     if str(details.pop("task", task.name)) != task.name:
@@ -58,7 +81,7 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
         warn("add --data to see the photos on the page")
     run = Run(task.benchmark, path, stem, details, data, truth, scores, options)
     try:
-        sections = list(task.baseline.report().sections(run))
+        sections = [*_rival(path, scored), *task.baseline.report().sections(run)]
     except KeyError as error:
         if details and error.args[0] not in details:  # Format 1 did not name the task in this file.
             raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None
@@ -75,6 +98,7 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
         task=task.benchmark,
         name=cell(path.name),
         scores=scores,
+        scale=scores and task.baseline.report().scale(run, scores),
         truth=truth and cell(truth.name),
         record=record,
         sections=sections,
@@ -82,11 +106,14 @@ def _page(task: Task, path: Path, data: Path | None, truth: Path | None, options
 
 
 def write_reports(
-    task: Task, runs: Path, out: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]
+    task: Task, runs: Sequence[Path], out: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]
 ) -> list[Path]:
-    """The first run of a folder goes to `out`, and each other one to a page beside it that bears the run's name."""
-    paths, options = runs_in(task, runs), task.only_options("report", options)
-    pages = [out, *(out.with_name(f"{out.stem}_{_stem(task, path).name}{out.suffix}") for path in paths[1:])]
-    for path, page in zip(paths, pages, strict=True):
-        write_text(page, _page(task, path, data, truth, options))
+    """The first run goes to `out`, and each other one to a page beside it that bears the run's name."""
+    options = task.only_options("report", options)
+    scored = {path: _scores(task, path, truth, options) for place in runs for path in runs_in(task, place)}
+    pages: list[Path] = []
+    for number, path in enumerate(scored, 1):
+        page = out.with_stem(f"{out.stem}_{_stem(task, path).name}") if pages else out
+        pages.append(page.with_stem(f"{page.stem}_{number}") if page in pages else page)
+        write_text(pages[-1], _page(task, path, data, truth, scored, options))
     return pages

@@ -1,9 +1,10 @@
-"""What a page is made of. Each task's module has `sections(run) -> Iterator[Section]`."""
+"""What a page is made of. Each task's report module has `sections(run)` and `scale(run, scores)`."""
 
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,18 @@ from firstrun.errors import FileError
 from firstrun.media.photos import read_photo
 
 INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
-_THUMBNAIL = 220
+_THUMBNAIL, _GROUPS = 220, 10
+Item = Mapping[str, Any]  # One of `Scores.items`.
+Table = tuple[Sequence[str], Sequence[Sequence[Any]]]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a score is measured against: the best possible one, and that of an answer that looks at no media."""
+
+    maximum: float
+    trivial: float
+    trivial_answer: str
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,7 @@ class Section:
     title: str
     text: str = ""
     figures: list[str] = field(default_factory=list)
-    tables: Sequence[tuple[Sequence[str], Sequence[Sequence[Any]]]] = ()
+    tables: Sequence[Table] = ()
     cards: Sequence[Card] = ()
 
     @contextmanager
@@ -93,6 +105,26 @@ def thumbnail(path: Path | None) -> str | None:
 def short(name: object) -> str:
     """For an axis."""
     return str(name) if len(str(name)) <= 28 else str(name)[:27] + "…"
+
+
+def costliest(items: Iterable[Item]) -> list[Item]:
+    """The items that lost points, the most first."""
+    return sorted((item for item in items if item["lost"] > 1e-12), key=lambda item: -item["lost"])
+
+
+def share_of_loss(some: Iterable[Item], items: Iterable[Item]) -> str:
+    total = sum(item["lost"] for item in items)
+    return f"{sum(item['lost'] for item in some) / total:.0%}" if total > 1e-12 else "0%"
+
+
+def loss_table(title: str, items: Sequence[Item], group_of: Callable[[Item], object]) -> Table:
+    """The groups that lost the most points."""
+    groups = defaultdict(list)
+    for item in costliest(items):
+        groups[group_of(item)].append(item)
+    lost = Counter({name: sum(item["lost"] for item in own) for name, own in groups.items()})
+    rows = [(name, len(groups[name]), n, share_of_loss(groups[name], items)) for name, n in lost.most_common(_GROUPS)]
+    return (title, "misses", "points lost", "share"), rows
 
 
 def confusion(counts: Mapping[str, Mapping[str, int]], title: str = "Confusion") -> Section:

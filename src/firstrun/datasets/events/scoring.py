@@ -62,7 +62,7 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
         "emax": emax,
         "per_gallery": rows,
     }
-    items = [{"gallery": name, **row} for name, row in rows.items()]
+    items = [{"gallery": name, **row, "lost": (1 - row["score"]) / len(rows)} for name, row in rows.items()]
     return Scores(
         "sem2015", ratio(len(hits), len(rows)), metrics, items, {name: row["score"] for name, row in rows.items()}
     )

@@ -27,9 +27,8 @@ def score(run: Mapping[int, tuple[int, int]], truth: Mapping[int, tuple[int, int
         rows[str(topic)] = row | {"score": units[str(topic)]}
     times_score, minutes_score = map(fmean, zip(*halves.values(), strict=True))
     metrics = {"times_score": times_score, "minutes_score": minutes_score, "topics": len(truth), "per_topic": rows}
-    return Scores(
-        "adlt2018", fmean(units.values()), metrics, [{"topic": int(t), **row} for t, row in rows.items()], units
-    )
+    items = [{"topic": int(topic), **row, "lost": (1 - units[topic]) / len(units)} for topic, row in rows.items()]
+    return Scores("adlt2018", fmean(units.values()), metrics, items, units)
 
 
 def score_files(run: Path | Mapping[int, tuple[int, int]], truth: Path) -> Scores:

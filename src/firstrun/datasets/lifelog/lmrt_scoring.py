@@ -25,12 +25,23 @@ def topic_figures(ranking: Sequence[str], relevant: Relevant, listed: set[int]) 
     return figures
 
 
+def best_f1(relevant: Relevant, listed: set[int]) -> float:
+    """Below 1 for a topic with fewer than ten pictures, or more than ten clusters. Pictures are picked greedily."""
+    unseen = set[int]().union(*relevant.values())
+    found, every = 0, len(unseen | listed)
+    for _ in range(10):
+        new = max((clusters & unseen for clusters in relevant.values()), key=len, default=set())
+        found, unseen = found + len(new), unseen - new
+    return harmonic(min(len(relevant), 10) / 10, ratio(found, every))
+
+
 def score(run: Mapping[int, Sequence[str]], truth: Mapping[int, Relevant], clusters: Mapping[int, set[int]]) -> Scores:
     """`clusters` may add clusters that have no picture in the truth."""
     rows = {t: topic_figures(run.get(t, ()), truth[t], clusters.get(t, set())) for t in sorted(truth)}
     means = {name: fmean(row[name] for row in rows.values()) for name in next(iter(rows.values()))}
     per_topic = {str(t): {name: row[name] for name in ("P@10", "CR@10", HEADLINE)} for t, row in rows.items()}
-    items = [{"topic": topic, **row, "score": row[HEADLINE]} for topic, row in rows.items()]
+    lost = {t: max(0.0, best_f1(truth[t], clusters.get(t, set())) - row[HEADLINE]) for t, row in rows.items()}
+    items = [{"topic": t, **row, "score": row[HEADLINE], "lost": lost[t] / len(rows)} for t, row in rows.items()]
     units = {str(topic): row[HEADLINE] for topic, row in rows.items()}
     return Scores("lmrt2018", means[HEADLINE], {**means, "topics": len(rows), "per_topic": per_topic}, items, units)
 

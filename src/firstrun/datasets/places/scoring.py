@@ -33,7 +33,7 @@ def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: 
     for position, earned in enumerate(points):
         units[f"stretch {position * STRETCHES // len(points) + 1}"] += earned
     items = [
-        {"frame": number, "room": said, "true_room": true, "score": earned}
+        {"frame": number, "room": said, "true_room": true, "score": earned, "lost": 1 - earned}
         for number, said, true, earned in zip(numbers, answers, truths, points, strict=True)
     ]
     return Scores("robot2009", sum(points), metrics, items, dict(units), summed=True)

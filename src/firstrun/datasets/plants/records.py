@@ -10,7 +10,7 @@ from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import Photo, refuse_uncarriable, view_of
 from firstrun.errors import Fault, FileError, quoted, refuse_files
 from firstrun.io import xmlfiles
-from firstrun.io.files import MB, folded, nothing_here, walk
+from firstrun.io.files import MB, children, folded, nothing_here, walk
 from firstrun.io.tables import as_number
 from firstrun.io.terminal import progress
 
@@ -101,6 +101,12 @@ def read_all(folder: Path) -> list[Photo]:
     photos, faults = read_folder(folder)
     refuse_files(faults, "Restore them.")
     return photos
+
+
+def training_beside(folder: Path) -> list[Photo]:
+    """The photos of a train/ folder next to this one, if there is one. Test XML names no species."""
+    beside = [path for path in children(folder.resolve().parent) if path.is_dir() and path.name.lower() == "train"]
+    return read_folder(beside[0])[0] if beside else []
 
 
 def observations(photos: Sequence[Photo]) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from firstrun.datasets.plants.records import Photo, read_folder
+from firstrun.datasets.plants.records import Photo, read_folder, training_beside
 from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.io.checker import Checker
 from firstrun.io.files import MB, children
@@ -19,27 +19,7 @@ from firstrun.io.terminal import warn
 FORM = "query;ClassId;rank;score"
 MOST_LINES, MOST_BYTES = 500, 1024 * MB
 SWAPPED = "the rank and score columns are swapped, as in later editions; 2014 wants query;ClassId;rank;score"
-_PHOTO_ENDINGS = tuple(
-    f".{ending}"
-    for ending in [
-        "jpg",
-        "jpeg",
-        "png",
-        "heic",
-        "heif",
-        "webp",
-        "bmp",
-        "tif",
-        "tiff",
-        "gif",
-        "ppm",
-        "avif",
-        "hif",
-        "jfif",
-        "jpe",
-        "mpo",
-    ]
-)
+_PHOTO_NAME = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|hei[cf]|hif|avif|webp|bmp|tiff?|gif|ppm)$", re.IGNORECASE)
 _FILE_NAME = re.compile(r".+_run[1-4](_image)?\.run")
 
 
@@ -165,16 +145,14 @@ def read(path: Path) -> dict[str, list[str]]:
 
 
 def is_image_run(queries: Sequence[str]) -> bool:
-    return 2 * sum(query.lower().endswith(_PHOTO_ENDINGS) for query in queries) > len(queries)
+    return 2 * sum(bool(_PHOTO_NAME.search(query)) for query in queries) > len(queries)
 
 
 def _training_species(data: Path, photos: list[Photo]) -> set[str]:
-    """Test XML names no species, so they come from a training folder beside the data, if there is one."""
-    beside = [p for p in children(data.resolve().parent) if p.is_dir() and p.name.lower() == "train"]
-    if not beside:
+    if not (training := training_beside(data)):
         warn(f"no train/ beside {data}, so the class ids were not checked")
         return set()
-    return {photo.species for photo in (*photos, *read_folder(beside[0])[0]) if photo.species}
+    return {photo.species for photo in (*photos, *training) if photo.species}
 
 
 def check(path: Path, data: Path | None = None) -> list[Fault]:

@@ -58,15 +58,16 @@ def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool) -> Scores
             metrics["per_view"][view or "(empty)"] = {"photos": len(rows), "score": earned}
     items = [
         {
-            "query": q.name if by_image else q.observation,
-            "author": q.author,
-            "species": q.species,
-            "species_name": q.species_name,
+            "query": query.name if by_image else query.observation,
+            "observation": query.observation,
+            "author": query.author,
+            "species": query.species,
+            "species_name": query.species_name,
+            "rank": int(rank) or None,
+            "score": float(earned),
+            "lost": float(share * (1 - earned)),
         }
-        | {"rank": rank or None, "score": earned, "lost": share * (1 - earned)}
-        for q, rank, earned, share in zip(
-            queries, ranks.tolist(), points.tolist(), shares(queries).tolist(), strict=True
-        )
+        for query, rank, earned, share in zip(queries, ranks, points, shares(queries), strict=True)
     ]
     return Scores("plant2014", total, metrics, items, dict(per_author))
 

@@ -37,6 +37,7 @@ def score(
             "missed": " ".join(sorted(true.objects - said.objects)),
             "false": " ".join(sorted(said.objects - true.objects)),
             "score": room + things,
+            "lost": 1 + FOUND * len(true.objects) - room - things,
         }
         for number, (said, true), room, things in zip(truth, pairs, for_rooms, for_objects, strict=True)
     ]

@@ -1,14 +1,33 @@
+"""The events' page: the galleries that cost points, the time lines, and the evidence that links them."""
+
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+
+from typing import Any
 
 import numpy as np
 
 from firstrun.datasets.events import runs
-from firstrun.report.parts import BAD, GOOD, INK, Run, Section, short
+from firstrun.datasets.scores import Scores, ratio
+from firstrun.report.parts import BAD, GOOD, INK, Run, Scale, Section, costliest, short
 
 _COLOURS = {"sound": INK, "motion": GOOD, "picture": "#d98a1f"}
 _MOST_GALLERIES = 200
 Details = Mapping[str, np.ndarray]
+
+
+def _squeeze(axes: Any, hours: float) -> None:
+    """Linear for so many hours around 0, and logarithmic beyond. Labels keep an eighth of the axis apart."""
+    axes.set_xscale("symlog", linthresh=hours)
+    low, high = axes.get_xlim()
+    along = axes.xaxis.get_transform().transform
+    ticks = [0.0]
+    for tick in (sign * 10.0**power for power in range(7) for sign in (-1, 1)):
+        if low <= tick <= high and abs(along(ticks) - along([tick])).min() > np.ptp(along([low, high])) / 8:
+            ticks.append(tick)
+    axes.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks])
+    axes.minorticks_off()
+    axes.set_xlabel("hours, squeezed far from 0")
 
 
 def _timelines(details: Details) -> Section:
@@ -30,10 +49,7 @@ def _timelines(details: Details) -> Section:
             )
             axes.set(title=title, xlabel="hours")
         if np.nanmax(abs(details["readings"] - zero)) > 5 * max(np.nanmax(after) - zero, 3600):
-            left.set_xscale("symlog", linthresh=max(1, (np.nanmax(after) - zero) / 3600))
-            left.xaxis.set_major_formatter("{x:g}")
-            left.xaxis.get_major_locator().set_params(numticks=7)
-            left.set_xlabel("hours, squeezed far from 0")
+            _squeeze(left, max(1, (np.nanmax(after) - zero) / 3600))
         left.set_yticks(range(len(names)), map(short, names))
         left.set_ylim(len(names) - 0.5, -0.5)
     return section
@@ -68,7 +84,7 @@ def _graph(details: Details) -> Section:
 def _peaks(details: Details) -> Section:
     section = Section("Correlation peaks", "The least certain links first. The red mark is the lag that was used.")
     count = len(details["curves"])
-    with section.figure(10, 1.7 * -(-count // 3) + 0.3, -(-count // 3), 3, squeeze=False) as grid:
+    with section.figure(10, 1.9 * -(-count // 3) + 0.3, -(-count // 3), 3, squeeze=False) as grid:
         for n, axes in enumerate(grid.ravel()):
             if n >= count:
                 axes.axis("off")
@@ -81,12 +97,25 @@ def _peaks(details: Details) -> Section:
                 linewidth=0.8,
             )
             axes.plot(details["curve_peaks"][n], details["curves"][n].max() * 1.12, "v", color=BAD)
-            axes.set_title(" and ".join(map(short, details["files"][details["links"][link]])), fontsize=8)
+            axes.set_title("\n".join(map(short, details["files"][details["links"][link]])), fontsize=8)
             axes.set(xlabel="lag in seconds", ylabel="z-score")
+            axes.locator_params("x", nbins=4)
     return section
 
 
+def scale(run: Run, scores: Scores) -> Scale:
+    known = [item["true_offset"] for item in scores.items if item["true_offset"] is not None]
+    near = sum(abs(offset) < scores.metrics["emax"] for offset in known)
+    return Scale(ratio(len(known), len(scores.items)), ratio(near, len(scores.items)), "an offset of 0 for all")
+
+
 def sections(run: Run) -> Iterator[Section]:
+    if missed := costliest(run.scores.items if run.scores else [])[:_MOST_GALLERIES]:
+        rows = [
+            (item["gallery"], runs.NA if item["offset"] is None else item["offset"], item["true_offset"], item["lost"])
+            for item in missed
+        ]
+        yield Section("Where the points go", tables=[(("gallery", "offset", "true offset", "points lost"), rows)])
     if run.details:
         yield _timelines(run.details)
         yield _graph(run.details)

@@ -1,9 +1,21 @@
+"""The LMRT page: each topic's first ten pictures, the costliest topic first."""
+
 from collections.abc import Iterator
 from pathlib import Path
 
 from firstrun.datasets.lifelog import lmrt_runs as runs
 from firstrun.datasets.lifelog.records import read_collection
-from firstrun.report.parts import Card, Run, Section, thumbnail
+from firstrun.datasets.lifelog.lmrt_scoring import score
+from firstrun.datasets.scores import Scores
+from firstrun.report.parts import Card, Run, Scale, Section, costliest, thumbnail
+
+
+def scale(run: Run, scores: Scores) -> Scale:
+    truth = runs.read_truth(run.truth) if run.truth else {}
+    pictures = sorted({image for relevant in truth.values() for image in relevant})
+    trivial = score(dict.fromkeys(truth, pictures[:: len(pictures) // 10 or 1]), truth, {}).score
+    maximum = scores.score + sum(item["lost"] for item in scores.items)
+    return Scale(maximum, trivial, "the same ten of the truth's pictures for every topic")
 
 
 def sections(run: Run) -> Iterator[Section]:
@@ -21,7 +33,14 @@ def sections(run: Run) -> Iterator[Section]:
         collection = read_collection(run.data)
         photos = dict(zip(collection.ids, collection.paths, strict=True))
     items = {item["topic"]: item for item in run.scores.items} if run.scores else {}
-    for topic, images in runs.read(run.path).items():
+    if missed := costliest(items.values()):
+        columns = ("topic", "lost", "P@10", "CR@10")
+        rows = [[item[key] for key in columns] for item in missed]
+        text = "A low P@10 means wrong pictures, and a low CR@10 moments that were not found."
+        yield Section("Where the points go", text, tables=[(("topic", "points lost", *columns[2:]), rows)])
+    rankings = runs.read(run.path)
+    for topic in sorted(rankings, key=lambda topic: -items.get(topic, {}).get("lost", 0)):
+        images = rankings[topic]
         name, understood = topics.get(topic, ("", ""))
         text = (
             "P@10 {P@10:.2f}, CR@10 {CR@10:.2f}, F1@10 {F1@10:.3f}. ".format(**items[topic]) if topic in items else ""

@@ -1,24 +1,25 @@
-from collections.abc import Iterator
+"""The places' page: the route over time, the confusions that cost the points, and their frames."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from firstrun.datasets.places import runs
 from firstrun.datasets.places.records import UNKNOWN, read_sequence
 from firstrun.datasets.places.scoring import score_files
-from firstrun.datasets.room_points import NO_ANSWER
-from firstrun.report.parts import BAD, FAINT, INK, Card, Run, Section, confusion, short, thumbnail
+from firstrun.datasets.room_points import NO_ANSWER, room_points
+from firstrun.datasets.scores import Scores
+from firstrun.report.parts import BAD, FAINT, INK, Card, Run, Scale, Section, confusion, costliest, loss_table, short, thumbnail
 
 _SHOWN = 10
+Answers = Mapping[int, str | None]
 
 
-def sections(run: Run) -> Iterator[Section]:
-    paths = dict(zip(("obligatory", "optional"), map(run.sibling, run.benchmark.run_files), strict=True))
-    paths = {name: path for name, path in paths.items() if path.exists()} or {"the run": run.path}
-    answers = {name: runs.read(path) for name, path in paths.items()}
-    scores = {name: score_files(path, run.truth, **run.options) for name, path in paths.items() if run.truth}
-    truth = {item["frame"]: item["true_room"] for item in run.scores.items} if run.scores else {}
+def _route(answers: Mapping[str, Answers], truth: Answers, scores: Mapping[str, Scores]) -> Section:
     rooms = sorted({room for said in (truth, *answers.values()) for room in said.values() if room} - {UNKNOWN})
     levels = {room: n for n, room in enumerate([None, UNKNOWN, *rooms])}
     route = Section("The route over time", "The grey band is the truth, and red answers are wrong." if truth else "")
-    with route.figure(10, len(paths) * (0.9 + 0.22 * len(levels)), len(paths), sharex=True, squeeze=False) as grid:
+    with route.figure(10, len(answers) * (0.9 + 0.22 * len(levels)), len(answers), sharex=True, squeeze=False) as grid:
         for axes, (name, said) in zip(grid[:, 0], answers.items(), strict=True):
             axes.scatter(list(truth), [levels[room] for room in truth.values()], 110, FAINT, "s")
             colours = [BAD if room and truth.get(frame, room) != room else INK for frame, room in said.items()]
@@ -26,28 +27,48 @@ def sections(run: Run) -> Iterator[Section]:
             axes.set_yticks(list(levels.values()), [short(room or NO_ANSWER) for room in levels])
             axes.set_title(f"{name}: {scores[name].score:g}" if scores else name, loc="left")
         grid[-1, 0].set_xlabel("frame")
-    yield route
-    for name, found in scores.items():
-        yield confusion(found.metrics["confusion"], f"Confusion: {name}")
-    name = next((name for name, path in paths.items() if path == run.path), next(iter(paths)))
-    said, sure = answers[name], dict(enumerate(run.details[name].max(1), 1)) if name in run.details else {}
-    files = (
-        list(map(run.file, run.details["photos"]))
-        if run.details
-        else read_sequence(run.data).photos
-        if run.data
-        else []
-    )
-    photos, shown = dict(enumerate(files, 1)), list(said)[:: len(said) // _SHOWN + 1]
-    if truth:
-        shown = sorted((n for n, room in said.items() if room and room != truth[n]), key=lambda n: -sure.get(n, 0))[
-            :_SHOWN
+    return route
+
+
+def _photos(run: Run) -> Mapping[int, Path | None]:
+    if run.details:
+        return dict(enumerate(map(run.file, run.details["photos"]), 1))
+    return dict(enumerate(read_sequence(run.data).photos, 1)) if run.data else {}
+
+
+def scale(run: Run, scores: Scores) -> Scale:
+    room = Counter(item["true_room"] for item in scores.items).most_common(1)[0][0]
+    trivial = sum(room_points(room, item["true_room"]) for item in scores.items)
+    return Scale(scores.metrics["maximum"], trivial, f"{room} for every frame")
+
+
+def sections(run: Run) -> Iterator[Section]:
+    paths = dict(zip(("obligatory", "optional"), map(run.sibling, run.benchmark.run_files), strict=True))
+    paths = {name: path for name, path in paths.items() if path.exists()} or {"the run": run.path}
+    answers = {name: runs.read(path) for name, path in paths.items()}
+    scores = {name: score_files(path, run.truth, **run.options) for name, path in paths.items() if run.truth}
+    items = run.scores.items if run.scores else []
+    truth = {item["frame"]: item["true_room"] for item in items}
+    yield _route(answers, truth, scores)
+
+    own = next((name for name, path in paths.items() if path == run.path), next(iter(paths)))
+    said, photos = answers[own], _photos(run)
+    sure = dict(enumerate(run.details[own].max(1), 1)) if own in run.details else {}
+
+    def card(frame: int) -> Card:
+        lines = [f"said: {said.get(frame) or NO_ANSWER}" + (f" ({sure[frame]:.0%})" if frame in sure else "")]
+        lines += [f"true: {truth[frame]}"] if truth else []
+        return Card(f"Frame {frame}", lines, [thumbnail(photos.get(frame))], False if truth else None)
+
+    if wrong := costliest(sorted(items, key=lambda item: -sure.get(item["frame"], 0))):
+        tables = [
+            loss_table("true room", items, lambda item: item["true_room"]),
+            loss_table("true → answer", items, lambda item: f"{item['true_room']} → {item['room'] or NO_ANSWER}"),
         ]
-    cards = []
-    for n in shown:
-        lines = [
-            f"said: {said[n] or NO_ANSWER}" + (f" ({sure[n]:.0%})" if n in sure else ""),
-            *([f"true: {truth[n]}"] if truth else []),
-        ]
-        cards.append(Card(f"Frame {n}", lines, [thumbnail(photos.get(n))], False if truth else None))
-    yield Section("Surest mistakes" if truth else "Some frames", "" if cards else "None.", cards=cards)
+        yield Section("Where the points go", tables=tables)
+        cards = [card(item["frame"]) for item in wrong[:_SHOWN]]
+        yield Section("Costliest frames", "Of those that cost the same, the surest come first.", cards=cards)
+    else:
+        yield Section("Some frames", cards=[card(frame) for frame in list(said)[:: len(said) // _SHOWN + 1]])
+    for name, each in scores.items():
+        yield confusion(each.metrics["confusion"], f"Confusion: {name}")

@@ -1,73 +1,135 @@
-from collections.abc import Iterator
+"""The plant page: which authors, species and confusions cost the points, and the queries behind them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from firstrun.datasets.plants import runs
-from firstrun.datasets.plants.records import read_folder
-from firstrun.datasets.plants.scoring import score_files
-from firstrun.report.parts import INK, Card, Run, Section, short, thumbnail
+from firstrun.datasets.plants.records import read_folder, training_beside
+from firstrun.datasets.plants.scoring import group_shares, score_files
+from firstrun.datasets.scores import Scores
+from firstrun.report.parts import (
+    INK,
+    Card,
+    Item,
+    Run,
+    Scale,
+    Section,
+    costliest,
+    loss_table,
+    share_of_loss,
+    short,
+    thumbnail,
+)
 
 _SHOWN, _TOP = 20, 3
 
 
-def _by_view(run: Run) -> Iterator[Section]:
-    if run.truth and (path := run.sibling("_image.run")).exists():
-        scores = score_files(path, run.truth)
-        views = scores.metrics["per_view"]
-        section = Section(
-            "Scores by view", f"From {path.name}, whose image score is {scores.score:.4f}. These do not average to it."
-        )
-        with section.figure(7, 0.7 + 0.3 * len(views)) as axes:
-            labels = [f"{short(view)} ({row['photos']})" for view, row in views.items()]
-            axes.bar_label(
-                axes.barh(labels, [row["score"] for row in views.values()], color=INK), fmt="%.3f", padding=3
-            )
-            axes.set(xlim=(0, 1.08), xlabel="image score")
-            axes.invert_yaxis()
-        yield section
+@dataclass(frozen=True)
+class _Queries:
+    """What is known of each query: its ranked species, its photos with their views, and its probabilities."""
+
+    lists: Mapping[str, Sequence[str]]
+    photos: Mapping[str, Sequence[tuple[Path | None, str]]]
+    chances: Mapping[str, Mapping[str, float]]
+    names: Mapping[str, str]
+
+    def named(self, species: str) -> str:
+        name = self.names.get(species) or species
+        return species if name == species else f"{name} ({species})"
+
+    def first(self, query: str) -> str:
+        return self.named(self.lists[query][0]) if query in self.lists else "no answer"
+
+    def card(self, query: str, item: Item | None) -> Card:
+        photos, chances = self.photos.get(query, []), self.chances.get(query, {})
+        lines = [
+            f"{rank}. {self.named(species)}" + (f" {chances[species]:.0%}" if species in chances else "")
+            for rank, species in enumerate(self.lists.get(query, [])[:_TOP], 1)
+        ]
+        if item and item["rank"] != 1:
+            lines += [f"true: {self.named(item['species'])}, at rank {item['rank'] or 'none'}"]
+            lines += [f"points lost: {item['lost']:.4f}"]
+        views = ", ".join(dict.fromkeys(view for _, view in photos if view))
+        pictures = [thumbnail(path) for path, _ in photos[:3]]
+        return Card(f"{query} {views}", lines, pictures, item["rank"] == 1 if item else None)
 
 
-def sections(run: Run) -> Iterator[Section]:
-    yield from _by_view(run)
+def _names(run: Run) -> dict[str, str]:
+    """From the run's details; for anyone else's run, from the training folder beside the data. And from the truth."""
+    names = {}
+    if run.details and (run.details["species"] != run.details["species_names"]).any():
+        names = dict(zip(run.details["species"], run.details["species_names"], strict=True))
+    elif folder := run.data or run.truth:
+        names = {photo.species: photo.species_name for photo in training_beside(folder)}
+    items = run.scores.items if run.scores else []
+    return names | {item["species"]: item["species_name"] for item in items if item["species_name"]}
+
+
+def _queries(run: Run) -> _Queries:
     lists, details = runs.read(run.path), run.details
     by_image = runs.is_image_run(list(lists))
     photos: dict[str, list[tuple[Path | None, str]]] = {}
-    names, chances = {}, {}
+    chances = {}
     if details and not by_image:
-        names = dict(zip(details["species"], details["species_names"], strict=True))
-        for query, members, best, odds in zip(
-            *map(details.get, ("observations", "members", "best", "probabilities")), strict=True
-        ):
+        for row, query in enumerate(details["observations"]):
+            members = details["members"][row]
             photos[query] = [(run.file(details["photos"][n]), details["views"][n]) for n in members[members >= 0]]
-            chances[query] = dict(zip(details["species"][best], odds, strict=True))
+            species = details["species"][details["best"][row]]
+            chances[query] = dict(zip(species, details["probabilities"][row], strict=True))
     elif run.data:
         for photo in read_folder(run.data)[0]:
             photos.setdefault(photo.name if by_image else photo.observation, []).append((photo.path, photo.view))
+    return _Queries(lists, photos, chances, _names(run))
 
-    def named(species: str) -> str:
-        return f"{names[species]} ({species})" if names.get(species) else species
 
-    def card(query: str, item: dict | None) -> Card:
-        own, odds = photos.get(query, []), chances.get(query, {})
-        lines = [
-            f"{rank}. {named(s)}" + (f" {odds[s]:.0%}" if s in odds else "")
-            for rank, s in enumerate(lists.get(query, [])[:_TOP], 1)
+def _by_view(path: Path, truth: Path) -> Section:
+    scores = score_files(path, truth)
+    views = scores.metrics["per_view"]
+    text = f"From {path.name}, whose image score is {scores.score:.4f}. These do not average to it."
+    section = Section("Scores by view", text)
+    with section.figure(7, 0.7 + 0.3 * len(views)) as axes:
+        labels = [f"{short(view)} ({row['photos']})" for view, row in views.items()]
+        bars = axes.barh(labels, [row["score"] for row in views.values()], color=INK)
+        axes.bar_label(bars, fmt="%.3f", padding=3)
+        axes.set(xlim=(0, 1.08), xlabel="image score")
+        axes.invert_yaxis()
+    return section
+
+
+def _losses(items: Sequence[Item], queries: _Queries) -> Iterator[Section]:
+    def pair(item: Item) -> str:
+        return f"{queries.named(item['species'])} → {queries.first(item['query'])}"
+
+    if missed := costliest(items)[:_SHOWN]:
+        tables = [
+            loss_table("author", items, lambda item: item["author"] or "(none)"),
+            loss_table("true species", items, lambda item: queries.named(item["species"])),
+            loss_table("confused pair: true → first answer", items, pair),
         ]
-        lines += (
-            [f"true: {named(item['species'])}, at rank {item['rank'] or 'none'}"] if item and item["rank"] != 1 else []
-        )
-        views = ", ".join(dict.fromkeys(view for _, view in own if view))
-        return Card(
-            f"{query} {views}", lines, [thumbnail(path) for path, _ in own[:3]], item["rank"] == 1 if item else None
-        )
+        weighing = "Every author weighs the same, so a miss costs most where an author has few observations."
+        yield Section("Where the points go", weighing, tables=tables)
+        text = f"These {len(missed)} explain {share_of_loss(missed, items)} of the points lost."
+        yield Section("Costliest misses", text, cards=[queries.card(item["query"], item) for item in missed])
 
-    items = {item["query"]: item for item in run.scores.items} if run.scores else {}
-    if missed := sorted(
-        (query for query, item in items.items() if item["rank"] != 1), key=lambda query: items[query]["score"]
-    ):
-        yield Section("Worst misses", cards=[card(query, items[query]) for query in missed[:_SHOWN]])
-    shown = list(lists)[:: len(lists) // _SHOWN + 1]
-    yield Section(
-        "Top species",
-        f"{len(shown)} of the {len(lists):,} queries.",
-        cards=[card(query, items.get(query)) for query in shown],
-    )
+
+def scale(run: Run, scores: Scores) -> Scale:
+    species = [item["species"] for item in scores.items]
+    ranks = {name: rank for rank, (name, _) in enumerate(Counter(species).most_common(), 1)}
+    shares = group_shares(*([item[key] for item in scores.items] for key in ("author", "observation")))
+    trivial = float(shares @ np.array([1 / ranks[name] for name in species]))
+    return Scale(1.0, trivial, "the commonest species first for every query")
+
+
+def sections(run: Run) -> Iterator[Section]:
+    queries, items = _queries(run), run.scores.items if run.scores else []
+    yield from _losses(items, queries)
+    if run.truth and run.sibling("_image.run").exists():
+        yield _by_view(run.sibling("_image.run"), run.truth)
+    by_query = {item["query"]: item for item in items}
+    shown = list(queries.lists)[:: len(queries.lists) // _SHOWN + 1]
+    cards = [queries.card(query, by_query.get(query)) for query in shown]
+    yield Section("Top species", f"{len(shown)} of the {len(queries.lists):,} queries.", cards=cards)
