@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from firstrun.report.comparison import Comparison
+    from firstrun.settling import Request
 
 PathLike = str | os.PathLike[str]
 _ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
@@ -111,6 +112,17 @@ def train(
     return model.get("validation", {})
 
 
+def _model_at(place: Path, request: "Request") -> tuple[Any, Settings]:
+    from firstrun.engine.checkpoints import load_model
+
+    adopts = request.task.baseline.adopts
+    if adopts and (adopted := adopts().adopt(place, request.fresh(), request.own)):
+        request.warn_of_idle(adopted[1], _ONLY_TRAINING)
+        return adopted
+    stored = load_model(place, request.task.name)
+    return stored.model, request.inherited(place, stored.settings)
+
+
 def predict(
     task: str,
     data: PathLike,
@@ -137,12 +149,7 @@ def predict(
         refuse_inside(Path(out), [Path(data)])
         destination = Destination(named, Path(out), team, run)
     with _long_work():
-        models = []
-        for place in places:
-            from firstrun.engine.checkpoints import load_model
-
-            stored = load_model(place, named.name)
-            models.append((stored.model, request.inherited(place, stored.settings)))
+        models = [_model_at(place, request) for place in places]
         settings = models[0][1] if models else request.fresh()
         request.warn_of_idle(settings, frozenset() if models else _ONLY_TRAINING)
         prediction = named.baseline.pipeline().predict(Path(data), models, settings, **options)

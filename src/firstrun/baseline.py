@@ -1,6 +1,6 @@
 """What a baseline consists of: its settings, and the modules that train, predict and report."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
@@ -62,6 +62,12 @@ class Identifier(Protocol):
     def identify(self, model: Any, settings: Any, files: Sequence[Path]) -> list[Answer]: ...
 
 
+class Adopter(Protocol):
+    """Reads a checkpoint that another program saved. `typed` has the keys of the settings that the user set."""
+
+    def adopt(self, place: Path, settings: Any, typed: Collection[str]) -> tuple[Any, Any] | None: ...
+
+
 class Report(Protocol):
     """A task's part of the HTML page."""
 
@@ -78,6 +84,7 @@ class Baseline:
     pipeline: Callable[[], Pipeline]
     report: Callable[[], Report]
     identifies: Callable[[], Identifier] | None = None
+    adopts: Callable[[], Adopter] | None = None
     options: tuple[Option, ...] = ()
     writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True

@@ -49,6 +49,7 @@ TASKS = (
     Task(lifelog.editions.ADLT2018, lifelog_models.settings.ACTIVITIES),
     Task(lifelog.editions.LMRT2018, lifelog_models.settings.RETRIEVAL),
     Task(plants.editions.PLANT2014, plant_models.settings.BASELINE),
+    Task(plants.editions.PLANT2025, plant_models.settings.PLOTS),
     Task(places.editions.ROBOT2009, place_models.settings.BASELINE),
     Task(rooms.editions.ROBOT2014, room_models.settings.BASELINE),
     Task(events.editions.SEM2015, event_models.settings.BASELINE),

@@ -77,7 +77,7 @@ class ArrayCache:
                 lock.release()
 
     def commit(self, claim: ChunkLock, values: np.ndarray, good: Sequence[bool] | None = None) -> None:
-        """Stores a row for each key. Keys that are not `good` stay absent, and this shelf stops asking for them."""
+        """Stores a row for each key. Keys that are not `good` stay absent, and this cache stops asking for them."""
         kept = np.ones(len(claim.keys), bool) if good is None else np.asarray(good, bool)
         self._given_up.update(key for key, keep in zip(claim.keys, kept, strict=True) if not keep)
         if kept.any():
@@ -85,7 +85,7 @@ class ArrayCache:
         claim.lock.release()
 
     def get(self, key: str) -> np.ndarray:
-        """One value, mapped rather than read, for shelves whose values differ in length."""
+        """One value, mapped rather than read, for caches whose values differ in length."""
         shard, row = self._rows[key]
         count = math.prod(shard.shape)
         if count == 0:
@@ -180,7 +180,7 @@ def _digest_if_there(path: Path) -> str | None:
 
 @dataclass(frozen=True)
 class CachedArray:
-    """An array that stays on its shelf until rows of it are asked for."""
+    """An array that stays on disk until rows of it are asked for."""
 
     cache: ArrayCache
     keys: Sequence[str | None]
@@ -189,6 +189,9 @@ class CachedArray:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.take(rows)
 
     @property
     def nbytes(self) -> int:

@@ -38,6 +38,12 @@ class Split:
         """Those that hold something out."""
         return np.unique(self.held[self.held_rows]).tolist()
 
+    def thinned(self, seed: int) -> "Split":
+        """Judged on a sample of its held-out items, for sets whose held-out logits would not fit in memory."""
+        held = self.held.copy()
+        held[np.random.default_rng(seed).permutation(self.held_rows)[ENOUGH_HELD_OUT:]] = -1
+        return Split(self.fit, held, self.final)
+
     @classmethod
     def named(cls, training: int, validation: int, settings: ImageSettings) -> "Split":
         """The training items, followed by those of a validation set that the user named."""
@@ -103,7 +109,7 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
 
 
 def write_split(path: Path, items: Sequence[object], split: Split) -> None:
-    """Each item's held-out fold, or -1; and the other folds that leave it out, as a near duplicate of theirs."""
+    """Each item's held-out fold, or -1; and the other folds that do not learn from it either."""
     lines = io.StringIO()
     writer = csv.writer(lines, lineterminator="\n")
     writer.writerow(_COLUMNS)

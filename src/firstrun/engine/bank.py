@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from firstrun.cache import digest_of
+from firstrun.cache.arrays import CachedArray
 from firstrun.config import ImageSettings
 from firstrun.datasets.splits import Split
 from firstrun.engine.branches import present
@@ -25,7 +26,8 @@ from firstrun.models.learner import Classifier
 from firstrun.models.projection import Projection, fit_lda, project
 
 STRENGTHS = (3.0, 15.0, 75.0, 400.0)  # Inverse penalties to choose from, as scikit-learn's C on features of length 1.
-Features = dict[str, np.ndarray]  # By branch.
+Features = Mapping[str, np.ndarray | CachedArray]  # By branch. Those in the cache are streamed if they are large.
+InMemory = Mapping[str, np.ndarray]
 Blocks = Mapping[str, Sequence[int]]
 MakeLearner = Callable[..., Classifier]
 
@@ -42,6 +44,7 @@ class Bank:
     targets: Mapping[str, np.ndarray]
     weights: np.ndarray
     split: Split
+    strengths: Sequence[float] = STRENGTHS
 
     def _item_weights(self, usable: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """(items, branches, heads), from which branches each item has and which heads it counts for."""
@@ -51,8 +54,8 @@ class Bank:
     def fitted(self, name: str, features: Features, blocks: Blocks, train: np.ndarray, held: np.ndarray) -> Heads:
         """A head for each strength and each row of the masks `train` and `held`, which are (folds, items)."""
         settings, rows = self.settings, np.flatnonzero(train.any(0))
-        train, held = (np.repeat(masks, len(STRENGTHS), 0) for masks in (train, held))
-        penalties = 1 / np.resize(STRENGTHS, len(train)) / np.maximum(train.sum(1), 1)
+        train, held = (np.repeat(masks, len(self.strengths), 0) for masks in (train, held))
+        penalties = 1 / np.resize(self.strengths, len(train)) / np.maximum(train.sum(1), 1)
         bank = Heads(blocks, self.outputs, penalties.tolist())
         usable = np.stack([present(array) for array in features.values()], 1)
         for (branch, array), readable in zip(features.items(), usable.T, strict=True):
@@ -63,7 +66,8 @@ class Bank:
         arrays = DeviceArrays({**features, **self.targets, **weights}, self.runtime)
         feed = Feed(arrays, rows, int(np.clip(len(rows) // 16, 8, 1024)), settings.seed)
         held_feed = Feed(arrays, np.flatnonzero(held.any(0)), 1024)
-        inputs = digest_of([float(array[:: len(array) // 64 + 1].sum(dtype=np.float64)) for array in features.values()])
+        probed = np.arange(0, len(self.weights), len(self.weights) // 64 + 1)
+        inputs = digest_of([float(array[probed].sum(dtype=np.float64)) for array in features.values()])
         stage = Stage(name, settings.head_epochs if settings.finetune else settings.epochs, inputs)
         fit(self.runtime, self.folder, stage, self.learner(bank, lr=settings.lr), feed, held_feed)
         arrays.release()
@@ -76,7 +80,7 @@ class Bank:
     def _choose(self, final: Heads, by_fold: Mapping[int, np.ndarray], features: Features) -> tuple[Heads, np.ndarray]:
         """Each branch, and each part of the loss, gets the strength with the least loss on the held-out items."""
         rows, module = self.split.held_rows, self.learner(final)
-        logits = np.zeros((len(rows), len(features), len(STRENGTHS), self.outputs), np.float32)
+        logits = np.zeros((len(rows), len(features), len(self.strengths), self.outputs), np.float32)
         for fold, own in by_fold.items():
             logits[self.split.held[rows] == fold] = own
         best = torch.ones(len(features), len(module.parts), dtype=torch.long)
@@ -95,7 +99,7 @@ class Bank:
 
         `refitted` are the features of backbones that have since seen the held-out items; the final heads use those.
         """
-        split, count = self.split, len(STRENGTHS)
+        split, count = self.split, len(self.strengths)
         held = split.held == np.arange(len(split.fit) + 1)[:, None]
         bank = self.fitted("heads", features, blocks, np.vstack([split.fit, split.final]), held)
         by_fold = {
@@ -107,11 +111,11 @@ class Bank:
         return self._choose(final, by_fold, features)
 
     def projected_heads(
-        self, features: Features, blocks: Blocks, refitted: Features | None = None
+        self, features: InMemory, blocks: Blocks, refitted: InMemory | None = None
     ) -> tuple[dict[str, Projection], Heads, np.ndarray]:
         """The same behind a discriminant projection. That learns from the labels, so each fold needs its own."""
 
-        def fitted(name: str, source: Features, train: np.ndarray, held: np.ndarray) -> Any:
+        def fitted(name: str, source: InMemory, train: np.ndarray, held: np.ndarray) -> Any:
             projections = {b: fit_lda(source[b], blocks[b], self.targets["label"], train) for b in source}
             projected = {b: project(projections[b], source[b]) for b in source}
             widths = {b: [array.shape[1]] for b, array in projected.items()}

@@ -25,9 +25,9 @@ def stored_size(size: int, finetune: bool) -> int:
     return size * 5 // 4 if finetune else size
 
 
-def present(features: np.ndarray) -> np.ndarray:
+def present(features: np.ndarray | CachedArray) -> np.ndarray:
     """False for the rows of files that could not be read."""
-    return np.asarray(features.any(axis=1))
+    return features.present if isinstance(features, CachedArray) else np.asarray(features.any(axis=1))
 
 
 def describe_backbone(stored: Mapping[str, Any], tuned: bool) -> str:

@@ -1,4 +1,4 @@
-"""A frozen encoder's features for each file, computed once: files -> threads -> device -> the store."""
+"""A frozen encoder's features for each file, computed once: files -> threads -> device -> the cache."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,9 +29,10 @@ class _Piece:
 
 
 class _Extraction(LightningModule):
-    def __init__(self, encoder: PhotoEncoder, views: Sequence[str], cache: ArrayCache, advance: Callable) -> None:
+    def __init__(self, encoder: PhotoEncoder, views: Sequence[str], batch_size: int, cache: ArrayCache, advance: Callable) -> None:
         super().__init__()
         self.encoder, self.views, self.cache, self.advance = encoder, views, cache, advance
+        self.batch_size = batch_size
         self.features: list[Tensor] = []
         self.good: list[bool] = []
 
@@ -40,7 +41,8 @@ class _Extraction(LightningModule):
 
     def predict_step(self, piece: _Piece) -> None:
         # A decoder may give several frames a file.
-        features = self.encoder.averaged(piece.pixels.flatten(0, -4), self.views)
+        batches = piece.pixels.flatten(0, -4).split(self.batch_size)
+        features = torch.cat([self.encoder.averaged(batch, self.views) for batch in batches])
         self.features.append(features.unflatten(0, piece.pixels.shape[:-3]))
         self.good += piece.good
         self.advance(len(piece.good))
@@ -90,7 +92,7 @@ def extract(
 
         def work(claims: Iterator[ChunkLock]) -> None:
             runtime.prepare(encoder.backbone)
-            module = _Extraction(encoder, views, cache, advance)
+            module = _Extraction(encoder, views, runtime.settings.batch_size, cache, advance)
             runtime.trainer().predict(module, read_ahead(pieces(claims), runtime.device), return_predictions=False)
 
         title = f"Embedding {decoder.noun} with {encoder.backbone.blueprint['name']}"

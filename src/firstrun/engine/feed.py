@@ -1,4 +1,4 @@
-"""Batches on the device: cut from arrays that live there if they fit, and read ahead from the store if not."""
+"""Batches on the device: cut from arrays that live there if they fit, and read ahead from the cache if not."""
 
 import math
 from collections import deque
@@ -116,7 +116,7 @@ class DeviceArrays:
 
 
 class Feed:
-    """What the Trainer iterates over: some rows of a arrays, shuffled by seed and epoch when there is a seed.
+    """What the Trainer iterates over: some rows of the arrays, shuffled by seed and epoch when there is a seed.
 
     Processes that train together take equal shares, as DDP needs; a remainder sits out the epoch. Without a seed
     every row comes in some process, and the first few come twice if that makes the shares equal.

@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import plants
-from firstrun.datasets.benchmark import Benchmark
+from firstrun.datasets.benchmark import Benchmark, Option
 
 PLANT2014 = Benchmark(
     name="plant2014",
@@ -30,4 +30,22 @@ PLANT2014 = Benchmark(
             "IBM Australia 1": 0.263,
         },
     },
+)
+
+PLANT2025 = Benchmark(
+    name="plant2025",
+    title="PlantCLEF 2025 and 2026: list every species in a vegetation plot",
+    run_files=(".csv",),
+    headline="F1",
+    unit="transect",
+    official_format=True,
+    records=lambda: plants.plots,
+    runs=lambda: plants.plot_runs,
+    scoring=lambda: plants.plot_scoring,
+    demo=lambda: plants.plot_demo,
+    options=(
+        Option("table", ("train", "inspect"), "the training table, if it is not in the data folder"),
+        Option("species", ("predict", "check"), "species_ids.csv, if it is not in the data folder"),
+    ),
+    published={"f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}},
 )

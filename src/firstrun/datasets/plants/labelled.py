@@ -1,6 +1,6 @@
 """Labelled photos for training, and their split. `train` and the DataModule both read them here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,19 +12,22 @@ from firstrun.cache.sources import Sources, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.plants.records import Photo, read_folder
 from firstrun.datasets.splits import Split, stratified_group_folds
-from firstrun.errors import FileError
+from firstrun.errors import Fault, FileError
 from firstrun.io.files import natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 
 
-def read_checked(folder: Path, settings: Settings, labelled: bool) -> tuple[list[Photo], Sources]:
+Reader = Callable[[Path, bool, int | None], tuple[list[Photo], list[Fault]]]  # An edition's, like `read_folder`.
+
+
+def read_checked(folder: Path, settings: Settings, labelled: bool, read: Reader = read_folder) -> tuple[list[Photo], Sources]:
     """The photos and their digests. Bad files are refused, unless the settings skip them."""
-    photos, faults = read_folder(folder, labelled, settings.limit)
+    photos, faults = read(folder, labelled, settings.limit)
     sources = hash_and_check([photo.path for photo in photos], PhotoDecoder, settings.workers)
     refuse_bad(faults + sources.faults, settings)
     if not any(sources.digests):
-        raise FileError(folder, "holds no photo that can be read; name the folder where N.xml lies beside N.jpg")
+        raise FileError(folder, "holds no photo that can be read; name the folder that the photos were unpacked to")
     return photos, sources
 
 
@@ -69,13 +72,13 @@ class LabelledPhotos:
         )
 
 
-def read_labelled(data: Path, validation: Path | None, settings: Settings) -> LabelledPhotos:
+def read_labelled(data: Path, validation: Path | None, settings: Settings, read: Reader = read_folder) -> LabelledPhotos:
     """Validation photos that are also in training, or of other species, are passed over."""
-    photos, sources = read_checked(data, settings, labelled=True)
+    photos, sources = read_checked(data, settings, labelled=True, read=read)
     species, count = sorted({photo.species for photo in photos}, key=natural), len(photos)
     codes = {name: code for code, name in enumerate(species)}
     if validation:
-        named, more = read_checked(validation, settings, labelled=True)
+        named, more = read_checked(validation, settings, labelled=True, read=read)
         # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
         seen = {*sources.digests, *(photo.observation for photo in photos if photo.xml != photo.path)}
         pairs = zip(named, more.digests, strict=True)

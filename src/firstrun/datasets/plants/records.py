@@ -15,7 +15,7 @@ from firstrun.io.tables import as_number
 from firstrun.io.terminal import progress
 
 _PHOTOS = (".jpg", ".jpeg", ".png")
-SOURCE = "lab.plantnet.org/LifeCLEF/PlantCLEF2014"
+SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2014"
 
 
 def _photo(xml: Path, path: Path | None) -> Photo:

@@ -3,9 +3,16 @@ from . import learners as learners
 from . import module as module
 from . import network as network
 from . import pipeline as pipeline
+from . import plot_decision as plot_decision
+from . import plot_pipeline as plot_pipeline
+from . import plot_prediction as plot_prediction
+from . import plot_report as plot_report
+from . import plot_training as plot_training
 from . import prediction as prediction
+from . import published as published
 from . import report as report
 from . import settings as settings
+from . import species as species
 from . import trained as trained
 from . import training as training
 from . import validation as validation

@@ -22,6 +22,7 @@ from firstrun.models.plants.validation import TEST_2014, TestShape
 
 if TYPE_CHECKING:
     from firstrun.models.plants.module import PlantClassifier
+    from firstrun.models.plants.species import SpeciesModel
     from firstrun.models.plants.training import PlantModel
 
 _SHOWN = 10
@@ -94,6 +95,10 @@ def identify(model: "PlantModel", settings: PlantSettings, files: Sequence[Path]
     """The files are photos of one plant."""
     photos = [Photo(path, path, path.name, "plant", "", "", "", "", None) for path in files]
     sources = check_or_raise(files, PhotoDecoder, settings)
-    fused = plants.prediction.probabilities([(model, settings)], photos, sources, settings)[1][0]
+    return answers(model, plants.prediction.probabilities([(model, settings)], photos, sources, settings)[1][0])
+
+
+def answers(model: "SpeciesModel", chances: np.ndarray) -> list[Answer]:
+    """The likeliest species, by name."""
     names = [name or code for name, code in zip(model["species_names"], model["species"], strict=True)]
-    return [Answer(name=names[n], probability=float(fused[n]), kind="species") for n in np.argsort(-fused)[:_SHOWN]]
+    return [Answer(name=names[n], probability=float(chances[n]), kind="species") for n in np.argsort(-chances)[:_SHOWN]]

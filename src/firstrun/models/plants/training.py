@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, cast
 
 import numpy as np
 from scipy.special import softmax
@@ -31,6 +31,7 @@ from firstrun.models.plants.learners import Fusion, Species, fused
 from firstrun.models.plants.module import PlantClassifier
 from firstrun.models.plants.network import AttentionPooling
 from firstrun.models.plants.settings import RULES, PlantSettings
+from firstrun.models.plants.species import SpeciesModel, embed
 from firstrun.models.plants.validation import TestShape, episodes, view_weights
 from firstrun.models.projection import Projection
 
@@ -40,18 +41,10 @@ _WHICH_IS_WHICH = (
 )
 
 
-class PlantModel(TypedDict):
-    """What `train` stores. The plain recipe has `logistic` in place of the other optional parts."""
+class PlantModel(SpeciesModel):
+    """What `train` stores. The plain recipe has none of these parts."""
 
-    species: list[str]
-    species_names: list[str]
-    backbone: StoredBackbone
-    tuned: bool
-    tta: int
-    validation: dict[str, Any]
-    logistic: NotRequired[Logistic]
     projection: NotRequired[Projection]
-    heads: NotRequired[dict[str, Any]]
     calibration: NotRequired[dict[str, np.ndarray]]
     view_logs: NotRequired[np.ndarray]
     pooling: NotRequired[dict[str, Any]]
@@ -148,49 +141,21 @@ def _calibrate(
 def train(labelled: LabelledPhotos, shape: TestShape, folder: ModelFolder, settings: PlantSettings) -> PlantModel:
     species, split = labelled.species, labelled.split(settings)
     weights = _vote_weights(labelled.photos, settings)
-    prior = decision.log_shares(labelled.labels[split.final], weights[split.final], len(species))
-    targets = {"label": labelled.labels}
-    if is_leader():
-        write_split(folder.path / SPLIT, labelled.names, split)
     with devices.running(settings) as runtime:
-        backbone = backbone_of(settings)
-        branch = Branch.of_photos(runtime, backbone, labelled.sources, settings.finetune, crop=True)
-        branch.adapt(np.arange(len(labelled.photos) - labelled.validation))
-
-        refitted = None
-        if settings.finetune:
-            module = partial(
-                PlantClassifier, classes=species, class_prior=prior, label_smoothing=settings.label_smoothing
-            )
-            scored = targets | score_keys(labelled.photos)
-            tuning = Tuning(runtime, folder, settings, {"photo": branch}, module, len(species), scored, weights, split)
-            network = tuning.first()
-        features = branch.features(settings.tta, from_pixels=settings.finetune)
-        if settings.finetune and settings.refit:
-            tuning.refit(network)
-            refitted = {"photo": branch.features(settings.tta, from_pixels=True)}
-        dismiss_followers()
-
-        names = {photo.species: photo.species_name for photo in labelled.photos}
-        model: PlantModel = {
-            "species": species,
-            "species_names": [names[name] for name in species],
-            "backbone": store_backbone(backbone, settings.finetune),
-            "tuned": settings.finetune,
-            "tta": settings.tta,
-            "validation": {},
-        }
+        embedded = embed(runtime, folder, settings, labelled, split, weights)
+        model, prior, blocks = cast(PlantModel, embedded.model), embedded.prior, {"photo": embedded.blocks}
+        features = embedded.features.all()
+        refitted = None if embedded.refitted is None else {"photo": embedded.refitted.all()}
         if settings.method == "plain":
             rows = split.final & present(features) & (weights > 0)
-            tokens = (refitted["photo"] if refitted else features)[rows, : backbone.blocks[0]]
+            tokens = (refitted["photo"] if refitted else features)[rows, : embedded.blocks[0]]
             model["logistic"] = fit_logistic(tokens, labelled.labels[rows], len(species))
             return model
-        bank = Bank(runtime, folder, settings, partial(Species, prior=prior), len(species), targets, weights, split)
         if settings.lda:
-            projections, heads, logits = bank.projected_heads({"photo": features}, {"photo": backbone.blocks}, refitted)
+            projections, heads, logits = embedded.bank.projected_heads({"photo": features}, blocks, refitted)
             model["projection"] = projections["photo"]
         else:
-            heads, logits = bank.heads({"photo": features}, {"photo": backbone.blocks}, refitted)
+            heads, logits = embedded.bank.heads({"photo": features}, blocks, refitted)
         model["heads"] = heads.stored()
 
         calibration, view_logs, held = _calibrate(

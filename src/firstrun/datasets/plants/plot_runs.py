@@ -1,0 +1,103 @@
+"""The run of PlantCLEF 2025 and 2026: a header, and `"quadrat_id","[species_id, species_id]"` for each photo.
+
+A truth has the same form. Its optional third column, `transect`, is this project's own.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from firstrun.datasets.plants.plots import SPECIES_LIST, items, read_species
+from firstrun.errors import Fault, FileError, quoted, some
+from firstrun.io.checker import Checker
+from firstrun.io.files import folded
+from firstrun.io.tables import DelimitedFile
+
+HEADER, FORM = '"quadrat_id","species_ids"', '"CBN-Pla-B1-20130724","[1395806, 1351284]"'
+_LINE = re.compile(r'"((?:[^"]|"")+)","([^"]*)"')
+_LIST = re.compile(r"\[([^][]*)\](?:,(.*))?")
+
+
+def text(answers: Mapping[str, Sequence[str]]) -> str:
+    lines = io.StringIO()
+    writer = csv.writer(lines, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerows((name, f"[{', '.join(species)}]") for name, species in answers.items())
+    return f"{HEADER}\n{lines.getvalue()}"
+
+
+def read_with_transects(path: Path, known: Collection[str] | None = None) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each quadrat's species, and its transect if the file names any. Ids are spelled as in `known`, and must be there."""
+    table = DelimitedFile(
+        path,
+        FORM,
+        ",",
+        is_data=lambda row: len(row) > 1 and row[1].startswith("["),
+        is_heading=lambda line: not re.search(r"\d{5}|[][]", line),
+        quiet=True,
+    )
+    spellings = {folded(name): name for name in known or ()}
+    answers, transects, lines = {}, {}, {}
+    for line, (name, *rest) in table.rows(2):
+        # Without quotes, a list falls apart at its commas.
+        if not (parts := _LIST.fullmatch(",".join(rest))):
+            raise table.error(line, f"the list {quoted(','.join(rest))} needs one pair of brackets")
+        if known is not None and folded(name) not in spellings:
+            raise FileError(path, f"the quadrat {quoted(name)} is not in the truth; is it the right truth?", line)
+        name = spellings.setdefault(folded(name), name)
+        if name in lines:
+            raise FileError(path, f"the quadrat {quoted(name)} is already on line {lines[name]}; keep one", line)
+        species = (str(table.whole(word, "species", line)) for word in re.findall(r"""[^\s,;|'"]+""", parts[1]))
+        answers[name], lines[name] = list(dict.fromkeys(species)), line
+        if parts[2]:
+            transects[name] = parts[2]
+    if transects and (without := [name for name in answers if name not in transects]):
+        raise FileError(path, "has no transect, as other lines have; give one on every line", lines[without[0]])
+    return answers, transects
+
+
+def read(path: Path) -> dict[str, list[str]]:
+    return read_with_transects(path)[0]
+
+
+def _check_list(checker: Checker, line: int, listed: str, allowed: Collection[str] | None) -> None:
+    if re.fullmatch(r"\[ *\]", listed):
+        checker.fault(line, "an empty list, which the organisers may refuse; name at least one species")
+    elif not re.fullmatch(r"\[[1-9][0-9]{0,14}(, ?[1-9][0-9]{0,14})*\]", listed):
+        checker.fault(line, f"a broken list, {quoted(listed)}; write whole numbers in brackets, as in [1395806, 1351284]")
+    else:
+        species = re.findall(r"\d+", listed)
+        if len(set(species)) < len(species):
+            checker.fault(line, "the list names a species twice; keep one")
+        if allowed is not None and (strays := [name for name in species if name not in allowed]):
+            checker.fault(line, f"the species {some(strays, 4)} is not in {SPECIES_LIST}; leave it out")
+
+
+def check(path: Path, data: Path | None, species: Path | None = None) -> list[Fault]:
+    checker = Checker(path)
+    quadrats = dict.fromkeys(items(data)) if data else None
+    listed = read_species(data, species)
+    allowed = None if listed is None else set(listed)
+    seen: dict[str, int] = {}
+    for line, [row] in checker.rows("\n", FORM, [1]):
+        if line == 1 and re.match(r'"?plot_id\b|[^,]*;\s*"?(\[|species_ids)', row):
+            checker.fault(1, f"this is the 2024 form, with plot_id or semicolons; since 2025 a run starts with `{HEADER}`")
+            return checker.faults
+        if line == 1 and row != HEADER:
+            checker.fault(1, f"the first line must be the header `{HEADER}`")
+        if line == 1 and "[" not in row:
+            continue
+        if not (fields := _LINE.fullmatch(row)):
+            checker.fault(line, f"{quoted(row)} does not have the form `{FORM}`, with both fields in quotes")
+            seen.setdefault(row.partition(",")[0].strip('"'), line)
+            continue
+        name = fields[1].replace('""', '"')
+        checker.once(seen, name, "quadrat", line)
+        if quadrats is not None and name not in quadrats:
+            checker.fault(line, f"the quadrat {quoted(name)} is not among the data's {len(quadrats)}")
+        _check_list(checker, line, fields[2], allowed)
+    if checker.readable and not seen:
+        checker.fault(None, "names no quadrat; write a line for each")
+    checker.complete(seen, quadrats or (), "quadrat")
+    return checker.faults
