@@ -25,7 +25,7 @@ def command(*words):
 
 def finished(words, **options):
     done = subprocess.run(words, capture_output=True, text=True, timeout=280, **options)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done
 
 

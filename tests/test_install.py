@@ -58,6 +58,10 @@ def test_the_documented_benchmark_installs_from_git_and_runs_under_spawn(source,
     page = (ROOT / "docs/adding-a-benchmark.md").read_text()
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):
         written(source, name, text)
+    imports, line = re.search(r"```diff\n(.*)\n\.\.\.\n\+(.*?)```", page, re.DOTALL).groups()
+    table = source / "src/firstrun/tasks.py"
+    imports = re.sub(r"(?m)^\+", "", imports)
+    table.write_text(table.read_text().replace("TASKS = (\n", f"{imports}\nTASKS = (\n{line}"))
     author = ["-c", "user.name=firstrun", "-c", "user.email=firstrun@example.invalid", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "--no-verify", "--message", "Add birds"]):
         finished(["git", *author, *words], cwd=source)
@@ -66,3 +70,7 @@ def test_the_documented_benchmark_installs_from_git_and_runs_under_spawn(source,
     task, metric, score, chance, check = finished(words, cwd=tmp_path).stdout.splitlines()[1].split()
     assert (task, metric, chance, check) == ("birds", "accuracy", "0.3333", "OK") and float(score) > 0.9
     assert (tmp_path / "firstrun-demo/birds/report.html").read_text().count("data:image/") == 12
+    for name in ("conftest.py", "helpers.py", "test_every_task.py"):
+        shutil.copy(ROOT / "tests" / name, tmp_path)
+    suite = finished([scripts / "python", "-m", "pytest", "-q", "test_every_task.py", "-k", "birds"], cwd=tmp_path)
+    assert re.search(r"\b1\d passed", suite.stdout)

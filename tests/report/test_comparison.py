@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from firstrun.datasets.lifelog import adlt_scoring as adlt2018
-from firstrun.report.comparison import comparison
+from firstrun.report.comparison import compare_scores
 from firstrun.report.statistics import interval, paired_p
 from firstrun.tasks import find
 
@@ -33,8 +33,11 @@ def test_names_stay_text_and_published_results_are_marked():
     runs = [
         (Path(name), adlt2018.score({1: (n, 4)}, {1: (2, 4)})) for n, name in enumerate(["=1+1|a_b&c.csv", "b.csv"], 1)
     ]
-    tables = {form: comparison(find("adlt2018"), runs, form) for form in ("csv", "markdown", "latex")}
+    tables = {
+        form: compare_scores(find("adlt2018").benchmark, runs, None, None, (), True).text(form)
+        for form in ("csv", "markdown", "latex")
+    }
     rows = list(csv.reader(tables["csv"].splitlines()))
     assert [row[1:3] for row in rows[1:]] == [["b.csv", "1.0"], ["'=1+1|a_b&c.csv", "0.75"], ["CIE@UTB", "0.556"]]
-    assert "only on the official test set" in rows[-1][-1]
+    assert "only on the official test set" in rows[-1][rows[0].index("note")]
     assert r"=1+1\|a\_b\&c.csv" in tables["markdown"] and r"=1+1$|$a\_b\&c.csv" in tables["latex"]

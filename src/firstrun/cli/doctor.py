@@ -44,12 +44,13 @@ def _needs(settings: Settings) -> Iterator[str]:
         backbone = load_backbone(settings.backbone, settings.image_size, False, layers=getattr(settings, "layers", 1))
         weights = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e9
         features = 4 * sum(backbone.blocks) * _ITEMS / 1e9
-        yield f"Estimated memory: {weights:.2f} GB of frozen weights. Disk: {features:.2f} GB for {_ITEMS:,} items' features"
+        yield f"Estimated memory: {weights:.2f} GB of frozen weights, and the batch"
+        yield f"Estimated disk: {features:.2f} GB of features for {_ITEMS:,} photos or tiles"
         return
     network = estimate.empty_network(settings)
     checkpoints = 2 * 5 * 4 * sum(parameter.numel() for parameter in network.parameters()) / 1e9
     pixels = estimate.pixel_bytes(settings) * _ITEMS / 1e9
-    yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, and up to {checkpoints:.1f} GB of checkpoints"
+    yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, up to {checkpoints:.1f} GB of checkpoints"
     for card in _CARDS:
         try:
             plan = estimate.plan_for(network, settings, card * 1e9, settings.devices)
@@ -69,7 +70,8 @@ def _trial(settings: Settings) -> Iterator[str]:
         images, tuning = images.to(runtime.device), bool(getattr(settings, "finetune", False))
         with torch.no_grad():
             cosine = float(torch.cosine_similarity(backbone(images).cpu(), expected).min())
-        yield f"Against the CPU, in precision {runtime.precision}: cosine {cosine:.5f}, {'OK' if cosine > 0.99 else 'WRONG'}"
+        verdict = "OK" if cosine > 0.99 else "WRONG"
+        yield f"Against the CPU, in precision {runtime.precision}: cosine {cosine:.5f}, {verdict}"
         for step in range(-2, _STEPS):
             if step == 0:
                 torch.cuda.synchronize()
@@ -80,7 +82,8 @@ def _trial(settings: Settings) -> Iterator[str]:
                 features.square().mean().backward()
         torch.cuda.synchronize()
         rate = _STEPS * _BATCH / (time.perf_counter() - start)
-    yield f"Measured: {rate:.0f} photos a second {'forward and backward' if tuning else 'forward'}, in batches of {_BATCH}"
+    passes = "forward and backward" if tuning else "forward"
+    yield f"Measured: {rate:.0f} photos a second {passes}, in batches of {_BATCH}"
 
 
 def findings(task: str | None, config: str | None, overrides: Mapping[str, str]) -> Iterator[str]:

@@ -27,7 +27,7 @@ from firstrun.models.projection import Projection, fit_lda, project
 
 STRENGTHS = (3.0, 15.0, 75.0, 400.0)  # Inverse penalties to choose from, as scikit-learn's C on features of length 1.
 Features = Mapping[str, np.ndarray | CachedArray]  # By branch. Those in the cache are streamed if they are large.
-InMemory = Mapping[str, np.ndarray]
+InMemory = dict[str, np.ndarray]
 Blocks = Mapping[str, Sequence[int]]
 MakeLearner = Callable[..., Classifier]
 

@@ -126,7 +126,13 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
         yield torch.device("cuda", 0) if gpus else torch.device("cpu"), 0, 1
         return
     try:
-        fabric = Fabric("cuda" if gpus else "cpu", "ddp", each, machines, plugins=_environment())
+        fabric = Fabric(
+            accelerator="cuda" if gpus else "cpu",
+            strategy="ddp",
+            devices=each,
+            num_nodes=machines,
+            plugins=_environment(),
+        )
     except RuntimeError as error:
         raise InputError(f"devices={each} needs the command line or a script ({first_line(error)})") from None
     fabric.launch()

@@ -24,7 +24,7 @@ def branch_sizes(settings: ImageSettings) -> dict[str, tuple[str, int]]:
 
 
 def empty_network(settings: ImageSettings) -> Tunable:
-    """With random weights, so that none are downloaded. Depth is counted as a photo, which is what the backbone sees."""
+    """With random weights, so that none are downloaded. Depth counts as a photo, as the backbone sees it."""
     encoders = {}
     for branch, (name, size) in branch_sizes(settings).items():
         backbone = load_backbone(name, size, pretrained=False, layers=settings.layers)

@@ -29,7 +29,9 @@ class _Piece:
 
 
 class _Extraction(LightningModule):
-    def __init__(self, encoder: PhotoEncoder, views: Sequence[str], batch_size: int, cache: ArrayCache, advance: Callable) -> None:
+    def __init__(
+        self, encoder: PhotoEncoder, views: Sequence[str], batch_size: int, cache: ArrayCache, advance: Callable
+    ) -> None:
         super().__init__()
         self.encoder, self.views, self.cache, self.advance = encoder, views, cache, advance
         self.batch_size = batch_size

@@ -70,7 +70,7 @@ def read_description(folder: Path, task: str) -> dict[str, Any] | None:
 
 
 class ModelFolder:
-    """`preset` names the one that the settings came from, if it is a shipped one; `typed` has the keys that the user set."""
+    """`preset` names the shipped one that the settings came from, if any; `typed` has the keys that the user set."""
 
     def __init__(
         self, path: Path, task: str, settings: Settings, preset: str | None = None, typed: Sequence[str] = ()

@@ -67,7 +67,7 @@ def plan(
     world: int,
     memory: float | None,
 ) -> Plan:
-    """For a device with so many free bytes, or None for a CPU. `shapes` has each branch's stored pixels for one item."""
+    """For a device with so many free bytes, or None for a CPU. `shapes` has one item's stored pixels, by branch."""
     wanted, parts = _step(settings, world, settings.batch_size)
     if memory is None:
         return Plan(wanted, parts, bool(settings.checkpointing))

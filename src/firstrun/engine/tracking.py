@@ -1,5 +1,6 @@
 """One experiment tracker's run for a whole training, through Lightning's loggers."""
 
+import os
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,7 +28,9 @@ class Tracker:
         if kind != "none" and not find_spec(kind):
             raise InputError(f"logger={kind} needs its package: pip install {kind}")
         self.kind, self.folder, self.settings = kind if is_leader() else "none", folder, settings
-        self.state = {"kind": kind, "run": None, "step": 0} | dict(state if state.get("kind") == kind else {})
+        self.state: dict[str, Any] = {"kind": kind, "run": None, "step": 0}
+        if state.get("kind") == kind:
+            self.state |= state
         self._logger: Any = None
 
     def _started(self) -> Any:
@@ -40,8 +43,6 @@ class Tracker:
             logger = loggers.WandbLogger(name, self.folder, id=run, project="firstrun")
             self.state["run"] = logger.experiment.id
         else:
-            import os
-
             store = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.folder.resolve() / 'mlflow.db'}"
             logger = loggers.MLFlowLogger("firstrun", name, store, run_id=run)
             self.state["run"] = logger.run_id

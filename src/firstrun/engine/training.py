@@ -107,7 +107,7 @@ class _EpochEnd(Callback):
         if "val/score" in figures:
             shown = ", ".join(f"{name} {figures[name]:.4g}" for name in ("train_loss", "held_out_loss", "val/score"))
             note(f"Epoch {epoch} of {self.stage.epochs} ({self.stage.name}): {shown}")
-        self.log_file.log_metrics(figures, trainer.global_step)
+        self.log_file.log_metrics({**figures}, trainer.global_step)
         self.log_file.save()
         self.folder.tracker.log(self.stage.name, figures)
         now = time.monotonic()

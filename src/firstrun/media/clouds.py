@@ -154,7 +154,8 @@ def _refuse_other_axes(path: Path, points: np.ndarray) -> None:
         cause = "z points backwards" if np.mean(z < 0) > 0.9 else "x points forwards and z up, as in ROS"
         raise FileError(
             path,
-            f"most points lie outside the camera's view; perhaps {cause}. Export it with the axes x right, y down and z forwards",
+            f"most points lie outside the camera's view; perhaps {cause}. "
+            "Export it with the axes x right, y down and z forwards",
         )
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 LEAST_AREA, MOST_ASPECT, MOST_TURN, JITTER, CAST = 0.35, 4 / 3, math.radians(10), 0.3, 0.05
 _ZOOM = 0.8
-VIEWS = {
+VIEWS: dict[str, list[list[float]]] = {
     "whole": [[1, 0, 0], [0, 1, 0]],
     "mirrored": [[-1, 0, 0], [0, 1, 0]],
     "zoomed": [[_ZOOM, 0, 0], [0, _ZOOM, 0]],

@@ -25,6 +25,8 @@ def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
 
 
 def where_each_wins(name: str, ours: Scores, other_name: str, theirs: Scores) -> Section:
-    tables, totals = zip(_wins(name, ours, theirs), _wins(other_name, theirs, ours), strict=True)
-    text = f"{cell(ours.score)} against {cell(theirs.score)}. {'; '.join(totals)}."
-    return Section(f"Where each run wins: against {other_name}", text, tables=[table for table in tables if table[1]])
+    (won, our_total), (lost, their_total) = _wins(name, ours, theirs), _wins(other_name, theirs, ours)
+    text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}."
+    return Section(
+        f"Where each run wins: against {other_name}", text, tables=[table for table in (won, lost) if table[1]]
+    )

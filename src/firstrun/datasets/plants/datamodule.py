@@ -53,7 +53,7 @@ class PlantDataset(Dataset):
 class PlantDataModule(DataModule):
     """Training, validation and test photos. `classes` lists the species.
 
-    Validation is on the folder `validation`, or else on one `fold` of the split that `firstrun train` makes with the same
+    Validation is on the folder `validation`, or on one `fold` of the split that `firstrun train` makes with the same
     `folds` and `split_seed`. `split` may name a model folder, or its split.csv, instead. `transform` is for training.
     """
 

@@ -17,11 +17,12 @@ from firstrun.io.files import natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 
-
 Reader = Callable[[Path, bool, int | None], tuple[list[Photo], list[Fault]]]  # An edition's, like `read_folder`.
 
 
-def read_checked(folder: Path, settings: Settings, labelled: bool, read: Reader = read_folder) -> tuple[list[Photo], Sources]:
+def read_checked(
+    folder: Path, settings: Settings, labelled: bool, read: Reader = read_folder
+) -> tuple[list[Photo], Sources]:
     """The photos and their digests. Bad files are refused, unless the settings skip them."""
     photos, faults = read(folder, labelled, settings.limit)
     sources = hash_and_check([photo.path for photo in photos], PhotoDecoder, settings.workers)
@@ -72,7 +73,9 @@ class LabelledPhotos:
         )
 
 
-def read_labelled(data: Path, validation: Path | None, settings: Settings, read: Reader = read_folder) -> LabelledPhotos:
+def read_labelled(
+    data: Path, validation: Path | None, settings: Settings, read: Reader = read_folder
+) -> LabelledPhotos:
     """Validation photos that are also in training, or of other species, are passed over."""
     photos, sources = read_checked(data, settings, labelled=True, read=read)
     species, count = sorted({photo.species for photo in photos}, key=natural), len(photos)

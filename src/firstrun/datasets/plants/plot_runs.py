@@ -27,8 +27,10 @@ def text(answers: Mapping[str, Sequence[str]]) -> str:
     return f"{HEADER}\n{lines.getvalue()}"
 
 
-def read_with_transects(path: Path, known: Collection[str] | None = None) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Each quadrat's species, and its transect if the file names any. Ids are spelled as in `known`, and must be there."""
+def read_with_transects(
+    path: Path, known: Collection[str] | None = None
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each quadrat's species, and its transect if the file names any. With `known`, ids must be among those."""
     table = DelimitedFile(
         path,
         FORM,
@@ -38,7 +40,8 @@ def read_with_transects(path: Path, known: Collection[str] | None = None) -> tup
         quiet=True,
     )
     spellings = {folded(name): name for name in known or ()}
-    answers, transects, lines = {}, {}, {}
+    answers, transects = {}, {}
+    lines: dict[str, int] = {}
     for line, (name, *rest) in table.rows(2):
         # Without quotes, a list falls apart at its commas.
         if not (parts := _LIST.fullmatch(",".join(rest))):
@@ -65,7 +68,9 @@ def _check_list(checker: Checker, line: int, listed: str, allowed: Collection[st
     if re.fullmatch(r"\[ *\]", listed):
         checker.fault(line, "an empty list, which the organisers may refuse; name at least one species")
     elif not re.fullmatch(r"\[[1-9][0-9]{0,14}(, ?[1-9][0-9]{0,14})*\]", listed):
-        checker.fault(line, f"a broken list, {quoted(listed)}; write whole numbers in brackets, as in [1395806, 1351284]")
+        checker.fault(
+            line, f"a broken list, {quoted(listed)}; write whole numbers in brackets, as in [1395806, 1351284]"
+        )
     else:
         species = re.findall(r"\d+", listed)
         if len(set(species)) < len(species):
@@ -82,7 +87,9 @@ def check(path: Path, data: Path | None, species: Path | None = None) -> list[Fa
     seen: dict[str, int] = {}
     for line, [row] in checker.rows("\n", FORM, [1]):
         if line == 1 and re.match(r'"?plot_id\b|[^,]*;\s*"?(\[|species_ids)', row):
-            checker.fault(1, f"this is the 2024 form, with plot_id or semicolons; since 2025 a run starts with `{HEADER}`")
+            checker.fault(
+                1, f"this is the 2024 form, with plot_id or semicolons; since 2025 a run starts with `{HEADER}`"
+            )
             return checker.faults
         if line == 1 and row != HEADER:
             checker.fault(1, f"the first line must be the header `{HEADER}`")

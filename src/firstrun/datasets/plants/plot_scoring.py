@@ -29,7 +29,9 @@ def score(run: Answers, truth: Answers, transects: Mapping[str, str]) -> Scores:
             f1 = ratio(2 * right, len(said) + len(true))
             item = {"quadrat": name, "transect": transect if transects else "", "score": f1, "weight": weight}
             item |= {"precision": ratio(right, len(said)), "recall": ratio(right, len(true)), "lost": weight * (1 - f1)}
-            items.append(item | {"missed": sorted(true - said), "wrong": sorted(said - true), "right": sorted(said & true)})
+            items.append(
+                item | {"missed": sorted(true - said), "wrong": sorted(said - true), "right": sorted(said & true)}
+            )
     by_name = {item["quadrat"]: item["score"] for item in items}
     units = {transect: fmean(by_name[name] for name in names) for transect, names in groups.items()}
     metrics = {key: sum(item["weight"] * item[key] for item in items) for key in ("precision", "recall")}

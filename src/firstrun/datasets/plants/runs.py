@@ -12,7 +12,7 @@ import numpy as np
 from firstrun.datasets.plants.records import Photo, read_folder, training_beside
 from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.io.checker import Checker
-from firstrun.io.files import MB, children
+from firstrun.io.files import MB
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 

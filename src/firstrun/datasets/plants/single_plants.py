@@ -1,4 +1,4 @@
-"""The training set of PlantCLEF 2024 to 2026: a folder for each species_id, and one table of 750 MB, read as a stream."""
+"""The training set of PlantCLEF 2024 to 2026: a folder for each species_id, and a large table, read as a stream."""
 
 import csv
 import os
@@ -70,7 +70,15 @@ def _rows(path: Path, file: TextIO) -> Iterator[Row]:
                 raise FileError(path, f"the species_id {quoted(species)} is not a whole number above 0", first)
             if not image.strip() or "/" in image or "\0" in image:
                 raise FileError(path, f"the image_name {quoted(image)} is not a file's name", first)
-            yield Row(first, image.strip(), species_of(species), observation.strip(), view(organ), shared(author), shared(name))
+            yield Row(
+                first,
+                image.strip(),
+                species_of(species),
+                observation.strip(),
+                view(organ),
+                shared(author),
+                shared(name),
+            )
     except csv.Error as error:
         raise FileError(path, f"cannot be read as a table ({error}); is a quote missing?", line + 1) from None
 
@@ -125,8 +133,12 @@ def read_single_plants(
         *others, last = (home / row.image for home in homes[row.species])
         path = next(chain(filter(Path.exists, others), [last]))
         observation = row.observation or f"{row.species}/{row.image}"
-        photos.append(Photo(path, path, row.image, observation, row.view, row.author, row.species, row.species_name, None))
-    return photos, [Fault(tables[0], n, f"the species {name} has no folder in {folder}") for name, n in homeless.items()]
+        photos.append(
+            Photo(path, path, row.image, observation, row.view, row.author, row.species, row.species_name, None)
+        )
+    return photos, [
+        Fault(tables[0], n, f"the species {name} has no folder in {folder}") for name, n in homeless.items()
+    ]
 
 
 def inspect(data: Path, table: Path | None) -> Inspection:

@@ -30,9 +30,9 @@ from firstrun.media.photos import read_photo
 class RoomDataset(Dataset):
     """A folder's training frames, or with `part="test"` its test frames, without their labels.
 
-    An item has `image`, which is what `transform` makes of the PIL image; `depth`, as (1, depth_size, depth_size) metres
-    with 0 for no measurement; and `index`. A training frame also has `label`, a position in `rooms`, and `objects`, a 0 or
-    1 for each of `objects`. Open3D can hang in a worker that was forked after the parent had used it.
+    An item has `image`, which is what `transform` makes of the PIL image; `depth`, as (1, depth_size, depth_size)
+    metres with 0 for no measurement; and `index`. A training frame also has `label`, a position in `rooms`, and
+    `objects`, a 0 or 1 for each of `objects`. Open3D can hang in a worker that was forked after the parent had used it.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class RoomDataset(Dataset):
         depth_transform: Transform | None = None,
         depth_unit: str = "auto",
     ) -> None:
+        self.frames: Sequence[Frame]
         read = read_test if part == "test" else read_training
         vocabulary, self.frames = folder if isinstance(folder, tuple) else read(Path(folder), as_path(labels))
         self.rooms, self.objects = (list(vocabulary.rooms), list(vocabulary.objects)) if vocabulary else ([], [])

@@ -77,6 +77,6 @@ class Media:
         return recording_links(xp, self.recordings, self.sounds, wanted, weights)
 
     def picture_links(self, pictures: Pictures) -> list[Link]:
-        """A gallery's own pictures are compared where that can tell something: across its clocks, or for the undated."""
+        """A gallery's own pictures are compared where that is of use: across its clocks, or for the undated."""
         owners = [2 * self.galleries[n] + c.zoned if c.time else -1 - n for n, c in enumerate(self.captures)]
         return picture_links(pictures, np.array(owners)[pictures.files])

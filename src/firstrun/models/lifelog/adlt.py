@@ -59,4 +59,4 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
     )
 
 
-PIPELINE = LifelogPipeline(runs.read, _GRID, score_topic, _answer)
+PIPELINE: LifelogPipeline = LifelogPipeline(runs.read, _GRID, score_topic, _answer)

@@ -33,7 +33,9 @@ def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, dates: np
         return
     with section.figure(10, 0.7 + 0.3 * len(days)) as axes:
         shades = colormaps["Blues"].with_extremes(bad="#e6e6e6")
-        axes.imshow(minutes[days], shades, vmin=0, vmax=1, aspect="auto", extent=(0, 24, len(days), 0), interpolation="nearest")
+        axes.imshow(
+            minutes[days], shades, vmin=0, vmax=1, aspect="auto", extent=(0, 24, len(days), 0), interpolation="nearest"
+        )
         axes.hlines(range(1, len(days)), 0, 24, "white", linewidth=2)
         for _, first, last in episodes:
             for day, start, length in by_day(first, last):

@@ -61,4 +61,4 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
     )
 
 
-PIPELINE = LifelogPipeline(runs.read_truth, _GRID, score_topic, _answer)
+PIPELINE: LifelogPipeline = LifelogPipeline(runs.read_truth, _GRID, score_topic, _answer)

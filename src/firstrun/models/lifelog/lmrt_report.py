@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from firstrun.datasets.lifelog import lmrt_runs as runs
-from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.lmrt_scoring import score
+from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.scores import Scores
 from firstrun.report.parts import Card, Run, Scale, Section, costliest, thumbnail
 

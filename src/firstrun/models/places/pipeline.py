@@ -71,7 +71,7 @@ def predict(data: Path, models: Sequence[tuple["PlaceModel", PlaceSettings]], se
 
 
 def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None) -> Prediction:
-    """A row for each frame. UK is one of `classes`, or else a further last column, or else what the rooms leave of 1."""
+    """A row for each frame. UK is one of `classes`, or a further last column, or else what the rooms leave of 1."""
     names = list(map(room_code, classes or IDOL2_ROOMS))
     if UNKNOWN not in names:
         if values.shape[1] == len(names):

@@ -9,7 +9,20 @@ from firstrun.datasets.places.records import UNKNOWN, read_sequence
 from firstrun.datasets.places.scoring import score_files
 from firstrun.datasets.room_points import NO_ANSWER, room_points
 from firstrun.datasets.scores import Scores
-from firstrun.report.parts import BAD, FAINT, INK, Card, Run, Scale, Section, confusion, costliest, loss_table, short, thumbnail
+from firstrun.report.parts import (
+    BAD,
+    FAINT,
+    INK,
+    Card,
+    Run,
+    Scale,
+    Section,
+    confusion,
+    costliest,
+    loss_table,
+    short,
+    thumbnail,
+)
 
 _SHOWN = 10
 Answers = Mapping[int, str | None]

@@ -15,8 +15,8 @@ from firstrun.models.supervised import Batch, Gathered, Loss, MakeOptimizer, Sup
 class PlantClassifier(Supervised):
     """Trains `network`, any module from photos to (B, C) logits. `val/score` is the official observation score.
 
-    `loss(logits, labels)` replaces the cross-entropy, and `optimizer(parameters)` AdamW. With `class_prior`, each class's
-    log share of the training photos, the softmax is balanced: the prior is added to the logits, which need not learn it.
+    `loss(logits, labels)` replaces the cross-entropy, and `optimizer(parameters)` AdamW. With `class_prior`, each
+    class's log share of the training photos, the softmax is balanced: the prior is added to the logits.
     """
 
     scored_keys = ("label", "observation", "author")
@@ -58,7 +58,7 @@ class PlantClassifier(Supervised):
         return outputs.softmax(1)
 
     def score(self, gathered: Gathered) -> float:
-        """Each observation's photos are fused by their product. A batch without observations counts each photo alone."""
+        """Each observation's photos are fused by their product. Without observations, each photo counts alone."""
         labels = gathered["label"]
         observations = gathered.get("observation", np.arange(len(labels)))
         groups: dict[int, list[int]] = {}

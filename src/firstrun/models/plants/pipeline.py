@@ -1,4 +1,4 @@
-"""PlantCLEF 2014, from folders to a model and to a run. Lightning loads only once the data has been read and checked."""
+"""PlantCLEF 2014, from folders to a model and to a run. Lightning loads only once the data has been checked."""
 
 from collections.abc import Sequence
 from pathlib import Path

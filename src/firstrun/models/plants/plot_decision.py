@@ -1,4 +1,4 @@
-"""From each tile's likeliest species to each photo's list. A photo's `presence` is every species' chance to be in it."""
+"""From each tile's likeliest species to each photo's list. `presence` is a species' chance to be in a photo."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Tiles:
-    """Each tile's likeliest `species` and their `chances`, as (photos, tiles, kept). Tiles go grid by grid, row by row."""
+    """Each tile's likeliest `species` and their `chances`, as (photos, tiles, kept), in the decoder's order."""
 
     species: np.ndarray
     chances: np.ndarray

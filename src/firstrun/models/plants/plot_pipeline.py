@@ -92,7 +92,7 @@ def predict(
     sources = check_or_raise([quadrat.path for quadrat in quadrats], PhotoDecoder, settings)
 
     by_model = plants.plot_prediction.tiles(models, sources, settings)
-    readable = by_model[0].chances.any((1, 2))
+    readable = by_model[0].chances.sum((1, 2)) > 0
     if not readable.any():
         raise FileError(data, "holds no photo that can be read; name the folder that Kaggle's archive unpacks to")
     pooled = [tiles.presence(len(known), own.pool) for tiles, (_, own) in zip(by_model, models, strict=True)]

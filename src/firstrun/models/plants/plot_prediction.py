@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,11 @@ def tile_cache(runtime: Runtime, model: SpeciesModel, settings: PlotSettings) ->
     for tensor in head_of(model).state_dict().values():
         head.update(tensor.numpy().tobytes())
     decoder = TileDecoder(blueprint["size"], settings.grid_sides, settings.jpeg_quality)
-    recipe = {"input": decoder.recipe, "weights": model["backbone"]["digest"], "head": head.hexdigest()[:32]}
+    recipe: dict[str, Any] = {
+        "input": decoder.recipe,
+        "weights": model["backbone"]["digest"],
+        "head": head.hexdigest()[:32],
+    }
     recipe |= {"blueprint": blueprint, "encoder": PhotoEncoder.version, "tta": model["tta"], "kept": KEPT}
     return ArrayCache("tiles", recipe | {"temperature": settings.temperature, "precision": runtime.precision}), decoder
 

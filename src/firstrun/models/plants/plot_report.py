@@ -22,7 +22,7 @@ _DIMMED = 0.2  # The brightness of a tile in which the species has no chance.
 
 
 def _names(run: Run) -> dict[str, str]:
-    """From the run's details; for anyone else's run, from a training table in the data folder or in train/ beside it."""
+    """From the run's details; for anyone else's, from a training table in the data folder or in train/ beside it."""
     if run.details and (run.details["species"] != run.details["species_names"]).any():
         return dict(zip(run.details["species"], run.details["species_names"], strict=True))
     tables = tables_in(run.data) + tables_in(run.data.resolve().parent / "train") if run.data else []
@@ -88,10 +88,15 @@ def sections(run: Run) -> Iterator[Section]:
     paths = {quadrat.name: quadrat.path for quadrat in read_quadrats(run.data)} if run.data else {}
     worst, by_name = costliest(items)[:_PLOTS], {item["quadrat"]: item for item in items}
     if worst:
-        tables = [_by_species(items, "missed", "missed species", names), _by_species(items, "wrong", "wrong species", names)]
+        tables = [
+            _by_species(items, "missed", "missed species", names),
+            _by_species(items, "wrong", "wrong species", names),
+        ]
         if items[0]["transect"]:
             tables.insert(0, loss_table("transect", items, lambda item: item["transect"]))
-        text = f"The {len(worst)} costliest photos, shown first below, explain {share_of_loss(worst, items)} of the loss."
+        text = (
+            f"The {len(worst)} costliest photos, shown first below, explain {share_of_loss(worst, items)} of the loss."
+        )
         yield Section("Where the points go", text, tables=tables)
     spread = list(lists)[:: len(lists) // _PLOTS + 1]
     for name in list(dict.fromkeys([*(item["quadrat"] for item in worst), *spread]))[:_PLOTS]:

@@ -38,7 +38,9 @@ def _contents(path: Path) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
     except Exception as error:  # torch raises anything from OSError to KeyError for a damaged file.
         if "Unsupported global" in str(error):
-            raise FileError(path, "holds code or objects besides weights, which are never run; save its state_dict") from None
+            raise FileError(
+                path, "holds code or objects besides weights, which are never run; save its state_dict"
+            ) from None
         way_out = "copy it again, or unpack it if it is an archive"
         raise FileError(path, f"this is not a whole checkpoint ({first_line(error)[:80]}); {way_out}") from None
 

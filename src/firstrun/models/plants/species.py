@@ -73,7 +73,9 @@ def embed(
 
     refitted = None
     if settings.finetune:
-        module = partial(PlantClassifier, classes=species, class_prior=prior, label_smoothing=settings.label_smoothing)
+        module = partial(
+            PlantClassifier, classes=species, class_prior=prior.tolist(), label_smoothing=settings.label_smoothing
+        )
         scored = targets | score_keys(labelled.photos)
         tuning = Tuning(runtime, folder, settings, {"photo": branch}, module, len(species), scored, weights, split)
         network = tuning.first()

@@ -22,7 +22,7 @@ def classifier(model: PlantModel, settings: Settings) -> PlantClassifier:
         head, prior = Head(model["heads"], "photo", model.get("projection")), model["calibration"]["prior"]
         with torch.no_grad():
             for parameter in head.parameters():
-                parameter *= float(model["calibration"]["mix"][0])
+                parameter.mul_(float(model["calibration"]["mix"][0]))
     network = nn.Sequential(PhotoFeatures(PhotoEncoder(backbone), model["tta"]), head)
     module = PlantClassifier(network, model["species"], class_prior=prior.tolist())
     module.example_input_array = torch.zeros(1, 3, backbone.size, backbone.size)

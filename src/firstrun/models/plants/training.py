@@ -2,33 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NotRequired, cast
 
 import numpy as np
 from scipy.special import softmax
 
 from firstrun.cache import digest_of
-from firstrun.cluster import dismiss_followers, is_leader
-from firstrun.datasets.plants.labelled import LabelledPhotos, score_keys
+from firstrun.datasets.plants.labelled import LabelledPhotos
 from firstrun.datasets.plants.records import Photo, observations
 from firstrun.datasets.plants.scoring import reciprocal, shares
-from firstrun.datasets.splits import SPLIT, Split, write_held_out, write_split
+from firstrun.datasets.splits import Split, write_held_out
 from firstrun.engine import devices, training
-from firstrun.engine.bank import Bank
-from firstrun.engine.branches import Branch, present
+from firstrun.engine.branches import present
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
-from firstrun.engine.tuning import Tuning
 from firstrun.errors import InputError
 from firstrun.io.terminal import warn
 from firstrun.models.learner import seeded
-from firstrun.models.loading import StoredBackbone, backbone_of, store_backbone
-from firstrun.models.plain import Logistic, fit_logistic
+from firstrun.models.plain import fit_logistic
 from firstrun.models.plants import decision
-from firstrun.models.plants.learners import Fusion, Species, fused
-from firstrun.models.plants.module import PlantClassifier
+from firstrun.models.plants.learners import Fusion, fused
 from firstrun.models.plants.network import AttentionPooling
 from firstrun.models.plants.settings import RULES, PlantSettings
 from firstrun.models.plants.species import SpeciesModel, embed

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 from firstrun.cache.sources import Sources, decoded
 from firstrun.cluster import dismiss_followers
 from firstrun.engine import devices
-from firstrun.engine.bank import Features, head_logits
+from firstrun.engine.bank import InMemory, head_logits
 from firstrun.engine.branches import Branch, describe_backbone, present, stored_size
 from firstrun.engine.devices import Runtime
 from firstrun.io.terminal import note, warn
@@ -60,13 +60,13 @@ def branch_of(
     return Branch(runtime, DepthEncoder(backbone), sources, DepthDecoder(stored_size(backbone.size, tuned), depth_unit))
 
 
-def tell_missing_depth(features: Features) -> None:
+def tell_missing_depth(features: InMemory) -> None:
     if "depth" in features:
         missing = int(np.sum(~present(features["depth"])))
         (warn if missing else note)(f"{missing} of {len(features['depth'])} frame(s) have no usable depth")
 
 
-def histograms(sources: Mapping[str, Sources], settings: RoomSettings) -> Features:
+def histograms(sources: Mapping[str, Sources], settings: RoomSettings) -> InMemory:
     decoders = {"photo": svm.GreyHistogram(), "depth": svm.DepthHistogram(unit=settings.depth_unit)}
     features = {name: decoded(files, decoders[name], settings, "features").all() for name, files in sources.items()}
     tell_missing_depth(features)
@@ -77,7 +77,7 @@ def name_matches(photos: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return unit(photos[:, : vectors.shape[1]]) @ vectors.T
 
 
-def branch_logits(model: RoomModel, features: Features, logits: np.ndarray) -> decision.BranchLogits:
+def branch_logits(model: RoomModel, features: InMemory, logits: np.ndarray) -> decision.BranchLogits:
     """`logits` are the heads', as (frames, branches, outputs)."""
     sources = {name: logits[:, n, :, None] for n, name in enumerate(features)}
     if names := model.get("names"):
@@ -88,7 +88,7 @@ def branch_logits(model: RoomModel, features: Features, logits: np.ndarray) -> d
 
 def _network_features(
     runtime: Runtime, model: RoomModel, sources: Mapping[str, Sources], settings: RoomSettings
-) -> Features:
+) -> InMemory:
     features = {}
     for name, stored in model["backbones"].items():
         backbone = restore_backbone(stored, getattr(settings, BACKBONE_KEYS[name]), BACKBONE_KEYS[name])

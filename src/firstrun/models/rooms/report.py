@@ -1,7 +1,7 @@
 """The rooms' page: the points lost on rooms and on objects, and the costliest frames."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,19 @@ from firstrun.datasets.rooms.scoring import FOUND, MISTAKE
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
 from firstrun.media.clouds import read_depth
-from firstrun.report.parts import Card, Item, Run, Scale, Section, confusion, costliest, loss_table, picture, share_of_loss, thumbnail
+from firstrun.report.parts import (
+    Card,
+    Item,
+    Run,
+    Scale,
+    Section,
+    confusion,
+    costliest,
+    loss_table,
+    picture,
+    share_of_loss,
+    thumbnail,
+)
 
 _SHOWN = 15
 
