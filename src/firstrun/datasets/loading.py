@@ -57,9 +57,8 @@ class DataModule(LightningDataModule):
 
     def loader(self, dataset: Any, shuffle: bool = False) -> DataLoader:
         """Override it for a sampler or a `collate_fn` of your own."""
-        lone_last = (
-            shuffle and len(dataset) > 1 and len(dataset) % self.batch_size == 1
-        )  # Batch norm fails on one item.
+        # Batch norm fails on a last batch of one item.
+        lone_last = shuffle and len(dataset) > 1 and len(dataset) % self.batch_size == 1
         return DataLoader(dataset, self.batch_size, shuffle, num_workers=self.num_workers, drop_last=lone_last)
 
     def train_dataloader(self) -> DataLoader:

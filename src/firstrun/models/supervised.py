@@ -65,7 +65,9 @@ class Supervised(LightningModule):
 
     def remember(self, **values: Any) -> None:
         """Saves plain values as hyperparameters. The network, loss and optimiser are code, and are given again."""
-        self.save_hyperparameters({"lr": float(self.lr), "weight_decay": float(self.weight_decay), **values})
+        plain = {"lr": float(self.lr), "weight_decay": float(self.weight_decay), **values}
+        self.save_hyperparameters(*plain)
+        self.hparams.update(plain)  # Lightning took the arguments as given, and an array would not load safely.
 
     def outputs(self, batch: Batch) -> Tensor:
         """What the network makes of a batch."""

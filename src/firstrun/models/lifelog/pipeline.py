@@ -86,11 +86,11 @@ def _upgraded(model: LifelogModel | None, settings: LifelogSettings) -> tuple[Li
     """The model in today's terms, and the method to use with it."""
     if model is None or "fitted" in model:
         return model, replace(method_of(settings), **model["fitted"]) if model else method_of(settings)
-    from firstrun import legacy
+    from firstrun.models.lifelog import legacy
 
     upgraded = model.copy()
-    upgraded["head_names"] = list(map(legacy.lifelog_head_name, model.get("head_names", [])))
-    return upgraded, legacy.lifelog_method(model)
+    upgraded["head_names"] = list(map(legacy.head_name, model.get("head_names", [])))
+    return upgraded, legacy.method_of(model)
 
 
 def _paragraph(search: Search, backbone: str, method: Method, decided: str) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from firstrun import legacy
 from firstrun.cache.sources import Sources
 from firstrun.cluster import dismiss_followers
 from firstrun.engine import devices
@@ -14,7 +13,7 @@ from firstrun.engine.branches import describe_backbone, present
 from firstrun.models.backbones import Backbone
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.loading import restore_backbone
-from firstrun.models.places import decision
+from firstrun.models.places import decision, legacy
 from firstrun.models.places.decision import Levels
 from firstrun.models.places.memory import likeness
 from firstrun.models.places.method import GRID, PLAIN_UNKNOWN_BELOW, Method
@@ -51,7 +50,7 @@ def _encoder(model: PlaceModel, backbone: Backbone) -> PhotoEncoder:
 
 def _from_regions(model: PlaceModel, regions: np.ndarray, settings: PlaceSettings) -> np.ndarray:
     if "boundary" in model:
-        return legacy.place_probabilities(model, regions, settings.unknown_share)
+        return legacy.probabilities(model, regions, settings.unknown_share)
     cosines = likeness(model["memory"], regions, len(model["rooms"]))
     cosines[~present(regions[:, 0])] = np.nan
     return decision.probabilities(

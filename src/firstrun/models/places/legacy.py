@@ -1,7 +1,6 @@
-"""Prediction with the models of format 1 whose methods have been replaced. Nothing here trains."""
+"""Prediction with the models of format 1, whose method has been replaced."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,45 +9,13 @@ from scipy.special import expit, softmax
 from torch import Tensor
 
 from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.lifelog.method import Method
-from firstrun.models.lifelog.wording import stems
 from firstrun.models.places.memory import Memory, likeness
 from firstrun.models.places.network import RegionEncoder, grey_world
 from firstrun.vectors import unit
 
-# Lifelog models matched a label to a topic through any word of the same line.
-_SYNONYMS = """eat|ate|meal|dining|snack|breakfast|lunch|dinner|supper
-drink|drank|coffee|tea|beer|wine|juice
-cook|prepare meal|prepare food|make food|meal preparation|food preparation|bake|kitchen
-clean|housework|chore|vacuum|tidy|laundry|ironing
-computer|laptop|desktop|typing|programming|coding|email
-work|study|office
-socialise|socialize|social|friend|chat|talk|conversation|party
-tv|television|watch film|watch movie|living room
-phone|smartphone|mobile|texting|tablet
-read|book|newspaper|magazine
-shop|shopping|buy|bought|purchase|store|supermarket
-drive|drove|commute|travel|car
-public transport|bus|train|tram|metro|subway|taxi
-walk|stroll|hike
-cycle|bicycle|bike
-exercise|sport|running|jog|workout
-rest|relax|sleep|slept|nap|bedroom""".splitlines()
-
-
-def lifelog_method(model: Mapping[str, Any]) -> Method:
-    """They listed episodes before anything else. Their threshold and switch were on other scales, and are dropped."""
-    kept = {key: value for key, value in model.get("rule", {}).items() if key in ("bridge", "diversity")}
-    return replace(Method(), new_episode=2.0, in_episode=2.0, **kept)
-
-
-def lifelog_head_name(name: str) -> str:
-    lines = [line for line in _SYNONYMS if any(stems(word) <= stems(name) for word in line.split("|"))]
-    return "|".join([name, *lines])
-
 
 class EvenLightEncoder(RegionEncoder):
-    """Robot Vision 2009's frames had their noise, cast and exposure evened out."""
+    """Their frames had their noise, cast and exposure evened out."""
 
     def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
         planes = PhotoEncoder.picture(self, planes, colour)
@@ -57,7 +24,7 @@ class EvenLightEncoder(RegionEncoder):
         return grey_world(planes)
 
 
-def _place_logits(model: Mapping[str, Any], points: np.ndarray) -> np.ndarray:
+def _logits(model: Mapping[str, Any], points: np.ndarray) -> np.ndarray:
     """A learned boundary on two cosines for each room: region by region, and with the two nearest whole frames."""
     memory, count = model["memory"], len(model["rooms"])
     state = {name: tensor.numpy() for name, tensor in model["boundary"]["state_dict"].items()}
@@ -71,7 +38,7 @@ def _place_logits(model: Mapping[str, Any], points: np.ndarray) -> np.ndarray:
     return np.column_stack([rooms, state["unknown"][0] + expit(state["unknown"][1]) * runner_up * (runner_up > -1e3)])
 
 
-def _place_transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
+def _transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
     stays, elsewhere = np.diag(moves) + 1, 1 - np.eye(len(moves))
     used = (moves + moves.T) / 2 * elsewhere
     doors = used + 0.1 / len(moves) * elsewhere
@@ -83,17 +50,17 @@ def _place_transitions(moves: np.ndarray, unknown_share: float) -> np.ndarray:
     return matrix / matrix.sum(1, keepdims=True)
 
 
-def place_probabilities(model: Mapping[str, Any], regions: np.ndarray, unknown_share: float) -> np.ndarray:
-    """(2, frames, states). Over time a frame counted by how new its view was, and a new view urged a move."""
+def probabilities(model: Mapping[str, Any], regions: np.ndarray, unknown_share: float) -> np.ndarray:
+    """(2, frames, states). Over time a frame counted by how new its view was, and a new view made a move likelier."""
     usable = np.asarray(regions[:, 0].any(1))
     points = unit((regions - model["memory"]["centre"]) @ model["memory"]["whitening"])
-    evidence = (_place_logits(model, points) - np.log(np.append(model["shares"], 1) / 2)) * usable[:, None]
+    evidence = (_logits(model, points) - np.log(np.append(model["shares"], 1) / 2)) * usable[:, None]
     prior = np.append(model["shares"] * (1 - unknown_share), unknown_share)
     novelty, seen = usable.astype(float), points[usable]
     novelty[np.flatnonzero(usable)[1:]] = (1 - (seen[1:] @ seen[:-1].swapaxes(1, 2)).max(2).mean(1)).clip(0, 1)
     slope, intercept, ceiling = model["urge"]
     exit_odds = np.exp(np.minimum(slope * novelty + intercept, ceiling))
-    matrix, beliefs = _place_transitions(model["moves"], unknown_share), np.empty(evidence.shape)
+    matrix, beliefs = _transitions(model["moves"], unknown_share), np.empty(evidence.shape)
     for row, likelihood in enumerate(softmax(evidence * novelty[:, None], 1) + 1e-12):
         step = matrix * np.where(np.eye(len(matrix)), 1, exit_odds[row])
         expected = (beliefs[row - 1] / step.sum(1)) @ step if row else prior
