@@ -1,7 +1,158 @@
 # What `firstrun reproduce` runs, and the source of every score in the docs (see docs/results.md).
 # {data} is the folder that a row needs, and {out} is an empty one. Tolerances allow for other hardware.
 
+leaves-default:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.999
+      tolerance: 0.015
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.998
+      tolerance: 0.015
+      maximum: 1
+
+leaves-plain:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model --config plain
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.999
+      tolerance: 0.015
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.998
+      tolerance: 0.015
+      maximum: 1
+
+leaves-small-frozen:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model image_size=112
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.999
+      tolerance: 0.015
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.998
+      tolerance: 0.015
+      maximum: 1
+
+leaves-small-finetune-seed0:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false seed=0
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.999
+      tolerance: 0.03
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.998
+      tolerance: 0.03
+      maximum: 1
+
+leaves-small-finetune-seed1:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false seed=1
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.999
+      tolerance: 0.03
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.998
+      tolerance: 0.03
+      maximum: 1
+
+walk-default:
+  developed: "yes"
+  needs: walk
+  commands:
+    - train robot2009 --data {data}/train --out {out}/model
+    - predict robot2009 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    obligatory:
+      score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
+      expected: 189.5
+      tolerance: 6
+      maximum: 104
+    optional:
+      score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
+      expected: 179
+      tolerance: 6
+      maximum: 104
+
+walk-plain:
+  developed: "yes"
+  needs: walk
+  commands:
+    - train robot2009 --data {data}/train --out {out}/model --config plain
+    - predict robot2009 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    obligatory:
+      score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
+      expected: 189.5
+      tolerance: 6
+      maximum: 104
+    optional:
+      score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
+      expected: 179
+      tolerance: 6
+      maximum: 104
+
+wearable-default:
+  developed: "yes"
+  needs: wearable
+  commands:
+    - predict lmrt2018 --data {data} --topics {data}/test/lmrt_topics.xml --out {out}/runs
+  figures:
+    F1@10:
+      score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
+      expected: 0.928
+      tolerance: 0.02
+      maximum: 1
+
+wearable-plain:
+  developed: "yes"
+  needs: wearable
+  commands:
+    - predict lmrt2018 --data {data} --topics {data}/test/lmrt_topics.xml --out {out}/runs --config plain
+  figures:
+    F1@10:
+      score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
+      expected: 0.928
+      tolerance: 0.02
+      maximum: 1
+
 robot2014-default:
+  developed: "yes"
   needs: robot2014
   commands:
     - train robot2014 --data {data} --out {out}/model
@@ -11,8 +162,23 @@ robot2014-default:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 333.5
       tolerance: 6
+      maximum: 435
+
+robot2014-plain:
+  developed: "yes"
+  needs: robot2014
+  commands:
+    - train robot2014 --data {data} --out {out}/model --config plain
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 333.5
+      tolerance: 6
+      maximum: 435
 
 robot2014-photo:
+  developed: "yes"
   needs: robot2014
   commands:
     - train robot2014 --data {data} --out {out}/model inputs=photo
@@ -22,8 +188,10 @@ robot2014-photo:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 332.25
       tolerance: 6
+      maximum: 435
 
 robot2014-depth:
+  developed: "yes"
   needs: robot2014
   commands:
     - train robot2014 --data {data} --out {out}/model inputs=depth
@@ -33,8 +201,10 @@ robot2014-depth:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 187
       tolerance: 6
+      maximum: 435
 
 robot2014-organisers:
+  developed: "yes"
   needs: robot2014
   commands:
     - train robot2014 --data {data} --out {out}/model --config organisers
@@ -44,8 +214,36 @@ robot2014-organisers:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 61.5
       tolerance: 6
+      maximum: 435
+
+robot2014-small-frozen:
+  developed: "yes"
+  needs: robot2014
+  commands:
+    - train robot2014 --data {data} --out {out}/model backbone=hf:facebook/dinov2-small image_size=112 inputs=photo tta=1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 333.5
+      tolerance: 6
+      maximum: 435
+
+robot2014-small-finetune:
+  developed: "yes"
+  needs: robot2014
+  commands:
+    - train robot2014 --data {data} --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 inputs=photo tta=1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 333.5
+      tolerance: 15
+      maximum: 435
 
 plant2014-default:
+  developed: "yes"
   needs: plant2014
   commands:
     - train plant2014 --data {data}/train --out {out}/model
@@ -55,12 +253,15 @@ plant2014-default:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
       expected: 0.999
       tolerance: 0.009
+      maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
       expected: 0.998
       tolerance: 0.009
+      maximum: 1
 
 plant2014-scratch:
+  developed: "yes"
   needs: plant2014
   commands:
     - train plant2014 --data {data}/train --out {out}/model --config scratch
@@ -70,12 +271,41 @@ plant2014-scratch:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
       expected: 0.939
       tolerance: 0.03
+      maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
       expected: 0.906
       tolerance: 0.03
+      maximum: 1
+
+plant2025-default:
+  developed: "no"
+  needs: plant2025
+  commands:
+    - train plant2025 --data {data}/train --out {out}/model
+    - predict plant2025 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    F1:
+      score: plant2025 {out}/runs/firstrun_run1.csv --truth {data}/truth.csv
+      expected: 0
+      tolerance: 0.03
+      maximum: 1
+
+plant2025-plain:
+  developed: "no"
+  needs: plant2025
+  commands:
+    - train plant2025 --data {data}/train --out {out}/model --config plain
+    - predict plant2025 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    F1:
+      score: plant2025 {out}/runs/firstrun_run1.csv --truth {data}/truth.csv
+      expected: 0
+      tolerance: 0.03
+      maximum: 1
 
 robot2009-default:
+  developed: "yes"
   needs: robot2009
   commands:
     - train robot2009 --data {data}/train --out {out}/model
@@ -85,12 +315,33 @@ robot2009-default:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
       expected: 189.5
       tolerance: 6
+      maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
       expected: 179
       tolerance: 6
+      maximum: 239
+
+robot2009-plain:
+  developed: "yes"
+  needs: robot2009
+  commands:
+    - train robot2009 --data {data}/train --out {out}/model --config plain
+    - predict robot2009 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    obligatory:
+      score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
+      expected: 189.5
+      tolerance: 6
+      maximum: 239
+    optional:
+      score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
+      expected: 179
+      tolerance: 6
+      maximum: 239
 
 robot2009-validation:
+  developed: "yes"
   needs: robot2009
   commands:
     - train robot2009 --data {data}/train --out {out}/model --validation {data}/validation
@@ -100,12 +351,15 @@ robot2009-validation:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
       expected: 186.5
       tolerance: 6
+      maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
       expected: 174.5
       tolerance: 6
+      maximum: 239
 
 adlt2018-zero-shot:
+  developed: "yes"
   needs: lifelog2018
   commands:
     - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs
@@ -114,8 +368,22 @@ adlt2018-zero-shot:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       expected: 0.865
       tolerance: 0.02
+      maximum: 1
+
+adlt2018-plain:
+  developed: "yes"
+  needs: lifelog2018
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs --config plain
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0.865
+      tolerance: 0.02
+      maximum: 1
 
 adlt2018-trained:
+  developed: "yes"
   needs: lifelog2018
   commands:
     - train adlt2018 --data {data} --out {out}/model --topics {data}/dev/adlt_topics.xml --truth {data}/dev/adlt_gt.txt
@@ -125,8 +393,10 @@ adlt2018-trained:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       expected: 0.865
       tolerance: 0.02
+      maximum: 1
 
 lmrt2018-zero-shot:
+  developed: "yes"
   needs: lifelog2018
   commands:
     - predict lmrt2018 --data {data} --topics {data}/test/lmrt_topics.xml --out {out}/runs
@@ -135,8 +405,22 @@ lmrt2018-zero-shot:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
       expected: 0.928
       tolerance: 0.02
+      maximum: 1
+
+lmrt2018-plain:
+  developed: "yes"
+  needs: lifelog2018
+  commands:
+    - predict lmrt2018 --data {data} --topics {data}/test/lmrt_topics.xml --out {out}/runs --config plain
+  figures:
+    F1@10:
+      score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
+      expected: 0.928
+      tolerance: 0.02
+      maximum: 1
 
 lmrt2018-trained:
+  developed: "yes"
   needs: lifelog2018
   commands:
     - train lmrt2018 --data {data} --out {out}/model --topics {data}/dev/lmrt_topics.xml --truth {data}/dev/lmrt_gt.txt
@@ -146,8 +430,10 @@ lmrt2018-trained:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
       expected: 0.928
       tolerance: 0.02
+      maximum: 1
 
 sem2015-tour:
+  developed: "yes"
   needs: sem2015/tour
   commands:
     - predict sem2015 --data {data}/galleries --out {out}/runs
@@ -156,6 +442,7 @@ sem2015-tour:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       expected: 0.909
       tolerance: 0.001
+      maximum: 1
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
@@ -166,8 +453,10 @@ sem2015-tour:
       metric: f1
       expected: 1
       tolerance: 0.02
+      maximum: 1
 
 sem2015-concert:
+  developed: "yes"
   needs: sem2015/concert
   commands:
     - predict sem2015 --data {data}/galleries --out {out}/runs
@@ -176,6 +465,7 @@ sem2015-concert:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       expected: 0.857
       tolerance: 0.001
+      maximum: 1
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
@@ -186,8 +476,10 @@ sem2015-concert:
       metric: f1
       expected: 1
       tolerance: 0.02
+      maximum: 1
 
 sem2015-cameras:
+  developed: "yes"
   needs: sem2015/cameras
   commands:
     - predict sem2015 --data {data}/galleries --out {out}/runs
@@ -196,6 +488,7 @@ sem2015-cameras:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       expected: 1
       tolerance: 0.001
+      maximum: 1
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
@@ -206,8 +499,10 @@ sem2015-cameras:
       metric: f1
       expected: 1
       tolerance: 0.02
+      maximum: 1
 
 demo-robot2014:
+  developed: "yes"
   commands:
     - demo robot2014 --out {out}
   figures:
@@ -217,6 +512,7 @@ demo-robot2014:
       tolerance: 4
 
 demo-sem2015:
+  developed: "yes"
   commands:
     - demo sem2015 --out {out}
   figures:

@@ -1,33 +1,48 @@
 """Copies the figures in models/results.yaml into the pages: python scripts/fill_results.py [--check]
 
 A page marks the place with `<!-- results: START ... -->` and `<!-- end -->`, naming how the rows' names start.
+With `headline` for `results`, each START's first row stands beside its row `START-plain`.
 """
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from firstrun.cli.reproduction import read_rows
 from firstrun.io.files import write_text
+from firstrun.io.terminal import cell
 
 ROOT = Path(__file__).parent.parent
-ROWS = read_rows(ROOT / "models/results.yaml")
+ROWS = {row.name: row for row in read_rows(ROOT / "models/results.yaml")}
+
+
+def results(starts: list[str]) -> Iterator[list[object]]:
+    yield ["Row", "Result", "Maximum", "Used in development"]
+    for row in (row for start in starts for row in ROWS.values() if row.name.startswith(start)):
+        figures = ", ".join(f"{figure.name} **{cell(figure.expected)}**" for figure in row.figures)
+        yield [f"`{row.name}`", figures, row.figures[0].maximum, row.developed]
+
+
+def headline(starts: list[str]) -> Iterator[list[object]]:
+    yield ["Set", "Task", "Figure", "`plain`", "`default`", "Maximum", "Used in development"]
+    for start in starts:
+        row, plain = next(row for row in ROWS.values() if row.name.startswith(start)), ROWS.get(f"{start}-plain")
+        for number, figure in enumerate(row.figures if plain else row.figures[:1]):
+            scores = [plain and plain.figures[number].expected, f"**{cell(figure.expected)}**", figure.maximum]
+            yield [f"`{row.needs}`", f"`{figure.score.split()[0]}`", figure.name, *scores, row.developed]
 
 
 def block(match: re.Match[str]) -> str:
-    lines = [match[1], "| Row | Result |", "|---|---|"]
-    for row in (row for start in match[2].split() for row in ROWS if row.name.startswith(start)):
-        figures = ", ".join(
-            f"{figure.name} **{figure.expected:f}".rstrip("0").rstrip(".") + "**" for figure in row.figures
-        )
-        lines.append(f"| `{row.name}` | {figures} |")
-    return "\n".join([*lines, "", "<!-- end -->"])
+    header, *rows = {"results": results, "headline": headline}[match[2]](match[3].split())
+    lines = ["| " + " | ".join(map(cell, row)) + " |" for row in (header, *rows)]
+    return "\n".join([match[1], lines[0], "|" + "---|" * len(header), *lines[1:], "", "<!-- end -->"])
 
 
 if __name__ == "__main__":
     for page in [ROOT / "README.md", *ROOT.glob("models/*.md"), *ROOT.glob("docs/*.md")]:
         text = page.read_text("utf-8")
-        filled = re.sub(r"^(<!-- results: ([\w -]+) -->)$.*?^<!-- end -->", block, text, flags=re.DOTALL | re.MULTILINE)
+        filled = re.sub(r"(?sm)^(<!-- (results|headline): ([\w -]+) -->)$.*?^<!-- end -->", block, text)
         if filled != text and "--check" in sys.argv:
             sys.exit(f"{page} differs from models/results.yaml; run scripts/fill_results.py")
         if filled != text:

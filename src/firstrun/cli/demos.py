@@ -31,8 +31,8 @@ def run_demos(tasks: Sequence[Task], out: Path) -> int:
         folder = _emptied(out / task.name)
         demo = task.benchmark.demo().make(folder / "data")
         training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
-        api.train(task.name, demo.train, folder / "model", "smoke", **training)
-        runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", **predicting)
+        api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
+        runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", precision=32, **predicting)
         faults = [
             fault
             for run in runs[: task.benchmark.scored_files]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from firstrun.config import read_yaml, yaml_mapping
 from firstrun.errors import FileError, InputError, suggestion
@@ -27,16 +28,30 @@ class Figure:
     metric: str
     expected: float
     tolerance: float
+    maximum: float | None = None
 
 
 @dataclass(frozen=True)
 class Row:
-    """In a command, {data} is the folder that the row `needs`, and {out} an empty one."""
+    """In a command, {data} is the folder that the row `needs`, and {out} an empty one.
+
+    `developed` tells whether the method was developed on this data.
+    """
 
     name: str
     needs: str
     commands: list[str]
     figures: list[Figure]
+    developed: str = ""
+
+
+def _figure(path: Path, label: str, node: Any) -> Figure:
+    values = {key: value.value for key, (value, _) in yaml_mapping(path, node).items()}
+    expected, tolerance = as_number(values["expected"]), as_number(values["tolerance"])
+    if expected is None or tolerance is None:
+        raise ValueError(label)
+    score, maximum = shlex.join(shlex.split(values["score"])), as_number(values.get("maximum", ""))
+    return Figure(label.strip(), score, values.get("metric", "score"), expected, tolerance, maximum)
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -44,23 +59,12 @@ def read_rows(path: Path) -> list[Row]:
     for name, (node, line) in yaml_mapping(path, read_yaml(path)).items():
         try:
             parts = {key: value for key, (value, _) in yaml_mapping(path, node).items()}
-            figures = []
-            for label, figure in parts["figures"].value:
-                values = {key: value.value for key, (value, _) in yaml_mapping(path, figure).items()}
-                expected, tolerance = (float(as_number(values[key])) for key in ("expected", "tolerance"))  # type: ignore[arg-type]
-                figures.append(
-                    Figure(
-                        label.value.strip(),
-                        shlex.join(shlex.split(values["score"])),
-                        values.get("metric", "score"),
-                        expected,
-                        tolerance,
-                    )
-                )
+            figures = [_figure(path, label.value, figure) for label, figure in parts["figures"].value]
             commands = [shlex.join(shlex.split(command.value)) for command in parts["commands"].value]
             if not figures or not name.replace("-", "").isalnum():
                 raise ValueError(name)
-            rows.append(Row(name, str(parts["needs"].value) if "needs" in parts else "", commands, figures))
+            needs, developed = (str(parts[key].value) if key in parts else "" for key in ("needs", "developed"))
+            rows.append(Row(name, needs, commands, figures, developed))
         except (KeyError, TypeError, AttributeError, ValueError):
             form = "a name of letters, digits and -, `commands`, and `figures` with score, expected and tolerance"
             raise FileError(path, f"the row {name} needs {form}", line) from None
@@ -70,6 +74,8 @@ def read_rows(path: Path) -> list[Row]:
 def _run(command: str, data: Path, out: Path) -> str | None:
     """What the command prints, or None if it fails."""
     words = [word.replace("{data}", str(data)).replace("{out}", str(out)) for word in shlex.split(command)]
+    if words[:1] in (["train"], ["predict"]) and not any(word.startswith("precision=") for word in words):
+        words.append("precision=32")  # As the figures were measured; a GPU would choose bf16.
     note(f"$ firstrun {shlex.join(words)}")
     done = subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=subprocess.PIPE, text=True, check=False)
     return None if done.returncode else done.stdout
