@@ -17,7 +17,7 @@ from firstrun.datasets.events.demo import music
 from firstrun.datasets.rooms import demo as robot2014
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.events.module import TorchArrays
+from firstrun.models.events.network import TorchArrays
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, peaks
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from fractions import Fraction
@@ -92,3 +93,24 @@ def write_video(path, frames, fps, tags=None):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
         container.mux(stream.encode(None))
     return path
+
+
+def run_page(page, cli):
+    """Runs a page's Python, and its commands as a shell splits them, in this process. Returns what they printed."""
+    printed = ""
+    for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, {})
+            continue
+        for line in block.splitlines():
+            if not line.startswith("firstrun "):
+                finished(["bash", "-c", line.replace("python examples", f"{sys.executable} {ROOT}/examples")])
+                continue
+            line, _, target = line.partition(" > ")
+            words = finished(["bash", "-c", f"printf '%s\\n' {line}"]).stdout.splitlines()
+            status, out, err = cli(*words[1:])
+            assert status == 0, err
+            printed += out
+            if target:
+                Path(target).write_text(out)
+    return printed

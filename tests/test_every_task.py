@@ -29,6 +29,12 @@ def test_the_demo_run_is_valid_and_well_above_chance(task, demo, trained, tmp_pa
     assert printed["score"] > (firstrun.score(task, blind[0], data.truth).score + best) / 2
 
 
+def test_the_points_lost_add_up_to_the_maximum(task, demo, tmp_path):
+    blind = [written(tmp_path, f"chance_run1{ending}", text) for ending, text in demo(task).chance.items()]
+    scores = firstrun.score(task, blind[0], demo(task).truth)
+    assert scores.score + sum(item["lost"] for item in scores.items) == pytest.approx(scores.metrics.get("maximum", 1))
+
+
 def test_a_run_says_how_it_was_made(task, trained):
     folder = trained(task)[1][0].parent
     record = json.loads((folder / "firstrun_run1.json").read_text())

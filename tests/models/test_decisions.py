@@ -35,13 +35,15 @@ def test_stacking_finds_the_temperature_and_ignores_noise():
 
 
 def test_near_duplicates_never_straddle_a_split():
+    """A camera's path, in shuffled frames: wherever it is cut, the frames on both sides of the cut look alike."""
     generator = np.random.default_rng(0)
-    scene = generator.permutation(np.repeat(np.arange(20), 6))
-    features = generator.normal(size=(20, 64))[scene] + generator.normal(0, 0.1, (120, 64))
-    split = scene_split(features, [64], scene % 2, ImageSettings())
+    moments = generator.permutation(400)
+    features = np.exp(-(((moments[:, None] - np.arange(400)) / 6.0) ** 2))
+    split = scene_split(features, [400], moments // 200, ImageSettings())
     assert (split.held >= 0).all()
     for fold, fits in enumerate(split.fit):
-        assert not {*scene[fits]} & {*scene[split.held == fold]}
+        assert abs(moments[fits, None] - moments[split.held == fold]).min() > 2
+        assert fits.sum() > 0.85 * (split.held != fold).sum()
 
 
 def test_the_fixed_fusion_rules_on_paper():

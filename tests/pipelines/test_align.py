@@ -8,7 +8,7 @@ from helpers import finished, write_aac, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.datasets.events.demo import RATE, music, write_wav
-from firstrun.models.events.module import TorchArrays
+from firstrun.models.events.network import TorchArrays
 from firstrun.sync import verification
 from firstrun.sync.align import align_files
 from firstrun.sync.bands import band_series

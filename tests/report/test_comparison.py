@@ -1,13 +1,17 @@
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from helpers import written
+
+import firstrun
 from firstrun.datasets.lifelog import adlt_scoring as adlt2018
 from firstrun.report.comparison import compare_scores
-from firstrun.report.statistics import interval, paired_p
+from firstrun.report.statistics import holm, interval, paired_p
 from firstrun.tasks import find
 
 
@@ -41,3 +45,20 @@ def test_names_stay_text_and_published_results_are_marked():
     assert [row[1:3] for row in rows[1:]] == [["b.csv", "1.0"], ["'=1+1|a_b&c.csv", "0.75"], ["CIE@UTB", "0.556"]]
     assert "only on the official test set" in rows[-1][rows[0].index("note")]
     assert r"=1+1\|a\_b\&c.csv" in tables["markdown"] and r"=1+1$|$a\_b\&c.csv" in tables["latex"]
+
+
+def test_holm_on_paper():
+    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_teams_are_rows_with_a_mean_a_deviation_and_a_difference(tmp_path):
+    truth = written(tmp_path, "truth.txt", "1,10,10\n2,10,10\n")
+    for team, answers in {"my_new": (10, 9, 8), "old": (5, 5, 5)}.items():
+        for number, answer in enumerate(answers, 1):
+            written(tmp_path, f"runs/{team}_run{number}.csv", f"1,{answer},{answer}\n2,{answer},{answer}\n")
+    options = {"group_by": "team", "baseline": "old", "metrics": ["times_score"], "published": False}
+    comparison = firstrun.compare("adlt2018", tmp_path / "runs", truth, **options)
+    new, old = json.loads(json.dumps(comparison.rows))
+    figures = [new[key] for key in ("runs", "score", "deviation", "difference", "diff_low", "times_score")]
+    assert (new["run"], old["run"]) == ("my_new", "old") and figures == pytest.approx([3, 0.9, 0.1, 0.4, 0.4, 0.9])
+    assert r"my\_new & $\mathbf{0.900} \pm 0.100$" in comparison.text("latex")

@@ -1,0 +1,206 @@
+"""PlantCLEF 2025. The organisers' checkpoint is not at hand, so a small stand-in is saved as timm saves one."""
+
+import argparse
+import json
+import shutil
+from itertools import combinations
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import written
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.metrics import f1_score
+
+import firstrun
+from firstrun.datasets.plants import plot_runs, plot_scoring
+from firstrun.datasets.plants.plot_demo import SPECIES
+from firstrun.datasets.plants.single_plants import read_table
+from firstrun.engine import feed
+from firstrun.media import tiles
+from firstrun.models.plants import plot_prediction
+from firstrun.models.plants.plot_decision import Tiles, best_list, with_visits
+
+HEADER = '"quadrat_id","species_ids"\n'
+
+
+def test_the_score_is_a_mean_over_transects(tmp_path, capsys):
+    run = written(tmp_path, "run.csv", HEADER + '"a","[1, 2]"\n"b","[1]"\n"c","[3, 4, 5]"\n')
+    rows = ['"a","[1, 2]"', '"b","[1, 2, 3]"', '"c","[3]"', '"d","[9]"']
+    alike = firstrun.score("plant2025", run, written(tmp_path, "alike.csv", HEADER + "\n".join(rows)))
+    assert alike.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4) and "counts alike" in capsys.readouterr().err
+    truth = written(tmp_path, "truth.csv", "".join(f"{row},{t}\n" for row, t in zip(rows, "XXXY", strict=True)))
+    scores = firstrun.score("plant2025", run, truth)
+    assert scores.score == pytest.approx((2 / 3 + 0) / 2) == 1 - sum(item["lost"] for item in scores.items)
+
+
+@given(st.lists(st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1)), min_size=1))
+def test_the_score_agrees_with_scikit_learn(pairs):
+    said, true = ({str(n): list(map(str, pair[side])) for n, pair in enumerate(pairs)} for side in (0, 1))
+    flags = [[[species in pair[side] for species in range(6)] for pair in pairs] for side in (1, 0)]
+    assert plot_scoring.score(said, true, {}).score == pytest.approx(f1_score(*flags, average="samples"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff"quadrat_id","species_ids"\r\n\r\n"A-20200101","[7, 8]"\r\n"B","[9]"\r\n,\r\n',
+        "A-20200101,[7, 8]\nB,[9]",
+        "plot_id;species_ids\nA-20200101;[7,8]\nB;[9]\n",
+        "My run\nQUADRAT_ID\tSPECIES_IDS\nA-20200101\t['7', '8']\nB\t[9.0]\n",
+    ],
+)
+def test_a_run_as_people_save_it(text, tmp_path):
+    assert plot_runs.read(written(tmp_path, "a.csv", text)) == {"A-20200101": ["7", "8"], "B": ["9"]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("[1000001,", "[77,", "line 2: the species 77 is not in species_ids.csv"),
+        ('"T1-1-20230701","[1000001, 1000002, 1000003]"\n', "", "no line for quadrat T1-1-20230701"),
+        ("T1-1-20240701", "T1-1-20230701", "line 3: quadrat T1-1-20230701 is already on line 2"),
+        ("T1-1-20230701", "T9", "line 2: the quadrat 'T9' is not among"),
+        ("1000003]", "1000003", "line 2: a broken list"),
+        ("[1000001, 1000002, 1000003]", "[]", "line 2: an empty list"),
+        ("1000002", "1000001", "line 2: the list names a species twice"),
+        ('"T1-1-20230701"', "T1-1-20230701", "both fields in quotes"),
+        (HEADER, "plot_id;species_ids\n", "line 1: this is the 2024 form"),
+        (HEADER, "", "line 1: the first line must be the header"),
+    ],
+)
+def test_check_names_the_fault(old, new, fault, demo, tmp_path):
+    data = demo("plant2025")
+    run = written(tmp_path, "a_run1.csv", data.chance[".csv"].replace(old, new, 1))
+    assert any(fault in str(found) for found in firstrun.check("plant2025", run, data.test))
+
+
+def test_the_training_table_as_people_save_it(tmp_path):
+    text = f'image_name;organ;species_id;obs_id;url\n1.jpg;habit;12;5;"{"x;" * 100_000}"\n\n2.jpg;;13.0;;\n;;;;\n'
+    for spelled in (text, "\ufeff" + text.replace(";", ",").replace("\n", "\r\n").replace("image_name", "Image_Name")):
+        rows = read_table(written(tmp_path, "a.csv", spelled))
+        assert [row[:5] for row in rows] == [(2, "1.jpg", "12", "5", "Entire"), (4, "2.jpg", "13", "", "")]
+    for line, cause in (("3.jpg;leaf", "has 2 fields"), ("3.jpg;leaf;oak;1;", "the species_id 'oak'")):
+        with pytest.raises(firstrun.InputError, match=f"line 6: {cause}"):
+            read_table(written(tmp_path, "a.csv", text + line))
+
+
+def test_tiles_cover_the_photo_row_by_row_from_one_decoding(tmp_path, monkeypatch):
+    Image.fromarray(np.kron(np.array([[0, 80], [160, 240]], np.uint8), np.ones((60, 90), np.uint8))).save(
+        tmp_path / "a.png"
+    )
+    reads, read = [], tiles.read_photo
+    monkeypatch.setattr(tiles, "read_photo", lambda path: reads.append(path) or read(path))
+    means = tiles.TileDecoder(32, (1, 2), 85).decode(tmp_path / "a.png").mean((1, 2, 3))
+    assert means == pytest.approx([120, 0, 80, 160, 240], abs=2) and len(reads) == 1
+
+
+def test_pooling_on_paper():
+    own = Tiles(
+        np.array([[[0], [0], [0], [1], [2]]]), np.array([[[0.4], [0.8], [0.6], [0.2], [1.0]]], np.float32), (1, 2)
+    )
+    assert own.presence(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
+    assert own.presence(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
+    mixed = with_visits(np.array([[1.0], [0], [0], [0.2], [0]]), "aaabc", np.array([1, 1, 0, 1, 0], bool), 0.5)
+    assert mixed[:, 0] == pytest.approx([0.75, 0.25, 0.5, 0.2, 0.4])
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
+def test_no_list_has_a_higher_expected_f1(chances):
+    def expected(rows):
+        return 2 * sum(chances[row] for row in rows) / (len(rows) + sum(chances))
+
+    every = [rows for size in range(len(chances)) for rows in combinations(range(len(chances)), size + 1)]
+    assert expected(best_list(np.array(chances))) == pytest.approx(max(map(expected, every)))
+
+
+def test_another_rule_needs_no_network_and_tiles_beat_the_whole_photo(demo, trained, tmp_path, monkeypatch):
+    data, (model, [run]) = demo("plant2025"), trained("plant2025")
+    [plain] = firstrun.predict("plant2025", data.test, tmp_path, model, "plain")
+    assert (
+        firstrun.score("plant2025", run, data.truth).score > firstrun.score("plant2025", plain, data.truth).score + 0.1
+    )
+    monkeypatch.delattr(plot_prediction, "restore_backbone")
+    firstrun.predict("plant2025", data.test, tmp_path, model, pool="mean", visits=0)
+    method = json.loads((tmp_path / "firstrun_run1.json").read_text())["method"]
+    assert "mean probability" in method and "date" not in method
+
+
+def test_streamed_features_fit_the_same_heads(demo, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "CPU_BYTES", 0)
+    firstrun.train("plant2025", demo("plant2025").train, tmp_path, "smoke")
+    ours, theirs = (firstrun.load(model).state_dict() for model in (tmp_path, trained("plant2025")[0]))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_a_bad_photo_is_named_or_answered_from_its_other_visit(demo, trained, tmp_path):
+    test, (model, [whole]) = shutil.copytree(demo("plant2025").test, tmp_path / "test"), trained("plant2025")
+    next(test.rglob("T1-1-20230701.jpg")).write_bytes(b"\xff\xd8\xff")
+    next(test.rglob("T3-6-20240701.jpg")).unlink()
+    with pytest.raises(firstrun.InputError, match=r"(?s)2 file.*T1-1-20230701.*T3-6-20240701.*skip_bad"):
+        firstrun.predict("plant2025", test, tmp_path / "runs", model)
+    [run] = firstrun.predict("plant2025", test, tmp_path / "runs", model, skip_bad=True)
+    assert firstrun.check("plant2025", run, test) == []
+    assert {*plot_runs.read(run)["T1-1-20230701"]} == {*plot_runs.read(whole)["T1-1-20240701"]}
+
+
+def test_one_plant_is_identified(demo, trained):
+    [first, *_] = firstrun.identify(trained("plant2025")[0], [next(demo("plant2025").train.rglob("2.jpg"))])
+    assert first["name"] == "Flora lutea"
+
+
+def stand_in(path, outputs, **more):
+    torch.manual_seed(0)
+    network = timm.create_model("test_vit", num_classes=outputs, img_size=48).eval()
+    torch.nn.init.normal_(network.head.weight, std=0.3)
+    stale = {name: 0 * value for name, value in network.state_dict().items()}
+    contents = {"epoch": 9, "arch": "test_vit", "args": argparse.Namespace(model="test_vit", mean=None)}
+    torch.save(contents | {"state_dict": stale, "state_dict_ema": network.state_dict()} | more, path)
+    return network
+
+
+def test_a_published_checkpoint_answers_as_timm_does(demo, tmp_path):
+    data, network = demo("plant2025"), stand_in(tmp_path / "model_best.pth.tar", len(SPECIES))
+    listed = written(tmp_path, "ids.csv", "\n".join(["species_id", *SPECIES[::-1]]))
+    firstrun.predict(
+        "plant2025", data.test, tmp_path / "runs", tmp_path / "model_best.pth.tar", "plain", species=listed
+    )
+    transform = timm.data.create_transform(
+        **timm.data.resolve_model_data_config(network) | {"input_size": 48, "crop_pct": 1}
+    )
+    expected = network(transform(Image.open(next(data.test.rglob("T1-1-20230701.jpg"))))[None]).softmax(1)[0].detach()
+    with np.load(tmp_path / "runs/firstrun_run1_details.npz") as details:
+        assert details["probabilities"][0] == pytest.approx(expected.sort(descending=True)[0].numpy(), abs=1e-3)
+        assert details["species"][details["best"][0, 0]] == SPECIES[::-1][expected.argmax()]
+
+
+class Program:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused_and_runs_no_code(demo, tmp_path):
+    cases = [
+        (5, {}, "has 5 outputs, but species_ids.csv lists 8"),
+        (8, {"args": argparse.Namespace(model="test_resnet")}, "backbone=NAME"),
+        (8, {"extra": Program(tmp_path / "ran")}, "holds code"),
+    ]
+    for outputs, more, cause in cases:
+        stand_in(tmp_path / "a.pth", outputs, **more)
+        with pytest.raises(firstrun.InputError, match=cause):
+            firstrun.predict("plant2025", demo("plant2025").test, tmp_path / "runs", tmp_path / "a.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_real_run_passes_and_the_real_photo_gets_one(real, tmp_path):
+    folder = real / "plant2025"
+    assert firstrun.check("plant2025", folder / "submitted_run.csv", species=folder / "species_ids.csv") == []
+    stand_in(tmp_path / "a.pth", 7806)
+    [run] = firstrun.predict("plant2025", folder, tmp_path / "runs", tmp_path / "a.pth")
+    assert list(plot_runs.read(run)) == ["CBN-can-A1-20230705"] and firstrun.check("plant2025", run, folder) == []

@@ -1,0 +1,64 @@
+"""The examples and the pages that teach by example, run as written."""
+
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import ROOT, finished, run_page, written
+
+import firstrun
+
+EXAMPLES = {
+    "plants": "plant2014",
+    "rooms": "robot2014",
+    "places": "robot2009",
+    "lifelog": "lmrt2018",
+    "events": "sem2015",
+}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+def root_of(data):
+    return next(folder for folder in data.truth.parents if folder.name == "data")
+
+
+@pytest.mark.parametrize(("name", "task"), EXAMPLES.items())
+def test_an_example_writes_a_valid_run_above_chance(name, task, demo, tmp_path, monkeypatch):
+    data = demo(task)
+    monkeypatch.setattr(sys, "argv", [name, str(root_of(data))])
+    run = runpy.run_path(ROOT / f"examples/{name}.py")["run"]
+    blind = [written(tmp_path, f"chance_run1{ending}", text) for ending, text in data.chance.items()]
+    assert firstrun.check(task, run, data.test, **data.options.get("check", {})) == []
+    assert firstrun.score(task, run, data.truth).score > firstrun.score(task, blind[0], data.truth).score
+
+
+def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
+    for task in ("plant2014", "robot2009"):
+        shutil.copytree(root_of(demo(task)), tmp_path / "firstrun-demo" / task / "data")
+    shutil.copytree(trained("plant2014")[0], tmp_path / "firstrun-demo/plant2014/model")
+    run_page(ROOT / "docs/own-model.md", cli)
+    for folder in ("mine", "own"):
+        assert firstrun.check("plant2014", f"runs/{folder}/firstrun_run1.run", demo("plant2014").test) == []
+    assert set(firstrun.read_run("robot2009", "runs/other/firstrun_run1.results").values()) == {"CR"}
+    assert Path("runs/plants.onnx").exists()
+
+
+def test_the_tutorial_names_a_species_and_makes_a_table(cli):
+    printed = run_page(ROOT / "docs/tutorial.md", cli)
+    assert re.search(r"name +probability +kind\nFlora rubra", printed)
+    table = Path("runs/table.tex").read_text()
+    assert sorted(re.findall(r"(?m)^(\w+) & \$.*\\pm", table)) == ["heads", "lda", "plain"]
+    assert r"\mathbf" in table and "published" not in table
+    assert "Where each run wins" in Path("runs/paper.html").read_text()
+    if shutil.which("pdflatex"):
+        paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{runs/table}\end{document}"
+        finished(["pdflatex", "-halt-on-error", written(Path(), "paper.tex", paper)])
