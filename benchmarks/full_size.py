@@ -37,7 +37,7 @@ _BARE_PASS = """import sys
 for line in open(sys.argv[1]):
     query, species, rank, score = line.split(";")
     int(query), int(species), int(rank), float(score)"""
-_AFTER_START_UP = """import sys, time, firstrun, firstrun.pipelines.adlt2018, firstrun.pipelines.lmrt2018
+_AFTER_START_UP = """import sys, time, firstrun, firstrun.models.lifelog.pictures
 from transformers import AutoModel, AutoTokenizer, SiglipModel
 start = time.perf_counter()
 firstrun.predict(sys.argv[1], sys.argv[2], sys.argv[3], topics=sys.argv[4])
@@ -47,14 +47,15 @@ print(time.perf_counter() - start)"""
 def _cache_features(
     encoder: PhotoEncoder, decoder: PhotoDecoder, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
 ) -> None:
-    shelf = feature_cache(devices.start(Settings()), encoder, decoder)
+    with devices.running(Settings()) as runtime:
+        cache = feature_cache(runtime, encoder, decoder)
     rows = {str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)}
 
     def work(claims: Iterator[ChunkLock]) -> None:
         for claim in claims:
-            shelf.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
+            cache.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
 
-    shelf.fill(list(rows), work)
+    cache.fill(list(rows), work)
 
 
 def plant_scoring(folder: Path) -> Iterator[Row]:
@@ -70,7 +71,7 @@ def plant_scoring(folder: Path) -> Iterator[Row]:
 
 def plants(folder: Path) -> Iterator[Row]:
     generator, photos = np.random.default_rng(0), jpegs((16, 16))
-    encoder = PhotoEncoder(load_backbone("hf:facebook/dinov2-small", 224, True))
+    encoder = PhotoEncoder(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4))
     centres = generator.normal(0, 0.12, (500, encoder.width))
     for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
         species = write_plants(folder / part, count, observations, 500, photos)

@@ -19,15 +19,14 @@ from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.topics import read_topics
 from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.lifelog import adlt as adlt2018
-from firstrun.models.lifelog import lmrt as lmrt2018
-from firstrun.models.lifelog import pipeline as lifelog2018
+from firstrun.models.lifelog import adlt, lmrt
 from firstrun.models.lifelog.evidence import rival_prompts
 from firstrun.models.lifelog.method import PLAIN, Method
+from firstrun.models.lifelog.pictures import embedded
 from firstrun.models.lifelog.search import Search, wording_of
 from firstrun.models.lifelog.settings import LifelogSettings
 
-TASKS = {"lmrt": (read_lmrt, lmrt2018.score_topic), "adlt": (read_adlt, adlt2018.score_topic)}
+TASKS = {"lmrt": (read_lmrt, lmrt.score_topic), "adlt": (read_adlt, adlt.score_topic)}
 WITHOUT = {
     "title and narrative": {"whole_topic": False},
     "exclusions": {"exclusion": 0},
@@ -41,8 +40,8 @@ WITHOUT = {
 
 def searched(folder: Path, task: str, settings: LifelogSettings) -> Search:
     collection = read_collection(folder)
-    pictures = lifelog2018.embed(collection, check_or_raise(collection.paths, PhotoDecoder, settings), settings, None)
-    evidence = lifelog2018.gather(pictures, {}, None, rival_prompts(Method()))
+    with embedded(collection, check_or_raise(collection.paths, PhotoDecoder, settings), settings, None) as pictures:
+        evidence = pictures.evidence(None, None, rival_prompts(Method()))
     return Search(collection, evidence, read_topics(folder / f"test/{task}_topics.xml"))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from firstrun.cache.sources import check_or_raise
 from firstrun.config import Settings
+from firstrun.datasets.places.labelled import Frames
 from firstrun.datasets.places.records import UNKNOWN
 from firstrun.datasets.room_points import room_points
 from firstrun.engine import devices
@@ -24,7 +25,8 @@ from firstrun.models.places import decision
 from firstrun.models.places.memory import likeness
 from firstrun.models.places.method import CHANGES, USUAL_UNKNOWN_SHARE, Method
 from firstrun.models.places.network import RegionEncoder
-from firstrun.models.places.pipeline import Frames, class_tokens, fit_memory, plain_probabilities, regions_of
+from firstrun.models.places.prediction import plain_probabilities
+from firstrun.models.places.training import class_tokens, fit_memory, regions_of
 from firstrun.models.plain import fit_logistic
 
 # Each variant's method, its number of changed copies, and whether a frame's regions are pooled into one.
@@ -41,21 +43,23 @@ def recognised(taught: np.ndarray, tested: np.ndarray, frames: Frames, variant: 
     method, copies, pooled = VARIANTS[variant]
     if pooled:
         taught, tested = taught.mean(-2, keepdims=True), tested.mean(-2, keepdims=True)
-    model = fit_memory(taught[: 1 + copies], frames, method, False, USUAL_UNKNOWN_SHARE)
-    cosines = likeness(model["memory"], tested, len(frames.rooms))
-    return decision.probabilities(cosines, decision.Levels(*model["levels"]), method, USUAL_UNKNOWN_SHARE)
+    memory, levels, _ = fit_memory(taught[: 1 + copies], frames, method, False, USUAL_UNKNOWN_SHARE)
+    cosines = likeness(memory, tested, len(frames.rooms))
+    return decision.probabilities(cosines, levels, method, USUAL_UNKNOWN_SHARE)
 
 
 if __name__ == "__main__":
     folder, settings = Path(sys.argv[1]), Settings()
     with (folder / "stretches.csv").open() as file:
         stretches = np.array([row["stretch"] for row in csv.DictReader(file)])
-    place, backbone = devices.start(settings), load_backbone(settings.backbone, settings.image_size, True)
+    backbone = load_backbone(settings.backbone, settings.image_size, True)
     regions, tokens = {}, {}
-    for walk in filter(Path.is_dir, sorted(folder.iterdir())):
-        sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
-        regions[walk] = np.stack([regions_of(place, RegionEncoder(backbone, c), sources) for c in (None, CHANGES[0])])
-        tokens[walk] = class_tokens(place, backbone, sources)
+    with devices.running(settings) as runtime:
+        for walk in filter(Path.is_dir, sorted(folder.iterdir())):
+            sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
+            encoders = [RegionEncoder(backbone, change) for change in (None, CHANGES[0])]
+            regions[walk] = np.stack([regions_of(runtime, encoder, sources) for encoder in encoders])
+            tokens[walk] = class_tokens(runtime, backbone, sources)
     points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}
     for (taught, tested), unknown in product(permutations(regions, 2), np.unique(stretches)):
         known = stretches != unknown

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,14 @@ from firstrun.cluster import cores
 from firstrun.config import ImageSettings
 from firstrun.datasets.splits import Split
 from firstrun.engine import devices
+from firstrun.engine.branches import Branch, stored_size
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
-from firstrun.engine.images import Branch, Training, stored_size
+from firstrun.engine.tuning import Tuning
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models import augment
+from firstrun.models import PlantClassifier, augment
 from firstrun.models.backbones import Backbone
 from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.learner import Classifier
 from firstrun.models.loading import load_backbone
 from firstrun.models.tunable import Tunable
 
@@ -37,6 +38,7 @@ WARM, SPARE = (12, 4) if GPU else (2, 3)  # Steps before and after the timed one
 # Timed training steps on a CPU; extraction takes three times as many.
 MODELS = {"resnet18": 16, "resnet50": 6, "vit_small_patch16_224": 6, "vit_base_patch16_224": 3}
 GPU_STEPS = 48
+SETTINGS = ImageSettings(batch_size=BATCH, epochs=1, finetune=True, pretrained=False, logger="none")
 
 
 class Meter:
@@ -79,9 +81,8 @@ class Usual(torch.utils.data.Dataset):
 
 
 class Bench:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.settings = folder, ImageSettings(batch_size=BATCH, epochs=1, finetune=True, pretrained=False)
-        self.place, self.workers = devices.start(self.settings), 0
+    def __init__(self, folder: Path, runtime: devices.Runtime) -> None:
+        self.folder, self.settings, self.runtime, self.workers = folder, SETTINGS, runtime, 0
         self.paths = write_photos(
             [folder / f"photos/{n}.jpg" for n in range(BATCH * (WARM + 48 + SPARE))], jpegs((800, 600))
         )
@@ -91,15 +92,15 @@ class Bench:
         loader = torch.utils.data.DataLoader(
             Usual(paths, training), BATCH, training, num_workers=self.workers, pin_memory=GPU
         )
-        return (images.to(self.place.device, non_blocking=True) for images in loader)
+        return (images.to(self.runtime.device, non_blocking=True) for images in loader)
 
     def ready(self) -> Iterator[torch.Tensor]:
-        return repeat(torch.rand(BATCH, 3, SIZE, SIZE, device=self.place.device))
+        return repeat(torch.rand(BATCH, 3, SIZE, SIZE, device=self.runtime.device))
 
     def branch(self, backbone: Backbone, steps: int, tuned: bool, **changes: Any) -> Branch:
-        place = replace(self.place, settings=replace(self.settings, **changes))
+        runtime = replace(self.runtime, settings=replace(self.settings, **changes))
         sources = hash_and_check(self.paths[: BATCH * (WARM + steps + SPARE)], PhotoDecoder)
-        return Branch(place, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(SIZE, tuned), crop=True))
+        return Branch(runtime, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(SIZE, tuned), crop=True))
 
     def model(self, name: str, steps: int) -> tuple[Backbone, Meter]:
         backbone, meter = load_backbone(name, SIZE, False), Meter(steps)
@@ -108,9 +109,12 @@ class Bench:
 
     def plain_loop(self, name: str, steps: int, batches: Iterable[torch.Tensor], training: bool) -> float:
         backbone, meter = self.model(name, steps)
-        self.place.prepare(backbone.to(self.place.device).train(training))
-        head = torch.nn.Linear(sum(backbone.blocks), CLASSES, device=self.place.device)
-        parameters, labels = [*backbone.parameters(), *head.parameters()], torch.arange(BATCH, device=self.place.device)
+        self.runtime.prepare(backbone.to(self.runtime.device).train(training))
+        head = torch.nn.Linear(sum(backbone.blocks), CLASSES, device=self.runtime.device)
+        parameters, labels = (
+            [*backbone.parameters(), *head.parameters()],
+            torch.arange(BATCH, device=self.runtime.device),
+        )
         optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True)
         with torch.inference_mode(not training):
             for images in islice(batches, WARM + steps + 1):
@@ -125,27 +129,27 @@ class Bench:
     def our_training(self, name: str, steps: int, pixels: str) -> float:
         backbone, meter = self.model(name, steps)
         branch = self.branch(backbone, steps, True, pixels=pixels)
-        count, settings = len(branch.sources.paths), branch.place.settings
+        count, settings = len(branch.sources.paths), branch.runtime.settings
         folder = ModelFolder(self.folder / f"{name}-{pixels}", "benchmark", settings)
         labels, split = {"label": np.arange(count) % CLASSES}, Split.named(count, 0, self.settings)
-        Training(
-            branch.place, folder, settings, {"photo": branch}, Classifier, CLASSES, labels, np.ones(count), split
-        ).tune_first()
+        module = partial(PlantClassifier, classes=range(CLASSES))
+        Tuning(
+            branch.runtime, folder, settings, {"photo": branch}, module, CLASSES, labels, np.ones(count), split
+        ).first()
         return meter.rate
 
     def our_extraction(self, name: str, steps: int, cached: bool) -> float:
         empty_cache(self.folder)
         backbone, meter = self.model(name, steps)
         branch = self.branch(backbone, steps, False)
-        branch.keeps_pixels = cached
-        branch.features()
+        branch.features(from_pixels=cached)
         return meter.rate
 
     def our_feeding(self, pixels: str) -> Iterator[torch.Tensor]:
         branch = self.branch(load_backbone("tiny", SIZE, False), 48, True, pixels=pixels)
         network = Tunable({"photo": branch.encoder}, CLASSES, 1).train()
-        table = DeviceArrays({"photo": branch.pixels}, branch.place)
-        for batch in Feed(table, np.arange(len(branch.pixels)), BATCH, seed=0):
+        table = DeviceArrays({"photo": branch.pixels()}, branch.runtime)
+        for batch in Feed(table, np.arange(len(branch.sources.paths)), BATCH, seed=0):
             yield branch.encoder.prepare(batch["photo"], *network.changes(batch["photo"]))
 
 
@@ -157,7 +161,12 @@ def _rate(batches: Iterable[torch.Tensor]) -> float:
 
 
 def throughput(folder: Path) -> Iterator[Row]:
-    bench, rates = Bench(folder), {}
+    with devices.running(SETTINGS) as runtime:
+        yield from _rows(Bench(folder, runtime))
+
+
+def _rows(bench: Bench) -> Iterator[Row]:
+    rates = {}
     for bench.workers in sorted({cores() // 2, cores(), cores() * 3 // 2}):
         rates[bench.workers] = _rate(bench.usual(training=True))
     bench.workers = max(rates, key=rates.__getitem__)

@@ -46,7 +46,7 @@ def test_a_preset_as_people_save_it(tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("train plant2015 --data {train} --out {out}", "did you mean plant2014"),
+        ("train plants2014 --data {train} --out {out}", "did you mean plant2014"),
         ("train plant2014 --data {train} --out {out} --config smok", "did you mean smoke"),
         ("train plant2014 --data {train} --out {out} epochs=0", "at least 1"),
         ("train plant2014 --data {train} --out {train}/model", "inside the data folder"),

@@ -154,7 +154,7 @@ def test_rising_confidences_are_warned_of_and_remarks_passed_over(tmp_path, caps
 
 def cloud(path, points):
     header = (
-        f"VERSION 0.7\nFIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 4\nHEIGHT 3\nPOINTS 12\nDATA binary\n"
+        "VERSION 0.7\nFIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 4\nHEIGHT 3\nPOINTS 12\nDATA binary\n"
     )
     return written(path.parent, path.name, header.encode() + np.tile(np.array(points, "<f8"), 12).tobytes())
 

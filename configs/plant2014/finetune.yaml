@@ -11,4 +11,4 @@ averaging: 0.25
 tta: 4
 folds: 10
 refit: true
-total_batch: 48
+total_batch: 24

@@ -15,7 +15,7 @@ from firstrun.config import Settings
 from firstrun.datasets.scores import Scores
 from firstrun.engine.signals import stoppable
 from firstrun.errors import Fault, FileError, InputError, some
-from firstrun.io.files import existing_folder
+from firstrun.io.files import existing_folder, nothing_here
 from firstrun.io.terminal import note
 from firstrun.tasks import Task, find
 from firstrun.writing import Destination
@@ -54,11 +54,17 @@ def items(task: str, data: PathLike, **options: Any) -> list[Any]:
     """What each row stands for in `write_run`, and in a DataModule's predictions."""
     named = find(task)
     known = {key: value for key, value in named.only_options("write-run", options).items() if key == "labels"}
-    return list(named.benchmark.records().items(existing_folder(Path(data)), **known))
+    return list(named.benchmark.records().items(data_folder(named, Path(data)), **known))
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given or ()]
+
+
+def data_folder(task: Task, folder: Path) -> Path:
+    if not folder.exists():
+        raise nothing_here(folder, "data", task.benchmark.records().SOURCE)
+    return existing_folder(folder)
 
 
 def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
@@ -91,7 +97,7 @@ def train(
     request = Request.of(named, config, overrides)
     settings = request.fresh(read_description(Path(out), named.name))
     request.warn_of_idle(settings)
-    folders = [existing_folder(folder) for folder in _paths(data)]
+    folders = [data_folder(named, folder) for folder in _paths(data)]
     if len(folders) != 1 and not (folders and named.baseline.several_folders):
         raise InputError(f"{named.name} trains on one data folder, not {len(folders)}")
     refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
@@ -143,7 +149,7 @@ def predict(
         raise InputError("name a folder for the run with --out")
     if named.baseline.needs_training and not places:
         raise InputError(f"{named.name} needs a model: run `firstrun train {named.name}`, then add --checkpoint MODEL")
-    existing_folder(Path(data))
+    data_folder(named, Path(data))
     destination = None
     if out is not None:
         refuse_inside(Path(out), [Path(data)])

@@ -53,10 +53,8 @@ class Request:
             typed_then = set(earlier.get("typed", ())) - self.own.keys()
             return earlier.get("preset") == self.preset and not typed_then & values.keys()
         # Format 1 did not record its preset. These keys tell its presets apart, and have not changed in any.
-        wanted = {**values, **self.own}
-        return all(
-            wanted[key] == earlier["settings"].get(key, wanted[key]) for key in ("backbone", "epochs") if key in wanted
-        )
+        telling = [key for key in ("backbone", "epochs") if key in values and key not in self.own]
+        return all(values[key] == earlier["settings"].get(key, values[key]) for key in telling)
 
     def inherited(self, place: Path, trained: Mapping[str, Any]) -> Settings:
         """A model's own settings, with those that prediction may change."""

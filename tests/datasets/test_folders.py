@@ -4,6 +4,7 @@ from datetime import date
 import pytest
 from helpers import spellings, written
 
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS
 from firstrun.datasets.events import records as sem2015
 from firstrun.datasets.lifelog import records as lifelog2018
 from firstrun.datasets.lifelog.tags import read_tags
@@ -17,7 +18,7 @@ from firstrun.media.timestamps import read_timestamps
 def test_the_participants_file_counts_only_some_rows(real):
     configuration = robot2014.read_configuration(real / "robot2014/ConfigurationReleaseParticipants.mat")
     assert (len(configuration.training), len(configuration.test)) == (4500, 500)
-    assert {*configuration.labels.rooms} == {*robot2014.ROOMS}
+    assert {*configuration.labels.rooms} == {*ROOMS}
     with pytest.raises(InputError, match="--labels"):
         robot2014.read_training(real / "robot2014")
 

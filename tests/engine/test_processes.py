@@ -87,7 +87,7 @@ def test_two_processes_train_together_and_predict_as_one(demo, tmp_path, empty_c
         )
     )
     with (model / "logs/backbone/version_0/metrics.csv").open() as file:
-        counted = {row["held_out_items"] for row in csv.DictReader(file)}
+        counted = {row["held_out_items"].removesuffix(".0") for row in csv.DictReader(file)}
     assert done.stdout.count("held_out_photos") == 1 and counted == {done.stdout.split("held_out_photos")[1].split()[0]}
     finished(
         command(

@@ -54,9 +54,10 @@ def test_the_backbone_moves_and_earlier_layers_move_less(demo, tmp_path):
 
 def test_the_weights_that_are_kept_are_the_mean_over_the_steps(demo, tmp_path, monkeypatch):
     steps = []
-    record = lambda self, *_: steps.append(
-        self.network.encoders["photo"].backbone.net.layers[0].weight.detach().clone()
-    )  # noqa: E731
+
+    def record(self, *_):
+        steps.append(self.network.encoders["photo"].backbone.net.layers[0].weight.detach().clone())
+
     monkeypatch.setattr(PlantClassifier, "on_train_batch_end", record)
     kept = tuned(demo("plant2014"), tmp_path, averaging=1)["net.layers.0.weight"]
     torch.testing.assert_close(kept, torch.stack(steps).mean(0))

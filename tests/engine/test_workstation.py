@@ -3,11 +3,11 @@
 import os
 import shutil
 import signal
-import socket
 import threading
 
 import pytest
 import torch
+from huggingface_hub import get_session
 
 import firstrun
 from firstrun import cluster
@@ -100,11 +100,8 @@ def test_the_hint_for_downloading_has_timms_full_id():
 @pytest.mark.download
 @pytest.mark.parametrize("name", ["resnet18", "hf:facebook/dinov2-small"])
 def test_a_cached_backbone_asks_the_network_nothing(name, monkeypatch):
-    import httpx
-
     digest, asked = load_backbone(name, 56, True).digest(), []
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *words, **_: asked.append(words))
-    monkeypatch.setattr(httpx.Client, "send", lambda *words, **_: asked.append(words))
+    monkeypatch.setattr(type(get_session()), "send", lambda *words, **_: asked.append(words))
     assert load_backbone(name, 56, True).digest() == digest and not asked
 
 

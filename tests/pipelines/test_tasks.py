@@ -219,5 +219,6 @@ def test_sem_trains_with_truth_and_clusters_the_demo(demo, tmp_path):
     data = demo("sem2015")
     figures = firstrun.train("sem2015", data.train, tmp_path / "model", "smoke", truth=data.truth)["matches_trained_on"]
     assert figures["sound"]["real"] == 2
+    assert firstrun.load(tmp_path / "model").scorer.change.abs().max() > 1e-3
     run = firstrun.predict("sem2015", data.test, tmp_path, tmp_path / "model")[0]
     assert firstrun.score("sem2015", run, data.truth).metrics["f1"] == 1

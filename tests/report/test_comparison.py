@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
-
 from helpers import written
+from scipy import stats
 
 import firstrun
 from firstrun.datasets.lifelog import adlt_scoring as adlt2018

@@ -52,6 +52,8 @@ class Demo:
 class Records(Protocol):
     """A folder to typed records. Here and below, further arguments are the task's options."""
 
+    SOURCE: str  # A sentence on where the data comes from.
+
     def inspect(self, data: Path, *args: Any, **options: Any) -> Inspection: ...
 
     def items(self, data: Path, *args: Any, **options: Any) -> Sequence[str | int]: ...

@@ -74,6 +74,12 @@ def _to_arrays(value: Any) -> Any:
     return value.numpy() if isinstance(value, torch.Tensor) else value
 
 
+def _has_no_nan(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_has_no_nan, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, torch.Tensor) or not value.isnan().any()
+
+
 def save_model(folder: Path, task: str, settings: dict[str, Any], model: Mapping[str, Any]) -> None:
     marks = {"format": FORMAT, "task": task, "firstrun": __version__, "settings": settings}
     save(folder / MODEL, marks | {"model": _to_tensors(dict(model))})
@@ -97,4 +103,6 @@ def load_model(place: Path, task: str | None = None) -> Stored:
     refuse_other(path, contents, task)
     if "model" not in contents:
         raise FileError(path, f"this is one stage of a training; name the model folder, or its {MODEL}")
+    if not _has_no_nan(contents["model"]):
+        raise FileError(path, "holds weights that are not finite; train again, with a new --out")
     return Stored(contents["task"], contents["settings"], _to_arrays(contents["model"]))

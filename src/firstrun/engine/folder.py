@@ -124,8 +124,8 @@ class ModelFolder:
 
         `in_format_1` is the digest that format 1 took of the same data, if that was another.
         """
-        expected = in_format_1 if in_format_1 and self.earlier.get("format") == 1 else fingerprint
-        if self.earlier and self.earlier["data"] != expected:
+        same_data = [fingerprint, *([in_format_1] if self.earlier.get("format") == 1 else [])]
+        if self.earlier and self.earlier["data"] not in same_data:
             raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
         self.fingerprint = fingerprint
         if self.earlier.get("pruned") and self.settings.epochs == self._stored["epochs"] and self._model_is_whole():

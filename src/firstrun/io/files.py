@@ -125,6 +125,8 @@ def existing_folder(folder: Path) -> Path:
 
 def nothing_here(folder: Path, expected: str, source: str) -> FileError:
     """For a data folder without its data. `source` says where that comes from."""
+    if not folder.exists():
+        return FileError(folder, f"no such folder; check the path. {source}")
     if archives := walk(folder, _ARCHIVES, depth=1) if folder.is_dir() else []:
         return FileError(folder, f"holds the archive {archives[0].name}, but no {expected}; unpack it first")
     return FileError(folder, f"holds no data: expected {expected}. {source}")

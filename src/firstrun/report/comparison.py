@@ -12,7 +12,7 @@ import numpy as np
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, InputError, suggestion
-from firstrun.io.terminal import table
+from firstrun.io.terminal import plain, table
 from firstrun.report.formats import as_csv, as_latex, as_markdown, latex_text
 from firstrun.report.statistics import holm, interval, paired_p
 
@@ -143,7 +143,7 @@ def compare_scores(
             {"rank": None, "run": name, "score": float(score), "note": _PUBLISHED} for name, score in known.items()
         ]
     caption = (
-        f"95% bootstrap intervals and a two-sided paired sign-flip test against {base}, also with Holm's correction. "
+        f"95% bootstrap intervals and a two-sided paired sign-flip test against {plain(base)}, also with Holm's correction. "
         f"Unit: {benchmark.unit} (n = {len(first.units)})."
     )
     caption += " A team's score is the mean over its runs, with their standard deviation." if group_by else ""

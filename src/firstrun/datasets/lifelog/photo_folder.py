@@ -1,6 +1,7 @@
 """A plain folder of photos as a lifelog collection."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
@@ -14,10 +15,21 @@ UNDATED = date.min  # The day of photos that have no time.
 _APART = 30  # Minutes between undated photos, so that none is another's context.
 
 
-def identifier(path: Path, folder: Path) -> str:
+def _identifier(path: Path, folder: Path) -> str:
     """The path within the folder, with what a run cannot carry written as %20 and the like."""
     name = path.relative_to(folder).as_posix()
     return re.sub(r"""[,;|"'%\s\ud800-\udfff]""", lambda match: quote(match[0], errors="surrogateescape"), name)
+
+
+def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
+    """Scoring forgives letter case, so where paths differ in nothing else, capitals become %41 and the like."""
+    names = [_identifier(path, folder) for path in paths]
+    alike = Counter(name.lower() for name in names)
+
+    def spelled_out(name: str) -> str:
+        return "".join(letter if letter == letter.lower() else "%" + letter.encode().hex("%") for letter in name)
+
+    return [name if alike[name.lower()] == 1 else spelled_out(name) for name in names]
 
 
 def local_times(folder: Path, photos: Sequence[Path]) -> list[datetime | None]:

@@ -199,7 +199,7 @@ def _of_photos(folder: Path, limit: int | None) -> Collection:
         raise FileError(folder, f"its photos are over the limit of {MOST_DAYS} days; split the folder")
     order = sorted(range(len(photos)), key=lambda row: (slots[row], times[row]))
     paths = [photos[row] for row in order]
-    ids = [photo_folder.identifier(path, folder) for path in paths]
+    ids = photo_folder.identifiers(paths, folder)
     minutes = np.zeros((len(days), MINUTES), MINUTE)
     return Collection(folder, days, [""] * len(days), minutes, ids=ids, paths=paths, slots=np.array(slots)[order])
 

@@ -14,7 +14,7 @@ from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import folded, nothing_here, walk
 from firstrun.io.tables import as_whole, named_rows
 
-SOURCE = "It comes from the PlantCLEF competition on Kaggle; see imageclef.org/PlantCLEF2026"
+SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
 SPECIES_LIST = "species_ids.csv"
 
 

@@ -16,7 +16,7 @@ from firstrun.io.files import MB, checked_size, nothing_here, walk
 from firstrun.io.terminal import warn
 
 _ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
-SOURCE = "the ImageCLEF 2014 Robot Vision page at imageclef.org"
+SOURCE = "It comes from the ImageCLEF 2014 Robot Vision page at imageclef.org"
 
 
 def read_mat(path: Path, variable: str) -> Any:

@@ -18,7 +18,7 @@ from firstrun.media.photos import PhotoDecoder
 from firstrun.models import plants
 from firstrun.models.plants import decision
 from firstrun.models.plants.settings import PlantSettings
-from firstrun.models.plants.validation import TEST_2014, TestShape
+from firstrun.models.plants.validation import IN_FORMAT_1, TEST_2014, TestShape
 
 if TYPE_CHECKING:
     from firstrun.models.plants.module import PlantClassifier
@@ -35,7 +35,11 @@ def train(
     shape = TestShape.of(read_folder(like)[0]) if like else TEST_2014
     tags = [(p.observation, p.species, p.view, p.author, p.vote) for p in labelled.photos]
     count = len(labelled.photos) - labelled.validation
-    folder.begin(digest_of(labelled.sources.fingerprint, tags, count, shape.sizes.tolist(), dict(shape.views)))
+
+    def fingerprint(own: TestShape) -> str:
+        return digest_of(labelled.sources.fingerprint, tags, count, own.sizes.tolist(), dict(own.views))
+
+    folder.begin(fingerprint(shape), in_format_1=None if like else fingerprint(IN_FORMAT_1))
     return plants.training.train(labelled, shape, folder, settings)
 
 

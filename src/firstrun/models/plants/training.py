@@ -27,7 +27,7 @@ from firstrun.models.plants.network import AttentionPooling
 from firstrun.models.plants.settings import RULES, PlantSettings
 from firstrun.models.plants.species import SpeciesModel, embed
 from firstrun.models.plants.validation import TestShape, episodes, view_weights
-from firstrun.models.projection import Projection
+from firstrun.models.projection import WIDEST, Projection
 
 _FUSION_EPOCHS, _FUSION_LR = 6, 0.02
 _WHICH_IS_WHICH = (
@@ -145,7 +145,9 @@ def train(labelled: LabelledPhotos, shape: TestShape, folder: ModelFolder, setti
             tokens = (refitted["photo"] if refitted else features)[rows, : embedded.blocks[0]]
             model["logistic"] = fit_logistic(tokens, labelled.labels[rows], len(species))
             return model
-        if settings.lda:
+        if settings.lda and features.shape[1] > WIDEST:
+            warn(f"lda: no effect, since the backbone's {features.shape[1]:,} features are more than {WIDEST:,}")
+        if settings.lda and features.shape[1] <= WIDEST:
             projections, heads, logits = embedded.bank.projected_heads({"photo": features}, blocks, refitted)
             model["projection"] = projections["photo"]
         else:

@@ -29,8 +29,17 @@ class TestShape:
 
 # Only the mean size of the 2014 test is known, 13,146 / 8,163 photos; this is a geometric law with that mean.
 _ONE = 8163 / 13146
-_SIZES = _ONE * (1 - _ONE) ** np.arange(12)
-TEST_2014 = TestShape(_SIZES / _SIZES.sum(), dict(zip(VIEWS, (731, 2983, 4559, 1184, 2058, 696, 935), strict=True)))
+_VIEWS = dict(zip(VIEWS, (731, 2983, 4559, 1184, 2058, 696, 935), strict=True))
+
+
+def _geometric(powers: np.ndarray) -> TestShape:
+    sizes = _ONE * powers
+    return TestShape(sizes / sizes.sum(), _VIEWS)
+
+
+# The sizes are part of a folder's fingerprint. NumPy's powers, which format 1 used, differ by CPU in their last bit.
+TEST_2014 = _geometric(np.array([(1 - _ONE) ** n for n in range(12)]))
+IN_FORMAT_1 = _geometric((1 - _ONE) ** np.arange(12))
 
 
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:

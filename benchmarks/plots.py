@@ -1,0 +1,120 @@
+"""PlantCLEF 2025 at full size, with made-up features in the cache: python benchmarks/plots.py [PART ...]
+
+Each figure is a whole process. `heads` and `deciding` load DINOv2-S, and fill the cache in its name.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from generated import jpegs, write_photos
+from measuring import Row, cost, firstrun, run
+
+from firstrun.cache.arrays import ChunkLock
+from firstrun.cache.sources import hash_and_check
+from firstrun.config import Settings
+from firstrun.engine import devices
+from firstrun.engine.checkpoints import save_model
+from firstrun.engine.extraction import feature_cache
+from firstrun.media.decoder import Decoder
+from firstrun.media.photos import PhotoDecoder
+from firstrun.media.tiles import TileDecoder
+from firstrun.models.encoders import PhotoEncoder
+from firstrun.models.heads import Heads
+from firstrun.models.loading import backbone_of, store_backbone
+from firstrun.models.plants.settings import PlotSettings
+
+SPECIES, PHOTOS, QUADRATS = [str(1_355_868 + n) for n in range(7806)], 1_408_033, 2105
+HEADER = (
+    "image_name;organ;species_id;obs_id;license;partner;author;altitude;latitude;longitude;gbif_species_id;species;"
+    "genus;family;dataset;publisher;references;url;learn_tag;image_backup_url\n"
+)
+_READ = """import sys, pathlib
+from firstrun.datasets.plants.single_plants import read_table
+print(len(read_table(pathlib.Path(sys.argv[1]))))"""
+# `train` itself, with one strength of penalty and no fold, so that its bank has one head.
+_ONE_HEAD = """import dataclasses, sys, time, numpy, firstrun
+from firstrun.engine.bank import Bank
+
+def one_head(bank, features, blocks, refitted):
+    start, everything = time.perf_counter(), bank.split.final[None]
+    heads = dataclasses.replace(bank, strengths=[15.0]).fitted("heads", features, blocks, everything, ~everything)
+    print(time.perf_counter() - start)
+    return heads, numpy.zeros((len(bank.split.held_rows), 1, bank.outputs), numpy.float32)
+
+Bank.heads = one_head
+firstrun.train("plant2025", sys.argv[1], sys.argv[2], epochs=1, logger="none")"""
+
+
+def _write_table(folder: Path, count: int) -> Path:
+    """With rows as long as the real ones, which average 530 bytes."""
+    folder.mkdir(exist_ok=True)
+    with (path := folder / "training_metadata.csv").open("w") as file:
+        file.write(HEADER)
+        for n in range(count):
+            name, species, link = f"{n:040x}", SPECIES[n // 2 % len(SPECIES)], f"https://example.org/{n:080x}"
+            taxon = f"5284517.0;Genus species{species} (L.) Author;Genus;Familiaceae;plantnet;plantnet"
+            place = f"cc-by-sa;;Author {n % 50_000};1200.0;45.1234567;5.1234567"
+            file.write(f"{name}.jpg;leaf;{species};{10**9 + n // 2};{place};{taxon};{link};{link};train;{link}\n")
+    return path
+
+
+def _fill(encoder: PhotoEncoder, decoder: Decoder, paths: Sequence[Path], make: Callable[[int], np.ndarray]) -> None:
+    with devices.running(Settings()) as runtime:
+        cache = feature_cache(runtime, encoder, decoder)
+
+    def work(claims: Iterator[ChunkLock]) -> None:
+        for claim in claims:
+            cache.commit(claim, make(len(claim.keys)))
+
+    cache.fill(list(hash_and_check(paths, PhotoDecoder).by_digest), work)
+
+
+def table(folder: Path) -> Iterator[Row]:
+    path = _write_table(folder, PHOTOS)
+    spent = cost(sys.executable, "-c", _READ, path)
+    what = f"{int(spent.output):,} rows, {path.stat().st_size / 1e6:.0f} MB"
+    yield what, "reading the table", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+
+
+def heads(folder: Path) -> Iterator[Row]:
+    encoder, generator, photos = PhotoEncoder(backbone_of(Settings())), np.random.default_rng(0), jpegs((16, 16))
+    paths: list[Path] = []
+    for count in (100_000, 400_000):
+        more = [folder / "train" / SPECIES[n // 2 % len(SPECIES)] / f"{n:040x}.jpg" for n in range(len(paths), count)]
+        paths += write_photos(more, photos)
+        _write_table(folder / "train", count)
+        decoder = PhotoDecoder(encoder.backbone.size, crop=True)
+        _fill(encoder, decoder, paths, lambda rows: generator.standard_normal((rows, encoder.width), np.float32))
+        spent = cost(sys.executable, "-c", _ONE_HEAD, folder / "train", folder / f"model{count}")
+        unit = f"s ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
+        yield f"{count:,} photos, 7,806 species", "one epoch of one head", float(spent.output), unit
+
+
+def deciding(folder: Path) -> Iterator[Row]:
+    settings, generator = PlotSettings(grids="4,5,6", jpeg_quality=85, visits=0.5), np.random.default_rng(0)
+    encoder = PhotoEncoder(backbone_of(settings))
+    head = Heads({"photo": encoder.backbone.blocks}, len(SPECIES))
+    head.linears["photo"].weight.data.normal_(0, 0.5)
+    model = {"species": SPECIES, "species_names": SPECIES, "tuned": False, "tta": 1, "heads": head.stored()}
+    save_model(folder, "plant2025", vars(settings), model | {"backbone": store_backbone(encoder.backbone, False)})
+    names = [folder / f"test/P{n // 5}-202{n % 5}0701.jpg" for n in range(QUADRATS)]
+    decoder = TileDecoder(settings.image_size, settings.grid_sides, settings.jpeg_quality)
+    shape = (decoder.shape[0], encoder.width)
+    paths = write_photos(names, jpegs((16, 16)))
+    _fill(encoder, decoder, paths, lambda rows: generator.standard_normal((rows, *shape), np.float32))
+    for how, rule in {"from cached features": [], "another rule, from cached tiles": ["pool=mean", "visits=0"]}.items():
+        words = ["--data", folder / "test", "--checkpoint", folder, "--out", folder / "runs", *rule]
+        spent = firstrun("predict", "plant2025", *words)
+        yield f"{QUADRATS:,} plots of {shape[0]} tiles", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (table, heads, deciding)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--out", type=Path, default=Path("runs/plots.json"))
+    arguments = parser.parse_args()
+    run(parts, arguments.parts, arguments.out)
