@@ -41,10 +41,11 @@ class Request:
             values["total_batch"] = None
         if earlier and self._is_same_request(earlier, values):
             stored = with_later_keys(earlier["settings"], schema)
+            values |= {key: stored[key] for key in keys_in(schema, "model") if key not in earlier["settings"]}
             values |= {
                 key: stored[key]
                 for key in keys_in(schema, "model", "decision")
-                if key in values or key not in earlier["settings"]
+                if key in earlier["settings"].keys() & values
             }
         return schema(**values | self.own)
 

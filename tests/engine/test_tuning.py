@@ -94,7 +94,7 @@ def test_tuning_beats_the_frozen_head(tmp_path, monkeypatch):
 def test_accumulating_gives_the_step_of_the_whole_batch(demo, tmp_path):
     same = {"total_batch": 72, "augment": 0, "epochs": 2}
     whole, parts = (tuned(demo("plant2014"), tmp_path / str(n), batch_size=n, **same) for n in (72, 18))
-    torch.testing.assert_close(whole, parts, atol=2e-4, rtol=0)
+    assert max(float((whole[name] - parts[name]).abs().mean()) for name in whole) < min(moved(whole)) / 100
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

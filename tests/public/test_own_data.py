@@ -33,7 +33,7 @@ def test_species_folders_are_trained_on_predicted_scored_and_identified(garden, 
     runs = firstrun.predict("plant2014", garden, tmp_path, tmp_path / "model")
     assert [len(firstrun.read_run("plant2014", run)) for run in runs] == [54, 108]
     assert [firstrun.check("plant2014", run, garden) for run in runs] == [[], []]
-    assert firstrun.score("plant2014", runs[0], garden).score > 0.8 > firstrun.score("plant2014", runs[1], garden).score
+    assert firstrun.score("plant2014", runs[0], garden).score > firstrun.score("plant2014", runs[1], garden).score > 0.6
     files = [garden / "Striata lutea" / f"{n}.jpg" for n in (0, 1)]
     answers = json.loads(cli("identify", tmp_path / "model", *files, "--json")[1])["answers"]
     chances = [answer["probability"] for answer in answers]

@@ -85,7 +85,9 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> i
         )
         return 0
     found = find(task)
-    inspection = found.benchmark.records().inspect(api.data_folder(found, data), **found.only_options("inspect", options))
+    inspection = found.benchmark.records().inspect(
+        api.data_folder(found, data), **found.only_options("inspect", options)
+    )
     faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
     if json:
         listed = [{"path": str(fault.path), "line": fault.line, "message": fault.message} for fault in faults]

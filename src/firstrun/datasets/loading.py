@@ -59,7 +59,9 @@ class DataModule(LightningDataModule):
         """Override it for a sampler or a `collate_fn` of your own."""
         # Batch norm fails on a last batch of one item.
         lone_last = shuffle and len(dataset) > 1 and len(dataset) % self.batch_size == 1
-        return DataLoader(dataset, batch_size=self.batch_size, shuffle=shuffle, num_workers=self.num_workers, drop_last=lone_last)
+        return DataLoader(
+            dataset, batch_size=self.batch_size, shuffle=shuffle, num_workers=self.num_workers, drop_last=lone_last
+        )
 
     def train_dataloader(self) -> DataLoader:
         """Shuffled."""

@@ -86,6 +86,9 @@ class ModelFolder:
 
     def _refuse_changes(self) -> None:
         now = {key: value for key, value in asdict(self.settings).items() if key not in MAY_CHANGE}
+        for key in keys_in(type(self.settings), "decision"):
+            if key not in self.earlier.get("settings", now):  # It is newer than the folder, and no stage depends on it.
+                now.pop(key, None)
         if not self._finished or self.settings.epochs > self._stored["epochs"]:
             del now["epochs"]
         changed = [

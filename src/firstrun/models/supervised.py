@@ -26,7 +26,8 @@ def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> 
             done = (step + 0.5) / trainer.estimated_stepping_batches
         elif epochs > 0 and math.isfinite(batches):
             within = trainer.fit_loop.epoch_loop.batch_progress.current.ready if step else 0
-            done = (trainer.current_epoch + (within + 0.5) / batches) / epochs
+            taken, steps = (math.ceil(count / trainer.accumulate_grad_batches) for count in (within, batches))
+            done = (trainer.current_epoch + (taken + 0.5) / steps) / epochs
         else:
             return 1.0
         return min(done / WARM_UP, (1 + math.cos(math.pi * min(done, 1))) / 2)
