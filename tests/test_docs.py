@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT, finished
 
 import firstrun
+from firstrun import datasets, models
 from firstrun.cli.reproduction import read_rows, shipped_table
 from firstrun.config import presets
 from firstrun.tasks import all_tasks
@@ -21,7 +22,7 @@ def test_the_results_in_the_pages_are_those_of_the_table():
 
 def test_the_reference_lists_the_whole_public_surface():
     text = (ROOT / "docs/reference.md").read_text()
-    names = set(firstrun.__all__)
+    names = {*firstrun.__all__, *datasets.__all__, *models.__all__}
     for task in all_tasks().values():
         names |= {task.name, *presets(task.name), *(option.flag for option in task.options)}
         names |= {key.name for key in fields(task.baseline.settings)}
