@@ -1,3 +1,5 @@
+"""`python -m firstrun`."""
+
 import sys
 
 from firstrun.cli import main

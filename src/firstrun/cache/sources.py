@@ -1,4 +1,4 @@
-"""Media files on their way into the store: known by content, and screened before any long work."""
+"""Media files on their way into the cache: known by content, and screened before any long work."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -84,9 +84,9 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> i
             *map(plain, api.items(task, data, **{"labels": options["labels"]} if "labels" in options else {})), sep="\n"
         )
         return 0
-    found = find(task)
-    inspection = found.benchmark.records().inspect(
-        api.data_folder(found, data), **found.only_options("inspect", options)
+    named = find(task)
+    inspection = named.benchmark.records().inspect(
+        api.data_folder(named, data), **named.only_options("inspect", options)
     )
     faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
     if json:
@@ -165,24 +165,24 @@ def listing(task: str | None) -> None:
             table(["task", "presets", "options", "about"], rows) + "\n\n`firstrun list TASK` shows a task's settings."
         )
         return
-    found = find(task)
-    default = read_preset(found.baseline.settings, found.name, "default")
+    named = find(task)
+    default = read_preset(named.baseline.settings, named.name, "default")
     keys = [
         (key.name, str(default.get(key.name, key.default)), " | ".join(key.metadata["choices"]), key.metadata["about"])
-        for key in fields(found.baseline.settings)
+        for key in fields(named.baseline.settings)
     ]
-    print(f"{found.benchmark.title}\nPresets: {', '.join(presets(found.name))}\n")
-    print(table(["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in found.options]))
+    print(f"{named.benchmark.title}\nPresets: {', '.join(presets(named.name))}\n")
+    print(table(["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in named.options]))
     print("\n" + table(["setting", "default", "choices", "about"], keys))
 
 
 def cache(action: str, clear: bool) -> None:
     from firstrun.cache import cache_root, upkeep
 
-    shelves = upkeep.contents()
-    size = f"{sum(megabytes for _, megabytes, _ in shelves):.1f} MB in {plain(cache_root())}"
+    rows = upkeep.contents()
+    size = f"{sum(megabytes for _, megabytes, _ in rows):.1f} MB in {plain(cache_root())}"
     if clear or action == "clear":
         upkeep.clear()
         print(f"Cleared {size}")
     else:
-        print(table(["shelf", "MB", "made from"], shelves) + f"\n{size}; `firstrun cache clear` empties it.")
+        print(table(["shelf", "MB", "made from"], rows) + f"\n{size}; `firstrun cache clear` empties it.")

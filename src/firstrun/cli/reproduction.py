@@ -90,9 +90,9 @@ def _results(row: Row, data: Path | None, out: Path) -> Iterator[tuple[Figure, f
     for figure in row.figures:
         printed = _run(f"score {figure.score} --json", folder, out) if ran else None
         scores = json.loads(printed) if printed else {"metrics": {}}
-        found = (scores["metrics"] | scores).get(figure.metric)
-        if isinstance(found, int | float):
-            yield figure, found, "ok" if abs(found - figure.expected) <= figure.tolerance else "MISMATCH"
+        measured = (scores["metrics"] | scores).get(figure.metric)
+        if isinstance(measured, int | float):
+            yield figure, measured, "ok" if abs(measured - figure.expected) <= figure.tolerance else "MISMATCH"
         else:
             yield figure, None, "FAILED"
 
@@ -112,10 +112,10 @@ def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, o
     data = existing_folder(data) if data else Path(usual) if usual else None
     with tempfile.TemporaryDirectory(prefix="firstrun-") as scratch:
         lines = [
-            (row.name, figure.name, figure.expected, figure.tolerance, found, verdict)
+            (row.name, figure.name, figure.expected, figure.tolerance, measured, verdict)
             for row in rows
             if row.name.startswith(tuple(names) or "")
-            for figure, found, verdict in _results(row, data, (out or Path(scratch)) / row.name)
+            for figure, measured, verdict in _results(row, data, (out or Path(scratch)) / row.name)
         ]
     print(table(["row", "figure", "expected", "tolerance", "found", "verdict"], lines))
     return int(any(line[-1] in ("MISMATCH", "FAILED") for line in lines))

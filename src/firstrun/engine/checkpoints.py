@@ -81,8 +81,8 @@ def _has_no_nan(value: Any) -> bool:
 
 
 def save_model(folder: Path, task: str, settings: dict[str, Any], model: Mapping[str, Any]) -> None:
-    marks = {"format": FORMAT, "task": task, "firstrun": __version__, "settings": settings}
-    save(folder / MODEL, marks | {"model": _to_tensors(dict(model))})
+    header = {"format": FORMAT, "task": task, "firstrun": __version__, "settings": settings}
+    save(folder / MODEL, header | {"model": _to_tensors(dict(model))})
 
 
 class Stored(NamedTuple):

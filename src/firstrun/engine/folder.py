@@ -36,12 +36,12 @@ class AlreadyTrained(Exception):
     """The folder holds this very training, finished, and no longer the stages to repeat its end."""
 
 
-def refuse_other(path: Path, marks: Mapping[str, Any], task: str | None) -> None:
+def refuse_other(path: Path, header: Mapping[str, Any], task: str | None) -> None:
     """Raises FileError for a model of another task, or of a newer format."""
-    if task is not None and marks.get("task") != task:
-        raise FileError(path, f"this model is for {marks.get('task')}, not {task}; name another model folder")
-    if not isinstance(marks["format"], int) or marks["format"] > FORMAT:
-        raise FileError(path, f"this model has format {marks['format']}, newer than {FORMAT}; upgrade firstrun")
+    if task is not None and header.get("task") != task:
+        raise FileError(path, f"this model is for {header.get('task')}, not {task}; name another model folder")
+    if not isinstance(header["format"], int) or header["format"] > FORMAT:
+        raise FileError(path, f"this model has format {header['format']}, newer than {FORMAT}; upgrade firstrun")
 
 
 def with_later_keys(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:

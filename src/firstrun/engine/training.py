@@ -42,12 +42,12 @@ class Stage:
 class _StageIO(CheckpointIO):
     """Lightning's own save copies across file systems, which a kill can cut short."""
 
-    def __init__(self, marks: dict[str, Any]) -> None:
+    def __init__(self, header: dict[str, Any]) -> None:
         super().__init__()
-        self.marks = marks | {"format": FORMAT}
+        self.header = header | {"format": FORMAT}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        checkpoints.save(Path(path), checkpoint | self.marks)
+        checkpoints.save(Path(path), checkpoint | self.header)
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         return checkpoints.load_stage(Path(path))

@@ -20,11 +20,11 @@ RECORD, DETAILS = ".json", "_details.npz"
 def versions() -> dict[str, str]:
     from importlib import metadata
 
-    found = {"firstrun": __version__, "python": platform.python_version()}
+    installed = {"firstrun": __version__, "python": platform.python_version()}
     for name in ("torch", "lightning", "timm", "transformers", "numpy", "scipy", "scikit-learn", "pillow", "av"):
         with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
+            installed[name] = metadata.version(name)
+    return installed
 
 
 def _refuse_newer(path: Path, version: object) -> None:

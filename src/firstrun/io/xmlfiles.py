@@ -27,11 +27,11 @@ def text_of(element: Any) -> str:
 
 def leaves(element: Any) -> dict[str, str]:
     """The first text that each tag has below an element, and the element's own attributes."""
-    found = {name.lower(): value.strip() for name, value in element.attrib.items()}
+    texts = {name.lower(): value.strip() for name, value in element.attrib.items()}
     for child in element.iterdescendants("*"):
         if text := text_of(child):
-            found.setdefault(tag(child), text)
-    return found
+            texts.setdefault(tag(child), text)
+    return texts
 
 
 def _refuse_entities(path: Path, element: Any) -> None:

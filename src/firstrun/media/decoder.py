@@ -1,4 +1,4 @@
-"""What the store needs to know about a kind of file."""
+"""What the cache needs to know about a kind of file."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass

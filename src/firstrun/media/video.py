@@ -56,7 +56,7 @@ class KeyFrameDecoder(Decoder):
             pass
 
     def decode(self, path: Path) -> np.ndarray:
-        found = []
+        frames = []
         with containers.opened(path) as container:
             stream = containers.moving_picture(container)
             for time in key_times(containers.duration(container)) + containers.origin(container) if stream else ():
@@ -66,7 +66,7 @@ class KeyFrameDecoder(Decoder):
                     if frame.time is None or frame.time >= time:
                         break
                 if frame is not None:
-                    found.append(_upright(frame, self.size, "rgb24"))
-        if not found:
+                    frames.append(_upright(frame, self.size, "rgb24"))
+        if not frames:
             raise FileError(path, "holds no frame that can be decoded; copy it again")
-        return np.stack(found + found[-1:] * (KEY_FRAMES - len(found)))
+        return np.stack(frames + frames[-1:] * (KEY_FRAMES - len(frames)))

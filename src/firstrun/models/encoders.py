@@ -1,4 +1,4 @@
-"""From pixels as the store keeps them to a backbone's features. Training and prediction both go through here."""
+"""From pixels as the cache keeps them to a backbone's features. Training and prediction both go through here."""
 
 import math
 from collections.abc import Sequence

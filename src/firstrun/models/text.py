@@ -1,4 +1,4 @@
-"""Sentences in the space of an image-text backbone, embedded once and kept in the store."""
+"""Sentences in the space of an image-text backbone, embedded once and kept in the cache."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property

@@ -32,9 +32,9 @@ EDGE = np.dtype([(name, kind) for name, kind in Edge.__annotations__.items()])
 
 
 def table(edges: Iterable[Edge]) -> np.ndarray:
-    found = np.array([edge for edge in edges if edge.first != edge.second], EDGE)
-    found["family"] = np.where(found["family"] < 0, -1 - np.arange(len(found)), found["family"])
-    return found
+    rows = np.array([edge for edge in edges if edge.first != edge.second], EDGE)
+    rows["family"] = np.where(rows["family"] < 0, -1 - np.arange(len(rows)), rows["family"])
+    return rows
 
 
 def residuals(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:

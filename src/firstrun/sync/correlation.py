@@ -75,7 +75,7 @@ def _block(
     lags = np.arange(size, dtype=np.float32) - size * (np.arange(size) >= ahead).astype(np.float32)
     shifts, ends = xp.load(lags), xp.load(lags + np.array([[piece.length] for piece in right], np.float32))
     rows, around = xp.load(np.arange(len(right))[:, None]), xp.load(np.arange(-apart, apart + 1))
-    found = []
+    maxima = []
     others: Any = None  # The pieces that match this one clearly.
     for first, spectra in zip(left, xp.arranged(cross, 1, 2, 0), strict=True):
         overlap = ends.clip(max=first.length) - shifts.clip(min=0)
@@ -93,9 +93,9 @@ def _block(
                 if count
                 else (tops[:, 1] > CLEAR_Z) & xp.load(np.array([p.series != first.series for p in right]))
             )
-            found.append((first, near[:, apart], tops))
+            maxima.append((first, near[:, apart], tops))
             z[rows, near] = 0
-    for first, where, tops in found:
+    for first, where, tops in maxima:
         before, top, after = xp.fetch(tops).T
         between = ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
         yield from zip(
@@ -125,7 +125,7 @@ def peaks(
     ]
     pieces.sort(key=lambda p: p.length)
     blocks = [pieces[start : start + xp.block] for start in range(0, len(pieces), xp.block)]
-    found = defaultdict(list)
+    by_pair = defaultdict(list)
     with progress("Correlating", len(blocks) * (len(blocks) + 1) // 2) as advance:
         for n, left in enumerate(blocks):
             for right in blocks[n:]:
@@ -135,15 +135,15 @@ def peaks(
                     a, b, lag = (a, b, lag) if a.series < b.series else (b, a, -lag)
                     if wanted(a.series, b.series):
                         at = a.start + (max(lag, 0) + min(a.length, lag + b.length)) / 2
-                        found[a.series, b.series].append(Peak(a.series, b.series, a.start + lag - b.start, z, at))
+                        by_pair[a.series, b.series].append(Peak(a.series, b.series, a.start + lag - b.start, z, at))
                 advance(1)
-    return {pair: _distinct(some, apart) for pair, some in found.items()}
+    return {pair: _distinct(some, apart) for pair, some in by_pair.items()}
 
 
-def _distinct(found: list[Peak], apart: int) -> list[Peak]:
+def _distinct(candidates: list[Peak], apart: int) -> list[Peak]:
     """Several pieces of two long series find the same match, a little shifted by drift."""
     kept: list[Peak] = []
-    for peak in sorted(found, key=lambda p: -p.z):
+    for peak in sorted(candidates, key=lambda p: -p.z):
         if len(kept) < MOST_PEAKS and all(abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept):
             kept.append(peak)
     return kept

@@ -57,9 +57,9 @@ def _link(series: Sequence[np.ndarray], peak: Peak, rival: float) -> Link:
 
 
 def motion_links(xp: Arrays, series: Sequence[np.ndarray], wanted: Callable[[int, int], bool]) -> list[Link]:
-    found = peaks(xp, series, wanted, piece=600 * FPS, least=4 * FPS, apart=FPS, floor=2.0)
+    by_pair = peaks(xp, series, wanted, piece=600 * FPS, least=4 * FPS, apart=FPS, floor=2.0)
     return [
         _link(series, peak, max((other.z for other in rivals if other is not peak), default=2.0))
-        for rivals in found.values()
+        for rivals in by_pair.values()
         for peak in rivals[:3]
     ]

@@ -1,4 +1,4 @@
-"""Recordings into the store, and the links between them. Nothing here loads torch."""
+"""Recordings into the cache, and the links between them. Nothing here loads torch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +54,7 @@ class Recordings:
         return cls(paths, captures, [known.get(path) for path in paths], workers)
 
     def _kept(self, kind: str, rows: Sequence[int], compute: Callable[[Path, str], np.ndarray]) -> ArrayCache:
-        """A shelf with an array of any length for each of these files. One that fails is reported and left out."""
+        """A cache with an array of any length for each of these files. One that fails is reported and left out."""
         cache, paths = ArrayCache(kind, _RECIPES[kind]), {str(self.digests[row]): self.paths[row] for row in rows}
         threads = self.workers or cores()
 
@@ -84,14 +84,14 @@ class Recordings:
         )
         rows = [row for row, digest in enumerate(self.digests) if digest in samples]
         series = self._kept("bands", rows, lambda _, digest: band_series(samples.get(digest)))
-        found = [Sound(_NOTHING.ravel, _NOTHING)] * len(self.paths)
+        sounds = [Sound(_NOTHING.ravel, _NOTHING)] * len(self.paths)
         for row in rows:
-            found[row] = Sound(
+            sounds[row] = Sound(
                 partial(samples.get, str(self.digests[row])), np.array(series.get(str(self.digests[row])))
             )
-            if not len(found[row].series):
+            if not len(sounds[row].series):
                 warn(f"{self.paths[row]}: the sound is silent, or too short to match")
-        return found
+        return sounds
 
     def motions(self, rows: Sequence[int]) -> list[np.ndarray]:
         cache = self._kept("motion", rows, lambda path, _: motion_series(tiny_frames(path)))

@@ -111,7 +111,7 @@ def sound_links(
 ) -> list[Link]:
     """Every match that was looked at closely, unlikely ones too."""
     series = [sound.series for sound in sounds]
-    found = peaks(
+    by_pair = peaks(
         xp, series, wanted, round(method.PIECE_SECONDS * FPS), round(method.LEAST_OVERLAP * FPS), 8, method.LEAST_Z
     )
     links, groups, linked, failed = [], DisjointSet(range(len(sounds))), Counter[int](), Counter[int]()
@@ -121,12 +121,12 @@ def sound_links(
         settled = groups.connected(*pair) and min(linked[n] for n in pair) >= method.ENOUGH_LINKS
         return not settled and min(failed[n] for n in pair) < method.MOST_FAILURES
 
-    pairs = sorted(found, key=lambda pair: -found[pair][0].z)
+    pairs = sorted(by_pair, key=lambda pair: -by_pair[pair][0].z)
     with progress("Refining matches", len(pairs)) as advance, ThreadPoolExecutor(cores()) as pool:
         # Batches of a fixed size, so that the result does not depend on the number of cores.
         for start in range(0, len(pairs), _PAIRS_AT_ONCE):
             batch = list(filter(worth_a_look, pairs[start : start + _PAIRS_AT_ONCE]))
-            results = pool.map(lambda pair: _links(xp, sounds, found[pair], weights, repeats), batch)
+            results = pool.map(lambda pair: _links(xp, sounds, by_pair[pair], weights, repeats), batch)
             for pair, new in zip(batch, results, strict=True):
                 links += new
                 if max(link.merit(weights) for link in new) > method.LEAST_MERIT:

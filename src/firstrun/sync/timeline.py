@@ -66,14 +66,14 @@ def timeline(
     return Timeline(adjust(table(edge_of(link, 1, drifts) for link in kept), starts), drifts, parts, kept)
 
 
-def confidences(found: Timeline, links: Sequence[Link], weights: np.ndarray, origin: int) -> np.ndarray:
+def confidences(placed: Timeline, links: Sequence[Link], weights: np.ndarray, origin: int) -> np.ndarray:
     """For each file, the probability of the weakest step on its way to `origin`; 0 if there is no way.
 
     The steps are those of the maximum spanning tree. Each parts the files in two. The other links across that cut add a
     little to the step's odds if they agree with it, and the surest one that disagrees is taken off.
     """
-    count, groups = len(found.starts), DisjointSet(range(len(found.starts)))
-    agreeing_links = sorted(found.links, key=lambda link: -link.odds(weights))
+    count, groups = len(placed.starts), DisjointSet(range(len(placed.starts)))
+    agreeing_links = sorted(placed.links, key=lambda link: -link.odds(weights))
     tree = [link for link in agreeing_links if groups.merge(link.first, link.second)]
     # way[file, n] tells whether step n lies between the file and the origin.
     way, reached = np.zeros((count, len(tree)), bool), [origin]
@@ -86,11 +86,11 @@ def confidences(found: Timeline, links: Sequence[Link], weights: np.ndarray, ori
 
     def across(some: Sequence[Link]) -> np.ndarray:
         """(links, steps): each link's merit where it crosses the step's cut, and 0 elsewhere."""
-        inner = [link for link in some if found.parts[link.first] == found.parts[link.second]]
+        inner = [link for link in some if placed.parts[link.first] == placed.parts[link.second]]
         rows = [(way[link.first] ^ way[link.second]) * max(link.merit(weights), 0) for link in inner]
         return np.array([np.zeros(len(tree)), *rows])
 
-    support, dissent = across(agreeing_links), across(list(set(links) - set(found.links)))
+    support, dissent = across(agreeing_links), across(list(set(links) - set(placed.links)))
     own = np.array([link.odds(weights) for link in tree])
     others = np.sort(support, 0)[:-1].sum(0)
     margins = own + np.log1p(others) - (dissent.max(0) - LEAST_MERIT / 2).clip(min=0)

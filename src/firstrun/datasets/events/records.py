@@ -33,12 +33,12 @@ class Event:
     items: list[Item]
 
     def reference(self, name: str | None) -> str:
-        found = [gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)]
-        if not found:
+        matches = [gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)]
+        if not matches:
             raise InputError(
                 f"--reference {name} is no gallery of {self.folder}; {suggestion(str(name), self.galleries)}"
             )
-        return found[0]
+        return matches[0]
 
 
 def _media(folder: Path, depth: int = 4) -> list[Path]:
@@ -103,7 +103,9 @@ def read_event(
 ) -> Event:
     event = list_event(folder)
     items = event.items[:limit]
-    items = [replace(item, capture=found) for item, found in zip(items, captures([i.path for i in items]), strict=True)]
+    items = [
+        replace(item, capture=capture) for item, capture in zip(items, captures([i.path for i in items]), strict=True)
+    ]
     return Event(
         event.folder, list(dict.fromkeys(item.gallery for item in items)), _with_dates(_overridden(event, items))
     )

@@ -69,14 +69,14 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
 
 
 def truth_file(truth: Path) -> Path:
-    found = (
+    tables = (
         [p for p in walk(truth, ["offsets.txt"], depth=2) if p.name.lower() == "offsets.txt"]
         if truth.is_dir()
         else [truth]
     )
-    if len(found) != 1:
-        raise FileError(truth, f"holds {len(found)} files called offsets.txt; name one event's truth folder")
-    return found[0]
+    if len(tables) != 1:
+        raise FileError(truth, f"holds {len(tables)} files called offsets.txt; name one event's truth folder")
+    return tables[0]
 
 
 def _offsets_of(run: Path | Mapping[str, Any], galleries: list[str]) -> Offsets:

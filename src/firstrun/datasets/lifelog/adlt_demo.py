@@ -1,3 +1,5 @@
+"""ADLT topics and truth for the demo collection."""
+
 from pathlib import Path
 
 from firstrun.datasets.benchmark import Demo
@@ -11,11 +13,13 @@ def make(folder: Path) -> Demo:
     topics = {}
     for part, span, later in (("dev", "2016-08-18 to 2016-08-19", False), ("test", "Weekends", True)):
         topics[part] = write_topics(folder / part / "topics.xml", [{"adl": name, "span": span} for name in ACTIVITIES])
-        found = [
+        counted = [
             [e.minutes for e in episodes if e.activity == name and (e.day >= LABELLED_DAYS) == later]
             for name in ACTIVITIES
         ]
-        write_text(folder / part / "gt.txt", runs.text({n: (len(some), sum(some)) for n, some in enumerate(found, 1)}))
+        write_text(
+            folder / part / "gt.txt", runs.text({n: (len(some), sum(some)) for n, some in enumerate(counted, 1)})
+        )
     blind = runs.text(dict.fromkeys(range(1, len(ACTIVITIES) + 1), (2, 60)))  # Once a day, for half an hour.
     training = {"topics": topics["dev"], "truth": folder / "dev/gt.txt", "labels": labels}
     options = {"train": training, "predict": {"topics": topics["test"]}, "check": {"topics": topics["test"]}}

@@ -1,3 +1,5 @@
+"""LMRT topics and truth for the demo collection."""
+
 from pathlib import Path
 
 import numpy as np

@@ -19,7 +19,9 @@ _ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(_[0-9]+)?")
 
 
 def text(run: Mapping[int, Sequence[tuple[str, float]]]) -> str:
-    return "".join(f"{topic},{image},{confidence:.6f}\n" for topic, found in run.items() for image, confidence in found)
+    return "".join(
+        f"{topic},{image},{confidence:.6f}\n" for topic, ranked in run.items() for image, confidence in ranked
+    )
 
 
 def _is_data(row: list[str]) -> bool:

@@ -28,11 +28,11 @@ def topic_figures(ranking: Sequence[str], relevant: Relevant, listed: set[int]) 
 def best_f1(relevant: Relevant, listed: set[int]) -> float:
     """Below 1 for a topic with fewer than ten pictures, or more than ten clusters. Pictures are picked greedily."""
     unseen = set[int]().union(*relevant.values())
-    found, every = 0, len(unseen | listed)
+    hits, every = 0, len(unseen | listed)
     for _ in range(10):
         new = max((clusters & unseen for clusters in relevant.values()), key=len, default=set())
-        found, unseen = found + len(new), unseen - new
-    return harmonic(min(len(relevant), 10) / 10, ratio(found, every))
+        hits, unseen = hits + len(new), unseen - new
+    return harmonic(min(len(relevant), 10) / 10, ratio(hits, every))
 
 
 def score(run: Mapping[int, Sequence[str]], truth: Mapping[int, Relevant], clusters: Mapping[int, set[int]]) -> Scores:

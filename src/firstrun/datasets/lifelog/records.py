@@ -91,14 +91,14 @@ def _plain_words(text: str) -> str:
 
 def find_metadata(folder: Path) -> Path | None:
     for depth in ("", "*/", "*/*/"):
-        found = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
-        found = [
-            p for p in found if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
+        tables = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
+        tables = [
+            p for p in tables if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
         ]
-        if len(found) > 1:
-            raise FileError(folder, f"holds several metadata files ({some(found, 4)}); keep one")
-        if found:
-            return found[0]
+        if len(tables) > 1:
+            raise FileError(folder, f"holds several metadata files ({some(tables, 4)}); keep one")
+        if tables:
+            return tables[0]
     return None
 
 

@@ -38,9 +38,9 @@ class Tags:
 
     def strongest(self, concepts: Sequence[int], pictures: int) -> np.ndarray:
         """For each picture, its highest confidence in any of these concepts."""
-        found, rows = np.zeros(pictures, np.float32), np.isin(self.concept, concepts)
-        np.maximum.at(found, self.picture[rows], self.confidence[rows])
-        return found
+        confidences, rows = np.zeros(pictures, np.float32), np.isin(self.concept, concepts)
+        np.maximum.at(confidences, self.picture[rows], self.confidence[rows])
+        return confidences
 
 
 def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:

@@ -55,8 +55,8 @@ def listed_rooms(sequence: Sequence) -> list[str | None]:
     for path in walk(sequence.folder, ["places.lst"], depth=3):
         table = DelimitedFile(path, "name room", " ", lambda row: len(row) == 2 and bool(_TIME.match(row[0])))
         listed |= {name.lower(): room for _, (name, room) in table.rows(2, 2)}
-    found = (listed.get(p.name.lower()) or ((match := _ROOM.search(p.stem)) and match[1]) for p in sequence.photos)
-    return [room_code(room) if room else None for room in found]
+    rooms = (listed.get(p.name.lower()) or ((match := _ROOM.search(p.stem)) and match[1]) for p in sequence.photos)
+    return [room_code(room) if room else None for room in rooms]
 
 
 def _unlabelled(photo: Path) -> FileError:

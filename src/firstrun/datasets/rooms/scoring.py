@@ -44,11 +44,11 @@ def score(
     per_object = {}
     for name in objects:
         cases = [(name in said.objects, name in true.objects) for said, true in pairs]
-        found, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
-        points = FOUND * found + MISTAKE * (false + missed)
+        hits, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
+        points = FOUND * hits + MISTAKE * (false + missed)
         per_object[name] = {
-            "present": found + missed,
-            "found": found,
+            "present": hits + missed,
+            "found": hits,
             "false": false,
             "missed": missed,
             "score": points,

@@ -142,12 +142,12 @@ def _place_undated(
                 starts[file], parts[file] = starts[guide] + pictures.times[other], parts[guide]
 
 
-def _shared_drift(found: Timeline, stamps: np.ndarray, positions: np.ndarray) -> float:
+def _shared_drift(placed: Timeline, stamps: np.ndarray, positions: np.ndarray) -> float:
     """How fast the reference's own samples run. Only stamps that are exact, such as time codes, can tell; else 0."""
     stamps, step, misfits = stamps.copy(), 1e-4, []
     stamps["knee"] = stamps["error"]
-    for drifts in (found.drifts, found.drifts + step):
-        links = table(edge_of(link, 1, drifts) for link in found.links)
+    for drifts in (placed.drifts, placed.drifts + step):
+        links = table(edge_of(link, 1, drifts) for link in placed.links)
         misfits.append(residuals(stamps, adjust(np.concatenate([links, stamps]), positions)))
     effect = (misfits[1] - misfits[0]) / step
     drift = -float(misfits[0] @ effect / (effect @ effect + 1))

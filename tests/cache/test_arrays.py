@@ -18,15 +18,15 @@ KEYS = [str(n) for n in range(40)]
 
 
 def squares(computed):
-    shelf = ArrayCache("squares", {})
+    cache = ArrayCache("squares", {})
 
     def work(claims):
         for claim in claims:
             computed.extend(claim.keys)
-            shelf.commit(claim, np.array(claim.keys, int)[:, None] ** 2)
+            cache.commit(claim, np.array(claim.keys, int)[:, None] ** 2)
 
-    shelf.fill(KEYS, work, chunk=4)
-    return shelf.read(KEYS, np.empty((40, 1), int)).ravel().tolist()
+    cache.fill(KEYS, work, chunk=4)
+    return cache.read(KEYS, np.empty((40, 1), int)).ravel().tolist()
 
 
 def test_commands_that_share_a_cache_compute_each_key_once():
