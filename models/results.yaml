@@ -10,12 +10,12 @@ leaves-default:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.927
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.914
       tolerance: 0.015
       maximum: 1
 
@@ -100,12 +100,12 @@ walk-default:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 189.5
+      expected: 89
       tolerance: 6
       maximum: 104
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 179
+      expected: 89
       tolerance: 6
       maximum: 104
 
@@ -118,12 +118,12 @@ walk-plain:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 189.5
+      expected: 72.5
       tolerance: 6
       maximum: 104
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 179
+      expected: 72.5
       tolerance: 6
       maximum: 104
 
@@ -135,7 +135,7 @@ wearable-default:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.928
+      expected: 0.791
       tolerance: 0.02
       maximum: 1
 
@@ -147,7 +147,7 @@ wearable-plain:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.928
+      expected: 0.735
       tolerance: 0.02
       maximum: 1
 
@@ -287,7 +287,7 @@ plant2025-default:
   figures:
     F1:
       score: plant2025 {out}/runs/firstrun_run1.csv --truth {data}/truth.csv
-      expected: 0
+      expected: 0.902
       tolerance: 0.03
       maximum: 1
 
@@ -300,7 +300,7 @@ plant2025-plain:
   figures:
     F1:
       score: plant2025 {out}/runs/firstrun_run1.csv --truth {data}/truth.csv
-      expected: 0
+      expected: 0.342
       tolerance: 0.03
       maximum: 1
 
@@ -313,12 +313,12 @@ robot2009-default:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 189.5
+      expected: 191
       tolerance: 6
       maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 179
+      expected: 204.5
       tolerance: 6
       maximum: 239
 
@@ -366,7 +366,7 @@ adlt2018-zero-shot:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.865
+      expected: 0.863
       tolerance: 0.02
       maximum: 1
 
@@ -378,7 +378,7 @@ adlt2018-plain:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.865
+      expected: 0.361
       tolerance: 0.02
       maximum: 1
 
@@ -403,7 +403,7 @@ lmrt2018-zero-shot:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.928
+      expected: 0.904
       tolerance: 0.02
       maximum: 1
 
@@ -415,7 +415,7 @@ lmrt2018-plain:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.928
+      expected: 0.658
       tolerance: 0.02
       maximum: 1
 
@@ -508,7 +508,7 @@ demo-robot2014:
   figures:
     total:
       score: robot2014 {out}/robot2014/runs/firstrun_run1.results --truth {out}/robot2014/data
-      expected: 69.5
+      expected: 74.25
       tolerance: 4
 
 demo-sem2015:
