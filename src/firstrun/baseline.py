@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar
 
 from firstrun.config import Settings
 from firstrun.datasets.benchmark import Option
@@ -14,9 +14,17 @@ if TYPE_CHECKING:
     from torch import nn
 
     from firstrun.datasets.scores import Scores
+    from firstrun.engine.folder import ModelFolder
     from firstrun.report.parts import Run, Scale, Section
 
 T = TypeVar("T")
+# A family's own types: its model, a TypedDict of arrays and plain values; its settings; and one folder or several.
+Model = TypeVar("Model", bound=Mapping[str, object])
+Own = TypeVar("Own", bound=Settings)
+Data_contra = TypeVar("Data_contra", Path, Sequence[Path], contravariant=True)
+Model_co = TypeVar("Model_co", covariant=True)
+Model_contra = TypeVar("Model_contra", contravariant=True)
+Own_contra = TypeVar("Own_contra", contravariant=True)
 
 
 @dataclass
@@ -42,30 +50,34 @@ class Answer(TypedDict):
     kind: str
 
 
-class Pipeline(Protocol):
-    """A model is a family's own TypedDict of arrays and plain values. Further arguments are the task's options."""
+class Pipeline(Protocol[Data_contra, Model, Own_contra]):
+    """Further arguments are the task's options."""
 
-    def train(self, data: Any, folder: Any, settings: Any, *args: Any, **options: Any) -> Mapping[str, Any]: ...
+    def train(
+        self, data: Data_contra, folder: "ModelFolder", settings: Own_contra, *args: Any, **options: Any
+    ) -> Model: ...
 
-    def predict(self, data: Path, models: Any, settings: Any, *args: Any, **options: Any) -> Prediction: ...
+    def predict(
+        self, data: Path, models: Sequence[tuple[Model, Own_contra]], settings: Own_contra, *args: Any, **options: Any
+    ) -> Prediction: ...
 
     def write_run(
         self, values: "np.ndarray", data: Path, classes: Sequence[str] | None, *args: Any, **options: Any
     ) -> Prediction: ...
 
-    def load(self, model: Any, settings: Any) -> "nn.Module": ...
+    def load(self, model: Model, settings: Own_contra) -> "nn.Module": ...
 
 
-class Identifier(Protocol):
+class Identifier(Protocol[Model_contra, Own_contra]):
     """A pipeline that also answers for loose files."""
 
-    def identify(self, model: Any, settings: Any, files: Sequence[Path]) -> list[Answer]: ...
+    def identify(self, model: Model_contra, settings: Own_contra, files: Sequence[Path]) -> list[Answer]: ...
 
 
-class Adopter(Protocol):
+class Adopter(Protocol[Model_co, Own]):
     """Reads a checkpoint that another program saved. `typed` has the keys of the settings that the user set."""
 
-    def adopt(self, place: Path, settings: Any, typed: Collection[str]) -> tuple[Any, Any] | None: ...
+    def adopt(self, place: Path, settings: Own, typed: Collection[str]) -> tuple[Model_co, Own] | None: ...
 
 
 class Report(Protocol):
@@ -77,14 +89,17 @@ class Report(Protocol):
 
 
 @dataclass(frozen=True)
-class Baseline:
-    """Its parts are imported on first use, so that only training and prediction load torch."""
+class Baseline(Generic[Data_contra, Model, Own]):
+    """Its parts are imported on first use, so that only training and prediction load torch.
 
-    settings: type[Settings]
-    pipeline: Callable[[], Pipeline]
+    mypy checks that they agree: `predict` and `load` take what `train` returns, and all take these settings.
+    """
+
+    settings: type[Own]
+    pipeline: Callable[[], Pipeline[Data_contra, Model, Own]]
     report: Callable[[], Report]
-    identifies: Callable[[], Identifier] | None = None
-    adopts: Callable[[], Adopter] | None = None
+    identifies: Callable[[], Identifier[Model, Own]] | None = None
+    adopts: Callable[[], Adopter[Model, Own]] | None = None
     options: tuple[Option, ...] = ()
     writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True

@@ -18,7 +18,7 @@ from firstrun.models import rooms as room_models
 @dataclass(frozen=True)
 class Task:
     benchmark: Benchmark
-    baseline: Baseline
+    baseline: Baseline[Any, Any, Any]  # Each family has types of its own.
 
     @property
     def name(self) -> str:

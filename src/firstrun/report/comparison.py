@@ -143,8 +143,8 @@ def compare_scores(
             {"rank": None, "run": name, "score": float(score), "note": _PUBLISHED} for name, score in known.items()
         ]
     caption = (
-        f"95% bootstrap intervals and a two-sided paired sign-flip test against {plain(base)}, also with Holm's correction. "
-        f"Unit: {benchmark.unit} (n = {len(first.units)})."
+        f"95% bootstrap intervals and a two-sided paired sign-flip test against {plain(base)}, "
+        f"also with Holm's correction. Unit: {benchmark.unit} (n = {len(first.units)})."
     )
     caption += " A team's score is the mean over its runs, with their standard deviation." if group_by else ""
     return Comparison(rows, caption, "image score" if "image_score" in first.metrics else benchmark.headline, metrics)
