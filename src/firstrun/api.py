@@ -198,9 +198,10 @@ def write_run(
     """
     import numpy as np
 
-    from firstrun.io.arrays import as_table
+    from firstrun.io.arrays import as_table, column_names
 
-    named, values, rows = find(task), as_table(probabilities), items(task, data, **options)
+    named, rows = find(task), items(task, data, **options)
+    values, header = as_table(probabilities)
     refuse_inside(Path(out), [Path(data)])
     destination = Destination(named, Path(out), team, run)
     if len(values) != len(rows):
@@ -212,9 +213,7 @@ def write_run(
             "an offset" if named.baseline.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
         )
         raise InputError(f"row {row + 1} ({rows[row]}) holds {values[row, column]:g}, which is not {wanted}")
-    names = None if classes is None else [str(name) for name in classes]
-    if names and len({*names}) < len(names):
-        raise InputError("classes names a column twice")
+    names = column_names(classes, header)
     prediction = named.baseline.pipeline().write_run(
         values, Path(data), names, **named.only_options("write-run", options)
     )

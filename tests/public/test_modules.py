@@ -201,6 +201,22 @@ def test_write_run_takes_exact_zeros_from_files_and_refuses_logits(demo, tmp_pat
             firstrun.write_run("plant2014", values, data.test, tmp_path, truth.classes)
 
 
+@pytest.mark.parametrize("with_classes", [False, True])
+def test_a_header_tells_write_run_the_order_of_the_columns(with_classes, demo, tmp_path):
+    data, places = demo("plant2014"), demo("robot2009")
+    truth = datasets.PlantDataset(data.truth)
+    exact = np.array([[photo.species == name for name in truth.classes[::-1]] for photo in truth.photos], float)
+    np.savetxt(tmp_path / "a.csv", exact, delimiter=",", header=",".join(truth.classes[::-1]), comments="")
+    classes = truth.classes if with_classes else None
+    runs = firstrun.write_run("plant2014", tmp_path / "a.csv", data.test, tmp_path / "plants", classes)
+    assert firstrun.score("plant2014", runs[0], data.truth).score == pytest.approx(1)
+
+    (tmp_path / "b.csv").write_text("kt;cr\n" + "0.9;0.1\n" * len(firstrun.items("robot2009", places.test)))
+    classes = ["CR", "KT"] if with_classes else None
+    runs = firstrun.write_run("robot2009", tmp_path / "b.csv", places.test, tmp_path / "places", classes)
+    assert {*firstrun.read_run("robot2009", runs[0]).values()} == {"KT"}
+
+
 UNDER_DDP = """import json, sys, lightning, torch
 from pathlib import Path
 from firstrun import datasets, models

@@ -90,3 +90,10 @@ def test_an_empty_or_missing_folder_says_where_the_data_comes_from(task, source,
     for folder in (tmp_path, tmp_path / "absent"):
         assert source in cli("inspect", task, "--data", folder)[2]
     assert source in cli("train", task, "--data", tmp_path / "absent", "--out", tmp_path / "model")[2]
+
+
+def test_a_word_that_is_no_view_is_named(garden, tmp_path, capsys):
+    shutil.copytree(garden / "Striata lutea", tmp_path / "Striata lutea")
+    written(tmp_path, "observations.csv", "file,view\n0.jpg,Bark\n1.jpg,twig\n")
+    assert [photo.view for photo in read_all(tmp_path)[:2]] == ["Stem", ""]
+    assert "twig count(s) as no view" in capsys.readouterr().err

@@ -47,6 +47,7 @@ class DelimitedFile:
             for self.separator in separators:
                 if (fields := self._split(line, number)) and is_data(fields):
                     self._refuse_damaged(headings, fields)
+                    self.header = self._split(headings[max(headings)], number) if headings else []
                     if headings and not quiet:
                         warn(f"{path}: passed over {len(headings)} header or title line(s) above line {number}")
                     if self.separator != separator and self.separator in line and not quiet:
