@@ -255,3 +255,13 @@ def test_no_table_passes_terminal_escapes_on(demo, tmp_path, cli):
     for form in ("table", "csv", "markdown", "latex"):
         out = cli("compare", "adlt2018", run, "--truth", data.truth, "--format", form)[1]
         assert "2Ja.csv" in out and "\x1b" not in out
+
+
+def test_a_perfect_run_has_no_card_marked_wrong(demo, tmp_path, cli):
+    data = demo("robot2009")
+    run = written(tmp_path, "a_run1.results", data.truth.read_text())
+    assert (
+        cli("report", "robot2009", run, "--data", data.test, "--truth", data.truth, "--out", tmp_path / "a.html")[0]
+        == 0
+    )
+    assert "✓" in (tmp_path / "a.html").read_text() and "✗" not in (tmp_path / "a.html").read_text()

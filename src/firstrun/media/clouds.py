@@ -182,7 +182,7 @@ def camera_depth(path: Path, unit: str) -> np.ndarray:
     if not BELIEVABLE[0] <= median <= BELIEVABLE[1]:
         likely, key = ("millimetres", "mm") if median > 1 else ("metres", "m")
         way_out = f"if all depth files are, add depth_unit={key} (for `inspect`, --depth-unit {key})"
-        raise FileError(path, f"its median depth reads as {median:.3g} m, so its unit is probably {likely}; {way_out}")
+        raise FileError(path, f"its median depth reads as {median:.4g} m, so its unit is probably {likely}; {way_out}")
     return depth
 
 

@@ -29,7 +29,8 @@ class Wording:
     excluded: list[str]
 
     def __str__(self) -> str:
-        return " | ".join(self.prompts) + (f"; not: {' | '.join(self.excluded)}" if self.excluded else "")
+        looked_for = dict.fromkeys(prompt.rstrip(".") for prompt in self.prompts)
+        return " | ".join(looked_for) + (f"; not: {' | '.join(self.excluded)}" if self.excluded else "")
 
 
 def _affirmed(text: str) -> str:

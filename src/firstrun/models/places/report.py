@@ -71,7 +71,8 @@ def sections(run: Run) -> Iterator[Section]:
     def card(frame: int) -> Card:
         lines = [f"said: {said.get(frame) or NO_ANSWER}" + (f" ({sure[frame]:.0%})" if frame in sure else "")]
         lines += [f"true: {truth[frame]}"] if truth else []
-        return Card(f"Frame {frame}", lines, [thumbnail(photos.get(frame))], False if truth else None)
+        right = said.get(frame) == truth[frame] if truth else None
+        return Card(f"Frame {frame}", lines, [thumbnail(photos.get(frame))], right)
 
     if wrong := costliest(sorted(items, key=lambda item: -sure.get(item["frame"], 0))):
         tables = [
