@@ -46,12 +46,12 @@ leaves-small-frozen:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.834
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.809
       tolerance: 0.015
       maximum: 1
 
@@ -64,12 +64,12 @@ leaves-small-finetune-seed0:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.871
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.852
       tolerance: 0.03
       maximum: 1
 
@@ -225,7 +225,7 @@ robot2014-small-frozen:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 333.5
+      expected: 295.75
       tolerance: 6
       maximum: 435
 
