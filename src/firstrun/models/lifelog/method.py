@@ -44,7 +44,7 @@ SAME_ACTIVITY = 0.87  # The cosine above which two of SigLIP's sentences name on
 MOST_RIVAL_TOPICS = 16  # Keeps the work in proportion to the number of topics.
 TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
 # A logistic regression on the `wearable` topics: a constant, the relevance, and the logit against everyday rivals.
-CALIBRATION = (-6.35, 2.57, 0.15)
+CALIBRATION = (-6.48, 2.63, 0.09)
 
 PROMPT = "a photo of {}."  # CLIP's template.
 BACKGROUND = ("something else", "an indoor scene", "an outdoor scene", "people", "a blurred or dark view")
