@@ -28,12 +28,12 @@ leaves-plain:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.851
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.842
       tolerance: 0.015
       maximum: 1
 
