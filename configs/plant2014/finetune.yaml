@@ -5,10 +5,11 @@ finetune: true
 epochs: 15
 head_epochs: 20
 batch_size: 24
-backbone_lr: 4e-5
+backbone_lr: 2e-5
 layer_decay: 0.85
 averaging: 0.25
 tta: 4
 folds: 10
 refit: true
 total_batch: 24
+keep_frozen: true

@@ -5,9 +5,10 @@ image_size: 256
 depth_size: 224
 finetune: true
 epochs: 10
-backbone_lr: 3e-5
+backbone_lr: 2e-5
 layer_decay: 0.85
 averaging: 0.2
 tta: 2
 refit: false
 total_batch: 32
+keep_frozen: true

@@ -80,6 +80,7 @@ class ImageSettings(Settings):
     tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
     layers: int = setting(1, "last layers of a vision transformer whose tokens make the features", least=1, most=12)
     label_smoothing: float = setting(0.0, "while fine-tuning", most=0.5)
+    keep_frozen: bool = setting(False, "the heads also read the features of the backbone as it was before tuning")
     total_batch: int | None = setting(
         None, "items in a step of fine-tuning, over all devices; unset, batch_size on each", least=1
     )
@@ -93,7 +94,9 @@ class ImageSettings(Settings):
 
     def idle(self) -> set[str]:
         tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
-        return set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
+        if not self.finetune:
+            return tuning | {"label_smoothing", "keep_frozen", "total_batch", "checkpointing"}
+        return set() if self.pretrained else {"keep_frozen"}
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:

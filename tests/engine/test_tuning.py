@@ -18,6 +18,7 @@ from firstrun.datasets.splits import Split
 from firstrun.engine import devices, estimate, memory, training, tuning
 from firstrun.engine.bank import Bank
 from firstrun.engine.folder import ModelFolder
+from firstrun.models.backbones import PairedNet
 from firstrun.models.encoders import PhotoEncoder
 from firstrun.models.learner import Classifier
 from firstrun.models.loading import load_backbone
@@ -89,6 +90,19 @@ def test_tuning_beats_the_frozen_head(tmp_path, monkeypatch):
         run = firstrun.predict("plant2014", "test", "runs", name, backbone="blind:Net")[1]
         scores.append(firstrun.score("plant2014", run, "test").score)
     assert scores[0] < 0.85 and scores[1] > 0.97  # Chance is 0.75.
+
+
+@pytest.mark.parametrize("task", ["plant2014", "robot2014"])
+def test_the_heads_can_read_the_frozen_backbone_beside_the_tuned_one(task, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    written(tmp_path, "blind.py", BLIND_TO_BLUE)
+    own, data = {"backbone": "blind:Net"}, demo(task)
+    firstrun.train(task, data.train, "model", "smoke", pretrained=True, keep_frozen=True, refit=True, **own, **BRIEF)
+    run = firstrun.predict(task, data.test, "runs", "model", **own)[0]
+    assert firstrun.check(task, run, data.test) == []
+    assert "beside its frozen original" in (tmp_path / "runs/firstrun_run1.json").read_text()
+    [pair] = [part for part in firstrun.load("model", **own).modules() if isinstance(part, PairedNet)]
+    assert not pair.frozen.model[0].weight[:, 1:].any() and pair.tuned.model[0].weight[:, 1:].any()
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch(demo, tmp_path):

@@ -1,13 +1,14 @@
 """One kind of input (photos, depth) with the encoder that reads it: its pixels, and its features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from firstrun.cache.arrays import CachedArray
 from firstrun.cache.sources import Sources, decoded
+from firstrun.config import ImageSettings
 from firstrun.engine.devices import Runtime
 from firstrun.engine.extraction import extract
 from firstrun.engine.feed import as_tensor
@@ -34,7 +35,10 @@ def describe_backbone(stored: Mapping[str, Any], tuned: bool) -> str:
     """For a run's method paragraph."""
     blueprint = stored["blueprint"]
     origin = "pretrained" if blueprint["pretrained"] else "no pretrained weights"
-    return f"{blueprint['name']} ({origin}, {'trained end to end' if tuned else 'frozen'}, {blueprint['size']} px)"
+    state = "trained end to end" if tuned else "frozen"
+    if blueprint.get("paired"):
+        state += ", beside its frozen original"
+    return f"{blueprint['name']} ({origin}, {state}, {blueprint['size']} px)"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,13 @@ class Branch:
     ) -> "Branch":
         decoder = PhotoDecoder(stored_size(backbone.size, tuned), crop=crop)
         return cls(runtime, PhotoEncoder(backbone), sources, decoder)
+
+    def for_heads(self, settings: ImageSettings) -> "Branch":
+        """The branch whose features the heads read. Take it before this one is tuned."""
+        backbone = self.encoder.backbone
+        if not (settings.finetune and settings.keep_frozen and backbone.blueprint["pretrained"]):
+            return self
+        return replace(self, encoder=type(self.encoder)(backbone.paired()))
 
     def pixels(self) -> CachedArray:
         """Every file decoded, and kept in the cache."""

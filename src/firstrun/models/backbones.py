@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import math
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -90,6 +91,17 @@ class TransformersNet(nn.Module):
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
 
 
+class PairedNet(nn.Module):
+    """A tuned network's features, and then its frozen original's. On few photos, tuning forgets some of what helps."""
+
+    def __init__(self, tuned: nn.Module, frozen: nn.Module) -> None:
+        super().__init__()
+        self.tuned, self.frozen = tuned, frozen
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [*self.tuned(images), *self.frozen(images)]
+
+
 class Backbone(nn.Module):
     """RGB in 0..1 -> float32 features, which are blocks of the widths in `blocks`, side by side.
 
@@ -121,6 +133,11 @@ class Backbone(nn.Module):
     @property
     def region_width(self) -> int:
         return self.blocks[-1]
+
+    def paired(self) -> "Backbone":
+        """This very network, which may still be tuned, beside a frozen copy of it as it is now."""
+        blueprint = self.blueprint | {"paired": True, "blocks": self.blocks * 2}
+        return Backbone(PairedNet(self.net, deepcopy(self.net)), blueprint)
 
     def set_checkpointing(self, on: bool) -> None:
         """Gradient checkpointing, if the model has it."""

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -14,7 +15,7 @@ from firstrun.cache import digest_of
 from firstrun.config import Settings
 from firstrun.errors import InputError, first_line
 from firstrun.media.normalisation import IMAGENET
-from firstrun.models.backbones import Backbone, OwnNet, TimmNet, TransformersNet
+from firstrun.models.backbones import Backbone, OwnNet, PairedNet, TimmNet, TransformersNet
 from firstrun.models.builtin import BUILT_IN
 from firstrun.models.own import build_own, names_own_class
 
@@ -187,7 +188,8 @@ def restore_backbone(stored: StoredBackbone, name: str | None = None, key: str =
     blueprint = stored["blueprint"]
     if stored["state_dict"] or blueprint["library"] == "own":
         with fetching(name or blueprint["name"], key), torch.random.fork_rng([]):
-            backbone = Backbone(_empty_net(blueprint, name, key), blueprint)
+            net = _empty_net(blueprint, name, key)
+            backbone = Backbone(PairedNet(net, deepcopy(net)) if blueprint.get("paired") else net, blueprint)
             backbone.load_state_dict(stored["state_dict"])
         return backbone
     layers = blueprint.get("layers", 1)

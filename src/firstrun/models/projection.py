@@ -13,7 +13,7 @@ from firstrun.vectors import unit_parts
 
 SHRINKAGE = 0.5  # Added to every direction, in units of the mean variance. On `leaves`, 0.3 to 1 score alike.
 MOST_DIRECTIONS = 1024
-WIDEST = 12_288  # Of the features. Time grows with the cube of their width, and memory with its square.
+WIDEST = 16_384  # Of the features. Time grows with the cube of their width, and memory with its square.
 _AT_ONCE = 4096
 
 

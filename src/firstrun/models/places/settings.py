@@ -21,7 +21,7 @@ class PlaceSettings(ImageSettings):
     )
 
     def idle(self) -> set[str]:
-        unused = {"folds", "head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
+        unused = {"folds", "head_epochs", "keep_frozen"} | (set() if self.finetune else {"epochs", "lr"})
         return super().idle() | unused | ({"relight", "boundary", "unknown_share"} if self.method == "plain" else set())
 
 

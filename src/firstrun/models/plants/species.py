@@ -67,9 +67,9 @@ def embed(
     prior = decision.log_shares(labelled.labels[split.final], weights[split.final], len(species))
     if is_leader():
         write_split(folder.path / SPLIT, labelled.names, split)
-    backbone = backbone_of(settings)
-    branch = Branch.of_photos(runtime, backbone, labelled.sources, settings.finetune, crop=True)
-    branch.adapt(np.arange(len(labelled.photos) - labelled.validation))
+    tuned = Branch.of_photos(runtime, backbone_of(settings), labelled.sources, settings.finetune, crop=True)
+    tuned.adapt(np.arange(len(labelled.photos) - labelled.validation))
+    branch = tuned.for_heads(settings)
 
     refitted = None
     if settings.finetune:
@@ -77,7 +77,7 @@ def embed(
             PlantClassifier, classes=species, class_prior=prior.tolist(), label_smoothing=settings.label_smoothing
         )
         scored = targets | score_keys(labelled.photos)
-        tuning = Tuning(runtime, folder, settings, {"photo": branch}, module, len(species), scored, weights, split)
+        tuning = Tuning(runtime, folder, settings, {"photo": tuned}, module, len(species), scored, weights, split)
         network = tuning.first()
     features = branch.cached_features(settings.tta, from_pixels=settings.finetune)
     if settings.finetune and settings.refit:
@@ -89,7 +89,7 @@ def embed(
     model: SpeciesModel = {
         "species": species,
         "species_names": [names[name] for name in species],
-        "backbone": store_backbone(backbone, settings.finetune),
+        "backbone": store_backbone(branch.encoder.backbone, settings.finetune),
         "tuned": settings.finetune,
         "tta": settings.tta,
         "validation": {},

@@ -110,9 +110,10 @@ def train(
             model["svm"] = svm.fit(histograms[final], labelled.rooms[final], labelled.objects[final], len(rooms))
             return model
 
-        branches = _branches(runtime, sources, settings)
-        for branch in branches.values():
+        tuned = _branches(runtime, sources, settings)
+        for branch in tuned.values():
             branch.adapt(np.arange(count))
+        branches = {name: branch.for_heads(settings) for name, branch in tuned.items()}
         first = next(iter(branches.values()))
         split = _split(labelled, folder, first, settings)
         outputs, weights = len(rooms) + len(objects), np.ones(len(labelled.frames))
@@ -122,7 +123,7 @@ def train(
             module = partial(
                 RoomObjectClassifier, rooms=rooms, objects=objects, label_smoothing=settings.label_smoothing
             )
-            tuning = Tuning(runtime, folder, settings, branches, module, outputs, targets, weights, split)
+            tuning = Tuning(runtime, folder, settings, tuned, module, outputs, targets, weights, split)
             network = tuning.first()
         features = {name: branch.features(settings.tta, settings.finetune) for name, branch in branches.items()}
         if settings.finetune and settings.refit:
