@@ -238,7 +238,7 @@ robot2014-small-finetune:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 292.5
+      expected: 300.75
       tolerance: 15
       maximum: 435
 
