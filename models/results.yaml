@@ -64,12 +64,12 @@ leaves-small-finetune-seed0:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.871
+      expected: 0.886
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.852
+      expected: 0.874
       tolerance: 0.03
       maximum: 1
 
