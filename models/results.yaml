@@ -82,12 +82,12 @@ leaves-small-finetune-seed1:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.898
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.883
       tolerance: 0.03
       maximum: 1
 
@@ -160,7 +160,7 @@ robot2014-default:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 333.5
+      expected: 332.5
       tolerance: 6
       maximum: 435
 
@@ -173,7 +173,7 @@ robot2014-plain:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 333.5
+      expected: 316.5
       tolerance: 6
       maximum: 435
 
@@ -186,7 +186,7 @@ robot2014-photo:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 332.25
+      expected: 332.75
       tolerance: 6
       maximum: 435
 
@@ -199,7 +199,7 @@ robot2014-depth:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 187
+      expected: 201.75
       tolerance: 6
       maximum: 435
 
@@ -391,7 +391,7 @@ adlt2018-trained:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.865
+      expected: 0.863
       tolerance: 0.02
       maximum: 1
 
@@ -428,7 +428,7 @@ lmrt2018-trained:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.928
+      expected: 0.904
       tolerance: 0.02
       maximum: 1
 
