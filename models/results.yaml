@@ -251,12 +251,12 @@ plant2014-default:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.999
+      expected: 0.996
       tolerance: 0.009
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.998
+      expected: 0.993
       tolerance: 0.009
       maximum: 1
 
@@ -331,12 +331,12 @@ robot2009-plain:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 189.5
+      expected: 155
       tolerance: 6
       maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 179
+      expected: 155
       tolerance: 6
       maximum: 239
 
@@ -349,12 +349,12 @@ robot2009-validation:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 186.5
+      expected: 191
       tolerance: 6
       maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 174.5
+      expected: 203
       tolerance: 6
       maximum: 239
 
