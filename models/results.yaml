@@ -446,7 +446,7 @@ sem2015-tour:
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
-      expected: 12.7
+      expected: 12.746
       tolerance: 5
     cluster F1:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
@@ -469,7 +469,7 @@ sem2015-concert:
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
-      expected: 0.0
+      expected: 0
       tolerance: 0.001
     cluster F1:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
