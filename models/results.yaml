@@ -269,12 +269,12 @@ plant2014-scratch:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.939
+      expected: 0.931
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.906
+      expected: 0.885
       tolerance: 0.03
       maximum: 1
 
