@@ -130,7 +130,7 @@ def lifelog(folder: Path) -> Iterator[Row]:
         paths = _write_lifelog(data := folder / str(copies), copies)
         _cache_features(encoder, PhotoDecoder(224), paths, features)
         for n, task in enumerate(["lmrt2018", "lmrt2018", "adlt2018"] if copies == 1 else ["lmrt2018"]):
-            spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / "runs", topics)
+            spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
             how = f"{task}, prompts {'embedded too' if (copies, n) == (1, 0) else 'cached'}"
             yield (
                 f"ten topics, {len(paths):,} pictures",

@@ -89,17 +89,20 @@ class _EpochEnd(Callback):
     def __init__(self, folder: ModelFolder, stage: Stage, advance: Callable[[int], None]) -> None:
         self.folder, self.stage, self.advance = folder, stage, advance
         self.log_file = CSVLogger(folder.path / "logs", stage.name)
-        self.losses: list[Tensor] = []
+        # A running sum: a tensor kept from each step would pin the freed logits around it, and memory would grow.
+        self.total_loss: Tensor | float = 0.0
+        self.steps = 0
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.losses.append(outputs["mean_loss"])
+        self.total_loss += outputs["mean_loss"].double()
+        self.steps += 1
         self.advance(1)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         epoch, logged = trainer.current_epoch + 1, trainer.callback_metrics
-        figures = {"epoch": epoch, "train_loss": float(torch.stack(self.losses).mean())}
-        self.losses = []
+        figures = {"epoch": epoch, "train_loss": float(self.total_loss) / self.steps}
+        self.total_loss, self.steps = 0.0, 0
         if not np.isfinite(figures["train_loss"]):
             raise InputError(f"training diverged in epoch {epoch}; lower lr or backbone_lr, with a new --out")
         names = {"val/loss": "held_out_loss", "val/items": "held_out_items", "val/score": "val/score"}
