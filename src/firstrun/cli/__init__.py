@@ -1,6 +1,7 @@
 """The command line: parsing, and the exit status. What each command does is in `commands`."""
 
 import argparse
+import gc
 import io
 import os
 import re
@@ -147,6 +148,9 @@ def _run(words: list[str]) -> int:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    if words is None:
+        # Importing torch and reading records make millions of lasting objects, which each collection would walk.
+        gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from the data may lie outside the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

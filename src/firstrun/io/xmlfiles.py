@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,14 @@ from firstrun.io.files import checked_size
 _SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False, "remove_comments": True, "remove_pis": True}
 
 
+@lru_cache(1024)
+def _plain(name: str) -> str:
+    return name.rpartition("}")[2].lower().replace("-", "").replace("_", "")
+
+
 def tag(element: Any) -> str:
     """Without namespace, case, hyphens and underscores: `image-id`, `Image_ID` and `imageId` are one tag."""
-    return element.tag.rpartition("}")[2].lower().replace("-", "").replace("_", "")
+    return _plain(element.tag)
 
 
 def spellings(name: str) -> list[str]:
