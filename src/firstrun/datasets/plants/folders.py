@@ -29,20 +29,18 @@ def _details(folder: Path, root: Path, paths: Sequence[Path]) -> dict[Path, dict
         for name in {path.name, path.relative_to(root).as_posix(), path.relative_to(folder).as_posix()}:
             spellings.setdefault(path_key(name), []).append(path)
     details: dict[Path, dict[str, str]] = {}
-    unknown_views: set[str] = set()
     for table in tables:
         for line, row in named_rows(table, _COLUMNS, required=["file"]):
             matches = spellings.get(path_key(row["file"]), [])
             if len(matches) != 1:
                 cause = "is in several folders; write it as SPECIES/FILE" if matches else "is not among the photos"
                 raise FileError(table, f"{quoted(row['file'])} {cause}", line)
-            if row.get("view") and not view_of(row["view"]):
-                unknown_views.add(row["view"])
             if details.setdefault(matches[0], row) != row:
                 raise FileError(table, f"{quoted(row['file'])} is there twice; keep one line", line)
-    if unknown_views:
+    views = {row["view"] for row in details.values() if row.get("view")}
+    if unknown := sorted(view for view in views if not view_of(view)):
         known = ", ".join(VIEWS).lower()
-        warn(f"{tables[0]}: {some(sorted(unknown_views))} count(s) as no view; the views are {known}")
+        warn(f"{tables[0]}: {some(unknown)} count(s) as no view; the views are {known}")
     return details
 
 
