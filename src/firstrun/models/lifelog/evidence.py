@@ -87,14 +87,17 @@ class Evidence:
         return logits
 
     def probabilities(self, wording: Wording, method: Method) -> np.ndarray:
-        """That each picture shows the topic. Relevance always finds a best picture; rivals can say there is none."""
-        logits = self.logits(wording, method)
+        """That each picture shows the topic."""
+        return self.calibrated(self.relevance(wording, method), self.logits(wording, method), method)
+
+    def calibrated(self, relevance: np.ndarray, logits: np.ndarray, method: Method) -> np.ndarray:
+        """Probabilities from both. Relevance always finds a best picture; rivals can say there is none."""
         lead = logits[:, 0] - logits[:, 1:].max(1)
         if self.embed is None:
             return expit(lead) * self.readable
         constant, by_relevance, by_lead = constants.CALIBRATION
         lead *= method.whole_topic  # The plain recipe goes by the cosine alone.
-        return expit(constant + by_relevance * self.relevance(wording, method) + by_lead * lead) * self.readable
+        return expit(constant + by_relevance * relevance + by_lead * lead) * self.readable
 
     def _named(self, wording: Wording) -> np.ndarray | None:
         wanted = self.named(" ".join([wording.subject, *wording.prompts]).replace(PROMPT[:10], ""))
@@ -128,7 +131,8 @@ class Evidence:
     def _centre(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean embedding, and each picture's distance from it."""
         centre = self.embeddings.mean(0)
-        squares = self.readable - 2 * self.embeddings @ centre + centre @ centre
+        products = self.embeddings @ centre
+        squares = self.readable - 2 * products + centre @ centre
         return centre, np.sqrt(squares.clip(min=1e-12))
 
     def _likeness_to_best(self, scores: np.ndarray) -> np.ndarray:

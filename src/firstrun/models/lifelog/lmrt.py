@@ -11,14 +11,15 @@ from firstrun.datasets.lifelog.topics import Topic
 from firstrun.io.terminal import table, warn
 from firstrun.models.lifelog.method import Method
 from firstrun.models.lifelog.pipeline import Answers, LifelogPipeline
-from firstrun.models.lifelog.search import Search, wording_of
+from firstrun.models.lifelog.search import Search
 
 _GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
 _SHOWN = 10
 
 
 def score_topic(search: Search, topic: Topic, method: Method, truth: Relevant) -> float:
-    ids = [search.collection.ids[row] for row in search.ranking(topic, method, _SHOWN)]
+    rows, _ = search.ranking(topic, method, _SHOWN)
+    ids = [search.collection.ids[row] for row in rows]
     return topic_figures(ids, truth, set())[HEADLINE]
 
 
@@ -38,11 +39,9 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
         warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
     run, top = {}, []
     for topic in search.topics:
-        rows = search.ranking(topic, method, runs.LISTED)
-        chances = search.evidence.probabilities(wording_of(topic, method), method)
-        chances *= collection.allowed(topic).ravel()[collection.slots]
+        rows, chances = search.ranking(topic, method, runs.LISTED)
         # The order is the ranking, so the confidences must not rise.
-        confidences = np.minimum.accumulate(chances[rows]).tolist()
+        confidences = np.minimum.accumulate(chances).tolist()
         run[topic.number] = [(collection.ids[row], c) for row, c in zip(rows, confidences, strict=True)]
         top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
     times = [collection.clock(collection.slots[row]) for _, row, _ in top]

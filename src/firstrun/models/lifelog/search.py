@@ -28,25 +28,32 @@ class Search:
     evidence: Evidence
     topics: Sequence[Topic]
 
-    def _activity(self, topic: Topic, method: Method, others: Sequence[Topic] = ()) -> np.ndarray:
-        logits = self.evidence.logits(wording_of(topic, method), method, [wording_of(t, method) for t in others])
+    def _activity(self, logits: np.ndarray, method: Method) -> np.ndarray:
         return decision.activity_probabilities(logits, self.evidence.readable, self.evidence.slots, method)
 
     def minutes(self, topic: Topic, method: Method) -> np.ndarray:
         """(days, minutes): the probability of the topic's activity, and NaN outside its span."""
         allowed = self.collection.allowed(topic) & self.collection.dated[:, None]
-        return decision.minute_probabilities(self._activity(topic, method, self.topics), self.evidence.slots, allowed)
+        others = [wording_of(other, method) for other in self.topics]
+        logits = self.evidence.logits(wording_of(topic, method), method, others)
+        return decision.minute_probabilities(self._activity(logits, method), self.evidence.slots, allowed)
 
-    def ranking(self, topic: Topic, method: Method, length: int) -> list[int]:
-        """Rows of pictures, best first. Those outside the topic's span come last."""
-        slots, allowed = self.evidence.slots, self.collection.allowed(topic)
-        scores, spans = self.evidence.relevance(wording_of(topic, method), method), np.empty((0, 2), int)
+    def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
+        """Rows of pictures, best first, and the probability of each. Those outside the topic's span come last, at 0."""
+        wording, slots = wording_of(topic, method), self.evidence.slots
+        allowed = self.collection.allowed(topic)
+        relevance = self.evidence.relevance(wording, method)
+        logits = self.evidence.logits(wording, method)
+        scores, spans = relevance, np.empty((0, 2), int)
         if method.new_episode:
-            activity = self._activity(topic, method)
-            scores = scores + method.in_episode * activity
+            activity = self._activity(logits, method)
+            scores = relevance + method.in_episode * activity
             spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
-        tiers = self.collection.listable * (1 + allowed.ravel()[slots])
-        return decision.ranking(scores, slots, spans, tiers, method, length)
+        in_span = allowed.ravel()[slots]
+        tiers = self.collection.listable * (1 + in_span)
+        rows = decision.ranking(scores, slots, spans, tiers, method, length)
+        chances = self.evidence.calibrated(relevance, logits, method) * in_span
+        return rows, chances[rows]
 
 
 def search_of(
