@@ -26,7 +26,7 @@ from firstrun.media.sound import RATE, read_sound
 
 TOLERANCE = 0.01  # Seconds: half of the shortest drop.
 LINKABLE = 5.0  # Seconds that two takes must share, with both their starts to be known.
-SURE = 0.9
+SURE, TRUSTED = 0.9, 0.5
 TROUBLES = ("none", "pause", "drops", "chapters", "apart", "jingle", "padded", "short and weak")
 
 
@@ -143,14 +143,18 @@ def score(events: Iterator[list[Take]], folder: Path) -> None:
         for n, (take, said) in enumerate(zip(takes, aligned(takes, folder), strict=True)):
             right = said["start"] is not None and is_right(said["start"], take, takes[0])
             sure = n > 0 and said["confidence"] >= SURE
-            placed = n in reachable and right and said["confidence"] >= 0.5
+            trusted = n > 0 and said["confidence"] >= TRUSTED
+            placed = n in reachable and right and trusted
             facts = {"sure": sure, "sure and right": sure and right, "linkable": n in reachable, "placed": placed}
+            facts |= {"trusted": trusted, "trusted and wrong": trusted and not right}
             if take.trouble in ("pause", "drops") and placed:
                 facts |= {"with gaps": True, "all listed": len(said.get("gaps", ())) == len(take.pieces) - 1}
             counts.update((trouble, key) for key, true in facts.items() if true for trouble in (take.trouble, "all"))
     for trouble in (*TROUBLES, "all"):
         print(f"{trouble:15}", {key: count for (own, key), count in sorted(counts.items()) if own == trouble})
     print(f"Right, of the answers at {SURE} or more: {counts['all', 'sure and right'] / counts['all', 'sure']:.1%}")
+    wrong = counts["all", "trusted and wrong"] / counts["all", "trusted"]
+    print(f"Wrong, of the answers at {TRUSTED} or more: {wrong:.1%}")
     print(f"Placed, of the linkable files: {counts['all', 'placed'] / counts['all', 'linkable']:.1%}")
 
 
