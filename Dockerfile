@@ -6,7 +6,8 @@ FROM python:3.12-slim-bookworm
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ libegl1 libgl1 libgomp1 libusb-1.0-0 \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home --uid 1000 firstrun
+    && useradd --create-home --uid 1000 firstrun \
+    && install --directory --owner firstrun --group firstrun /home/firstrun/.cache
 
 COPY pyproject.toml README.md /opt/firstrun/
 COPY configs /opt/firstrun/configs

@@ -1,15 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NOT_IN_NEWEST := torch,torchvision,lightning,pytorch-lightning,timm,transformers,tensorboard,open3d,opentimelineio
 # Without cached bytecode, every start of torch and Lightning takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install libraries
+.PHONY: demo test test-newest gpu lint install libraries
 
 demo: install
 	$(BIN)/firstrun demo
 
 test: install
 	$(BIN)/pytest -q
+
+# The tests that need no torch, on the newest Python at hand, with the newest releases of the dependencies.
+test-newest:
+	"$$(bash scripts/newest-python.sh)" -m venv --clear .venv-newest
+	.venv-newest/bin/python scripts/install.py --quiet --no-compile --editable --extra dev --without $(NOT_IN_NEWEST)
+	.venv-newest/bin/python --version
+	.venv-newest/bin/pytest -q
+
+# Installs and downloads nothing.
+gpu:
+	PYTHONPATH=src $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) benchmarks/gpu.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import os
+import re
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,30 @@ def hub_answers():
         return bool(hf_hub_download("google/siglip-base-patch16-224", "config.json"))
     except OSError:
         return False
+
+
+LIBRARIES = ["torch", "torchvision", "lightning", "timm", "transformers", "tensorboard", "huggingface_hub"]
+LIBRARIES += ["av", "librosa", "open3d", "opentimelineio", "pi_heif", "lxml", "onnx", "onnxruntime", "pandas"]
+ABSENT = [name for name in LIBRARIES if not find_spec(name)]
+
+
+def skip_if_library_is_absent(report):
+    """So one suite serves the environment without torch, and machines that have no wheel for something."""
+    if report.failed:
+        named = re.findall(r"No module named \\?'(\w+)", f"{report.longrepr} {report.capstderr}")
+        if lacking := [name for name in ABSENT if name in named]:
+            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {lacking[0]}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skip_if_library_is_absent((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skip_if_library_is_absent((yield))
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """The package as users get it. The new environments borrow this one's libraries, which are gigabytes."""
 
 import re
+import runpy
 import shutil
 import sys
 import sysconfig
@@ -10,6 +11,8 @@ from zipfile import ZipFile
 
 import pytest
 from helpers import ROOT, finished, written
+
+from firstrun.media import clouds
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 ALONE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -74,3 +77,20 @@ def test_the_documented_benchmark_installs_from_git_and_runs_under_spawn(source,
         shutil.copy(ROOT / "tests" / name, tmp_path)
     suite = finished([scripts / "python", "-m", "pytest", "-q", "test_every_task.py", "-k", "birds"], cwd=tmp_path)
     assert re.search(r"\b1\d passed", suite.stdout)
+
+
+def test_the_install_script_leaves_out_only_what_may_lack_a_wheel():
+    script = runpy.run_path(ROOT / "scripts/install.py")
+    whole, rest = (script["requirements"](without, [], False) for without in ([], ["open3d", "opentimelineio"]))
+    assert sorted(re.split("[>=]", line)[0] for line in {*whole} - {*rest}) == ["open3d", "opentimelineio"]
+    assert "av==18" in script["requirements"]([], [], lowest=True)
+
+
+def test_without_those_only_their_features_stop_and_name_the_line_to_run(demo, tmp_path, cli, monkeypatch):
+    for name in ("open3d", "opentimelineio"):
+        monkeypatch.setitem(sys.modules, name, None)
+    clouds._open3d.cache_clear()
+    assert "`pip install open3d`" in cli("inspect", "robot2014", "--data", demo("robot2014").test)[2]
+    takes = sorted(demo("sem2015").test.rglob("*.wav"))[:2]
+    assert "`pip install opentimelineio`" in cli("align", *takes, "--timeline", tmp_path / "a.otio")[2]
+    assert cli("align", *takes)[0] == 0

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -103,9 +102,14 @@ def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
     return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
 
 
+def shipped(in_wheel: str, in_checkout: str) -> Path:
+    """A folder that a wheel carries inside the package, and a checkout at its root."""
+    package = Path(__file__).resolve().parent
+    return package / in_wheel if (package / in_wheel).is_dir() else package.parents[1] / in_checkout
+
+
 def presets(task: str) -> dict[str, Path]:
-    folder = Path(str(files("firstrun.configs"))) / task
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: path for path in sorted((shipped("configs", "configs") / task).glob("*.yaml"))}
 
 
 def read_preset(schema: type[Settings], task: str, config: str | Path) -> dict[str, Any]:

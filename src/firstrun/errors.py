@@ -12,6 +12,10 @@ class InputError(Exception):
     """Input that cannot be used. The message names the file, the cause and the way out."""
 
 
+class MissingLibrary(InputError):
+    """A feature needs a library that is not installed, or does not load. The message has the line to run."""
+
+
 @dataclass(frozen=True)
 class Fault:
     """One thing wrong with a file. `line` is None when it concerns the whole file."""

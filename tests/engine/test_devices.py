@@ -1,8 +1,10 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
+from helpers import finished
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import firstrun
@@ -148,3 +150,28 @@ def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(t
 def test_running_out_of_memory_names_the_setting():
     with pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"), running(Settings()):
         raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "matmul.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_either_of_torchs_tf32_switches_is_accepted_and_restored(line):
+    script = f"""import torch
+from firstrun.engine.devices import _fast_kernels
+matmul = torch.backends.cuda.matmul
+{line}
+def state():
+    return [s.fp32_precision for s in (matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn.conv)]
+before = state()
+for tf32 in (True, False):
+    with _fast_kernels(tf32):
+        assert matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == tf32
+        assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
+    assert state() == before
+"""
+    finished([sys.executable, "-c", script])

@@ -143,3 +143,10 @@ def test_a_time_reference_without_a_date_takes_the_events(tune, tmp_path):
     far, dateless = (item.capture for item in read_event(tmp_path).items)
     assert (far.time, dateless.time) == ("2024-06-01T10:00:00", "2024-06-01T10:00:05")
     assert "3600 s from" in far.doubt and "has no date" in dateless.doubt
+
+
+def test_tags_that_are_not_utf8_do_not_stop_a_file(tmp_path):
+    tags = {"title": "XXXX", "date": "2015-05-16 10:00:26"}
+    path = write_tracks(tmp_path / "a.wav", [music(2, np.random.default_rng(0), RATE)], RATE, tags)
+    path.write_bytes(path.read_bytes().replace(b"XXXX", b"\xe9\xff\xfeX"))
+    assert read_capture(path).time == "2015-05-16T10:00:26" and len(read_sound(path)) == 2 * RATE

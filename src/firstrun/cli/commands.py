@@ -4,12 +4,13 @@ import json as jsonlib
 import os
 from collections.abc import Mapping
 from dataclasses import fields
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from firstrun import api
 from firstrun.config import presets, read_preset, typed
-from firstrun.errors import FileError
+from firstrun.errors import FileError, MissingLibrary
 from firstrun.io.files import MB, read_text
 from firstrun.io.terminal import figures, note, plain, table
 from firstrun.tasks import all_tasks, find
@@ -120,6 +121,8 @@ def align(files: list[Path], json: bool, timeline: Path | None) -> None:
 
     if timeline and timeline.suffix.lower() != ".otio":
         raise FileError(timeline, "the timeline's name must end in .otio")
+    if timeline and not find_spec("opentimelineio"):
+        raise MissingLibrary("--timeline needs OpenTimelineIO; run `pip install opentimelineio`")
     placements = align_files(files)
     if timeline:
         write_timeline(timeline, placements)

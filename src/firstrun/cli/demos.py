@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from firstrun import api
-from firstrun.errors import FileError
+from firstrun.errors import FileError, MissingLibrary
 from firstrun.io.files import write_text
-from firstrun.io.terminal import note, plain, table
+from firstrun.io.terminal import note, plain, table, warn
 from firstrun.report.page import write_reports
 from firstrun.tasks import Task
 
@@ -24,26 +24,34 @@ def _emptied(folder: Path) -> Path:
     return folder
 
 
+def _demo(task: Task, folder: Path) -> tuple[float, float, str]:
+    """The run's score, that of a blind run, and the first fault that `check` finds, or OK."""
+    demo = task.benchmark.demo().make(folder / "data")
+    training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
+    api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
+    runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", precision=32, **predicting)
+    scored = runs[: task.benchmark.scored_files]
+    faults = [fault for run in scored for fault in api.check(task.name, run, demo.test, **checking)]
+    for ending, text in demo.chance.items():
+        write_text(folder / "chance" / f"chance_run1{ending}", text)
+    blind = folder / "chance" / f"chance_run1{task.benchmark.run_files[0]}"
+    score, chance = (api.score(task.name, run, demo.truth).score for run in (runs[0], blind))
+    write_reports(task, runs[:1], folder / "report.html", demo.test, demo.truth, {})
+    return score, chance, str(faults[0]) if faults else "OK"
+
+
 def run_demos(tasks: Sequence[Task], out: Path) -> int:
-    rows, pages = [], []
+    """Among several tasks, one that lacks an optional library is passed over with a warning."""
+    results = {}
     for task in tasks:
         note(f"\n{task.benchmark.title}")
-        folder = _emptied(out / task.name)
-        demo = task.benchmark.demo().make(folder / "data")
-        training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
-        api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
-        runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", precision=32, **predicting)
-        faults = [
-            fault
-            for run in runs[: task.benchmark.scored_files]
-            for fault in api.check(task.name, run, demo.test, **checking)
-        ]
-        for ending, text in demo.chance.items():
-            write_text(folder / "chance" / f"chance_run1{ending}", text)
-        blind = folder / "chance" / f"chance_run1{task.benchmark.run_files[0]}"
-        score, chance = (api.score(task.name, run, demo.truth).score for run in (runs[0], blind))
-        rows.append((task.name, task.benchmark.headline, score, chance, str(faults[0]) if faults else "OK"))
-        pages += write_reports(task, runs[:1], folder / "report.html", demo.test, demo.truth, {})
-    print(table(["task", "metric", "score", "chance", "check"], rows))
-    print("\nThese scores are on generated data. Open the reports:", *map(plain, pages), sep="\n")
-    return int(any(score <= chance or check != "OK" for _, _, score, chance, check in rows))
+        try:
+            results[task.name] = (task.benchmark.headline, *_demo(task, _emptied(out / task.name)))
+        except MissingLibrary as error:
+            if len(tasks) == 1:
+                raise
+            warn(f"{task.name} is skipped: {error}")
+    print(table(["task", "metric", "score", "chance", "check"], [(name, *row) for name, row in results.items()]))
+    pages = [plain(out / name / "report.html") for name in results]
+    print("\nThese scores are on generated data. Open the reports:", *pages, sep="\n")
+    return int(any(score <= chance or check != "OK" for _, score, chance, check in results.values()))

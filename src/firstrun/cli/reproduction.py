@@ -8,11 +8,10 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from firstrun.config import read_yaml, yaml_mapping
+from firstrun.config import read_yaml, shipped, yaml_mapping
 from firstrun.errors import FileError, InputError, suggestion
 from firstrun.io.files import existing_folder
 from firstrun.io.tables import as_number
@@ -98,9 +97,7 @@ def _results(row: Row, data: Path | None, out: Path) -> Iterator[tuple[Figure, f
 
 
 def shipped_table() -> Path:
-    """models/results.yaml in a checkout; a wheel carries that folder as `results`."""
-    beside_presets = Path(str(files("firstrun.configs"))).parent
-    return beside_presets / ("models" if (beside_presets / "pyproject.toml").exists() else "results") / "results.yaml"
+    return shipped("results", "models") / "results.yaml"
 
 
 def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, out: Path | None) -> int:

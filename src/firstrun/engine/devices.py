@@ -4,7 +4,7 @@ import logging
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,13 +107,28 @@ def _quiet() -> Iterator[None]:
 
 @contextmanager
 def _fast_kernels(tf32: bool) -> Iterator[None]:
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = True, tf32, tf32
+    """Sets cuDNN's autotuner and TensorFloat-32, and puts the caller's settings back afterwards.
+
+    torch has an older and a newer switch for TF32, and raises when the older is read while the two disagree. Lightning
+    reads the older, whose setters move both. So those are used here, and the newer ones are restored last.
+    """
+    backends: Any = torch.backends
+    newer = [backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    precisions, benchmark = [switch.fp32_precision for switch in newer], backends.cudnn.benchmark
+    for_matmul, for_cudnn = "highest", True  # torch's defaults, which hold if the caller used the newer switches.
+    with suppress(RuntimeError):
+        for_matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        for_cudnn = backends.cudnn.allow_tf32
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    backends.cudnn.benchmark, backends.cudnn.allow_tf32 = True, tf32
     try:
         yield
     finally:
-        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+        torch.set_float32_matmul_precision(for_matmul)
+        backends.cudnn.benchmark, backends.cudnn.allow_tf32 = benchmark, for_cudnn
+        for switch, precision in zip(newer, precisions, strict=True):
+            switch.fp32_precision = precision
 
 
 @contextmanager
@@ -152,9 +167,10 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
 @contextmanager
 def running(settings: Settings) -> Iterator[Runtime]:
     """Chooses the device and starts the processes. Whatever it changes in torch or in logging is undone at the end."""
-    with _quiet(), _fast_kernels(tf32=settings.precision != "32"):
+    gpus = usable_gpus(settings)
+    with _quiet(), _fast_kernels(tf32=settings.precision != "32") if gpus else nullcontext():
         try:
-            with _processes(settings, usable_gpus(settings)) as (device, rank, world):
+            with _processes(settings, gpus) as (device, rank, world):
                 yield Runtime(settings, device, _precision(settings, device), rank, world)
         except torch.OutOfMemoryError:
             also = ", or add pixels=stream or checkpointing=true" if getattr(settings, "finetune", False) else ""

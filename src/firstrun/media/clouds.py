@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from firstrun.errors import FileError, InputError, first_line
+from firstrun.errors import FileError, MissingLibrary, first_line
 from firstrun.io.files import MB, checked_size
 from firstrun.media import photos
 from firstrun.media.decoder import Decoder
@@ -106,9 +106,12 @@ def _check_text(path: Path, body: bytes, header: Header) -> None:
 def _open3d() -> Any:
     try:
         import open3d
+    except ModuleNotFoundError as error:
+        way_out = "run `pip install open3d` (its wheels need glibc 2.35; 2.31 up to Python 3.12), or add inputs=photo"
+        raise MissingLibrary(f"point clouds need Open3D ({first_line(error)}); {way_out}") from None
     except (ImportError, OSError) as error:
         way_out = f"on Debian or Ubuntu run `{SYSTEM_LIBRARIES}`"
-        raise InputError(f"Open3D does not load ({first_line(error)}); {way_out}") from None
+        raise MissingLibrary(f"Open3D does not load ({first_line(error)}); {way_out}") from None
     open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)  # It warns on stdout.
     return open3d
 

@@ -19,9 +19,11 @@ def opened(path: Path) -> Iterator[Any]:
     import av
 
     checked_size(path, MOST_BYTES)
+    # PyAV 18 refuses tags that are not UTF-8 unless it is told otherwise. From 19 on, it escapes them by itself.
+    lenient = {"metadata_errors": "surrogateescape"} if av.__version__.startswith("18.") else {}
     try:
         # A playlist must not make FFmpeg fetch anything.
-        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="replace") as container:
+        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient) as container:
             refuse_long(path, duration(container))
             yield container
     except (av.FFmpegError, ValueError) as error:
