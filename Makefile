@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NOT_IN_NEWEST := torch,torchvision,lightning,pytorch-lightning,timm,transformers,tensorboard,open3d,opentimelineio
+NOT_IN_NEWEST := torch,torchvision,lightning,pytorch-lightning,timm,transformers,tensorboard,open3d,opentimelineio,otio-fcp-adapter
 # Without cached bytecode, every start of torch and Lightning takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -21,7 +21,7 @@ test-newest:
 
 # Installs and downloads nothing.
 gpu:
-	PYTHONPATH=src $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) benchmarks/gpu.py $(ARGS)
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) benchmarks/gpu.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

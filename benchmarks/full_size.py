@@ -8,27 +8,21 @@ import argparse
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-from generated import jpegs, write_photos, write_plants
+from generated import fill_cache, jpegs, write_photos, write_plants
 from measuring import Row, cost, firstrun, run
 
-from firstrun.cache.arrays import ChunkLock
-from firstrun.cache.sources import hash_and_check
-from firstrun.config import Settings
 from firstrun.datasets.plants import runs as plant2014
 from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
-from firstrun.engine import devices
-from firstrun.engine.extraction import feature_cache
-from firstrun.media.photos import PhotoDecoder
-from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.lifelog.network import PictureEncoder
-from firstrun.models.loading import load_backbone
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.loading import load_backbone
+from firstrun.models.lifelog.model import picture_branch
 from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 
@@ -37,25 +31,11 @@ _BARE_PASS = """import sys
 for line in open(sys.argv[1]):
     query, species, rank, score = line.split(";")
     int(query), int(species), int(rank), float(score)"""
-_AFTER_START_UP = """import sys, time, firstrun, firstrun.models.lifelog.pictures
+_AFTER_START_UP = """import sys, time, firstrun, firstrun.models.lifelog.model
 from transformers import AutoModel, AutoTokenizer, SiglipModel
 start = time.perf_counter()
 firstrun.predict(sys.argv[1], sys.argv[2], sys.argv[3], topics=sys.argv[4])
 print(time.perf_counter() - start)"""
-
-
-def _cache_features(
-    encoder: PhotoEncoder, decoder: PhotoDecoder, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
-) -> None:
-    with devices.running(Settings()) as runtime:
-        cache = feature_cache(runtime, encoder, decoder)
-    rows = {str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)}
-
-    def work(claims: Iterator[ChunkLock]) -> None:
-        for claim in claims:
-            cache.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
-
-    cache.fill(list(rows), work)
 
 
 def plant_scoring(folder: Path) -> Iterator[Row]:
@@ -71,19 +51,14 @@ def plant_scoring(folder: Path) -> Iterator[Row]:
 
 def plants(folder: Path) -> Iterator[Row]:
     generator, photos = np.random.default_rng(0), jpegs((16, 16))
-    encoder = PhotoEncoder(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4))
-    centres = generator.normal(0, 0.12, (500, encoder.width))
+    branch = Branch.of_photos(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4), crop=True)
+    centres = generator.normal(0, 0.12, (500, branch.encoder.width))
     for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
         species = write_plants(folder / part, count, observations, 500, photos)
         paths = [folder / part / f"{n}.jpg" for n in range(count)]
-        _cache_features(
-            encoder,
-            PhotoDecoder(224, crop=True),
-            paths,
-            lambda rows, species=species: generator.normal(centres[species[rows]]),
-        )
-    spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model", "epochs=3")
-    yield "500 species, features cached", "train on 47,815, 3 epochs", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+        fill_cache(branch, paths, lambda rows, species=species: generator.normal(centres[species[rows]]))
+    spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model")
+    yield "500 species, features cached", "train on 47,815", spent.seconds, f"s, {spent.megabytes:.0f} MB"
     spent = firstrun(
         "predict", "plant2014", "--data", folder / "test", "--checkpoint", folder / "model", "--out", folder / "runs"
     )
@@ -119,16 +94,16 @@ def lifelog(folder: Path) -> Iterator[Row]:
         yield "lifelog", "needs FIRSTRUN_TEST_DATA", None, "s"
         return
     generator = np.random.default_rng(0)
-    encoder = PictureEncoder(load_backbone("hf:google/siglip-base-patch16-224", 224, True))
-    scenes, topics = generator.normal(size=(200, encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
+    branch = picture_branch(load_backbone("hf:google/siglip-base-patch16-224", 224, True))
+    scenes, topics = generator.normal(size=(200, branch.encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
 
     def features(rows: list[int]) -> np.ndarray:
-        noise = generator.standard_normal((len(rows), encoder.width), np.float32)
+        noise = generator.standard_normal((len(rows), branch.encoder.width), np.float32)
         return scenes[np.array(rows) // 300 % 200] + noise
 
     for copies in (1, 10):
         paths = _write_lifelog(data := folder / str(copies), copies)
-        _cache_features(encoder, PhotoDecoder(224), paths, features)
+        fill_cache(branch, paths, features)
         for n, task in enumerate(["lmrt2018", "lmrt2018", "adlt2018"] if copies == 1 else ["lmrt2018"]):
             spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
             how = f"{task}, prompts {'embedded too' if (copies, n) == (1, 0) else 'cached'}"

@@ -1,12 +1,19 @@
 """Data for the benchmarks."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from firstrun.cache.arrays import ChunkLock
+from firstrun.cache.sources import hash_and_check
+from firstrun.config import Settings
+from firstrun.engine import devices
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.common.branches import Branch
 
 
 def jpegs(size: tuple[int, int]) -> Iterator[bytes]:
@@ -51,3 +58,16 @@ def write_plants(
         )
     write_photos([folder / f"{n}.jpg" for n in range(count)], photos or iter(()))
     return plants % species
+
+
+def fill_cache(branch: Branch, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]) -> None:
+    """Stores made-up features in the branch's name. `make` gives those of some rows of `paths`."""
+    with devices.running(Settings()) as runtime:
+        cache = branch.cache(runtime)
+    rows = {str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)}
+
+    def work(claims: Iterator[ChunkLock]) -> None:
+        for claim in claims:
+            cache.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
+
+    cache.fill(list(rows), work)

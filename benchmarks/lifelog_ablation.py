@@ -21,10 +21,9 @@ from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.lifelog import adlt, lmrt
 from firstrun.models.lifelog.evidence import rival_prompts
-from firstrun.models.lifelog.method import PLAIN, Method
 from firstrun.models.lifelog.pictures import embedded
 from firstrun.models.lifelog.search import Search, wording_of
-from firstrun.models.lifelog.settings import LifelogSettings
+from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 
 TASKS = {"lmrt": (read_lmrt, lmrt.score_topic), "adlt": (read_adlt, adlt.score_topic)}
 WITHOUT = {

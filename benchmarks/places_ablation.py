@@ -11,6 +11,8 @@ from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
+import torch
+from scipy.special import softmax
 
 from firstrun.cache.sources import check_or_raise
 from firstrun.config import Settings
@@ -20,20 +22,19 @@ from firstrun.datasets.room_points import room_points
 from firstrun.engine import devices
 from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.loading import load_backbone
+from firstrun.models.common.heads import fit_logistic
+from firstrun.models.common.loading import load_backbone
 from firstrun.models.places import decision
 from firstrun.models.places.memory import likeness
-from firstrun.models.places.method import CHANGES, USUAL_UNKNOWN_SHARE, Method
-from firstrun.models.places.network import RegionEncoder
-from firstrun.models.places.prediction import plain_probabilities
-from firstrun.models.places.training import class_tokens, fit_memory, regions_of
-from firstrun.models.plain import fit_logistic
+from firstrun.models.places.model import PlainPlaces
+from firstrun.models.places.settings import CHANGES, USUAL_UNKNOWN_SHARE, Method, PlaceSettings
+from firstrun.models.places.train import fit_memory, regions_of
 
 # Each variant's method, its number of changed copies, and whether a frame's regions are pooled into one.
 VARIANTS = {
     "default": (Method(), 1, False),
     "without regions": (Method(), 1, True),
-    "without the lead over other rooms": (replace(Method(), lead=0), 1, False),
+    "without the margin over other rooms": (replace(Method(), lead=0), 1, False),
     "without the changed copy": (Method(), 0, False),
     "without adapting to the light": (replace(Method(), adaptation=0), 1, False),
 }
@@ -45,7 +46,8 @@ def recognised(taught: np.ndarray, tested: np.ndarray, frames: Frames, variant: 
         taught, tested = taught.mean(-2, keepdims=True), tested.mean(-2, keepdims=True)
     memory, levels, _ = fit_memory(taught[: 1 + copies], frames, method, False, USUAL_UNKNOWN_SHARE)
     cosines = likeness(memory, tested, len(frames.rooms))
-    return decision.probabilities(cosines, levels, method, USUAL_UNKNOWN_SHARE)
+    alone = softmax(decision.logits(cosines, levels, method, USUAL_UNKNOWN_SHARE), 1)
+    return np.stack([alone, decision.over_time(alone, method, USUAL_UNKNOWN_SHARE)])
 
 
 if __name__ == "__main__":
@@ -57,18 +59,21 @@ if __name__ == "__main__":
     with devices.running(settings) as runtime:
         for walk in filter(Path.is_dir, sorted(folder.iterdir())):
             sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
-            encoders = [RegionEncoder(backbone, change) for change in (None, CHANGES[0])]
-            regions[walk] = np.stack([regions_of(runtime, encoder, sources) for encoder in encoders])
-            tokens[walk] = class_tokens(runtime, backbone, sources)
+            regions[walk] = np.stack([regions_of(runtime, backbone, sources, change) for change in (None, CHANGES[0])])
+            tokens[walk] = PlainPlaces.branch_of(backbone).features(runtime, sources).all()[:, : backbone.blocks[0]]
     points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}
     for (taught, tested), unknown in product(permutations(regions, 2), np.unique(stretches)):
         known = stretches != unknown
         rooms, labels = np.unique(stretches[known], return_inverse=True)
         frames = Frames([], rooms.tolist(), labels, 0 * labels, labels >= 0)
-        chances = {name: recognised(regions[taught][:, known], regions[tested][0], frames, name) for name in VARIANTS}
-        chances["plain"] = plain_probabilities(fit_logistic(tokens[taught][known], labels, len(rooms)), tokens[tested])
+        probabilities = {
+            name: recognised(regions[taught][:, known], regions[tested][0], frames, name) for name in VARIANTS
+        }
+        stored = {"rooms": frames.rooms, "logistic": fit_logistic(tokens[taught][known], labels, len(rooms))}
+        logits = PlainPlaces(backbone, stored, PlaceSettings())(features=torch.from_numpy(tokens[tested]))
+        probabilities["plain"] = np.stack([logits.softmax(1).detach().numpy()] * 2)
         truths = np.where(known, stretches, UNKNOWN)
-        for name, both in chances.items():
+        for name, both in probabilities.items():
             points[name].append([sum(map(room_points, decision.decide(run, frames.rooms), truths)) for run in both])
     rows = [[name, *np.mean(trials, 0).round(1), *np.min(trials, 0)] for name, trials in points.items()]
     print(table(["method", "mean obligatory", "mean optional", "worst obligatory", "worst optional"], rows))

@@ -5,25 +5,19 @@ Each figure is a whole process. `heads` and `deciding` load DINOv2-S, and fill t
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from generated import jpegs, write_photos
+from generated import fill_cache, jpegs, write_photos
 from measuring import Row, cost, firstrun, run
 
-from firstrun.cache.arrays import ChunkLock
-from firstrun.cache.sources import hash_and_check
 from firstrun.config import Settings
-from firstrun.engine import devices
 from firstrun.engine.checkpoints import save_model
-from firstrun.engine.extraction import feature_cache
-from firstrun.media.decoder import Decoder
-from firstrun.media.photos import PhotoDecoder
-from firstrun.media.tiles import TileDecoder
-from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.heads import Heads
-from firstrun.models.loading import backbone_of, store_backbone
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.heads import Heads
+from firstrun.models.common.loading import backbone_of, store_backbone
+from firstrun.models.plants.plot_model import tiled
 from firstrun.models.plants.settings import PlotSettings
 
 SPECIES, PHOTOS, QUADRATS = [str(1_355_868 + n) for n in range(7806)], 1_408_033, 2105
@@ -36,7 +30,7 @@ from firstrun.datasets.plants.single_plants import read_table
 print(len(read_table(pathlib.Path(sys.argv[1]))))"""
 # `train` itself, with one strength of penalty and no fold, so that its bank has one head.
 _ONE_HEAD = """import dataclasses, sys, time, numpy, firstrun
-from firstrun.engine.bank import Bank
+from firstrun.models.common.bank import Bank
 
 def one_head(bank, features, blocks, refitted):
     start, everything = time.perf_counter(), bank.split.final[None]
@@ -61,17 +55,6 @@ def _write_table(folder: Path, count: int) -> Path:
     return path
 
 
-def _fill(encoder: PhotoEncoder, decoder: Decoder, paths: Sequence[Path], make: Callable[[int], np.ndarray]) -> None:
-    with devices.running(Settings()) as runtime:
-        cache = feature_cache(runtime, encoder, decoder)
-
-    def work(claims: Iterator[ChunkLock]) -> None:
-        for claim in claims:
-            cache.commit(claim, make(len(claim.keys)))
-
-    cache.fill(list(hash_and_check(paths, PhotoDecoder).by_digest), work)
-
-
 def table(folder: Path) -> Iterator[Row]:
     path = _write_table(folder, PHOTOS)
     spent = cost(sys.executable, "-c", _READ, path)
@@ -80,14 +63,14 @@ def table(folder: Path) -> Iterator[Row]:
 
 
 def heads(folder: Path) -> Iterator[Row]:
-    encoder, generator, photos = PhotoEncoder(backbone_of(Settings())), np.random.default_rng(0), jpegs((16, 16))
+    branch, generator = Branch.of_photos(backbone_of(Settings()), crop=True), np.random.default_rng(0)
+    photos, width = jpegs((16, 16)), branch.encoder.width
     paths: list[Path] = []
     for count in (100_000, 400_000):
         more = [folder / "train" / SPECIES[n // 2 % len(SPECIES)] / f"{n:040x}.jpg" for n in range(len(paths), count)]
         paths += write_photos(more, photos)
         _write_table(folder / "train", count)
-        decoder = PhotoDecoder(encoder.backbone.size, crop=True)
-        _fill(encoder, decoder, paths, lambda rows: generator.standard_normal((rows, encoder.width), np.float32))
+        fill_cache(branch, paths, lambda rows: generator.standard_normal((len(rows), width), np.float32))
         spent = cost(sys.executable, "-c", _ONE_HEAD, folder / "train", folder / f"model{count}")
         unit = f"s ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
         yield f"{count:,} photos, 7,806 species", "one epoch of one head", float(spent.output), unit
@@ -95,20 +78,31 @@ def heads(folder: Path) -> Iterator[Row]:
 
 def deciding(folder: Path) -> Iterator[Row]:
     settings, generator = PlotSettings(grids="4,5,6", jpeg_quality=85, visits=0.5), np.random.default_rng(0)
-    encoder = PhotoEncoder(backbone_of(settings))
-    head = Heads({"photo": encoder.backbone.blocks}, len(SPECIES))
+    branch = Branch.of_photos(backbone_of(settings))
+    head = Heads({"photo": branch.backbone.blocks}, len(SPECIES))
     head.linears["photo"].weight.data.normal_(0, 0.5)
-    model = {"species": SPECIES, "species_names": SPECIES, "tuned": False, "tta": 1, "heads": head.stored()}
-    save_model(folder, "plant2025", vars(settings), model | {"backbone": store_backbone(encoder.backbone, False)})
+    model = {
+        "method": "heads",
+        "species": SPECIES,
+        "species_names": SPECIES,
+        "tuned": False,
+        "tta": 1,
+        "heads": head.stored(),
+    }
+    save_model(folder, "plant2025", vars(settings), model | {"backbone": store_backbone(branch.backbone, False)})
     names = [folder / f"test/P{n // 5}-202{n % 5}0701.jpg" for n in range(QUADRATS)]
-    decoder = TileDecoder(settings.image_size, settings.grid_sides, settings.jpeg_quality)
-    shape = (decoder.shape[0], encoder.width)
     paths = write_photos(names, jpegs((16, 16)))
-    _fill(encoder, decoder, paths, lambda rows: generator.standard_normal((rows, *shape), np.float32))
+    for grid in settings.grid_sides:
+        shape = (grid**2, branch.encoder.width)
+        fill_cache(
+            tiled(branch, settings, [grid]),
+            paths,
+            lambda rows, s=shape: generator.standard_normal((len(rows), *s), np.float32),
+        )
     for how, rule in {"from cached features": [], "another rule, from cached tiles": ["pool=mean", "visits=0"]}.items():
         words = ["--data", folder / "test", "--checkpoint", folder, "--out", folder / "runs", *rule]
         spent = firstrun("predict", "plant2025", *words)
-        yield f"{QUADRATS:,} plots of {shape[0]} tiles", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
+        yield f"{QUADRATS:,} plots of 77 tiles", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
 
 
 if __name__ == "__main__":

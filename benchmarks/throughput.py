@@ -16,28 +16,28 @@ from measuring import Row, empty_cache
 from PIL import Image
 from torchvision.transforms import v2
 
-from firstrun.cache.sources import hash_and_check
+from firstrun.cache.sources import Sources, decoded, hash_and_check
 from firstrun.cluster import cores
 from firstrun.config import ImageSettings
 from firstrun.datasets.splits import Split
 from firstrun.engine import devices
-from firstrun.engine.branches import Branch, stored_size
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
-from firstrun.engine.tuning import Tuning
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models import PlantClassifier, augment
-from firstrun.models.backbones import Backbone
-from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.loading import load_backbone
-from firstrun.models.tunable import Tunable
+from firstrun.models import PlantClassifier
+from firstrun.models.common import augment
+from firstrun.models.common.backbones import Backbone
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.finetune import Tuning
+from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.tunable import Tunable
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8
 WARM, SPARE = (12, 4) if GPU else (2, 3)  # Steps before and after the timed ones, which hide start-up and read-ahead.
 # Timed training steps on a CPU; extraction takes three times as many.
 MODELS = {"resnet18": 16, "resnet50": 6, "vit_small_patch16_224": 6, "vit_base_patch16_224": 3}
-GPU_STEPS = 48
+GPU_STEPS, PHOTO_SIZE = 48, (800, 600)
 SETTINGS = ImageSettings(batch_size=BATCH, epochs=1, finetune=True, pretrained=False, logger="none")
 
 
@@ -84,7 +84,7 @@ class Bench:
     def __init__(self, folder: Path, runtime: devices.Runtime) -> None:
         self.folder, self.settings, self.runtime, self.workers = folder, SETTINGS, runtime, 0
         self.paths = write_photos(
-            [folder / f"photos/{n}.jpg" for n in range(BATCH * (WARM + 48 + SPARE))], jpegs((800, 600))
+            [folder / f"photos/{n}.jpg" for n in range(BATCH * (WARM + 48 + SPARE))], jpegs(PHOTO_SIZE)
         )
 
     def usual(self, training: bool) -> Iterator[torch.Tensor]:
@@ -97,10 +97,11 @@ class Bench:
     def ready(self) -> Iterator[torch.Tensor]:
         return repeat(torch.rand(BATCH, 3, SIZE, SIZE, device=self.runtime.device))
 
-    def branch(self, backbone: Backbone, steps: int, tuned: bool, **changes: Any) -> Branch:
-        runtime = replace(self.runtime, settings=replace(self.settings, **changes))
-        sources = hash_and_check(self.paths[: BATCH * (WARM + steps + SPARE)], PhotoDecoder)
-        return Branch(runtime, PhotoEncoder(backbone), sources, PhotoDecoder(stored_size(SIZE, tuned), crop=True))
+    def sources(self, steps: int) -> Sources:
+        return hash_and_check(self.paths[: BATCH * (WARM + steps + SPARE)], PhotoDecoder)
+
+    def runtime_with(self, pixels: str) -> devices.Runtime:
+        return replace(self.runtime, settings=replace(self.settings, pixels=pixels))
 
     def model(self, name: str, steps: int) -> tuple[Backbone, Meter]:
         backbone, meter = load_backbone(name, SIZE, False), Meter(steps)
@@ -128,28 +129,28 @@ class Bench:
 
     def our_training(self, name: str, steps: int, pixels: str) -> float:
         backbone, meter = self.model(name, steps)
-        branch = self.branch(backbone, steps, True, pixels=pixels)
-        count, settings = len(branch.sources.paths), branch.runtime.settings
+        runtime, sources = self.runtime_with(pixels), {"photo": self.sources(steps)}
+        count, settings = len(sources["photo"].paths), runtime.settings
+        branches = {"photo": Branch.of_photos(backbone, tuned=True, crop=True)}
         folder = ModelFolder(self.folder / f"{name}-{pixels}", "benchmark", settings)
         labels, split = {"label": np.arange(count) % CLASSES}, Split.named(count, 0, self.settings)
         module = partial(PlantClassifier, classes=range(CLASSES))
-        Tuning(
-            branch.runtime, folder, settings, {"photo": branch}, module, CLASSES, labels, np.ones(count), split
-        ).first()
+        Tuning(runtime, folder, settings, branches, sources, module, CLASSES, labels, np.ones(count), split).finetune()
         return meter.rate
 
     def our_extraction(self, name: str, steps: int, cached: bool) -> float:
         empty_cache(self.folder)
         backbone, meter = self.model(name, steps)
-        branch = self.branch(backbone, steps, False)
-        branch.features(from_pixels=cached)
+        Branch.of_photos(backbone, crop=True).features(self.runtime, self.sources(steps), from_pixels=cached)
         return meter.rate
 
     def our_feeding(self, pixels: str) -> Iterator[torch.Tensor]:
-        branch = self.branch(load_backbone("tiny", SIZE, False), 48, True, pixels=pixels)
+        branch = Branch.of_photos(load_backbone("tiny", SIZE, False), tuned=True, crop=True)
         network = Tunable({"photo": branch.encoder}, CLASSES, 1).train()
-        table = DeviceArrays({"photo": branch.pixels()}, branch.runtime)
-        for batch in Feed(table, np.arange(len(branch.sources.paths)), BATCH, seed=0):
+        table = DeviceArrays(
+            {"photo": decoded(self.sources(48), branch.decoder, self.settings)}, self.runtime_with(pixels)
+        )
+        for batch in Feed(table, np.arange(len(self.paths)), BATCH, seed=0):
             yield branch.encoder.prepare(batch["photo"], *network.changes(batch["photo"]))
 
 

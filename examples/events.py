@@ -17,6 +17,6 @@ model = GallerySynchronizer(timm.create_model("test_resnet", num_classes=0))  # 
 trainer = lightning.Trainer(max_epochs=1, devices=1, default_root_dir="runs/events")
 trainer.fit(model, data)
 
-[offsets] = trainer.predict(model, data)  # Seconds for each gallery, or NaN.
-run, *_ = firstrun.write_run("sem2015", offsets, folder / "galleries", "runs/events")
+outputs = trainer.predict(model, data)  # Seconds for each gallery, or NaN.
+run, *_ = model.write_run(outputs, data, "runs/events")
 print(run, firstrun.score("sem2015", run, folder / "truth").score)

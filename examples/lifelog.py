@@ -5,7 +5,6 @@ from pathlib import Path
 
 import lightning
 import timm
-import torch
 
 import firstrun
 from firstrun.datasets import LifelogDataModule
@@ -19,6 +18,6 @@ model = ConceptDetector(network, data.classes, lr=1e-2)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/lifelog")
 trainer.fit(model, data)
 
-probabilities = torch.cat(trainer.predict(model, data))
-[run] = firstrun.write_run("lmrt2018", probabilities, folder, "runs/lifelog", classes=data.classes, topics=topics)
+outputs = trainer.predict(model, data)
+[run] = model.write_run(outputs, data, "runs/lifelog")
 print(run, firstrun.score("lmrt2018", run, truth).score)

@@ -23,6 +23,6 @@ model = PlaceRecognizer(network, data.classes, lr=1e-2, image_size=48)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/places")
 trainer.fit(model, data)
 
-probabilities = torch.cat(trainer.predict(model, data))  # The last column is for an unknown room.
-run, optional_run = firstrun.write_run("robot2009", probabilities, folder / "test", "runs/places", classes=data.classes)
+outputs = trainer.predict(model, data)  # The last column is for an unknown room.
+run, optional_run = model.write_run(outputs, data, "runs/places")
 print(run, firstrun.score("robot2009", run, folder / "test_truth.txt").score)

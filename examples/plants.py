@@ -5,7 +5,6 @@ from pathlib import Path
 
 import lightning
 import timm
-import torch
 
 import firstrun
 from firstrun.datasets import PlantDataModule
@@ -18,6 +17,6 @@ model = PlantClassifier(network, data.classes, lr=1e-2)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/plants")
 trainer.fit(model, data)
 
-probabilities = torch.cat(trainer.predict(model, data))
-run, image_run = firstrun.write_run("plant2014", probabilities, folder / "test", "runs/plants", classes=data.classes)
+outputs = trainer.predict(model, data)
+run, image_run = model.write_run(outputs, data, "runs/plants")
 print(run, firstrun.score("plant2014", run, folder / "testwithgroundtruthxml").score)

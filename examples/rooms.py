@@ -30,6 +30,6 @@ model = RoomObjectClassifier(EarlyFusion(len(data.rooms), len(data.objects)), da
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/rooms")
 trainer.fit(model, data)
 
-probabilities = torch.cat(trainer.predict(model, data))
-[run] = firstrun.write_run("robot2014", probabilities, folder, "runs/rooms", classes=data.classes)
+outputs = trainer.predict(model, data)
+[run] = model.write_run(outputs, data, "runs/rooms")
 print(run, firstrun.score("robot2014", run, folder).score)

@@ -12,7 +12,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOMETIMES_WITHOUT_A_WHEEL = "open3d,opentimelineio"
+SOMETIMES_WITHOUT_A_WHEEL = "open3d,opentimelineio,otio-fcp-adapter"  # The last is for tests, and needs the second.
 
 
 def requirements(without: list[str], extras: list[str], lowest: bool) -> list[str]:

@@ -114,3 +114,14 @@ def run_page(page, cli):
             if target:
                 Path(target).write_text(out)
     return printed
+
+
+def assert_same_answers(task, run, other):
+    import pytest
+
+    import firstrun
+
+    ours, theirs = (firstrun.read_run(task, path) for path in (run, other))
+    if task == "sem2015":
+        assert ours.pop("offsets") == pytest.approx(theirs.pop("offsets"), abs=0.01)
+    assert ours == theirs

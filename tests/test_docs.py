@@ -24,8 +24,8 @@ def test_the_reference_lists_the_whole_public_surface():
     text = (ROOT / "docs/reference.md").read_text()
     names = {*firstrun.__all__, *datasets.__all__, *models.__all__}
     for task in all_tasks().values():
-        names |= {task.name, *presets(task.name), *(option.flag for option in task.options)}
-        names |= {key.name for key in fields(task.baseline.settings)}
+        names |= {task.name, *presets(task.name), *(option.flag for option in task.benchmark.options)}
+        names |= {key.name for key in fields(task.settings)}
     assert {name for name in names if not re.search(rf"`{name}[`( ]", text)} == set()
 
 

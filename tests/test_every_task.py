@@ -48,7 +48,7 @@ def test_a_run_says_how_it_was_made(task, trained):
 
 def test_checkpoints_hold_only_weights_and_are_versioned(task, trained):
     paths = list(trained(task)[0].glob("*.ckpt"))
-    assert {torch.load(path, weights_only=True)["format"] for path in paths} == {2}
+    assert {torch.load(path, weights_only=True)["format"] for path in paths} == {3}
 
 
 def test_the_same_seed_gives_the_same_run_from_a_messy_copy(task, demo, trained, tmp_path, empty_cache):
@@ -87,9 +87,7 @@ def test_inspect_passes_the_demo_and_a_wrong_folder_is_explained(task, demo, tmp
 def test_every_preset_is_valid(task):
     assert {"default", "smoke"} <= presets(task).keys()
     for name in presets(task):
-        assert read_preset(find(task).baseline.settings, task, name).keys() <= {
-            key.name for key in fields(find(task).baseline.settings)
-        }
+        assert read_preset(find(task).settings, task, name).keys() <= {key.name for key in fields(find(task).settings)}
 
 
 def test_scoring_and_checking_load_no_torch(task, demo, trained):

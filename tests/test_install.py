@@ -63,7 +63,7 @@ def test_the_documented_benchmark_installs_from_git_and_runs_under_spawn(source,
         written(source, name, text)
     imports, line = re.search(r"```diff\n(.*)\n\.\.\.\n\+(.*?)```", page, re.DOTALL).groups()
     table = source / "src/firstrun/tasks.py"
-    imports = re.sub(r"(?m)^\+", "", imports)
+    imports, line = (re.sub(r"(?m)^\+", "", text) for text in (imports, line))
     table.write_text(table.read_text().replace("TASKS = (\n", f"{imports}\nTASKS = (\n{line}"))
     author = ["-c", "user.name=firstrun", "-c", "user.email=firstrun@example.invalid", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], ["commit", "--no-verify", "--message", "Add birds"]):
@@ -94,3 +94,19 @@ def test_without_those_only_their_features_stop_and_name_the_line_to_run(demo, t
     takes = sorted(demo("sem2015").test.rglob("*.wav"))[:2]
     assert "`pip install opentimelineio`" in cli("align", *takes, "--timeline", tmp_path / "a.otio")[2]
     assert cli("align", *takes)[0] == 0
+
+
+def test_the_gpu_check_runs_small_on_a_cpu(tmp_path):
+    pytest.importorskip("torch")
+    finished([sys.executable, ROOT / "benchmarks/gpu.py", "device=cpu", "--small", "--out", tmp_path / "gpu.md"])
+    rows = [line.strip("| ").split(" | ") for line in (tmp_path / "gpu.md").read_text().splitlines()[2:]]
+    verdicts = {part: {row[2] for row in rows if row[0] == part} for part, *_ in rows}
+    assert verdicts == {part: {"ok"} for part in ("machine", "demo", "presets", "throughput")} | {"tests": {"skipped"}}
+    assert sum("estimated" in row[-1] for row in rows) == 5
+
+
+def test_the_gpu_check_carries_on_past_a_failure_and_a_hang():
+    script = runpy.run_path(ROOT / "benchmarks/gpu.py")
+    assert script["attempt"]("a", lambda: 1 / 0)[1] == "FAILED"
+    assert script["attempt"]("a", lambda: __import__("no_such_library"))[1] == "skipped"
+    assert script["rows_of"]("demo", 0.01, True, True) == [("the rest of this part", "FAILED", "stopped after 0 s")]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from helpers import flags, written
 from PIL import Image
 
@@ -22,9 +21,6 @@ from firstrun.datasets.rooms.demo import write_cloud
 from firstrun.io import files
 from firstrun.media import clouds
 from firstrun.media.photos import PhotoDecoder, read_photo
-from firstrun.models.learner import Learner
-from firstrun.models.loading import load_backbone
-from firstrun.models.places import network
 
 
 def record(run):
@@ -43,6 +39,8 @@ def test_one_flipped_bit_in_the_weights_is_found(demo, trained, tmp_path):
 
 @pytest.mark.parametrize("task", ["plant2014", "plant2025", "robot2014", "lmrt2018"])
 def test_weights_that_are_not_finite_write_no_run(task, demo, trained, tmp_path):
+    import torch
+
     contents = torch.load(trained(task)[0] / "model.ckpt", weights_only=True)
     next(value for name, value in contents["model"]["heads"]["state_dict"].items() if "weight" in name).fill_(np.nan)
     torch.save(contents, tmp_path / "a.ckpt")
@@ -59,6 +57,8 @@ def test_another_tasks_run_is_not_overwritten(demo, trained, tmp_path):
 
 def test_interrupting_more_epochs_leaves_the_finished_model(demo, trained, tmp_path, monkeypatch):
     model = shutil.copytree(trained("plant2014")[0], tmp_path / "model")
+    from firstrun.models.common.learner import Learner
+
     before, step = (model / "model.json").read_text(), Learner.training_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
@@ -81,6 +81,9 @@ def test_a_passing_read_error_is_not_remembered(demo, empty_cache, monkeypatch):
 
 
 def test_a_constant_that_shapes_features_is_in_their_key(monkeypatch):
+    from firstrun.models.common.loading import load_backbone
+    from firstrun.models.places import memory as network
+
     backbone = load_backbone("tiny", 32, False)
     before = network.RegionEncoder(backbone).recipe
     monkeypatch.setattr(network, "GRID", 3)

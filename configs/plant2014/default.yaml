@@ -3,5 +3,3 @@ backbone: hf:facebook/dinov2-small
 image_size: 224
 epochs: 20
 batch_size: 128
-layers: 4
-lda: true

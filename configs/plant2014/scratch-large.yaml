@@ -12,6 +12,4 @@ augment: 1.5
 averaging: 0.05
 tta: 4
 folds: 10
-layers: 1
-lda: false
 total_batch: 128

@@ -5,5 +5,3 @@ image_size: 288
 epochs: 40
 tta: 4
 batch_size: 16
-layers: 1
-lda: false

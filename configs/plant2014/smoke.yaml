@@ -4,5 +4,3 @@ pretrained: false
 image_size: 48
 epochs: 8
 folds: 3
-layers: 1
-lda: false

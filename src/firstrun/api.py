@@ -5,26 +5,21 @@ that cannot be used. A task's options (`validation`, `topics`, `emax`...) and se
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from firstrun.baseline import Answer
-from firstrun.cluster import Dismissed, is_leader
-from firstrun.config import Settings
+from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
 from firstrun.datasets.scores import Scores
-from firstrun.engine.signals import stoppable
-from firstrun.errors import Fault, FileError, InputError, some
-from firstrun.io.files import existing_folder, nothing_here
-from firstrun.io.terminal import note
-from firstrun.tasks import Task, find
-from firstrun.writing import Destination
+from firstrun.datasets.writing import Destination, refuse_inside
+from firstrun.errors import Fault, InputError, some
+from firstrun.io.terminal import note, warn
+from firstrun.tasks import find
 
 if TYPE_CHECKING:
-    from torch import nn
+    import numpy as np
 
+    from firstrun.models.common.module import Answer, Model
     from firstrun.report.comparison import Comparison
-    from firstrun.settling import Request
 
 PathLike = str | os.PathLike[str]
 _ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
@@ -39,7 +34,7 @@ def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any
     """Everything for which the organisers would refuse the run; an empty list if they would accept it."""
     named = find(task)
     faults = named.benchmark.runs().check(
-        Path(run), Path(data) if data else None, **named.only_options("check", options)
+        Path(run), Path(data) if data else None, **named.benchmark.only_options("check", options)
     )
     return sorted(faults, key=lambda fault: (fault.path != Path(run), fault.line or 0))
 
@@ -47,32 +42,18 @@ def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any
 def score(task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: Any) -> Scores:
     """The official score of a run file, or of answers in the form that `read_run` gives."""
     named, answers = find(task), run if isinstance(run, Mapping) else Path(run)
-    return named.benchmark.scoring().score_files(answers, Path(truth), **named.only_options("score", options))
+    return named.benchmark.scoring().score_files(answers, Path(truth), **named.benchmark.only_options("score", options))
 
 
 def items(task: str, data: PathLike, **options: Any) -> list[Any]:
     """What each row stands for in `write_run`, and in a DataModule's predictions."""
     named = find(task)
-    known = {key: value for key, value in named.only_options("write-run", options).items() if key == "labels"}
-    return list(named.benchmark.records().items(data_folder(named, Path(data)), **known))
+    known = {key: value for key, value in named.benchmark.only_options("write-run", options).items() if key == "labels"}
+    return list(named.benchmark.records().items(named.benchmark.data_folder(Path(data)), **known))
 
 
 def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given or ()]
-
-
-def data_folder(task: Task, folder: Path) -> Path:
-    if not folder.exists():
-        raise nothing_here(folder, "data", task.benchmark.records().SOURCE)
-    return existing_folder(folder)
-
-
-def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
-    for folder in folders:
-        if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
-            raise FileError(
-                out, f"lies inside the data folder {folder}, which is never written to; choose another --out"
-            )
 
 
 @contextmanager
@@ -80,7 +61,7 @@ def _long_work() -> Iterator[None]:
     with stoppable():
         try:
             yield
-        except Dismissed:
+        except WorkerDone:
             # This process repeats the user's script only to share the work. It must not run the rest of it.
             raise SystemExit(0) from None
 
@@ -89,44 +70,56 @@ def train(
     task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: Any
 ) -> dict[str, Any]:
     """Trains, or resumes, the model in the folder `out`, and returns its validation figures."""
+    from firstrun.configuring import Request
     from firstrun.engine.folder import AlreadyTrained, ModelFolder, read_description
-    from firstrun.settling import Request
 
     named = find(task)
-    options, overrides = named.split("train", values)
-    request = Request.of(named, config, overrides)
-    settings = request.fresh(read_description(Path(out), named.name))
-    request.warn_of_idle(settings)
-    folders = [data_folder(named, folder) for folder in _paths(data)]
-    if len(folders) != 1 and not (folders and named.baseline.several_folders):
+    options, overrides = named.benchmark.split_options("train", values)
+    request, earlier = Request.of(named, config, overrides), read_description(Path(out), named.name)
+    settings = request.for_training(earlier)
+    request.warn_of_unused(settings)
+    folders = [named.benchmark.data_folder(folder) for folder in _paths(data)]
+    if len(folders) != 1 and not (folders and named.several_folders):
         raise InputError(f"{named.name} trains on one data folder, not {len(folders)}")
     refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
-    folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own))
+    folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own), earlier)
     with _long_work(), folder.held():
+        labelled, fingerprints = named.read_training()(
+            folders if named.several_folders else folders[0], settings, **options
+        )
         try:
-            source = folders if named.baseline.several_folders else folders[0]
-            model = named.baseline.pipeline().train(source, folder, settings, **options)
+            folder.begin(*fingerprints)
         except AlreadyTrained:
-            if not is_leader():
-                raise Dismissed from None
+            if not is_rank_zero():
+                raise WorkerDone from None
             note(f"{out} holds this training, finished")
             return folder.earlier["validation"]
         from firstrun.engine.checkpoints import save_model
 
-        save_model(folder.path, named.name, folder.lasting_settings, model)
-        folder.finish(model.get("validation", {}))
-    return model.get("validation", {})
+        stored = named.train()(labelled, folder, settings).stored
+        save_model(folder.path, named.name, folder.lasting_settings, stored)
+        folder.finish(stored.get("validation", {}))
+    return stored.get("validation", {})
 
 
-def _model_at(place: Path, request: "Request") -> tuple[Any, Settings]:
+def _restore(place: Path, task: str | None, config: PathLike | None, overrides: Mapping[str, Any]) -> "Model[Any]":
+    """The model in a folder from `train`, or in another program's checkpoint. Without `task`, it may be of any."""
+    from firstrun.configuring import Request
     from firstrun.engine.checkpoints import load_model
 
-    adopts = request.task.baseline.adopts
-    if adopts and (adopted := adopts().adopt(place, request.fresh(), request.own)):
-        request.warn_of_idle(adopted[1], _ONLY_TRAINING)
-        return adopted
-    stored = load_model(place, request.task.name)
-    return stored.model, request.inherited(place, stored.settings)
+    if task and (adopt := find(task).adopt):
+        request = Request.of(find(task), config, overrides)
+        if adopted := adopt()(place, request.for_training(), request.own):
+            request.warn_of_unused(adopted[1], _ONLY_TRAINING)
+            return request.task.model().restore(*adopted)
+    stored = load_model(place, task)
+    request = Request.of(find(stored.task), config, overrides)
+    settings = request.for_checkpoint(place, stored.settings)
+    request.warn_of_unused(settings)
+    for key, caveat in stored.model.get("caveats", {}).items():
+        if getattr(settings, key) is not None:
+            warn(caveat)
+    return request.task.model().restore(stored.model, settings)
 
 
 def predict(
@@ -140,46 +133,69 @@ def predict(
     **values: Any,
 ) -> list[Path]:
     """Writes the run into the folder `out`, and returns its run files, the headline one first."""
-    from firstrun.settling import Request
+    from firstrun.configuring import Request
 
     named, places = find(task), _paths(checkpoint)
-    options, overrides = named.split("predict", values)
+    options, overrides = named.benchmark.split_options("predict", values)
     request = Request.of(named, config, overrides)
     if out is None and ("query" not in options or "detect" in options):
         raise InputError("name a folder for the run with --out")
-    if named.baseline.needs_training and not places:
+    if named.needs_training and not places:
         raise InputError(f"{named.name} needs a model: run `firstrun train {named.name}`, then add --checkpoint MODEL")
-    data_folder(named, Path(data))
-    destination = None
+    if len(places) > 1 and not named.needs_training:
+        raise InputError("this task makes no ensembles; give one --checkpoint")
+    folder, destination = named.benchmark.data_folder(Path(data)), None
     if out is not None:
-        refuse_inside(Path(out), [Path(data)])
-        destination = Destination(named, Path(out), team, run)
+        refuse_inside(Path(out), [folder])
+        destination = Destination(named.benchmark, Path(out), team, run)
     with _long_work():
-        models = [_model_at(place, request) for place in places]
-        settings = models[0][1] if models else request.fresh()
-        request.warn_of_idle(settings, frozenset() if models else _ONLY_TRAINING)
-        prediction = named.baseline.pipeline().predict(Path(data), models, settings, **options)
-        if prediction.answer:
+        from firstrun.models.common.module import estimate, record_of
+
+        models = [_restore(place, named.name, config, overrides) for place in places]
+        if not models:
+            request.warn_of_unused(request.for_training(), _ONLY_TRAINING)
+            models = [named.model().restore({}, request.for_training())]
+        test = models[0].read(folder, models[0].settings, **options)
+        prediction = models[0].run(test, *estimate(models, test))
+        if "query" in options:
             print(prediction.answer)
         if destination is None:
             return []
-        if prediction.pretrained:
+        record = record_of(models, test, prediction, places)
+        if record["pretrained"]:
             note("This run used external data: pretrained weights. Say so when you submit it.")
-        record = {
-            "pretrained": prediction.pretrained,
-            "external_data": prediction.pretrained,
-            "own_prompts": prediction.own_prompts,
-            "seed": settings.seed,
-            "settings": asdict(settings),
-            "without_effect": sorted(settings.idle()),
-            "options": {name: str(value) for name, value in options.items()},
-            "checkpoints": [
-                {"path": str(place), "settings": asdict(own), "validation": model.get("validation", {})}
-                for place, (model, own) in zip(places, models, strict=True)
-            ],
-            "data": {"path": str(Path(data).resolve()), "fingerprint": prediction.fingerprint},
-        }
         return destination.write(prediction, record)
+
+
+def features(
+    task: str, data: PathLike, model: PathLike | None = None, config: PathLike | None = None, **values: Any
+) -> dict[str, "np.ndarray"]:
+    """The backbone's features for each of `items`, from the cache, and what the data says of each.
+
+    They are those that `model` reads; without one, those of the frozen backbone that the settings name.
+    """
+    import numpy as np
+
+    from firstrun.configuring import Request
+
+    named = find(task)
+    options, overrides = named.benchmark.split_options("features", values)
+    folder = named.benchmark.data_folder(Path(data))
+    with _long_work():
+        if model is None:
+            settings = Request.of(named, config, overrides).for_training()
+            if getattr(settings, "finetune", False) or settings.backbone == "fisher":
+                raise InputError(
+                    "with these settings the backbone learns from the data; train first, and name the model"
+                )
+            branches: Mapping[str, Any] = named.model().new_branches(settings)
+        else:
+            module = _restore(Path(model), named.name, config, overrides)
+            settings, branches = module.settings, module.branches or module.load_weights().branches
+        if not branches:
+            raise InputError(f"{model} has no backbone, and so no features")
+        columns = named.model().feature_table(folder, branches, settings, **options)
+    return {name: np.asarray(column) for name, column in columns.items()}
 
 
 def write_run(
@@ -203,46 +219,32 @@ def write_run(
     named, rows = find(task), items(task, data, **options)
     values, header = as_table(probabilities)
     refuse_inside(Path(out), [Path(data)])
-    destination = Destination(named, Path(out), team, run)
+    destination = Destination(named.benchmark, Path(out), team, run)
+    groups = named.benchmark.groups
+    if len(values) != len(rows) and groups and len(values) == len(grouped := groups(Path(data))):
+        rows = list(grouped)
     if len(values) != len(rows):
         raise InputError(f"got {len(values)} rows, but {data} has {len(rows)} items: {some(rows, 3)}")
-    wrong = np.isinf(values) if named.baseline.writes_offsets else ~((values >= 0) & (values <= 1.01))
+    wrong = np.isinf(values) if named.writes_offsets else ~((values >= 0) & (values <= 1.01))
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
-        wanted = (
-            "an offset" if named.baseline.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
-        )
+        wanted = "an offset" if named.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
         raise InputError(f"row {row + 1} ({rows[row]}) holds {values[row, column]:g}, which is not {wanted}")
     names = column_names(classes, header)
-    prediction = named.baseline.pipeline().write_run(
-        values, Path(data), names, **named.only_options("write-run", options)
-    )
+    prediction = named.write_run()(values, Path(data), names, **named.benchmark.only_options("write-run", options))
     prediction.method = f"The answers of the user's own model, written by firstrun. {prediction.method}"
     return destination.write(prediction, {"data": {"path": str(Path(data).resolve())}})
 
 
-def _stored(model: PathLike, overrides: Mapping[str, Any]) -> tuple[Task, dict[str, Any], Settings]:
-    from firstrun.engine.checkpoints import load_model
-    from firstrun.settling import Request
-
-    stored = load_model(Path(model))
-    task = find(stored.task)
-    return task, stored.model, Request.of(task, None, overrides).inherited(Path(model), stored.settings)
+def load(model: PathLike, **settings: Any) -> "Model[Any]":
+    """A trained model as a Lightning module, in eval mode. It is the one that `predict` runs."""
+    return _restore(Path(model), None, None, settings).load_weights()
 
 
-def load(model: PathLike, **settings: Any) -> "nn.Module":
-    """A trained model as a module to call, in eval mode, on images as the family's DataModule gives them."""
-    task, stored, own = _stored(model, settings)
-    return task.baseline.pipeline().load(stored, own)
-
-
-def identify(model: PathLike, files: Sequence[PathLike], **settings: Any) -> list[Answer]:
+def identify(model: PathLike, files: Sequence[PathLike], **settings: Any) -> list["Answer"]:
     """The species of some photos of one plant, or the room and objects of one frame, best first."""
-    task, stored, own = _stored(model, settings)
-    if task.baseline.identifies is None:
-        raise FileError(Path(model), f"is a model of {task.name}; `identify` takes a plant or a robot2014 model")
     with _long_work():
-        return task.baseline.identifies().identify(stored, own, _paths(files))
+        return _restore(Path(model), None, None, settings).identify(_paths(files))
 
 
 def compare(
@@ -261,6 +263,6 @@ def compare(
     from firstrun.report.page import runs_in
 
     named = find(task)
-    paths = [path for place in _paths(runs) for path in runs_in(named, place)]
+    paths = [path for place in _paths(runs) for path in runs_in(named.benchmark, place)]
     scored = [(path, score(task, path, truth, **options)) for path in paths]
     return compare_scores(named.benchmark, scored, group_by, baseline, metrics, published)

@@ -1,6 +1,11 @@
-"""Where this process stands among those that Lightning, torchrun or SLURM started."""
+"""This process: where it stands among those that Lightning, torchrun or SLURM started, and how a signal stops it."""
 
 import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
 
 
 def _under_srun() -> bool:
@@ -9,14 +14,14 @@ def _under_srun() -> bool:
     return "SLURM_STEP_ID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1 and not interactive
 
 
-class Dismissed(Exception):
-    """Raised in every process but the leader, once the work that can be shared is done."""
+class WorkerDone(Exception):
+    """Raised in every process but rank 0, once the work that processes can share is done."""
 
 
-def dismiss_followers() -> None:
-    """Only the leader goes on from here."""
-    if not is_leader():
-        raise Dismissed
+def exit_unless_rank_zero() -> None:
+    """Only rank 0 goes on from here."""
+    if not is_rank_zero():
+        raise WorkerDone
 
 
 def has_launcher() -> bool:
@@ -29,8 +34,8 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID", "0") if _under_srun() else 0))
 
 
-def is_leader() -> bool:
-    """Only the leader writes models and runs, and talks to the user."""
+def is_rank_zero() -> bool:
+    """Only rank 0 writes models and runs, and talks to the user."""
     names = ["RANK", "LOCAL_RANK", *(["SLURM_PROCID"] if _under_srun() else [])]
     return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
 
@@ -48,3 +53,35 @@ def layout(devices: int) -> tuple[int, int]:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Terminated(SystemExit):
+    """SIGTERM arrived. Its exit status is 143."""
+
+
+class _Interrupted(BaseException):
+    """Ctrl-C, under a name that Lightning does not catch."""
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise _Interrupted if number == signal.SIGINT else Terminated(128 + number)
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Within it, either signal stops the work at once. A handler that the caller has set stays in charge.
+
+    Left to itself, Lightning turns Ctrl-C and SIGTERM into exit 1 and exit 0, or ignores them.
+    """
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    taken = [number for number, handler in usual.items() if in_main_thread and signal.getsignal(number) == handler]
+    for number in taken:
+        signal.signal(number, _stop)
+    try:
+        yield
+    except _Interrupted:
+        raise KeyboardInterrupt from None
+    finally:
+        for number in taken:
+            signal.signal(number, usual[number])  # type: ignore[arg-type]

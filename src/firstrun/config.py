@@ -60,7 +60,7 @@ class Settings:
     )
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
-    def idle(self) -> set[str]:
+    def unused_keys(self) -> set[str]:
         """The keys that do nothing, given the others."""
         return set()
 
@@ -91,7 +91,7 @@ class ImageSettings(Settings):
         "auto", "where training pixels are kept", scope="command", choices=("auto", "device", "stream")
     )
 
-    def idle(self) -> set[str]:
+    def unused_keys(self) -> set[str]:
         tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
         if not self.finetune:
             return tuning | {"label_smoothing", "keep_frozen", "total_batch", "checkpointing"}

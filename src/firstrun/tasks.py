@@ -1,58 +1,124 @@
-"""The table of tasks. Each joins one benchmark, from `datasets/`, to one baseline, from `models/`."""
+"""The table of tasks. Each joins one benchmark, from `datasets/`, to the parts of one baseline, from `models/`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from firstrun.baseline import Baseline
-from firstrun.datasets import events, lifelog, places, plants, rooms
-from firstrun.datasets.benchmark import Benchmark, Option
+from firstrun.config import Settings
+from firstrun.datasets import places as place_data
+from firstrun.datasets import plants as plant_data
+from firstrun.datasets import rooms as room_data
+from firstrun.datasets.benchmark import Benchmark
+from firstrun.datasets.events.editions import SEM2015
+from firstrun.datasets.lifelog.editions import ADLT2018, LMRT2018
+from firstrun.datasets.places.editions import ROBOT2009
+from firstrun.datasets.plants.editions import PLANT2014, PLANT2025
+from firstrun.datasets.rooms.editions import ROBOT2014
 from firstrun.errors import InputError, suggestion
-from firstrun.models import events as event_models
-from firstrun.models import lifelog as lifelog_models
-from firstrun.models import places as place_models
-from firstrun.models import plants as plant_models
-from firstrun.models import rooms as room_models
+from firstrun.models import events, lifelog, places, plants, rooms
+
+if TYPE_CHECKING:
+    from firstrun.datasets.writing import Prediction
+    from firstrun.engine.folder import ModelFolder
+    from firstrun.models.common.module import Model
+    from firstrun.report.parts import Report
+
+Own = TypeVar("Own", bound=Settings)
+Labelled = TypeVar("Labelled")
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Generic[Own, Labelled]):
+    """Each part is imported on first use, and only `train` and `model` load torch. mypy checks that they agree."""
+
     benchmark: Benchmark
-    baseline: Baseline[Any, Any, Any]  # Each family has types of its own.
+    settings: type[Own]
+    # From (data, settings, **options) to the checked training data, and its fingerprints.
+    read_training: Callable[[], Callable[..., tuple[Labelled, list[str]]]]
+    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Model[Any]"]]
+    model: Callable[[], type["Model[Any]"]]
+    write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
+    report: Callable[[], "Report"]
+    adopt: Callable[[], Callable[..., tuple[dict[str, Any], Own] | None]] | None = None  # Another program's checkpoint.
+    writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
+    needs_training: bool = True  # Those that do also make ensembles.
+    several_folders: bool = False  # Whether `train` takes more than one --data.
 
     @property
     def name(self) -> str:
         return self.benchmark.name
 
-    @property
-    def options(self) -> tuple[Option, ...]:
-        return (*self.benchmark.options, *self.baseline.options)
-
-    def options_of(self, command: str) -> dict[str, Option]:
-        return {option.name: option for option in self.options if command in option.commands}
-
-    def split(self, command: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The command's options among `given`, converted; and the rest."""
-        known = self.options_of(command)
-        options = {name: known[name].convert(given[name]) for name in known if given.get(name) is not None}
-        return options, {name: value for name, value in given.items() if name not in known}
-
-    def only_options(self, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        options, rest = self.split(command, given)
-        if rest:
-            known = ", ".join(self.options_of(command)) or "none"
-            raise InputError(f"`{command} {self.name}` has no option {next(iter(rest))}; its options: {known}")
-        return options
-
 
 TASKS = (
-    Task(lifelog.editions.ADLT2018, lifelog_models.settings.ACTIVITIES),
-    Task(lifelog.editions.LMRT2018, lifelog_models.settings.RETRIEVAL),
-    Task(plants.editions.PLANT2014, plant_models.settings.BASELINE),
-    Task(plants.editions.PLANT2025, plant_models.settings.PLOTS),
-    Task(places.editions.ROBOT2009, place_models.settings.BASELINE),
-    Task(rooms.editions.ROBOT2014, room_models.settings.BASELINE),
-    Task(events.editions.SEM2015, event_models.settings.BASELINE),
+    Task(
+        ADLT2018,
+        lifelog.settings.LifelogSettings,
+        read_training=lambda: lifelog.inputs.read_training,
+        train=lambda: lifelog.train.train,
+        model=lambda: lifelog.model.ActivityBaseline,
+        write_run=lambda: lifelog.adlt.write_run,
+        report=lambda: lifelog.adlt_report,
+        needs_training=False,
+    ),
+    Task(
+        LMRT2018,
+        lifelog.settings.RetrievalSettings,
+        read_training=lambda: lifelog.inputs.read_training,
+        train=lambda: lifelog.train.train,
+        model=lambda: lifelog.model.LifelogBaseline,
+        write_run=lambda: lifelog.lmrt.write_run,
+        report=lambda: lifelog.lmrt_report,
+        needs_training=False,
+    ),
+    Task(
+        PLANT2014,
+        plants.settings.PlantSettings,
+        read_training=lambda: plants.validation.read_training,
+        train=lambda: plants.train.train,
+        model=lambda: plants.model.PlantClassifier,
+        write_run=lambda: plants.decision.write_run,
+        report=lambda: plants.report,
+    ),
+    Task(
+        PLANT2025,
+        plants.settings.PlotSettings,
+        read_training=lambda: plant_data.labelled.read_single_training,
+        train=lambda: plants.train.train_for_plots,
+        model=lambda: plants.plot_model.PlotModel,
+        write_run=lambda: plants.plot_decision.write_run,
+        report=lambda: plants.plot_report,
+        adopt=lambda: plants.published.adopt,
+    ),
+    Task(
+        ROBOT2009,
+        places.settings.PlaceSettings,
+        read_training=lambda: place_data.labelled.read_checked,
+        train=lambda: places.train.train,
+        model=lambda: places.model.PlaceRecognizer,
+        write_run=lambda: places.decision.write_run,
+        report=lambda: places.report,
+        several_folders=True,
+    ),
+    Task(
+        ROBOT2014,
+        rooms.settings.RoomSettings,
+        read_training=lambda: room_data.labelled.read_checked,
+        train=lambda: rooms.train.train,
+        model=lambda: rooms.model.RoomObjectClassifier,
+        write_run=lambda: rooms.decision.write_run,
+        report=lambda: rooms.report,
+    ),
+    Task(
+        SEM2015,
+        events.settings.EventSettings,
+        read_training=lambda: events.media.read_training,
+        train=lambda: events.train.train,
+        model=lambda: events.model.GallerySynchronizer,
+        write_run=lambda: events.decision.write_run,
+        report=lambda: events.report,
+        writes_offsets=True,
+        needs_training=False,
+    ),
 )
 
 

@@ -1,4 +1,4 @@
 """The release, and the format of what it stores."""
 
-__version__ = "0.2.0"
-FORMAT = 2
+__version__ = "0.3.0"
+FORMAT = 3

@@ -11,14 +11,14 @@ import firstrun
 from firstrun.config import Settings
 from firstrun.engine.devices import Runtime, running
 from firstrun.engine.feed import DeviceArrays, Feed
-from firstrun.models.encoders import DepthEncoder, PhotoEncoder
+from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder
+from firstrun.models.common.heads import Heads
+from firstrun.models.common.loading import load_backbone, restore_backbone, store_backbone
+from firstrun.models.common.tunable import Tunable
 from firstrun.models.events.network import MatchModel
-from firstrun.models.heads import Heads
-from firstrun.models.lifelog.network import PictureEncoder
-from firstrun.models.loading import load_backbone, restore_backbone, store_backbone
-from firstrun.models.places.network import RegionEncoder
-from firstrun.models.plants.network import AttentionPooling
-from firstrun.models.tunable import Tunable
+from firstrun.models.lifelog.model import PictureEncoder
+from firstrun.models.places.memory import RegionEncoder
+from firstrun.models.plants.fusion import AttentionPooling
 from firstrun.tasks import all_tasks
 
 

@@ -12,18 +12,19 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import firstrun
-from firstrun import config, settling
+from firstrun import config, configuring
 from firstrun.config import ImageSettings, presets
 from firstrun.datasets.splits import Split
-from firstrun.engine import devices, estimate, memory, training, tuning
-from firstrun.engine.bank import Bank
+from firstrun.engine import devices, fitting, memory
 from firstrun.engine.folder import ModelFolder
-from firstrun.models.backbones import PairedNet
-from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.learner import Classifier
-from firstrun.models.loading import load_backbone
-from firstrun.models.plants.module import PlantClassifier
-from firstrun.models.tunable import Tunable
+from firstrun.models.common import finetune, tunable
+from firstrun.models.common.backbones import PairedNet
+from firstrun.models.common.bank import Bank
+from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.learner import Classifier
+from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.tunable import Tunable
+from firstrun.models.plants.model import PlantClassifier
 from firstrun.tasks import all_tasks, find
 
 BRIEF = {"finetune": True, "epochs": 1, "head_epochs": 1, "batch_size": 16, "backbone_lr": 1e-3}
@@ -127,32 +128,30 @@ def test_a_tuning_begun_on_a_cpu_goes_on_on_cuda(demo, tmp_path, capsys):
 
 
 def test_refit_frees_the_first_pixels_and_leaves_no_stage_behind(demo, tmp_path, monkeypatch):
-    tables, make = [], tuning.Tuning._arrays
+    tables, make = [], finetune.Tuning._arrays
 
     def arrays(self, room):
         assert not any(table.resident for table in tables)
         tables.append(make(self, room))
         return tables[-1]
 
-    monkeypatch.setattr(tuning.Tuning, "_arrays", arrays)
+    monkeypatch.setattr(finetune.Tuning, "_arrays", arrays)
     tuned(demo("plant2014"), tmp_path, refit=True)
     assert len(tables) == 2 and not (tmp_path / "backbone-refit.ckpt").exists()
 
 
 def test_slow_saves_are_spaced_out(demo, tmp_path, monkeypatch):
-    saved, save = [], training.checkpoints.save
-    monkeypatch.setattr(training, "QUICK_SAVE", 0)
-    monkeypatch.setattr(training, "SAVING_SHARE", 1e-9)
-    monkeypatch.setattr(
-        training.checkpoints, "save", lambda path, values: saved.append(path.name) or save(path, values)
-    )
+    saved, save = [], fitting.checkpoints.save
+    monkeypatch.setattr(fitting, "QUICK_SAVE", 0)
+    monkeypatch.setattr(fitting, "SAVING_SHARE", 1e-9)
+    monkeypatch.setattr(fitting.checkpoints, "save", lambda path, values: saved.append(path.name) or save(path, values))
     tuned(demo("plant2014"), tmp_path, epochs=4)
     assert saved.count("backbone.ckpt") == 2  # The first, which shows how long saving takes, and the last.
 
 
 def test_a_folders_settings_win_over_a_preset_that_has_changed(demo, tmp_path, monkeypatch):
     before = tuned(demo("plant2014"), tmp_path)
-    monkeypatch.setattr(settling, "read_preset", lambda *words: config.read_preset(*words) | {"image_size": 64})
+    monkeypatch.setattr(configuring, "read_preset", lambda *words: config.read_preset(*words) | {"image_size": 64})
     torch.testing.assert_close(tuned(demo("plant2014"), tmp_path), before)
 
 
@@ -196,7 +195,7 @@ def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path
 
 
 def settings_of(task, preset):
-    return settling.Request.of(find(task), preset, {}).fresh()
+    return configuring.Request.of(find(task), preset, {}).for_training()
 
 
 TUNED = [(t, p) for t in all_tasks() for p in presets(t) if getattr(settings_of(t, p), "finetune", False)]
@@ -207,10 +206,10 @@ def test_by_estimate_each_gpu_preset_fits_24_and_11_gb_with_the_same_total_batch
     for name in ("timm.layers.weight_init._trunc_normal_", "torch.nn.init.kaiming_uniform_", "torch.nn.init.normal_"):
         monkeypatch.setattr(name, lambda tensor, *_, **__: tensor)  # Only the sizes matter.
     settings = settings_of(task, preset)
-    network = estimate.empty_network(settings)
+    network = tunable.empty_network(settings)
     weights = 4 * sum(parameter.numel() for parameter in network.parameters())
     for card, cards in ((24e9, 4), (11e9, 1)):
-        plan = estimate.plan_for(network, settings, card, cards)
+        plan = tunable.plan_for(network, settings, card, cards)
         assert 4 * weights < plan.needed < plan.needed + plan.for_pixels < card
         assert plan.batch * plan.accumulate * cards == settings.total_batch
 

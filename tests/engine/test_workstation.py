@@ -13,9 +13,9 @@ import firstrun
 from firstrun import cluster
 from firstrun.config import Settings
 from firstrun.engine import devices, feed
-from firstrun.models.encoders import PhotoEncoder
-from firstrun.models.learner import Learner
-from firstrun.models.loading import fetching, load_backbone
+from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.learner import Learner
+from firstrun.models.common.loading import fetching, load_backbone
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
@@ -48,7 +48,7 @@ def test_a_batch_script_is_one_process_and_srun_is_many(monkeypatch):
     assert cluster.layout(2) == (1, 2) and not trainer.strategy.cluster_environment.creates_processes_externally
     for name, value in {"SLURM_STEP_ID": "0", "SLURM_NNODES": "2", "SLURM_PROCID": "3"}.items():
         monkeypatch.setenv(name, value)
-    assert cluster.layout(1) == (2, 2) and not cluster.is_leader()
+    assert cluster.layout(1) == (2, 2) and not cluster.is_rank_zero()
 
 
 def test_a_card_that_torch_cannot_use_is_explained(monkeypatch):

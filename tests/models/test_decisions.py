@@ -10,15 +10,14 @@ from firstrun.datasets.plants.labelled import inseparable
 from firstrun.datasets.plants.records import Photo
 from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.splits import scene_split, stratified_group_folds
+from firstrun.models.common.stacking import fit_stack
 from firstrun.models.places import decision as places
 from firstrun.models.places.memory import likeness
-from firstrun.models.places.method import Method
+from firstrun.models.places.settings import Method
 from firstrun.models.plants import decision as plants
-from firstrun.models.plants.learners import Fusion
-from firstrun.models.plants.network import AttentionPooling
+from firstrun.models.plants.fusion import AttentionPooling, Fusion
 from firstrun.models.plants.validation import TEST_2014, episodes
 from firstrun.models.rooms.decision import decide
-from firstrun.models.stacking import fit_stack
 
 
 def test_2014_answers_above_a_third_and_claims_above_a_sixth():
@@ -108,8 +107,44 @@ def test_a_known_room_survives_a_fall_of_every_likeness():
     levels = places.leave_one_room_out(day, np.arange(3), Method())
     assert levels == pytest.approx((0.2, 0.4))
     night = np.array([[0.5, 0.2, 0.2], [0.5, 0.48, 0.47], [np.nan] * 3])
-    assert places.decide(places.probabilities(night, levels, Method(), 0.2)[0], "ABC") == ["A", "UK", None]
+    assert places.decide(softmax(places.logits(night, levels, Method(), 0.2), 1), "ABC") == ["A", "UK", None]
 
 
 def test_2009_abstains_when_nothing_reaches_a_third():
     assert places.decide(softmax([[0.0] * 5, [0, 0, 0, 0, 1]], 1), "abcd") == [None, "UK"]
+
+
+def test_the_plant_prior_counts_once_and_with_its_sign():
+    evidence, prior = np.log([[0.6, 0.4], [0.6, 0.4]]), np.log([0.2, 0.8])
+    fused = {rule: plants.fuse(rule, evidence, prior, np.array([[0, 1]]))[0, 0] for rule in ("product", "mean")}
+    assert fused == pytest.approx({"product": 0.072 / (0.072 + 0.128), "mean": 0.12 / (0.12 + 0.32)})
+    assert np.exp(plants.log_shares(np.array([0, 0, 0]), np.ones(3), 2)) == pytest.approx([3.5 / 4, 0.5 / 4])
+
+
+def test_the_calibrated_prior_follows_the_training_shares():
+    """With logits that say nothing, 900 photos against 100 are best explained by the prior to the power of 1."""
+    labels, prior = np.arange(1000) // 900, np.log([0.9, 0.1])
+    fitted = plants.calibrate(np.zeros((1000, 2)), np.zeros((1000, 2)), prior, labels, np.ones(1000))
+    assert fitted["prior"] == pytest.approx(prior, rel=0.01)
+
+
+def test_a_view_adds_its_weighted_log_likelihood():
+    assert plants.with_views(np.array([[1.0, 0]]), np.array([[-4.0, 0]]), 0.5) == pytest.approx(np.array([[-0.5, 0.5]]))
+    logs = plants.view_logs(np.array([0] * 90 + [1] * 90), np.arange(180) // 90, 2)
+    assert logs[0, 0] > logs[0, 1] and logs[1, 1] > logs[1, 0] and not logs[plants.NO_VIEW].any()
+    assert plants.true_ranks(np.array([[0.2, 0.4, 0.4], [0.5, 0.3, 0.2]]), np.array([1, 0])).tolist() == [2, 1]
+
+
+def test_the_optional_run_of_2009_outvotes_one_odd_frame():
+    """After a sure A, the filter expects 0.9, 0.05 and 0.05. Times 0.3, 0.7 and 0, that is 0.27 against 0.035."""
+    alone = np.array([[1, 0, 0], [0.3, 0.7, 0]])
+    assert places.over_time(alone, Method(), 0.2)[1] == pytest.approx([0.27 / 0.305, 0.035 / 0.305, 0], abs=1e-6)
+
+
+def test_the_logits_of_2009_on_paper():
+    """The margin is 0.8 - 0.5 * 0.3 = 0.65, so the familiarity is (0.65 - 0.25) / 0.5 = 0.8."""
+    likenesses, levels = np.array([[0.8, 0.4, 0.2]] * 2), places.Levels(0.25, 0.5)
+    logits = places.logits(likenesses, levels, Method(), 0.5)
+    assert logits[0] == pytest.approx([0, -16, -24, 20 * (0.24 - 0.8) + np.log(4)])
+    adapted = np.log(places.adapted_to_light(softmax(logits, 1), Method(), 0.5))
+    assert adapted[:, -1] - adapted[:, 0] - logits[:, -1] == pytest.approx([0, 20 * 0.4 * (0.8 - 0.6) / 11], abs=1e-9)

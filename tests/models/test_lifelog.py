@@ -11,8 +11,9 @@ from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.tags import read_tags
 from firstrun.datasets.lifelog.topics import from_query, read_topics
 from firstrun.models.lifelog import decision
-from firstrun.models.lifelog.method import Method
-from firstrun.models.lifelog.wording import whole_wording
+from firstrun.models.lifelog.evidence import Evidence
+from firstrun.models.lifelog.settings import Method
+from firstrun.models.lifelog.wording import Wording, whole_wording
 
 
 @pytest.mark.parametrize(
@@ -135,3 +136,27 @@ def test_a_model_folder_refuses_changed_metadata(demo, trained, tmp_path):
     written(data, "metadata.xml", text.replace(first, "?").replace(second, first).replace(">?<", f">{second}<"))
     with pytest.raises(firstrun.InputError, match="other data, metadata"):
         firstrun.train("lmrt2018", data, model, "smoke", **demo("lmrt2018").options["train"])
+
+
+def evidence_of(pictures, **words):
+    """Each sentence lies along the axis that `words` gives for its first word."""
+    axes = np.eye(len(pictures[0]), dtype=np.float32)
+    return Evidence(
+        np.array(pictures, np.float32),
+        100 * np.arange(len(pictures)),
+        lambda sentences: axes[[words[sentence.split()[0]] for sentence in sentences]],
+    )
+
+
+def test_an_excluded_thing_costs_half_of_its_lead():
+    """In deviations, the topic scores 1, 1, -1, -1 and the excluded thing 1, -1, 1, -1. It leads only in the third."""
+    evidence = evidence_of([[1, 1], [1, 0], [0, 1], [0, 0]], cat=0, dog=1)
+    scores = evidence.relevance(Wording("cat", ["cat"], ["dog"]), Method(feedback=0, context=0))
+    assert scores == pytest.approx([1, 1, -2, -1])
+
+
+def test_feedback_lifts_what_looks_like_the_best_pictures():
+    """The last two tie on the words. One shares the second axis with the five best, and the other does not."""
+    evidence = evidence_of([[0.8, 0.6, 0]] * 5 + [[0, 1, 0], [0, 0, 1]], cat=0)
+    without, lifted = (evidence.relevance(Wording("cat", ["cat"], []), Method(feedback=f, context=0)) for f in (0, 0.8))
+    assert without[5] == without[6] and lifted[0] > lifted[5] > lifted[6] + 0.1

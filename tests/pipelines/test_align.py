@@ -3,12 +3,10 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from helpers import finished, write_aac, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.datasets.events.demo import RATE, music, write_wav
-from firstrun.models.events.network import TorchArrays
 from firstrun.sync import verification
 from firstrun.sync.align import align_files
 from firstrun.sync.bands import band_series
@@ -190,6 +188,10 @@ def test_a_clear_case_loads_no_heavy_library(demo):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_torch_correlates_as_numpy_does(device):
+    import torch
+
+    from firstrun.models.events.network import TorchArrays
+
     piece = tune(40, rate=8000)
     sounds = [Sound(part.view, band_series(part)) for part in (piece[:240000], piece[50001:], piece[9000:70000])]
     ours, theirs = (
@@ -211,3 +213,10 @@ def test_librosa_backs_a_true_lag_and_doubts_a_false_one():
     hiss = np.random.default_rng(0).normal(0, 0.1, len(piece))
     alike, unlike = (verification.describe(piece) @ verification.describe(other) for other in (piece[40000:], hiss))
     assert alike > SAME_SOUND > unlike
+
+
+def test_a_chain_is_as_sure_as_its_weakest_step():
+    """With a constant of -24, a weight of 9 on the second cue gives log-odds of 12 and of 4."""
+    links = [Link(SOUND, 0, 1, 5.0, (0, 4, 0, 0)), Link(SOUND, 1, 2, 5.0, (0, 28 / 9, 0, 0))]
+    sure = confidences(timeline(links, MATCH_WEIGHTS, range(3), 0), links, MATCH_WEIGHTS, 0)
+    assert sure == pytest.approx([1, 1 / (1 + np.exp(-12)), 1 / (1 + np.exp(-4))])

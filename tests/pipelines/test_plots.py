@@ -21,8 +21,8 @@ from firstrun.datasets.plants.plot_demo import SPECIES
 from firstrun.datasets.plants.single_plants import read_table
 from firstrun.engine import feed
 from firstrun.media import tiles
-from firstrun.models.plants import plot_prediction
 from firstrun.models.plants.plot_decision import Tiles, best_list, with_visits
+from firstrun.models.plants.plot_model import PlotModel
 
 HEADER = '"quadrat_id","species_ids"\n'
 
@@ -100,10 +100,14 @@ def test_tiles_cover_the_photo_row_by_row_from_one_decoding(tmp_path, monkeypatc
 
 def test_pooling_on_paper():
     own = Tiles(
-        np.array([[[0], [0], [0], [1], [2]]]), np.array([[[0.4], [0.8], [0.6], [0.2], [1.0]]], np.float32), (1, 2)
+        np.array([[[0], [0], [0], [1], [2]]]),
+        np.array([[[0.4], [0.8], [0.6], [0.2], [1.0]]], np.float32),
+        (1, 2),
+        None,
+        None,
     )
-    assert own.presence(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
-    assert own.presence(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
+    assert own.pooled(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
+    assert own.pooled(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
     mixed = with_visits(np.array([[1.0], [0], [0], [0.2], [0]]), "aaabc", np.array([1, 1, 0, 1, 0], bool), 0.5)
     assert mixed[:, 0] == pytest.approx([0.75, 0.25, 0.5, 0.2, 0.4])
 
@@ -123,7 +127,7 @@ def test_another_rule_needs_no_network_and_tiles_beat_the_whole_photo(demo, trai
     assert (
         firstrun.score("plant2025", run, data.truth).score > firstrun.score("plant2025", plain, data.truth).score + 0.1
     )
-    monkeypatch.delattr(plot_prediction, "restore_backbone")
+    monkeypatch.delattr(PlotModel, "pool_grid")
     firstrun.predict("plant2025", data.test, tmp_path, model, pool="mean", visits=0)
     method = json.loads((tmp_path / "firstrun_run1.json").read_text())["method"]
     assert "mean probability" in method and "date" not in method

@@ -1,5 +1,6 @@
 """The examples and the pages that teach by example, run as written."""
 
+import os
 import re
 import runpy
 import shutil
@@ -62,3 +63,21 @@ def test_the_tutorial_names_a_species_and_makes_a_table(cli):
     if shutil.which("pdflatex"):
         paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{runs/table}\end{document}"
         finished(["pdflatex", "-halt-on-error", written(Path(), "paper.tex", paper)])
+
+
+def test_the_example_of_an_own_fusion_ends_in_a_comparison(demo, trained, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["fusion", str(root_of(demo("plant2014"))), str(trained("plant2014")[0])])
+    run = runpy.run_path(ROOT / "examples/fusion.py")["run"]
+    assert firstrun.score("plant2014", run, demo("plant2014").truth).score > 0.7
+    assert {"pooled_run1.run", "baseline_run1.run"} <= set(capsys.readouterr().out.split())
+
+
+def test_the_example_under_lightning_cli(demo, monkeypatch):
+    data = demo("plant2014")
+    words = ["--data.train", data.train, "--data.test", data.test, "--trainer.max_epochs", 8, "--model.lr", 0.01]
+    monkeypatch.setattr(sys, "argv", ["cli", *map(str, words)])
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
+    run = runpy.run_path(ROOT / "examples/lightning_cli.py")["run"]
+    assert (
+        firstrun.check("plant2014", run, data.test) == [] and firstrun.score("plant2014", run, data.truth).score > 0.5
+    )

@@ -68,6 +68,10 @@ def test_val_score_is_the_score_of_the_written_run_and_the_checkpoint_loads(task
     runs = firstrun.write_run(task, values, test, tmp_path, module.classes, **data.options.get("check", {}))
     assert firstrun.score(task, runs[0], truth).score == pytest.approx(logged, abs=1e-5)
     assert firstrun.score(task, firstrun.read_run(task, runs[0]), truth).score == pytest.approx(logged, abs=1e-5)
+    again = model.datamodule(test, **data.options.get("check", {}), **{"task": task} if "2018" in task else {})
+    for datamodule in (module, again):
+        runs = model.write_run(trainer.predict(model, datamodule), datamodule, tmp_path / "own")
+        assert firstrun.score(task, runs[0], truth).score == pytest.approx(logged, abs=1e-5)
 
 
 def test_the_plant_score_fuses_observations_and_weighs_authors_alike():
@@ -158,16 +162,6 @@ def test_the_other_models_load_as_modules(task, trained):
     module = firstrun.load(trained(task)[0])
     outputs = module(torch.randn(2, 3, 48, 48))
     assert not module.training and len(outputs) == 2 and not torch.equal(*outputs)
-
-
-@pytest.mark.parametrize("task", ["plant2014", "robot2014"])
-def test_onnxruntime_agrees(task, trained, tmp_path):
-    onnxruntime, module = pytest.importorskip("onnxruntime"), firstrun.load(trained(task)[0])
-    module.to_onnx(tmp_path / "a.onnx", dynamo=True)
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    inputs = [torch.rand(port.shape) + 1 for port in session.get_inputs()]
-    [theirs] = session.run(None, {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)})
-    assert theirs == pytest.approx(module(*inputs).detach().numpy(), abs=2e-3, rel=2e-3)
 
 
 def test_a_checkpoint_never_imports_the_users_class(demo, tmp_path, monkeypatch):

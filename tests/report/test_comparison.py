@@ -9,8 +9,7 @@ from scipy import stats
 
 import firstrun
 from firstrun.datasets.lifelog import adlt_scoring as adlt2018
-from firstrun.report.comparison import compare_scores
-from firstrun.report.statistics import holm, interval, paired_p
+from firstrun.report.comparison import compare_scores, holm, interval, paired_p
 from firstrun.tasks import find
 
 

@@ -35,3 +35,9 @@ def test_clusters_agree_with_scikit_learn(pairs):
     figures = sem2015.cluster_figures(dict(enumerate(said)), dict(enumerate(true)))
     assert figures["jaccard"] == pytest.approx(both / (both + false + missed))
     assert figures["f1"] == pytest.approx(2 * figures["jaccard"] / (1 + figures["jaccard"]))
+
+
+def test_pair_precision_and_recall_on_paper():
+    """The run pairs all six, of which two are true; and it misses none."""
+    figures = sem2015.cluster_figures(dict.fromkeys("abcd", "1"), dict(zip("abcd", "1122", strict=True)))
+    assert (figures["pair_precision"], figures["pair_recall"]) == (pytest.approx(2 / 6), 1)

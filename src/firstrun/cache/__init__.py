@@ -3,7 +3,12 @@
 import hashlib
 import json
 import os
+import re
+import shutil
+from contextlib import suppress
 from pathlib import Path
+
+from firstrun.io.files import MB
 
 
 def cache_root() -> Path:
@@ -22,3 +27,29 @@ def digest_of(*values: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _folders() -> list[Path]:
+    # FIRSTRUN_CACHE may name a folder that holds other things too: touch only what has our names.
+    return [path for path in sorted(cache_root().glob("shelves/*")) if re.fullmatch(r"\w+-[0-9a-f]{32}", path.name)]
+
+
+def contents() -> list[tuple[str, float, str]]:
+    """Each array cache's name, megabytes and recipe."""
+    rows = []
+    for folder in _folders():
+        recipe = {}
+        with suppress(OSError, ValueError):
+            recipe = json.loads((folder / "recipe.json").read_bytes())
+        about = " ".join(f"{key}={value}" for key, value in recipe.items() if key not in ("kind", "weights"))
+        size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+        rows.append((folder.name[:-24], round(size / MB, 1), about))
+    return rows
+
+
+def clear_cache() -> None:
+    for folder in _folders():
+        shutil.rmtree(folder)
+    for page in cache_root().glob("memo/*"):
+        if re.match(r"\.?[0-9a-f]{32}\.json", page.name):
+            page.unlink()

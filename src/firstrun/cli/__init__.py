@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from firstrun.cli import commands
-from firstrun.engine.signals import Terminated
+from firstrun.cluster import Terminated
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import plain
 from firstrun.tasks import all_tasks, find
 from firstrun.version import __version__
 
 _OVERRIDE = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL)
-_WITH_SETTINGS = ("train", "predict", "identify", "doctor")
+_WITH_SETTINGS = ("train", "predict", "features", "identify", "doctor")
 _WITH_TASK = {
     "train": "train a model, or resume its training",
     "predict": "write a run",
+    "features": "write the backbone's features, for a head of your own",
     "write-run": "turn your own model's probabilities into a run",
     "check": "would the organisers accept this file?",
     "score": "score a run against the truth",
@@ -69,7 +70,7 @@ def _task_arguments(command: str, parser: _Parser) -> None:
         parser.add_argument("--classes", metavar="A,B|FILE", help="the columns' names, or a file with one a line")
     if command == "inspect":
         parser.switch("--items", "list only what each row stands for in `write-run`")
-    if command in ("predict", "write-run", "inspect", "check", "report"):
+    if command in ("predict", "features", "write-run", "inspect", "check", "report"):
         parser.path("--data", "DIR", "the data folder", required=command not in ("check", "report"))
     if command in ("score", "compare", "report"):
         parser.path("--truth", "PATH", "the ground truth", required=command != "report")
@@ -79,7 +80,10 @@ def _task_arguments(command: str, parser: _Parser) -> None:
         parser.path("--out", "RUNS", "the folder for the run's files", required=command == "write-run")
         parser.add_argument("--team", default="firstrun", metavar="NAME", help="starts each file's name")
         parser.add_argument("--run", type=int, default=1, metavar="N", help="the run's number")
-    if command in ("train", "predict"):
+    if command == "features":
+        parser.path("--checkpoint", "MODEL", "the model whose features to write; else the frozen backbone's")
+        parser.path("--out", "FILE.npz", "the file to write", required=True)
+    if command in ("train", "predict", "features"):
         parser.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
         parser.epilog = "Add key=value to change a setting; `firstrun list TASK` shows them."
     if command in ("score", "inspect"):
@@ -100,7 +104,7 @@ def _parser() -> _Parser:
         for task in all_tasks().values():
             own = tasks.add_parser(task.name, help=task.benchmark.title, description=task.benchmark.title)
             _task_arguments(command, own)
-            for option in task.options_of(command).values():
+            for option in task.benchmark.options_of(command).values():
                 own.add_argument(option.flag, metavar=option.value, help=option.about)
     identify = add("identify", help="name the plant, or the room and objects, in loose files")
     identify.path("model", "MODEL", "a plant or robot2014 model folder")

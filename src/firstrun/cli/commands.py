@@ -10,8 +10,9 @@ from typing import Any
 
 from firstrun import api
 from firstrun.config import presets, read_preset, typed
+from firstrun.datasets.writing import refuse_inside
 from firstrun.errors import FileError, MissingLibrary
-from firstrun.io.files import MB, read_text
+from firstrun.io.files import MB, read_text, replacing, require_writable
 from firstrun.io.terminal import figures, note, plain, table
 from firstrun.tasks import all_tasks, find
 
@@ -23,14 +24,37 @@ def _print_json(value: Mapping[str, Any]) -> None:
 def train(
     task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any
 ) -> None:
-    if validation := api.train(task, data, out, config, **options | typed(find(task).baseline.settings, overrides)):
+    if validation := api.train(task, data, out, config, **options | typed(find(task).settings, overrides)):
         print(figures(validation))
     note(f"The model is in {out}")
 
 
 def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
-    for path in api.predict(task, **arguments | typed(find(task).baseline.settings, overrides)):
+    for path in api.predict(task, **arguments | typed(find(task).settings, overrides)):
         print(plain(path))
+
+
+def features(
+    task: str,
+    data: Path,
+    out: Path,
+    checkpoint: Path | None,
+    config: str | None,
+    overrides: dict[str, str],
+    **options: Any,
+) -> None:
+    import numpy as np
+
+    if out.suffix.lower() != ".npz":
+        raise FileError(out, "the name must end in .npz")
+    refuse_inside(out, [data])
+    require_writable(out.parent)
+    columns: dict[str, Any] = api.features(
+        task, data, checkpoint, config, **options | typed(find(task).settings, overrides)
+    )
+    with replacing(out) as file:
+        np.savez(file, **columns)
+    print(plain(out))
 
 
 def write_run(task: str, values: Path, classes: str | None, **arguments: Any) -> None:
@@ -87,7 +111,7 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> i
         return 0
     named = find(task)
     inspection = named.benchmark.records().inspect(
-        api.data_folder(named, data), **named.only_options("inspect", options)
+        named.benchmark.data_folder(data), **named.benchmark.only_options("inspect", options)
     )
     faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
     if json:
@@ -110,8 +134,8 @@ def report(task: str, runs: list[Path], out: Path, data: Path | None, truth: Pat
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise FileError(out, "the page's name must end in .html")
-    api.refuse_inside(out, [data] if data else [])
-    for path in write_reports(find(task), runs, out, data, truth, options):
+    refuse_inside(out, [data] if data else [])
+    for path in write_reports(find(task).benchmark, find(task).report(), runs, out, data, truth, options):
         print(plain(path))
 
 
@@ -161,7 +185,12 @@ def reproduce(names: list[str], data: Path | None, table: Path | None, out: Path
 def listing(task: str | None) -> None:
     if task is None:
         rows = [
-            (t.name, ", ".join(presets(t.name)), " ".join(dict.fromkeys(o.flag for o in t.options)), t.benchmark.title)
+            (
+                t.name,
+                ", ".join(presets(t.name)),
+                " ".join(dict.fromkeys(o.flag for o in t.benchmark.options)),
+                t.benchmark.title,
+            )
             for t in all_tasks().values()
         ]
         print(
@@ -169,23 +198,27 @@ def listing(task: str | None) -> None:
         )
         return
     named = find(task)
-    default = read_preset(named.baseline.settings, named.name, "default")
+    default = read_preset(named.settings, named.name, "default")
     keys = [
         (key.name, str(default.get(key.name, key.default)), " | ".join(key.metadata["choices"]), key.metadata["about"])
-        for key in fields(named.baseline.settings)
+        for key in fields(named.settings)
     ]
     print(f"{named.benchmark.title}\nPresets: {', '.join(presets(named.name))}\n")
-    print(table(["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in named.options]))
+    print(
+        table(
+            ["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in named.benchmark.options]
+        )
+    )
     print("\n" + table(["setting", "default", "choices", "about"], keys))
 
 
 def cache(action: str, clear: bool) -> None:
-    from firstrun.cache import cache_root, upkeep
+    from firstrun.cache import cache_root, clear_cache, contents
 
-    rows = upkeep.contents()
+    rows = contents()
     size = f"{sum(megabytes for _, megabytes, _ in rows):.1f} MB in {plain(cache_root())}"
     if clear or action == "clear":
-        upkeep.clear()
+        clear_cache()
         print(f"Cleared {size}")
     else:
         print(table(["shelf", "MB", "made from"], rows) + f"\n{size}; `firstrun cache clear` empties it.")

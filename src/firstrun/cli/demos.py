@@ -24,7 +24,7 @@ def _emptied(folder: Path) -> Path:
     return folder
 
 
-def _demo(task: Task, folder: Path) -> tuple[float, float, str]:
+def run_demo(task: Task, folder: Path) -> tuple[float, float, str]:
     """The run's score, that of a blind run, and the first fault that `check` finds, or OK."""
     demo = task.benchmark.demo().make(folder / "data")
     training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
@@ -36,7 +36,7 @@ def _demo(task: Task, folder: Path) -> tuple[float, float, str]:
         write_text(folder / "chance" / f"chance_run1{ending}", text)
     blind = folder / "chance" / f"chance_run1{task.benchmark.run_files[0]}"
     score, chance = (api.score(task.name, run, demo.truth).score for run in (runs[0], blind))
-    write_reports(task, runs[:1], folder / "report.html", demo.test, demo.truth, {})
+    write_reports(task.benchmark, task.report(), runs[:1], folder / "report.html", demo.test, demo.truth, {})
     return score, chance, str(faults[0]) if faults else "OK"
 
 
@@ -46,7 +46,7 @@ def run_demos(tasks: Sequence[Task], out: Path) -> int:
     for task in tasks:
         note(f"\n{task.benchmark.title}")
         try:
-            results[task.name] = (task.benchmark.headline, *_demo(task, _emptied(out / task.name)))
+            results[task.name] = (task.benchmark.headline, *run_demo(task, _emptied(out / task.name)))
         except MissingLibrary as error:
             if len(tasks) == 1:
                 raise

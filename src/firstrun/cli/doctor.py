@@ -12,11 +12,12 @@ import torch
 from firstrun.cache import cache_root
 from firstrun.cluster import cores
 from firstrun.config import ImageSettings, Settings
-from firstrun.engine import devices, estimate
+from firstrun.configuring import Request
+from firstrun.engine import devices
 from firstrun.errors import InputError
 from firstrun.io.companions import versions
-from firstrun.models.loading import load_backbone
-from firstrun.settling import Request
+from firstrun.models.common import tunable
+from firstrun.models.common.loading import load_backbone
 from firstrun.tasks import find
 
 _CARDS, _ITEMS, _STEPS, _BATCH = (8, 11, 24, 80), 10_000, 10, 4
@@ -47,13 +48,13 @@ def _needs(settings: Settings) -> Iterator[str]:
         yield f"Estimated memory: {weights:.2f} GB of frozen weights, and the batch"
         yield f"Estimated disk: {features:.2f} GB of features for {_ITEMS:,} photos or tiles"
         return
-    network = estimate.empty_network(settings)
+    network = tunable.empty_network(settings)
     checkpoints = 2 * 5 * 4 * sum(parameter.numel() for parameter in network.parameters()) / 1e9
-    pixels = estimate.pixel_bytes(settings) * _ITEMS / 1e9
+    pixels = tunable.pixel_bytes(settings) * _ITEMS / 1e9
     yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, up to {checkpoints:.1f} GB of checkpoints"
     for card in _CARDS:
         try:
-            plan = estimate.plan_for(network, settings, card * 1e9, settings.devices)
+            plan = tunable.plan_for(network, settings, card * 1e9, settings.devices)
             steps = f"{plan.accumulate} batch(es) of {plan.batch}" + ", with checkpointing" * plan.checkpointing
             yield f"Estimated memory on a card of {card} GB: {plan.needed / 1e9:.1f} GB, in steps of {steps}"
         except InputError as error:
@@ -90,7 +91,7 @@ def findings(task: str | None, config: str | None, overrides: Mapping[str, str])
     """Lines for a bug report."""
     if task is None and (config or overrides):
         raise InputError("name the task whose preset or settings these are")
-    settings = Request.of(find(task), config, overrides).fresh() if task else Settings(backbone="resnet18")
+    settings = Request.of(find(task), config, overrides).for_training() if task else Settings(backbone="resnet18")
     yield from _machine()
     if task:
         yield f"{task}, {config or 'default'}: {settings.backbone} at {settings.image_size} px"

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from firstrun.datasets.scores import Scores
-from firstrun.errors import Fault
+from firstrun.errors import Fault, InputError
+from firstrun.io.files import existing_folder, nothing_here
 
 if TYPE_CHECKING:
     from firstrun.media.decoder import Decoder
@@ -73,10 +74,11 @@ class Scoring(Protocol):
     def score_files(self, run: Any, truth: Path, *args: Any, **options: Any) -> Scores: ...
 
 
-class Demos(Protocol):
-    """Generated data in the real layout, with a signal to learn."""
+@dataclass(frozen=True)
+class Demos:
+    """`make` fills a folder with generated data in the real layout, with a signal to learn."""
 
-    def make(self, folder: Path) -> Demo: ...
+    make: Callable[[Path], Demo]
 
 
 @dataclass(frozen=True)
@@ -97,3 +99,26 @@ class Benchmark:
     most_runs: int = 999
     scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
+    groups: Callable[[Path], Sequence[str]] | None = None  # Groups of items, which `write_run` also takes as rows.
+
+    def options_of(self, command: str) -> dict[str, Option]:
+        return {option.name: option for option in self.options if command in option.commands}
+
+    def split_options(self, command: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The command's options among `given`, converted; and the rest."""
+        known = self.options_of(command)
+        options = {name: known[name].convert(given[name]) for name in known if given.get(name) is not None}
+        return options, {name: value for name, value in given.items() if name not in known}
+
+    def only_options(self, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        options, rest = self.split_options(command, given)
+        if rest:
+            known = ", ".join(self.options_of(command)) or "none"
+            raise InputError(f"`{command} {self.name}` has no option {next(iter(rest))}; its options: {known}")
+        return options
+
+    def data_folder(self, folder: Path) -> Path:
+        """The folder, or an error that says where the data comes from."""
+        if not folder.exists():
+            raise nothing_here(folder, "data", self.records().SOURCE)
+        return existing_folder(folder)

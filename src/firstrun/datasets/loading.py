@@ -1,19 +1,22 @@
 """What the public Datasets and DataModules share: the usual transforms, and ordinary DataLoaders."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision.transforms import v2
 
 from firstrun.datasets.splits import Split
 from firstrun.errors import InputError
-from firstrun.media.normalisation import IMAGENET
+from firstrun.media.clouds import DepthDecoder
+from firstrun.media.decoder import NO_DEPTH, Decoder
+from firstrun.media.photos import IMAGENET, read_photo
 
 PathLike = str | os.PathLike[str]
 Transform = Callable[[Any], Any]
@@ -29,6 +32,37 @@ def photo_transform(size: int = USUAL_SIZE, crop: bool = False, augment: bool = 
     else:
         resizing = [v2.Resize(size, bicubic), v2.CenterCrop(size)] if crop else [v2.Resize((size, size), bicubic)]
     return v2.Compose([*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)])
+
+
+def read_transformed(transform: Transform, path: Path) -> Any:
+    return transform(read_photo(path))
+
+
+def normalised(pixels: np.ndarray) -> Tensor:
+    """From (..., H, W, 3) bytes to (..., 3, H, W) floats, normalised as for ImageNet."""
+    return v2.functional.normalize(torch.tensor(pixels).movedim(-1, -3) / 255, **IMAGENET)
+
+
+def read_decoded(decoder: Decoder, path: Path) -> Tensor:
+    """What the decoder gives, in the DataModules' form: photos normalised, and depth as (1, H, W) metres."""
+    values = np.zeros(decoder.shape, decoder.dtype) if path == NO_DEPTH else decoder.decode(path)
+    if values.dtype == np.uint8:
+        return normalised(values)
+    floats = torch.from_numpy(values.astype(np.float32))
+    return floats.permute(2, 0, 1) / 1000 if decoder.dtype is DepthDecoder.dtype else floats
+
+
+class FileDataset(Dataset):
+    """An item has `index`, and for each key what its reader makes of that key's file."""
+
+    def __init__(self, files: Mapping[str, tuple[Sequence[Path], Callable[[Path], Any]]]) -> None:
+        self.files = files
+
+    def __len__(self) -> int:
+        return len(next(iter(self.files.values()))[0])
+
+    def __getitem__(self, index: int) -> Sample:
+        return {key: read(paths[index]) for key, (paths, read) in self.files.items()} | {"index": index}
 
 
 def as_path(path: PathLike | None) -> Path | None:
@@ -50,10 +84,17 @@ class DataModule(LightningDataModule):
     train_set: Any = None
     val_set: Any = None
     test_set: Any = None
+    # For a module's `write_run`: where the test set is, and the task's options; or else the items, already read.
+    test_folder: Path | None = None
+    options: Mapping[str, Any] = {}
+    items: Any = None
 
-    def __init__(self, batch_size: int, num_workers: int) -> None:
+    def __init__(
+        self, batch_size: int, num_workers: int, image_size: int = USUAL_SIZE, eval_transform: Transform | None = None
+    ) -> None:
         super().__init__()
         self.batch_size, self.num_workers = batch_size, num_workers
+        self.image_size, self.eval_transform = image_size, eval_transform
 
     def loader(self, dataset: Any, shuffle: bool = False) -> DataLoader:
         """Override it for a sampler or a `collate_fn` of your own."""

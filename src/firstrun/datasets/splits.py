@@ -142,7 +142,9 @@ def _is_fold(text: str) -> bool:
     return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
 
 
-def write_held_out(folder: Path, items: Sequence[object], classes: Sequence[str], chances: np.ndarray) -> None:
+def write_held_out(folder: Path, items: Sequence[object], classes: Sequence[str], probabilities: np.ndarray) -> None:
     """The probabilities that each held-out item got from the heads that had not seen it."""
     with replacing(folder / HELD_OUT) as file:
-        np.savez(file, items=np.array(list(map(str, items))), classes=classes, probabilities=chances.astype(np.float32))
+        np.savez(
+            file, items=np.array(list(map(str, items))), classes=classes, probabilities=probabilities.astype(np.float32)
+        )

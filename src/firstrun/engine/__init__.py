@@ -1,1 +1,1 @@
-"""Feeding the device, training, prediction and checkpoints."""
+"""Devices, memory, feeding, extraction, fitting and checkpoints, for any nn.Module."""

@@ -1,6 +1,5 @@
 """Checkpoint files: tensors and plain values only, written by rename, and marked with a task and a format."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,8 +8,9 @@ import numpy as np
 import torch
 
 from firstrun.engine.folder import MODEL, refuse_other
+from firstrun.engine.migration import upgrade_model, upgrade_settings, upgrade_stage
 from firstrun.errors import FileError, first_line
-from firstrun.io.files import MB, checked_size, replacing
+from firstrun.io.files import MB, checked_size, is_whole, replacing
 from firstrun.version import FORMAT, __version__
 
 
@@ -20,15 +20,6 @@ def save(path: Path, contents: dict[str, Any]) -> None:
             torch.save(contents, file)
         except RuntimeError as error:  # That is how torch reports a full disk.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
-def is_whole(path: Path) -> bool:
-    """Whether every checksum in the file holds. `torch.load` skips them."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except Exception:  # A damaged header raises anything from BadZipFile to NotImplementedError.
-        return False
 
 
 def load(path: Path, way_out: str) -> dict[str, Any]:
@@ -45,15 +36,8 @@ def load(path: Path, way_out: str) -> dict[str, Any]:
 
 
 def load_stage(path: Path) -> dict[str, Any]:
-    """A stage's checkpoint, as Lightning's WeightAveraging stores it. Format 1 kept the average in the module."""
-    stage = load(path, "delete it to train that stage again")
-    state = stage["state_dict"]
-    average = {name.replace("average.", "network.", 1): state[name] for name in state if name.startswith("average.")}
-    if average:
-        stage["current_model_state"] = {name: state[name] for name in average}
-        stage["averaging_state"] = {"n_averaged": torch.tensor(stage["global_step"])}
-        stage["state_dict"] = average
-    return stage
+    """A stage's checkpoint, as Lightning stores it."""
+    return upgrade_stage(load(path, "delete it to train that stage again"))
 
 
 def _to_tensors(value: Any) -> Any:
@@ -105,4 +89,4 @@ def load_model(place: Path, task: str | None = None) -> Stored:
         raise FileError(path, f"this is one stage of a training; name the model folder, or its {MODEL}")
     if not _has_no_nan(contents["model"]):
         raise FileError(path, "holds weights that are not finite; train again, with a new --out")
-    return Stored(contents["task"], contents["settings"], _to_arrays(contents["model"]))
+    return Stored(contents["task"], upgrade_settings(contents["settings"]), _to_arrays(upgrade_model(path, contents)))

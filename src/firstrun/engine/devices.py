@@ -15,10 +15,9 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
-from firstrun.cluster import Dismissed, has_launcher, layout, local_rank
+from firstrun.cluster import WorkerDone, has_launcher, layout, local_rank
 from firstrun.config import Settings
 from firstrun.errors import InputError, first_line
-from firstrun.models.backbones import Backbone
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -39,8 +38,8 @@ class Runtime:
         on_old_card = self.device.type == "cuda" and self.precision == "32" and self.settings.precision == "auto"
         return "fp16" if on_old_card else self.precision
 
-    def prepare(self, backbone: Backbone, tuning: bool = False) -> None:
-        """Sets a backbone's precision and memory format, and compiles it if asked."""
+    def prepare(self, backbone: Any, tuning: bool = False) -> None:
+        """Sets a module's `autocast` type and its memory format, and compiles it if asked."""
         backbone.autocast = HALVES.get(self.tuning_precision if tuning else self.precision)
         if self.device.type == "cuda":
             backbone.to(memory_format=torch.channels_last)
@@ -153,7 +152,7 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
     fabric.launch()
     try:
         yield fabric.device, fabric.global_rank, fabric.world_size
-    except Dismissed:
+    except WorkerDone:
         raise
     except BaseException:
         # The others would wait in their next collective until it timed out, and so would this process's own exit.
@@ -179,7 +178,7 @@ def running(settings: Settings) -> Iterator[Runtime]:
 
 
 def share_weights(module: torch.nn.Module) -> None:
-    """Gives every process the leader's buffers, which DDP lets drift apart in the last step."""
+    """Gives every process the buffers of rank 0, which DDP lets drift apart in the last step."""
     state = [{name: value.cpu() for name, value in module.named_buffers()}]
     distributed.broadcast_object_list(state)
     module.load_state_dict(state[0], strict=False)

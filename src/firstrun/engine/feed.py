@@ -14,9 +14,9 @@ from torch import Tensor
 from firstrun.cache.arrays import CachedArray
 from firstrun.engine.devices import Runtime
 from firstrun.io.files import MB
-from firstrun.models.supervised import Batch
 
 T = TypeVar("T")
+Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray | CachedArray]
 GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may take.
 _AHEAD = 3

@@ -9,11 +9,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from firstrun.cluster import is_leader
+from firstrun.cluster import is_rank_zero
 from firstrun.config import Settings, keys_in
+from firstrun.engine.migration import upgrade_description
 from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
-from firstrun.io.files import MB, PARTIAL, read_text, unwritable, write_text
+from firstrun.io.files import MB, PARTIAL, is_whole, read_text, unwritable, write_text
 from firstrun.version import FORMAT
 
 MODEL, DESCRIPTION = "model.ckpt", "model.json"
@@ -44,12 +45,9 @@ def refuse_other(path: Path, header: Mapping[str, Any], task: str | None) -> Non
         raise FileError(path, f"this model has format {header['format']}, newer than {FORMAT}; upgrade firstrun")
 
 
-def with_later_keys(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
-    """Stored settings, with the values that keys of later releases had in effect then."""
-    defaults = {key.name: key.default for key in fields(schema)}
-    if "split_seed" in defaults:
-        defaults["split_seed"] = stored.get("seed", 0)
-    return defaults | {key: value for key, value in stored.items() if key in defaults}
+def known_settings(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
+    """A value for each key of the schema: the stored one, or else its default."""
+    return {key.name: stored.get(key.name, key.default) for key in fields(schema)}
 
 
 def read_description(folder: Path, task: str) -> dict[str, Any] | None:
@@ -66,21 +64,30 @@ def read_description(folder: Path, task: str) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError):
         raise FileError(path, f"the file is damaged; {_AFRESH}") from None
     refuse_other(path, description, task)
-    return description
+    return upgrade_description(folder, description)
 
 
 class ModelFolder:
-    """`preset` names the shipped one that the settings came from, if any; `typed` has the keys that the user set."""
+    """`preset` names the shipped one that the settings came from, if any; `typed` has the keys that the user set.
+
+    `earlier` is what `read_description` found in the folder.
+    """
 
     def __init__(
-        self, path: Path, task: str, settings: Settings, preset: str | None = None, typed: Sequence[str] = ()
+        self,
+        path: Path,
+        task: str,
+        settings: Settings,
+        preset: str | None = None,
+        typed: Sequence[str] = (),
+        earlier: dict[str, Any] | None = None,
     ) -> None:
         self.path, self.task, self.settings, self.preset = path, task, settings, preset
         self.typed = list(typed)
-        self.earlier = read_description(path, task) or {}
+        self.earlier = earlier or {}
         self.fingerprint = ""
         self.tracker = Tracker(settings.logger, path, asdict(settings), self.earlier.get("tracker", {}))
-        self._stored = with_later_keys(self.earlier["settings"], type(settings)) if self.earlier else asdict(settings)
+        self._stored = known_settings(self.earlier["settings"], type(settings)) if self.earlier else asdict(settings)
         self._finished = "validation" in self.earlier
         self._refuse_changes()
 
@@ -101,7 +108,7 @@ class ModelFolder:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keeps any other `train` out."""
-        if not is_leader():
+        if not is_rank_zero():
             yield
             return
         lock = FileLock(self.path / ".lock")
@@ -122,27 +129,19 @@ class ModelFolder:
             self.tracker.close(status)
             lock.release()
 
-    def begin(self, fingerprint: str, in_format_1: str | None = None) -> None:
-        """Call it with a digest of the training data and its labels, before the first checkpoint.
-
-        `in_format_1` is the digest that format 1 took of the same data, if that was another.
-        """
-        same_data = [fingerprint, *([in_format_1] if self.earlier.get("format") == 1 else [])]
-        if self.earlier and self.earlier["data"] not in same_data:
+    def begin(self, fingerprint: str, *also_known_as: str) -> None:
+        """Call it with a digest of the training data and its labels, before the first checkpoint."""
+        if self.earlier and self.earlier["data"] not in (fingerprint, *also_known_as):
             raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
         self.fingerprint = fingerprint
-        if self.earlier.get("pruned") and self.settings.epochs == self._stored["epochs"] and self._model_is_whole():
+        same_length = self.settings.epochs == self._stored["epochs"]
+        if self.earlier.get("pruned") and same_length and is_whole(self.path / MODEL):
             raise AlreadyTrained
         self.describe()
 
-    def _model_is_whole(self) -> bool:
-        from firstrun.engine.checkpoints import is_whole
-
-        return is_whole(self.path / MODEL)
-
     def describe(self, **finished: Any) -> None:
         """A finished model keeps its description until another has finished."""
-        if is_leader() and (finished or not self._finished):
+        if is_rank_zero() and (finished or not self._finished):
             description = {
                 "format": FORMAT,
                 "task": self.task,

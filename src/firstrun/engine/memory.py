@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from firstrun.config import ImageSettings
 from firstrun.errors import InputError
-from firstrun.models.tunable import Tunable
 
 GIB = 1 << 30
 # Set, not measured: room for CUDA's context and kernels' workspace, and a factor for the allocator's fragments.
@@ -28,13 +28,7 @@ class Plan:
     for_pixels: float = math.inf
 
 
-def set_checkpointing(network: Tunable, on: bool) -> None:
-    """Gradient checkpointing, for the backbones that have it."""
-    for encoder in network.encoders.values():
-        encoder.backbone.set_checkpointing(on)
-
-
-def _saved_bytes(network: Tunable, shapes: Mapping[str, tuple[tuple[int, ...], torch.dtype]], items: int) -> int:
+def _saved_bytes(network: Any, shapes: Mapping[str, tuple[tuple[int, ...], torch.dtype]], items: int) -> int:
     """What a forward pass keeps for the backward pass. Fake tensors have sizes but no data, so this costs nothing."""
     storages = {}
 
@@ -47,7 +41,7 @@ def _saved_bytes(network: Tunable, shapes: Mapping[str, tuple[tuple[int, ...], t
         weights = {name: torch.nn.Parameter(torch.empty(p.shape)) for name, p in network.named_parameters()}
         buffers = {name: torch.empty(b.shape, dtype=b.dtype) for name, b in network.named_buffers()}
         inputs = {name: torch.empty((items, *shape), dtype=dtype) for name, (shape, dtype) in shapes.items()}
-        torch.func.functional_call(network, weights | buffers, (inputs.get("photo"), inputs.get("depth")))
+        torch.func.functional_call(network, weights | buffers, kwargs=inputs)
     own = {parameter.untyped_storage() for parameter in weights.values()}
     return sum(size for storage, size in storages.items() if storage not in own)
 
@@ -61,13 +55,16 @@ def _step(settings: ImageSettings, world: int, most: int) -> tuple[int, int]:
 
 
 def plan(
-    network: Tunable,
+    network: Any,
     shapes: Mapping[str, tuple[tuple[int, ...], torch.dtype]],
     settings: ImageSettings,
     world: int,
     memory: float | None,
 ) -> Plan:
-    """For a device with so many free bytes, or None for a CPU. `shapes` has one item's stored pixels, by branch."""
+    """For a device with so many free bytes, or None for a CPU.
+
+    `network` is a module with `set_checkpointing(on)`. `shapes` describes one item, for each argument of its `forward`.
+    """
     wanted, parts = _step(settings, world, settings.batch_size)
     if memory is None:
         return Plan(wanted, parts, bool(settings.checkpointing))
@@ -75,7 +72,7 @@ def plan(
     copies = 4 + bool(settings.averaging) + (world > 1)
     weights = copies * 4 * sum(parameter.numel() for parameter in network.parameters())
     network.train()
-    set_checkpointing(network, False)
+    network.set_checkpointing(False)
     two, three = (_saved_bytes(network, shapes, items) for items in (2, 3))
     fixed, per_item = OVERHEAD + weights + 3 * two - 2 * three, SLACK * (three - two)
     # Checkpointing repeats the forward pass, so it is used only if batches would otherwise be too small to be quick.
@@ -83,7 +80,7 @@ def plan(
     if checkpointing is None:
         checkpointing = (memory - fixed) / per_item < min(wanted, 4)
     if checkpointing:
-        set_checkpointing(network, True)
+        network.set_checkpointing(True)
         kept = _saved_bytes(network, shapes, 3) - _saved_bytes(network, shapes, 2)
         per_item = min(per_item, SLACK * kept + per_item / 8)  # One block at a time is computed again.
     most = int((memory - fixed) / per_item)

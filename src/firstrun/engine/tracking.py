@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from firstrun.cluster import is_leader
+from firstrun.cluster import is_rank_zero
 from firstrun.errors import InputError
 
 
@@ -27,7 +27,7 @@ class Tracker:
             kind = "tensorboard" if find_spec("tensorboard") else "none"
         if kind != "none" and not find_spec(kind):
             raise InputError(f"logger={kind} needs its package: pip install {kind}")
-        self.kind, self.folder, self.settings = kind if is_leader() else "none", folder, settings
+        self.kind, self.folder, self.settings = kind if is_rank_zero() else "none", folder, settings
         self.state: dict[str, Any] = {"kind": kind, "run": None, "step": 0}
         if state.get("kind") == kind:
             self.state |= state

@@ -37,6 +37,17 @@ def checked_size(path: Path, limit: int) -> int:
     return size
 
 
+def is_whole(path: Path) -> bool:
+    """Whether every checksum in a zip file holds. `torch.load` skips them."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # A damaged header raises anything from BadZipFile to NotImplementedError.
+        return False
+
+
 def read_text(path: Path, limit: int) -> str:
     """UTF-8 with or without a byte-order mark, and with any line ends."""
     checked_size(path, limit)
@@ -110,6 +121,12 @@ def natural(name: object) -> list[str | int]:
 def folded(name: str) -> str:
     """A name without the differences that people and file systems introduce: case, spaces and accent encoding."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def stems(text: str) -> set[str]:
+    """Rough stems, so that the label `cooking` answers a topic that says "cooked"."""
+    words = re.findall(r"[^\W_]+", text.casefold())
+    return {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in words if word not in ("a", "an", "the")}
 
 
 def path_key(name: str) -> str:

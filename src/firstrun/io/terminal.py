@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from firstrun.cluster import is_leader
+from firstrun.cluster import is_rank_zero
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LOG_LINES = 15
@@ -19,7 +19,7 @@ def plain(text: object) -> str:
 
 
 def note(message: str) -> None:
-    if is_leader():
+    if is_rank_zero():
         print(plain(message), file=sys.stderr, flush=True)
 
 
@@ -58,7 +58,7 @@ def figures(metrics: Mapping[str, Any]) -> str:
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that counts finished work: a bar on a terminal, and an occasional line in a log."""
-    if total and is_leader() and sys.stderr.isatty():
+    if total and is_rank_zero() and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress, TextColumn
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+NO_DEPTH = Path("(no depth)")  # The depth file of a frame that is listed without one.
+
 
 @dataclass(frozen=True)
 class Decoder(ABC):

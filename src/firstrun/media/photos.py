@@ -20,6 +20,7 @@ from firstrun.media.decoder import Decoder
 
 ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
 ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}  # What most pretrained networks expect.
 MOST_PIXELS = 120_000_000
 MOST_BYTES = 256 * MB
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")

@@ -1,5 +1,5 @@
-from .events.module import GallerySynchronizer as GallerySynchronizer
-from .lifelog.module import ConceptDetector as ConceptDetector
-from .places.module import PlaceRecognizer as PlaceRecognizer
-from .plants.module import PlantClassifier as PlantClassifier
-from .rooms.module import RoomObjectClassifier as RoomObjectClassifier
+from .events.model import GallerySynchronizer as GallerySynchronizer
+from .lifelog.model import ConceptDetector as ConceptDetector
+from .places.model import PlaceRecognizer as PlaceRecognizer
+from .plants.model import PlantClassifier as PlantClassifier
+from .rooms.model import RoomObjectClassifier as RoomObjectClassifier

@@ -5,46 +5,69 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
 from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
-from firstrun.report.parts import Run, Section
-from firstrun.report.rivals import comparable, where_each_wins
-from firstrun.tasks import Task
+from firstrun.report.parts import Report, Run, Section, Table
+
+_SHOWN = 15
+
+
+def comparable(ours: Scores, theirs: Scores) -> bool:
+    """Whether both were scored on the same items."""
+    return [next(iter(item.values())) for item in ours.items] == [next(iter(item.values())) for item in theirs.items]
+
+
+def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
+    won = [
+        (next(iter(own.values())), own["score"], other["score"], other["lost"] - own["lost"])
+        for own, other in zip(ours.items, theirs.items, strict=True)
+        if other["lost"] - own["lost"] > 1e-12
+    ]
+    won.sort(key=lambda row: -row[-1])
+    kind = next(iter(ours.items[0])) if ours.items else "item"
+    header = (f"{kind}, won by {winner}", "its score", "the other's", "points gained")
+    return (header, won[:_SHOWN]), f"{winner} wins {len(won)} item(s), worth {cell(float(sum(w[-1] for w in won)))}"
+
+
+def where_each_wins(name: str, ours: Scores, other_name: str, theirs: Scores) -> Section:
+    (won, our_total), (lost, their_total) = _wins(name, ours, theirs), _wins(other_name, theirs, ours)
+    text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}."
+    return Section(
+        f"Where each run wins: against {other_name}", text, tables=[table for table in (won, lost) if table[1]]
+    )
+
 
 _MOST_ROWS = 300
 
 
-def _stem(task: Task, path: Path) -> Path:
-    ending = max((ending for ending in task.benchmark.run_files if path.name.endswith(ending)), key=len, default="")
+def _stem(task: Benchmark, path: Path) -> Path:
+    ending = max((ending for ending in task.run_files if path.name.endswith(ending)), key=len, default="")
     return path.with_name(path.name.removesuffix(ending))
 
 
-def _record(task: Task, path: Path) -> dict[str, Any]:
+def _record(task: Benchmark, path: Path) -> dict[str, Any]:
     return own_record(Path(f"{_stem(task, path)}{RECORD}"))
 
 
-def runs_in(task: Task, runs: Path) -> list[Path]:
+def runs_in(task: Benchmark, runs: Path) -> list[Path]:
     if not runs.is_dir():
         return [runs]
-    found = [
-        path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.benchmark.run_files[0])}$", path.name)
-    ]
+    found = [path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.run_files[0])}$", path.name)]
     if not (found := [path for path in found if _record(task, path).get("task", task.name) == task.name]):
-        raise FileError(
-            runs, f"holds no {task.name} run named like TEAM_run1{task.benchmark.run_files[0]}; name the run file"
-        )
+        raise FileError(runs, f"holds no {task.name} run named like TEAM_run1{task.run_files[0]}; name the run file")
     return found
 
 
-def _scores(task: Task, path: Path, truth: Path | None, options: Mapping[str, Any]) -> Scores | None:
+def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[str, Any]) -> Scores | None:
     if (other := _record(task, path).get("task", task.name)) != task.name:
         raise FileError(path, f"is a run of {other}, not {task.name}")
-    task.benchmark.runs().read(path)
+    task.runs().read(path)
     scoring = {name: value for name, value in options.items() if name in task.options_of("score")}
-    return task.benchmark.scoring().score_files(path, truth, **scoring) if truth else None
+    return task.scoring().score_files(path, truth, **scoring) if truth else None
 
 
 def _rival(path: Path, scored: Mapping[Path, Scores | None]) -> list[Section]:
@@ -58,7 +81,8 @@ def _rival(path: Path, scored: Mapping[Path, Scores | None]) -> list[Section]:
 
 
 def _page(
-    task: Task,
+    task: Benchmark,
+    report: Report,
     path: Path,
     data: Path | None,
     truth: Path | None,
@@ -79,11 +103,11 @@ def _page(
         warn(f"{beside} is not there or empty, so the page has fewer pictures")
     elif data is None:
         warn("add --data to see the photos on the page")
-    run = Run(task.benchmark, path, stem, details, data, truth, scores, options)
+    run = Run(task, path, stem, details, data, truth, scores, options)
     try:
-        sections = [*_rival(path, scored), *task.baseline.report().sections(run)]
+        sections = [*_rival(path, scored), *report.sections(run)]
     except KeyError as error:
-        if details and error.args[0] not in details:  # Format 1 did not name the task in this file.
+        if details and error.args[0] not in details:  # Not every such file names its task.
             raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None
         raise
     if scores:
@@ -95,10 +119,10 @@ def _page(
     environment.filters["cell"] = cell
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     return template.render(
-        task=task.benchmark,
+        task=task,
         name=cell(path.name),
         scores=scores,
-        scale=scores and task.baseline.report().scale(run, scores),
+        scale=scores and report.scale(run, scores),
         truth=truth and cell(truth.name),
         record=record,
         sections=sections,
@@ -106,7 +130,13 @@ def _page(
 
 
 def write_reports(
-    task: Task, runs: Sequence[Path], out: Path, data: Path | None, truth: Path | None, options: Mapping[str, Any]
+    task: Benchmark,
+    report: Report,
+    runs: Sequence[Path],
+    out: Path,
+    data: Path | None,
+    truth: Path | None,
+    options: Mapping[str, Any],
 ) -> list[Path]:
     """The first run goes to `out`, and each other one to a page beside it that bears the run's name."""
     options = task.only_options("report", options)
@@ -115,5 +145,5 @@ def write_reports(
     for number, path in enumerate(scored, 1):
         page = out.with_stem(f"{out.stem}_{_stem(task, path).name}") if pages else out
         pages.append(page.with_stem(f"{page.stem}_{number}") if page in pages else page)
-        write_text(pages[-1], _page(task, path, data, truth, scored, options))
+        write_text(pages[-1], _page(task, report, path, data, truth, scored, options))
     return pages

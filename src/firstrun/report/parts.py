@@ -1,4 +1,4 @@
-"""What a page is made of. Each task's report module has `sections(run)` and `scale(run, scores)`."""
+"""What a page is made of."""
 
 import base64
 import io
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -83,6 +83,14 @@ class Run:
     def file(self, relative: str) -> Path | None:
         inside = relative and ".." not in Path(relative).parts and not Path(relative).is_absolute()
         return self.data / relative if self.data and inside else None
+
+
+class Report(Protocol):
+    """A task's part of the page."""
+
+    def sections(self, run: Run) -> Iterator[Section]: ...
+
+    def scale(self, run: Run, scores: Scores) -> Scale: ...
 
 
 def _embedded(data: io.BytesIO, kind: str) -> str:

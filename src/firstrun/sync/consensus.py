@@ -45,23 +45,23 @@ def agreeing(edges: np.ndarray, positions: np.ndarray, parts: np.ndarray) -> np.
     return (parts[edges["first"]] == parts[edges["second"]]) & (abs(residuals(edges, positions)) < 1.5 * edges["reach"])
 
 
-def _support(edges: np.ndarray, wishes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """For each shift, how much the edges, sorted by family, speak for it."""
-    misses = ((shifts[:, None] - wishes) / edges["reach"]).clip(-7, 7).astype(np.float32)
+def _support(edges: np.ndarray, implied: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """For each shift, the summed weight of the edges whose `implied` shift is near it. Edges are sorted by family."""
+    misses = ((shifts[:, None] - implied) / edges["reach"]).clip(-7, 7).astype(np.float32)
     votes = edges["weight"].astype(np.float32) * np.exp(-np.square(misses))
     starts = np.flatnonzero(np.append(True, edges["family"][1:] != edges["family"][:-1]))
     best = np.maximum.reduceat(votes, starts, 1)
     return (best + np.log1p((np.add.reduceat(votes, starts, 1) - best).clip(min=0)) / 2).sum(1)
 
 
-def _shifts(edges: np.ndarray, wishes: np.ndarray) -> np.ndarray:
-    """Those worth a count: what the weightiest edges wish for, less near repeats. Many are sifted on a sample first."""
+def _shifts(edges: np.ndarray, implied: np.ndarray) -> np.ndarray:
+    """The residuals of the heaviest edges, without near duplicates. With many edges, the best on a sample of them."""
     best = np.lexsort((edges["reach"], -edges["weight"]))[:MOST_SHIFTS]
-    cells = np.round(2 * wishes[best] / edges["reach"][best]) + 1j * np.round(np.log2(edges["reach"][best]))
-    shifts = wishes[best[np.sort(np.unique(cells, return_index=True)[1])]]
+    cells = np.round(2 * implied[best] / edges["reach"][best]) + 1j * np.round(np.log2(edges["reach"][best]))
+    shifts = implied[best[np.sort(np.unique(cells, return_index=True)[1])]]
     if len(edges) > 2 * MOST_SHIFTS:
         sample = slice(None, None, len(edges) // MOST_SHIFTS)
-        leading = np.argsort(-_support(edges[sample], wishes[sample], shifts), kind="stable")[: MOST_SHIFTS // 8]
+        leading = np.argsort(-_support(edges[sample], implied[sample], shifts), kind="stable")[: MOST_SHIFTS // 8]
         shifts = shifts[np.union1d(leading, np.arange(min(4, len(shifts))))]
     return shifts
 
@@ -69,15 +69,15 @@ def _shifts(edges: np.ndarray, wishes: np.ndarray) -> np.ndarray:
 def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple[float, float, float, float]:
     """For edges that each have one end `moving`: the best shift of that side, its support, a rival's, and that of 0."""
     order = np.argsort(edges["family"], kind="stable")
-    edges, wishes = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
-    shifts = np.append(_shifts(edges, wishes), 0)
-    support = _support(edges, wishes, shifts)
+    edges, implied = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
+    shifts = np.append(_shifts(edges, implied), 0)
+    support = _support(edges, implied, shifts)
     shift = shifts[support.argmax()]
-    against = abs(wishes - shift) >= 1.5 * edges["reach"]
+    against = abs(implied - shift) >= 1.5 * edges["reach"]
     rivals = against & (edges["family"] >= 0)
-    rival = _support(edges[rivals], wishes[rivals], shifts).max() if rivals.any() else 0.0
+    rival = _support(edges[rivals], implied[rivals], shifts).max() if rivals.any() else 0.0
     if not against.all():
-        shift = np.average(wishes[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against])
+        shift = np.average(implied[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against])
     return float(shift), float(support.max()), float(rival), float(support[-1])
 
 

@@ -10,9 +10,9 @@ HOP, WINDOW, BANDS = 128, 512, 24
 PIECE_SECONDS, LEAST_OVERLAP = 185, 1.2
 LEAST_Z, CLEAR_Z = 3.3, 8.0
 PEAKS, MOST_PEAKS = 3, 32  # More than a few are followed only while they stay clear, as in looped music.
-ENOUGH_LINKS, MOST_FAILURES = 8, 8  # These keep the close looks in proportion to the files, not to the pairs.
+ENOUGH_LINKS, MOST_FAILURES = 8, 8  # These keep the number of GCC-PHAT refinements linear in the files.
 
-# The close look, by GCC-PHAT.
+# The refinement, by GCC-PHAT (Knapp and Carter 1976).
 REACH = 1000  # Samples searched to each side.
 MOST_DRIFT = 1000e-6
 FIT_WINDOWS, FIRST_STRETCH_SECONDS, AGREEING_Z = 24, 90, 3.0

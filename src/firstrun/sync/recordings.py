@@ -114,7 +114,7 @@ def recording_links(
         ):
             said = verification.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
             link = links[row] = replace(link, opinion=said)
-        if link.merit(weights) > LEAST_MERIT:
+        if link.solver_weight(weights) > LEAST_MERIT:
             groups.merge(link.first, link.second)
     videos = [row for row, capture in enumerate(recordings.captures) if capture.video]
     if len({groups[row] for row in videos}) > 1:
@@ -124,9 +124,9 @@ def recording_links(
 
 def without_gaps(links: Sequence[Link], weights: np.ndarray, count: int) -> tuple[list[Link], dict[int, list[Gap]]]:
     """The links between the files' starts, and each file's gaps. A link that the others outvote shows no gap."""
-    usable = sorted((link for link in links if link.merit(weights) > 0), key=lambda link: -link.odds(weights))
+    usable = sorted((link for link in links if link.solver_weight(weights) > 0), key=lambda link: -link.odds(weights))
     false = refuted(usable)
-    sure = [link for link in usable if link.merit(weights) > LEAST_MERIT and link not in false]
+    sure = [link for link in usable if link.solver_weight(weights) > LEAST_MERIT and link not in false]
     gaps = gaps_of(sure)
     if gaps:
         kept = set(timeline([unbroken(link, gaps) for link in sure], weights, range(count), 0).links)

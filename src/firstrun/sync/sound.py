@@ -129,7 +129,7 @@ def sound_links(
             results = pool.map(lambda pair: _links(xp, sounds, by_pair[pair], weights, repeats), batch)
             for pair, new in zip(batch, results, strict=True):
                 links += new
-                if max(link.merit(weights) for link in new) > method.LEAST_MERIT:
+                if max(link.solver_weight(weights) for link in new) > method.LEAST_MERIT:
                     groups.merge(*pair)
                     linked.update(pair)
                 else:

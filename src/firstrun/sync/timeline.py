@@ -58,8 +58,8 @@ def timeline(
     links: Sequence[Link], weights: np.ndarray, devices: Sequence[int], reference: int, least: float = LEAST_MERIT
 ) -> Timeline:
     """`devices` numbers the device of each file. Only the links that agree with the result are kept."""
-    links = [link for link in links if link.merit(weights) > 0]
-    edges = table(edge_of(link, link.merit(weights)) for link in links)
+    links = [link for link in links if link.solver_weight(weights) > 0]
+    edges = table(edge_of(link, link.solver_weight(weights)) for link in links)
     starts, parts = agree(len(devices), edges, least)
     kept = [link for link, agrees in zip(links, agreeing(edges, starts, parts), strict=True) if agrees]
     drifts = _drifts(kept, devices, reference)
@@ -87,7 +87,7 @@ def confidences(placed: Timeline, links: Sequence[Link], weights: np.ndarray, or
     def across(some: Sequence[Link]) -> np.ndarray:
         """(links, steps): each link's merit where it crosses the step's cut, and 0 elsewhere."""
         inner = [link for link in some if placed.parts[link.first] == placed.parts[link.second]]
-        rows = [(way[link.first] ^ way[link.second]) * max(link.merit(weights), 0) for link in inner]
+        rows = [(way[link.first] ^ way[link.second]) * max(link.solver_weight(weights), 0) for link in inner]
         return np.array([np.zeros(len(tree)), *rows])
 
     support, dissent = across(agreeing_links), across(list(set(links) - set(placed.links)))

@@ -3,13 +3,14 @@
 import math
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from firstrun.datasets.events import runs
-from firstrun.datasets.events.records import picture_rows, read_event
+from firstrun.datasets.events.records import Event, picture_rows, read_event
 from firstrun.datasets.events.scoring import truth_file
 from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, photo_transform
 from firstrun.media.photos import read_photo
@@ -19,8 +20,8 @@ _KEY_FRAME_SIZE, _LEAST_STEPS = 448, 8
 
 
 @lru_cache(4)
-def _key_frames(path: Path) -> np.ndarray:
-    return KeyFrameDecoder(_KEY_FRAME_SIZE).decode(path)
+def _key_frames(path: Path, size: int) -> np.ndarray:
+    return KeyFrameDecoder(size).decode(path)
 
 
 class EventDataset(Dataset):
@@ -29,8 +30,13 @@ class EventDataset(Dataset):
     `time` is in seconds: by the gallery's own clock, or with `truth` by the reference's; NaN if that is unknown.
     """
 
-    def __init__(self, folder: PathLike, transform: Transform | None = None, truth: PathLike | None = None) -> None:
-        self.event, self.transform = read_event(Path(folder)), transform or photo_transform()
+    def __init__(
+        self, folder: PathLike | Event, transform: Transform | None = None, truth: PathLike | None = None
+    ) -> None:
+        self.event = folder if isinstance(folder, Event) else read_event(Path(folder))
+        self.transform = transform or photo_transform()
+        self.decoding_size: int | None = None  # If set, pictures are decoded at this size, as `predict` does.
+        self.media: Any = None  # What a GallerySynchronizer has found out about the event.
         self.truth = runs.read_offsets(truth_file(Path(truth)), self.event.galleries) if truth else None
         self.files, self._within = picture_rows(self.event)
 
@@ -39,11 +45,13 @@ class EventDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         item = self.event.items[self.files[index]]
-        capture = item.capture
+        capture, size = item.capture, self.decoding_size
         if capture.video:
-            picture = Image.fromarray(_key_frames(item.path)[index - self.files.index(self.files[index])])
+            picture = Image.fromarray(
+                _key_frames(item.path, size or _KEY_FRAME_SIZE)[index - self.files.index(self.files[index])]
+            )
         else:
-            picture = read_photo(item.path)
+            picture = read_photo(item.path, (size, size) if size else None)
         offset = 0.0 if self.truth is None else self.truth.get(item.gallery)
         time = math.nan
         if capture.time and offset is not None:
@@ -60,7 +68,7 @@ class EventDataModule(DataModule):
 
     def __init__(
         self,
-        event: PathLike,
+        event: PathLike | Event,
         truth: PathLike | None = None,
         test: PathLike | None = None,
         *,
@@ -69,11 +77,11 @@ class EventDataModule(DataModule):
         num_workers: int = 0,
         transform: Transform | None = None,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__(batch_size, num_workers, image_size, transform)
         transform = transform or photo_transform(image_size)
         pictures = EventDataset(event, transform, truth)
         self.test_set = [EventDataset(test, transform) if test else pictures]
-        self.classes = self.test_set[0].event.galleries
+        self.classes, self.test_folder = self.test_set[0].event.galleries, self.test_set[0].event.folder
         if truth:
             self.train_set, self.val_set = [pictures] * max(_LEAST_STEPS, len(pictures) // batch_size), [pictures]
 

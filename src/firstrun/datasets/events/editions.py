@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import events
-from firstrun.datasets.benchmark import SCORING, Benchmark, Option
+from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
 from firstrun.errors import InputError, quoted
 from firstrun.io.tables import TWO_READINGS, as_number, has_two_readings
 
@@ -25,7 +25,7 @@ SEM2015 = Benchmark(
     records=lambda: events.records,
     runs=lambda: events.runs,
     scoring=lambda: events.scoring,
-    demo=lambda: events.demo,
+    demo=lambda: Demos(events.demo.make),
     options=(
         Option(
             "reference",
@@ -34,6 +34,7 @@ SEM2015 = Benchmark(
             "NAME",
             str,
         ),
+        Option("truth", ("train",), "the event's true offsets; without it, training uses degraded copies"),
         Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),
     ),
 )

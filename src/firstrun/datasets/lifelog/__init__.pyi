@@ -1,11 +1,8 @@
-from . import adlt_demo as adlt_demo
 from . import adlt_runs as adlt_runs
 from . import adlt_scoring as adlt_scoring
-from . import checker as checker
 from . import datamodule as datamodule
 from . import demo as demo
 from . import editions as editions
-from . import lmrt_demo as lmrt_demo
 from . import lmrt_runs as lmrt_runs
 from . import lmrt_scoring as lmrt_scoring
 from . import photo_folder as photo_folder

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from firstrun.datasets.lifelog.checker import TopicChecker
-from firstrun.datasets.lifelog.topics import read_topics, topic_number
+from firstrun.datasets.lifelog.topics import TopicChecker, read_topics, topic_number
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn

@@ -11,7 +11,7 @@ from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import read_topics
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, photo_transform
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
 from firstrun.errors import InputError, some
 from firstrun.media.photos import read_photo
 
@@ -66,10 +66,11 @@ class LifelogDataModule(DataModule):
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__(batch_size, num_workers, image_size, eval_transform)
         if task not in _TRUTHS or (truth and not topics):
             raise InputError(f"task must be {' or '.join(_TRUTHS)}, and a truth needs its topics")
         self.task, self.collection = task, read_collection(Path(data))
+        self.test_folder, self.options = Path(data), {"topics": as_path(topics)}
         self.topics = read_topics(Path(topics)) if topics else []
         self.truth: Mapping[int, Any] = _TRUTHS[task](Path(truth)) if truth else {}  # type: ignore[operator]
         if truth and (absent := [topic.number for topic in self.topics if topic.number not in self.truth]):

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from firstrun.datasets import drawing
+from firstrun.datasets.benchmark import Demo
+from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.io.files import write_text
 
 SIZE, FIRST_DAY, DAYS, LABELLED_DAYS = (64, 48), datetime(2016, 8, 18), 4, 2
@@ -68,3 +70,39 @@ def write_topics(path: Path, topics: list[dict[str, str]]) -> Path:
     ]
     write_text(path, f"<topics>\n{''.join(lines)}</topics>\n")
     return path
+
+
+def make_adlt(folder: Path) -> Demo:
+    episodes, labels = make_collection(folder)
+    topics = {}
+    for part, span, later in (("dev", "2016-08-18 to 2016-08-19", False), ("test", "Weekends", True)):
+        topics[part] = write_topics(folder / part / "topics.xml", [{"adl": name, "span": span} for name in ACTIVITIES])
+        counted = [
+            [e.minutes for e in episodes if e.activity == name and (e.day >= LABELLED_DAYS) == later]
+            for name in ACTIVITIES
+        ]
+        write_text(
+            folder / part / "gt.txt", adlt_runs.text({n: (len(some), sum(some)) for n, some in enumerate(counted, 1)})
+        )
+    blind = adlt_runs.text(dict.fromkeys(range(1, len(ACTIVITIES) + 1), (2, 60)))  # Once a day, for half an hour.
+    training = {"topics": topics["dev"], "truth": folder / "dev/gt.txt", "labels": labels}
+    options = {"train": training, "predict": {"topics": topics["test"]}, "check": {"topics": topics["test"]}}
+    return Demo(folder, folder, folder / "test/gt.txt", {".csv": blind}, options)
+
+
+def make_lmrt(folder: Path) -> Demo:
+    episodes, labels = make_collection(folder)
+    asked = [
+        {"title": name.title(), "description": f"Find the moments when I was {name} on weekend days."}
+        for name in ACTIVITIES
+    ]
+    topics, numbers = write_topics(folder / "topics.xml", asked), {name: n for n, name in enumerate(ACTIVITIES, 1)}
+    later = [episode for episode in episodes if episode.day >= LABELLED_DAYS]
+    lines = (f"{numbers[e.activity]}, {image}, {cluster}\n" for cluster, e in enumerate(later, 1) for image in e.ids)
+    write_text(folder / "gt.txt", "".join(lines))
+    drawn = np.random.default_rng(0).permutation([image for episode in later for image in episode.ids])[
+        : lmrt_runs.LISTED
+    ]
+    blind = lmrt_runs.text({n: [(image, 0.5) for image in drawn] for n in numbers.values()})
+    options = {"train": {"labels": labels}, "predict": {"topics": topics}, "check": {"topics": topics}}
+    return Demo(folder, folder, folder / "gt.txt", {".csv": blind}, options)

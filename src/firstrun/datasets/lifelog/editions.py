@@ -1,9 +1,35 @@
 """The editions of this benchmark."""
 
-from firstrun.datasets import lifelog
-from firstrun.datasets.benchmark import SCORING, Benchmark, Option
+import os
+from collections.abc import Iterable
+from pathlib import Path
 
-_TOPICS = Option("topics", ("train", "predict", "check", "inspect", "write-run"), "the topics, as XML or YAML")
+from firstrun.datasets import lifelog
+from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
+from firstrun.errors import InputError
+from firstrun.io.files import MB, folded, read_text
+
+MOST_CONCEPTS = 1000
+
+
+def _concept_names(given: str | os.PathLike[str] | Iterable[str]) -> list[str]:
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.lower().endswith(".txt")):
+        given = read_text(Path(given), MB).splitlines()
+    names = given.split(",") if isinstance(given, str) else given
+    distinct = list(dict.fromkeys(filter(None, map(folded, names))))
+    if not 1 <= len(distinct) <= MOST_CONCEPTS:
+        raise InputError(f"--detect takes from 1 to {MOST_CONCEPTS} concepts, not {len(distinct)}")
+    return distinct
+
+
+_OPTIONS = (
+    Option("topics", ("train", "predict", "check", "inspect", "write-run"), "the topics, as XML or YAML"),
+    Option("query", ("predict",), "answer this one question in the terminal", "TEXT", str),
+    Option("concepts", ("train", "predict"), "a CSV of `image id, concept, confidence`, as more evidence"),
+    Option("detect", ("predict",), "concepts to score in each picture; or a .txt, one a line", "A,B,C", _concept_names),
+    Option("truth", ("train",), "the answers to the development topics"),
+    Option("labels", ("train",), "a CSV of `image id, concept`, to train concept heads on"),
+)
 
 ADLT2018 = Benchmark(
     name="adlt2018",
@@ -15,8 +41,8 @@ ADLT2018 = Benchmark(
     records=lambda: lifelog.records,
     runs=lambda: lifelog.adlt_runs,
     scoring=lambda: lifelog.adlt_scoring,
-    demo=lambda: lifelog.adlt_demo,
-    options=(_TOPICS,),
+    demo=lambda: Demos(lifelog.demo.make_adlt),
+    options=_OPTIONS,
     published={"score": {"CIE@UTB": 0.556}},
 )
 LMRT2018 = Benchmark(
@@ -29,6 +55,6 @@ LMRT2018 = Benchmark(
     records=lambda: lifelog.records,
     runs=lambda: lifelog.lmrt_runs,
     scoring=lambda: lifelog.lmrt_scoring,
-    demo=lambda: lifelog.lmrt_demo,
-    options=(_TOPICS, Option("clusters", SCORING, "the list of clusters, if some have no picture in the truth")),
+    demo=lambda: Demos(lifelog.demo.make_lmrt),
+    options=(*_OPTIONS, Option("clusters", SCORING, "the list of clusters, if some have no picture in the truth")),
 )

@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from firstrun.datasets.lifelog.adlt_runs import read_topic
-from firstrun.datasets.lifelog.checker import TopicChecker
 from firstrun.datasets.lifelog.records import read_ids
-from firstrun.datasets.lifelog.topics import read_topics, topic_number
+from firstrun.datasets.lifelog.topics import TopicChecker, read_topics, topic_number
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn

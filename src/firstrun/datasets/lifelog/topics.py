@@ -1,7 +1,7 @@
 """Lifelog topics, from the organisers' XML, from a user's YAML, or from one sentence."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +11,7 @@ from firstrun.datasets.lifelog.span_grammar import find_span, parse_span
 from firstrun.datasets.lifelog.spans import Span
 from firstrun.errors import FileError, InputError, quoted, some, suggestion
 from firstrun.io import xmlfiles
+from firstrun.io.checker import Checker
 from firstrun.io.files import MB
 from firstrun.io.terminal import warn
 
@@ -126,3 +127,24 @@ def read_topics(path: Path) -> list[Topic]:
     if not topics:
         raise FileError(path, "holds no <topic>; name the topics file")
     return sorted(topics.values(), key=lambda topic: topic.number)
+
+
+class TopicChecker(Checker):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._respelled: set[str] = set()
+
+    def topic(self, text: str, line: int, wanted: Collection[int] | None) -> int | None:
+        number = topic_number(text)
+        if number is None:
+            self.fault(line, f"the topic {quoted(text)} is not a number")
+        elif text != str(number) and text not in self._respelled:
+            self._respelled.add(text)
+            self.fault(line, f"the topic {quoted(text)} is not a plain integer; write {number}, here and below")
+        if number and wanted is not None and number not in wanted:
+            self.fault(line, f"topic {number} is not in the topics file")
+        return number
+
+    def every_topic(self, seen: Collection[int], wanted: Collection[int] | None) -> None:
+        """Without --topics, topics must run from 1 with no gap."""
+        self.complete(seen, range(1, min(max(seen, default=1), 10**4) + 1) if wanted is None else wanted, "topic")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, photo_transform
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
 from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence
 from firstrun.media.photos import read_photo
 
@@ -55,7 +55,7 @@ class PlaceDataModule(DataModule):
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__(batch_size, num_workers, image_size, eval_transform)
         folders = [Path(each) for each in train] if isinstance(train, list | tuple) else [Path(str(train))]
         self.classes = sorted({room for folder in folders for room in read_rooms(read_sequence(folder))} - {UNKNOWN})
         transform = transform or photo_transform(image_size, augment=True)
@@ -72,4 +72,5 @@ class PlaceDataModule(DataModule):
             self.val_set = Subset(PlaceDataset(folders[-1], eval_transform, self.classes), sorted(held.tolist()))
         parts = [Subset(drive, np.flatnonzero(mask).tolist()) for drive, mask in zip(drives, masks, strict=True)]
         self.train_set = ConcatDataset(parts)
+        self.test_folder = as_path(test)
         self.test_set = PlaceDataset(test, eval_transform, self.classes) if test else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from firstrun.datasets import places
-from firstrun.datasets.benchmark import SCORING, Benchmark, Option
+from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
 
 
 def _rooms(names: str | Iterable[str]) -> list[str]:
@@ -20,8 +20,9 @@ ROBOT2009 = Benchmark(
     records=lambda: places.records,
     runs=lambda: places.runs,
     scoring=lambda: places.scoring,
-    demo=lambda: places.demo,
+    demo=lambda: Demos(places.demo.make),
     options=(
+        Option("validation", ("train",), "a labelled sequence that calibrates the model"),
         Option(
             "known_rooms", ("check", *SCORING), "the training rooms; else the run's own, or IDOL2's", "A,B,C", _rooms
         ),

@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from firstrun.cache import digest_of
+from firstrun.cache.sources import Sources, check_or_raise
+from firstrun.config import Settings
 from firstrun.datasets.places.records import UNKNOWN, read_rooms, read_sequence
 from firstrun.errors import FileError
 from firstrun.io.terminal import warn
+from firstrun.media.photos import PhotoDecoder
 
 
 @dataclass(frozen=True)
@@ -36,3 +40,17 @@ def read_frames(data: Sequence[Path], validation: Path | None = None, limit: int
     numbers = np.array([n for n, _, _ in kept])
     labels = np.array([label for _, _, label in kept])
     return Frames([photo for _, photo, _ in kept], rooms, labels, numbers, numbers < len(data))
+
+
+def read_checked(
+    data: Sequence[Path], settings: Settings, validation: Path | None = None
+) -> tuple[tuple[Frames, Sources], list[str]]:
+    """The frames, their checked files, and the fingerprint of both."""
+    frames = read_frames(data, validation, settings.limit)
+    if len(frames.rooms) == 1:
+        warn(f"all training frames are in {frames.rooms[0]}, so the boundary of unknown rooms is a guess")
+    sources = check_or_raise(frames.photos, PhotoDecoder, settings)
+    if not any(sources.digests[: frames.trains.sum()]):
+        raise FileError(data[0], "holds no frame that can be read; copy it again")
+    fingerprint = digest_of(sources.fingerprint, frames.labels.tolist(), frames.sequence.tolist(), frames.rooms)
+    return (frames, sources), [fingerprint]

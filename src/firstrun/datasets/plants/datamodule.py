@@ -17,6 +17,7 @@ from firstrun.datasets.loading import (
     photo_transform,
 )
 from firstrun.datasets.plants.labelled import read_labelled, score_keys
+from firstrun.datasets.plants.photo import VIEW_CODES
 from firstrun.datasets.plants.records import Photo, read_all
 from firstrun.datasets.splits import read_split
 from firstrun.io.files import natural
@@ -27,8 +28,10 @@ class PlantDataset(Dataset):
     """A folder of plant photos, in the organisers' layout or with a folder for each species.
 
     An item has `image`, which is what `transform` makes of the PIL image; `label`, a position in `classes`, or -1;
-    and the numbers `index`, `observation` and `author`.
+    the numbers `index`, `observation` and `author`; and `view`, a position in `views`.
     """
+
+    views = tuple(VIEW_CODES)  # The last is empty, for a photo without a tag.
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class PlantDataModule(DataModule):
         folds: int = 5,
         split_seed: int = 0,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__(batch_size, num_workers, image_size, eval_transform)
         settings = ImageSettings(folds=folds, split_seed=split_seed)
         labelled = read_labelled(Path(train), as_path(validation), settings)
         self.classes = labelled.species
@@ -82,4 +85,5 @@ class PlantDataModule(DataModule):
         both = (PlantDataset(labelled.photos, each, self.classes) for each in (transform, eval_transform))
         parts = read_split(Path(split), labelled.names, labelled.validation) if split else labelled.split(settings)
         self.train_set, self.val_set = fold_of(parts, fold, *both)
+        self.test_folder = as_path(test)
         self.test_set = PlantDataset(test, eval_transform, self.classes) if test else None

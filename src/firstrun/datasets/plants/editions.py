@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import plants
-from firstrun.datasets.benchmark import Benchmark, Option
+from firstrun.datasets.benchmark import Benchmark, Demos, Option
 
 PLANT2014 = Benchmark(
     name="plant2014",
@@ -14,7 +14,13 @@ PLANT2014 = Benchmark(
     records=lambda: plants.records,
     runs=lambda: plants.runs,
     scoring=lambda: plants.scoring,
-    demo=lambda: plants.demo,
+    demo=lambda: Demos(plants.demo.make),
+    groups=lambda data: list(plants.records.observations(plants.records.read_all(data))),
+    options=(
+        Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),
+        Option("like", ("train",), "a test folder whose observation sizes and views validation copies"),
+        Option("rule", ("write-run",), "how an observation's photos are fused: product, mean or max", "RULE", str),
+    ),
     published={
         "observation_score": {
             "IBM Australia 4": 0.471,
@@ -42,9 +48,9 @@ PLANT2025 = Benchmark(
     records=lambda: plants.plots,
     runs=lambda: plants.plot_runs,
     scoring=lambda: plants.plot_scoring,
-    demo=lambda: plants.plot_demo,
+    demo=lambda: Demos(plants.plot_demo.make),
     options=(
-        Option("table", ("train", "inspect"), "the training table, if it is not in the data folder"),
+        Option("table", ("train", "inspect", "features"), "the training table, if it is not in the data folder"),
         Option("species", ("predict", "check"), "species_ids.csv, if it is not in the data folder"),
     ),
     published={"f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}},

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
+from firstrun.datasets.plants.photo import VIEW_CODES
 from firstrun.datasets.plants.records import Photo, read_folder
+from firstrun.datasets.plants.single_plants import read_single_plants
 from firstrun.datasets.splits import Split, stratified_group_folds
 from firstrun.errors import Fault, FileError
 from firstrun.io.files import natural
@@ -44,9 +48,10 @@ def inseparable(photos: Sequence[Photo], digests: Sequence[str | None]) -> list[
 
 
 def score_keys(photos: Sequence[Photo]) -> dict[str, np.ndarray]:
-    """Numbers for each photo's observation and author, by which the official score groups them."""
+    """Numbers for each photo's observation and author, by which the official score groups them; and for its view."""
     keys = {"observation": [photo.observation for photo in photos], "author": [photo.author for photo in photos]}
-    return {key: np.unique(names, return_inverse=True)[1] for key, names in keys.items()}
+    numbers = {key: np.unique(names, return_inverse=True)[1] for key, names in keys.items()}
+    return numbers | {"view": np.array([VIEW_CODES[photo.view] for photo in photos])}
 
 
 @dataclass(frozen=True)
@@ -92,3 +97,18 @@ def read_labelled(
         sources = Sources([photo.path for photo in photos], sources.digests + [digest for _, digest in kept])
     labels = np.array([codes[photo.species] for photo in photos])
     return LabelledPhotos(photos, sources, species, labels, len(photos) - count)
+
+
+def fold_column(photos: Sequence[Photo], sources: Sources, settings: ImageSettings) -> np.ndarray:
+    """The fold in which `train` holds out each photo, or -1."""
+    species = sorted({photo.species for photo in photos}, key=natural)
+    codes = {name: code for code, name in enumerate(species)}
+    labels = np.array([codes[photo.species] for photo in photos])
+    return LabelledPhotos(list(photos), sources, species, labels, 0).split(settings).held
+
+
+def read_single_training(data: Path, settings: Settings, table: Path | None = None) -> tuple[LabelledPhotos, list[str]]:
+    """The training set of PlantCLEF 2025, and its fingerprint."""
+    labelled = read_labelled(data, None, settings, partial(read_single_plants, table=table))
+    observations = [photo.observation for photo in labelled.photos]
+    return labelled, [digest_of(labelled.sources.fingerprint, labelled.species, labelled.labels.tolist(), observations)]

@@ -7,6 +7,8 @@ from pathlib import Path
 from firstrun.errors import FileError, quoted
 
 VIEWS = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
+VIEW_CODES = {view: code for code, view in enumerate((*VIEWS, ""))}
+NO_VIEW = VIEW_CODES[""]
 # Pl@ntNet and the later editions have other words for three of them.
 _VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {"habit": "Entire", "scan": "LeafScan", "bark": "Stem"}
 

@@ -92,11 +92,15 @@ def items(data: Path) -> list[str]:
     return [quadrat.name for quadrat in read_quadrats(data)]
 
 
+def is_training_folder(data: Path) -> bool:
+    return not _only(data, "_test.csv") and bool(single_plants.tables_in(data))
+
+
 def inspect(data: Path, table: Path | None = None) -> Inspection:
     """A test folder, or else a training folder."""
     from firstrun.media.photos import PhotoDecoder
 
-    if table or (not _only(data, "_test.csv") and single_plants.tables_in(data)):
+    if table or is_training_folder(data):
         return single_plants.inspect(data, table)
     quadrats = read_quadrats(data)
     visits = Counter(quadrat.plot for quadrat in quadrats)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch.utils.data import Dataset
 
@@ -17,8 +16,9 @@ from firstrun.datasets.loading import (
     as_path,
     fold_of,
     photo_transform,
+    read_decoded,
 )
-from firstrun.datasets.rooms.frame import NO_DEPTH, Frame, Labels
+from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.labelled import read_labelled
 from firstrun.datasets.rooms.records import read_test, read_training
 from firstrun.datasets.splits import read_split
@@ -58,8 +58,7 @@ class RoomDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         frame = self.frames[index]
-        millimetres = np.zeros(self._decoder.shape) if frame.cloud == NO_DEPTH else self._decoder.decode(frame.cloud)
-        depth = torch.from_numpy(millimetres.astype(np.float32) / 1000).permute(2, 0, 1)
+        depth = read_decoded(self._decoder, frame.cloud)
         sample = {
             "image": self.transform(read_photo(frame.photo)),
             "depth": self.depth_transform(depth) if self.depth_transform else depth,
@@ -96,7 +95,7 @@ class RoomDataModule(DataModule):
         folds: int = 5,
         split_seed: int = 0,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__(batch_size, num_workers, image_size, eval_transform)
         labelled = read_labelled(Path(train), as_path(labels), as_path(validation))
         self.rooms, self.objects = list(labelled.vocabulary.rooms), list(labelled.vocabulary.objects)
         self.classes = [*self.rooms, *self.objects]
@@ -112,9 +111,9 @@ class RoomDataModule(DataModule):
         both = (dataset(labelled.frames, each) for each in (transform, eval_transform))
         self.train_set, self.val_set = fold_of(parts, fold, *both)
         try:
-            self.test_set = dataset(
-                read_test(Path(test or train), None if test else as_path(labels))[1], eval_transform
-            )
+            folder, self.options = Path(test or train), {"labels": None if test else as_path(labels)}
+            self.test_set = dataset(read_test(folder, **self.options)[1], eval_transform)
+            self.test_folder = folder
         except InputError:
             if test:
                 raise

@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import rooms
-from firstrun.datasets.benchmark import Benchmark, Option
+from firstrun.datasets.benchmark import Benchmark, Demos, Option
 
 ROBOT2014 = Benchmark(
     name="robot2014",
@@ -13,13 +13,15 @@ ROBOT2014 = Benchmark(
     records=lambda: rooms.records,
     runs=lambda: rooms.runs,
     scoring=lambda: rooms.scoring,
-    demo=lambda: rooms.demo,
+    demo=lambda: Demos(rooms.demo.make),
     options=(
         Option(
             "labels",
-            ("train", "predict", "check", "inspect", "report", "write-run"),
+            ("train", "predict", "check", "inspect", "report", "write-run", "features"),
             "the .mat or CSV, if the folder has several",
         ),
+        Option("validation", ("train",), "a folder, or its .mat, whose labelled test frames calibrate the model"),
+        Option("part", ("features",), "which of the folder's frames: test, the default, or training", "PART", str),
         Option("depth_unit", ("inspect",), "of the depth files: auto, m or mm", "UNIT", str),
     ),
     published={"score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}},

@@ -18,7 +18,6 @@ _SPELLINGS = {
     "studentsroom": "StudentOffice",
     "bookself": "Bookshelf",
 }
-NO_DEPTH = Path("(no depth)")  # The `cloud` of a frame that is listed without one.
 
 
 @dataclass(frozen=True)

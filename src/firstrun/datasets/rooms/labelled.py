@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, decoded, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
-from firstrun.datasets.rooms.frame import NO_DEPTH, Frame, Labels
+from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.records import read_training, read_validation
 from firstrun.datasets.splits import Split, scene_split
 from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder
+from firstrun.media.decoder import NO_DEPTH
 from firstrun.media.photos import PhotoDecoder
 
 _THUMBNAIL, _COLOUR_LEVELS = 16, 4
@@ -72,3 +75,14 @@ def read_labelled(data: Path, labels: Path | None, validation: Path | None, limi
     rooms = np.array([vocabulary.rooms.index(str(truth.room)) for truth in truths])
     objects = np.array([[name in truth.objects for name in vocabulary.objects] for truth in truths], np.float32)
     return LabelledFrames(frames, vocabulary, rooms, objects, len(named))
+
+
+def read_checked(
+    data: Path, settings: Any, labels: Path | None = None, validation: Path | None = None
+) -> tuple[tuple[LabelledFrames, dict[str, Sources]], list[str]]:
+    """The frames, the checked files of the inputs that the settings name, and the fingerprint of both."""
+    labelled = read_labelled(data, labels, validation, settings.limit)
+    sources = checked_sources(labelled.frames, labelled.inputs(settings.inputs), settings)
+    files = [source.fingerprint for source in sources.values()]
+    frames = files, labelled.rooms.tolist(), labelled.objects.tolist(), labelled.validation
+    return (labelled, sources), [digest_of(frames, labelled.vocabulary.rooms, labelled.vocabulary.objects)]

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from firstrun.datasets.benchmark import Inspection
-from firstrun.datasets.rooms.frame import NO_DEPTH, OBJECTS, Answer, Configuration, Frame, Labels, official
+from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
 from firstrun.datasets.rooms.table import read_table
 from firstrun.errors import FileError, first_line, some
 from firstrun.io.files import MB, checked_size, nothing_here, walk
 from firstrun.io.terminal import warn
+from firstrun.media.decoder import NO_DEPTH
 
 _ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
 SOURCE = "It comes from the ImageCLEF 2014 Robot Vision page at imageclef.org"

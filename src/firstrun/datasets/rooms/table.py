@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from firstrun.datasets.rooms.frame import NO_DEPTH, Answer, Configuration, Frame, Labels, official
+from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels, official
 from firstrun.errors import FileError, quoted
 from firstrun.io.tables import named_rows
+from firstrun.media.decoder import NO_DEPTH
 
 _COLUMNS = {
     "photo": ("photo", "image", "file", "filename", "rgb", "visual"),

@@ -1,12 +1,6 @@
-from . import clocks as clocks
-from . import examples as examples
+from . import decision as decision
 from . import media as media
-from . import module as module
-from . import network as network
-from . import pictures as pictures
-from . import pipeline as pipeline
+from . import model as model
 from . import report as report
 from . import settings as settings
-from . import stamps as stamps
-from . import subevents as subevents
-from . import training as training
+from . import train as train

@@ -181,11 +181,11 @@ def solve(
     fallback: bool = False,
 ) -> Solution:
     """`recordings` are links between files, and `matches` between rows of `pictures`."""
-    recordings = [link for link in recordings if link.merit(weights) > 0]
+    recordings = [link for link in recordings if link.solver_weight(weights) > 0]
     graph = _Graph(with_chapters(items, recordings), reference)
 
     # First everything votes together, at the stamps' coarseness, so that the clocks can outvote a wrong link.
-    loose = [edge_of(link, link.merit(weights)) for link in recordings]
+    loose = [edge_of(link, link.solver_weight(weights)) for link in recordings]
     loose = [edge._replace(reach=edge.reach + STAMP_REACH) for edge in loose]
     votes = list(graph.votes(pictures, matches, weights, window))
     stamps = graph.stamps(graph.marking_ends(loose))

@@ -1,16 +1,20 @@
 """An event's media, read and checked, and the links between them. No bad file stops it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from firstrun.cache import digest_of
+from firstrun.cache import digest_of, file_digest
 from firstrun.cache.memo import memoize_per_file
 from firstrun.cache.sources import Sources, hash_and_check
+from firstrun.config import Settings
+from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event, doubts_of, faults_of, picture_rows, read_event
+from firstrun.datasets.events.scoring import truth_file
 from firstrun.io.terminal import warn
 from firstrun.media.capture import Capture, read_capture
 from firstrun.media.photos import PhotoDecoder
@@ -35,11 +39,18 @@ def dated_event(data: Path, limit: int | None = None) -> Event:
     return event
 
 
+def readings_of(captures: Sequence[Capture]) -> np.ndarray:
+    """What each file's own clock read at its start, or NaN."""
+    return np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in captures])
+
+
 class Media:
     """Arrays have a row for each file of the event."""
 
     def __init__(self, event: Event, workers: int = 0) -> None:
         self.event, self.items = event, event.items
+        self.reference = event.galleries[0]
+        self.solved: Any = None  # What a GallerySynchronizer last made of it.
         self.captures = [item.capture for item in self.items]
         self.recordings = Recordings.of([item.path for item in self.items], self.captures, workers)
         self.videos = [row for row, capture in enumerate(self.captures) if capture.video]
@@ -54,8 +65,7 @@ class Media:
         self.galleries = np.array([event.galleries.index(item.gallery) for item in self.items])
         self.positions = np.array([(c.lat, c.lon) for c in self.captures], float)
         self.seconds = np.array([c.seconds for c in self.captures])
-        # What each file's own clock read at its start.
-        self.readings = np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in self.captures])
+        self.readings = readings_of(self.captures)
 
     @cached_property
     def sounds(self) -> Sequence[Sound]:
@@ -80,3 +90,12 @@ class Media:
         """A gallery's own pictures are compared where that is of use: across its clocks, or for the undated."""
         owners = [2 * self.galleries[n] + c.zoned if c.time else -1 - n for n, c in enumerate(self.captures)]
         return picture_links(pictures, np.array(owners)[pictures.files])
+
+
+def read_training(
+    data: Path, settings: Settings, truth: Path | None = None
+) -> tuple[tuple[Media, Mapping[str, float | None] | None], list[str]]:
+    """The media, the true offsets if they are given, and the fingerprint of both."""
+    media = Media(dated_event(data, settings.limit), settings.workers)
+    offsets = runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries) if truth else None
+    return (media, offsets), [digest_of(media.fingerprint, truth and file_digest(truth_file(truth)))]

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from firstrun.engine.feed import Batch
 from firstrun.models.events.examples import Example
-from firstrun.models.supervised import Batch
 from firstrun.sync.correlation import Arrays
 from firstrun.sync.matching import KINDS, Link
 from firstrun.sync.method import MATCH_WEIGHTS

@@ -1,11 +1,8 @@
-"""The baseline's settings and options."""
+"""The baseline's settings."""
 
 from dataclasses import dataclass
 
-from firstrun.baseline import Baseline
 from firstrun.config import Settings, setting
-from firstrun.datasets.benchmark import Option
-from firstrun.models import events
 
 
 @dataclass(frozen=True)
@@ -19,13 +16,3 @@ class EventSettings(Settings):
     gap: float | None = setting(
         None, "seconds without media that end a sub-event; found from the event if unset", scope="decision", least=1
     )
-
-
-BASELINE = Baseline(
-    settings=EventSettings,
-    pipeline=lambda: events.pipeline,
-    report=lambda: events.report,
-    options=(Option("truth", ("train",), "the event's true offsets; without it, training uses degraded copies"),),
-    writes_offsets=True,
-    needs_training=False,
-)

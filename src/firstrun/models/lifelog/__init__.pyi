@@ -1,14 +1,8 @@
 from . import adlt as adlt
 from . import adlt_report as adlt_report
-from . import decision as decision
-from . import evidence as evidence
+from . import inputs as inputs
 from . import lmrt as lmrt
 from . import lmrt_report as lmrt_report
-from . import method as method
-from . import module as module
-from . import network as network
-from . import pictures as pictures
-from . import pipeline as pipeline
-from . import search as search
+from . import model as model
 from . import settings as settings
-from . import wording as wording
+from . import train as train

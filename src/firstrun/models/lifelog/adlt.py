@@ -1,21 +1,21 @@
 """ADLT: probabilities for each minute, then episodes, then times and minutes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from firstrun.baseline import relative
 from firstrun.datasets.lifelog import adlt_runs as runs
 from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.topics import Topic
+from firstrun.datasets.writing import Prediction, relative
 from firstrun.io.terminal import table
 from firstrun.models.lifelog.decision import episodes, times_and_minutes
-from firstrun.models.lifelog.method import Method
-from firstrun.models.lifelog.pipeline import Answers, LifelogPipeline
-from firstrun.models.lifelog.search import Search, wording_of
+from firstrun.models.lifelog.search import Search, search_folder, wording_of
+from firstrun.models.lifelog.settings import Method
 
-_GRID = {"threshold": (0.2, 0.5, 0.8), "switch": (0.02, 0.1, 0.3), "bridge": (2, 4, 10, 20)}
+GRID = {"threshold": (0.2, 0.5, 0.8), "switch": (0.02, 0.1, 0.3), "bridge": (2, 4, 10, 20)}
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
@@ -24,7 +24,7 @@ def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, 
     return fmean(map(closeness, (max(1, number) for number in said), truth))
 
 
-def _answer(search: Search, method: Method, data: Path) -> Answers:
+def answer(search: Search, method: Method, data: Path) -> Prediction:
     collection = search.collection
     answers, timelines, spans, photos = {}, [], [], []
     for topic in search.topics:
@@ -39,7 +39,7 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
             photos.append(collection.paths[start + relevance[start:stop].argmax()])
     listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
     smoothing = ", smoothed over time by a hidden Markov model" if method.switch < 1 else ""
-    return Answers(
+    prediction = search.prediction(
         files={
             ".csv": runs.text(answers),
             "_episodes.csv": "".join(",".join(map(str, row)) + "\n" for row in [_HEADER, *listed]),
@@ -50,13 +50,16 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
             "episodes": np.array(spans, int).reshape(-1, 3),
             "photos": relative(photos, data),
         },
-        method=(
+        method=method,
+        described=(
             f"A minute counts if the topic is likelier than its rivals{smoothing}. Gaps of up to {method.bridge} "
             "minutes are bridged, and the episodes are counted and summed."
         ),
-        printed="{} time(s), {} minute(s)\n".format(*answers[search.topics[0].number])
-        + table(_HEADER[1:], [row[1:] for row in listed]),
     )
+    prediction.answer = "{} time(s), {} minute(s)\n".format(*answers[search.topics[0].number])
+    prediction.answer += table(_HEADER[1:], [row[1:] for row in listed])
+    return prediction
 
 
-PIPELINE: LifelogPipeline = LifelogPipeline(runs.read, _GRID, score_topic, _answer)
+def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None = None) -> Prediction:
+    return answer(search_folder(values, data, classes, topics), Method(), data)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from firstrun.datasets.lifelog.spans import MINUTES
-from firstrun.models.lifelog.method import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, Method
+from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, Method
 
 _DAYS_AT_ONCE = 64
 
@@ -43,9 +43,9 @@ def activity_probabilities(logits: np.ndarray, readable: np.ndarray, slots: np.n
         cells = steps[rows], days[rows] - days[rows[0]]
         likelihoods = np.ones((cells[0].max() + 1, cells[1].max() + 1, states), np.float32)
         likelihoods[cells] = seen[rows]
-        chances = np.ones((*likelihoods.shape[:2], 1), np.float32)
-        chances[cells] = switches[rows, None]
-        posteriors = _forward_backward(likelihoods, chances)[cells]
+        switching = np.ones((*likelihoods.shape[:2], 1), np.float32)
+        switching[cells] = switches[rows, None]
+        posteriors = _forward_backward(likelihoods, switching)[cells]
         probabilities[rows] = posteriors[:, 0] / (posteriors[:, 0] + posteriors[:, 1:].max(1))
     return probabilities
 
@@ -75,8 +75,9 @@ def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
 def ranking(
     scores: np.ndarray, slots: np.ndarray, spans: np.ndarray, tiers: np.ndarray, method: Method, length: int
 ) -> list[int]:
-    """Greedy, as in maximal marginal relevance: pictures near a listed one lose, and those of a new episode gain.
+    """Greedy, as in maximal marginal relevance (Carbonell and Goldstein 1998).
 
+    Pictures near a listed one lose, and those of a new episode gain.
     `spans` are the episodes. Pictures of tier 2 come before those of tier 1; those of tier 0 are never listed.
     """
     episode = np.searchsorted(spans[:, 0], slots, "right") - 1

@@ -9,9 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
 from firstrun.datasets.lifelog.tags import Tags
-from firstrun.models.lifelog import method as constants
-from firstrun.models.lifelog.method import BACKGROUND, EVERYDAY, PROMPT, SAME_ACTIVITY, TAG_ODDS, Method
-from firstrun.models.lifelog.wording import Wording, stems
+from firstrun.io.files import stems
+from firstrun.models.lifelog import settings as constants
+from firstrun.models.lifelog.settings import BACKGROUND, EVERYDAY, PROMPT, SAME_ACTIVITY, TAG_ODDS, Method
+from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
 Embed = Callable[[Sequence[str]], np.ndarray]
@@ -20,6 +21,14 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 def rival_prompts(method: Method) -> list[str]:
     phrases = [*EVERYDAY, *EVERYDAY.values()] if method.everyday_rivals else BACKGROUND
     return [PROMPT.format(phrase) for phrase in phrases]
+
+
+def rivals_of(embed: Embed, topics: np.ndarray, method: Method) -> tuple[np.ndarray, np.ndarray]:
+    """The rivals' (R, D) vectors, and a (topics, R) mask of those that count against each topic."""
+    vectors = embed(rival_prompts(method))
+    likeness = topics @ unit(vectors.reshape(2, -1, vectors.shape[1]).sum(0)).T
+    twins = (likeness == likeness.max(1, keepdims=True)) & (likeness > SAME_ACTIVITY)
+    return vectors, np.tile(~twins, 2)
 
 
 def all_prompts(wordings: Sequence[Wording], method: Method) -> list[str]:
@@ -87,7 +96,7 @@ class Evidence:
         return logits
 
     def probabilities(self, wording: Wording, method: Method) -> np.ndarray:
-        """That each picture shows the topic."""
+        """The probability that each picture shows the topic."""
         return self.calibrated(self.relevance(wording, method), self.logits(wording, method), method)
 
     def calibrated(self, relevance: np.ndarray, logits: np.ndarray, method: Method) -> np.ndarray:

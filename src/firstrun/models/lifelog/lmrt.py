@@ -1,19 +1,19 @@
 """LMRT: a list of pictures that covers many moments and stays precise."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from firstrun.baseline import relative
 from firstrun.datasets.lifelog import lmrt_runs as runs
 from firstrun.datasets.lifelog.lmrt_scoring import HEADLINE, Relevant, topic_figures
 from firstrun.datasets.lifelog.topics import Topic
+from firstrun.datasets.writing import Prediction, relative
 from firstrun.io.terminal import table, warn
-from firstrun.models.lifelog.method import Method
-from firstrun.models.lifelog.pipeline import Answers, LifelogPipeline
-from firstrun.models.lifelog.search import Search
+from firstrun.models.lifelog.search import Search, search_folder
+from firstrun.models.lifelog.settings import Method
 
-_GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
+GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
 _SHOWN = 10
 
 
@@ -33,20 +33,20 @@ def _method(method: Method, reads_text: bool) -> str:
     return "; ".join(["They are listed by their score", *(part for part, used in parts.items() if used)]) + "."
 
 
-def _answer(search: Search, method: Method, data: Path) -> Answers:
+def answer(search: Search, method: Method, data: Path) -> Prediction:
     collection = search.collection
     if collection.listable.sum() < runs.LEAST:
         warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
     run, top = {}, []
     for topic in search.topics:
-        rows, chances = search.ranking(topic, method, runs.LISTED)
+        rows, probabilities = search.ranking(topic, method, runs.LISTED)
         # The order is the ranking, so the confidences must not rise.
-        confidences = np.minimum.accumulate(chances).tolist()
+        confidences = np.minimum.accumulate(probabilities).tolist()
         run[topic.number] = [(collection.ids[row], c) for row, c in zip(rows, confidences, strict=True)]
         top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
     times = [collection.clock(collection.slots[row]) for _, row, _ in top]
     lines = [(collection.ids[r], t, round(c, 3), collection.paths[r]) for (_, r, c), t in zip(top, times, strict=True)]
-    return Answers(
+    prediction = search.prediction(
         files={".csv": runs.text(run)},
         details={
             "topic_of": np.array([topic for topic, _, _ in top], int),
@@ -55,9 +55,12 @@ def _answer(search: Search, method: Method, data: Path) -> Answers:
             "confidences": [confidence for _, _, confidence in top],
             "photos": relative((collection.paths[row] for _, row, _ in top), data),
         },
-        method=_method(method, search.evidence.embed is not None),
-        printed=table(["image id", "local time", "confidence", "file"], lines),
+        method=method,
+        described=_method(method, search.evidence.embed is not None),
     )
+    prediction.answer = table(["image id", "local time", "confidence", "file"], lines)
+    return prediction
 
 
-PIPELINE: LifelogPipeline = LifelogPipeline(runs.read_truth, _GRID, score_topic, _answer)
+def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None = None) -> Prediction:
+    return answer(search_folder(values, data, classes, topics), Method(), data)

@@ -1,19 +1,30 @@
 """A collection's evidence, asked one topic at a time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from firstrun.datasets.lifelog.records import Collection
-from firstrun.datasets.lifelog.topics import Topic
+from firstrun.datasets.lifelog.records import Collection, read_collection
+from firstrun.datasets.lifelog.topics import Topic, read_topics
+from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, some
 from firstrun.io.terminal import warn
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.method import Method
+from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
+
+_SETTABLE = ("sharpness", "threshold", "switch", "bridge", "diversity")
+
+
+def method_of(settings: LifelogSettings, fitted: Mapping[str, Any] | None = None) -> Method:
+    """The settings win over what was fitted."""
+    start = replace(PLAIN if settings.method == "plain" else Method(), **fitted or {})
+    return replace(start, **{key: value for key in _SETTABLE if (value := getattr(settings, key, None)) is not None})
 
 
 def wording_of(topic: Topic, method: Method) -> Wording:
@@ -27,6 +38,21 @@ class Search:
     collection: Collection
     evidence: Evidence
     topics: Sequence[Topic]
+
+    def prediction(
+        self, files: Mapping[str, str], details: dict[str, Any], method: Method, described: str
+    ) -> Prediction:
+        """A task's files and details, with how each topic was understood."""
+        understood = {
+            str(topic.number): {"span": str(topic.span), "looked_for": str(wording_of(topic, method))}
+            for topic in self.topics
+        }
+        details = details | {
+            "topics": [topic.number for topic in self.topics],
+            "names": [topic.name for topic in self.topics],
+            "understood": ["; ".join(parts.values()) for parts in understood.values()],
+        }
+        return Prediction(files, details, described, notes={"rule": asdict(method), "topics": understood})
 
     def _activity(self, logits: np.ndarray, method: Method) -> np.ndarray:
         return decision.activity_probabilities(logits, self.evidence.readable, self.evidence.slots, method)
@@ -52,12 +78,11 @@ class Search:
         in_span = allowed.ravel()[slots]
         tiers = self.collection.listable * (1 + in_span)
         rows = decision.ranking(scores, slots, spans, tiers, method, length)
-        chances = self.evidence.calibrated(relevance, logits, method) * in_span
-        return rows, chances[rows]
+        return rows, (self.evidence.calibrated(relevance, logits, method) * in_span)[rows]
 
 
 def search_of(
-    collection: Collection, topics: Sequence[Topic], chances: np.ndarray, classes: Sequence[str] | None
+    collection: Collection, topics: Sequence[Topic], probabilities: np.ndarray, classes: Sequence[str] | None
 ) -> Search:
     """From another model's probabilities. A column is a topic, or else a concept that the topics' words hold."""
     as_topics = [[topic.name for topic in topics], [str(topic.number) for topic in topics]]
@@ -65,10 +90,17 @@ def search_of(
         classes = [f"column{n}" for n in range(len(topics))]
         wordless = {"adl": "", "context": "", "description": "", "narrative": "", "prompts": (), "exclude": ()}
         topics = [replace(topic, title=name, **wordless) for topic, name in zip(topics, classes, strict=True)]  # type: ignore[arg-type]
-    if chances.shape[1] != len(classes):
-        raise InputError(f"expected {len(classes)} columns, one for each topic or class, not {chances.shape[1]}")
-    heads = dict(zip(classes, logit(chances.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True))
-    evidence = Evidence(np.ones((len(chances), 1)), collection.slots, heads=heads)
+    if probabilities.shape[1] != len(classes):
+        raise InputError(f"expected {len(classes)} columns, one for each topic or class, not {probabilities.shape[1]}")
+    heads = dict(zip(classes, logit(probabilities.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True))
+    evidence = Evidence(np.ones((len(probabilities), 1)), collection.slots, heads=heads)
     if unseen := [topic.number for topic in topics if not evidence.sees(whole_wording(topic))]:
         warn(f"topic {some(unseen)}: its words hold the name of no class, so its answer is a blind guess")
     return Search(collection, evidence, topics)
+
+
+def search_folder(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None) -> Search:
+    """For `write_run`: a row for each picture, and a column for each topic, or for each of `classes`."""
+    if topics is None:
+        raise InputError("name the topics file, with --topics")
+    return search_of(read_collection(data), read_topics(topics), values, classes)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from firstrun.datasets.lifelog.topics import Topic
-from firstrun.models.lifelog.method import PROMPT
+from firstrun.models.lifelog.settings import PROMPT
 
 _REQUEST = re.compile(
     r"^(?:(?:find|show|retrieve|list|count|i am looking for|i'm looking for)\b"
@@ -59,9 +59,3 @@ def whole_wording(topic: Topic) -> Wording:
 def plain_wording(topic: Topic) -> Wording:
     subject = whole_wording(topic).subject
     return Wording(subject, [topic.description or subject], [])
-
-
-def stems(text: str) -> set[str]:
-    """Rough stems, so that the label `cooking` answers a topic that says "cooked"."""
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in words if word not in ("a", "an", "the")}

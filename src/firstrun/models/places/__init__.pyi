@@ -1,10 +1,5 @@
 from . import decision as decision
-from . import memory as memory
-from . import method as method
-from . import module as module
-from . import network as network
-from . import pipeline as pipeline
-from . import prediction as prediction
+from . import model as model
 from . import report as report
 from . import settings as settings
-from . import training as training
+from . import train as train

@@ -33,10 +33,10 @@ def _named(species: str, names: Mapping[str, str]) -> str:
     return f"{names[species]} ({species})" if names.get(species) else species
 
 
-def _lit(photo: Image.Image, chances: np.ndarray, grids: Sequence[int]) -> str:
+def _lit(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) -> str:
     """The photo, as bright in each tile as the species is likely there."""
     light = np.zeros((_SIDE, _SIDE))
-    for grid, own in zip(grids, np.split(chances, np.cumsum(np.square(grids))[:-1]), strict=True):
+    for grid, own in zip(grids, np.split(probabilities, np.cumsum(np.square(grids))[:-1]), strict=True):
         cells = np.arange(_SIDE) * grid // _SIDE
         light += own.reshape(grid, grid)[np.ix_(cells, cells)]
     light = _DIMMED + (1 - _DIMMED) * light / max(light.max(), 1e-6)
@@ -49,14 +49,14 @@ def _plot(
     photo = None
     with suppress(FileError):
         photo = read_photo(path, (_SIDE, _SIDE)) if path else None
-    details, chances, tiles = run.details, {}, {}
+    details, probabilities, tiles = run.details, {}, {}
     for row in np.flatnonzero(details["quadrats"] == name) if details else ():
         best = details["species"][details["best"][row]]
-        chances = dict(zip(best, details["probabilities"][row], strict=True))
+        probabilities = dict(zip(best, details["probabilities"][row], strict=True))
         tiles = dict(zip(best, details["tiles"][row], strict=True)) if "tiles" in details else {}
     cards = [Card("The photo", [f"{len(listed)} species named"], [picture(photo.copy()) if photo else None])]
     for species in [*listed[:_SPECIES], *(item["missed"][:_SPECIES] if item else ())]:
-        lines = [f"{chances[species]:.0%}"] if species in chances else []
+        lines = [f"{probabilities[species]:.0%}"] if species in probabilities else []
         lines += [] if species in listed else ["true, but not named"]
         image = _lit(photo, tiles[species], details["grids"].tolist()) if photo and species in tiles else None
         cards.append(Card(_named(species, names), lines, [image], species in item["right"] if item else None))

@@ -12,15 +12,13 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-from firstrun.engine.checkpoints import is_whole
 from firstrun.engine.folder import MODEL
 from firstrun.errors import FileError, first_line
-from firstrun.io.files import MB, checked_size, walk
-from firstrun.media.normalisation import IMAGENET
-from firstrun.models.backbones import Backbone, TimmNet
-from firstrun.models.loading import store_backbone, timm_model
+from firstrun.io.files import MB, checked_size, is_whole, walk
+from firstrun.media.photos import IMAGENET
+from firstrun.models.common.backbones import Backbone, TimmNet
+from firstrun.models.common.loading import store_backbone, timm_model
 from firstrun.models.plants.settings import PlotSettings
-from firstrun.models.plants.species import SpeciesModel
 
 ORGANISERS = "vit_base_patch14_reg4_dinov2.lvd142m"  # Zenodo record 10848263.
 _ENDINGS = (".pth.tar", ".pth", ".pt", ".safetensors")
@@ -61,7 +59,7 @@ def _size(state: Mapping[str, torch.Tensor]) -> int | None:
     return None
 
 
-def adopt(place: Path, settings: PlotSettings, typed: Collection[str]) -> tuple[SpeciesModel, PlotSettings] | None:
+def adopt(place: Path, settings: PlotSettings, typed: Collection[str]) -> tuple[dict[str, Any], PlotSettings] | None:
     """The model, which names no species yet, and its settings. None for a model from `train`."""
     if place.is_dir():
         inside = [] if (place / MODEL).exists() else walk(place, _ENDINGS, depth=0)
@@ -90,9 +88,12 @@ def adopt(place: Path, settings: PlotSettings, typed: Collection[str]) -> tuple[
         raise FileError(place, "its classifier's weights are not finite; copy it again")
     colours = {part: list(getattr(arguments, part, None) or network.pretrained_cfg[part]) for part in IMAGENET}
     blueprint = {"name": name, "library": "timm", "size": size, "pretrained": True, "architecture": name, **colours}
-    model: SpeciesModel = {
-        "species": [],
-        "species_names": [],
+    numbers = [str(number) for number in range(len(bias))]
+    model = {
+        "method": "plain",
+        "unnamed": True,
+        "species": numbers,
+        "species_names": numbers,
         "backbone": store_backbone(Backbone(TimmNet(network), blueprint), tuned=True),
         "tuned": True,
         "tta": settings.tta,

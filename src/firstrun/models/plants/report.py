@@ -34,7 +34,7 @@ class _Queries:
 
     lists: Mapping[str, Sequence[str]]
     photos: Mapping[str, Sequence[tuple[Path | None, str]]]
-    chances: Mapping[str, Mapping[str, float]]
+    probabilities: Mapping[str, Mapping[str, float]]
     names: Mapping[str, str]
 
     def named(self, species: str) -> str:
@@ -45,9 +45,9 @@ class _Queries:
         return self.named(self.lists[query][0]) if query in self.lists else "no answer"
 
     def card(self, query: str, item: Item | None) -> Card:
-        photos, chances = self.photos.get(query, []), self.chances.get(query, {})
+        photos, probabilities = self.photos.get(query, []), self.probabilities.get(query, {})
         lines = [
-            f"{rank}. {self.named(species)}" + (f" {chances[species]:.0%}" if species in chances else "")
+            f"{rank}. {self.named(species)}" + (f" {probabilities[species]:.0%}" if species in probabilities else "")
             for rank, species in enumerate(self.lists.get(query, [])[:_TOP], 1)
         ]
         if item and item["rank"] != 1:
@@ -73,17 +73,17 @@ def _queries(run: Run) -> _Queries:
     lists, details = runs.read(run.path), run.details
     by_image = runs.is_image_run(list(lists))
     photos: dict[str, list[tuple[Path | None, str]]] = {}
-    chances = {}
+    probabilities = {}
     if details and not by_image:
         for row, query in enumerate(details["observations"]):
             members = details["members"][row]
             photos[query] = [(run.file(details["photos"][n]), details["views"][n]) for n in members[members >= 0]]
             species = details["species"][details["best"][row]]
-            chances[query] = dict(zip(species, details["probabilities"][row], strict=True))
+            probabilities[query] = dict(zip(species, details["probabilities"][row], strict=True))
     elif run.data:
         for photo in read_folder(run.data)[0]:
             photos.setdefault(photo.name if by_image else photo.observation, []).append((photo.path, photo.view))
-    return _Queries(lists, photos, chances, _names(run))
+    return _Queries(lists, photos, probabilities, _names(run))
 
 
 def _by_view(path: Path, truth: Path) -> Section:

@@ -1,13 +1,10 @@
-"""The baseline's settings and options."""
+"""The baseline's settings."""
 
 import re
 from dataclasses import dataclass
 
-from firstrun.baseline import Baseline
 from firstrun.config import ImageSettings, setting
-from firstrun.datasets.benchmark import Option
 from firstrun.errors import InputError, quoted
-from firstrun.models import plants
 
 RULES = ("product", "mean", "max", "attention")
 MOST_TILES = 400
@@ -16,7 +13,10 @@ MOST_TILES = 400
 @dataclass(frozen=True)
 class PlantSettings(ImageSettings):
     method: str = setting("heads", "calibrated heads, or the plain recipe", choices=("heads", "plain"))
-    lda: bool = setting(False, "project the features by shrinkage LDA in front of the heads")
+    layers: int | None = setting(  # type: ignore[assignment]
+        None, "last layers of a vision transformer that make the features; unset, 4 if pretrained", least=1, most=12
+    )
+    lda: bool | None = setting(None, "shrinkage LDA in front of the heads; unset, if the backbone is pretrained")
     views: bool = setting(True, "use each photo's view tag as evidence", scope="decision")
     rule: str = setting(
         "auto", "how photos are fused; auto asks validation", scope="decision", choices=("auto", *RULES)
@@ -25,9 +25,16 @@ class PlantSettings(ImageSettings):
     least_vote: float = setting(0.0, "leave out training photos voted below this", most=5)
     top: int = setting(500, "species listed for each query", scope="decision", least=1, most=500)
 
-    def idle(self) -> set[str]:
+    def __post_init__(self) -> None:
+        # Both gain with pretrained features, and lose with Fisher vectors or an untrained network.
+        pretrained = self.pretrained and self.backbone not in ("tiny", "fisher")
+        for key, usual in {"layers": 4 if pretrained else 1, "lda": pretrained}.items():
+            if getattr(self, key) is None:
+                object.__setattr__(self, key, usual)
+
+    def unused_keys(self) -> set[str]:
         unused = {"lda", "views", "vote_weights", "head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
-        return super().idle() | (unused if self.method == "plain" else set())
+        return super().unused_keys() | (unused if self.method == "plain" else set())
 
 
 @dataclass(frozen=True)
@@ -48,26 +55,6 @@ class PlotSettings(ImageSettings):
     def grid_sides(self) -> tuple[int, ...]:
         return tuple(sorted({int(side) for side in re.findall("[0-9]+", self.grids)}))
 
-    def idle(self) -> set[str]:
+    def unused_keys(self) -> set[str]:
         unused = {"pool"} if self.grid_sides == (1,) else set()
-        return super().idle() | unused | (set() if self.finetune else {"refit"})
-
-
-BASELINE = Baseline(
-    settings=PlantSettings,
-    pipeline=lambda: plants.pipeline,
-    identifies=lambda: plants.pipeline,
-    report=lambda: plants.report,
-    options=(
-        Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),
-        Option("like", ("train",), "a test folder whose observation sizes and views validation copies"),
-    ),
-)
-
-PLOTS = Baseline(
-    settings=PlotSettings,
-    pipeline=lambda: plants.plot_pipeline,
-    identifies=lambda: plants.plot_pipeline,
-    adopts=lambda: plants.published,
-    report=lambda: plants.plot_report,
-)
+        return super().unused_keys() | unused | (set() if self.finetune else {"refit"})

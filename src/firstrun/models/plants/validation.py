@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from firstrun.cache import digest_of
+from firstrun.config import Settings
+from firstrun.datasets.plants.labelled import LabelledPhotos, read_labelled
 from firstrun.datasets.plants.photo import VIEWS
-from firstrun.datasets.plants.records import Photo, observations
+from firstrun.datasets.plants.records import Photo, observations, read_folder
 from firstrun.datasets.plants.scoring import shares
 from firstrun.models.plants.decision import padded
 
@@ -16,7 +20,7 @@ _EPISODES = 6000  # Small validation sets are drawn from several times, to about
 
 @dataclass(frozen=True)
 class TestShape:
-    """The chance of each observation size, from 1; and the count of each view."""
+    """The probability of each observation size, from 1; and the count of each view."""
 
     sizes: np.ndarray
     views: Mapping[str, int]
@@ -37,9 +41,19 @@ def _geometric(powers: np.ndarray) -> TestShape:
     return TestShape(sizes / sizes.sum(), _VIEWS)
 
 
-# The sizes are part of a folder's fingerprint. NumPy's powers, which format 1 used, differ by CPU in their last bit.
 TEST_2014 = _geometric(np.array([(1 - _ONE) ** n for n in range(12)]))
-IN_FORMAT_1 = _geometric((1 - _ONE) ** np.arange(12))
+
+
+def read_training(
+    data: Path, settings: Settings, validation: Path | None = None, like: Path | None = None
+) -> tuple[tuple[LabelledPhotos, TestShape], list[str]]:
+    """The checked photos and the shape of the test; and the fingerprints by which a model folder may know them."""
+    labelled = read_labelled(data, validation, settings)
+    # NumPy's powers differ from Python's in their last bit on some CPUs, and folders have been stored with either.
+    shapes = [TestShape.of(read_folder(like)[0])] if like else [TEST_2014, _geometric((1 - _ONE) ** np.arange(12))]
+    tags = [(p.observation, p.species, p.view, p.author, p.vote) for p in labelled.photos]
+    known = labelled.sources.fingerprint, tags, len(labelled.photos) - labelled.validation
+    return (labelled, shapes[0]), [digest_of(*known, shape.sizes.tolist(), dict(shape.views)) for shape in shapes]
 
 
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:

@@ -1,10 +1,5 @@
 from . import decision as decision
-from . import learners as learners
-from . import module as module
-from . import pipeline as pipeline
-from . import prediction as prediction
+from . import model as model
 from . import report as report
 from . import settings as settings
-from . import svm as svm
-from . import trained as trained
-from . import training as training
+from . import train as train

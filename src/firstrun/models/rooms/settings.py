@@ -1,11 +1,8 @@
-"""The baseline's settings and options."""
+"""The baseline's settings."""
 
 from dataclasses import dataclass
 
-from firstrun.baseline import Baseline
 from firstrun.config import ImageSettings, setting
-from firstrun.datasets.benchmark import Option
-from firstrun.models import rooms
 
 
 @dataclass(frozen=True)
@@ -24,8 +21,8 @@ class RoomSettings(ImageSettings):
         "VisioConference", "that room's spelling in the run; or VisioConferene or Videoconference", scope="decision"
     )
 
-    def idle(self) -> set[str]:
-        unused = super().idle()
+    def unused_keys(self) -> set[str]:
+        unused = super().unused_keys()
         if self.method == "svm":
             return unused | {
                 "backbone",
@@ -43,14 +40,3 @@ class RoomSettings(ImageSettings):
         unused |= {"depth_backbone", "depth_size", "depth_unit"} if self.inputs == "photo" else set()
         unused |= {"backbone", "image_size", "name_prior"} if self.inputs == "depth" else set()
         return unused | ({"epochs", "lr", "name_prior"} if self.method == "plain" and not self.finetune else set())
-
-
-BASELINE = Baseline(
-    settings=RoomSettings,
-    pipeline=lambda: rooms.pipeline,
-    identifies=lambda: rooms.pipeline,
-    report=lambda: rooms.report,
-    options=(
-        Option("validation", ("train",), "a folder, or its .mat, whose labelled test frames calibrate the model"),
-    ),
-)

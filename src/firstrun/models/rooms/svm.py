@@ -3,6 +3,7 @@
 They used an online SVM and rescaled its margins over the test set; this is scikit-learn's SVC, unscaled.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from firstrun.media.clouds import DepthDecoder, camera_depth
+from firstrun.media.decoder import Decoder
 from firstrun.media.photos import PhotoDecoder, read_photo
 
 GAMMA, C = 1.0, 1.0
@@ -45,6 +47,10 @@ class DepthHistogram(DepthDecoder):
     def decode(self, path: Path) -> np.ndarray:
         metres = camera_depth(path, self.unit)
         return _shares(np.minimum(metres[np.isfinite(metres)], self.size - 1), self.size)
+
+
+def decoders(inputs: Sequence[str], depth_unit: str) -> dict[str, Decoder]:
+    return {name: GreyHistogram() if name == "photo" else DepthHistogram(unit=depth_unit) for name in inputs}
 
 
 def fit(histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray, room_count: int) -> dict[str, Any]:

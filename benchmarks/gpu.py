@@ -1,0 +1,199 @@
+"""The first run on a GPU, as one table for a bug report: make gpu, or python benchmarks/gpu.py [--small] [device=cpu]
+
+It takes at most eight minutes, and installs and downloads nothing. Each part is a process of its own, so a crash or a
+hang costs only that part. What lacks a library or a file is skipped.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parent.parent
+# Seconds for each part, 470 in all. What a part leaves goes to the next.
+SECONDS = {"machine": 30, "demo": 70, "presets": 100, "tests": 130, "throughput": 140}
+Row = tuple[str, str, str]  # What, its verdict (ok, FAILED or skipped), and the details.
+
+
+def attempt(what: str, work: Callable[[], str]) -> Row:
+    try:
+        return what, "ok", work()
+    except Exception as error:
+        traceback.print_exc()
+        causes = [error, error.__context__]
+        lacking = any(isinstance(cause, ModuleNotFoundError) or "Offline" in repr(cause) for cause in causes)
+        lacking |= "cannot load the backbone hf:" in str(error)
+        return what, "skipped" if lacking else "FAILED", f"{type(error).__name__}: {error}"
+
+
+def machine(folder: Path, small: bool) -> Iterator[Row]:
+    from firstrun.cli.doctor import findings
+
+    for line in findings(None, None, {}):
+        what, _, details = line.partition(": ")
+        no_gpu = line.startswith("No GPU") and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+        yield what, "FAILED" if no_gpu or what == "Problem" or "WRONG" in line else "ok", details
+
+
+def demo(folder: Path, small: bool) -> Iterator[Row]:
+    from firstrun.cli.demos import run_demo
+    from firstrun.tasks import all_tasks, find
+
+    def one(task: str) -> str:
+        score, chance, fault = run_demo(find(task), folder / task)
+        if score <= chance or fault != "OK":
+            raise RuntimeError(f"score {score:.4g}, chance {chance:.4g}, check {fault}")
+        return f"score {score:.4g}, chance {chance:.4g}"
+
+    for task in ["robot2009"] if small else all_tasks():
+        yield attempt(task, partial(one, task))
+
+
+def two_steps(task: str, preset: str, small: bool) -> str:
+    """Of fine-tuning, in the batches that `train` would choose; or of extraction, for a frozen backbone."""
+    import torch
+    from torch.optim.swa_utils import AveragedModel
+
+    from firstrun.configuring import Request
+    from firstrun.engine import devices
+    from firstrun.engine.memory import GIB
+    from firstrun.models.common import tunable
+    from firstrun.models.common.loading import load_backbone
+    from firstrun.tasks import find
+
+    shrunk = {"backbone": "test_vit", "image_size": 32, "batch_size": 4} if small else {}
+    shrunk |= {"depth_backbone": "test_vit", "depth_size": 32} if small and task == "robot2014" else {}
+    settings = Request.of(find(task), preset, shrunk).for_training()
+    with devices.running(settings) as runtime:
+        device, on_gpu = runtime.device, runtime.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        if getattr(settings, "finetune", False):
+            network = tunable.empty_network(settings)
+            plan = tunable.plan_for(network, settings, torch.cuda.mem_get_info()[0] if on_gpu else 24e9)
+            network.set_checkpointing(plan.checkpointing)
+            for encoder in network.to(device).train().encoders.values():
+                runtime.prepare(encoder.backbone, tuning=True)
+            shapes = tunable.pixel_shapes(settings)
+            batch = {
+                name: torch.zeros((plan.batch, *s), dtype=kind, device=device) for name, (s, kind) in shapes.items()
+            }
+            optimizer = torch.optim.AdamW(network.parameter_groups(settings), fused=True)
+            average = AveragedModel(network) if settings.averaging else None
+            for _ in range(2):
+                (network(**batch) - 1).square().mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                if average:
+                    average.update_parameters(network)
+            planned = f"{plan.accumulate} x {plan.batch} items; estimated {plan.needed / GIB:.1f} GiB"
+        else:
+            backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False).to(device)
+            runtime.prepare(backbone)
+            for _ in range(2):
+                with torch.no_grad():
+                    backbone(torch.rand(settings.batch_size, 3, backbone.size, backbone.size, device=device))
+            planned = f"{settings.batch_size} items, frozen; no estimate"
+    return f"{planned}; " + (f"peak {torch.cuda.max_memory_reserved() / GIB:.1f} GiB" if on_gpu else "no peak on a CPU")
+
+
+def presets(folder: Path, small: bool) -> Iterator[Row]:
+    from firstrun import config
+    from firstrun.tasks import all_tasks
+
+    for task in all_tasks():
+        for preset in sorted(config.presets(task).keys() & {"finetune", "large", "scratch-large"}):
+            yield attempt(f"{task} {preset}", partial(two_steps, task, preset, small))
+
+
+def tests(folder: Path, small: bool) -> Iterator[Row]:
+    if not (find_spec("pytest") and find_spec("hypothesis")):
+        yield "cuda tests", "skipped", "they need pytest and hypothesis"
+        return
+    chosen, results = ["tests/engine/test_devices.py"] if small else [], folder / "results.xml"
+    words = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "-p", "no:cacheprovider", f"--junitxml={results}"]
+    subprocess.run([*words, *chosen], cwd=ROOT, stdout=sys.stderr, check=False)
+    for case in ElementTree.parse(results).iter("testcase"):
+        problem = next((part for part in case if part.tag in ("failure", "error", "skipped")), None)
+        verdict = "ok" if problem is None else "skipped" if problem.tag == "skipped" else "FAILED"
+        yield case.attrib["name"], verdict, "" if problem is None else problem.get("message", "")
+
+
+def throughput(folder: Path, small: bool) -> Iterator[Row]:
+    import throughput as rates
+
+    if small:
+        rates.SIZE, rates.PHOTO_SIZE, rates.MODELS = 32, (64, 48), {"test_resnet": 2}
+    for what, how, figure, unit in rates.throughput(folder):
+        yield f"{what}: {how}", "ok", f"{figure:.1f} {unit}"
+
+
+def run_part(name: str, small: bool, results: Path) -> None:
+    """In the part's own process. Each row is written at once, so a part that is stopped keeps those that it has."""
+
+    def write(row: Row) -> None:
+        with results.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+
+    def work() -> str:
+        for row in globals()[name](results.parent, small):
+            write(row)
+        return ""
+
+    if (outcome := attempt("the rest of this part", work))[1] != "ok":
+        write(outcome)
+
+
+def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> list[Row]:
+    with tempfile.TemporaryDirectory(prefix="firstrun-") as folder:
+        (results := Path(folder, "rows.jsonl")).touch()
+        environment = os.environ | {"HF_HUB_OFFLINE": "1", "FIRSTRUN_TEST_DOWNLOADS": "0"}
+        environment |= {"FIRSTRUN_CACHE": f"{folder}/cache"} | ({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
+        words = [sys.executable, __file__, "--part", name, str(results), *["--small"] * small]
+        child = subprocess.Popen(words, env=environment, stdout=sys.stderr, start_new_session=True)
+        try:
+            ending = f"exit status {status}" if (status := child.wait(seconds)) else ""
+        except subprocess.TimeoutExpired:
+            ending = f"stopped after {seconds:.0f} s"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        rows = [tuple(json.loads(line)) for line in results.read_text().splitlines()]
+    return [*rows, *[("the rest of this part", "FAILED", ending)] * bool(ending)]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", choices=("device=cuda", "device=cpu"), default="device=cuda")
+    parser.add_argument("--small", action="store_true", help="tiny networks and one demo, to try this script")
+    parser.add_argument("--out", type=Path, default=Path("runs/gpu.md"))
+    parser.add_argument("--part", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.part:
+        run_part(arguments.part[0], arguments.small, Path(arguments.part[1]))
+        sys.exit()
+    lines, deadline = ["| Part | What | Verdict | Details |", "|---|---|---|---|"], time.monotonic()
+    for part, allowed in SECONDS.items():
+        deadline += allowed
+        for row in rows_of(part, deadline - time.monotonic(), arguments.small, arguments.device == "device=cpu"):
+            lines.append(
+                "| " + " | ".join(" ".join(text.replace("|", "/").split())[:200] for text in (part, *row)) + " |"
+            )
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    arguments.out.write_text("\n".join(lines) + "\n", "utf-8")
+    print(*lines, f"\nThis table is also in {arguments.out}", sep="\n")
+    sys.exit(any("| FAILED |" in line for line in lines))

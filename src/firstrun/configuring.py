@@ -1,0 +1,87 @@
+"""Which settings a command runs with: from the presets, a stored model and what the user typed."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from firstrun.config import Settings, keys_in, presets, read_preset, typed
+from firstrun.engine.folder import known_settings
+from firstrun.errors import FileError
+from firstrun.io.terminal import warn
+from firstrun.tasks import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    """`preset` names a shipped one; `chosen` is what --config holds, and `overrides` what was typed."""
+
+    task: Task
+    preset: str | None
+    chosen: dict[str, Any]
+    overrides: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task, config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Request":
+        name, schema = os.fspath(config or "default"), task.settings
+        chosen = read_preset(schema, task.name, name) if config else {}
+        return cls(task, name if name in presets(task.name) else None, chosen, typed(schema, overrides))
+
+    @property
+    def own(self) -> dict[str, Any]:
+        """What the user set, by hand or in a file of their own."""
+        return self.overrides if self.preset else self.chosen | self.overrides
+
+    def for_training(self, earlier: Mapping[str, Any] | None = None) -> Settings:
+        """`earlier` describes the training that is resumed. Its settings win over a preset that has changed since."""
+        schema = self.task.settings
+        values = read_preset(schema, self.task.name, "default") | self.chosen
+        if "batch_size" in self.own and "total_batch" in values:
+            values["total_batch"] = None
+        if earlier and self._is_same_request(earlier, values):
+            stored, typed_then = known_settings(earlier["settings"], schema), earlier.get("typed", ())
+            values |= {key: stored[key] for key in keys_in(schema, "model") if key not in typed_then}
+            values |= {
+                key: stored[key] for key in keys_in(schema, "decision") if key in earlier["settings"].keys() & values
+            }
+        return schema(**values | self.own)
+
+    def _is_same_request(self, earlier: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+        if "known_by" in earlier:
+            from_preset = [key for key in earlier["known_by"] if key in values and key not in self.own]
+            return all(values[key] == earlier["settings"].get(key, values[key]) for key in from_preset)
+        no_longer_typed = set(earlier.get("typed", ())) - self.own.keys()
+        return earlier.get("preset") == self.preset and not no_longer_typed & values.keys()
+
+    def for_checkpoint(self, place: Path, trained: Mapping[str, Any]) -> Settings:
+        """A model's own settings, with those that prediction may change."""
+        schema = self.task.settings
+        stored, fixed = known_settings(trained, schema), keys_in(schema, "model")
+        for key in fixed:
+            if self.overrides.get(key, stored[key]) != stored[key]:
+                raise FileError(
+                    place, f"was trained with {key}={stored[key]}, which `predict` cannot change; train again"
+                )
+        backbones = [key for key in stored if key.endswith("backbone")]
+        kept = fixed + backbones if self.preset else fixed
+        if passed := [f"{key}={stored[key]}" for key in kept if self.chosen.get(key, stored[key]) != stored[key]]:
+            warn(f"{place} was trained with {', '.join(passed)}, which --config cannot change")
+        values = stored | {key: value for key, value in self.chosen.items() if key not in kept} | self.overrides
+        for key in backbones:
+            # A checkpoint never imports code by itself.
+            if (
+                ":" in values[key]
+                and not values[key].startswith("hf:")
+                and key not in self.own
+                and not Path(values[key]).exists()
+            ):
+                raise FileError(
+                    place, f"was trained with a class of your own; name it again, as in {key}={values[key]}"
+                )
+        return schema(**values)
+
+    def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
+        """Tells of the user's keys that do nothing."""
+        if unused := sorted((settings.unused_keys() | also) & self.own.keys()):
+            warn(f"{', '.join(unused)}: no effect on {self.task.name} with these settings")

@@ -1,0 +1,132 @@
+"""Linear heads on fixed features, cross-validated in one fit.
+
+Cross-validation needs a head for each fold and each strength of penalty, and one more for each strength on all items.
+They are trained side by side as a bank: every head sees every batch, and an item's weight is zero for the heads that
+must not learn from it. With 5 folds and 4 strengths, head 4 * fold + strength of 24 belongs to that fold.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from firstrun.cache import digest_of
+from firstrun.cache.arrays import CachedArray
+from firstrun.config import ImageSettings
+from firstrun.datasets.splits import Split
+from firstrun.engine.devices import Runtime
+from firstrun.engine.feed import DeviceArrays, Feed, as_tensor
+from firstrun.engine.fitting import Stage, fit, predict
+from firstrun.engine.folder import ModelFolder
+from firstrun.models.common.branches import present
+from firstrun.models.common.heads import Heads, Projection
+from firstrun.models.common.learner import Classifier
+from firstrun.models.common.projection import Scatter
+
+STRENGTHS = (3.0, 15.0, 75.0, 400.0)  # Inverse penalties to choose from, as scikit-learn's C on features of length 1.
+Features = Mapping[str, np.ndarray | CachedArray]  # By branch. Those in the cache are streamed if they are large.
+Blocks = Mapping[str, Sequence[int]]
+MakeLearner = Callable[..., Classifier]
+
+
+@dataclass(frozen=True)
+class Bank:
+    """`learner(network, lr=...)` wraps the heads in the task's loss, which reads `targets`."""
+
+    runtime: Runtime
+    folder: ModelFolder
+    settings: ImageSettings
+    learner: MakeLearner
+    outputs: int
+    targets: Mapping[str, np.ndarray]
+    weights: np.ndarray
+    split: Split
+    strengths: Sequence[float] = STRENGTHS
+
+    def _item_weights(self, usable: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Loss weights as (items, branches, heads): 0 where an item lacks a branch, or a head must not see it."""
+        weights = self.weights[:, None, None] * usable[:, :, None] * masks.T[:, None, :]
+        return (weights / np.maximum(weights.mean(0), 1e-12)).astype(np.float32)
+
+    def fitted(self, name: str, features: Features, blocks: Blocks, train: np.ndarray, held: np.ndarray) -> Heads:
+        """A head for each strength and each row of the masks `train` and `held`, which are (folds, items)."""
+        settings, rows = self.settings, np.flatnonzero(train.any(0))
+        train, held = (np.repeat(masks, len(self.strengths), 0) for masks in (train, held))
+        penalties = 1 / np.resize(self.strengths, len(train)) / np.maximum(train.sum(1), 1)
+        bank = Heads(blocks, self.outputs, penalties.tolist())
+        usable = np.stack([present(array) for array in features.values()], 1)
+        for (branch, array), readable in zip(features.items(), usable.T, strict=True):
+            sample = np.flatnonzero(readable & train[-1])
+            if len(sample):
+                bank.standardise(branch, torch.from_numpy(array[sample[:: len(sample) // 8192 + 1]]))
+        weights = {"weight": self._item_weights(usable, train), "held_weight": self._item_weights(usable, held)}
+        arrays = DeviceArrays({**features, **self.targets, **weights}, self.runtime)
+        feed = Feed(arrays, rows, int(np.clip(len(rows) // 16, 8, 1024)), settings.seed)
+        held_feed = Feed(arrays, np.flatnonzero(held.any(0)), 1024)
+        probed = np.arange(0, len(self.weights), len(self.weights) // 64 + 1)
+        inputs = digest_of([float(array[probed].sum(dtype=np.float64)) for array in features.values()])
+        stage = Stage(name, settings.head_epochs if settings.finetune else settings.epochs, inputs)
+        fit(self.runtime, self.folder, stage, self.learner(bank, lr=settings.lr), feed, held_feed)
+        arrays.release()
+        return bank
+
+    def _logits(self, heads: Heads, features: Features, fold: int) -> np.ndarray:
+        """Logits for one fold's held-out items, as (items, branches, strengths, outputs)."""
+        return predict(self.runtime, self.learner(heads), features, np.flatnonzero(self.split.held == fold))
+
+    def _choose(self, final: Heads, by_fold: Mapping[int, np.ndarray], features: Features) -> tuple[Heads, np.ndarray]:
+        """Each branch, and each part of the loss, gets the strength with the least loss on the held-out items."""
+        rows, module = self.split.held_rows, self.learner(final)
+        logits = np.zeros((len(rows), len(features), len(self.strengths), self.outputs), np.float32)
+        for fold, own in by_fold.items():
+            logits[self.split.held[rows] == fold] = own
+        best = torch.ones(len(features), len(module.parts), dtype=torch.long)
+        if len(rows):
+            targets = {name: as_tensor(values[rows]) for name, values in self.targets.items()}
+            usable = torch.from_numpy(np.stack([present(array[rows]) for array in features.values()], 1))
+            losses = module.loss(torch.from_numpy(logits), targets) * usable[..., None, None]
+            best = losses.sum(0).argmin(1)
+        sizes = torch.tensor([self.outputs if size < 0 else size for size in module.parts])
+        choice = best.repeat_interleave(sizes, 1)
+        chosen_logits = np.take_along_axis(logits, choice.numpy()[None, :, None], 2)[:, :, 0]
+        return final.picked(dict(zip(features, choice, strict=True))), chosen_logits
+
+    def heads(self, features: Features, blocks: Blocks, refitted: Features | None = None) -> tuple[Heads, np.ndarray]:
+        """The final heads, and logits for the held-out items as (items, branches, outputs).
+
+        `refitted` are the features of backbones that have since seen the held-out items; the final heads use those.
+        """
+        split, count = self.split, len(self.strengths)
+        held = split.held == np.arange(len(split.fit) + 1)[:, None]
+        bank = self.fitted("heads", features, blocks, np.vstack([split.fit, split.final]), held)
+        by_fold = {
+            fold: self._logits(bank.sliced(fold * count, (fold + 1) * count), features, fold) for fold in split.folds
+        }
+        final = bank.sliced(len(split.fit) * count, len(held) * count)
+        if refitted is not None:
+            final = self.fitted("heads-refit", refitted, blocks, split.final[None], held[-1:])
+        return self._choose(final, by_fold, features)
+
+    def projected_heads(
+        self, features: np.ndarray, blocks: Sequence[int], refitted: np.ndarray | None = None
+    ) -> tuple[Projection, Heads, np.ndarray]:
+        """The same for photos, behind an LDA projection. That learns from the labels, so each fold needs its own."""
+
+        def fitted(
+            name: str, scatter: Scatter, train: np.ndarray, held: np.ndarray
+        ) -> tuple[Projection, Features, Heads]:
+            projection = scatter.fit_lda(train)
+            projected = {"photo": scatter.projected(projection)}
+            widths = {"photo": [projection["matrix"].shape[1]]}
+            return projection, projected, self.fitted(name, projected, widths, train[None], held[None])
+
+        split, labels, by_fold = self.split, self.targets["label"], {}
+        scatter = Scatter(features, blocks, labels, self.runtime.device)
+        for fold in split.folds:
+            _, projected, heads = fitted(f"heads-fold{fold}", scatter, split.fit[fold], split.held == fold)
+            by_fold[fold] = self._logits(heads, projected, fold)
+        if refitted is not None:
+            scatter = Scatter(refitted, blocks, labels, self.runtime.device)
+        projection, _, final = fitted("heads", scatter, split.final, np.zeros_like(split.final))
+        return projection, *self._choose(final, by_fold, {"photo": features})

@@ -1,0 +1,178 @@
+"""The baseline of PlantCLEF 2025: a classifier of single plants, run on the tiles of each plot's photo."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
+from firstrun.cache.sources import Sources, check_or_raise
+from firstrun.datasets.loading import DataModule, FileDataset, Transform, read_decoded
+from firstrun.datasets.plants.editions import PLANT2025
+from firstrun.datasets.plants.labelled import read_single_training
+from firstrun.datasets.plants.plots import SPECIES_LIST, is_training_folder, read_quadrats, read_species
+from firstrun.datasets.writing import Prediction
+from firstrun.engine.devices import Runtime
+from firstrun.engine.feed import Batch
+from firstrun.errors import FileError, InputError
+from firstrun.media.photos import PhotoDecoder
+from firstrun.media.tiles import TileDecoder
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.module import Answer, Items, cached_features
+from firstrun.models.plants import plot_decision
+from firstrun.models.plants.model import StoredPlants, photo_table, restore_branch
+from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles
+from firstrun.models.plants.settings import PlotSettings
+
+
+def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branch:
+    """The same network, behind a decoder that cuts a photo into tiles."""
+    return Branch(branch.encoder, TileDecoder(branch.backbone.size, tuple(grids), settings.jpeg_quality), branch.views)
+
+
+class PlotModel(StoredPlants):
+    """`forward` gives the logits of one plant's photo, or of one tile."""
+
+    benchmark = PLANT2025
+
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Probabilities for (B, 3, H, W) photos. For the (B, tiles, 3, H, W) of plots, the rows that `Tiles` reads."""
+        if batch["image"].ndim == 4:
+            return super().predict_step(batch)
+        tiles = batch["image"].flatten(0, 1).split(self.settings.batch_size)
+        features = torch.cat([self.encode(some) for some in tiles]).unflatten(0, batch["image"].shape[:2])
+        by_grid = features.split([grid**2 for grid in self.settings.grid_sides], 1)
+        return torch.cat([self.pool_grid(own) for own in by_grid], 1)
+
+    def pool_grid(self, features: Tensor) -> Tensor:
+        """From (B, tiles, D) features: each species' maximum and mean probability, and each tile's likeliest."""
+        logits = self(features=features.flatten(0, 1)).unflatten(0, features.shape[:2])
+        probabilities = (logits.float() / self.settings.temperature).softmax(2)
+        values, species = probabilities.topk(min(KEPT, logits.shape[2]))
+        return torch.cat([probabilities.amax(1), probabilities.mean(1), species.flatten(1), values.flatten(1)], 1)
+
+    def grid_cache(self, runtime: Runtime, branch: Branch) -> ArrayCache:
+        """For `pool_grid`, which is slow with thousands of species. Its key holds nothing of the decision rule."""
+        head = hashlib.sha256()
+        for tensor in self.network[1].state_dict().values():
+            head.update(tensor.cpu().numpy().tobytes())
+        recipe = {"features": branch.cache(runtime).folder.name, "head": head.hexdigest()[:32], "kept": KEPT}
+        return ArrayCache("tiles", recipe | {"temperature": self.settings.temperature})
+
+    def _pooled_grid(self, runtime: Runtime, sources: Sources, grid: int) -> np.ndarray:
+        branch, paths = tiled(self.branches["photo"], self.settings, [grid]), sources.by_digest
+        cache = self.grid_cache(runtime, branch)
+        if missing := cache.missing(list(paths)):
+            features = branch.features(runtime, Sources([paths[key] for key in missing], list(missing))).cache
+
+            @torch.no_grad()
+            def work(claims: Iterator[ChunkLock]) -> None:
+                self.to(runtime.device)
+                for claim in claims:
+                    rows = [
+                        self.pool_grid(torch.tensor(features.get(key)[None], device=self.device)) for key in claim.keys
+                    ]
+                    cache.commit(claim, torch.cat(rows).cpu().numpy())
+                self.cpu()
+
+            cache.fill([key for key in missing if key in features], work)
+        return CachedArray(cache, sources.digests, (Tiles.width(len(self.classes), grid),), np.float32).all()
+
+    def predict_cached(self, runtime: Runtime, items: Items[Any]) -> np.ndarray:
+        """Grid by grid, so that adding a grid computes only that one."""
+        return np.hstack(
+            [self._pooled_grid(runtime, items.sources["photo"], grid) for grid in self.settings.grid_sides]
+        )
+
+    def items_datamodule(self, items: Items[Plots], size: int, transform: Transform) -> DataModule:
+        """A batch is one plot, with all its tiles."""
+        decoder = tiled(self.branches["photo"], self.settings, self.settings.grid_sides).decoder
+        module = DataModule(batch_size=1, num_workers=0)
+        module.test_set = FileDataset({"image": (items.sources["photo"].paths, partial(read_decoded, decoder))})
+        return module
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any], settings: Any) -> "PlotModel":
+        return cls(restore_branch(stored, settings), stored, settings)
+
+    @classmethod
+    def read(cls, data: Path, settings: Any, species: Path | None = None) -> Items[Plots]:
+        plots = Plots(read_quadrats(data)[: settings.limit], read_species(data, species))
+        sources = check_or_raise([quadrat.path for quadrat in plots.quadrats], PhotoDecoder, settings)
+        return Items(PLANT2025, data, plots, {"photo": sources}, {"species": species} if species else {})
+
+    def check_items(self, items: Items[Plots]) -> None:
+        """A published checkpoint names no species: its outputs are in the order of the list."""
+        if self.stored.get("unnamed"):
+            listed = items.records.listed
+            if listed is None:
+                cause = f"holds no {SPECIES_LIST}, which names the checkpoint's outputs; add --species FILE"
+                raise FileError(items.folder, cause)
+            if len(listed) != len(self.classes):
+                cause = (
+                    f"the checkpoint has {len(self.classes)} outputs, but {SPECIES_LIST} lists {len(listed)} species"
+                )
+                raise InputError(cause)
+            self.classes, self.stored = listed, {**self.stored, "species_names": listed}
+        plot_decision.allowed(self.classes, items.records.listed)
+
+    def aggregate(self, outputs: np.ndarray, items: Items[Plots]) -> tuple[np.ndarray, ...]:
+        self._tiles = Tiles.of(outputs, len(self.classes), self.settings.grid_sides)  # For the report's pictures.
+        return (self._tiles.pooled(len(self.classes), self.settings.pool),)
+
+    def run(self, items: Items[Plots], *arrays: np.ndarray) -> Prediction:
+        prediction = plot_decision.run(items.folder, items.records, self.classes, arrays[0], self.settings.visits)
+        tiles = self._tiles.of_species(prediction.details["best"]).astype(np.float16)
+        prediction.details |= {
+            "species_names": self.stored["species_names"],
+            "grids": self._tiles.grids,
+            "tiles": tiles,
+        }
+        return prediction
+
+    def describe(self, items: Items[Plots]) -> str:
+        settings = self.settings
+        grids = settings.grid_sides
+        parts = (
+            "taken whole" if grids == (1,) else "cut into grids of " + ", ".join(f"{n} x {n}" for n in grids) + " tiles"
+        )
+        jpeg = f", saved as JPEG of quality {settings.jpeg_quality} and read again" if settings.jpeg_quality else ""
+        head = (
+            "the checkpoint's own classifier" if "logistic" in self.stored else "a linear head trained on single plants"
+        )
+        backbone = self.branches["photo"].describe(self.stored["tuned"])
+        sentences = [f"Each photo is {parts}{jpeg}, and classified by {backbone} with {head}."]
+        if grids != (1,):
+            pooled = {"max": "maximum", "mean": "mean"}[settings.pool]
+            sentences.append(f"A species gets its {pooled} probability over a grid's tiles, averaged over the grids.")
+        if settings.visits:
+            sentences.append(f"The mean over test photos whose ids differ only in the date weighs {settings.visits:g}.")
+        return " ".join([*sentences, f"At temperature {settings.temperature:g}, the list is chosen for expected F1."])
+
+    @torch.no_grad()
+    def identify(self, files: Sequence[Path]) -> list[Answer]:
+        """The files are photos of one plant, and are fused by the product rule."""
+        sources = {"photo": check_or_raise(files, PhotoDecoder, self.settings)}
+        features = torch.from_numpy(cached_features(self.branches, sources, self.settings)["photo"])
+        return self.answers(self(features=features).double().sum(0).softmax(0).numpy())
+
+    @classmethod
+    def feature_table(
+        cls, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None
+    ) -> dict[str, Any]:
+        """Of a training folder's photos; or of plots, as (plots, tiles, D)."""
+        if table or is_training_folder(data):
+            labelled = read_single_training(data, settings, table)[0]
+            return photo_table(labelled.photos, labelled.sources, branches, settings)
+        items = cls.read(data, settings)
+        by_grid = {str(grid): tiled(branches["photo"], settings, [grid]) for grid in settings.grid_sides}
+        features = cached_features(by_grid, dict.fromkeys(by_grid, items.sources["photo"]), settings)
+        return {
+            "item": [quadrat.name for quadrat in items.records.quadrats],
+            "photo": np.hstack(list(features.values())),
+        }
