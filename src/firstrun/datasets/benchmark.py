@@ -100,6 +100,8 @@ class Benchmark:
     scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
     groups: Callable[[Path], Sequence[str]] | None = None  # Groups of items, which `write_run` also takes as rows.
+    class_name: Callable[[str], str] = str  # A class's name as a run spells it.
+    implied_classes: tuple[str, ...] = ()  # Those that `write_run` knows without being told.
 
     def options_of(self, command: str) -> dict[str, Option]:
         return {option.name: option for option in self.options if command in option.commands}

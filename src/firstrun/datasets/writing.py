@@ -2,16 +2,17 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.errors import FileError, InputError, quoted
 from firstrun.io.companions import DETAILS, RECORD, own_record, versions
-from firstrun.io.files import replacing, require_writable
+from firstrun.io.files import PARTIAL, replacing, require_writable
 from firstrun.version import FORMAT
 
 
@@ -97,3 +98,18 @@ class Destination:
                 **prediction.details,
             )
         return [self.path(ending) for ending in (*benchmark.run_files, *prediction.also) if ending in prediction.files]
+
+    def write_checked(
+        self, prediction: Prediction, record: Mapping[str, Any], data: Path, **options: Any
+    ) -> list[Path]:
+        """For the answers of a user's model: a run that `check` would refuse is not written."""
+        options = {name: value for name, value in options.items() if name in self.benchmark.options_of("check")}
+        self.out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(PARTIAL, ".", self.out) as folder:
+            runs = replace(self, out=Path(folder)).write(prediction, record)
+            for run in runs[: self.benchmark.scored_files]:
+                if faults := self.benchmark.runs().check(run, data, **options):
+                    raise InputError(f"the run would fail `check`, and was not written: {faults[0].message}")
+            for path in Path(folder).iterdir():
+                path.replace(self.out / path.name)
+        return [self.out / run.name for run in runs]

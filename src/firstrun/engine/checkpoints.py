@@ -35,6 +35,11 @@ def load(path: Path, way_out: str) -> dict[str, Any]:
     return contents
 
 
+def unwrapped(key: str) -> str:
+    """A tensor's name, without what DataParallel, DDP and torch.compile add to it."""
+    return ".".join(part for part in key.split(".") if part not in ("module", "_orig_mod"))
+
+
 def load_stage(path: Path) -> dict[str, Any]:
     """A stage's checkpoint, as Lightning stores it."""
     return upgrade_stage(load(path, "delete it to train that stage again"))

@@ -1,67 +1,232 @@
-"""A table of numbers from another program: an array, a tensor, a .npy file or a CSV."""
+"""A table of numbers from another program, with its labels obeyed: an array, a tensor, a data frame, or a file."""
 
 import os
-from collections.abc import Sequence
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, product
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from firstrun.errors import FileError, InputError, first_line
-from firstrun.io.files import MB, checked_size
-from firstrun.io.tables import DelimitedFile, as_number
+from firstrun.errors import FileError, InputError, first_line, quoted, some
+from firstrun.io.files import MB, checked_size, folded, read_text
+from firstrun.io.tables import ROUNDED, DelimitedFile, as_number, as_whole, is_missing, is_rounded, named_rows
+from firstrun.io.terminal import warn
 
-_MISSING = ("na", "nan", "n/a")
+MOST_COLUMNS = 50_000
+_ID_TITLE = re.compile(r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id")
 
 
-def _read_csv(path: Path) -> tuple[np.ndarray, list[str]]:
+@dataclass(frozen=True)
+class Table:
+    """`values` is (rows, columns), in float64. `indexes` are the columns that may name its rows."""
+
+    values: np.ndarray
+    header: list[str] | None = None
+    indexes: Sequence[list[str]] = ()
+
+
+def name_of(label: object) -> str:
+    """A label as text. Data frames and spreadsheets turn the id 100 into 100.0."""
+    text = str(label).strip()
+    if is_rounded(text):
+        raise InputError(f"the name {quoted(text)} {ROUNDED}")
+    return text if text.isdigit() or as_whole(text) is None else str(as_whole(text))
+
+
+def _key(name: str) -> str:
+    """Neither letter case nor leading zeros tell two names apart."""
+    return (name.lstrip("0") or "0") if name.isdigit() else folded(name)
+
+
+def _is_default(labels: Sequence[str]) -> bool:
+    return list(labels) == [str(number) for number in range(len(labels))]
+
+
+def _refuse_shape(what: object, shape: Sequence[int], counts: Callable[[int], None]) -> None:
+    if len(shape) not in (1, 2) or not all(shape) or (len(shape) == 2 and shape[1] > MOST_COLUMNS):
+        wanted = f"a row for each item, and at most {MOST_COLUMNS:,} columns"
+        raise InputError(f"{what}: expected {wanted}, not an array of shape {tuple(shape)}")
+    counts(shape[0])
+
+
+def _is_value(text: str) -> bool:
+    return is_missing(text) or as_number(text) is not None
+
+
+def _read_csv(path: Path, items: int, offsets: bool) -> Table:
     def is_data(row: list[str]) -> bool:
-        return all(field.lower() in _MISSING or as_number(field) is not None for field in row)
+        texts = [field for field in row if not _is_value(field)]
+        return (
+            len(texts) < min(2, len(row))
+            and not re.search(r"[;\t|]", "".join(texts))
+            and any(map(str.strip, {*row} - {*texts}))
+        )
 
     table = DelimitedFile(path, "0.1,0.7,0.2", ",", is_data, limit=2048 * MB, quiet=True)
-    rows: list[np.ndarray] = []
-    for line, fields in table.rows():
-        if rows and len(fields) != len(rows[0]):
-            raise FileError(path, f"has {len(fields)} field(s), where the first row has {len(rows[0])}", line)
-        rows.append(
-            np.array([np.nan if text.lower() in _MISSING else table.number(text, "value", line) for text in fields])
-        )
-    first = rows[0]
-    if len(rows) > 1 and len(first) > 1 and (first > 1).all() and (first % 1 == 0).all():  # Species' ids.
-        return np.stack(rows[1:]), [f"{number:.0f}" for number in first]
-    return np.stack(rows), table.header
+    header, count = table.header, table.count()
+    rows = table.rows()
+    line, first = next(rows)
+    titles = [title for title in (field.lstrip("# ") for field in first) if title and _is_value(title)]
+    whole = all(as_whole(title) is not None for title in titles)
+    # Species' ids, and pandas' own 0, 1, 2, look like a row of data.
+    too_large = not offsets and whole and any(float(as_whole(title) or 0) > 1 for title in titles[1:] or titles)
+    if first[0].startswith("#") or (count > 1 and too_large) or (count == items + 1 and whole and _is_default(titles)):
+        header, (line, first) = first, next(rows, (line, first))
+    header = [header[0].lstrip("# "), *header[1:]] if header else []
+    if len(header) == len(first) + 1 and not header[0] and not offsets:  # NumPy's "# a b c".
+        header = header[1:]
+    width = len(header) if offsets and len(header) > len(first) else len(first)
+    header = ["", *header] if len(header) == width - 1 > 0 else header  # R leaves out the title of the row names.
+    texts = {n for n in (0, 1, width - 1) if n < len(first) and width > 1 and not _is_value(first[n])}
+    texts |= {n for n in (0, 1) if len(header) == width > n + 1 and _ID_TITLE.fullmatch(header[n])}
+    names: dict[int, list[str]] = {n: [] for n in sorted(texts)}
+    numbers = []
+    rows = chain([(line, first)], rows)
+    for line, fields in rows:
+        fields += [""] * (offsets and len(fields) == width - 1)  # pandas writes NaN as nothing.
+        if len(fields) != width:
+            raise FileError(path, f"has {len(fields)} field(s), where the first row has {width}", line)
+        for n, column in names.items():
+            column.append(name_of(fields[n]))
+        cells = (text for n, text in enumerate(fields) if n not in texts)
+        numbers.append(np.array([np.nan if is_missing(text) else table.number(text, "value", line) for text in cells]))
+    kept = [name_of(title) for n, title in enumerate(header) if n not in texts] if len(header) == width else None
+    return Table(np.stack(numbers), kept, list(names.values()))
 
 
-def as_table(given: Any) -> tuple[np.ndarray, list[str] | None]:
-    """Two axes of float64, and the columns' names if a header gives them. A single axis becomes one column."""
-    header = [name for name in getattr(given, "columns", ()) if isinstance(name, str)]  # A data frame's.
+def _shape_in(file: IO[bytes]) -> tuple[int, ...]:
+    """From the header of a .npy."""
+    major = np.lib.format.read_magic(file)[0]
+    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
+
+
+def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
+    """Its only array of numbers, or `probabilities`; with `items` and `classes` if it has them, as
+    held_out.npz does.
+    """
+    with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
+        labels = [name for name in arrays.files if name in ("items", "item", "index", "ids", "classes", "columns")]
+        others = [name for name in arrays.files if name not in labels]
+        if len(others) != 1 and "probabilities" not in others:
+            raise FileError(path, f"holds the arrays {some(arrays.files)}; call the one to use `probabilities`")
+        name = others[0] if len(others) == 1 else "probabilities"
+        with archive.open(f"{name}.npy") as file:
+            _refuse_shape(path, _shape_in(file), counts)
+        named = {key: list(map(name_of, arrays[key].tolist())) for key in labels}
+        header = named.pop("classes", None) or named.pop("columns", None)
+        return Table(arrays[name], header, list(named.values()))
+
+
+def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
+    given = given.detach().cpu() if hasattr(given, "detach") else given
+    _refuse_shape("the values", np.shape(given), counts)
+    if not hasattr(given, "iloc"):
+        return Table(np.asarray(given.double() if hasattr(given, "detach") else given))
+    index = [list(map(name_of, given.index.get_level_values(level))) for level in range(given.index.nlevels)]
+    if given.ndim == 1:
+        return Table(given.to_numpy(float), None, index)
+    titles = list(map(name_of, given.columns))
+    columns = [given.iloc[:, n] for n in range(len(titles))]
+    texts = [
+        n
+        for n, column in enumerate(columns)
+        if len(titles) > 1 and (_ID_TITLE.fullmatch(titles[n]) or not _is_value(str(column.iloc[0])))
+    ]
+    kept = [n for n in range(len(titles)) if n not in texts]
+    named = [list(map(name_of, columns[n])) for n in texts]
+    return Table(given.iloc[:, kept].to_numpy(float), [titles[n] for n in kept], [*named, *index])
+
+
+def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
+    """`counts` refuses a wrong number of rows, which is asked before an array is loaded. A single axis
+    is one column.
+    """
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
-        if isinstance(given, str | os.PathLike):
-            checked_size(Path(given), 16384 * MB)
-            if Path(given).suffix.lower() == ".npy":
-                given = np.load(given, allow_pickle=False)
-            else:
-                given, header = _read_csv(Path(given))
-        if hasattr(given, "detach"):
-            given = given.detach().cpu().double()
-        values = np.array(np.asarray(given), float)
-    except InputError:
-        raise
-    except (ValueError, TypeError, EOFError) as error:
-        what = given if isinstance(given, str | os.PathLike) else "the values"
-        raise InputError(f"{what}: not an array of numbers ({first_line(error)})") from None
-    if values.ndim not in (1, 2) or not values.size:
-        raise InputError(f"expected a row for each item, not an array of shape {values.shape}")
+        if path is None:
+            table = _of_object(given, counts)
+        elif checked_size(path, 16384 * MB) and path.suffix.lower() == ".npy":
+            with path.open("rb") as file:
+                _refuse_shape(path, _shape_in(file), counts)
+            table = Table(np.load(path))
+        else:
+            table = _read_npz(path, counts) if path.suffix.lower() == ".npz" else _read_csv(path, items, offsets)
+        values = np.array(table.values, float)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path or 'the values'}: not an array of numbers ({first_line(error)})") from None
     values = values.reshape(len(values), -1)
-    return values, header if len(header) == values.shape[1] > 1 else None
+    counts(len(values))
+    if any(len(index) != len(values) for index in table.indexes) or len(table.header or values.T) != values.shape[1]:
+        raise InputError(f"{path}: its names are not as many as its rows and columns, which are {values.shape}")
+    return replace(table, values=values)
 
 
-def column_names(classes: Sequence[object] | None, header: list[str] | None) -> list[str] | None:
-    """`classes`, or else the header. Where both name the same things, the header knows their order."""
-    names = header if classes is None else [str(name) for name in classes]
-    if names and len({*names}) < len(names):
-        raise InputError(f"{'the header' if classes is None else 'classes'} names a column twice")
-    spelled = {name.casefold(): name for name in names or ()}
-    if header and sorted(title.casefold() for title in header) == sorted(spelled):
-        return [spelled[title.casefold()] for title in header]
-    return names
+def _order(labels: Sequence[str], wanted: Sequence[str], what: str, key: Callable[[str], str]) -> list[int] | None:
+    """Where each of `wanted` stands among the labels; None if they share no name."""
+    for spelled in (str, key):  # Two names may differ in nothing but their case.
+        places = {spelled(label): place for place, label in enumerate(labels)}
+        order = [places.get(spelled(name), -1) for name in wanted]
+        if sorted(order) == list(range(len(labels))):
+            return order
+    if max(order) < 0:
+        return None
+    absent = [name for name, place in zip(wanted, order, strict=True) if place < 0]
+    others = [labels[place] for place in sorted({*range(len(labels))} - {*order})]
+    faults = [f"lacks {some(absent, 3)}"] * bool(absent) + [f"also names {some(others, 3)}"] * bool(others)
+    raise InputError(f"{what} only in part: it {' and '.join(faults) or 'repeats a name'}")
+
+
+def _stem(name: str) -> str:
+    return _key(re.sub(r"(?i)^.*[/\\]|\.(jpe?g|png)$", "", name))
+
+
+def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray:
+    """The values, with their rows in the order of the first of `choices` that an index names; or else as they are."""
+    indexes = [index for index in table.indexes if not _is_default(index)]
+    for items in choices if indexes else ():
+        names = list(map(str, items))
+        # Photos are often named by their path, or without their ending.
+        for index, key in product(indexes, [_key, _stem] if len({*map(_stem, names)}) == len(names) else [_key]):
+            if order := _order(index, names, "the table's index names the items", key):
+                return table.values[order]
+    if indexes:
+        warn(f"the table's index ({some(indexes[0], 3)}) names none of the items, so its rows are taken in their order")
+    return table.values
+
+
+def read_classes(classes: Any) -> list[str] | None:
+    """From names, from text with commas, or from a file: one a line, or a table with the column species_id or class."""
+    if isinstance(classes, os.PathLike) or (isinstance(classes, str) and os.path.isfile(classes)):  # noqa: PTH113
+        path, titles = Path(classes), ("speciesid", "speciesids", "class", "classes", "classid", "label")
+        lines = [line.strip(' \t",;') for line in read_text(path, 16 * MB).splitlines()]
+        if any(re.sub("[^a-z]", "", cell.lower()) in titles for line in lines[:7] for cell in re.split("[,;\t]", line)):
+            lines = [row["class"] for _, row in named_rows(path, {"class": titles}, required=["class"])]
+        classes = list(filter(None, lines))
+    if classes is None:
+        return None
+    return list(filter(None, map(name_of, classes.split(",") if isinstance(classes, str) else classes)))
+
+
+def column_names(
+    classes: Sequence[str] | None,
+    header: Sequence[str] | None,
+    spelling: Callable[[str], str],
+    implied: Collection[str],
+) -> list[str] | None:
+    """The name of each column. A header tells the order of `classes`, if it names them; `implied` ones
+    may join them.
+    """
+    header = None if header is None or _is_default(header) else header
+    for what, names in {"classes": classes, "the header": header}.items():
+        if names and len({*map(spelling, names)}) < len(names):
+            raise InputError(f"{what} names a column twice")
+    if classes is None or header is None:
+        return list(classes or header or ()) or None
+    extra = {*map(spelling, header)} - {*map(spelling, classes)}
+    wanted = [*classes, *(name for name in implied if name in extra)]
+    order = _order(header, wanted, "the header names the classes", lambda name: _key(spelling(name)))
+    return list(classes) if order is None else [wanted[n] for n in np.argsort(order)]

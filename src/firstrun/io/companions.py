@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +44,8 @@ def own_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def read_details(path: Path) -> Mapping[str, "np.ndarray"]:
+def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[str, "np.ndarray"]:
+    """All its arrays, or those of `names` that it has."""
     from zipfile import BadZipFile
 
     import numpy as np
@@ -52,8 +53,19 @@ def read_details(path: Path) -> Mapping[str, "np.ndarray"]:
     checked_size(path, 8192 * MB)
     try:
         with np.load(path) as archive:
-            details = dict(archive)
-        _refuse_newer(path, int(details["format"]))
+            details = {name: archive[name] for name in archive.files if names is None or name in names}
+            _refuse_newer(path, int(archive["format"]))
     except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
         raise FileError(path, f"the file is damaged ({first_line(error)}); run `predict` again") from None
     return details
+
+
+def own_stem(path: Path, task: str, ending: str) -> Path | None:
+    """What the names of a run's files start with, if `path` is a run of ours, one of its files, or a folder of one."""
+    if path.is_dir():
+        stems = [stem for run in sorted(path.glob(f"*{ending}")) if (stem := own_stem(run, task, ending))]
+        if len(stems) > 1:
+            raise FileError(path, f"holds {len(stems)} runs; name the run files")
+        return stems[0] if stems else None
+    stem = path.with_name(path.name.removesuffix(DETAILS).removesuffix(RECORD).removesuffix(ending))
+    return stem if own_record(Path(f"{stem}{RECORD}")).get("task") == task else None

@@ -15,7 +15,7 @@ from firstrun.errors import FileError
 
 MB = 1 << 20
 PARTIAL = ".partial"
-MOST_FILES = 3_000_000
+MOST_FILES, MOST_DEPTH = 3_000_000, 32
 _ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zip", ".7z", ".rar")
 _NOT_TEXT = dict.fromkeys(_ARCHIVES, "unpack it first") | {
     ".npy": "`firstrun write-run` turns an array into a run",
@@ -153,15 +153,21 @@ def children(folder: Path) -> list[Path]:
     return sorted((p for p in existing_folder(folder).iterdir() if not is_litter(p.name)), key=natural)
 
 
-def walk(folder: Path, endings: Collection[str] | None = None, depth: int = 6) -> list[Path]:
-    """The files at most `depth` folders down, in natural order, with endings in any letter case."""
+def walk(folder: Path, endings: Collection[str] | None = None, depth: int | None = None) -> list[Path]:
+    """The files in natural order, with endings in any letter case: all of them, or those at most `depth`
+    folders down.
+    """
     found: list[str] = []
     visited = set()
     count = 0
     for parent, folders, names in os.walk(existing_folder(folder), followlinks=True):
         real = os.path.realpath(parent)
-        deep = len(Path(parent).parts) - len(folder.parts) >= depth
-        folders[:] = [] if deep or real in visited else sorted(name for name in folders if not is_litter(name))
+        level = len(Path(parent).parts) - len(folder.parts)
+        if level > MOST_DEPTH:
+            raise FileError(Path(parent), f"lies more than {MOST_DEPTH} folders below {folder}; move its files up")
+        folders[:] = (
+            [] if level == depth or real in visited else sorted(name for name in folders if not is_litter(name))
+        )
         if real in visited:
             continue
         visited.add(real)

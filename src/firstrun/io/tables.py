@@ -1,20 +1,24 @@
 """Delimited text as people save it: any common separator, quotes, a header or title, and empty rows."""
 
 import csv
+import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
-from firstrun.errors import FileError, quoted
+from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import MB, read_text
-from firstrun.io.terminal import warn
+from firstrun.io.terminal import note, warn
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _MOST_HEADER_ROWS = 6
 _BLOCK = 1 << 16
 _STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
 TWO_READINGS = "may have a decimal comma or a thousands separator; write it with a decimal point, or without a mark"
+ROUNDED = "has been rounded, as spreadsheets do; save the ids as text, or with all their digits"
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
 
 class DelimitedFile:
@@ -69,6 +73,10 @@ class DelimitedFile:
             if number >= self._first:
                 yield number, self._row(line, number, least, most)
 
+    def count(self) -> int:
+        """How many rows there are."""
+        return sum(number >= self._first for number, _ in self._lines())
+
     def columns(self, count: int) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
         """The same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
         mark, step = self.separator, count + 1
@@ -91,6 +99,8 @@ class DelimitedFile:
         return value
 
     def whole(self, text: str, what: str, line: int, least: int = 0) -> int:
+        if is_rounded(text):
+            raise FileError(self.path, f"the {what} {quoted(text)} {ROUNDED}", line)
         if (value := as_whole(text)) is None or value < least:
             raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
         return value
@@ -165,11 +175,36 @@ def named_rows(
     places = keys(header)
     for line, fields in rows:
         row = {key: fields[column] if column < len(fields) else "" for key, column in places.items()}
+        row |= {key: "" for key in row if key not in required and is_missing(row[key])}
         if empty := [key for key in required if not row[key]]:
             raise FileError(path, f"the column {empty[0]} is empty", line)
         if len(fields) > len(header):
             raise FileError(path, f"has {len(fields)} fields under a header of {len(header)}; quote the text", line)
         yield line, row
+
+
+def has_columns(path: Path, columns: Mapping[str, Collection[str]], wanted: Callable[[Collection[str]], bool]) -> bool:
+    """Whether one of a file's first lines is a header whose keys, among `columns`, are as `wanted`."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line for line in file.read(_BLOCK).splitlines() if line.strip(' \t;,|"')][: _MOST_HEADER_ROWS + 1]
+    for line, marks in product(lines, (r"[\t;,|]", r"\s")):
+        titles = {re.sub("[^a-z]", "", title) for title in re.split(marks, line.lower())}
+        if wanted({key for key, names in columns.items() if titles & {*names}}):
+            return True
+    return False
+
+
+def recognised(paths: Sequence[Path], test: Callable[[Path], bool], what: str) -> list[Path]:
+    """The files that hold what a reader looks for. Those of other tools are passed over, with a note."""
+    verdicts = list(map(test, paths))
+    if others := [path for path, good in zip(paths, verdicts, strict=True) if not good]:
+        note(f"Passed over {some(others, 3)}: no {what}")
+    return [path for path, good in zip(paths, verdicts, strict=True) if good]
+
+
+def is_missing(text: str) -> bool:
+    """Empty, or NA as R, pandas, databases and spreadsheets write it."""
+    return text.strip().lower() in _MISSING
 
 
 def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
@@ -195,10 +230,28 @@ def has_two_readings(text: str) -> bool:
     return bool(re.fullmatch(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*", text))
 
 
+def is_rounded(text: str) -> bool:
+    """1.36E+06 gives three digits of a number that has seven."""
+    match = re.fullmatch(r"\s*\+?[0-9](?:[.,]([0-9]*))?e\+([0-9]+)\s*", text, re.IGNORECASE)
+    return bool(match and len(match[1] or "") < int(match[2]))
+
+
 def as_whole(text: str) -> int | None:
     """7, 007, 7.0 or NumPy's 7.000000e+00; but not 7,000 or 7.000, which may be seven or seven thousand."""
     if match := re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*", text):
         return int(match[1])
     if re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE) and float(text).is_integer():
-        return int(float(text))
+        return None if is_rounded(text) else int(float(text))
     return None
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """For a spreadsheet. None is an empty field, and a truth value is true or false."""
+
+    def field(value: object) -> object:
+        if isinstance(value, float):
+            return round(value, 6)
+        return str(value).lower() if isinstance(value, bool) else inert(value) if isinstance(value, str) else value
+
+    csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(map(field, row) for row in [header, *rows])
+    return lines.getvalue()

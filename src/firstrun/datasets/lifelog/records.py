@@ -21,7 +21,7 @@ from firstrun.datasets.lifelog.topics import Topic, read_topics
 from firstrun.errors import FileError, quoted, some
 from firstrun.io import xmlfiles
 from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read_text, walk
-from firstrun.io.tables import as_number, as_whole
+from firstrun.io.tables import as_number, as_whole, recognised
 from firstrun.io.terminal import warn
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
@@ -89,12 +89,20 @@ def _plain_words(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", bare))
 
 
+def _lists_days(path: Path) -> bool:
+    """By the start of the file. An empty or damaged one counts, so that its fault is named."""
+    with path.open("rb") as file:
+        start = file.read(MB).replace(b"\0", b"")
+    return not start.strip() or bool(re.search(rb"(?i)<(\w+:)?(users?|days?)[\s>]", start)) or b"<" not in start
+
+
 def find_metadata(folder: Path) -> Path | None:
     for depth in ("", "*/", "*/*/"):
         tables = sorted(existing_folder(folder).glob(f"{depth}*.[xX][mM][lL]"))
         tables = [
             p for p in tables if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
         ]
+        tables = recognised(tables, _lists_days, "users or days of a lifelog")
         if len(tables) > 1:
             raise FileError(folder, f"holds several metadata files ({some(tables, 4)}); keep one")
         if tables:

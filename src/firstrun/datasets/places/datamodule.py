@@ -7,7 +7,8 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
-from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence
+from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence, room_code
+from firstrun.io.arrays import read_classes
 from firstrun.media.photos import read_photo
 
 HELD_OUT = 0.2  # Of each room's frames, without a validation sequence. They are its last, since neighbours look alike.
@@ -25,8 +26,8 @@ class PlaceDataset(Dataset):
         sequence = read_sequence(Path(folder))
         rooms = listed_rooms(sequence)
         self.photos, self.transform = sequence.photos, transform or photo_transform()
-        self.classes = list(classes or sorted({*filter(None, rooms)} - {UNKNOWN}))
-        codes = {room: code for code, room in enumerate(self.classes)}
+        self.classes = read_classes(classes) or sorted({*filter(None, rooms)} - {UNKNOWN})
+        codes = {room_code(room): code for code, room in enumerate(self.classes)}
         self.labels = np.array([codes.get(room, len(codes)) if room else -1 for room in rooms])
 
     def __len__(self) -> int:

@@ -21,6 +21,8 @@ ROBOT2009 = Benchmark(
     runs=lambda: places.runs,
     scoring=lambda: places.scoring,
     demo=lambda: Demos(places.demo.make),
+    class_name=lambda name: places.records.room_code(name),
+    implied_classes=("UK",),
     options=(
         Option("validation", ("train",), "a labelled sequence that calibrates the model"),
         Option(

@@ -14,6 +14,7 @@ ROBOT2014 = Benchmark(
     runs=lambda: rooms.runs,
     scoring=lambda: rooms.scoring,
     demo=lambda: Demos(rooms.demo.make),
+    class_name=lambda name: rooms.frame.official(name),
     options=(
         Option(
             "labels",

@@ -10,9 +10,10 @@ import numpy as np
 
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
-from firstrun.datasets.rooms.table import read_table
+from firstrun.datasets.rooms.table import lists_frames, read_table
 from firstrun.errors import FileError, first_line, some
 from firstrun.io.files import MB, checked_size, nothing_here, walk
+from firstrun.io.tables import recognised
 from firstrun.io.terminal import warn
 from firstrun.media.decoder import NO_DEPTH
 
@@ -92,8 +93,19 @@ def _number(path: Path) -> int:
 
 def find_labels(folder: Path) -> Path | None:
     """The folder's .mat, or else its CSV."""
-    files = (walk(folder, [".mat"], depth=2) or walk(folder, [".csv"], depth=1)) if folder.exists() else []
-    files = [path for path in files if path.name.lower().startswith(("configuration", "labels"))] or files
+    mats, tables = (
+        walk(folder, [ending], depth) if folder.exists() else [] for ending, depth in ((".mat", 2), (".csv", 1))
+    )
+
+    def named(files: list[Path]) -> list[Path]:
+        return [path for path in files if path.name.lower().startswith(("configuration", "labels"))]
+
+    files = (
+        named(mats)
+        or named(tables)
+        or mats
+        or recognised(tables, lists_frames, "header with `photo` and a room or depth")
+    )
     if len(files) > 1:
         listed = some(path.relative_to(folder) for path in files)
         raise FileError(folder, f"holds several files of labels ({listed}); name one, with --labels FILE for the data")

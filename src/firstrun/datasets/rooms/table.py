@@ -5,7 +5,7 @@ from pathlib import Path
 
 from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels, official
 from firstrun.errors import FileError, quoted
-from firstrun.io.tables import named_rows
+from firstrun.io.tables import has_columns, named_rows
 from firstrun.media.decoder import NO_DEPTH
 
 _COLUMNS = {
@@ -16,6 +16,14 @@ _COLUMNS = {
     "split": ("split", "set", "part"),
 }
 _PARTS = {"train": "training", "training": "training", "test": "test", "val": "test", "validation": "test"}
+
+
+def lists_frames(path: Path) -> bool:
+    """Whether it is such a table. A list of photos alone is one only if it has nothing else."""
+    alone = has_columns(path, _COLUMNS, lambda keys: "photo" in keys) and not re.search(
+        rb"[,;\t]", path.read_bytes()[:4096]
+    )
+    return alone or has_columns(path, _COLUMNS, lambda keys: "photo" in keys and len(keys) > 1)
 
 
 def read_table(path: Path) -> Configuration:

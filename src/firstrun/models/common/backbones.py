@@ -89,7 +89,11 @@ class TimmNet(nn.Module):
 class TransformersNet(nn.Module):
     def __init__(self, model: Any, size: int, layers: int = 1) -> None:
         super().__init__()
-        self.layers = layers if hasattr(model, "layernorm") and hasattr(model.embeddings, "cls_token") else 1
+        has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
+        self.norm = next((name for name in ("layernorm", "norm") if hasattr(model, name)), "")
+        self.layers = layers if self.norm and has_class_token else 1
+        # DINOv3's register tokens come between its class token and its patches.
+        self.prefix = 1 + getattr(model.config, "num_register_tokens", 0) * (self.norm == "norm")
         self.model: Any = model
         self.reads_text = hasattr(model, "get_text_features")
         if self.reads_text:
@@ -98,6 +102,8 @@ class TransformersNet(nn.Module):
             model.pooler = None  # Published classifiers lack its weights, so it would be random.
         call = model.get_image_features if self.reads_text else model.forward
         resized = size != getattr(getattr(model.config, "vision_config", model.config), "image_size", size)
+        if "spatial_shapes" in inspect.signature(call).parameters:
+            raise InputError("a NaFlex model takes patches, not square photos; use a SigLIP 2 of a fixed size")
         takes = "interpolate_pos_encoding" in inspect.signature(call).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resized and takes else {}
 
@@ -111,8 +117,8 @@ class TransformersNet(nn.Module):
             return _pooled(output.last_hidden_state, output.pooler_output)
         if self.layers > 1:
             layers = self.model(pixel_values=images, output_hidden_states=True, **self.arguments).hidden_states
-            normed = map(self.model.layernorm, reversed(layers[1:][-self.layers :]))
-            return [block for tokens in normed for block in (tokens[:, 0], tokens[:, 1:].mean(1))]
+            normed = map(getattr(self.model, self.norm), reversed(layers[1:][-self.layers :]))
+            return [block for tokens in normed for block in (tokens[:, 0], tokens[:, self.prefix :].mean(1))]
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
 
@@ -188,6 +194,8 @@ class Backbone(nn.Module):
                 model.gradient_checkpointing_disable()
 
     def _through(self, call: Any, images: Tensor) -> Any:
+        if "channels" in self.blueprint:
+            images = images[:, self.blueprint["channels"]]
         images = (images - self.mean) / self.std
         if images.is_cuda:
             images = images.contiguous(memory_format=torch.channels_last)

@@ -37,6 +37,9 @@ class PhotoEncoder(nn.Module):
         preprocessing = {key: self.backbone.blueprint[key] for key in ("size", "mean", "std")}
         if self.backbone.blueprint.get("layers", 1) > 1:
             preprocessing["layers"] = self.backbone.blueprint["layers"]
+        preprocessing |= {
+            key: self.backbone.blueprint[key] for key in {"channels", "arguments"} & self.backbone.blueprint.keys()
+        }
         if self.backbone.blueprint["library"] == "own":  # The same weights may now go through other code.
             preprocessing["code"] = self.backbone.blueprint["architecture"]
         preprocessing |= getattr(self.backbone.net, "constants", {})

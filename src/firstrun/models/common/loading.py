@@ -12,17 +12,22 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from firstrun.cache import digest_of
 from firstrun.config import Settings
-from firstrun.errors import InputError, first_line
+from firstrun.errors import FileError, InputError, first_line, some
+from firstrun.io.terminal import note
 from firstrun.media.photos import IMAGENET
+from firstrun.models.common import weights as saved_weights
 from firstrun.models.common.backbones import Backbone, OwnNet, PairedNet, TimmNet, Tiny, TransformersNet
 from firstrun.models.common.fisher import FisherVectors
 
 BUILT_IN: dict[str, Callable[[], nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
+_WRAPPERS = r"^((module|_orig_mod)\.)+"  # What DataParallel, DDP and torch.compile put before a tensor's name.
 
 
 class StoredBackbone(TypedDict):
@@ -49,6 +54,10 @@ def build_own(name: str) -> Any:
         sys.path = search_path
 
 
+def _on_disk(name: str) -> Path:
+    return Path(name.removeprefix("hf:")).expanduser()
+
+
 def _hub_id(name: str) -> str:
     if source(name)[0] != "timm":
         return name.removeprefix("hf:")
@@ -68,7 +77,12 @@ def fetching(name: str, key: str = "backbone") -> Iterator[None]:
         raise
     except Exception as error:  # The hub, its HTTP client, timm and safetensors share no base class.
         way_out = "It must be importable from here, take no arguments, and map (B, 3, H, W) to features."
-        if not names_own_class(name):
+        if _on_disk(name).exists():
+            way_out = (
+                "A folder needs its weights, with config.json (and for transformers, preprocessor_config.json) or "
+                "open_clip_config.json. Copy the whole folder again, and check the image size."
+            )
+        elif not names_own_class(name):
             way_out = (
                 f"Check the name and the image size; name a network of your own as {key}=package.module:Name. Without "
                 f"a network, run `hf download {_hub_id(name)} --local-dir FOLDER` on a machine that has one, copy "
@@ -105,21 +119,28 @@ def source(name: str) -> tuple[str, str]:
     """The library that loads a backbone, and what that library calls it."""
     if name in BUILT_IN:
         return "builtin", name
-    folder = Path(name.removeprefix("hf:")).expanduser()
-    if (folder / "config.json").is_file():
-        from_timm = b'"architecture"' in (folder / "config.json").read_bytes()
-        return ("timm", f"local-dir:{folder}") if from_timm else ("transformers", str(folder))
+    place = _on_disk(name)
+    config = place / "config.json"
+    if (place / saved_weights.OPEN_CLIP).is_file() or (config.is_file() and b'"architecture"' in config.read_bytes()):
+        return "saved", str(place)
+    if config.is_file():
+        return "transformers", str(place)
+    if saved_weights.checkpoint_in(place) and not (place / "preprocessor_config.json").exists():
+        return "saved", str(place)
+    if place.is_dir() and (place.is_absolute() or name.startswith(".") or saved_weights.checkpoint_in(place)):
+        raise FileError(place, "holds no config.json; copy the whole folder again")
     if name.startswith("hf:"):
         return "transformers", name.removeprefix("hf:")
     return ("own", name) if names_own_class(name) else ("timm", name.removeprefix("timm/"))
 
 
-def timm_model(name: str, size: int, pretrained: bool, classes: int = 0) -> Any:
+def timm_model(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
     """Published weights come from the hub's cache, with no question asked, if they are there."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
-    arguments: dict[str, Any] = {"pretrained": pretrained, "num_classes": classes}
+    arguments = {key: value for key, value in arguments.items() if key != "img_size"}
+    arguments |= {"pretrained": pretrained, "num_classes": 0}
     if pretrained and timm.is_model(name):
         on_disk = try_to_load_from_cache(_hub_id(name), "model.safetensors")
         if isinstance(on_disk, str):
@@ -136,38 +157,113 @@ def _code_of(network: nn.Module) -> str:
     return digest_of(repr(network))
 
 
+def pretrained_model(transformers: Any, where: str, used: Callable[[str], bool]) -> Any:
+    """transformers leaves tensors that a file lacks random, and only logs it. Those that are `used` are an error."""
+    load = partial(cached_first, transformers.AutoModel.from_pretrained, where, dtype=torch.float32)
+    model, facts = load(output_loading_info=True)
+    if any(re.match(_WRAPPERS, key) for key in facts["unexpected_keys"]):
+        model, facts = load(output_loading_info=True, key_mapping={_WRAPPERS: ""})
+    if missing := sorted(filter(used, facts["missing_keys"])):
+        cause = f"its weights lack {len(missing)} tensor(s) of a {type(model).__name__}, such as {some(missing, 2)}"
+        raise InputError(f"cannot load the backbone {where}: {cause}; save or copy the whole model again")
+    return model
+
+
+def _in_image_features(key: str) -> bool:
+    return not re.match(r"pooler\.dense|text_|logit_|.*(mask_token|num_batches_tracked)$", key)
+
+
+def _processor_colours(transformers: Any, where: str) -> dict[str, Any]:
+    """The mean, deviation and channel order that give what the model's own processor gives for flat colours."""
+    processor, probe = cached_first(transformers.AutoImageProcessor.from_pretrained, where), (200, 120, 40)
+
+    def processed(colour: tuple[int, int, int]) -> np.ndarray:
+        pixels = processor(images=Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"]
+        return pixels[0, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double().numpy()
+
+    black, white, coloured = map(processed, [(0, 0, 0), (255, 255, 255), probe])
+    levels = 255 * (coloured - black) / (white - black)
+    channels = abs(levels[:, None] - probe).argmin(1)
+    if abs(levels - np.take(probe, channels)).max() > 2:
+        raise ValueError("its processor does more to a colour than scale and shift it")
+    measured = {"mean": -black / (white - black), "std": 1 / (white - black)}
+    stated = {part: getattr(processor, f"image_{part}", None) or usual for part, usual in IMAGENET.items()}
+    colours: dict[str, Any] = {
+        part: np.ravel(stated[part]).tolist() if np.allclose(stated[part], values, 1e-3) else values.round(6).tolist()
+        for part, values in measured.items()
+    }
+    return colours | ({} if channels.tolist() == [0, 1, 2] else {"channels": channels.tolist()})
+
+
+def _transformers_net(
+    where: str, size: int, pretrained: bool, layers: int, checked: bool
+) -> tuple[Any, dict[str, Any]]:
+    with quiet_transformers() as transformers:
+        if pretrained:
+            model = pretrained_model(transformers, where, _in_image_features)
+        else:
+            model = transformers.AutoModel.from_config(cached_first(transformers.AutoConfig.from_pretrained, where))
+        facts = {"library": "transformers", "architecture": model.config.to_json_string(use_diff=False)}
+        net = TransformersNet(model, size, layers)
+        return net, facts | (_processor_colours(transformers, where) if checked else IMAGENET)
+
+
+def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> dict[str, Any]:
+    """A timm network's part of a blueprint."""
+    known = model.pretrained_cfg
+    facts = {"library": "timm", "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")]))}
+    facts |= {part: list(known[part]) for part in IMAGENET}  # type: ignore[misc]
+    return facts | (saved.colours | ({"arguments": saved.arguments} if saved.arguments else {}) if saved else {})
+
+
+def saved_model(saved: saved_weights.Saved, size: int) -> Any:
+    """The network for some saved weights, still random. A tag that timm does not know is passed over."""
+    import timm
+
+    name = saved.architecture
+    return timm_model(
+        name if name in timm.list_pretrained() else name.partition(".")[0], size, False, **saved.arguments
+    )
+
+
+def _refuse_random(backbone: Backbone) -> None:
+    """Some models mask or shuffle their input even in eval mode."""
+    picture = torch.rand(1, 3, backbone.size, backbone.size)
+    with torch.no_grad():
+        if not torch.allclose(backbone(picture), backbone(picture), rtol=1e-3, atol=1e-4, equal_nan=True):
+            cause = "gives one picture other features each time, as a masked autoencoder does"
+            raise InputError(f"the backbone {backbone.blueprint['name']} {cause}; choose another")
+
+
 def load_backbone(
-    name: str, size: int, pretrained: bool, seed: int = 0, key: str = "backbone", layers: int = 1
+    name: str, size: int, pretrained: bool, seed: int = 0, key: str = "backbone", layers: int = 1, checked: bool = True
 ) -> Backbone:
-    """`key` is the setting that names the backbone, for messages."""
+    """`key` is the setting that names the backbone, for messages. A stored model's backbone is not `checked` again."""
     with fetching(name, key), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         library, where = source(name)
-        pretrained = pretrained and library != "builtin"
-        blueprint = {"name": name, "library": library, "size": size, "pretrained": pretrained}
+        blueprint: dict[str, Any] = {"name": name, "library": library, "size": size, "pretrained": pretrained}
         if library == "builtin":
-            return Backbone(BUILT_IN[name](), blueprint | {"architecture": name, "mean": [0.5], "std": [0.25]})
+            facts = {"architecture": name, "pretrained": False, "mean": [0.5], "std": [0.25]}
+            return Backbone(BUILT_IN[name](), blueprint | facts)
         if library == "own":
             model = build_own(where)
-            return Backbone(OwnNet(model), blueprint | {"architecture": _code_of(model), **IMAGENET})
-        net: TimmNet | TransformersNet
-        if library == "timm":
-            model = timm_model(where, size, pretrained)
-            known = model.pretrained_cfg
-            architecture = ".".join(filter(None, [known["architecture"], known.get("tag")]))
-            net, colours = TimmNet(model, layers), {part: list(known[part]) for part in IMAGENET}
+            net, facts = OwnNet(model), {"architecture": _code_of(model), **IMAGENET}
+        elif library == "transformers":
+            net, facts = _transformers_net(where, size, pretrained, layers, checked)
         else:
-            with quiet_transformers() as transformers:
-                if pretrained:
-                    model = cached_first(transformers.AutoModel.from_pretrained, where, dtype=torch.float32)
-                else:
-                    config = cached_first(transformers.AutoConfig.from_pretrained, where)
-                    model = transformers.AutoModel.from_config(config)
-                known = cached_first(transformers.ImageProcessingMixin.get_image_processor_dict, where)[0]
-            architecture = model.config.to_json_string(use_diff=False)
-            colours = {part: known.get(f"image_{part}", usual) for part, usual in IMAGENET.items()}
-            net = TransformersNet(model, size, layers)
-        return Backbone(net, blueprint | {"architecture": architecture, "layers": net.layers, **colours})
+            saved = saved_weights.read_saved(Path(where)) if library == "saved" else None
+            model = saved_model(saved, size) if saved else timm_model(where, size, pretrained)
+            if saved and pretrained:
+                saved.fill(model)
+            net, facts = TimmNet(model, layers), timm_facts(model, saved)  # type: ignore[assignment]
+        used_layers = getattr(net, "layers", 1)
+        if checked and layers > 1 and used_layers == 1:
+            note(f"layers={layers} does nothing for {name}: it takes a vision transformer with a class token")
+        backbone = Backbone(net, blueprint | facts | {"layers": used_layers})
+        if checked and pretrained:
+            _refuse_random(backbone)
+        return backbone
 
 
 def backbone_of(settings: Settings) -> Backbone:
@@ -197,7 +293,7 @@ def _empty_net(blueprint: Mapping[str, Any], name: str | None, key: str) -> nn.M
             return TimmNet(build_own(name), layers)
         if ":" in architecture:
             raise ValueError(f"{architecture} is no architecture")
-        return TimmNet(timm_model(architecture, size, pretrained=False), layers)
+        return TimmNet(timm_model(architecture, size, False, **blueprint.get("arguments", {})), layers)
     with quiet_transformers() as transformers:
         values = json.loads(architecture)
         config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
@@ -206,7 +302,7 @@ def _empty_net(blueprint: Mapping[str, Any], name: str | None, key: str) -> nn.M
 
 def _published(stored: StoredBackbone, name: str, key: str) -> Backbone:
     blueprint = stored["blueprint"]
-    backbone = load_backbone(name, blueprint["size"], True, key=key, layers=blueprint.get("layers", 1))
+    backbone = load_backbone(name, blueprint["size"], True, key=key, layers=blueprint.get("layers", 1), checked=False)
     if backbone.digest() != stored["digest"]:
         trained_on = f"the weights of {blueprint['name']} that the model was trained on"
         raise InputError(f"{name} does not hold {trained_on}; set {key} to them, or train again")
@@ -228,5 +324,5 @@ def restore_backbone(stored: StoredBackbone, name: str | None = None, key: str =
         return backbone
     backbone = Backbone(None, blueprint)
     backbone.deferred = stored["digest"], partial(_published, stored, name, key)
-    on_this_machine = name != blueprint["name"] or Path(name.removeprefix("hf:")).expanduser().exists()
+    on_this_machine = name != blueprint["name"] or _on_disk(name).exists()
     return backbone.load() if on_this_machine else backbone

@@ -10,7 +10,7 @@ import torch
 from firstrun.cache import digest_of
 from firstrun.cache.arrays import ArrayCache, ChunkLock
 from firstrun.io.terminal import progress
-from firstrun.models.common.loading import cached_first, fetching, quiet_transformers, source
+from firstrun.models.common.loading import cached_first, fetching, pretrained_model, quiet_transformers, source
 
 
 class TextTower:
@@ -25,7 +25,7 @@ class TextTower:
     def _parts(self) -> tuple[Any, Any]:
         with fetching(self.name), quiet_transformers() as transformers:
             where = source(self.name)[1]
-            model = cached_first(transformers.AutoModel.from_pretrained, where, dtype=torch.float32)
+            model = pretrained_model(transformers, where, lambda key: key.startswith("text_"))
             del model.vision_model
             return cached_first(transformers.AutoTokenizer.from_pretrained, where), model.eval().to(self.device)
 

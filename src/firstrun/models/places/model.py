@@ -20,6 +20,7 @@ from firstrun.datasets.room_points import room_points
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
+from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch, present
@@ -60,7 +61,7 @@ class PlaceRecognizer(Supervised[None]):
         gives_logits: bool = False,
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
-        self.classes = [str(name) for name in classes]
+        self.classes = list(map(name_of, classes))
         self.label_smoothing, self.unknown_cosine, self.image_size = label_smoothing, unknown_cosine, image_size
         self.remember(
             classes=self.classes,

@@ -11,7 +11,7 @@ from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, VISIO_SPELLINGS, Answe
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
 from firstrun.datasets.writing import Prediction, relative
-from firstrun.errors import InputError, some
+from firstrun.errors import InputError, some, suggestion
 
 RULE = "A room is named above a probability of 1/3 and an object claimed above 1/6, which maximises the expected score."
 
@@ -57,6 +57,8 @@ def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, lab
         raise InputError(f"expected a column for each of {some(names, 40)}, not {values.shape[1]} columns")
     if absent := [name for name in vocabulary.objects if name not in names]:
         raise InputError(f"a run needs every object, but no column is for {some(absent)}")
+    if listed and (strays := [name for name in names if name not in (*listed.rooms, *listed.objects)]):
+        raise InputError(f"the class {strays[0]} is no room or object of {data}; {suggestion(strays[0], listed.rooms)}")
     vocabulary = Labels([name for name in names if name not in vocabulary.objects], vocabulary.objects)
     order = [names.index(name) for name in (*vocabulary.rooms, *vocabulary.objects)]
     return run(data, frames, vocabulary, values[:, order], VISIO_SPELLINGS[0])
