@@ -8,8 +8,8 @@ from typing import Any
 
 from firstrun.config import Settings, keys_in, presets, read_preset, typed
 from firstrun.engine.folder import known_settings
-from firstrun.errors import FileError
-from firstrun.io.terminal import warn
+from firstrun.errors import FileError, InputError
+from firstrun.io.terminal import note, warn
 from firstrun.tasks import Task
 
 
@@ -80,6 +80,19 @@ class Request:
                     place, f"was trained with a class of your own; name it again, as in {key}={values[key]}"
                 )
         return schema(**values)
+
+    def for_rule(self, start: Mapping[str, Any]) -> Settings:
+        """For `write_run`, which has only a rule of decision to apply: `start`, and what the user chose over it."""
+        keys = self.task.rule_keys
+        if others := [key for key in self.overrides if key not in keys]:
+            raise InputError(
+                f"{others[0]} needs the network, so give it to `predict`; `write-run` takes {', '.join(keys)}"
+            )
+        if passed := [key for key in self.chosen if key not in keys]:
+            note(f"Only `predict` applies {', '.join(passed)} of --config")
+        return self.task.settings(
+            **{key: value for key, value in {**start, **self.chosen, **self.overrides}.items() if key in keys}
+        )
 
     def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
         """Tells of the user's keys that do nothing."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from firstrun.datasets.writing import Prediction
     from firstrun.engine.folder import ModelFolder
     from firstrun.models.common.module import Model
-    from firstrun.report.parts import Report
+    from firstrun.report.parts import Differences, Report
 
 Own = TypeVar("Own", bound=Settings)
 Labelled = TypeVar("Labelled")
@@ -40,6 +40,9 @@ class Task(Generic[Own, Labelled]):
     write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
     report: Callable[[], "Report"]
     adopt: Callable[[], Callable[..., tuple[dict[str, Any], Own] | None]] | None = None  # Another program's checkpoint.
+    mix_runs: Callable[[], Callable[..., "Prediction"]] | None = None  # For `write_run` on earlier runs.
+    rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.
+    differences: Callable[[], "Differences"] | None = None  # How two runs differ, without a truth.
     writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True  # Those that do also make ensembles.
     several_folders: bool = False  # Whether `train` takes more than one --data.
@@ -88,6 +91,9 @@ TASKS = (
         write_run=lambda: plants.plot_decision.write_run,
         report=lambda: plants.plot_report,
         adopt=lambda: plants.published.adopt,
+        mix_runs=lambda: plants.mixing.mix_runs,
+        rule_keys=plants.settings.LIST_KEYS,
+        differences=lambda: plants.plot_report.differences,
     ),
     Task(
         ROBOT2009,

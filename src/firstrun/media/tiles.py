@@ -1,15 +1,12 @@
 """A large photo as square tiles, on several grids, from one decoding."""
 
 import io
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from firstrun.cluster import cores
 from firstrun.media.decoder import Decoder
 from firstrun.media.photos import PhotoDecoder, read_photo
 
@@ -40,7 +37,28 @@ class TileDecoder(Decoder):
         return np.asarray(tile)
 
     def decode(self, path: Path) -> np.ndarray:
+        photo = read_photo(path)
         cells = [(grid, row, column) for grid in self.grids for row in range(grid) for column in range(grid)]
-        # One photo fills a batch, so its tiles, not the photos, are what threads can share.
-        with ThreadPoolExecutor(cores()) as pool:
-            return np.stack(list(pool.map(partial(self._tile, read_photo(path)), cells)))
+        return np.stack([self._tile(photo, cell) for cell in cells])
+
+
+@dataclass(frozen=True)
+class SquareTileDecoder(TileDecoder):
+    """For each grid, the central square is resized with Lanczos, saved as one JPEG with chroma 4:2:2, and cut."""
+
+    def decode(self, path: Path) -> np.ndarray:
+        photo, tiles = central_square(read_photo(path)), []
+        for grid in self.grids:
+            square = photo.resize((grid * self.size, grid * self.size), Image.Resampling.LANCZOS)
+            if self.jpeg_quality:
+                square.save(saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality, subsampling="4:2:2")
+                square = Image.open(saved)
+            rows = np.asarray(square).reshape(grid, self.size, grid, self.size, 3)
+            tiles.append(rows.swapaxes(1, 2).reshape(-1, self.size, self.size, 3))
+        return np.concatenate(tiles)
+
+
+def central_square(photo: Image.Image) -> Image.Image:
+    side = min(photo.size)
+    left, top = (photo.width - side) // 2, (photo.height - side) // 2
+    return photo.crop((left, top, left + side, top + side))

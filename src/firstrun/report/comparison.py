@@ -14,7 +14,7 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, InputError, suggestion
 from firstrun.io.terminal import plain, table
-from firstrun.report.formats import as_csv, as_latex, as_markdown, latex_text
+from firstrun.report.formats import Rows, as_csv, as_latex, as_markdown, latex_text
 
 DRAWS, _AT_ONCE = 1 << 14, 200
 
@@ -58,6 +58,7 @@ class Comparison:
     caption: str
     headline: str
     metrics: Sequence[str]
+    more: Sequence[tuple[Sequence[str], Rows]] = ()  # Without a truth: further tables, on how the runs differ.
 
     def text(self, format: str = "table") -> str:
         """`table`, `csv`, `markdown` or `latex`."""
@@ -67,11 +68,12 @@ class Comparison:
         cells = [[row.get(name) for name in header] for row in self.rows]
         if format == "csv":
             return as_csv(header, cells)
-        if format == "latex":
+        if format == "latex" and not self.more:
             return self._latex()
         if format not in ("table", "markdown"):
-            raise InputError(f"the format must be table, csv, markdown or latex, not {format}")
-        return f"{(table if format == 'table' else as_markdown)(header, cells)}\n\n{self.caption}"
+            raise InputError(f"the format must be table, csv, markdown or, with a truth, latex; not {format}")
+        tables = [(table if format == "table" else as_markdown)(*each) for each in [(header, cells), *self.more]]
+        return "\n\n".join([*tables, self.caption])
 
     def _latex(self) -> str:
         ours = [row for row in self.rows if row["rank"]]
@@ -97,6 +99,9 @@ class Comparison:
 
         titles = [latex_text(name[0].upper() + name[1:].replace("_", " ")) for name in (self.headline, *self.metrics)]
         blocks = [list(map(line, ours)), [line(row) for row in self.rows if not row["rank"]]]
+        if blocks[1]:
+            caveat = "Published on the official test set; not comparable with scores on other data"
+            blocks[1].insert(0, [rf"\multicolumn{{{len(titles) + 3}}}{{l}}{{\emph{{{caveat}}}}}"])
         tabular = as_latex(["Method", *titles, r"Difference [95\% CI]", "$p$ (Holm)"], blocks)
         return f"% Needs \\usepackage{{booktabs}}. {latex_text(self.caption)}\n{tabular}"
 

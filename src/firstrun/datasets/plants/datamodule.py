@@ -18,14 +18,29 @@ from firstrun.datasets.loading import (
 )
 from firstrun.datasets.plants.labelled import read_labelled, score_keys
 from firstrun.datasets.plants.photo import VIEW_CODES
-from firstrun.datasets.plants.records import Photo, read_all
+from firstrun.datasets.plants.plots import is_test_folder, read_quadrats
+from firstrun.datasets.plants.records import Photo, read_all, read_folder
+from firstrun.datasets.plants.single_plants import read_single_plants, tables_in
 from firstrun.datasets.splits import read_split
+from firstrun.errors import refuse_files
+from firstrun.io.arrays import read_classes
 from firstrun.io.files import natural
 from firstrun.media.photos import read_photo
 
 
+def _read_any(folder: Path) -> list[Photo]:
+    if is_test_folder(folder):
+        return [Photo(q.path, q.path, q.name, q.name, "", "", "", "", None) for q in read_quadrats(folder)]
+    if not tables_in(folder):
+        return read_all(folder)
+    photos, faults = read_single_plants(folder)
+    refuse_files(faults, "Restore them.")
+    return photos
+
+
 class PlantDataset(Dataset):
-    """A folder of plant photos, in the organisers' layout or with a folder for each species.
+    """A folder of plant photos, as PlantCLEF 2014 or Kaggle's PlantCLEF 2025 has them, or with a folder for each
+    species.
 
     An item has `image`, which is what `transform` makes of the PIL image; `label`, a position in `classes`, or -1;
     the numbers `index`, `observation` and `author`; and `view`, a position in `views`.
@@ -39,9 +54,9 @@ class PlantDataset(Dataset):
         transform: Transform | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        self.photos = list(folder) if isinstance(folder, list | tuple) else read_all(Path(folder))  # type: ignore[arg-type]
+        self.photos = list(folder) if isinstance(folder, list | tuple) else _read_any(Path(folder))  # type: ignore[arg-type]
         self.transform = transform or photo_transform(crop=True)
-        self.classes = list(classes or sorted({photo.species for photo in self.photos} - {""}, key=natural))
+        self.classes = read_classes(classes) or sorted({photo.species for photo in self.photos} - {""}, key=natural)
         self._codes, self._keys = {name: code for code, name in enumerate(self.classes)}, score_keys(self.photos)
 
     def __len__(self) -> int:
@@ -78,7 +93,8 @@ class PlantDataModule(DataModule):
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
         settings = ImageSettings(folds=folds, split_seed=split_seed)
-        labelled = read_labelled(Path(train), as_path(validation), settings)
+        read = read_single_plants if tables_in(Path(train)) else read_folder
+        labelled = read_labelled(Path(train), as_path(validation), settings, read)
         self.classes = labelled.species
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size, crop=True)

@@ -1,7 +1,19 @@
 """The editions of this benchmark."""
 
+from collections.abc import Iterable
+
 from firstrun.datasets import plants
 from firstrun.datasets.benchmark import Benchmark, Demos, Option
+from firstrun.errors import InputError
+from firstrun.io.tables import as_number
+
+
+def _weights(given: str | Iterable[float]) -> list[float]:
+    numbers = [as_number(str(weight)) for weight in (given.split(",") if isinstance(given, str) else given)]
+    if not any(numbers) or any(number is None or number < 0 for number in numbers):
+        raise InputError(f"--weights must be numbers from 0 up, as in 0.77,0.23, not {given}")
+    return [number or 0.0 for number in numbers]
+
 
 PLANT2014 = Benchmark(
     name="plant2014",
@@ -51,7 +63,12 @@ PLANT2025 = Benchmark(
     demo=lambda: Demos(plants.plot_demo.make),
     options=(
         Option("table", ("train", "inspect", "features"), "the training table, if it is not in the data folder"),
-        Option("species", ("predict", "check"), "species_ids.csv, if it is not in the data folder"),
+        Option(
+            "species", ("predict", "write-run", "check"), "the ids of a checkpoint's outputs, if not species_ids.csv"
+        ),
+        Option("only", ("predict", "write-run"), "a list of the species to keep; none drops a run's own"),
+        Option("prior", ("predict", "write-run"), "a CSV of `[site,]species_id,weight`; none drops a run's own"),
+        Option("weights", ("write-run",), "of the runs that are mixed; alike by default", "A,B", _weights),
     ),
     published={"f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}},
 )

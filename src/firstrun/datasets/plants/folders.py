@@ -1,5 +1,6 @@
 """A researcher's own photos: a folder for each species, and an optional CSV of observations and views."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,10 +8,11 @@ from pathlib import Path
 from firstrun.datasets.plants.photo import VIEWS, Photo, view_of
 from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import path_key, walk
-from firstrun.io.tables import named_rows
+from firstrun.io.tables import has_columns, named_rows, recognised
 from firstrun.io.terminal import warn
 
 OBSERVATIONS = "observations.csv"
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _COLUMNS = {
     "file": ("file", "filename", "photo", "image", "imagename", "path"),
     "observation": ("observation", "observationid", "obsid", "plant"),
@@ -19,13 +21,18 @@ _COLUMNS = {
 }
 
 
+def _describes_photos(table: Path) -> bool:
+    return has_columns(table, _COLUMNS, lambda keys: "file" in keys and len(keys) > 1)
+
+
 def _details(folder: Path, root: Path, paths: Sequence[Path]) -> dict[Path, dict[str, str]]:
     tables = walk(folder, [".csv"], depth=len(root.parts) - len(folder.parts))
-    tables = [table for table in tables if table.name.lower() == OBSERVATIONS] or tables
+    named = [table for table in tables if table.name.lower() == OBSERVATIONS]
+    tables = named or recognised(tables, _describes_photos, "header with `file` and an observation, view or author")
     if len(tables) > 1:
         raise FileError(folder, f"holds several CSV files; call that of observations and views {OBSERVATIONS}")
     spellings: dict[str, list[Path]] = {}
-    for path in paths:
+    for path in paths if tables else ():
         for name in {path.name, path.relative_to(root).as_posix(), path.relative_to(folder).as_posix()}:
             spellings.setdefault(path_key(name), []).append(path)
     details: dict[Path, dict[str, str]] = {}
@@ -44,28 +51,53 @@ def _details(folder: Path, root: Path, paths: Sequence[Path]) -> dict[Path, dict
     return details
 
 
-def read_own_photos(folder: Path, paths: Sequence[Path], labelled: bool) -> list[Photo]:
-    """A photo's species is its folder's name. Its query is its file name, with the species' folder if names repeat."""
+def _organ(name: str) -> str:
+    return view_of(name) or view_of(
+        {"leaves": "leaf", "branches": "branch"}.get(name.lower(), name[:-1] if name[-1:] in "sS" else "")
+    )
+
+
+def _root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Path, bool]:
+    """The folder that holds the species' folders, below any that unpacking added; or, if it is loose, the photos."""
     homes = list(dict.fromkeys(path.parent for path in paths))
-    loose = len(homes) == 1 and (homes[0] == folder or not labelled)
-    roots = list(dict.fromkeys(home if loose else home.parent for home in homes))
-    if folder in homes and not loose:
-        stray = next(path for path in paths if path.parent == folder)
+    root = folder / os.path.commonpath([home.relative_to(folder) for home in homes])
+    below = [parts for home in homes if (parts := home.relative_to(root).parts)]
+    names = list(dict.fromkeys(parts[0] for parts in below))
+    splits = [name for name in names if name.lower() in _SPLITS]
+    if len(splits) > 1 or any(parts[0] in splits and len(parts) > 1 for parts in below):
+        sets = some((root / name for name in names), 4)
+        raise FileError(folder, f"holds several sets ({sets}); name the one with a folder for each species")
+    if all(map(_organ, names)):  # The photos of one species, or of none that is known.
+        return (root.parent, False) if labelled and root != folder else (root, True)
+    if root in homes and labelled:
+        stray = next(path for path in paths if path.parent == root)
         raise FileError(stray, "lies beside the species' folders; move it into one")
-    if len(roots) > 1:
-        raise FileError(folder, f"holds several sets ({some(roots, 4)}); name the one with a folder for each species")
-    details = _details(folder, roots[0], paths)
+    return root, root in homes
+
+
+def read_own_photos(folder: Path, paths: Sequence[Path], labelled: bool) -> list[Photo]:
+    """A photo's species is the name of its first folder, as in torchvision. A folder below that may name its view.
+
+    Its query is its file name, or its path if names repeat.
+    """
+    root, loose = _root(folder, paths, labelled)
+    details, depth = _details(folder, root, paths), len(root.parts)
     repeats = Counter(path.name.casefold() for path in paths).most_common(1)[0][1] > 1
     # Observations are often numbered within each species.
-    owners = {(row.get("observation"), path.parent) for path, row in details.items() if row.get("observation")}
+    owners = {
+        (row.get("observation"), "" if loose else path.parts[depth])
+        for path, row in details.items()
+        if row.get("observation")
+    }
     numbered_apart = len(owners) > len({observation for observation, _ in owners})
     photos = []
     for path in paths:
-        row, species = details.get(path, {}), "" if loose else path.parent.name
-        name = path.relative_to(roots[0]).as_posix() if repeats else path.name
+        row, species = details.get(path, {}), "" if loose else path.parts[depth]
+        name = path.relative_to(root).as_posix() if repeats else path.name
         observation = row.get("observation") or f"{name}#"
         if numbered_apart and row.get("observation"):
             observation = f"{species}/{observation}"
-        view, author = view_of(row.get("view", "")), row.get("author", "")
+        organs = filter(None, map(_organ, path.parts[depth + (not loose) : -1]))
+        view, author = view_of(row.get("view", "")) or next(organs, ""), row.get("author", "")
         photos.append(Photo(path, path, name, observation, view, author, species, species, None))
     return photos

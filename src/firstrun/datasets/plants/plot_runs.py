@@ -10,14 +10,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from firstrun.datasets.plants.plots import SPECIES_LIST, items, read_species
-from firstrun.errors import Fault, FileError, quoted, some
+from firstrun.errors import Fault, FileError, InputError, quoted, some
 from firstrun.io.checker import Checker
 from firstrun.io.files import folded
-from firstrun.io.tables import DelimitedFile
+from firstrun.io.tables import ROUNDED, DelimitedFile, as_whole, is_missing, is_rounded
 
 HEADER, FORM = '"quadrat_id","species_ids"', '"CBN-Pla-B1-20130724","[1395806, 1351284]"'
 _LINE = re.compile(r'"((?:[^"]|"")+)","([^"]*)"')
-_LIST = re.compile(r"\[([^][]*)\](?:,(.*))?")
 
 
 def text(answers: Mapping[str, Sequence[str]]) -> str:
@@ -27,34 +26,74 @@ def text(answers: Mapping[str, Sequence[str]]) -> str:
     return f"{HEADER}\n{lines.getvalue()}"
 
 
+def species_id(label: object) -> str:
+    """From a number of any type, or its text."""
+    text = str(label)
+    if (number := as_whole(text)) is None:
+        raise InputError(f"the species {quoted(text)} {ROUNDED if is_rounded(text) else 'is not a whole number'}")
+    return str(number)
+
+
+def _cells(table: DelimitedFile, line: int, fields: list[str]) -> tuple[list[str], int]:
+    """The row with its list in one cell, and where that is. Without quotes, a list falls apart at its commas."""
+    start = next((n for n, field in enumerate(fields) if field.startswith("[")), len(fields) - 1)
+    stop = next((n + 1 for n in range(start, len(fields)) if fields[n].endswith("]")), len(fields))
+    listed = ",".join(fields[start:stop])
+    if not re.fullmatch(r"\[[^][]*\]", listed):
+        raise table.error(line, f"the list {quoted(listed)} needs one pair of brackets")
+    return [*fields[:start], listed, *fields[stop:]], start
+
+
+def _column(header: Sequence[str], title: str) -> int | None:
+    return next((n for n, name in enumerate(header) if re.match(title, name, re.IGNORECASE)), None)
+
+
 def read_with_transects(
     path: Path, known: Collection[str] | None = None
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Each quadrat's species, and its transect if the file names any. With `known`, ids must be among those."""
+    """Each quadrat's species, and its transect if the file names any. With `known`, ids must be among those.
+
+    A header tells the columns apart. Without one they are the quadrat, the list and the transect.
+    """
     table = DelimitedFile(
         path,
         FORM,
         ",",
-        is_data=lambda row: len(row) > 1 and row[1].startswith("["),
+        is_data=lambda row: (
+            len(row) > 1 and any(field.startswith("[") for field in row) and not re.search(r"[;\t]\W*\[", " ".join(row))
+        ),
         is_heading=lambda line: not re.search(r"\d{5}|[][]", line),
         quiet=True,
+    )
+    quadrat_at, list_at, transect_at = (
+        _column(table.header, title) for title in ("quadrat|plot", "species", "transect")
     )
     spellings = {folded(name): name for name in known or ()}
     answers, transects = {}, {}
     lines: dict[str, int] = {}
-    for line, (name, *rest) in table.rows(2):
-        # Without quotes, a list falls apart at its commas.
-        if not (parts := _LIST.fullmatch(",".join(rest))):
-            raise table.error(line, f"the list {quoted(','.join(rest))} needs one pair of brackets")
+    for line, fields in table.rows(2):
+        cells, at = _cells(table, line, fields)
+        shift = at - list_at if list_at is not None and at > list_at else 0  # R leaves out the title of the row names.
+        cells = cells[shift:] + [""] * len(table.header)
+        at -= shift
+        name = cells[abs(at - 1) if quadrat_at is None else quadrat_at]
+        transect = (
+            cells[transect_at]
+            if transect_at is not None
+            else ""
+            if list_at is not None
+            else "".join(cells[at + 1 : at + 2])
+        )
         if known is not None and folded(name) not in spellings:
             raise FileError(path, f"the quadrat {quoted(name)} is not in the truth; is it the right truth?", line)
         name = spellings.setdefault(folded(name), name)
         if name in lines:
             raise FileError(path, f"the quadrat {quoted(name)} is already on line {lines[name]}; keep one", line)
-        species = (str(table.whole(word, "species", line)) for word in re.findall(r"""[^\s,;|'"]+""", parts[1]))
+        words = re.findall(r"""[^\s,;|'"()[\]]+""", re.sub(r"\b(np|numpy)\.\w+\(", "(", cells[at]))
+        species = (str(table.whole(word.removesuffix("."), "species", line)) for word in words)
         answers[name], lines[name] = list(dict.fromkeys(species)), line
-        if parts[2]:
-            transects[name] = parts[2]
+        if not is_missing(transect):
+            transects[name] = transect
     if transects and (without := [name for name in answers if name not in transects]):
         raise FileError(path, "has no transect, as other lines have; give one on every line", lines[without[0]])
     return answers, transects

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from firstrun.datasets.plants.plot_runs import read_with_transects
+from firstrun.datasets.plants.plot_runs import read_with_transects, species_id
 from firstrun.datasets.scores import Scores, ratio, source_of, within_truth
 from firstrun.errors import some
 from firstrun.io.terminal import warn
@@ -24,7 +24,7 @@ def score(run: Answers, truth: Answers, transects: Mapping[str, str]) -> Scores:
     items: list[dict[str, Any]] = []
     for transect, names in groups.items():
         for name in names:
-            said, true = {str(species) for species in run.get(name, ())}, set(truth[name])
+            said, true = set(map(species_id, run.get(name, ()))), set(truth[name])
             right, weight = len(said & true), 1 / len(names) / len(groups)
             f1 = ratio(2 * right, len(said) + len(true))
             item = {"quadrat": name, "transect": transect if transects else "", "score": f1, "weight": weight}

@@ -12,10 +12,23 @@ from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants import single_plants
 from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import folded, nothing_here, walk
-from firstrun.io.tables import as_whole, named_rows
+from firstrun.io.tables import (
+    ROUNDED,
+    TWO_READINGS,
+    DelimitedFile,
+    as_number,
+    as_whole,
+    has_columns,
+    has_two_readings,
+    is_rounded,
+    named_rows,
+    recognised,
+)
 
 SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
 SPECIES_LIST = "species_ids.csv"
+_SPECIES_ID = {"species_id": ("speciesid", "speciesids")}
+_QUADRAT_ID = {"quadrat_id": ("quadratid", "plotid")}
 
 
 @dataclass(frozen=True)
@@ -29,9 +42,22 @@ class Quadrat:
     def plot(self) -> str:
         return re.sub(r"(?<=.)[-_](19|20)\d{6}$", "", self.name)
 
+    @property
+    def site(self) -> str:
+        """The id's first word; or its first two, after CBN."""
+        return "-".join(re.split(r"[-_ ]", self.name)[: 1 + self.name.upper().startswith("CBN")])
+
+    def is_at(self, site: str) -> bool:
+        """Whether the id starts with these whole words."""
+        return bool(re.match(rf"{re.escape(folded(site))}(?![^\W\d_])(?!(?<=\d)\d)", folded(self.name)))
+
 
 def _only(folder: Path, ending: str) -> Path | None:
     tables = walk(folder, [ending], depth=2) if folder.exists() else []
+    if ending != SPECIES_LIST:
+        tables = recognised(
+            tables, lambda path: "plantclef" in path.name.lower() or has_columns(path, _QUADRAT_ID, bool), "quadrat_id"
+        )
     if len(tables) > 1:
         raise FileError(folder, f"holds several tables ({some(tables, 4)}); name a folder that holds one test set")
     return tables[0] if tables else None
@@ -39,7 +65,7 @@ def _only(folder: Path, ending: str) -> Path | None:
 
 def _listed(table: Path) -> list[str]:
     names: dict[str, tuple[str, int]] = {}
-    for line, row in named_rows(table, {"quadrat_id": ("quadratid", "plotid")}, required=["quadrat_id"]):
+    for line, row in named_rows(table, _QUADRAT_ID, required=["quadrat_id"]):
         name, first = names.setdefault(folded(row["quadrat_id"]), (row["quadrat_id"], line))
         if first != line:
             raise FileError(table, f"the quadrat {quoted(name)} is already on line {first}; keep one", line)
@@ -53,7 +79,7 @@ def read_quadrats(folder: Path) -> list[Quadrat]:
     from firstrun.media.photos import ENDINGS
 
     table = _only(folder, "_test.csv")
-    paths = walk(folder, ENDINGS, depth=4) if folder.exists() else []
+    paths = walk(folder, ENDINGS) if folder.exists() else []
     if not (table or paths):
         raise nothing_here(folder, "PlantCLEF2025_test.csv, with a photo for each quadrat_id", SOURCE)
     names = _listed(table) if table else [path.stem for path in paths]
@@ -71,16 +97,52 @@ def read_quadrats(folder: Path) -> list[Quadrat]:
     return quadrats
 
 
+def _species_id(table: Path, text: str, line: int) -> str:
+    if not (number := as_whole(text)):
+        cause = ROUNDED if is_rounded(text) else "is not a whole number above 0"
+        raise FileError(table, f"the species_id {quoted(text)} {cause}", line)
+    return str(number)
+
+
+def read_species_names(table: Path) -> dict[str, str]:
+    """From the organisers' species_id_to_name.txt."""
+    rows = named_rows(table, _SPECIES_ID | {"species": ("species", "name")}, required=["species_id"])
+    return {_species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows}
+
+
+def read_prior(table: Path) -> dict[str, dict[str, float]]:
+    """Each site's weight for each species. Those without a site are under ""."""
+    columns = {"site": ("site",), **_SPECIES_ID, "weight": ("weight", "prior", "factor")}
+    prior: dict[str, dict[str, float]] = {}
+    for line, row in named_rows(table, columns, required=["species_id", "weight"]):
+        weight, own = as_number(row["weight"]), prior.setdefault(folded(row.get("site", "")), {})
+        if has_two_readings(row["weight"]):
+            raise FileError(table, f"the weight {quoted(row['weight'])} {TWO_READINGS}", line)
+        if weight is None or not 0 <= weight <= 1e6:
+            raise FileError(table, f"the weight {quoted(row['weight'])} is not a number from 0 to a million", line)
+        if own.setdefault(species := _species_id(table, row["species_id"], line), weight) != weight:
+            raise FileError(table, f"the species {species} already has another weight there; keep one", line)
+    if not prior:
+        raise FileError(table, "lists no weight; write lines of `site,species_id,weight`")
+    return prior
+
+
 def read_species(folder: Path | None, species: Path | None = None) -> list[str] | None:
     """The ids that a run may name, in the file's order: from `species`, or the folder's list if it has one."""
     table = species or (folder and _only(folder, SPECIES_LIST))
     if not table:
         return None
     lines: dict[str, int] = {}
-    for line, row in named_rows(table, {"species_id": ("speciesid", "speciesids")}, required=["species_id"]):
-        if not (number := as_whole(row["species_id"])):
-            raise FileError(table, f"the species_id {quoted(row['species_id'])} is not a whole number above 0", line)
-        if (first := lines.setdefault(str(number), line)) != line:
+    if has_columns(table, _SPECIES_ID, bool):
+        cells = [(line, row["species_id"]) for line, row in named_rows(table, _SPECIES_ID, required=["species_id"])]
+    else:  # The organisers' class_mapping.txt has an id on each line, and no header.
+        bare = DelimitedFile(
+            table, "1355868", ",", lambda row: len(row) == 1 and as_number(row[0]) is not None, quiet=True
+        )
+        cells = [(line, text) for line, [text] in bare.rows(1, 1)]
+    for line, text in cells:
+        number = _species_id(table, text, line)
+        if (first := lines.setdefault(number, line)) != line:
             raise FileError(table, f"the species {number} is already on line {first}; keep one", line)
     if not lines:
         raise FileError(table, "lists no species; copy it again")
@@ -88,12 +150,19 @@ def read_species(folder: Path | None, species: Path | None = None) -> list[str] 
 
 
 def items(data: Path) -> list[str]:
-    """Each quadrat's id."""
+    """Each quadrat's id; or in a training folder, each photo's name."""
+    if is_training_folder(data):
+        return [photo.name for photo in single_plants.read_single_plants(data)[0]]
     return [quadrat.name for quadrat in read_quadrats(data)]
 
 
+def is_test_folder(data: Path) -> bool:
+    """Whether it has Kaggle's table of quadrats."""
+    return bool(_only(data, "_test.csv"))
+
+
 def is_training_folder(data: Path) -> bool:
-    return not _only(data, "_test.csv") and bool(single_plants.tables_in(data))
+    return not is_test_folder(data) and bool(single_plants.tables_in(data))
 
 
 def inspect(data: Path, table: Path | None = None) -> Inspection:

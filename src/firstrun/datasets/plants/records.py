@@ -2,26 +2,58 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from firstrun.cache.memo import memoize_per_file
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import Photo, refuse_uncarriable, view_of
-from firstrun.errors import Fault, FileError, quoted, refuse_files
+from firstrun.errors import Fault, FileError, quoted, refuse_files, some
 from firstrun.io import xmlfiles
 from firstrun.io.files import MB, children, folded, nothing_here, walk
-from firstrun.io.tables import as_number
-from firstrun.io.terminal import progress
+from firstrun.io.tables import as_number, is_missing
+from firstrun.io.terminal import note
 
 _PHOTOS = (".jpg", ".jpeg", ".png")
+_USED = ("observationid", "individualplantid", "content", "author", "classid", "species", "vote")
 SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2014"
 
 
-def _photo(xml: Path, path: Path | None) -> Photo:
-    tags = xmlfiles.leaves(xmlfiles.parse(xml, MB))
-    if not tags.keys() & {"observationid", "individualplantid", "mediaid", "filename", "classid"}:
-        raise FileError(xml, "has no ObservationId, MediaId, FileName or ClassId; move it out of the data folder")
+def _tags(xml: Path) -> dict[str, str]:
+    """Empty for another tool's XML, such as an annotation."""
+    root = xmlfiles.parse(xml, MB)
+    tags = xmlfiles.leaves(root)
+    own = {"observationid", "individualplantid", "mediaid", "classid", *["filename"] * (xmlfiles.tag(root) == "image")}
+    return {name: text for name, text in tags.items() if not is_missing(text)} if tags.keys() & own else {}
+
+
+def _record(xml: Path) -> tuple[dict[str, str] | None, int | None, str | None]:
+    """The tags that are used, or None for another tool's XML; or else the line and the cause of its fault."""
+    try:
+        tags = _tags(xml)
+    except FileError as error:
+        return None, error.fault.line, error.fault.message
+    return {name: tags[name] for name in _USED if name in tags} if tags else None, None, None
+
+
+def _has_xml_layout(files: Sequence[Path]) -> bool:
+    """Whether XML files describe the photos. A few, among photos in several folders, have strayed there."""
+    xmls = [path for path in files if path.suffix.lower() == ".xml"]
+    photos = {path.with_suffix("") for path in files if path.suffix.lower() != ".xml"} if xmls else set()
+    if 2 * len(xmls) < len(photos) and len({path.parent for path in photos}) > 1:
+        return False
+
+    def may_be_record(xml: Path) -> bool:
+        try:
+            return bool(_tags(xml))
+        except FileError:
+            return not photos or xml.with_suffix("") in photos
+
+    return any(map(may_be_record, xmls))
+
+
+def _photo(xml: Path, path: Path | None, tags: Mapping[str, str]) -> Photo:
     name = f"{xml.stem}.jpg"
     photo = Photo(
         xml=xml,
@@ -51,19 +83,32 @@ def _refuse_twins(photos: Sequence[Photo]) -> None:
                 raise FileError(photo.xml, f"spells the {key} {quoted(own)} otherwise than {twin.xml}; make them alike")
 
 
+def _pass_over(xmls: Sequence[Path]) -> None:
+    if xmls:
+        note(f"Passed over {some(xmls, 3)}: not PlantCLEF's XML for these photos")
+
+
 def _with_xml(files: Sequence[Path], labelled: bool, limit: int | None) -> tuple[list[Photo], list[Fault]]:
     pictures = {str(p).rpartition(".")[0].lower(): p for p in files if p.suffix.lower() != ".xml"}
     xmls = [path for path in files if path.suffix.lower() == ".xml"][:limit]
-    photos, faults, undescribed = [], [], []
-    with progress("Reading XML", len(xmls)) as advance:
-        for xml in xmls:
-            picture = pictures.pop(str(xml).rpartition(".")[0].lower(), None)
-            try:
-                photos.append(_photo(xml, picture))
-            except FileError as error:
-                faults.append(error.fault)
-                undescribed += [picture] if picture else []
-            advance(1)
+    photos, faults, undescribed, foreign = [], [], [], []
+    for xml, (tags, line, cause) in zip(
+        xmls, memoize_per_file("plant record", xmls, _record, "Reading XML"), strict=True
+    ):
+        picture = pictures.pop(str(xml).rpartition(".")[0].lower(), None)
+        try:
+            if cause:
+                raise FileError(xml, cause, line)
+            if tags is not None:
+                photos.append(_photo(xml, picture, tags))
+            elif picture:
+                raise FileError(xml, "has no ObservationId, MediaId, FileName or ClassId; restore the file")
+            else:
+                foreign.append(xml)
+        except FileError as error:
+            faults.append(error.fault)
+            undescribed += [picture] if picture else []
+    _pass_over(foreign)
     if not limit:
         faults += [Fault(path, None, "has no XML file beside it; restore that file") for path in pictures.values()]
         undescribed += pictures.values()
@@ -75,14 +120,17 @@ def _with_xml(files: Sequence[Path], labelled: bool, limit: int | None) -> tuple
 
 def read_folder(folder: Path, labelled: bool = False, limit: int | None = None) -> tuple[list[Photo], list[Fault]]:
     """The photos that could be read, and the faults of the others. With `labelled`, a species is required."""
-    files = walk(folder, (".xml", *_PHOTOS), depth=4) if folder.exists() else []
-    if any(path.suffix.lower() == ".xml" for path in files):
-        photos, faults = _with_xml(files, labelled, limit)
+    from firstrun.media.photos import ENDINGS
+
+    files = walk(folder, (".xml", *ENDINGS)) if folder.exists() else []
+    if _has_xml_layout(files):
+        photos, faults = _with_xml(
+            [path for path in files if path.suffix.lower() in (".xml", *_PHOTOS)], labelled, limit
+        )
         unnamed = "no XML file here has a ClassId; name the training or ground-truth folder"
     else:
-        from firstrun.media.photos import ENDINGS
-
-        if not (files := walk(folder, ENDINGS, depth=4) if folder.exists() else []):
+        _pass_over([path for path in files if path.suffix.lower() == ".xml"])
+        if not (files := [path for path in files if path.suffix.lower() != ".xml"]):
             raise nothing_here(folder, "N.xml beside N.jpg, or a folder of photos for each species", SOURCE)
         photos, faults = read_own_photos(folder, files, labelled)[:limit], []
         unnamed = "has photos, but neither XML files nor a folder for each species to name them"

@@ -14,7 +14,7 @@ from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants.photo import Photo, view_of
 from firstrun.errors import Fault, FileError, quoted, some
 from firstrun.io.files import MB, checked_size, is_litter, nothing_here, walk
-from firstrun.io.tables import as_whole
+from firstrun.io.tables import as_whole, has_columns, is_missing, recognised
 
 SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2024/single_plant_training_data"
 _COLUMNS = ("image_name", "species_id", "obs_id", "organ", "author", "species")  # The first two are required.
@@ -34,7 +34,12 @@ class Row(NamedTuple):
 
 
 def tables_in(folder: Path) -> list[Path]:
-    return walk(folder, ["metadata.csv"], depth=1) if folder.exists() else []
+    """Kaggle and the organisers give the table different names."""
+    tables = walk(folder, ["metadata.csv", "trainingdata.csv"], depth=1) if folder.exists() else []
+    columns = {name: [name.replace("_", "")] for name in _COLUMNS[:2]}
+    return recognised(
+        tables, lambda path: has_columns(path, columns, lambda keys: len(keys) > 0), "image_name or species_id"
+    )
 
 
 def _header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
@@ -74,7 +79,7 @@ def _rows(path: Path, file: TextIO) -> Iterator[Row]:
                 first,
                 image.strip(),
                 species_of(species),
-                observation.strip(),
+                "" if is_missing(observation) else observation.strip(),
                 view(organ),
                 shared(author),
                 shared(name),
@@ -116,7 +121,8 @@ def read_single_plants(
     """The table's photos, and a fault for each species without a folder."""
     tables = [table] if table else tables_in(folder)
     if not tables:
-        expected = "a folder for each species_id, and their table, ending in metadata.csv or named with --table"
+        table_names = "ending in metadata.csv or trainingdata.csv, or named with --table"
+        expected = f"a folder for each species_id, and their table, {table_names}"
         raise nothing_here(folder, expected, SOURCE)
     if len(tables) > 1:
         raise FileError(folder, f"holds several tables ({some(tables, 4)}); choose one with --table")

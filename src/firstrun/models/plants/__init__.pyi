@@ -1,4 +1,5 @@
 from . import decision as decision
+from . import mixing as mixing
 from . import model as model
 from . import plot_decision as plot_decision
 from . import plot_model as plot_model

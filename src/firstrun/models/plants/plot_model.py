@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,28 +12,30 @@ import torch
 from torch import Tensor
 
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
-from firstrun.cache.sources import Sources, check_or_raise
+from firstrun.cache.sources import Sources
 from firstrun.datasets.loading import DataModule, FileDataset, Transform, read_decoded
 from firstrun.datasets.plants.editions import PLANT2025
 from firstrun.datasets.plants.labelled import read_single_training
-from firstrun.datasets.plants.plots import SPECIES_LIST, is_training_folder, read_quadrats, read_species
+from firstrun.datasets.plants.plots import SPECIES_LIST, is_training_folder
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
 from firstrun.errors import FileError, InputError
-from firstrun.media.photos import PhotoDecoder
-from firstrun.media.tiles import TileDecoder
+from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.module import Answer, Items, cached_features
+from firstrun.models.common.module import Items, cached_features
 from firstrun.models.plants import plot_decision
-from firstrun.models.plants.model import StoredPlants, photo_table, restore_branch
-from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles
+from firstrun.models.plants.model import StoredPlants, photo_table, read_plots, restore_branch
+from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles, presence_key
 from firstrun.models.plants.settings import PlotSettings
+
+POOLS = ("max", "mean", "all")
 
 
 def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branch:
     """The same network, behind a decoder that cuts a photo into tiles."""
-    return Branch(branch.encoder, TileDecoder(branch.backbone.size, tuple(grids), settings.jpeg_quality), branch.views)
+    decoder = SquareTileDecoder if settings.tiling == "square" else TileDecoder
+    return Branch(branch.encoder, decoder(branch.backbone.size, tuple(grids), settings.jpeg_quality), branch.views)
 
 
 class PlotModel(StoredPlants):
@@ -101,66 +104,57 @@ class PlotModel(StoredPlants):
         return cls(restore_branch(stored, settings), stored, settings)
 
     @classmethod
-    def read(cls, data: Path, settings: Any, species: Path | None = None) -> Items[Plots]:
-        plots = Plots(read_quadrats(data)[: settings.limit], read_species(data, species))
-        sources = check_or_raise([quadrat.path for quadrat in plots.quadrats], PhotoDecoder, settings)
-        return Items(PLANT2025, data, plots, {"photo": sources}, {"species": species} if species else {})
+    def read(cls, data: Path, settings: Any, **files: Path) -> Items[Plots]:
+        return read_plots(data, settings, **files)
 
     def check_items(self, items: Items[Plots]) -> None:
-        """A published checkpoint names no species: its outputs are in the order of the list."""
-        if self.stored.get("unnamed"):
-            listed = items.records.listed
-            if listed is None:
+        """The outputs of another program's checkpoint are named by --species, or else by the data's own list."""
+        if self.stored.get("adopted") and (self.stored["numbered"] or "species" in items.options):
+            if (listed := items.records.listed) is None:
                 cause = f"holds no {SPECIES_LIST}, which names the checkpoint's outputs; add --species FILE"
                 raise FileError(items.folder, cause)
             if len(listed) != len(self.classes):
-                cause = (
-                    f"the checkpoint has {len(self.classes)} outputs, but {SPECIES_LIST} lists {len(listed)} species"
+                lists = f"{items.options.get('species', SPECIES_LIST)} lists {len(listed)} species"
+                raise InputError(
+                    f"the checkpoint has {len(self.classes)} outputs, but {lists}; to keep some, use --only"
                 )
-                raise InputError(cause)
-            self.classes, self.stored = listed, {**self.stored, "species_names": listed}
-        plot_decision.allowed(self.classes, items.records.listed)
+            names = [self.stored["names"].get(one) or one for one in listed]
+            self.classes, self.stored = listed, {**self.stored, "species_names": names}
+        plot_decision.allowed(self.classes, items.records)
 
     def aggregate(self, outputs: np.ndarray, items: Items[Plots]) -> tuple[np.ndarray, ...]:
-        self._tiles = Tiles.of(outputs, len(self.classes), self.settings.grid_sides)  # For the report's pictures.
-        return (self._tiles.pooled(len(self.classes), self.settings.pool),)
+        """The presence that this model's settings read, and then each of the exact ones, which the run keeps."""
+        self.tiles, exact = Tiles.of(outputs, len(self.classes), self.settings.grid_sides)  # The report draws them.
+        return self.tiles.pooled(len(self.classes), self.settings.pool), *(exact[pool] for pool in POOLS)
 
     def run(self, items: Items[Plots], *arrays: np.ndarray) -> Prediction:
-        prediction = plot_decision.run(items.folder, items.records, self.classes, arrays[0], self.settings.visits)
-        tiles = self._tiles.of_species(prediction.details["best"]).astype(np.float16)
-        prediction.details |= {
-            "species_names": self.stored["species_names"],
-            "grids": self._tiles.grids,
-            "tiles": tiles,
-        }
+        keys = [presence_key(replace(self.settings, threshold=None)), *(f"presence_{pool}" for pool in POOLS)]
+        kept = dict(zip(keys, arrays, strict=True))
+        presence = kept[presence_key(self.settings)]
+        prediction = plot_decision.run(items.folder, items.records, self.classes, presence, self.settings, self.tiles)
+        prediction.details |= kept | {"species_names": self.stored["species_names"]}
+        prediction.notes["source"] = self.describe(items)
+        if self.settings.grid_sides != (1,):
+            prediction.method = f"{plot_decision.describe_pool(self.settings)} {prediction.method}"
         return prediction
 
     def describe(self, items: Items[Plots]) -> str:
-        settings = self.settings
-        grids = settings.grid_sides
+        settings, grids = self.settings, self.settings.grid_sides
+        photo = "The central square of each photo" if settings.tiling == "square" else "Each photo"
         parts = (
             "taken whole" if grids == (1,) else "cut into grids of " + ", ".join(f"{n} x {n}" for n in grids) + " tiles"
         )
         jpeg = f", saved as JPEG of quality {settings.jpeg_quality} and read again" if settings.jpeg_quality else ""
         head = (
-            "the checkpoint's own classifier" if "logistic" in self.stored else "a linear head trained on single plants"
+            "the checkpoint's own classifier"
+            if self.stored.get("adopted")
+            else "a linear head trained on single plants"
         )
         backbone = self.branches["photo"].describe(self.stored["tuned"])
-        sentences = [f"Each photo is {parts}{jpeg}, and classified by {backbone} with {head}."]
-        if grids != (1,):
-            pooled = {"max": "maximum", "mean": "mean"}[settings.pool]
-            sentences.append(f"A species gets its {pooled} probability over a grid's tiles, averaged over the grids.")
-        if settings.visits:
-            sentences.append(f"The mean over test photos whose ids differ only in the date weighs {settings.visits:g}.")
-        return " ".join([*sentences, f"At temperature {settings.temperature:g}, the list is chosen for expected F1."])
+        classified = f"classified by {backbone} with {head}, at temperature {settings.temperature:g}"
+        return f"{photo} is {parts}{jpeg}, and {classified}."
 
     @torch.no_grad()
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        """The files are photos of one plant, and are fused by the product rule."""
-        sources = {"photo": check_or_raise(files, PhotoDecoder, self.settings)}
-        features = torch.from_numpy(cached_features(self.branches, sources, self.settings)["photo"])
-        return self.answers(self(features=features).double().sum(0).softmax(0).numpy())
-
     @classmethod
     def feature_table(
         cls, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None

@@ -1,23 +1,26 @@
 """The page of vegetation plots: which transects and species cost the points, and each species' tiles on its plot."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
 
 from firstrun.datasets.plants import plot_runs
 from firstrun.datasets.plants.plot_scoring import score
-from firstrun.datasets.plants.plots import read_quadrats
+from firstrun.datasets.plants.plots import Quadrat, read_quadrats
 from firstrun.datasets.plants.single_plants import read_table, tables_in
 from firstrun.datasets.scores import Scores
-from firstrun.errors import FileError
+from firstrun.errors import FileError, some
+from firstrun.io.companions import DETAILS, read_details
 from firstrun.media.photos import read_photo
+from firstrun.media.tiles import central_square
 from firstrun.report.parts import Card, Item, Run, Scale, Section, Table, costliest, loss_table, picture, share_of_loss
 
-_PLOTS, _SPECIES, _SIDE = 8, 9, 240
+_PLOTS, _SPECIES, _SIDE, _TILE_SIDE, _LISTED, _MOST_SITES = 8, 9, 240, 520, 12, 40
 _DIMMED = 0.2  # The brightness of a tile in which the species has no chance.
 
 
@@ -29,8 +32,14 @@ def _names(run: Run) -> dict[str, str]:
     return {row.species: row.species_name for row in read_table(tables[0])} if tables else {}
 
 
+def _names_beside(run: Path) -> dict[str, str]:
+    path = run.with_name(run.stem + DETAILS)
+    details = read_details(path, ["species", "species_names"]) if path.exists() else {}
+    return dict(zip(details["species"], details["species_names"], strict=True)) if len(details) == 2 else {}
+
+
 def _named(species: str, names: Mapping[str, str]) -> str:
-    return f"{names[species]} ({species})" if names.get(species) else species
+    return f"{names[species]} ({species})" if names.get(species, species) not in (species, "") else species
 
 
 def _lit(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) -> str:
@@ -43,17 +52,101 @@ def _lit(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) ->
     return picture(Image.fromarray((np.asarray(photo) * light[..., None]).astype(np.uint8)))
 
 
+def _photo(run: Run, path: Path | None) -> Image.Image | None:
+    """The part that was cut into tiles."""
+    with suppress(FileError):
+        if path:
+            return central_square(read_photo(path)) if run.details.get("tiling") == "square" else read_photo(path)
+    return None
+
+
+def _tiles(details: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    """For each species that some tile of the photo may show, its probability in every tile."""
+    for row in np.flatnonzero(details["quadrats"] == name) if "grids" in details else ():
+        if "tiles" in details:  # Only the ten likeliest species were kept.
+            return dict(zip(details["species"][details["best"][row]], details["tiles"][row], strict=True))
+        species, probabilities = details["tile_species"][row], details["tile_probabilities"][row]
+        return {details["species"][n]: (probabilities * (species == n)).sum(1) for n in np.unique(species)}
+    return {}
+
+
+def _best_tile(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) -> str:
+    cells = [(grid, row, column) for grid in grids for row in range(grid) for column in range(grid)]
+    (grid, row, column), (width, height) = cells[probabilities.argmax()], photo.size
+    box = (width * column // grid, height * row // grid, width * (column + 1) // grid, height * (row + 1) // grid)
+    return picture(photo.crop(box), _TILE_SIDE)
+
+
+def _changed_plot(
+    run: Run, name: str, path: Path | None, changes: Mapping[str, str], names: Mapping[str, str]
+) -> Section:
+    """Each species that only one run names, with the tile in which this run finds it likeliest."""
+    photo, tiles, cards = _photo(run, path), _tiles(run.details, name), []
+    for species, line in list(changes.items())[:_SPECIES]:
+        seen = species in tiles
+        image = _best_tile(photo, tiles[species], run.details["grids"].tolist()) if photo and seen else None
+        cards.append(
+            Card(
+                _named(species, names), [line, f"{tiles[species].max():.0%} in this tile"] if seen else [line], [image]
+            )
+        )
+    whole = [Card("The photo", images=[picture(photo, _TILE_SIDE)])] if photo else []
+    return Section(f"{name}: {len(changes)} species changed", cards=[*whole, *cards], large=True)
+
+
+def differences(paths: Sequence[Path], run: Run | None) -> list[Section]:
+    """How runs differ from the first: list lengths by site, the commonest species, and the plots that changed most."""
+    labels = [path.name if len({path.name for path in paths}) == len(paths) else str(path) for path in paths]
+    lists, names = [plot_runs.read(path) for path in paths], _names(run) if run else _names_beside(paths[0])
+    first = lists[0]
+    for path, own in zip(paths, lists, strict=True):
+        if own.keys() != first.keys():
+            raise FileError(path, f"has other quadrats than {paths[0]}; compare runs of the same data")
+    sites, counts = (
+        defaultdict(list),
+        [Counter(species for listed in own.values() for species in listed) for own in lists],
+    )
+    for name in first:
+        sites[Quadrat(name, Path()).site].append(name)
+    changed = [{name: {*own[name]} ^ {*first[name]} for name in first} for own in lists]
+    summary = [
+        (label, count.total() / len(first), len(count), sum(map(bool, changes.values())), score(own, first, {}).score)
+        for label, count, changes, own in zip(labels, counts, changed, lists, strict=True)
+    ]
+    lengths = [
+        (site, len(own), *(fmean(len(each[name]) for name in own) for each in lists)) for site, own in sites.items()
+    ]
+    commonest = [
+        (_named(one, names), *(count[one] for count in counts))
+        for one, _ in sum(counts, Counter()).most_common(_LISTED)
+    ]
+    most = sorted(filter(changed[1].get, first), key=lambda name: -len(changed[1][name]))[:_LISTED]
+
+    def only_in(own: Sequence[str], other: Sequence[str]) -> str:
+        return some((_named(species, names) for species in own if species not in other), 4)
+
+    plots = [(name, only_in(first[name], lists[1][name]), only_in(lists[1][name], first[name])) for name in most]
+    tables: list[Table] = [
+        (("run", "species_a_plot", "species", "plots_changed", "f1_against_first"), summary),
+        (("species a plot, by site", "plots", *labels), lengths[:_MOST_SITES]),
+        (("plots, by species", *labels), commonest),
+        (("plots that changed most", f"only in {labels[0]}", f"only in {labels[1]}"), plots),
+    ]
+    sections = [Section(f"How it differs from {labels[1]}", tables=tables)]
+    photos = {quadrat.name: quadrat.path for quadrat in read_quadrats(run.data)} if run and run.data else {}
+    for name in most[:_PLOTS] if run else ():
+        changes = {one: f"only in {labels[one not in first[name]]}" for one in sorted(changed[1][name])}
+        sections += [_changed_plot(run, name, photos.get(name), changes, names)] if run else []
+    return sections
+
+
 def _plot(
     run: Run, name: str, path: Path | None, listed: Sequence[str], item: Item | None, names: Mapping[str, str]
 ) -> Section:
-    photo = None
-    with suppress(FileError):
-        photo = read_photo(path, (_SIDE, _SIDE)) if path else None
-    details, probabilities, tiles = run.details, {}, {}
+    photo, details, tiles, probabilities = _photo(run, path), run.details, _tiles(run.details, name), {}
+    photo = photo and photo.resize((_SIDE, _SIDE), reducing_gap=2)
     for row in np.flatnonzero(details["quadrats"] == name) if details else ():
-        best = details["species"][details["best"][row]]
-        probabilities = dict(zip(best, details["probabilities"][row], strict=True))
-        tiles = dict(zip(best, details["tiles"][row], strict=True)) if "tiles" in details else {}
+        probabilities = dict(zip(details["species"][details["best"][row]], details["probabilities"][row], strict=True))
     cards = [Card("The photo", [f"{len(listed)} species named"], [picture(photo.copy()) if photo else None])]
     for species in [*listed[:_SPECIES], *(item["missed"][:_SPECIES] if item else ())]:
         lines = [f"{probabilities[species]:.0%}"] if species in probabilities else []

@@ -8,6 +8,7 @@ from firstrun.errors import InputError, quoted
 
 RULES = ("product", "mean", "max", "attention")
 MOST_TILES = 400
+LIST_KEYS = ("pool", "visits", "visit_pool", "threshold", "top")  # Of PlotSettings: those that need no network.
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,26 @@ class PlantSettings(ImageSettings):
 @dataclass(frozen=True)
 class PlotSettings(ImageSettings):
     grids: str = setting("1", "tiles along a side, for each scale, as 4,5,6; 1 is the whole photo", scope="decision")
-    jpeg_quality: int = setting(0, "of each tile's JPEG round trip; 0 for none", scope="decision", most=100)
+    tiling: str = setting(
+        "whole",
+        "what is cut: the whole photo, tile by tile; or its central square, resized and saved as one",
+        scope="decision",
+        choices=("whole", "square"),
+    )
+    jpeg_quality: int = setting(0, "of the tiles' JPEG round trip; 0 for none", scope="decision", most=100)
     temperature: float = setting(1.0, "divides each tile's logits", scope="decision", least=0.01, most=100)
-    pool: str = setting("max", "over the tiles of a grid", scope="decision", choices=("max", "mean"))
-    visits: float = setting(0.0, "weight of the mean over a plot's visits; 0 for none", scope="decision", most=1)
+    pool: str = setting(
+        "max",
+        "over each grid's tiles, before the mean of the grids; all is the maximum of all tiles",
+        scope="decision",
+        choices=("max", "mean", "all"),
+    )
+    visits: float = setting(0.0, "weight of all of a plot's visits, beside the photo's own", scope="decision", most=1)
+    visit_pool: str = setting("mean", "over a plot's visits", scope="decision", choices=("mean", "max"))
+    threshold: float | None = setting(
+        None, "list the species above this; unset, the list with the best expected F1", scope="decision", most=1
+    )
+    top: int | None = setting(None, "the most species in a list", scope="decision", least=1)
 
     def __post_init__(self) -> None:
         listed = re.fullmatch(r"[\[(]?([1-9][0-9]?[, ]+)*[1-9][0-9]?,?[\])]?", self.grids)
@@ -57,4 +74,5 @@ class PlotSettings(ImageSettings):
 
     def unused_keys(self) -> set[str]:
         unused = {"pool"} if self.grid_sides == (1,) else set()
+        unused |= set() if self.visits else {"visit_pool"}
         return super().unused_keys() | unused | (set() if self.finetune else {"refit"})
