@@ -2,6 +2,7 @@
 
 MUSIC and SPEECH are folders of recordings. Each seeded event cuts two to five microphones from one of them, with echo,
 noise and drift, and mixes in pauses, dropped samples, chapters, jingles, silence and takes that overlap nothing.
+For each five of these, one more event has only claps, beeps or a click track, as when people synchronise on purpose.
 The command line is the only interface that is scored, so this runs on earlier releases too.
 """
 
@@ -13,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +115,35 @@ def event(seed: int, music: Sequence[np.ndarray], speech: np.ndarray) -> list[Ta
     return takes
 
 
+def beeping(seed: int, speech: np.ndarray) -> list[Take]:
+    """One sharp sound again and again: a count-in and then a steady row, or claps at any time.
+
+    Some events have a take of the same sound from another occasion, which overlaps nothing.
+    """
+    rng = np.random.default_rng([seed, 1])
+    length, count = rng.uniform(10, 40), round(RATE * rng.uniform(0.01, 0.15))
+    tone = np.sin(np.arange(count) * rng.uniform(0.3, 2)) * np.minimum(1, np.arange(count, 0, -1) / 16)
+    burst = tone if rng.random() < 0.4 else rng.normal(size=count) * np.exp(-4 * np.arange(count) / count)
+    period, steady = rng.uniform(0.3, 1), rng.random() < 0.6
+
+    def played() -> np.ndarray:
+        count_in = 3.2 + rng.uniform(0.5, 1.1) * np.arange(rng.integers(2, 5))
+        row = np.arange(count_in[-1] + rng.uniform(0.8, 2), length + rng.uniform(-2, 4), period)
+        times = np.concatenate([count_in, row]) if steady else rng.uniform(3, length, rng.integers(4, 14))
+        clicks = np.zeros(round((length + 5) * RATE))
+        clicks[(times * RATE).astype(int)] = 1
+        return fftconvolve(clicks, burst)[: len(clicks)]
+
+    def take(source: np.ndarray, trouble: str) -> Take:
+        start, stop = rng.uniform(0, 3), length + rng.uniform(0, 4)
+        samples = heard(part(source, start, stop), rng, rng.uniform(10, 30), speech[::-1] / speech.std())
+        return Take(samples, [] if trouble == "other beeps" else [(start, stop)], trouble)
+
+    source = played()
+    takes = [take(source, "first"), *(take(source, "beeps") for _ in range(rng.integers(1, 3)))]
+    return takes + [take(played(), "other beeps")] * (rng.random() < 0.4)
+
+
 def linkable(takes: Sequence[Take]) -> set[int]:
     def shared(a: Take, b: Take) -> float:
         return sum(max(0, min(p[1], q[1]) - max(p[0], q[0])) for p in a.pieces for q in b.pieces)
@@ -149,8 +180,9 @@ def score(events: Iterator[list[Take]], folder: Path) -> None:
             facts |= {"trusted": trusted, "trusted and wrong": trusted and not right}
             if take.trouble in ("pause", "drops") and placed:
                 facts |= {"with gaps": True, "all listed": len(said.get("gaps", ())) == len(take.pieces) - 1}
-            counts.update((trouble, key) for key, true in facts.items() if true for trouble in (take.trouble, "all"))
-    for trouble in (*TROUBLES, "all"):
+            groups = [take.trouble, "all", *(["all but beeps"] if take.trouble in TROUBLES else [])]
+            counts.update((group, key) for key, true in facts.items() if true for group in groups)
+    for trouble in (*TROUBLES, "all but beeps", "beeps", "other beeps", "all"):
         print(f"{trouble:15}", {key: count for (own, key), count in sorted(counts.items()) if own == trouble})
     print(f"Right, of the answers at {SURE} or more: {counts['all', 'sure and right'] / counts['all', 'sure']:.1%}")
     wrong = counts["all", "trusted and wrong"] / counts["all", "trusted"]
@@ -197,7 +229,8 @@ if __name__ == "__main__":
     parser.add_argument("--fit", action="store_true", help="print the weights of the overlap's cues")
     given = parser.parse_args()
     songs, voices = ([read_sound(path).astype(np.float32) for path in walk(folder)] for folder in given.folders)
-    made = (event(seed, songs, np.concatenate(voices)) for seed in range(given.seed, given.seed + given.events))
+    speech, seeds = np.concatenate(voices), range(given.seed, given.seed + given.events)
+    made = chain((event(seed, songs, speech) for seed in seeds), (beeping(seed, speech) for seed in seeds[::5]))
     with tempfile.TemporaryDirectory() as scratch:
         empty_cache(Path(scratch))
         fit(made) if given.fit else score(made, Path(scratch))

@@ -54,7 +54,7 @@ def test_a_far_gallery_is_reached_and_an_unlinked_one_is_na():
     items = [recording(*args) for args in (("a", 0), ("b", 105), ("b", 700), ("c", -4e8), ("d", 3))]
     links = [link(0, 1, 5), link(2, 3, -2.5)]
     assert solved(items, links).offsets == pytest.approx({"a": 0, "b": 100, "c": -4e8 - 597.5, "d": None}, abs=1e-4)
-    assert solved(items, links, fallback=True).offsets["d"] == 0
+    assert solved(items, links, fallback="clock").offsets["d"] == 0
 
 
 def test_a_stamp_that_is_a_second_off_moves_nothing():

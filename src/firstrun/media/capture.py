@@ -1,5 +1,6 @@
 """When and where a file says that it was recorded."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any
 
 from firstrun.errors import FileError, unreadable
 from firstrun.io.terminal import progress
-from firstrun.media import containers, photos
+from firstrun.media import containers, photos, xmp
 
 NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8", ".otio"}
 NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
@@ -44,6 +45,8 @@ class Capture:
     stamp: str = ""  # The time that the container's tags give, which chapters of one take share.
     dateless: bool = False  # Only the time of day is known, and `time` is on 1970-01-01.
     doubt: str = ""  # Why the time may be wrong.
+    camera: str = ""  # A photo's make, model and serial number.
+    counter: float = 0.0  # The seconds at which the time code or time reference starts, as an editor counts them.
 
     @property
     def zoned(self) -> bool:
@@ -90,13 +93,26 @@ def _of_photo(path: Path) -> Capture:
     with suppress(FileError), photos.exif_of(path) as exif:
         tags = {**exif, **exif.get_ifd(0x8769)}
         position = _exif_position(exif.get_ifd(0x8825))
+    camera = [str(tags.get(key, "")).strip("\0 ") for key in (0x010F, 0x0110, 0xA431)]
+    camera = camera[1:] if camera[1].lower().startswith(camera[0].lower().partition(" ")[0]) else camera
+    capture = Capture(photo=True, camera=" ".join(filter(None, camera)), **position)
     # The plain DateTime tag is passed over: editors overwrite it.
     for name, keys in _EXIF_TIMES.items():
         stamp, fraction, zone = (str(tags.get(key, "")).strip("\0 ") for key in keys)
         fraction = f".{fraction}" if fraction.isdigit() else ""
         if time := parse_stamp(stamp + fraction + zone) or parse_stamp(stamp + fraction) or parse_stamp(stamp):
-            return Capture(photo=True, time=time.isoformat(), source=f"EXIF {name}", **position)
-    return Capture(photo=True, **position)
+            return replace(capture, time=time.isoformat(), source=f"EXIF {name}")
+    packet = tags.get(photos.XMP, b"")
+    time = parse_stamp(xmp.time_in(packet if isinstance(packet, bytes) else str(packet).encode()))
+    return replace(capture, time=time.isoformat(), source="XMP") if time else capture
+
+
+def with_sidecar(path: Path, capture: Capture) -> Capture:
+    """A photo manager writes a corrected time beside the photo, so that one counts."""
+    time = parse_stamp(xmp.sidecar_time(path)) if capture.photo else None
+    if time is None or (capture.time and capture.time[:19] == time.isoformat()[:19] and not time.tzinfo):
+        return capture  # A mere copy of the EXIF time, which may have lost its zone and fraction.
+    return replace(capture, time=time.isoformat(), source="XMP sidecar")
 
 
 def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
@@ -110,25 +126,38 @@ def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
     return None, ""
 
 
-def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[float, str]:
-    """Seconds since midnight, by a counter of samples or frames; 0 if there is none, or it was never set."""
+def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[list[float], str]:
+    """The seconds since midnight that a counter of samples or frames may mean; none if it is absent, or
+    was never set.
+    """
     reference = tags.get("time_reference", "")
     if sample_rate and reference.isdecimal() and 0 < int(reference[:18]) < 2 * _DAY * sample_rate:
-        return int(reference) / sample_rate, TIME_REFERENCE
-    if code := re.fullmatch(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d)[:;.](\d{2,3})", tags.get("timecode", "")):
-        hours, minutes, seconds, frames = map(int, code.groups())
-        return 3600 * hours + 60 * minutes + seconds + frames / max(round(frame_rate), frames + 1), TIME_CODE
-    return 0.0, ""
+        return [int(reference) / sample_rate], TIME_REFERENCE
+    if code := re.fullmatch(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d)([:;.])(\d{2,3})", tags.get("timecode", "")):
+        (hours, minutes, seconds, frames), nominal = map(int, code.group(1, 2, 3, 5)), max(1, round(frame_rate))
+        shown = 3600 * hours + 60 * minutes + seconds + frames / max(nominal, frames + 1)
+        # At 29.97 frames a second, a count without dropped frames lags the clock; but some cameras set it by the clock.
+        lags = code[4] == ":" and abs(nominal / frame_rate - 1.001) < 1e-4
+        return ([shown * 1.001, shown] if lags else [shown]) if shown else [], TIME_CODE
+    return [], ""
 
 
-def _counted(capture: Capture, seconds: float, source: str, midnight: datetime | None) -> Capture:
+def _counted(capture: Capture, readings: Sequence[float], source: str, midnight: datetime | None) -> Capture:
     """With the counter's time, which is finer than a stamp, unless it is a time code that counts something else."""
+    capture = replace(capture, counter=readings[0])
     if not capture.time:
-        time = (midnight or NO_DATE) + timedelta(seconds=seconds)
+        time = (midnight or NO_DATE) + timedelta(seconds=readings[0])
         return replace(capture, time=time.isoformat(), source=source, dateless=midnight is None)
     stamp = datetime.fromisoformat(capture.time)
     since_midnight = (stamp - stamp.replace(hour=0, minute=0, second=0, microsecond=0)).total_seconds()
-    ahead = (seconds - since_midnight + _DAY / 2) % _DAY - _DAY / 2
+    leads = [(seconds - since_midnight + _DAY / 2) % _DAY - _DAY / 2 for seconds in readings]
+    # The reading that agrees with the stamp, at the recording's start or its end, and in whatever zone.
+    ahead = min(
+        leads,
+        key=lambda lead: min(
+            abs(math.remainder(lead + end, _HALF_HOUR)) for end in (0, capture.seconds * capture.marks_end)
+        ),
+    )
     time = stamp + timedelta(seconds=ahead)
     counted = replace(capture, time=time.isoformat(), source=source, marks_end=False)
     if min(abs(ahead), abs(ahead + capture.seconds)) <= FAR_APART:
@@ -181,7 +210,7 @@ def read_captures(paths: Sequence[Path]) -> list[Capture]:
     captures = []
     with progress("Reading capture times", len(paths)) as advance:
         for path in paths:
-            captures.append(read_capture(path))
+            captures.append(with_sidecar(path, read_capture(path)))
             advance(1)
     return captures
 

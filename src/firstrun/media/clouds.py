@@ -209,6 +209,7 @@ class DepthDecoder(Decoder):
 
     noun = "clouds"
     version = 2
+    cost = 4
     dtype = np.uint16
 
     @property

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ def opened(path: Path) -> Iterator[Any]:
     try:
         # A playlist must not make FFmpeg fetch anything.
         with av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient) as container:
-            refuse_long(path, duration(container))
+            refuse_long(path, (container.duration or 0) / 1e6)
             yield container
     except (av.FFmpegError, ValueError) as error:
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EACCES, errno.ESTALE):
@@ -39,7 +39,17 @@ def refuse_long(path: Path, seconds: float) -> None:
 
 
 def duration(container: Any) -> float:
-    return (container.duration or 0) / 1e6
+    """A browser's recording has none in its header. Its packets are then read to the end, and the file is rewound."""
+    if container.duration:
+        return container.duration / 1e6
+    last = 0.0
+    with suppress(OSError, ValueError):
+        for packet in container.demux():
+            if packet.pts is not None:
+                last = max(last, float((packet.pts + (packet.duration or 0)) * packet.time_base) - origin(container))
+    with suppress(OSError, ValueError):
+        container.seek(0)
+    return last
 
 
 def origin(container: Any) -> float:

@@ -17,6 +17,9 @@ class Decoder(ABC):
     noun: ClassVar[str]
     dtype: ClassVar[type]
     version: ClassVar[int] = 1
+    cost: ClassVar[float] = (
+        1  # Of decoding one frame, in photos. It tells whether a job is worth starting processes for.
+    )
 
     @property
     @abstractmethod

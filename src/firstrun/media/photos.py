@@ -21,10 +21,14 @@ from firstrun.media.decoder import Decoder
 ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
 ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}  # What most pretrained networks expect.
+XMP = 700  # The TIFF tag that holds it.
 MOST_PIXELS = 120_000_000
 MOST_BYTES = 256 * MB
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
-_SIGNATURES = re.compile(rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(hei[cxms]|mif1|avif)", re.DOTALL)
+_SIGNATURES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|IIU\0|IIR[OS]|MMOR|FUJIFILMCCD|RIFF....WEBP|....ftyp(hei[cxms]|mif1|avif)",
+    re.DOTALL,
+)
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
 
 
@@ -55,6 +59,9 @@ def opened(path: Path) -> Iterator[Image.Image]:
     too_large = f"the photo is over the limit of {MOST_PIXELS // 10**6} megapixels; scale it down"
     try:
         data = path.read_bytes()
+        if data.startswith(b"FUJIFILMCCD"):  # A RAF file holds a whole JPEG, with the EXIF.
+            start, length = struct.unpack(">II", data[84:92])
+            data = data[start : start + length]
         with Image.open(io.BytesIO(data), formats=_formats(heif=data[4:8] == b"ftyp")) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise FileError(path, too_large)
@@ -76,12 +83,23 @@ def exif_of(path: Path) -> Iterator[Image.Exif]:
     with path.open("rb") as file:
         if file.read(2) not in (b"II", b"MM"):
             with opened(path) as image:
-                yield image.getexif()
+                exif = image.getexif()
+                exif.setdefault(XMP, image.info.get("xmp", b""))
+                yield exif
             return
         file.seek(0)
         exif = Image.Exif()
         try:
-            exif.load_from_fp(file)
+            if (start := file.read(4))[2:] in (
+                b"U\0",
+                b"RO",
+                b"RS",
+                b"OR",
+            ):  # RW2 and ORF: TIFF but for the magic number.
+                exif.load(start[:2] + (b"*\0" if start[:2] == b"II" else b"\0*") + file.read(4 * MB))
+            else:
+                file.seek(0)
+                exif.load_from_fp(file)
             yield exif
         except _DAMAGE as error:
             raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None

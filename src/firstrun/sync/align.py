@@ -10,6 +10,7 @@ from firstrun.errors import FileError, InputError, some
 from firstrun.io.files import walk
 from firstrun.io.terminal import warn
 from firstrun.media.capture import NOT_MEDIA, Capture, read_capture
+from firstrun.media.photos import ENDINGS
 from firstrun.sync.correlation import Arrays
 from firstrun.sync.gaps import described
 from firstrun.sync.method import MATCH_WEIGHTS
@@ -40,20 +41,34 @@ def _recordings(named: Sequence[Path]) -> list[tuple[Path, Capture]]:
         if not path.exists() and len(named) > 1:
             raise FileError(path, "no such file; check the path")
         if path.is_dir():
-            inside = [file for file in walk(path) if file.suffix.lower() not in NOT_MEDIA]
+            inside = [file for file in walk(path) if file.suffix.lower() not in {*NOT_MEDIA, *ENDINGS}]
             read = [(file, capture) for file in inside if not (capture := read_capture(file)).photo]
             files += sorted(read, key=lambda entry: bool(entry[1].fault))
         else:
             files.append((path, read_capture(path)))
     if not 2 <= len(files) <= MOST_RECORDINGS:
-        raise InputError(f"name at least two recordings, and at most {MOST_RECORDINGS:,}, or a folder of them")
+        raise InputError(
+            f"name at least two recordings, and at most {MOST_RECORDINGS:,}, or a folder of them or of photos"
+        )
     for row, (path, capture) in enumerate(files):
-        fault = capture.fault or ("is a photo; `predict sem2015` places photos" if capture.photo else "")
+        fault = capture.fault or ("is a photo; name the folders of photos, or add --xmp" if capture.photo else "")
         if fault and row == 0:
             raise FileError(path, f"{fault}. The others are placed against this file, so put another first")
         if fault:
             warn(f"{path}: {fault}")
     return files
+
+
+def are_photos(named: Sequence[Path]) -> bool:
+    """Whether these files and folders hold photos, and fewer than two recordings."""
+    photos = recordings = 0
+    for file in (file for path in named for file in (walk(path) if path.is_dir() else [path])):
+        if file.suffix.lower() not in NOT_MEDIA:
+            capture = Capture(photo=True) if file.suffix.lower() in ENDINGS else read_capture(file)
+            photos, recordings = photos + capture.photo, recordings + (capture.sound or capture.video)
+        if recordings > 1:
+            return False
+    return photos > 1
 
 
 def align_files(named: Sequence[Path]) -> list[Placement]:

@@ -27,6 +27,7 @@ CLEAR_LEAD = 0.15  # The log of the ratio of strengths at which one line clearly
 LEAST_GAP = 0.015  # Seconds. A smaller step is another talker, or a microphone that moved.
 AGREEING_SHARE = 0.2  # Of a match's best windows' strength, which a window needs in order to agree.
 AUDIBLE_SHARE = 0.1  # Of a recording's usual power, below which a window says nothing against a match.
+LEAST_UNEXPLAINED = 0.02  # Of the loudness: what two rooms and microphones leave, even at the true lag.
 STEP_Z, GAP_COST = 6.0, 1.2  # What a lag needs to be tried as a step; and a gap's price, in agreeing windows.
 
 # Is there a match? A row for each kind: a constant, then a weight for each cue. `train` adjusts these.
@@ -44,7 +45,7 @@ MATCH_WEIGHTS = np.array(
 SURE = 12.0  # No single match counts for more.
 # Is a match of sound one moment, and not a repeat or a shared jingle? A constant, then a weight for each of
 # `OverlapCues`. Fitted by `benchmarks/troubles.py --fit`, on events of other seeds than those that it scores.
-OVERLAP_WEIGHTS = (-14.24, 6.0, 3.29, 0.94, 1.42, -1.55, 2.6, 2.08)
+OVERLAP_WEIGHTS = (-14.24, 6.0, 3.29, 0.94, 1.42, -1.55, 2.6, 2.08, 0.0, 0.0)
 
 # The solver. Merits and odds are log-odds.
 LEAST_MERIT, RIVALRY, MOST_SHIFTS = 3.0, 0.7, 200

@@ -22,7 +22,7 @@ from firstrun.sync.refinement import Fit, cut, gcc_phat, whitened
 
 _LENGTH = 8192 - REACH - 1  # With the reach, a window fills one FFT.
 _NEAR = round(method.LEAST_GAP * RATE)
-_AT_ONCE = 512
+_AT_ONCE, _BLOCKS = 512, 14
 
 
 class OverlapCues(NamedTuple):
@@ -35,6 +35,8 @@ class OverlapCues(NamedTuple):
     pauses: float  # The log of 1 + the number of gaps of a second or more.
     coverage: float  # The share of the shorter recording that overlaps.
     margin: float  # The log of the path's strength over that with which the two recordings repeat themselves.
+    alike: float  # Minus the log of the share of loudness that the path leaves unexplained.
+    alone: float  # The log of what the best other line leaves unexplained, over that.
 
 
 class Step(NamedTuple):
@@ -65,6 +67,7 @@ class _Line:
     audible: np.ndarray
     spike_lags: np.ndarray
     spike_scores: np.ndarray
+    loudness: np.ndarray  # (windows, 2, blocks), of the two recordings.
 
 
 class _Pair(NamedTuple):
@@ -89,15 +92,32 @@ def _powers(windows: np.ndarray) -> np.ndarray:
     return np.sort(np.einsum("wbs,wbs->wb", blocks, blocks))[:, 3]
 
 
+def _loudness(windows: np.ndarray) -> np.ndarray:
+    blocks = windows[:, :7168].reshape(len(windows), _BLOCKS, -1)
+    return np.sqrt(np.einsum("wbs,wbs->wb", blocks, blocks))
+
+
+def _unexplained(loudness: np.ndarray) -> float:
+    """1 less the correlation of two recordings' loudness. Any beep matches any other, but one that is missed shows
+    here.
+    """
+    first, second = (own - own.mean() for own in loudness.swapaxes(0, 1).reshape(2, -1))
+    return (
+        float(1 - first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12)) + method.LEAST_UNEXPLAINED
+    )
+
+
 def _lines(xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Sequence[Fit]) -> list[_Line]:
     lags = np.array([_lags(fit, starts + _LENGTH / 2) for fit in fits])
     whole = np.rint(lags).astype(int)
     inside = (starts + whole > -_LENGTH / 4) & (starts + whole < len(first.samples()) - 3 * _LENGTH / 4)
     scores, own_powers = np.full(lags.shape, np.nan), np.zeros(len(starts))
     spike_lags, spike_scores, powers = np.zeros((3, *lags.shape))
+    loudness = np.zeros((*lags.shape, 2, _BLOCKS), np.float32)
     for block in np.array_split(np.arange(len(starts)), len(starts) // _AT_ONCE + 1):
         own = cut(second.samples(), starts[block], _LENGTH)
         own_powers[block], phases = _powers(own), whitened(xp, own)
+        loudness[:, block, 1] = _loudness(own)
         for n in np.flatnonzero(inside[:, block].any(1)):
             rows = block[inside[n, block]]
             other = cut(first.samples(), starts[rows] + whole[n, rows], _LENGTH)
@@ -106,9 +126,10 @@ def _lines(xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Se
             on_line = spikes[:, REACH - 2 : REACH + 2].max(1) - 1.5
             nearby = spikes[:, REACH - _NEAR : REACH + _NEAR].max(1) - 4  # The best of many columns is high by chance.
             scores[n, rows], powers[n, rows] = np.maximum(on_line, nearby).clip(min=0), _powers(other)
+            loudness[n, rows, 0] = _loudness(other)
             spike_lags[n, rows], spike_scores[n, rows] = whole[n, rows] + spikes.argmax(1) - REACH + 0.5, spikes.max(1)
     audible = [_audible(other) & _audible(own_powers * (other > 0)) for other in powers]
-    return list(map(_Line, fits, lags, scores, audible, spike_lags, spike_scores))
+    return list(map(_Line, fits, lags, scores, audible, spike_lags, spike_scores, loudness))
 
 
 def _step_from(line: _Line, lines: Sequence[_Line]) -> Fit | None:
@@ -164,6 +185,10 @@ def _cues(lines: Sequence[_Line], path: np.ndarray, pauses: int, pair: _Pair) ->
     others[:, rows] = np.where(abs(lags[:, rows] - lags[path[rows], rows]) <= REACH, np.nan, others[:, rows])
     rivals = [np.nanmean(other) for other in others if np.isfinite(other).sum() >= 2]
     strength = np.log1p(own.mean())
+    loudness, on_path = np.array([line.loudness for line in lines]), np.flatnonzero(path >= 0)
+    missed = _unexplained(loudness[path[on_path], on_path])
+    wide = [n for n, other in enumerate(others) if np.isfinite(other).sum() >= max(2, len(rows) / 2)]
+    least_missed = min((_unexplained(loudness[n, np.isfinite(scores[n])]) for n in wide), default=missed)
     return OverlapCues(
         agreement=float(agrees.mean()),
         lead=float(np.tanh((strength - np.log1p(max(rivals, default=0))) / method.CLEAR_LEAD)),
@@ -172,6 +197,8 @@ def _cues(lines: Sequence[_Line], path: np.ndarray, pauses: int, pair: _Pair) ->
         pauses=float(np.log1p(pauses)),
         coverage=min(float(np.sum(path >= 0) / pair.shorter), 1.0),
         margin=float(np.clip(strength - np.log1p(pair.repeats).mean(), -2, 1)),
+        alike=float(-np.log(missed)),
+        alone=float(np.log(least_missed / missed)),
     )
 
 

@@ -40,7 +40,8 @@ def _candidates(sounds: Sequence[Sound], rivals: Sequence[Peak]) -> list[Peak]:
     """
     if rivals[0].z < CLEAR_Z:
         short = min(len(sounds[file].series) for file in (rivals[0].first, rivals[0].second)) < 10 * FPS
-        return list(rivals[: 3 if short else 1])
+        # A row of beeps is so sparse that even its true lag has a low z-score, with its repeats close behind.
+        return list(rivals[: 3 if short or rivals[0].z > 0.6 * CLEAR_Z else 1])
     highest = [peak for peak in rivals if peak.z > max(0.12 * rivals[0].z, 0.6 * CLEAR_Z)]
     closest = sorted(highest, key=lambda peak: -_closeness(sounds, peak))
     return list(dict.fromkeys(peak for pair in zip(closest, highest, strict=True) for peak in pair))[

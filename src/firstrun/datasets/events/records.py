@@ -41,17 +41,19 @@ class Event:
         return matches[0]
 
 
-def _media(folder: Path, depth: int = 4) -> list[Path]:
+def media_in(folder: Path, depth: int | None = None) -> list[Path]:
     return [path for path in walk(folder, depth=depth) if path.suffix.lower() not in NOT_MEDIA]
 
 
 def list_event(folder: Path) -> Event:
     """The files, without their times. A folder around the galleries, as unpacking leaves it, is stepped through."""
-    galleries = {child.name: media for child in children(folder) if child.is_dir() and (media := _media(child))}
-    if len(galleries) == 1 and not _media(inner := folder / next(iter(galleries)), depth=0):
+    galleries = {child.name: media for child in children(folder) if child.is_dir() and (media := media_in(child))}
+    if len(galleries) == 1 and not media_in(inner := folder / next(iter(galleries)), depth=0):
         return list_event(inner)
     if not galleries:
-        raise nothing_here(folder, "subfolders with media, one for each gallery (for loose files, use `align`)", SOURCE)
+        raise nothing_here(
+            folder, "subfolders with media, one for each gallery (for one mixed folder, use `align`)", SOURCE
+        )
     items = [
         Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media
     ]
@@ -65,8 +67,9 @@ def list_event(folder: Path) -> Event:
     return Event(folder, list(galleries), items)
 
 
-def _overridden(event: Event, items: list[Item]) -> list[Item]:
-    times = given_times(event.folder, [item.path for item in event.items])
+def with_given_times(folder: Path, items: list[Item], every: Sequence[Item] = ()) -> list[Item]:
+    """Those of the folder's timestamps.csv. `every` is all of its files, if `items` are only the first."""
+    times = given_times(folder, [item.path for item in every or items])
 
     def dated(item: Item, time: datetime | None) -> Item:
         written = time.isoformat() if time else ""
@@ -107,7 +110,9 @@ def read_event(
         replace(item, capture=capture) for item, capture in zip(items, captures([i.path for i in items]), strict=True)
     ]
     return Event(
-        event.folder, list(dict.fromkeys(item.gallery for item in items)), _with_dates(_overridden(event, items))
+        event.folder,
+        list(dict.fromkeys(item.gallery for item in items)),
+        _with_dates(with_given_times(event.folder, items, event.items)),
     )
 
 

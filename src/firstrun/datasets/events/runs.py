@@ -4,8 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from firstrun.datasets.events.records import list_event
@@ -27,16 +26,15 @@ def clusters_text(clusters: Mapping[str, int]) -> str:
     return "".join(f"{name}\t{cluster}\n" for name, cluster in clusters.items())
 
 
-def times_text(times: Mapping[str, float]) -> str:
+def times_text(times: Mapping[str, datetime | None]) -> str:
     """Each file's start by the reference's clock, in the form of timestamps.csv. It is empty where that is unknown."""
     lines = io.StringIO()
     writer = csv.writer(lines, lineterminator="\n")
     writer.writerow(["file", "time"])
-    for name, seconds in times.items():
-        time = ""
-        with suppress(ValueError, OverflowError):
-            time = (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ", "microseconds")
-        writer.writerow([name if inert(name) == name else f"./{name}", time])
+    for name, time in times.items():
+        writer.writerow(
+            [name if inert(name) == name else f"./{name}", time.isoformat(" ", "microseconds") if time else ""]
+        )
     return lines.getvalue()
 
 

@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import breadth_first_order, dijkstra, minimum_spanning_tree
+from scipy.special import expit, logit
 
 from firstrun.datasets.events.records import Item
+from firstrun.models.events.outings import APART, LEAST_CONFIDENCE, Match, Outing, Recipe
 from firstrun.models.events.pictures import Pictures, scenes
-from firstrun.models.events.stamps import Zone, with_chapters, zone_of
+from firstrun.models.events.stamps import Zone, claim_of, with_chapters, zone_of
 from firstrun.sync.consensus import Edge, adjust, agree, agreeing, residuals, table
 from firstrun.sync.matching import Link
 from firstrun.sync.method import LINGERING, SAME_VIEW, STAMP_ODDS, STAMP_REACH, ZONE_ODDS
@@ -26,6 +30,10 @@ class Solution:
     """Files' starts are comparable within a part, and NaN for a file that nothing places."""
 
     offsets: dict[str, float | None]
+    certainty: dict[
+        str, tuple[float, float]
+    ]  # For each gallery tied to the reference: confidence, and error in seconds.
+    joins: list[Match]  # The parts that only their photos put together.
     starts: np.ndarray
     parts: np.ndarray
     drifts: np.ndarray
@@ -47,13 +55,11 @@ class _Graph:
         self.anchors = [self._anchor(row) for row in range(len(items))]
 
     def main_clock(self, gallery: str) -> int | None:
-        """The one that stamps the photos, or else the most files."""
-
-        def claim(clock: tuple[str, bool]) -> tuple[int, int]:
-            return sum(self.items[row].capture.photo for row in self.clocks[clock]), len(self.clocks[clock])
-
         own = [clock for clock in ((gallery, False), (gallery, True)) if clock in self.clocks]
-        return self.nodes[max(own, key=claim)] if own else None
+        main = max(
+            own, key=lambda clock: claim_of([self.items[row].capture for row in self.clocks[clock]]), default=None
+        )
+        return self.nodes[main] if main else None
 
     def _anchor(self, row: int) -> tuple[int, float]:
         """A node, and the file's start from it. A dated photo hangs on its clock: no match can date it better."""
@@ -170,6 +176,52 @@ def _offsets(graph: _Graph, positions: np.ndarray, parts: np.ndarray, fallback: 
     return offsets | {graph.reference: 0.0}
 
 
+def _join_by_photos(
+    graph: _Graph, pictures: Pictures, positions: np.ndarray, parts: np.ndarray, recipe: Recipe, least: float
+) -> list[tuple[Match, Edge]]:
+    """Moves and merges, in place, the parts that many weak matches of pictures tie together."""
+    nodes, after_node = (np.array(column)[pictures.files] for column in zip(*graph.anchors, strict=True))
+    has_clock = np.isin(parts[nodes], parts[len(graph.items) :])
+    times = np.where(has_clock, positions[nodes] + after_node + pictures.times, np.nan)
+    clock, joins = graph.main_clock(graph.reference), []
+    for match in Outing(pictures, times, parts[nodes], recipe).joins(
+        None if clock is None else int(parts[clock]), least
+    ):
+        positions[parts == match.second] -= match.lag
+        parts[parts == match.second] = match.first
+        a, b = nodes[match.pairs[0]].tolist()
+        odds = float(logit(np.clip(match.confidence, 1e-6, 1 - 1e-6)))
+        joins.append((match, Edge(a, b, positions[b] - positions[a], odds, APART, match.error, match.error)))
+    return joins
+
+
+def _certainty(graph: _Graph, edges: np.ndarray) -> dict[str, tuple[float, float]]:
+    """Along the best way to the reference's clock: the probability of its weakest step, and its errors added up."""
+    reference, certainty = graph.main_clock(graph.reference), {graph.reference: (1.0, 0.0)}
+    if reference is None:
+        return certainty
+
+    edges = edges[edges["family"] < _PICTURE_FAMILIES]  # Votes sharpen an offset, but real ones overrate themselves.
+
+    def matrix(costs: np.ndarray) -> coo_array:
+        """With the cheapest of parallel edges."""
+        order = np.argsort(costs, kind="stable")
+        ends = np.sort(np.stack([edges["first"], edges["second"]], 1), 1)[order]
+        ends, firsts = np.unique(ends, axis=0, return_index=True)
+        return coo_array((costs[order][firsts], ends.T.astype(np.int32)), (graph.count, graph.count))
+
+    tree = minimum_spanning_tree(matrix(expit(-edges["weight"]) + 1e-12))
+    tree, doubt = (tree + tree.T).tocsr(), np.zeros(graph.count)
+    order, parents = breadth_first_order(tree, reference)
+    for node in order[1:]:
+        doubt[node] = max(doubt[parents[node]], tree[parents[node], node])
+    variances = dijkstra(matrix(edges["error"] ** 2), directed=False, indices=reference)
+    for gallery in dict.fromkeys(gallery for gallery, _ in graph.clocks if gallery != graph.reference):
+        if np.isfinite(variances[node := graph.main_clock(gallery)]):
+            certainty[gallery] = float(1 - doubt[node]), float(np.sqrt(variances[node]))
+    return certainty
+
+
 def solve(
     items: Sequence[Item],
     reference: str,
@@ -178,21 +230,24 @@ def solve(
     matches: list[Link],
     weights: np.ndarray,
     window: float,
-    fallback: bool = False,
+    fallback: str = "none",
+    recipe: Recipe = Recipe(),  # noqa: B008
 ) -> Solution:
     """`recordings` are links between files, and `matches` between rows of `pictures`."""
     recordings = [link for link in recordings if link.solver_weight(weights) > 0]
     graph = _Graph(with_chapters(items, recordings), reference)
 
-    # First everything votes together, at the stamps' coarseness, so that the clocks can outvote a wrong link.
+    # First links and stamps vote, at the stamps' coarseness, so that the clocks can outvote a wrong link. Photos then
+    # join what is still apart.
     loose = [edge_of(link, link.solver_weight(weights)) for link in recordings]
     loose = [edge._replace(reach=edge.reach + STAMP_REACH) for edge in loose]
-    votes = list(graph.votes(pictures, matches, weights, window))
+    votes = list(graph.votes(pictures, matches, weights, window)) if recipe.together else []
     stamps = graph.stamps(graph.marking_ends(loose))
     zones = graph.zones()
-    usable_zones = [edge for zone, edge in zones.values() if zone.clear or fallback]
+    usable_zones = [edge for zone, edge in zones.values() if zone.clear or fallback != "none"]
     edges = table([*loose, *(edge for _, edge in votes), *stamps, *usable_zones])
-    positions, parts = agree(graph.count, edges)
+    positions, parts = agree(graph.count, table([*loose, *stamps, *usable_zones]))
+    joins = _join_by_photos(graph, pictures, positions, parts, recipe, 0 if fallback == "best" else LEAST_CONFIDENCE)
     ends = np.cumsum([len(loose), len(votes), len(stamps)])
     links_agree, votes_agree, stamps_agree, _ = np.split(agreeing(edges, positions, parts), ends)
 
@@ -201,7 +256,8 @@ def solve(
     kept = [link for link, agrees in zip(recordings, links_agree, strict=True) if agrees]
     exact = timeline(kept, weights, [devices[item.gallery] for item in items], devices[reference], least=0)
     drifts = exact.drifts + _shared_drift(exact, table(stamps)[stamps_agree], positions)
-    tight, rest = table(edge_of(link, 1, drifts) for link in exact.links), edges[len(loose) :]
+    tight = table(edge_of(link, 1, drifts) for link in exact.links)
+    rest = np.concatenate([edges[len(loose) :], table(edge for _, edge in joins)])
     for _ in range(3):
         positions = adjust(np.concatenate([tight, rest[agreeing(rest, positions, parts)]]), positions)
 
@@ -219,8 +275,11 @@ def solve(
         return parts[edge.first] != parts[edge.second] or bool(agreeing(table([edge]), positions, parts)[0])
 
     used_votes = dict.fromkeys(link for (link, _), agrees in zip(votes, votes_agree, strict=True) if agrees)
+    sure = table(edge_of(link, link.odds(weights), drifts) for link in exact.links)
     return Solution(
-        offsets=_offsets(graph, positions, parts, fallback),
+        offsets=_offsets(graph, positions, parts, fallback != "none"),
+        certainty=_certainty(graph, np.concatenate([sure, rest[agreeing(rest, positions, parts)]])),
+        joins=[match for match, _ in joins],
         starts=starts,
         parts=file_parts,
         drifts=drifts,

@@ -12,12 +12,13 @@ from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, some
-from firstrun.io.terminal import note, warn
+from firstrun.io.terminal import note, table, warn
 from firstrun.media.sound import RATE
 from firstrun.models.events.clocks import Solution
 from firstrun.models.events.media import Media, dated_event, readings_of
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
+from firstrun.models.events.stamps import by_reference
 from firstrun.models.events.subevents import subevents
 from firstrun.sync import verification
 from firstrun.sync.gaps import described
@@ -40,12 +41,34 @@ class Solved:
         return np.array(list(self.solution.offsets.values()), float)
 
 
-def _files(event: Event, offsets: Mapping[str, float | None], times: np.ndarray, clusters: list[int]) -> dict[str, str]:
+def _files(
+    event: Event, reference: str, offsets: Mapping[str, float | None], times: np.ndarray, clusters: list[int]
+) -> dict[str, str]:
     names = [item.name for item in event.items]
     return {
         "_offsets.txt": runs.offsets_text(offsets),
-        "_times.csv": runs.times_text(dict(zip(names, times, strict=True))),
+        "_times.csv": runs.times_text(dict(zip(names, by_reference(event.items, reference, times), strict=True))),
         "_clusters.txt": runs.clusters_text(dict(zip(names, clusters, strict=True))),
+    }
+
+
+def certainties(solution: Solution) -> dict[str, dict[str, float | None]]:
+    """For each gallery: its offset, the error bar in seconds, and the probability that it is within Emax."""
+    galleries = {}
+    for name, offset in solution.offsets.items():
+        confidence, error = solution.certainty.get(name, (0.0, None))
+        galleries[name] = {"offset": offset, "error": error, "confidence": confidence}
+    return galleries
+
+
+def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, Any]:
+    """Each join's pairs of files and its support over the lags, in rows that start with the join's number."""
+    pairs = [(n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]]
+    support = [(n, *point) for n, join in enumerate(solution.joins) for point in join.curve.T]
+    return {
+        "join_confidences": np.array([join.confidence for join in solution.joins], float),
+        "join_pairs": np.array(pairs, int).reshape(-1, 3),
+        "join_support": np.array(support, np.float32).reshape(-1, 3),
     }
 
 
@@ -79,7 +102,7 @@ def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: li
 
 def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
     solution, pictures, weights, gaps = solved.solution, solved.pictures, solved.weights, solved.gaps
-    items, reference, fallback = media.items, media.reference, settings.fallback == "clock"
+    items, reference, fallback = media.items, media.reference, settings.fallback != "none"
     for row, own in gaps.items():
         warn(f"{items[row].path} has gaps, from a pause or dropped samples: {some(described(own))}")
     for row in solution.overruled:
@@ -90,8 +113,12 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
             f"gallery {gallery}: only some stamps have a time zone. The zone was guessed as {zone}, which "
             f"{use}, and may be hours off. To settle it, give one file's local time with its zone in timestamps.csv"
         )
+    galleries = certainties(solution)
+    note(
+        table(["gallery", "offset", "error", "confidence"], [(name, *own.values()) for name, own in galleries.items()])
+    )
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
-        note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=clock would write a guess.")
+        note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=best would write the likeliest lag.")
 
     @cache
     def describe(row: int) -> np.ndarray | None:
@@ -102,11 +129,12 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
     )
     measured = {end for link in solution.links if link.drift_error < 50e-6 for end in (link.first, link.second)}
     return Prediction(
-        files=_files(media.event, solution.offsets, solution.times, clusters),
-        details=_details(media, solution, weights, clusters),
+        files=_files(media.event, reference, solution.offsets, solution.times, clusters),
+        details=_details(media, solution, weights, clusters) | _photo_evidence(solution, pictures),
         method="Sub-events are cut at gaps in corrected time, helped by content and GPS.",
         notes={
             "reference": reference,
+            "galleries": galleries,
             "guessed_zones": {gallery: str(zone) for gallery, zone in solution.guessed_zones.items()},
             "gaps": {items[row].name: described(own) for row, own in gaps.items()},
             "drift_ppm": {items[n].name: round(solution.drifts[n] * 1e6, 2) for n in sorted(measured)},
@@ -136,4 +164,4 @@ def write_run(
     )
     offsets = {name: None if np.isnan(s) else float(s) for name, s in zip(event.galleries, seconds, strict=True)}
     method = "Sub-events are cut at gaps in corrected time."
-    return Prediction(_files(event, offsets, times, clusters), {}, method, notes={"reference": reference})
+    return Prediction(_files(event, reference, offsets, times, clusters), {}, method, notes={"reference": reference})

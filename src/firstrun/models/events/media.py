@@ -16,7 +16,7 @@ from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event, doubts_of, faults_of, picture_rows, read_event
 from firstrun.datasets.events.scoring import truth_file
 from firstrun.io.terminal import warn
-from firstrun.media.capture import Capture, read_capture
+from firstrun.media.capture import Capture, read_capture, with_sidecar
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.events.pictures import Pictures, picture_links
 from firstrun.models.events.stamps import sharing_a_stamp
@@ -26,14 +26,14 @@ from firstrun.sync.recordings import Recordings, recording_links
 from firstrun.sync.sound import Sound
 
 
-def _captures(paths: Sequence[Path]) -> list[Capture]:
-    facts = memoize_per_file("capture 2", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
-    return [Capture(**each) for each in facts]
+def cached_captures(paths: Sequence[Path]) -> list[Capture]:
+    facts = memoize_per_file("capture 3", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
+    return [with_sidecar(path, Capture(**each)) for path, each in zip(paths, facts, strict=True)]
 
 
 def dated_event(data: Path, limit: int | None = None) -> Event:
     """With a warning for each stamp that is missing or doubtful."""
-    event = read_event(data, limit, _captures)
+    event = read_event(data, limit, cached_captures)
     for fault in (*faults_of(event), *doubts_of(event)):
         warn(fault)
     return event
@@ -71,11 +71,13 @@ class Media:
     def sounds(self) -> Sequence[Sound]:
         return self.recordings.sounds()
 
-    def pictures(self, features: np.ndarray) -> Pictures:
+    def pictures(self, features: np.ndarray, token_width: int | None = None) -> Pictures:
         """`features` has a row for each photo and then each key frame, which is 0 if that could not be read."""
         files, times = map(np.array, picture_rows(self.event))
         files, readable = files.astype(int), features.any(1)
-        return Pictures(files[readable], times[readable], features[readable], self.positions[files[readable]])
+        return Pictures(
+            files[readable], times[readable], features[readable], self.positions[files[readable]], token_width
+        )
 
     def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
         takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}

@@ -36,6 +36,7 @@ from firstrun.models.events.clocks import solve
 from firstrun.models.events.decision import Solved
 from firstrun.models.events.media import Media, dated_event
 from firstrun.models.events.network import MatchModel, arrays_on, balanced, link_arrays
+from firstrun.models.events.outings import PLAIN, Recipe
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
 from firstrun.sync.matching import Link
@@ -104,7 +105,7 @@ class GallerySynchronizer(Model[Media]):
     def pictures(self, media: Media, features: np.ndarray) -> Pictures:
         """The features at length 1, with the same weight for each of a backbone's blocks."""
         blocks = self.branches["photo"].backbone.blocks if self.branches and len(features) else [features.shape[1]]
-        return media.pictures(unit(unit_parts(features, blocks)))
+        return media.pictures(unit(unit_parts(features, blocks)), blocks[0])
 
     @torch.no_grad()
     def solve(self, media: Media, features: np.ndarray, device: torch.device) -> Solved:
@@ -115,8 +116,12 @@ class GallerySynchronizer(Model[Media]):
         if not isinstance(self.scorer, MatchModel):
             recordings, matches = self._rescored(recordings), self._rescored(matches)
         recordings, gaps = without_gaps(recordings, weights, len(media.items))
-        window, fallback = self.settings.photo_window, self.settings.fallback == "clock"
-        solution = solve(media.items, media.reference, recordings, pictures, matches, weights, window, fallback)
+        rule = (
+            self.settings.photo_window,
+            self.settings.fallback,
+            PLAIN if self.settings.method == "plain" else Recipe(),
+        )
+        solution = solve(media.items, media.reference, recordings, pictures, matches, weights, *rule)
         media.solved = Solved(solution, pictures, weights, gaps)
         return media.solved
 
@@ -235,6 +240,10 @@ class GallerySynchronizer(Model[Media]):
     def items_of(self, data: DataModule) -> Items[Media]:
         [event] = data.test_set
         return data.items or _items(event.event.folder, event.media or Media(event.event))
+
+    def is_benchmark(self, items: Items[Media]) -> bool:
+        """The layout is the same for anyone's photos, so nothing tells."""
+        return False
 
     def count_of(self, items: Items[Media]) -> int:
         return len(items.records.event.galleries)

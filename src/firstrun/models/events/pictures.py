@@ -21,6 +21,7 @@ class Pictures:
     times: np.ndarray
     features: np.ndarray
     positions: np.ndarray
+    token_width: int | None = None  # The features start with the class token; None if they are all one.
 
     def points(self) -> np.ndarray:
         return unit(self.features - self.features.sum(0) / (len(self.features) + _USUAL_SAMPLE))

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from firstrun.datasets.events import runs
+from firstrun.datasets.events.records import list_event
 from firstrun.datasets.scores import Scores, ratio
-from firstrun.report.parts import BAD, GOOD, INK, Run, Scale, Section, costliest, short
+from firstrun.report.parts import BAD, GOOD, INK, Card, Run, Scale, Section, costliest, short, thumbnail
 
 _COLOURS = {"sound": INK, "motion": GOOD, "picture": "#d98a1f"}
-_MOST_GALLERIES = 200
+_MOST_GALLERIES, _MOST_JOINS = 200, 40
 Details = Mapping[str, np.ndarray]
 
 
@@ -61,6 +63,8 @@ def _graph(details: Details) -> Section:
         details["gallery_of"][details["links"]], details["link_kinds"], details["link_odds"], strict=True
     ):
         weights[min(ends), max(ends), str(kind)] += odds
+    for _, *ends in details.get("join_pairs", np.empty((0, 3), int)):
+        weights[details["gallery_of"][ends].min(), details["gallery_of"][ends].max(), "picture"] += 1
     names = details["galleries"]
     angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
     points = np.stack([np.cos(angles), np.sin(angles)], 1)
@@ -102,6 +106,32 @@ def _peaks(details: Details) -> Section:
     return section
 
 
+def _joins(run: Run) -> Iterator[Section]:
+    """A section for each time that photos tied one gallery, or a group of them, to another. The least
+    sure come first.
+    """
+    details, folder = run.details, list_event(run.data).folder if run.data else None
+    times = details["readings"] - details["offsets"][details["gallery_of"]]
+    for n in np.argsort(details["join_confidences"], kind="stable")[:_MOST_JOINS]:
+        pairs, curve = (details[key][details[key][:, 0] == n, 1:] for key in ("join_pairs", "join_support"))
+        first, second = details["galleries"][details["gallery_of"][pairs[0]]]
+        text = f"Confidence {details['join_confidences'][n]:.2f}. A sure offset has one tall peak, which is at 0."
+        section = Section(f"The photos that tie {second} to {first}", text)
+        with section.figure(10, 1.8) as axes:
+            axes.vlines(curve[:, 0] / 3600, 0, curve[:, 1], color=INK)
+            _squeeze(axes, 1)
+            axes.set(ylabel="support", xlabel="hours from the lag that was chosen, squeezed far from 0")
+        section.cards = [
+            Card(
+                " and ".join(details["files"][pair]),
+                [f"{apart:.0f} s apart" for apart in abs(np.diff(times[pair])) if np.isfinite(apart)],
+                [thumbnail(replace(run, data=folder).file(name)) for name in details["files"][pair]],
+            )
+            for pair in pairs
+        ]
+        yield section
+
+
 def scale(run: Run, scores: Scores) -> Scale:
     known = [item["true_offset"] for item in scores.items if item["true_offset"] is not None]
     near = sum(abs(offset) < scores.metrics["emax"] for offset in known)
@@ -118,6 +148,8 @@ def sections(run: Run) -> Iterator[Section]:
     if run.details:
         yield _timelines(run.details)
         yield _graph(run.details)
+        if "join_pairs" in run.details:
+            yield from _joins(run)
         if len(run.details["curves"]):
             yield _peaks(run.details)
     if not run.scores:

@@ -7,8 +7,14 @@ from firstrun.config import Settings, setting
 
 @dataclass(frozen=True)
 class EventSettings(Settings):
+    method: str = setting(
+        "full", "for photos: the whole method, or the plain recipe", scope="decision", choices=("full", "plain")
+    )
     fallback: str = setting(
-        "none", "for a gallery with no evidence: NA, or its own clock", scope="decision", choices=("none", "clock")
+        "none",
+        "for a gallery that is not sure: NA, its own clock, or its likeliest lag",
+        scope="decision",
+        choices=("none", "clock", "best"),
     )
     photo_window: float = setting(
         20.0, "seconds that two photos of one view typically lie apart", scope="decision", least=0.1

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from firstrun.datasets.events.records import Item
-from firstrun.media.capture import time_in_name
+from firstrun.media.capture import NO_DATE, Capture, time_in_name
 from firstrun.sync.matching import Link
 from firstrun.sync.method import STAMP_REACH, ZONE_MARGIN
 
@@ -80,3 +81,27 @@ def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
     costs += 0.7 * (shifts % 3600 != 0) + 0.1 * (shifts != 0)
     best, second = np.argsort(costs, kind="stable")[:2]
     return Zone(float(shifts[best]), True, bool((costs[second] - costs[best]) * np.sqrt(gaps.shape[1]) > ZONE_MARGIN))
+
+
+def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> list[datetime | None]:
+    """Seconds by the reference's clock, as dates. Each has the zone of the reference's nearest stamp, if
+    that has one.
+    """
+    own = [item.capture for item in items if item.gallery == reference and item.capture.time]
+    clocks = [[capture for capture in own if capture.zoned == zoned] for zoned in (False, True)]
+    main = max(clocks, key=claim_of)
+    readings = np.array([capture.reading for capture in main])
+
+    def dated(seconds: float) -> datetime | None:
+        with suppress(ValueError, OverflowError):
+            zone = datetime.fromisoformat(main[abs(readings - seconds).argmin()].time).tzinfo
+            time = NO_DATE + timedelta(seconds=seconds)
+            return time.replace(tzinfo=UTC).astimezone(zone) if zone else time
+        return None
+
+    return [dated(seconds) for seconds in times]
+
+
+def claim_of(captures: Sequence[Capture]) -> tuple[int, int]:
+    """A gallery's main clock is the one that stamps the photos, or else the most files."""
+    return sum(capture.photo for capture in captures), len(captures)

@@ -1,0 +1,175 @@
+"""How often photos place a gallery, and how often wrongly: python benchmarks/outings.py DATA [--seed N] [--fit]
+
+DATA holds the practice sets `events` and `wearable`. Three events are few, so each seeded trial makes another of them:
+its galleries thinned, days cut out, a wearable camera's days dealt to several cameras in blocks; or, where no answer
+is the right one, galleries of different days or of different events.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import firstrun
+from firstrun.datasets.events.records import Item
+from firstrun.datasets.events.runs import read_offsets
+from firstrun.datasets.events.scoring import EMAX
+from firstrun.io.terminal import table
+from firstrun.media.capture import Capture
+from firstrun.models.events.clocks import Solution, solve
+from firstrun.models.events.outings import PLAIN, Recipe
+from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.sync.method import MATCH_WEIGHTS
+from firstrun.vectors import unit, unit_parts
+
+KINDS = ("thinned", "days cut", "dealt", "thinned", "days cut", "dealt", "other days", "other events")
+VARIANTS = {
+    "plain": PLAIN,
+    "default": Recipe(),
+    "without occasions": Recipe(occasion=0),
+    "without mutual matches": Recipe(temperature=0),
+    "with the squared cosine": Recipe(power=2),
+    "without shrinking the mean": Recipe(usual_photos=0),
+}
+DAY = 86400
+
+
+class Photos(NamedTuple):
+    """`times` are the true ones."""
+
+    features: np.ndarray
+    times: np.ndarray
+    galleries: np.ndarray
+
+    def some(self, kept: np.ndarray) -> "Photos":
+        return Photos(*(column[kept] for column in self))
+
+
+def read_sets(data: Path) -> dict[str, Photos]:
+    sets = {}
+    for folder in sorted(filter(Path.is_dir, (data / "events").iterdir())):
+        columns, truth = firstrun.features("sem2015", folder / "galleries"), read_offsets(folder / "truth/offsets.txt")
+        galleries = np.array([name.partition("/")[0] for name in columns["item"]])
+        sets[folder.name] = Photos(columns["photo"], columns["time"] - [truth[name] for name in galleries], galleries)
+    columns = firstrun.features("lmrt2018", data / "wearable", backbone="hf:facebook/dinov2-small")
+    return sets | {"wearable": Photos(columns["photo"], columns["time"], np.full(len(columns["time"]), "a"))}
+
+
+def trial(kind: str, sets: dict[str, Photos], rng: np.random.Generator) -> Photos:
+    events = [name for name in sets if name != "wearable"]
+    if kind == "other events":
+        chosen = [
+            sets[name].some(sets[name].galleries == rng.choice(sets[name].galleries))
+            for name in rng.permutation(events)[:2]
+        ]
+        apart = [
+            own._replace(times=own.times + 1e7 * n, galleries=np.full(len(own.times), "ab"[n]))
+            for n, own in enumerate(chosen)
+        ]
+        return Photos(*map(np.concatenate, zip(*apart, strict=True)))
+    photos = sets["wearable" if kind == "dealt" else rng.choice(events if kind == "thinned" else list(sets))]
+    days = np.unique((photos.times - 5 * 3600) // DAY, return_inverse=True)[1]  # A day ends at five in the morning.
+    if len({*photos.galleries}) == 1:
+        blocks = np.arange(len(days)) // rng.integers(1, 7)
+        photos = photos._replace(galleries=rng.choice(list("abcd")[: rng.integers(2, 5)], len(days))[blocks])
+    galleries = np.unique(photos.galleries, return_inverse=True)[1]
+    kept = rng.random(len(days)) < rng.uniform(0.5 if len(days) < 200 else 0.15, 1)
+    if kind == "days cut":
+        kept &= (rng.random((days.max() + 1, galleries.max() + 1)) < 0.75)[days, galleries]
+    if kind == "other days":
+        kept &= rng.integers(galleries.max() + 1, size=days.max() + 1)[days] == galleries
+    return photos.some(kept)
+
+
+def trials(sets: dict[str, Photos], count: int, seed: int) -> Iterator[tuple[str, Photos]]:
+    for number in range(seed, seed + count):
+        kind, rng = KINDS[number % len(KINDS)], np.random.default_rng(number)
+        while (
+            min(counts := Counter((photos := trial(kind, sets, rng)).galleries).values(), default=0) < 4
+            or len(counts) < 2
+        ):
+            pass
+        yield kind, photos
+
+
+def solved(photos: Photos, recipe: Recipe, fallback: str = "none") -> Solution:
+    """The solver knows no clock's error, so the true times serve as readings, and every true offset is 0."""
+    stamps = [(datetime(1970, 1, 1) + timedelta(seconds=time)).isoformat() for time in photos.times]
+    items = [
+        Item(name, name, Path(name), Capture(photo=True, time=stamp))
+        for name, stamp in zip(photos.galleries, stamps, strict=True)
+    ]
+    count, width = len(items), photos.features.shape[1] // 3
+    features = unit(unit_parts(photos.features, [width] * 3))
+    pictures = Pictures(np.arange(count), np.zeros(count), features, np.full((count, 2), np.nan), width)
+    matches = picture_links(pictures, np.unique(photos.galleries, return_inverse=True)[1])
+    return solve(items, min(photos.galleries), [], pictures, matches, MATCH_WEIGHTS, 20, fallback, recipe)
+
+
+def outcomes(photos: Photos, recipe: Recipe, fallback: str) -> list[tuple[float, float]]:
+    """For each gallery but the reference: its error, or NaN for NA; and its error bar."""
+    solution = solved(photos, recipe, fallback)
+    answers = sorted(solution.offsets.items())[1:]
+    return [(np.nan if s is None else abs(s), solution.certainty.get(name, (0, np.nan))[1]) for name, s in answers]
+
+
+def shares(results: list[tuple[float, float]]) -> list[object]:
+    errors, bars = np.array(results).T
+    right = errors < EMAX
+    fine = (
+        [np.median(errors[right]), np.mean(errors[right] < 300), np.mean(errors[right] <= bars[right])]
+        if right.any()
+        else [None] * 3
+    )
+    return [len(errors), right.mean(), np.mean(errors >= EMAX), *fine]
+
+
+def fit(made: list[tuple[str, Photos]], recipe: Recipe) -> tuple[float, ...]:
+    """On each trial's matches, down to the weakest, for as long as those before them are right."""
+    from sklearn.linear_model import LogisticRegression
+
+    cues, right = [], []
+    for _, photos in made:
+        for match in solved(photos, recipe, "best").joins:
+            cues.append(match.cues)
+            right.append(abs(match.lag) < EMAX)
+            if not right[-1]:
+                break
+    fitted = LogisticRegression(C=100, max_iter=1000).fit(cues, right)
+    return tuple(np.round([*fitted.intercept_, *fitted.coef_[0]], 2).tolist())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--trials", type=int, default=400)
+    parser.add_argument(
+        "--seed", type=int, default=0, help="of the first trial; the confidence was fitted from 1000 on"
+    )
+    parser.add_argument("--fit", action="store_true", help="print the weights of the confidence")
+    given = parser.parse_args()
+    made = list(trials(read_sets(given.data), given.trials, given.seed))
+    if given.fit:
+        raise SystemExit(f"confidence = {fit(made, Recipe())}")
+    header, rows, by_kind = ["galleries", "placed", "wrong", "median error", "under 300 s", "within the bar"], [], {}
+    for name, recipe in VARIANTS.items():
+        # Each variant gets a confidence of its own, fitted on other trials.
+        if name not in ("plain", "default"):
+            recipe = replace(recipe, confidence=fit(list(trials(read_sets(given.data), given.trials, 1000)), recipe))
+        results = [(kind, each) for kind, photos in made for each in outcomes(photos, recipe, "none")]
+        rows.append([name, *shares([each for _, each in results])])
+        if name == "default":
+            by_kind = {kind: [each for own, each in results if own == kind] for kind in KINDS}
+            rows.append(
+                ["fallback=best", *shares([each for _, photos in made for each in outcomes(photos, recipe, "best")])]
+            )
+    print(
+        table(["method", *header], rows),
+        table(["default, by kind", *header], [[kind, *shares(own)] for kind, own in by_kind.items()]),
+        sep="\n\n",
+    )

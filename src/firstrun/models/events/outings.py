@@ -1,0 +1,174 @@
+"""The lag between two cameras, from alike photos that were taken at about the same time, again and again.
+
+No single pair of photos is sure. So each lag gets a support: the sum, over both sides' photos, of each photo's best
+pair near that lag. The lead of the best lag over those far from it tells how sure it is.
+"""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from firstrun.models.events.pictures import Pictures, metres
+from firstrun.sync.method import FAR_METRES
+from firstrun.vectors import unit
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """benchmarks/outings.py measures what each part gains, and fits the confidence."""
+
+    power: float = 1.0  # Of the positive cosine.
+    seconds: float = 600.0  # A pair's weight falls by a factor of e for each such span that it is off the lag.
+    occasion: float = 600.0  # One side's photos within so many seconds share the weight of one. 0 for none.
+    temperature: float = 0.1  # Of the dual softmax (Sun et al. 2021), which favours mutual best matches. 0 for none.
+    usual_photos: int = 30  # Shrinks the mean that is taken off, which is a poor one with fewer photos than this.
+    together: bool = True  # Whether placed galleries help the next; or each is set against the reference alone.
+    pairs: int = 1000  # The most alike pairs, which alone are counted.
+    # A logistic regression on trials, of whether a lag is right: a constant, then a weight for each of `Match.cues`.
+    confidence: tuple[float, ...] = (-9.18, 5.17, 7.71, 2.56)
+
+
+PLAIN = Recipe(power=2, seconds=300, occasion=0, temperature=0, usual_photos=0, together=False, pairs=50_000)
+LAGS = 300  # Those of the most alike pairs are tried.
+APART = 1800.0  # Seconds from the best lag, beyond which another is its rival. The benchmark's usual Emax.
+LEAST_CONFIDENCE = 0.5
+_ONE_OCCASION = 150.0  # Seconds: the error of a lag that rests on one alike pair.
+_NOISE, _NEIGHBOURS, _MOST_PHOTOS, _SHOWN = 0.1, 6, 4000, 4
+
+
+@dataclass(frozen=True)
+class Match:
+    """The second part's times, less `lag`, are the first's. `pairs` are the rows of the pictures that it rests on."""
+
+    first: int
+    second: int
+    lag: float
+    error: float  # Seconds.
+    confidence: float
+    # The log lead over the best rival; the best pair's weighted cosine; the log of the occasions that both were out on.
+    cues: tuple[float, ...]
+    pairs: np.ndarray
+    curve: np.ndarray  # Each lag that was tried, less `lag`; and its support.
+
+
+def _shares(times: np.ndarray, span: float) -> np.ndarray:
+    """1 over the number of photos of the same occasion, so that a burst counts once."""
+    if not span:
+        return np.ones(len(times))
+    return 1 / np.exp(-abs(times[:, None] - times).astype(np.float32) / span).sum(1)
+
+
+def _alike(cosines: np.ndarray, recipe: Recipe) -> np.ndarray:
+    alike = cosines.clip(min=0) ** recipe.power
+    if recipe.temperature:
+        logits = cosines / recipe.temperature
+        # The further logit of 0 stands for a photo that has no match.
+        totals = sum(np.logaddexp(logsumexp(logits, axis, keepdims=True), 0) for axis in (0, 1))
+        alike *= np.exp((2 * logits - totals) / 4)
+    return alike
+
+
+class Outing:
+    """The pictures of an event, in parts. A part's pictures have `times` on one axis; NaN for one that has none."""
+
+    def __init__(self, pictures: Pictures, times: np.ndarray, parts: np.ndarray, recipe: Recipe) -> None:
+        tokens = unit(pictures.features[:, : pictures.token_width])
+        self.points = unit(tokens - tokens.sum(0) / max(1, len(tokens) + recipe.usual_photos)).astype(np.float32)
+        self.times, self.positions, self.recipe = times.copy(), pictures.positions, recipe
+        dated = ~np.isnan(times)
+        self.rows = {part: np.flatnonzero(dated & (parts == part)) for part in np.unique(parts[dated]).tolist()}
+
+    def _occasions_shared(self, sides: list[np.ndarray], lag: float) -> float:
+        """How often both sides took a picture at about one time, of whatever. People who went apart seldom do."""
+        times = self.times[sides[0]], self.times[sides[1]] - lag
+        nearness = np.exp(-abs(times[0][:, None] - times[1]).astype(np.float32) / self.recipe.seconds)
+        return sum(nearness.max(1 - n) @ _shares(times[n], self.recipe.seconds) for n in (0, 1)) / 2
+
+    def match(self, first: int, second: int) -> Match | None:
+        """None if no two of their pictures are alike at all."""
+        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+        cosines = self.points[sides[0]] @ self.points[sides[1]].T
+        alike, count = _alike(cosines, self.recipe).ravel(), min(self.recipe.pairs, cosines.size)
+        best = np.argpartition(-alike, count - 1)[:count]
+        ends = np.unravel_index(best[np.argsort(-alike[best], kind="stable")], cosines.shape)
+        a, b = sides[0][ends[0]], sides[1][ends[1]]
+        alike = alike.reshape(cosines.shape)[ends] * ~(metres(self.positions[a], self.positions[b]) > FAR_METRES)
+        if not alike.any():
+            return None
+        differences = self.times[b] - self.times[a]
+        lags = differences[alike > 0][:LAGS]
+        nearness = np.exp(-abs(differences - lags[:, None]).astype(np.float32) / self.recipe.seconds)
+        support, shares = np.zeros(len(lags)), []
+        for rows, own in zip(sides, ends, strict=True):
+            shares.append(_shares(self.times[rows], self.recipe.occasion)[own])
+            order = np.argsort(own, kind="stable")
+            starts = np.flatnonzero(np.diff(own[order], prepend=-1))
+            support += np.maximum.reduceat((nearness * alike)[:, order], starts, 1) @ shares[-1][order][starts]
+
+        top = int(support.argmax())
+        rival, misses = support[abs(lags - lags[top]) > APART].max(initial=0), differences - lags[top]
+        lead, clearest = (support[top] + _NOISE) / (rival + _NOISE), (nearness[top] * cosines[ends]).max()
+        cues = np.log(lead), clearest, np.log(self._occasions_shared(sides, lags[top]) + _NOISE)
+        # The error bar is the scatter of the pairs near the lag, and no less than one occasion leaves open.
+        weights = alike * shares[0] * shares[1] * (abs(misses) < APART)
+        error = np.sqrt(np.average(misses**2, weights=weights) + _ONE_OCCASION**2)
+        shown = np.argsort(-nearness[top] * alike, kind="stable")[: min(_SHOWN, np.count_nonzero(weights))]
+        pairs, curve = np.column_stack([a, b])[shown], np.stack([lags - lags[top], support])
+        confidence = float(expit(np.dot(self.recipe.confidence, [1, *cues])))
+        return Match(first, second, float(lags[top]), float(error), confidence, tuple(map(float, cues)), pairs, curve)
+
+    def _affinities(self) -> dict[int, dict[int, float]]:
+        """For each two parts, the sum over the first's pictures of their squared best cosine with the second's."""
+        parts, sizes = list(self.rows), [len(rows) for rows in self.rows.values()]
+        points, starts = self.points[np.concatenate(list(self.rows.values()))], np.cumsum(sizes) - sizes
+        affinities = {}
+        for part, rows in self.rows.items():
+            best = np.maximum.reduceat(self.points[rows[:: len(rows) // 256 + 1]] @ points.T, starts, 1)
+            affinities[part] = dict(zip(parts, np.square(best.clip(min=0)).sum(0).tolist(), strict=True))
+        return affinities
+
+    def joins(self, reference: int | None, least: float) -> Iterator[Match]:
+        """Matches of at least this confidence, surest first. Each makes one part of two, which goes by the first's
+        name.
+
+        A part is tried with its few likeliest neighbours and with the reference, so the work grows in line with the
+        parts, and not with their pairs.
+        """
+        if not self.recipe.together:
+            others = [part for part in self.rows if part != reference] if reference in self.rows else []
+            yield from filter(None, (self.match(reference or 0, part) for part in others))
+            return
+        affinities = self._affinities() if len(self.rows) > 1 else {}
+        queue: list[tuple[float, tuple[int, ...], Match]] = []
+        tried = set()
+
+        def state(*pair: int) -> tuple[int, ...]:
+            return (*pair, *(len(self.rows.get(part, ())) for part in pair))
+
+        def offer(part: int, count: int) -> None:
+            others = sorted(self.rows.keys() - {part}, key=lambda other: -affinities[part][other])
+            for other in others[:count] + [own for own in others[count:] if own == reference]:
+                first, second = sorted((part, other), key=lambda own: (own != reference, own))
+                if state(first, second) not in tried:
+                    tried.add(state(first, second))
+                    if (match := self.match(first, second)) and match.confidence >= least:
+                        heapq.heappush(queue, (-match.confidence, state(first, second), match))
+
+        while len(self.rows) > 1:
+            for part in list(self.rows) if not queue else ():
+                offer(part, _NEIGHBOURS)
+            if not queue:
+                return
+            _, then, match = heapq.heappop(queue)
+            if then == state(match.first, match.second):
+                yield match
+                moved = self.rows.pop(match.second)
+                self.times[moved] -= match.lag
+                self.rows[match.first] = np.concatenate([self.rows[match.first], moved])
+                for part in self.rows:
+                    affinities[match.first][part] += affinities[match.second][part]
+                    affinities[part][match.first] += affinities[part][match.second]
+                offer(match.first, _NEIGHBOURS)
