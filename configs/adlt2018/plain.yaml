@@ -1,2 +1,2 @@
-# The plain recipe: the likeliest of the topics and a few background prompts in each picture, with gaps bridged.
+# The plain recipe: the pictures whose calibrated cosine with the topic is above 0.5, with gaps bridged.
 method: plain

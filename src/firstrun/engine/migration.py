@@ -73,6 +73,8 @@ def _upgrade_lifelog(path: Path, model: dict[str, Any]) -> None:
 def upgrade_model(path: Path, contents: Mapping[str, Any]) -> dict[str, Any]:
     """Since format 3, a model names its `method`. Before, the parts that it had told it."""
     model, task = dict(contents["model"]), contents["task"]
+    if contents["format"] == 2 and task == "adlt2018":  # Its other fitted values were for other probabilities.
+        model["fitted"] = {key: value for key, value in model["fitted"].items() if key == "bridge"}
     if contents["format"] == 1 and task in ("adlt2018", "lmrt2018"):
         _upgrade_lifelog(path, model)
     if contents["format"] <= 2:

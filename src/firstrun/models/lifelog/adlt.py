@@ -11,16 +11,16 @@ from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.io.terminal import table
-from firstrun.models.lifelog.decision import episodes, times_and_minutes
+from firstrun.models.lifelog.decision import best_episodes, times_and_minutes
 from firstrun.models.lifelog.search import Search, search_folder, wording_of
 from firstrun.models.lifelog.settings import Method
 
-GRID = {"threshold": (0.2, 0.5, 0.8), "switch": (0.02, 0.1, 0.3), "bridge": (2, 4, 10, 20)}
+GRID = {"bridge": (2, 4, 10, 20)}
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
 def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, int]) -> float:
-    said = times_and_minutes(episodes(search.minutes(topic, method), method))
+    said = times_and_minutes(best_episodes(search.minutes(topic, method), method))
     return fmean(map(closeness, (max(1, number) for number in said), truth))
 
 
@@ -29,7 +29,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
     answers, timelines, spans, photos = {}, [], [], []
     for topic in search.topics:
         minutes = search.minutes(topic, method)
-        own = episodes(minutes, method)
+        own = best_episodes(minutes, method)
         answers[topic.number] = times_and_minutes(own)
         timelines.append(minutes.astype(np.float16))
         relevance = search.evidence.relevance(wording_of(topic, method), method)
@@ -38,7 +38,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             spans.append((topic.number, first, last))
             photos.append(collection.paths[start + relevance[start:stop].argmax()])
     listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
-    smoothing = ", smoothed over time by a hidden Markov model" if method.switch < 1 else ""
+    threshold = f"{method.threshold:g}" if method.threshold else "the threshold with the best expected score"
     prediction = search.prediction(
         files={
             ".csv": runs.text(answers),
@@ -52,12 +52,14 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         },
         method=method,
         described=(
-            f"A minute counts if the topic is likelier than its rivals{smoothing}. Gaps of up to {method.bridge} "
+            f"A minute counts if its probability is above {threshold}. Gaps of up to {method.bridge} "
             "minutes are bridged, and the episodes are counted and summed."
         ),
     )
     prediction.answer = "{} time(s), {} minute(s)\n".format(*answers[search.topics[0].number])
     prediction.answer += table(_HEADER[1:], [row[1:] for row in listed])
+    if listed and np.nanmax(timelines[0]) < 0.5:
+        prediction.answer = f"Probably never: no minute is likelier than not. If it did happen:\n{prediction.answer}"
     return prediction
 
 

@@ -50,6 +50,8 @@ def _topic(run: Run, row: int, said: tuple[int, int], item: Item | None) -> Sect
     own = details["episodes"][:, 0] == details["topics"][row]
     episodes, photos = details["episodes"][own], details["photos"][own]
     text = "Counted {} time(s) and {} minute(s). ".format(*said)
+    if not len(episodes):
+        text = "No episode was found. The run says {} time(s) and {} minute(s), since it may not say 0. ".format(*said)
     if item:
         text += "The truth is {true_times} and {true_minutes}, which scores {score:.3f}. ".format(**item)
     cards = []

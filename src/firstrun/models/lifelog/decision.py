@@ -1,53 +1,13 @@
-"""From each picture's logits to minutes and episodes (ADLT), and from relevance to a varied list (LMRT)."""
+"""From each picture's probability to minutes and episodes (ADLT), and from relevance to a varied list (LMRT)."""
+
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
 
-from firstrun.datasets.lifelog.spans import MINUTES
-from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, Method
+from firstrun.datasets.lifelog.adlt_scoring import closeness
+from firstrun.models.lifelog.settings import CROWDED_MINUTES, LEAST_MINUTES, Method
 
-_DAYS_AT_ONCE = 64
-
-
-def _forward_backward(likelihoods: np.ndarray, switches: np.ndarray) -> np.ndarray:
-    """Posteriors, from (steps, days, states) and (steps, days, 1). A switch leads to any state alike."""
-    even = np.float32(1 / likelihoods.shape[2])
-    posteriors = np.empty_like(likelihoods)
-    belief = np.full(likelihoods.shape[1:], even)
-    for step in range(len(likelihoods)):
-        belief = (belief + switches[step] * (even - belief)) * likelihoods[step]
-        belief /= belief.sum(1, keepdims=True)
-        posteriors[step] = belief
-    belief = np.full(likelihoods.shape[1:], even)
-    for step in reversed(range(len(likelihoods))):
-        posteriors[step] *= belief
-        belief *= likelihoods[step]
-        belief /= belief.sum(1, keepdims=True)
-        belief += switches[step] * (even - belief)
-    return posteriors
-
-
-def activity_probabilities(logits: np.ndarray, readable: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
-    """For each picture, the first activity against its likeliest rival, under a hidden Markov model over all of them.
-
-    A stretch then counts against the topic only if one other activity explains it; a few glances do not.
-    """
-    states = logits.shape[1]
-    seen = (1 - GLANCES) * softmax(logits.astype(np.float32), 1) + GLANCES / states
-    seen[~readable] = 1
-    switches = np.where(np.diff(slots, prepend=-MINUTES) > method.bridge + 1, 1, method.switch)
-    days = slots // MINUTES
-    steps = np.arange(len(slots)) - np.searchsorted(days, days)
-    probabilities = np.empty(len(slots))
-    for rows in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(days // _DAYS_AT_ONCE)) + 1):
-        cells = steps[rows], days[rows] - days[rows[0]]
-        likelihoods = np.ones((cells[0].max() + 1, cells[1].max() + 1, states), np.float32)
-        likelihoods[cells] = seen[rows]
-        switching = np.ones((*likelihoods.shape[:2], 1), np.float32)
-        switching[cells] = switches[rows, None]
-        posteriors = _forward_backward(likelihoods, switching)[cells]
-        probabilities[rows] = posteriors[:, 0] / (posteriors[:, 0] + posteriors[:, 1:].max(1))
-    return probabilities
+_THRESHOLDS = np.arange(1, 20) / 20
 
 
 def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -59,7 +19,9 @@ def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: 
 
 def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) -> np.ndarray:
     """Rows of a first and a last slot. Gaps of up to `bridge` minutes are bridged, but only within the span."""
-    active = np.flatnonzero(minutes > method.threshold + 1e-6)  # A picture that says nothing sits at exactly 0.5.
+    active = np.flatnonzero(
+        minutes > (method.threshold or 0.5) + 1e-6
+    )  # A picture that says nothing sits at exactly 0.5.
     if not len(active):
         return np.empty((0, 2), int)
     outside = np.cumsum(np.isnan(minutes))[active]
@@ -70,6 +32,23 @@ def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) ->
 
 def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
     return len(spans), int((spans[:, 1] - spans[:, 0] + 1).sum())
+
+
+def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
+    """Those of the threshold whose times and minutes have the best expected score.
+
+    A threshold that is drawn evenly from 0 to 1 keeps each minute with just its probability, so each threshold's answer
+    stands for one equally likely truth. Those without an episode are left out, since the benchmark asks no such topic.
+    """
+    if method.threshold:
+        return episodes(minutes, method)
+    # Nearest to a half first, which wins a tie.
+    tried = (episodes(minutes, replace(method, threshold=t)) for t in sorted(_THRESHOLDS, key=lambda t: abs(t - 0.5)))
+    if not (found := [spans for spans in tried if len(spans)]):
+        return np.empty((0, 2), int)
+    answers = list(map(times_and_minutes, found))
+    expected = [sum(sum(map(closeness, said, true)) for true in answers) for said in answers]
+    return found[int(np.argmax(np.round(expected, 9)))]
 
 
 def ranking(

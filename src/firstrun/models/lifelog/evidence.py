@@ -11,30 +11,29 @@ from scipy.special import expit
 from firstrun.datasets.lifelog.tags import Tags
 from firstrun.io.files import stems
 from firstrun.models.lifelog import settings as constants
-from firstrun.models.lifelog.settings import BACKGROUND, EVERYDAY, PROMPT, SAME_ACTIVITY, TAG_ODDS, Method
+from firstrun.models.lifelog.settings import BACKGROUND, PROMPT, TAG_ODDS, Method
 from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 
-def rival_prompts(method: Method) -> list[str]:
-    phrases = [*EVERYDAY, *EVERYDAY.values()] if method.everyday_rivals else BACKGROUND
-    return [PROMPT.format(phrase) for phrase in phrases]
-
-
-def rivals_of(embed: Embed, topics: np.ndarray, method: Method) -> tuple[np.ndarray, np.ndarray]:
-    """The rivals' (R, D) vectors, and a (topics, R) mask of those that count against each topic."""
-    vectors = embed(rival_prompts(method))
-    likeness = topics @ unit(vectors.reshape(2, -1, vectors.shape[1]).sum(0)).T
-    twins = (likeness == likeness.max(1, keepdims=True)) & (likeness > SAME_ACTIVITY)
-    return vectors, np.tile(~twins, 2)
-
-
-def all_prompts(wordings: Sequence[Wording], method: Method) -> list[str]:
+def all_prompts(wordings: Sequence[Wording] = ()) -> list[str]:
     """Every sentence that `Evidence` will ask for, so that they can be embedded in batches."""
-    own = [(*w.prompts, *w.excluded, *map(PROMPT.format, [w.subject, *w.excluded])) for w in wordings]
-    return [*rival_prompts(method), *(prompt for prompts in own for prompt in prompts)]
+    return [*map(PROMPT.format, BACKGROUND), *(prompt for w in wordings for prompt in (*w.prompts, *w.excluded))]
+
+
+def _best(relevance: np.ndarray) -> np.ndarray:
+    """The rows of the best few pictures: five of 500, and 50 of 50,000."""
+    return np.argsort(-relevance, kind="stable")[: max(1, round(np.sqrt(len(relevance) / 20)))]
+
+
+def picture_cues(relevance: np.ndarray, method: Method) -> np.ndarray:
+    """A row for each weight of the calibration."""
+    if not method.against_best:
+        return np.stack([np.ones_like(relevance), relevance])
+    best = max(relevance[_best(relevance)].mean(), 1e-6)
+    return np.stack([np.ones_like(relevance), relevance * max(1, constants.USUAL_BEST / best), relevance / best])
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
@@ -50,7 +49,6 @@ class Evidence:
     embed: Embed | None = None
     heads: dict[str, np.ndarray] = field(default_factory=dict)  # Each trained concept's logits.
     tags: Tags | None = None
-    _cosines: dict[bool, np.ndarray] = field(default_factory=dict)
 
     def named(self, text: str) -> np.ndarray | None:
         """Log-odds from the heads and given concepts whose names the text holds; None if there are none."""
@@ -84,53 +82,34 @@ class Evidence:
             scores = standardised(scores + method.feedback * self._likeness_to_best(scores))
         return scores + method.context * (self._around(scores) - scores)
 
-    def logits(self, wording: Wording, method: Method, others: Sequence[Wording] = ()) -> np.ndarray:
-        """(pictures, activities): the topic first, then its rivals. `others` are topics that compete with it."""
-        named = self._named(wording)
-        if self.embed is None:
-            own = np.full(len(self.slots), -TAG_ODDS) if named is None else named
-            return np.column_stack([own, np.zeros(len(own))])
-        logits = method.sharpness * self._against_rivals(self.embed, wording, method, others)
-        if named is not None:
-            logits[:, 0] += named
-        return logits
+    def lead(self, wording: Wording, relevance: np.ndarray) -> float:
+        """By how much the best pictures fit the topic better than BACKGROUND. Unlike relevance, this may be low for
+        all.
+        """
+        assert self.embed
+        best = self.embeddings[_best(relevance)]
+        return float(
+            np.mean(best @ unit(self.embed(wording.prompts).mean(0)) - (best @ self.embed(all_prompts()).T).max(1))
+        )
 
     def probabilities(self, wording: Wording, method: Method) -> np.ndarray:
-        """The probability that each picture shows the topic."""
-        return self.calibrated(self.relevance(wording, method), self.logits(wording, method), method)
-
-    def calibrated(self, relevance: np.ndarray, logits: np.ndarray, method: Method) -> np.ndarray:
-        """Probabilities from both. Relevance always finds a best picture; rivals can say there is none."""
-        lead = logits[:, 0] - logits[:, 1:].max(1)
+        """The probability that each picture shows the topic. Both tasks and --detect go by it."""
+        named = self._named(wording)
         if self.embed is None:
-            return expit(lead) * self.readable
-        constant, by_relevance, by_lead = constants.CALIBRATION
-        lead *= method.whole_topic  # The plain recipe goes by the cosine alone.
-        return expit(constant + by_relevance * relevance + by_lead * lead) * self.readable
+            own = expit(np.full(len(self.slots), -TAG_ODDS) if named is None else named)
+            return (own + method.context * (self._around(own) - own)) * self.readable
+        relevance = self.relevance(wording, method)
+        weights = constants.CALIBRATION if method.against_best else constants.PLAIN_CALIBRATION
+        shown = expit(np.dot(weights, picture_cues(relevance, method))) * self.readable
+        if not method.may_be_absent:
+            return shown
+        odds = np.dot(constants.PRESENCE, [1, self.lead(wording, relevance)])
+        return shown * expit(odds + (0 if named is None else named[_best(relevance)].mean()))
 
     def _named(self, wording: Wording) -> np.ndarray | None:
         wanted = self.named(" ".join([wording.subject, *wording.prompts]).replace(PROMPT[:10], ""))
         unwanted = self.named(" ".join(wording.excluded))
         return wanted if wanted is None or unwanted is None else wanted - np.maximum(unwanted, 0)
-
-    def _against_rivals(self, embed: Embed, wording: Wording, method: Method, others: Sequence[Wording]) -> np.ndarray:
-        prompts = 2 if method.everyday_rivals else 1
-        vectors = embed(rival_prompts(method))
-        vectors = vectors.reshape(prompts, -1, vectors.shape[1])
-        if method.everyday_rivals not in self._cosines:
-            self._cosines[method.everyday_rivals] = np.max([self.embeddings @ part.T for part in vectors], 0)
-        everyday = self._cosines[method.everyday_rivals]
-        topics = embed([PROMPT.format(each.subject) for each in (wording, *others)])
-        # An everyday activity that a topic only rewords is its twin: it speaks for the topic, not against it.
-        likeness = topics @ unit(vectors.sum(0)).T
-        twins = (likeness == likeness.max(1, keepdims=True)) & (likeness > SAME_ACTIVITY)
-        own = np.column_stack([self.embeddings @ topics[0], everyday[:, twins[0]]]).max(1)
-        nearness = topics @ topics[0]
-        distinct = np.flatnonzero((nearness < SAME_ACTIVITY) & ~(twins & twins[0]).any(1))
-        rivals = topics[distinct[np.argsort(-nearness[distinct])[: constants.MOST_RIVAL_TOPICS]]]
-        if wording.excluded and method.exclusion:
-            rivals = np.vstack([rivals, embed([PROMPT.format(phrase) for phrase in wording.excluded])])
-        return np.column_stack([own, everyday[:, ~twins[0]], self.embeddings @ rivals.T])
 
     @cached_property
     def readable(self) -> np.ndarray:

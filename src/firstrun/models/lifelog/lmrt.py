@@ -58,7 +58,12 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         method=method,
         described=_method(method, search.evidence.embed is not None),
     )
+    # A run must be filled up with pictures from outside the span. An answer in the terminal leaves them out.
+    in_span = collection.allowed(search.topics[0]).ravel()[collection.slots]
+    lines = [line for line, (_, row, _) in zip(lines, top, strict=True) if in_span[row]]
     prediction.answer = table(["image id", "local time", "confidence", "file"], lines)
+    if len(lines) < min(_SHOWN, len(top)):
+        prediction.answer += f"\nThe collection has {len(lines) or 'no'} picture(s) in that span."
     return prediction
 
 

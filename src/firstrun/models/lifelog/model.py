@@ -28,6 +28,8 @@ from firstrun.datasets.loading import DataModule, PathLike
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError, some
+from firstrun.io.arrays import name_of
+from firstrun.io.files import walk
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
@@ -39,7 +41,7 @@ from firstrun.models.common.module import Items, MakeOptimizer, cached_features
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.common.text import TextTower
 from firstrun.models.lifelog import adlt, lmrt
-from firstrun.models.lifelog.evidence import Evidence, all_prompts, rivals_of
+from firstrun.models.lifelog.evidence import Evidence, all_prompts
 from firstrun.models.lifelog.inputs import Lifelog, announce
 from firstrun.models.lifelog.search import Search, method_of, search_of, wording_of
 from firstrun.models.lifelog.settings import PROMPT, LifelogSettings, Method
@@ -74,25 +76,24 @@ def picture_branch(backbone: Backbone) -> Branch:
 
 
 class ZeroShot(nn.Module):
-    """Each concept's lead over the baseline's rivals. The image-text model is frozen; the prompts can learn."""
+    """Each concept's lead over the baseline's background prompts. The image-text model is frozen; the prompts can
+    learn.
+    """
 
     rivals: Tensor
-    counts: Tensor
 
     def __init__(self, classes: Sequence[str], backbone_name: str = IMAGE_TEXT_MODEL) -> None:
         super().__init__()
         backbone = load_backbone(backbone_name, 224, pretrained=True)
         tower = TextTower(backbone.source_name, backbone.digest(), torch.device("cpu"))
         prompts = tower([PROMPT.format(name) for name in classes])
-        rivals, counts = rivals_of(tower, prompts, Method())
         self.features = picture_branch(backbone).requires_grad_(False)
         self.prompts = nn.Parameter(torch.from_numpy(prompts))
-        self.register_buffer("rivals", torch.from_numpy(rivals), persistent=False)
-        self.register_buffer("counts", torch.from_numpy(counts), persistent=False)
+        self.register_buffer("rivals", torch.from_numpy(tower(all_prompts())), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         pictures = F.normalize(self.features(images)[:, : self.prompts.shape[1]])
-        best_rivals = torch.where(self.counts, (pictures @ self.rivals.T)[:, None], -1).amax(2)
+        best_rivals = (pictures @ self.rivals.T).amax(1, keepdim=True)
         return _SCALE * (pictures @ self.prompts.T - best_rivals)
 
 
@@ -115,10 +116,10 @@ class ConceptDetector(Supervised[Lifelog]):
         optimizer: MakeOptimizer | None = None,
         weight_decay: float = 0.01,
     ) -> None:
-        if not classes:
+        if not len(classes):
             raise ValueError("name the concepts, as in classes=data.classes")
         super().__init__(ZeroShot(classes) if network is None else network, lr, weight_decay, loss, optimizer)
-        self.classes = [str(name) for name in classes]
+        self.classes = list(map(name_of, classes))
         self.remember(classes=self.classes)
 
     def encode(self, images: Tensor) -> Tensor:
@@ -160,7 +161,7 @@ class ConceptDetector(Supervised[Lifelog]):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if isinstance(self.network, ZeroShot):
-            checkpoint["state_dict"].pop("network.background", None)  # The rivals are now made anew, and not stored.
+            checkpoint["state_dict"].pop("network.background", None)  # Format 1 stored the rivals.
 
     def datamodule(self, data: PathLike, *, task: str | None = None, **options: Any) -> DataModule:
         """`task` is adlt2018 or lmrt2018; by default the model's own, or that of the DataModule it was fitted on."""
@@ -255,6 +256,9 @@ class LifelogBaseline(ConceptDetector):
         search, rule = self.search(self.items_of(data), gathered["probabilities"]), RULES[self.benchmark.name]
         return fmean(rule.score_topic(search, topic, self.method, data.truth[topic.number]) for topic in search.topics)
 
+    def is_benchmark(self, items: Items[Lifelog]) -> bool:
+        return "topics" in items.options and bool(walk(items.folder, [".xml"], depth=2))
+
     def check_items(self, items: Items[Lifelog]) -> None:
         announce(items.records.collection, items.records.topics, self.method)
 
@@ -276,7 +280,7 @@ class LifelogBaseline(ConceptDetector):
         if self.reads_text:
             on_gpu = self.settings.device != "cpu" and torch.cuda.is_available()
             tower = TextTower(backbone.source_name, backbone.digest(), torch.device("cuda" if on_gpu else "cpu"))
-            tower(all_prompts(wordings, self.method))  # Together, which is quicker than as they are needed.
+            tower(all_prompts(wordings))  # Together, which is quicker than as they are needed.
         lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings)).clip(min=1e-12)
         embeddings /= lengths[:, None]  # In place, since they are large.
         evidence = Evidence(embeddings, lifelog.collection.slots, tower, heads, lifelog.given)

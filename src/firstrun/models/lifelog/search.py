@@ -1,5 +1,6 @@
 """A collection's evidence, asked one topic at a time."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,16 +10,17 @@ import numpy as np
 from scipy.special import logit
 
 from firstrun.datasets.lifelog.records import Collection, read_collection
-from firstrun.datasets.lifelog.topics import Topic, read_topics
+from firstrun.datasets.lifelog.topics import Topic, read_topics, topic_number
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, some
+from firstrun.io.files import folded
 from firstrun.io.terminal import warn
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
 
-_SETTABLE = ("sharpness", "threshold", "switch", "bridge", "diversity")
+_SETTABLE = ("threshold", "bridge", "diversity")
 
 
 def method_of(settings: LifelogSettings, fitted: Mapping[str, Any] | None = None) -> Method:
@@ -33,8 +35,6 @@ def wording_of(topic: Topic, method: Method) -> Wording:
 
 @dataclass(frozen=True)
 class Search:
-    """`topics` are all that are asked together; in ADLT they compete for each picture."""
-
     collection: Collection
     evidence: Evidence
     topics: Sequence[Topic]
@@ -54,39 +54,51 @@ class Search:
         }
         return Prediction(files, details, described, notes={"rule": asdict(method), "topics": understood})
 
-    def _activity(self, logits: np.ndarray, method: Method) -> np.ndarray:
-        return decision.activity_probabilities(logits, self.evidence.readable, self.evidence.slots, method)
-
     def minutes(self, topic: Topic, method: Method) -> np.ndarray:
         """(days, minutes): the probability of the topic's activity, and NaN outside its span."""
         allowed = self.collection.allowed(topic) & self.collection.dated[:, None]
-        others = [wording_of(other, method) for other in self.topics]
-        logits = self.evidence.logits(wording_of(topic, method), method, others)
-        return decision.minute_probabilities(self._activity(logits, method), self.evidence.slots, allowed)
+        probabilities = self.evidence.probabilities(wording_of(topic, method), method)
+        return decision.minute_probabilities(probabilities, self.evidence.slots, allowed)
 
     def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
         """Rows of pictures, best first, and the probability of each. Those outside the topic's span come last, at 0."""
         wording, slots = wording_of(topic, method), self.evidence.slots
         allowed = self.collection.allowed(topic)
         relevance = self.evidence.relevance(wording, method)
-        logits = self.evidence.logits(wording, method)
+        probabilities = self.evidence.probabilities(wording, method)
         scores, spans = relevance, np.empty((0, 2), int)
         if method.new_episode:
-            activity = self._activity(logits, method)
-            scores = relevance + method.in_episode * activity
-            spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
+            scores = relevance + method.in_episode * probabilities
+            spans = decision.episodes(decision.minute_probabilities(probabilities, slots, allowed), method, least=1)
         in_span = allowed.ravel()[slots]
         tiers = self.collection.listable * (1 + in_span)
         rows = decision.ranking(scores, slots, spans, tiers, method, length)
-        return rows, (self.evidence.calibrated(relevance, logits, method) * in_span)[rows]
+        return rows, (probabilities * in_span)[rows]
+
+
+def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]:
+    """Each topic's column, if the classes are the topics' numbers or names."""
+    numbers, wanted = list(map(topic_number, classes)), [topic.number for topic in topics]
+    if all(numbers) and Counter(numbers) != Counter(wanted):
+        raise InputError(f"the columns are those of the topics {some(numbers)}, but the topics are {some(wanted)}")
+    if all(numbers):
+        return list(map(numbers.index, wanted))
+    names, titles = list(map(folded, classes)), [folded(topic.name) for topic in topics]
+    if names == titles:
+        return list(range(len(names)))
+    return list(map(names.index, titles)) if sorted(names) == sorted(titles) else []
 
 
 def search_of(
     collection: Collection, topics: Sequence[Topic], probabilities: np.ndarray, classes: Sequence[str] | None
 ) -> Search:
     """From another model's probabilities. A column is a topic, or else a concept that the topics' words hold."""
-    as_topics = [[topic.name for topic in topics], [str(topic.number) for topic in topics]]
-    if classes is None or list(classes) in as_topics:
+    if classes is not None and (order := _topic_columns(topics, classes)):
+        probabilities, classes = (
+            probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities,
+            None,
+        )
+    if classes is None:
         classes = [f"column{n}" for n in range(len(topics))]
         wordless = {"adl": "", "context": "", "description": "", "narrative": "", "prompts": (), "exclude": ()}
         topics = [replace(topic, title=name, **wordless) for topic, name in zip(topics, classes, strict=True)]  # type: ignore[arg-type]

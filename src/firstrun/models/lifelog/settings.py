@@ -8,21 +8,22 @@ from firstrun.config import Settings, setting
 @dataclass(frozen=True)
 class LifelogSettings(Settings):
     method: str = setting("full", "the whole method, or the plain recipe", choices=("full", "plain"))
-    sharpness: float = setting(
-        120.0, "turns a cosine between picture and prompt into a logit", scope="decision", least=1, most=1000
-    )
+    sharpness: float = setting(120.0, "has no effect", scope="decision", least=1, most=1000)
     threshold: float | None = setting(
-        None, "probability above which a minute counts; fitted, or 0.5", scope="decision", least=0.001, most=0.999
+        None,
+        "probability above which a minute counts; if unset, each topic's best",
+        scope="decision",
+        least=0.001,
+        most=0.999,
     )
-    switch: float | None = setting(
-        None, "probability of a new activity with each picture; fitted, or 0.1", scope="decision", least=1e-6, most=1
-    )
+    switch: float | None = setting(None, "has no effect", scope="decision", least=1e-6, most=1)
     bridge: int | None = setting(
         None, "minutes without the activity that an episode survives; fitted, or 4", scope="decision", most=240
     )
 
     def unused_keys(self) -> set[str]:
-        return {"switch", "bridge", "threshold"} if hasattr(self, "diversity") and self.method == "plain" else set()
+        plain_list = hasattr(self, "diversity") and self.method == "plain"
+        return {"sharpness", "switch"} | ({"bridge", "threshold"} if plain_list else set())
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,9 @@ class Method:
     in_episode: float = 0.0  # Of the probability of being in any episode.
     diversity: float = 1.0  # Scales `crowding` and `new_episode`.
     # Activities.
-    everyday_rivals: bool = True  # EVERYDAY, with both its prompts; or BACKGROUND.
-    sharpness: float = 120.0  # Near SigLIP's own logit scale.
-    switch: float = 0.1  # The probability of a new activity with each picture; 1 judges each alone.
-    threshold: float = 0.5  # Of the topic against its likeliest rival.
+    against_best: bool = True  # Whether a picture is also measured against the best, for a topic that fills the days.
+    may_be_absent: bool = True  # Whether the best pictures must beat BACKGROUND, for a topic that never happens.
+    threshold: float | None = None  # Above which a minute counts. None takes the one with the best expected score.
     bridge: int = 4  # Minutes.
 
 
@@ -60,45 +60,24 @@ PLAIN = Method(
     context=0,
     crowding=0,
     new_episode=0,
-    everyday_rivals=False,
-    switch=1,
+    against_best=False,
+    may_be_absent=False,
+    threshold=0.5,
 )
 
 FEEDBACK_PICTURES = 5
 CONTEXT_MINUTES, OWN_CONTEXT = 1.0, 0.5  # A Gaussian's deviation; and a picture's own weight among its neighbours.
 CROWDED_MINUTES = 15
-GLANCES = 0.3  # The share of pictures that show something other than what is going on.
 LEAST_MINUTES = 2  # A shorter episode is a glance.
-SAME_ACTIVITY = 0.87  # The cosine above which two of SigLIP's sentences name one activity.
-MOST_RIVAL_TOPICS = 16  # Keeps the work in proportion to the number of topics.
 TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
-# A logistic regression on the `wearable` topics: a constant, the relevance, and the logit against everyday rivals.
-CALIBRATION = (-6.48, 2.63, 0.09)
+# The deviations by which a topic's best pictures usually stand out. Less means that the topic is so common that it has
+# widened the deviation itself.
+USUAL_BEST = 2.8
+# Logistic regressions on the `wearable` topics, which `benchmarks/lifelog_ablation.py` prints. Each starts with its
+# constant. Does a picture show the topic: by its relevance alone; or by that, and by its share of the best pictures'.
+PLAIN_CALIBRATION, CALIBRATION = (-6.33, 2.4), (-7.56, 2.72, 0.77)
+# Does the topic happen at all: by the best pictures' lead in cosine over BACKGROUND.
+PRESENCE = (-0.39, 74.37)
 
 PROMPT = "a photo of {}."  # CLIP's template.
 BACKGROUND = ("something else", "an indoor scene", "an outdoor scene", "people", "a blurred or dark view")
-# What else a day holds: each activity, and what the camera sees of it.
-EVERYDAY = {
-    "eating a meal": "a plate of food on a table",
-    "cooking in a kitchen": "a kitchen",
-    "working at a desk in an office": "an office",
-    "using a phone": "a phone in a hand",
-    "watching tv in a living room": "a living room",
-    "resting in a bedroom": "a bedroom",
-    "washing in a bathroom": "a bathroom",
-    "shopping in a shop": "shelves of goods in a store",
-    "talking with people": "a group of people",
-    "sitting in a cafe or restaurant": "a cafe or restaurant",
-    "driving a car": "the road ahead of a car",
-    "riding a bus or train": "the inside of a bus or train",
-    "riding a bicycle": "bicycle handlebars",
-    "walking in a street": "a city street",
-    "walking along a corridor": "a corridor",
-    "being in a park or the countryside": "trees and fields",
-    "houses and buildings": "a suburb or an industrial site",
-    "reading or writing": "a page of text",
-    "being at the beach": "the sea and the sky",
-    "waiting in a station or hall": "a large hall",
-    "walking on the stairs": "a door or a wall",
-    "doing something else": "something else",
-}
