@@ -1,9 +1,11 @@
 """Speed and memory of the engine, on generated data and with no download: python benchmarks/speed.py [PART ...]"""
 
 import argparse
+import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -11,12 +13,14 @@ from generated import jpegs, write_photos, write_plants
 from measuring import Row, firstrun, run, timed
 from throughput import GPU, throughput
 
+from firstrun import api
 from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
 from firstrun.datasets.events.demo import music
 from firstrun.datasets.rooms import demo as robot2014
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
+from firstrun.models.common.branches import Branch
 from firstrun.models.events.network import TorchArrays
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, peaks
@@ -34,6 +38,29 @@ def cache(folder: Path) -> Iterator[Row]:
         DepthDecoder(16).decode(clouds[0])
         rate = len(clouds) / timed(lambda: decoded(hash_and_check(clouds, DepthDecoder), DepthDecoder(280), Settings()))
     yield "building the cache", "640x480 binary PCD", rate, "files/s"
+
+
+def feeding(folder: Path) -> Iterator[Row]:
+    """A whole `predict` on class folders, with a backbone that costs nothing.
+
+    The serial time is the processor time of the leading process, in all its threads, which is more than they hold the
+    GIL.
+    """
+    photos, count = jpegs((800, 600)), int(os.environ.get("PHOTOS", 61000))
+    write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)
+    write_photos([folder / f"test/{n % 500}/{n}.jpg" for n in range(count)], photos)
+    with patch.object(Branch, "forward", lambda self, images: images.flatten(1)[:, : self.encoder.width].float()):
+        api.train("plant2014", folder / "train", folder / "model", "smoke", image_size=224, batch_size=128, epochs=1)
+        before = os.times()
+        seconds = timed(
+            lambda: api.predict("plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128)
+        )
+        own, system, workers, workers_system, _ = np.subtract(os.times(), before)
+    what, serial, parallel = f"predict, {count:,} JPEGs of 800 px", own + system, workers + workers_system
+    yield what, "the whole run", seconds, "s"
+    yield what, "serial, for a photo", 1000 * serial / count, "ms"
+    yield what, "in the workers, for a photo", 1000 * parallel / count, "ms"
+    yield what, "the least with 16 cores, as an estimate", serial + parallel / 16, "s"
 
 
 def correlation(folder: Path) -> Iterator[Row]:
@@ -108,7 +135,7 @@ def plant_run(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, cache, correlation, memory, throughput, plant_run)}
+    parts = {part.__name__: part for part in (startup, cache, feeding, correlation, memory, throughput, plant_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--out", type=Path, default=Path("runs/speed.json"))

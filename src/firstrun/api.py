@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
 from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Destination, refuse_inside
-from firstrun.errors import Fault, InputError, some
+from firstrun.errors import Fault, InputError
 from firstrun.io.terminal import note, warn
-from firstrun.tasks import find
+from firstrun.tasks import all_tasks, find
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from firstrun.models.common.module import Answer, Model
+    from firstrun.models.common.module import Model
     from firstrun.report.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
@@ -106,12 +106,14 @@ def _restore(place: Path, task: str | None, config: PathLike | None, overrides: 
     """The model in a folder from `train`, or in another program's checkpoint. Without `task`, it may be of any."""
     from firstrun.configuring import Request
     from firstrun.engine.checkpoints import load_model
+    from firstrun.models.common.weights import checkpoint_in
 
-    if task and (adopt := find(task).adopt):
-        request = Request.of(find(task), config, overrides)
-        if adopted := adopt()(place, request.for_training(), request.own):
-            request.warn_of_unused(adopted[1], _ONLY_TRAINING)
-            return request.task.model().restore(*adopted)
+    for named in [find(task)] if task else all_tasks().values() if checkpoint_in(place) else []:
+        if named.adopt:
+            request = Request.of(named, config, overrides)
+            if adopted := named.adopt()(place, request.for_training(), request.own):
+                request.warn_of_unused(adopted[1], _ONLY_TRAINING)
+                return named.model().restore(*adopted)
     stored = load_model(place, task)
     request = Request.of(find(stored.task), config, overrides)
     settings = request.for_checkpoint(place, stored.settings)
@@ -155,6 +157,8 @@ def predict(
         if not models:
             request.warn_of_unused(request.for_training(), _ONLY_TRAINING)
             models = [named.model().restore({}, request.for_training())]
+        if config is None and models[0].stored.get("adopted"):
+            note("For the organisers' checkpoint, --config published is the recipe with a known score.")
         test = models[0].read(folder, models[0].settings, **options)
         prediction = models[0].run(test, *estimate(models, test))
         if "query" in options:
@@ -162,7 +166,7 @@ def predict(
         if destination is None:
             return []
         record = record_of(models, test, prediction, places)
-        if record["pretrained"]:
+        if record["pretrained"] and models[0].is_benchmark(test):
             note("This run used external data: pretrained weights. Say so when you submit it.")
         return destination.write(prediction, record)
 
@@ -203,37 +207,37 @@ def write_run(
     probabilities: Any,
     data: PathLike,
     out: PathLike,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | PathLike | None = None,
     team: str = "firstrun",
     run: int = 1,
-    **options: Any,
+    config: PathLike | None = None,
+    **values: Any,
 ) -> list[Path]:
     """Writes the official files for your own model's probabilities (offsets for SEM), the headline one first.
 
-    `probabilities` is an array, a tensor, a .npy file or a CSV, with a row for each of `items(task, data)`.
+    `probabilities` is an array, a tensor, a data frame or a file, with a row for each of `items(task, data)`. For
+    plant2025 it may also be one or several earlier runs.
     """
-    import numpy as np
+    from firstrun.configuring import Request
+    from firstrun.tables import earlier_runs, ordered_table
 
-    from firstrun.io.arrays import as_table, column_names
-
-    named, rows = find(task), items(task, data, **options)
-    values, header = as_table(probabilities)
-    refuse_inside(Path(out), [Path(data)])
+    named = find(task)
+    options, overrides = named.benchmark.split_options("write-run", values)
+    if not named.rule_keys:
+        named.benchmark.only_options("write-run", overrides | ({"config": config} if config else {}))
+    request, folder = Request.of(named, config, overrides), named.benchmark.data_folder(Path(data))
+    refuse_inside(Path(out), [folder])
     destination = Destination(named.benchmark, Path(out), team, run)
-    groups = named.benchmark.groups
-    if len(values) != len(rows) and groups and len(values) == len(grouped := groups(Path(data))):
-        rows = list(grouped)
-    if len(values) != len(rows):
-        raise InputError(f"got {len(values)} rows, but {data} has {len(rows)} items: {some(rows, 3)}")
-    wrong = np.isinf(values) if named.writes_offsets else ~((values >= 0) & (values <= 1.01))
-    if wrong.any():
-        row, column = np.argwhere(wrong)[0]
-        wanted = "an offset" if named.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
-        raise InputError(f"row {row + 1} ({rows[row]}) holds {values[row, column]:g}, which is not {wanted}")
-    names = column_names(classes, header)
-    prediction = named.write_run()(values, Path(data), names, **named.benchmark.only_options("write-run", options))
-    prediction.method = f"The answers of the user's own model, written by firstrun. {prediction.method}"
-    return destination.write(prediction, {"data": {"path": str(Path(data).resolve())}})
+    if named.mix_runs and (stems := earlier_runs(named, probabilities)):
+        prediction = named.mix_runs()(stems, folder, request.for_rule, **options)
+    else:
+        table, names = ordered_table(named, probabilities, classes, folder, items(task, folder, **options))
+        rule = {"settings": request.for_rule({})} if named.rule_keys else {}
+        prediction = named.write_run()(table, folder, names, **options, **rule)
+        prediction.notes["source"] = "The answers of the user's own model, written by firstrun."
+        prediction.method = f"{prediction.notes['source']} {prediction.method}"
+    record = {"options": {name: str(value) for name, value in options.items()}, "data": {"path": str(folder.resolve())}}
+    return destination.write_checked(prediction, record, folder, **options)
 
 
 def load(model: PathLike, **settings: Any) -> "Model[Any]":
@@ -241,16 +245,25 @@ def load(model: PathLike, **settings: Any) -> "Model[Any]":
     return _restore(Path(model), None, None, settings).load_weights()
 
 
-def identify(model: PathLike, files: Sequence[PathLike], **settings: Any) -> list["Answer"]:
-    """The species of some photos of one plant, or the room and objects of one frame, best first."""
+def identify(
+    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: Any
+) -> list[Any]:
+    """The species of some photos of one plant, or the room and objects of one frame, best first.
+
+    With `each`, a row for each photo in these files and folders: `file`, `species`, `probability`, `sure`, and the next
+    two guesses.
+    """
+    if not _paths(files):
+        raise InputError("name at least one photo")
     with _long_work():
-        return _restore(Path(model), None, None, settings).identify(_paths(files))
+        module = _restore(Path(model), None, None, settings)
+        return list(module.identify_each(_paths(files)) if each else module.identify(_paths(files)))
 
 
 def compare(
     task: str,
     runs: PathLike | Sequence[PathLike],
-    truth: PathLike,
+    truth: PathLike | None = None,
     *,
     group_by: str | None = None,
     baseline: str | None = None,
@@ -258,11 +271,20 @@ def compare(
     published: bool = True,
     **options: Any,
 ) -> "Comparison":
-    """Ranks run files, or folders of them. The result has `rows`, and `text(format)` for a table."""
-    from firstrun.report.comparison import compare_scores
+    """Ranks run files, or folders of them. The result has `rows`, and `text(format)` for a table.
+
+    Without a truth, it tells how runs of plant2025 differ.
+    """
+    from firstrun.report import comparison
     from firstrun.report.page import runs_in
 
     named = find(task)
     paths = [path for place in _paths(runs) for path in runs_in(named.benchmark, place)]
+    if truth is None:
+        if not named.differences or len(paths) < 2:
+            raise InputError("name the truth, with --truth" + ", or two runs" * bool(named.differences))
+        summary, *tables = named.differences()(paths, None)[0].tables
+        rows = [dict(zip(summary[0], row, strict=True)) for row in summary[1]]
+        return comparison.Comparison(rows, "No truth was given, so nothing is scored.", "", (), tables)
     scored = [(path, score(task, path, truth, **options)) for path in paths]
-    return compare_scores(named.benchmark, scored, group_by, baseline, metrics, published)
+    return comparison.compare_scores(named.benchmark, scored, group_by, baseline, metrics, published)

@@ -1,57 +1,72 @@
 """Small facts about files, such as their digests, remembered for as long as the files stay unchanged."""
 
 import json
+import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from firstrun.cache import cache_root, digest_of
-from firstrun.cluster import cores
+from firstrun.cache.workers import LARGE_JOB, pool, worker_count
 from firstrun.errors import UNREADABLE, FileError
 from firstrun.io.files import write_text
 from firstrun.io.terminal import progress
 
-_AT_ONCE = 1024
+_AT_ONCE = 64
+
+
+def _learn_all(learn: Callable[[Path], Any], paths: Sequence[str]) -> list[Any]:
+    return [learn(Path(path)) for path in paths]
 
 
 def memoize_per_file(
     fact: str, paths: Sequence[Path], learn: Callable[[Path], Any], title: str = "Reading files", workers: int = 0
 ) -> list[Any]:
-    """`learn(path)` for each path, in threads; it must return plain values. A folder's answers share one file.
+    """`learn(path)` for each path, in a pool; it must return plain values. A folder's answers share one file.
 
     There is no lock: when two commands write at once, the loser's answers are merely learned again.
     """
-    folders = defaultdict(list)
-    for index, path in enumerate(paths):
-        folders[str(path).removesuffix(path.name)].append(index)
+    texts, folders = list(map(str, paths)), defaultdict(list)
+    for index, text in enumerate(texts):
+        folder, _, name = text.rpartition(os.sep)
+        folders[folder or text.removesuffix(name)].append((index, name, _stamp(text)))
+    pages = {folder: cache_root() / "memo" / f"{digest_of(fact, os.path.realpath(folder))}.json" for folder in folders}
+    known = {folder: _read(page) for folder, page in pages.items()}
+    new = {
+        folder: [
+            (n, name, stamp) for n, name, stamp in files if not stamp or known[folder].get(name, [None])[0] != stamp
+        ]
+        for folder, files in folders.items()
+    }
+    wanted, count = [texts[index] for files in new.values() for index, _, _ in files], worker_count(workers)
+    size = min(_AT_ONCE, len(wanted) // (4 * count) + 1)
     answers: list[Any] = [None] * len(paths)
-    with progress(title, len(paths)) as advance, ThreadPoolExecutor(workers or cores()) as pool:
-        for folder, indices in folders.items():
-            page = cache_root() / "memo" / f"{digest_of(fact, str(Path(folder).resolve()))}.json"
-            known = _read(page)
-            stamps = {index: _stamp(paths[index]) for index in indices}
-            new = [i for i in indices if stamps[i] is None or known.get(paths[i].name, [None])[0] != stamps[i]]
-            advance(len(indices) - len(new))
-            for start in range(0, len(new), _AT_ONCE):
-                some = new[start : start + _AT_ONCE]
-                for index, answer in zip(some, pool.map(learn, [paths[i] for i in some]), strict=True):
-                    passing = UNREADABLE in str(answer)
-                    known[paths[index].name] = [None if passing else stamps[index], answer]
-                    advance(1)
-            for index in indices:
-                answers[index] = known[paths[index].name][1]
-            if new:
+    with progress(title, len(wanted)) as advance, pool(count, len(wanted) >= LARGE_JOB) as executor:
+        parts = [executor.submit(_learn_all, learn, wanted[n : n + size]) for n in range(0, len(wanted), size)]
+
+        def learned() -> Iterator[Any]:
+            for part in parts:
+                yield from (own := part.result())
+                advance(len(own))
+
+        stream = learned()
+        for folder, files in folders.items():
+            for (_, name, stamp), answer in zip(new[folder], stream, strict=False):
+                known[folder][name] = [None if UNREADABLE in str(answer) else stamp, answer]
+            for index, name, _ in files:
+                answers[index] = known[folder][name][1]
+            if new[folder]:
                 with suppress(FileError):  # A read-only cache only means learning them again.
-                    write_text(page, json.dumps([digest_of(known), known]))
+                    write_text(pages[folder], json.dumps([digest_of(known[folder]), known[folder]]))
+        next(stream, None)
     return answers
 
 
-def _stamp(path: Path) -> str | None:
+def _stamp(path: str) -> str | None:
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     except OSError:
         return None
     # The change time catches an edit that kept the size and had its modification time put back.

@@ -1,22 +1,28 @@
 """Media files on their way into the cache: known by content, and screened before any long work."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from firstrun.cache import digest_of, file_digest
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.memo import memoize_per_file
-from firstrun.cluster import cores
+from firstrun.cache.workers import LARGE_JOB, pool, worker_count
 from firstrun.config import Settings
 from firstrun.errors import Fault, FileError, refuse_files, unreadable
-from firstrun.io.files import require_space
+from firstrun.io.files import MB, require_space
 from firstrun.io.terminal import progress, warn
 from firstrun.media.decoder import Decoder
+
+Label = TypeVar("Label")
+_TASK_BYTES = 10 * MB  # Of decoded files, for one worker at a time: some 64 photos.
 
 
 @dataclass
@@ -66,50 +72,101 @@ def check_or_raise(paths: Sequence[Path], decoder: type[Decoder], settings: Sett
     return sources
 
 
-class Decoding:
-    """Decodes files by digest on a pool of threads. Pillow and Open3D release the GIL, and threads need no fork."""
+def _decode(decoder: Decoder, paths: Sequence[str], shared: tuple[str, int] | None) -> tuple[Any, list[Fault | None]]:
+    """The files' arrays, and each one's fault. A process writes the arrays into `shared`, a file and an offset."""
+    values: np.ndarray = np.zeros((len(paths), *decoder.shape), decoder.dtype)
+    faults: list[Fault | None] = [None] * len(paths)
+    for row, path in enumerate(paths):
+        try:
+            values[row] = decoder.decode(Path(path))
+        except FileError as error:
+            faults[row] = error.fault
+    if shared is None:
+        return values, faults
+    with Path(shared[0]).open("r+b") as file:
+        file.seek(shared[1])
+        file.write(values.data)
+    return None, faults
 
-    def __init__(self, sources: Sources, decoder: Decoder, settings: Settings) -> None:
+
+class Decoding:
+    """Decodes files by digest, in a pool. `missing` is how many it will be asked for.
+
+    Processes hand their pixels over in a file that lives in memory and has no name, so that nothing outlives a kill.
+    That takes Linux; other systems keep to threads.
+    """
+
+    def __init__(self, sources: Sources, decoder: Decoder, settings: Settings, missing: int) -> None:
         self.paths, self.decoder, self.settings = sources.by_digest, decoder, settings
+        self._bytes = int(np.prod(decoder.shape)) * np.dtype(decoder.dtype).itemsize
+        self._workers = worker_count(settings.workers, settings.devices)
+        self._at_once = max(1, min(_TASK_BYTES // self._bytes, missing // (4 * self._workers)))
+        large = missing * np.prod(decoder.shape[:-3]) * decoder.cost >= LARGE_JOB
+        self._processes = bool(large) and hasattr(os, "memfd_create")
         self._faults: list[Fault] = []
-        self._pool = ThreadPoolExecutor(settings.workers or max(1, cores() // settings.devices))
+        self._tasks: deque[tuple[Future[Any], int]] = deque()
+        self._free_slots: list[int] = []
+        self._stack = ExitStack()
 
     def __enter__(self) -> "Decoding":
+        if self._processes:
+            self._memory = self._stack.enter_context(os.fdopen(os.memfd_create("pixels"), "r+b"))
+        self._pool = self._stack.enter_context(pool(self._workers, self._processes))
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._stack.close()
         if failure is None:
             refuse_bad(self._faults, self.settings)
 
-    def into(self, out: np.ndarray, digests: Sequence[str]) -> list[bool]:
-        """Fills a row of `out` for each file, and tells which of them could be decoded."""
-        return list(self._pool.map(partial(self._one, out), range(len(digests)), digests))
+    def ahead(self, groups: Iterable[tuple[Label, Sequence[str]]]) -> Iterator[tuple[Label, Sequence[str]]]:
+        """Starts on groups of digests early enough to keep each worker busy. Call `into` for each that comes out."""
+        waiting: deque[tuple[Label, Sequence[str]]] = deque()
+        for label, digests in groups:
+            for start in range(0, len(digests), self._at_once):
+                slot = self._free_slots.pop() if self._free_slots else len(self._tasks) * self._at_once * self._bytes
+                shared = (f"/proc/{os.getpid()}/fd/{self._memory.fileno()}", slot) if self._processes else None
+                paths = [str(self.paths[digest]) for digest in digests[start : start + self._at_once]]
+                self._tasks.append((self._pool.submit(_decode, self.decoder, paths, shared), slot))
+            waiting.append((label, digests))
+            while len(waiting) > 1 and len(self._tasks) > 2 * self._workers:
+                yield waiting.popleft()
+        yield from waiting
 
-    def _one(self, out: np.ndarray, row: int, digest: str) -> bool:
-        try:
-            out[row] = self.decoder.decode(self.paths[digest])
-        except FileError as error:
-            out[row] = 0
-            self._faults.append(error.fault)
-            return False
-        return True
+    def into(self, out: np.ndarray) -> list[bool]:
+        """Fills a row of `out` for each file of the next group, and tells which of them could be decoded."""
+        good: list[bool] = []
+        while len(good) < len(out):
+            task, slot = self._tasks.popleft()
+            values, faults = task.result()
+            rows = out[len(good) : len(good) + len(faults)]
+            if values is None:
+                os.preadv(self._memory.fileno(), [rows.data], slot)
+            else:
+                rows[:] = values
+            self._free_slots.append(slot)
+            self._faults += filter(None, faults)
+            good += [fault is None for fault in faults]
+        return good
 
 
 def decoded(sources: Sources, decoder: Decoder, settings: Settings, kind: str = "pixels") -> CachedArray:
     """Every file's array, decoded once and kept."""
     cache = ArrayCache(kind, decoder.recipe)
-    with Decoding(sources, decoder, settings) as decoding:
-        keys = list(decoding.paths)
-        size = len(cache.missing(keys)) * np.prod(decoder.shape, dtype=float) * np.dtype(decoder.dtype).itemsize
-        require_space(cache.folder, size, f"the decoded {decoder.noun}")
+    keys = list(sources.by_digest)
+    missing = len(cache.missing(keys))
+    size = missing * np.prod(decoder.shape, dtype=float) * np.dtype(decoder.dtype).itemsize
+    require_space(cache.folder, size, f"the decoded {decoder.noun}")
 
-        def work(claims: Iterator[ChunkLock]) -> None:
-            for claim in claims:
-                values: np.ndarray = np.empty((len(claim.keys), *decoder.shape), decoder.dtype)
-                cache.commit(claim, values, decoding.into(values, claim.keys))
-                advance(len(values))
+    def work(claims: Iterator[ChunkLock]) -> None:
+        for claim, digests in decoding.ahead((claim, claim.keys) for claim in claims):
+            values: np.ndarray = np.empty((len(digests), *decoder.shape), decoder.dtype)
+            cache.commit(claim, values, decoding.into(values))
+            advance(len(values))
 
-        with progress(f"Decoding {decoder.noun}", len(cache.missing(keys))) as advance:
-            cache.fill(keys, work, chunk=64 if len(keys) < 4096 else 256)
+    with (
+        Decoding(sources, decoder, settings, missing) as decoding,
+        progress(f"Decoding {decoder.noun}", missing) as advance,
+    ):
+        cache.fill(keys, work, chunk=64 if len(keys) < 4096 else 256)
     return CachedArray(cache, sources.digests, decoder.shape, decoder.dtype)

@@ -18,7 +18,8 @@ from firstrun.tasks import all_tasks, find
 from firstrun.version import __version__
 
 _OVERRIDE = re.compile(r"([A-Za-z][\w-]*)=(.*)", re.DOTALL)
-_WITH_SETTINGS = ("train", "predict", "features", "identify", "doctor")
+_WITH_SETTINGS = ("train", "predict", "features", "write-run", "identify", "doctor", "align")
+_SWITCHES = ("--json", "--xmp", "--each")
 _WITH_TASK = {
     "train": "train a model, or resume its training",
     "predict": "write a run",
@@ -28,7 +29,7 @@ _WITH_TASK = {
     "score": "score a run against the truth",
     "inspect": "what is in this folder, and what is wrong with it",
     "compare": "rank runs, with confidence intervals and a paired test",
-    "report": "write an HTML page about a run",
+    "report": "write an HTML page about a run, or about what a model gets wrong",
 }
 
 
@@ -60,20 +61,25 @@ def _task_arguments(command: str, parser: _Parser) -> None:
         parser.switch("--no-published", "leave out the published scores")
         parser.add_argument("--format", choices=("table", "csv", "markdown", "latex"), default="table")
     if command == "report":
-        parser.path("runs", "RUNS", "run files, or folders of them; two runs are also compared", nargs="+")
-        parser.path("--out", "FILE.html", "the page to write", required=True)
+        parser.path(
+            "runs",
+            "RUNS",
+            "run files, or folders of them, of which two are also compared; or a model folder",
+            nargs="+",
+        )
+        parser.path("--out", "FILE.html", "the page to write; for a model, report.html in its folder by default")
     if command == "train":
         parser.path("--data", "DIR", "the training data", required=True, **several)
         parser.path("--out", "MODEL", "the model folder", required=True)
     if command == "write-run":
-        parser.path("values", "FILE", "a .npy or CSV with a row for each item; `inspect --items` lists them")
+        parser.path("values", "FILE", "a .npy, .npz or CSV with a row for each item; or for plant2025, runs", nargs="+")
         parser.add_argument("--classes", metavar="A,B|FILE", help="the columns' names, or a file with one a line")
     if command == "inspect":
         parser.switch("--items", "list only what each row stands for in `write-run`")
     if command in ("predict", "features", "write-run", "inspect", "check", "report"):
         parser.path("--data", "DIR", "the data folder", required=command not in ("check", "report"))
     if command in ("score", "compare", "report"):
-        parser.path("--truth", "PATH", "the ground truth", required=command != "report")
+        parser.path("--truth", "PATH", "the ground truth", required=command == "score")
     if command == "predict":
         parser.path("--checkpoint", "MODEL", "a model folder; several make an ensemble", **several)
     if command in ("predict", "write-run"):
@@ -83,7 +89,7 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command == "features":
         parser.path("--checkpoint", "MODEL", "the model whose features to write; else the frozen backbone's")
         parser.path("--out", "FILE.npz", "the file to write", required=True)
-    if command in ("train", "predict", "features"):
+    if command in ("train", "predict", "features", "write-run"):
         parser.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
         parser.epilog = "Add key=value to change a setting; `firstrun list TASK` shows them."
     if command in ("score", "inspect"):
@@ -108,14 +114,18 @@ def _parser() -> _Parser:
                 own.add_argument(option.flag, metavar=option.value, help=option.about)
     identify = add("identify", help="name the plant, or the room and objects, in loose files")
     identify.path("model", "MODEL", "a plant or robot2014 model folder")
-    identify.path("files", "FILE", "photos of one plant; or one frame's photo and depth", nargs="+")
+    identify.path("files", "FILE", "photos of one plant, or a folder; or one frame's photo and depth", nargs="+")
+    identify.switch("--each", "an answer for each photo, or for each observation of an observations.csv")
+    identify.path("--csv", "FILE.csv", "write the answers of --each as a table")
     identify.switch("--json", "print JSON, unrounded")
     doctor = add("doctor", help="devices, libraries, and what a preset needs; for a bug report")
     doctor.add_argument("task", nargs="?", metavar="TASK")
     doctor.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
-    align = add("align", help="synchronise loose recordings")
-    align.path("files", "FILE", "sound or video, or a folder; starts are given from the first", nargs="+")
+    align = add("align", help="synchronise loose recordings, or several cameras' photos")
+    align.path("files", "FILE", "sound, video or photos, or folders of them; the first is the reference", nargs="+")
     align.path("--timeline", "FILE.otio", "also write a timeline for a video editor")
+    align.switch("--xmp", "write each photo's corrected time into PHOTO.jpg.xmp")
+    align.add_argument("--reference", metavar="CAMERA", help="for photos: the camera whose clock is right")
     align.switch("--json", "print JSON, unrounded")
     add("list", help="tasks, presets and options").add_argument("task", nargs="?", metavar="TASK", help="its settings")
     reproduce = add("reproduce", help="check the published figures")
@@ -130,9 +140,10 @@ def _parser() -> _Parser:
 
 
 def _without_overrides(words: Sequence[str], overrides: dict[str, str]) -> Iterator[str]:
-    """Moves key=value words into `overrides`, except where a flag wants its value."""
+    """Moves key=value words into `overrides`, except where a flag wants its value, or a file has that name."""
     for before, word in zip(["", *words], words, strict=False):
-        if (match := _OVERRIDE.fullmatch(word)) and not (before.startswith("--") and "=" not in before):
+        wanted = (before.startswith("--") and "=" not in before and before not in _SWITCHES) or os.access(word, os.F_OK)
+        if (match := _OVERRIDE.fullmatch(word)) and not wanted:
             overrides[match[1]] = match[2]
         else:
             yield word

@@ -1,7 +1,7 @@
 """What each command prints. A command imports its heavy parts only when it runs."""
 
 import json as jsonlib
-import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import fields
 from importlib.util import find_spec
@@ -11,8 +11,8 @@ from typing import Any
 from firstrun import api
 from firstrun.config import presets, read_preset, typed
 from firstrun.datasets.writing import refuse_inside
-from firstrun.errors import FileError, MissingLibrary
-from firstrun.io.files import MB, read_text, replacing, require_writable
+from firstrun.errors import FileError, InputError, MissingLibrary
+from firstrun.io.files import replacing, require_writable, write_text
 from firstrun.io.terminal import figures, note, plain, table
 from firstrun.tasks import all_tasks, find
 
@@ -24,9 +24,15 @@ def _print_json(value: Mapping[str, Any]) -> None:
 def train(
     task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any
 ) -> None:
-    if validation := api.train(task, data, out, config, **options | typed(find(task).settings, overrides)):
-        print(figures(validation))
+    from firstrun.report import held_out
+
+    validation = api.train(task, data, out, config, **options | typed(find(task).settings, overrides))
+    held = held_out.read(out)
+    if shown := held_out.summary(held, validation) if held else validation:
+        print(figures(shown))
     note(f"The model is in {out}")
+    if held:
+        note(f"To see what it gets wrong: firstrun report {task} {shlex.quote(str(out))}")
 
 
 def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
@@ -57,21 +63,28 @@ def features(
     print(plain(out))
 
 
-def write_run(task: str, values: Path, classes: str | None, **arguments: Any) -> None:
-    names = None
-    if classes:
-        listed = read_text(Path(classes), 16 * MB).splitlines() if os.path.isfile(classes) else classes.split(",")  # noqa: PTH113
-        names = [name.strip() for name in listed if name.strip()]
-    for path in api.write_run(task, values, classes=names, **arguments):
+def write_run(task: str, values: list[Path], overrides: dict[str, str], **arguments: Any) -> None:
+    for path in api.write_run(task, values, **arguments | typed(find(task).settings, overrides)):
         print(plain(path))
 
 
-def identify(model: Path, files: list[Path], json: bool, overrides: dict[str, str]) -> None:
-    answers = api.identify(model, files, **overrides)
+def identify(
+    model: Path, files: list[Path], json: bool, each: bool, csv: Path | None, overrides: dict[str, str]
+) -> None:
+    from firstrun.io.tables import csv_text
+
+    if csv:
+        if csv.suffix.lower() != ".csv" or csv.name.lower() == "observations.csv":
+            raise FileError(csv, "the table's name must end in .csv, and not be observations.csv")
+        require_writable(csv.parent)
+    answers = api.identify(model, files, each=each or csv is not None, **overrides)
+    header, rows = list(answers[0]), [list(answer.values()) for answer in answers]
+    if csv:
+        write_text(csv, csv_text(header, rows))
     if json:
         _print_json({"answers": answers})
     else:
-        print(table(["name", "probability", "kind"], [list(answer.values()) for answer in answers]))
+        print(plain(csv) if csv else table(header, rows))
 
 
 def doctor(task: str | None, config: str | None, overrides: dict[str, str]) -> None:
@@ -123,26 +136,67 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> i
 
 
 def compare(
-    task: str, runs: list[Path], truth: Path, format: str, metrics: str, no_published: bool, **options: Any
+    task: str, runs: list[Path], truth: Path | None, format: str, metrics: str, no_published: bool, **options: Any
 ) -> None:
     chosen = [name.strip() for name in metrics.split(",") if name.strip()]
     print(api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(format))
 
 
-def report(task: str, runs: list[Path], out: Path, data: Path | None, truth: Path | None, **options: Any) -> None:
+def report(
+    task: str, runs: list[Path], out: Path | None, data: Path | None, truth: Path | None, **options: Any
+) -> None:
+    from firstrun.report import held_out
     from firstrun.report.page import write_reports
 
+    of_model = len(runs) == 1 and held_out.is_model(find(task).benchmark, runs[0])
+    if out is None and not of_model:
+        raise InputError("name the page to write, with --out FILE.html")
+    out = out or runs[0] / "report.html"
     if out.suffix.lower() not in (".html", ".htm"):
         raise FileError(out, "the page's name must end in .html")
     refuse_inside(out, [data] if data else [])
-    for path in write_reports(find(task).benchmark, find(task).report(), runs, out, data, truth, options):
+    named = find(task)
+    if of_model:
+        from firstrun.engine.folder import read_description
+
+        read_description(runs[0], named.name)  # It refuses a model of another task.
+        print(*map(plain, held_out.write_report(named.benchmark, runs[0], out, data)), sep="\n")
+        return
+    differences = named.differences() if named.differences else None
+    for path in write_reports(named.benchmark, named.report(), runs, out, data, truth, options, differences):
         print(plain(path))
 
 
-def align(files: list[Path], json: bool, timeline: Path | None) -> None:
-    from firstrun.sync.align import align_files
+def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | None, overrides: dict[str, str]) -> None:
+    from firstrun.configuring import Request
+    from firstrun.models.events.cameras import align_cameras
+
+    task = find("sem2015")
+    settings: Any = Request.of(task, None, typed(task.settings, overrides)).for_training()
+    cameras = align_cameras(files, settings, reference, xmp)
+    if json:
+        _print_json({"cameras": cameras})
+        return
+    rows = [(own["camera"], len(own["files"]), own["clock"], own["confidence"]) for own in cameras]
+    print(table(["camera", "files", "clock", "confidence"], rows))
+    if any(own["fast"] is None for own in cameras):
+        note(
+            "An unknown clock shares too little with the others. fallback=best gives its likeliest error all the same."
+        )
+
+
+def align(
+    files: list[Path], json: bool, timeline: Path | None, xmp: bool, reference: str | None, overrides: dict[str, str]
+) -> None:
+    from firstrun.sync.align import align_files, are_photos
     from firstrun.sync.editing import write_timeline
 
+    if xmp or are_photos(files):
+        if timeline:
+            raise InputError("--timeline is for recordings, and these are aligned as photos")
+        return _align_photos(files, json, xmp, reference, overrides)
+    if reference or overrides:
+        raise InputError("--reference and settings are for photos; recordings are placed against the first file")
     if timeline and timeline.suffix.lower() != ".otio":
         raise FileError(timeline, "the timeline's name must end in .otio")
     if timeline and not find_spec("opentimelineio"):

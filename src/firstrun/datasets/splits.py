@@ -1,18 +1,17 @@
 """Which items each head learns from, and which it is judged on."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from firstrun.config import ImageSettings
 from firstrun.errors import FileError, some
 from firstrun.io.files import replacing, write_text
-from firstrun.io.tables import DelimitedFile, inert
+from firstrun.io.tables import DelimitedFile, csv_text, inert
 from firstrun.vectors import unit, unit_parts
 
 SPLIT, HELD_OUT = "split.csv", "held_out.npz"
@@ -110,13 +109,11 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
 
 def write_split(path: Path, items: Sequence[object], split: Split) -> None:
     """Each item's held-out fold, or -1; and the other folds that do not learn from it either."""
-    lines = io.StringIO()
-    writer = csv.writer(lines, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    for item, fold, train_masks in zip(items, split.held.tolist(), split.fit.T, strict=True):
-        others = [str(other) for other in np.flatnonzero(~train_masks) if other != fold]
-        writer.writerow([inert(str(item)), fold, " ".join(others)])
-    write_text(path, lines.getvalue())
+    rows = [
+        (str(item), fold, " ".join(str(other) for other in np.flatnonzero(~train_masks) if other != fold))
+        for item, fold, train_masks in zip(items, split.held.tolist(), split.fit.T, strict=True)
+    ]
+    write_text(path, csv_text(_COLUMNS, rows))
 
 
 def read_split(path: Path, items: Sequence[object], validation: int = 0, refit: bool = False) -> Split:
@@ -142,9 +139,25 @@ def _is_fold(text: str) -> bool:
     return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
 
 
-def write_held_out(folder: Path, items: Sequence[object], classes: Sequence[str], probabilities: np.ndarray) -> None:
+class Labelled(NamedTuple):
+    """For each held-out item, its photo and its class; and a name for each of the classes that exclude each other."""
+
+    photos: Sequence[Path]
+    labels: np.ndarray
+    names: Sequence[str]
+
+
+def write_held_out(
+    folder: Path, items: Sequence[object], classes: Sequence[str], probabilities: np.ndarray, labelled: Labelled
+) -> None:
     """The probabilities that each held-out item got from the heads that had not seen it."""
     with replacing(folder / HELD_OUT) as file:
         np.savez(
-            file, items=np.array(list(map(str, items))), classes=classes, probabilities=probabilities.astype(np.float32)
+            file,
+            items=np.array(list(map(str, items))),
+            classes=classes,
+            probabilities=probabilities.astype(np.float32),
+            photos=np.array([str(path.absolute()) for path in labelled.photos], str),
+            labels=labelled.labels,
+            names=labelled.names,
         )

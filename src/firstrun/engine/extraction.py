@@ -1,6 +1,6 @@
 """A frozen network's features for each file, computed once: files -> decoders -> device -> the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,13 +39,16 @@ def extract(
     uploader, batch_size = Uploader(runtime.device), runtime.settings.batch_size
     files_at_once = max(1, batch_size // int(np.prod(decoder.shape[:-3])))  # A file may give several frames.
 
-    def batches(claims: Iterator[ChunkLock]) -> Iterator[_Batch]:
+    def groups(claims: Iterator[ChunkLock]) -> Iterator[tuple[tuple[ChunkLock, bool], Sequence[str]]]:
         for claim in claims:
             for start in range(0, len(claim.keys), files_at_once):
-                keys = claim.keys[start : start + files_at_once]
-                tensor, out = uploader.buffer((len(keys), *decoder.shape), decoder.dtype)
-                good = [True] * len(pixels.cache.read(keys, out)) if pixels else decoding.into(out, keys)
-                yield _Batch(uploader.send(tensor), claim, good, start + files_at_once >= len(claim.keys))
+                yield (claim, start + files_at_once >= len(claim.keys)), claim.keys[start : start + files_at_once]
+
+    def batches(claims: Iterator[ChunkLock]) -> Iterator[_Batch]:
+        for (claim, ends_claim), keys in groups(claims) if pixels else decoding.ahead(groups(claims)):
+            tensor, out = uploader.buffer((len(keys), *decoder.shape), decoder.dtype)
+            good = [True] * len(pixels.cache.read(keys, out)) if pixels else decoding.into(out)
+            yield _Batch(uploader.send(tensor), claim, good, ends_claim)
 
     @torch.no_grad()
     def work(claims: Iterator[ChunkLock]) -> None:
@@ -64,7 +67,10 @@ def extract(
                 features, good = [], []
         network.cpu()
 
-    with Decoding(sources, decoder, runtime.settings) as decoding:
-        keys = [key for key in decoding.paths if pixels is None or key in pixels.cache]
-        with progress(title, len(cache.missing(keys))) as advance:
-            cache.fill(keys, work)
+    keys = [key for key in sources.by_digest if pixels is None or key in pixels.cache]
+    missing = len(cache.missing(keys))
+    with (
+        Decoding(sources, decoder, runtime.settings, 0 if pixels else missing) as decoding,
+        progress(title, missing) as advance,
+    ):
+        cache.fill(keys, work)

@@ -11,7 +11,7 @@ from firstrun.errors import FileError
 from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
-from firstrun.report.parts import Report, Run, Section, Table
+from firstrun.report.parts import Differences, Report, Run, Section, Table
 
 _SHOWN = 15
 
@@ -80,6 +80,15 @@ def _rival(path: Path, scored: Mapping[Path, Scores | None]) -> list[Section]:
     return [where_each_wins(names[0], ours, names[1], theirs)]
 
 
+def render(task: Benchmark, name: str, sections: Sequence[Section], **known: Any) -> str:
+    from jinja2 import Environment
+
+    environment = Environment(autoescape=True, trim_blocks=True)
+    environment.filters["cell"] = cell
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return template.render(task=task, name=cell(name), sections=sections, **known)
+
+
 def _page(
     task: Benchmark,
     report: Report,
@@ -88,9 +97,8 @@ def _page(
     truth: Path | None,
     scored: Mapping[Path, Scores | None],
     options: Mapping[str, Any],
+    differences: Differences | None,
 ) -> str:
-    from jinja2 import Environment
-
     record, scores = _record(task, path), scored[path]
     stem = _stem(task, path)
     details = dict(read_details(beside)) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
@@ -105,28 +113,22 @@ def _page(
         warn("add --data to see the photos on the page")
     run = Run(task, path, stem, details, data, truth, scores, options)
     try:
-        sections = [*_rival(path, scored), *report.sections(run)]
+        others = [other for other in scored if other != path]
+        changes = differences([path, others[0]], run) if differences and others and not truth else []
+        sections = [*_rival(path, scored), *changes, *report.sections(run)]
     except KeyError as error:
         if details and error.args[0] not in details:  # Not every such file names its task.
             raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None
         raise
     if scores:
-        metrics = {name: value for name, value in scores.metrics.items() if name != "confusion"}
+        # A breakdown with one row, as by author where there are none, repeats the score.
+        single = [name for name, value in scores.metrics.items() if name.startswith("per_") and len(value) < 2]
+        metrics = {name: value for name, value in scores.metrics.items() if name not in ("confusion", *single)}
         sections.append(
             Section("All figures", tables=[(header, rows[:_MOST_ROWS]) for header, rows in tabulated(metrics)])
         )
-    environment = Environment(autoescape=True, trim_blocks=True)
-    environment.filters["cell"] = cell
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(
-        task=task,
-        name=cell(path.name),
-        scores=scores,
-        scale=scores and report.scale(run, scores),
-        truth=truth and cell(truth.name),
-        record=record,
-        sections=sections,
-    )
+    known = {"scores": scores, "scale": scores and report.scale(run, scores), "truth": truth and cell(truth.name)}
+    return render(task, path.name, sections, record=record, **known)
 
 
 def write_reports(
@@ -137,6 +139,7 @@ def write_reports(
     data: Path | None,
     truth: Path | None,
     options: Mapping[str, Any],
+    differences: Differences | None = None,
 ) -> list[Path]:
     """The first run goes to `out`, and each other one to a page beside it that bears the run's name."""
     options = task.only_options("report", options)
@@ -145,5 +148,5 @@ def write_reports(
     for number, path in enumerate(scored, 1):
         page = out.with_stem(f"{out.stem}_{_stem(task, path).name}") if pages else out
         pages.append(page.with_stem(f"{page.stem}_{number}") if page in pages else page)
-        write_text(pages[-1], _page(task, report, path, data, truth, scored, options))
+        write_text(pages[-1], _page(task, report, path, data, truth, scored, options, differences))
     return pages

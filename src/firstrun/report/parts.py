@@ -48,6 +48,7 @@ class Section:
     figures: list[str] = field(default_factory=list)
     tables: Sequence[Table] = ()
     cards: Sequence[Card] = ()
+    large: bool = False  # Whether the cards' pictures are to be judged, and not only recognised.
 
     @contextmanager
     def figure(self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
@@ -93,12 +94,16 @@ class Report(Protocol):
     def scale(self, run: Run, scores: Scores) -> Scale: ...
 
 
+# From run files, and the run whose page is being made if there is one, to sections. The first has the tables.
+Differences = Callable[[Sequence[Path], Run | None], list[Section]]
+
+
 def _embedded(data: io.BytesIO, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
-def picture(image: Image.Image) -> str:
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+def picture(image: Image.Image, side: int = _THUMBNAIL) -> str:
+    image.thumbnail((side, side))
     image.save(data := io.BytesIO(), "JPEG", quality=80)
     return _embedded(data, "jpeg")
 

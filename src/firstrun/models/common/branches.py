@@ -13,7 +13,7 @@ from firstrun.engine.devices import Runtime
 from firstrun.engine.extraction import extract
 from firstrun.engine.feed import as_tensor
 from firstrun.media.decoder import Decoder
-from firstrun.media.photos import PhotoDecoder
+from firstrun.media.photos import IMAGENET, PhotoDecoder
 from firstrun.models.common.augment import VIEWS
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.encoders import PhotoEncoder, stored_size
@@ -46,6 +46,15 @@ class Branch(nn.Module):
         """(B, width), from floats as the DataModules give them, or from whole numbers as the decoder gives them."""
         stored = self.encoder.as_stored(images) if images.is_floating_point() else images
         return self.encoder.averaged(stored, self.views)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """What makes a file into an input of `forward`, for use without firstrun."""
+        size = {"layout": "NCHW", "size": self.decoder.shape[-2]}
+        if not isinstance(self.decoder, PhotoDecoder):
+            return size | {"resize": "squeeze", "unit": "metres, with 0 for no measurement"}
+        resize = "central square" if self.decoder.crop else "squeeze"
+        return size | {"resize": resize, "interpolation": "bicubic", "colours": "RGB, from 0 to 1", **IMAGENET}
 
     def cache(self, runtime: Runtime) -> ArrayCache:
         """Its key holds all that the features depend on."""

@@ -6,6 +6,7 @@
 DataModule. The command line asks the cache for the first half, and passes it to the same `predict_step`.
 """
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -35,8 +36,10 @@ from firstrun.datasets.loading import (
 )
 from firstrun.datasets.writing import Destination, Prediction, refuse_inside
 from firstrun.engine import devices, fitting
+from firstrun.engine.checkpoints import unwrapped
 from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError
+from firstrun.io.files import replacing
 from firstrun.models.common.branches import Branch
 
 Records = TypeVar("Records")
@@ -129,6 +132,14 @@ class Model(LightningModule, Generic[Records]):
         """The answers for some loose files, best first."""
         raise InputError(f"this is a model of {self.benchmark.name}; `identify` takes a plant or a robot2014 model")
 
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+        """A row of answers for each photo in these files and folders."""
+        raise InputError(f"this is a model of {self.benchmark.name}; --each takes a plant model")
+
+    def is_benchmark(self, items: Items[Records]) -> bool:
+        """Whether the data is in the benchmark's layout, so that the run may be meant for its organisers."""
+        return True
+
     # The way through the cache.
 
     def predict_cached(self, runtime: Runtime, items: Items[Records]) -> np.ndarray:
@@ -200,7 +211,10 @@ class Model(LightningModule, Generic[Records]):
         if len(values) != (count := self.count_of(items)):
             raise InputError(f"got {len(values)} outputs, but {items.folder} has {count} items; predict on one device")
         prediction = self.run(items, *self.aggregate(values, items))
-        return destination.write(prediction, record_of([self], items, prediction))
+        record = record_of([self], items, prediction)
+        if self.stored:
+            return destination.write(prediction, record)
+        return destination.write_checked(prediction, record, items.folder, **items.options)
 
     def items_of(self, data: DataModule) -> Items[Records]:
         """The test items of one of the family's DataModules."""
@@ -210,6 +224,30 @@ class Model(LightningModule, Generic[Records]):
 
     def count_of(self, items: Items[Records]) -> int:
         return len(next(iter(items.sources.values())).paths)
+
+    def to_onnx(self, file_path: Any = None, input_sample: Any = None, **options: Any) -> Any:
+        """A baseline's file takes any batch size, and its metadata has the classes and the preprocessing, as JSON."""
+        if not self.branches or not isinstance(file_path, str | Path):
+            return super().to_onnx(file_path, input_sample, **options)
+        import onnx
+
+        if input_sample is None and options.setdefault("dynamo", True) and "dynamic_shapes" not in options:
+            examples = self.example_input_array
+            examples = examples if isinstance(examples, tuple) else (examples,)
+            input_sample = tuple(torch.cat([example] * 2) for example in examples)  # torch.export fixes a size of 1.
+            options["dynamic_shapes"] = [{0: "batch"}] * len(examples)
+        program = super().to_onnx(file_path, input_sample, **options)
+        names = self.stored.get("species_names", self.classes)
+        metadata = {
+            "classes": list(self.classes),
+            "class_names": [name or code for name, code in zip(names, self.classes, strict=True)],
+            "preprocessing": {name: branch.preprocessing for name, branch in self.branches.items()},
+        }
+        exported = onnx.load(file_path, load_external_data=False)
+        onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
+        with replacing(Path(file_path)) as file:
+            file.write(exported.SerializeToString())
+        return program
 
     def on_fit_start(self) -> None:
         """Remembers how the network is shown its validation items, for `datamodule`."""
@@ -221,7 +259,12 @@ class Model(LightningModule, Generic[Records]):
         checkpoint["image_size"] = int(self.image_size)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """The network may have been wrapped or compiled when it was saved, or may be so now."""
         self.image_size = checkpoint.get("image_size", self.image_size)
+        own = {unwrapped(key): key for key in self.state_dict()}
+        if len(own) == len(self.state_dict()):
+            state = checkpoint["state_dict"]
+            checkpoint["state_dict"] = {own.get(unwrapped(key), key): value for key, value in state.items()}
 
     def configure_optimizers(self) -> Any:
         """AdamW, or `optimizer(parameters)`, with a warm-up and a cosine decay."""
@@ -280,5 +323,5 @@ def cached_features(
 
 
 def example_image(branch: Branch) -> Tensor:
-    """An input of the backbone's size, for ONNX."""
-    return torch.zeros(1, 3, branch.backbone.size, branch.backbone.size)
+    """An input of the decoder's size, for ONNX."""
+    return torch.zeros(1, 3, *branch.decoder.shape[-3:-1])

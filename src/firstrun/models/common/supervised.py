@@ -1,5 +1,6 @@
 """What the modules that learn from labelled items share: their steps, and validation over all processes."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,7 @@ class Supervised(Model[Records]):
     def remember(self, **values: Any) -> None:
         """Saves plain values as hyperparameters. The network, loss and optimiser are code, and are given again."""
         plain = {"lr": float(self.lr), "weight_decay": float(self.weight_decay), **values}
-        self.save_hyperparameters(*plain)
+        self.save_hyperparameters(*plain.keys() & inspect.signature(type(self)).parameters.keys() or [plain])
         self.hparams.update(plain)  # Lightning took the arguments as given, and an array would not load safely.
 
     def outputs(self, batch: Batch) -> Tensor:

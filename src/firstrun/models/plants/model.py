@@ -5,6 +5,7 @@ temperature; each photo's view as further evidence; and the fusion of an observa
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +18,26 @@ from torch import Tensor, nn
 from firstrun.cache.sources import Sources, check_or_raise
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.plants import runs
-from firstrun.datasets.plants.editions import PLANT2014
+from firstrun.datasets.plants.editions import PLANT2014, PLANT2025
 from firstrun.datasets.plants.labelled import fold_column, read_checked
 from firstrun.datasets.plants.photo import NO_VIEW, Photo
+from firstrun.datasets.plants.plots import is_test_folder
 from firstrun.datasets.plants.records import observations
 from firstrun.datasets.plants.scoring import group_shares, reciprocal
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.feed import Batch
+from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Affine, Head, is_present
 from firstrun.models.common.learner import seeded
 from firstrun.models.common.loading import backbone_of, restore_backbone
-from firstrun.models.common.module import Answer, Items, MakeOptimizer, cached_features, estimate, example_image
+from firstrun.models.common.module import Answer, Items, MakeOptimizer, cached_features, example_image
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
-from firstrun.models.plants import decision
+from firstrun.models.plants import decision, naming, plot_decision
 from firstrun.models.plants.fusion import AttentionPooling, Fusion
+from firstrun.models.plants.plot_decision import Plots
+from firstrun.models.plants.settings import PlotSettings
 
 
 class PlantClassifier(Supervised[Any]):
@@ -44,6 +49,7 @@ class PlantClassifier(Supervised[Any]):
 
     benchmark, crops = PLANT2014, True
     scored_keys = ("label", "observation", "author", "view")
+    takes_plots = True  # Whether the test may be Kaggle's plots. Each is then classified whole.
     class_prior: Tensor
 
     def __init__(
@@ -59,7 +65,7 @@ class PlantClassifier(Supervised[Any]):
         class_prior: Sequence[float] | None = None,
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
-        self.classes, self.label_smoothing = [str(name) for name in classes], label_smoothing
+        self.classes, self.label_smoothing = list(map(name_of, classes)), label_smoothing
         prior = None if class_prior is None else [float(share) for share in class_prior]
         self.remember(classes=self.classes, label_smoothing=label_smoothing, class_prior=prior)
         self.register_buffer("class_prior", torch.tensor(prior or [0.0] * len(classes)), persistent=False)
@@ -108,16 +114,25 @@ class PlantClassifier(Supervised[Any]):
 
     @classmethod
     def read(cls, data: Path, settings: Settings) -> Items[Any]:
+        if cls.takes_plots and is_test_folder(data):
+            return read_plots(data, settings)
         photos, sources = read_checked(data, settings, labelled=False)
         return Items(PLANT2014, data, photos, {"photo": sources})
 
+    def is_benchmark(self, items: Items[Any]) -> bool:
+        return items.benchmark is PLANT2025 or any(photo.xml != photo.path for photo in items.records)
+
     def aggregate(self, outputs: np.ndarray, items: Items[Any]) -> tuple[np.ndarray, ...]:
+        if items.benchmark is PLANT2025:
+            return (outputs,)
         digests = items.sources["photo"].digests
         # In order of content, so that not even the rounding of a sum depends on the files' names.
         groups = [sorted(group, key=lambda row: digests[row] or "") for group in observations(items.records).values()]
         return self.fuse(outputs, decision.view_codes(items.records), decision.padded(groups))
 
     def run(self, items: Items[Any], *arrays: np.ndarray) -> Prediction:
+        if items.benchmark is PLANT2025:
+            return plot_decision.write_run(arrays[0], items.folder, self.classes, PlotSettings())
         (by_photo, fused), top = arrays, getattr(self.settings, "top", runs.MOST_LINES)
         prediction = decision.run(items.folder, items.records, self.classes, by_photo, fused, top)
         prediction.details["species_names"] = self.stored.get("species_names", self.classes)
@@ -139,6 +154,8 @@ class PlantClassifier(Supervised[Any]):
 class StoredPlants(PlantClassifier):
     """A stored backbone with a stored linear head. As it stands, this is the plain recipe."""
 
+    takes_plots = False
+
     def __init__(
         self, branch: Branch, stored: Mapping[str, Any], settings: ImageSettings, prior: Sequence[float] | None = None
     ) -> None:
@@ -159,7 +176,8 @@ class StoredPlants(PlantClassifier):
 
     @property
     def rule(self) -> str:
-        return self.settings.rule if self.settings.rule in decision.FIXED_RULES else "product"
+        rule = getattr(self.settings, "rule", "product")
+        return rule if rule in decision.FIXED_RULES else "product"
 
     def fuse(self, probabilities: np.ndarray, views: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         evidence = decision.logs_of(probabilities)
@@ -172,16 +190,10 @@ class StoredPlants(PlantClassifier):
         )
 
     def identify(self, files: Sequence[Path]) -> list[Answer]:
-        """The files are photos of one plant."""
-        photos = [Photo(path, path, path.name, "plant", "", "", "", "", None) for path in files]
-        items = Items(PLANT2014, Path(), photos, {"photo": check_or_raise(files, PhotoDecoder, self.settings)})
-        return self.answers(estimate([self], items)[1][0])
+        return naming.one_plant(self, files)
 
-    def answers(self, probabilities: np.ndarray) -> list[Answer]:
-        """The likeliest species, by name."""
-        names = [name or code for name, code in zip(self.stored["species_names"], self.classes, strict=True)]
-        best = np.argsort(-probabilities)[: decision.SHOWN]
-        return [Answer(name=names[n], probability=float(probabilities[n]), kind="species") for n in best]
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+        return naming.each_plant(self, files)
 
 
 class CalibratedPlants(StoredPlants):
@@ -231,6 +243,14 @@ METHODS: dict[str, type[StoredPlants]] = {"heads": CalibratedPlants, "plain": St
 def restore_branch(stored: Mapping[str, Any], settings: Settings) -> Branch:
     backbone = restore_backbone(stored["backbone"], settings.backbone)
     return Branch.of_photos(backbone, stored["tuned"], stored["tta"], crop=True)
+
+
+def read_plots(data: Path, settings: Settings, **files: Path) -> Items[Plots]:
+    """`files` are those of --species, --only and --prior."""
+    plots = Plots.read(data, **files)
+    plots = replace(plots, quadrats=plots.quadrats[: settings.limit])
+    sources = check_or_raise([quadrat.path for quadrat in plots.quadrats], PhotoDecoder, settings)
+    return Items(PLANT2025, data, plots, {"photo": sources}, files)
 
 
 def photo_table(

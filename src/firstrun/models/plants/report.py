@@ -86,9 +86,11 @@ def _queries(run: Run) -> _Queries:
     return _Queries(lists, photos, probabilities, _names(run))
 
 
-def _by_view(path: Path, truth: Path) -> Section:
+def _by_view(path: Path, truth: Path) -> Iterator[Section]:
     scores = score_files(path, truth)
     views = scores.metrics["per_view"]
+    if len(views) < 2:
+        return
     text = f"From {path.name}, whose image score is {scores.score:.4f}. These do not average to it."
     section = Section("Scores by view", text)
     with section.figure(7, 0.7 + 0.3 * len(views)) as axes:
@@ -97,7 +99,7 @@ def _by_view(path: Path, truth: Path) -> Section:
         axes.bar_label(bars, fmt="%.3f", padding=3)
         axes.set(xlim=(0, 1.08), xlabel="image score")
         axes.invert_yaxis()
-    return section
+    yield section
 
 
 def _losses(items: Sequence[Item], queries: _Queries) -> Iterator[Section]:
@@ -105,13 +107,14 @@ def _losses(items: Sequence[Item], queries: _Queries) -> Iterator[Section]:
         return f"{queries.named(item['species'])} → {queries.first(item['query'])}"
 
     if missed := costliest(items)[:_SHOWN]:
+        authors = len({item["author"] for item in items}) > 1
         tables = [
-            loss_table("author", items, lambda item: item["author"] or "(none)"),
+            *[loss_table("author", items, lambda item: item["author"] or "(none)")] * authors,
             loss_table("true species", items, lambda item: queries.named(item["species"])),
             loss_table("confused pair: true → first answer", items, pair),
         ]
         weighing = "Every author weighs the same, so a miss costs most where an author has few observations."
-        yield Section("Where the points go", weighing, tables=tables)
+        yield Section("Where the points go", weighing * authors, tables=tables)
         text = f"These {len(missed)} explain {share_of_loss(missed, items)} of the points lost."
         yield Section("Costliest misses", text, cards=[queries.card(item["query"], item) for item in missed])
 
@@ -128,7 +131,7 @@ def sections(run: Run) -> Iterator[Section]:
     queries, items = _queries(run), run.scores.items if run.scores else []
     yield from _losses(items, queries)
     if run.truth and run.sibling("_image.run").exists():
-        yield _by_view(run.sibling("_image.run"), run.truth)
+        yield from _by_view(run.sibling("_image.run"), run.truth)
     by_query = {item["query"]: item for item in items}
     shown = list(queries.lists)[:: len(queries.lists) // _SHOWN + 1]
     cards = [queries.card(query, by_query.get(query)) for query in shown]

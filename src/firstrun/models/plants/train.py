@@ -17,7 +17,7 @@ from firstrun.config import ImageSettings
 from firstrun.datasets.plants.labelled import LabelledPhotos, score_keys
 from firstrun.datasets.plants.records import Photo, observations
 from firstrun.datasets.plants.scoring import reciprocal, shares
-from firstrun.datasets.splits import SPLIT, Split, write_held_out, write_split
+from firstrun.datasets.splits import SPLIT, Labelled, Split, write_held_out, write_split
 from firstrun.engine import devices, fitting
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch, DeviceArrays, Feed
@@ -34,6 +34,7 @@ from firstrun.models.common.projection import WIDEST
 from firstrun.models.plants import decision
 from firstrun.models.plants.fusion import AttentionPooling, Fusion
 from firstrun.models.plants.model import METHODS, PlantClassifier, StoredPlants
+from firstrun.models.plants.novelty import known_photos
 from firstrun.models.plants.plot_model import PlotModel
 from firstrun.models.plants.settings import RULES, PlantSettings, PlotSettings
 from firstrun.models.plants.validation import TestShape, episodes, view_weights
@@ -100,9 +101,21 @@ def _start(
         "tuned": settings.finetune,
         "tta": settings.tta,
         "validation": {},
+        "known": known_photos(
+            features["photo"], (refitted or features)["photo"], branches["photo"].backbone.blocks, split
+        ),
     }
     bank = Bank(runtime, folder, settings, partial(BalancedSoftmax, prior=prior), len(species), targets, weights, split)
     return _Start(stored, branches["photo"], features["photo"], refitted["photo"] if refitted else None, prior, bank)
+
+
+def _write_held_out(
+    folder: ModelFolder, labelled: LabelledPhotos, split: Split, stored: dict[str, Any], probabilities: np.ndarray
+) -> None:
+    photos = [labelled.photos[row] for row in split.held_rows]
+    names = [name or code for name, code in zip(stored["species_names"], labelled.species, strict=True)]
+    truth = Labelled([photo.path for photo in photos], labelled.labels[split.held_rows], names)
+    write_held_out(folder.path, [photo.name for photo in photos], labelled.species, probabilities, truth)
 
 
 @dataclass(frozen=True)
@@ -220,8 +233,7 @@ def train(data: tuple[LabelledPhotos, TestShape], folder: ModelFolder, settings:
         stored["calibration"], stored["view_logs"], held = _calibrate(
             labelled, split, logits[:, 0], present(features), start.prior, shape, settings
         )
-        names = [photo.name for photo in held.photos]
-        write_held_out(folder.path, names, labelled.species, softmax(held.evidence + held.prior, 1))
+        _write_held_out(folder, labelled, split, stored, softmax(held.evidence + held.prior, 1))
         if held.photos:
             pooling, stored["validation"] = _validate(runtime, folder, held, shape, settings.rule)
         else:
@@ -240,7 +252,7 @@ def train_for_plots(labelled: LabelledPhotos, folder: ModelFolder, settings: Plo
         refitted = {"photo": start.refitted} if start.refitted else None
         heads, logits = start.bank.heads({"photo": start.features}, {"photo": start.branch.backbone.blocks}, refitted)
     rows, probabilities = split.held_rows, softmax(logits[:, 0], 1)
-    write_held_out(folder.path, [labelled.photos[row].name for row in rows], labelled.species, probabilities)
+    _write_held_out(folder, labelled, split, start.stored, probabilities)
     validation: dict[str, Any] = {"held_out_photos": len(rows)}
     if len(rows):
         ranks = decision.true_ranks(probabilities, labelled.labels[rows])

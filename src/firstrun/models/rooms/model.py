@@ -294,7 +294,7 @@ class StackedRooms(RoomObjectClassifier):
     def __init__(self, branches: Mapping[str, Branch], stored: Mapping[str, Any], settings: RoomSettings) -> None:
         super().__init__(Stack(branches, stored), stored["rooms"], stored["objects"])
         self.branches, self.stored, self.settings, self.inputs = branches, stored, settings, stored["inputs"]
-        photo, depth = settings.image_size, settings.depth_size
+        photo, depth = (branches.get(name, branches[next(iter(branches))]).decoder.shape[-2] for name in BATCH_KEYS)
         self.example_input_array = torch.zeros(1, 3, photo, photo), torch.ones(1, 1, depth, depth)
         self.seen = list(branches)  # The inputs that the last prediction had.
         self.eval()

@@ -17,7 +17,7 @@ from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
 from firstrun.datasets.rooms.frame import Labels
 from firstrun.datasets.rooms.labelled import LabelledFrames
 from firstrun.datasets.rooms.scoring import score
-from firstrun.datasets.splits import SPLIT, Split, read_split, scene_split, write_held_out, write_split
+from firstrun.datasets.splits import SPLIT, Labelled, Split, read_split, scene_split, write_held_out, write_split
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
@@ -208,5 +208,6 @@ def train(
     model = StackedRooms(branches, stored, settings)
     stored["validation"] = _validation(model, held_logits, held_features, labelled, held)
     probabilities = model.probabilities(model.network.calibrated(held_logits, held_features)).numpy()
-    write_held_out(folder.path, [labelled.numbers[row] for row in held], model.classes, probabilities)
+    truth = Labelled([labelled.frames[row].photo for row in held], labelled.rooms[held], rooms)
+    write_held_out(folder.path, [labelled.numbers[row] for row in held], model.classes, probabilities, truth)
     return model
