@@ -34,7 +34,7 @@ WITHOUT = {
     "context in time": {"context": 0},
     "the penalty near a listed picture": {"crowding": 0},
     "the bonus for a new episode": {"new_episode": 0},
-    "the measure against the best": {"against_best": False},
+    "the gain for a common topic": {"against_best": False},
     "the test of presence": {"may_be_absent": False},
     "the expected score": {"threshold": 0.5},
 }
@@ -58,12 +58,13 @@ def fitted(search: Search, labels: Labels, method: Method, without: int | None =
     """The constants of settings.py. Nine in ten topics that people ask about are taken to happen."""
     cues, shown, leads = [], [], []
     for topic in (topic for topic in search.topics if topic.number != without):
-        wording, (whole, _, never) = wording_of(topic, method), shares_of(search.evidence, labels[topic.number])
-        cues.append(picture_cues(search.evidence.relevance(wording, method), method)[1:].T)
-        shown.append(labels[topic.number])
+        wording, (whole, half, never) = wording_of(topic, method), shares_of(search.evidence, labels[topic.number])
+        for own, own_shown in [whole, half] if method.against_best else [whole]:
+            cues.append(picture_cues(own.relevance(wording, method), method)[1:].T)
+            shown.append(own_shown)
         leads += [[own.lead(wording, own.relevance(wording, method))] for own, _ in (never, whole)]
     pictures = LogisticRegression().fit(np.vstack(cues), np.concatenate(shown))
-    presence = LogisticRegression(C=1e4, class_weight={0: 0.2, 1: 1.8}).fit(leads, [0, 1] * len(shown))
+    presence = LogisticRegression(C=1e4, class_weight={0: 0.2, 1: 1.8}).fit(leads, [0, 1] * (len(leads) // 2))
     names = "CALIBRATION" if method.against_best else "PLAIN_CALIBRATION", "PRESENCE"
     return {
         name: tuple(np.round([*fit.intercept_, *fit.coef_[0]], 2).tolist())

@@ -88,6 +88,7 @@ def deciding(folder: Path) -> Iterator[Row]:
         "tuned": False,
         "tta": 1,
         "heads": head.stored(),
+        "validation": {},
     }
     save_model(folder, "plant2025", vars(settings), model | {"backbone": store_backbone(branch.backbone, False)})
     names = [folder / f"test/P{n // 5}-202{n % 5}0701.jpg" for n in range(QUADRATS)]
@@ -103,6 +104,23 @@ def deciding(folder: Path) -> Iterator[Row]:
         words = ["--data", folder / "test", "--checkpoint", folder, "--out", folder / "runs", *rule]
         spent = firstrun("predict", "plant2025", *words)
         yield f"{QUADRATS:,} plots of 77 tiles", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
+    (folder / "only.txt").write_text("\n".join(SPECIES[:4792]))
+    (folder / "prior.csv").write_text("species_id,weight\n" + "".join(f"{one},0.5\n" for one in SPECIES[::2]))
+    rules = {
+        "write-run, another threshold": ["--config", "published", "threshold=0.2"],
+        "write-run, a list and a prior": [
+            "--config",
+            "published",
+            "--only",
+            folder / "only.txt",
+            "--prior",
+            folder / "prior.csv",
+        ],
+    }
+    for how, rule in rules.items():
+        words = [folder / "runs/firstrun_run1.csv", "--data", folder / "test", "--out", folder / "again", *rule]
+        spent = firstrun("write-run", "plant2025", *words)
+        yield f"{QUADRATS:,} plots", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
 
 
 if __name__ == "__main__":

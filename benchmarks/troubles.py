@@ -2,7 +2,7 @@
 
 MUSIC and SPEECH are folders of recordings. Each seeded event cuts two to five microphones from one of them, with echo,
 noise and drift, and mixes in pauses, dropped samples, chapters, jingles, silence and takes that overlap nothing.
-For each five of these, one more event has only claps, beeps or a click track, as when people synchronise on purpose.
+For each three of these, one more event has only claps, beeps or a click track, as when people synchronise on purpose.
 The command line is the only interface that is scored, so this runs on earlier releases too.
 """
 
@@ -190,8 +190,8 @@ def score(events: Iterator[list[Take]], folder: Path) -> None:
     print(f"Placed, of the linkable files: {counts['all', 'placed'] / counts['all', 'linkable']:.1%}")
 
 
-def overlap_examples(events: Iterator[list[Take]]) -> Iterator[tuple[tuple[float, ...], bool]]:
-    """The cues of every match that was followed, and whether both files recorded it at the same moment."""
+def overlap_examples(events: Iterator[list[Take]]) -> Iterator[tuple[tuple[float, ...], bool, bool]]:
+    """The cues of every match that was followed, whether it is of one moment, and whether it is of beeps."""
     from firstrun.sync.bands import band_series
     from firstrun.sync.correlation import Arrays
     from firstrun.sync.method import MATCH_WEIGHTS
@@ -210,15 +210,23 @@ def overlap_examples(events: Iterator[list[Take]]) -> Iterator[tuple[tuple[float
             first, second = takes[link.first], takes[link.second]
             apart = moment(first, link.middle) - moment(second, link.middle - link.lag)
             if link.overlap:
-                yield link.overlap, bool(abs(apart) < 0.1)
+                yield link.overlap, bool(abs(apart) < 0.1), takes[1].trouble == "beeps"
 
 
 def fit(events: Iterator[list[Take]]) -> None:
     from sklearn.linear_model import LogisticRegression
 
-    cues, true = zip(*overlap_examples(events), strict=True)
-    fitted = LogisticRegression(C=10, max_iter=1000).fit(cues, true)
-    print("OVERLAP_WEIGHTS =", tuple(np.round([*fitted.intercept_, *fitted.coef_[0]], 2).tolist()))
+    from firstrun.sync.overlap import OverlapCues
+
+    cues, true, beeps = map(np.array, zip(*overlap_examples(events), strict=True))
+    models = {
+        "OVERLAP_WEIGHTS": (~beeps, OverlapCues._fields[:7]),
+        "BEEP_WEIGHTS": (beeps | ~true, ("lead", "coverage", "alike", "alone")),
+    }
+    for name, (rows, fields) in models.items():
+        used = np.isin(OverlapCues._fields, fields)
+        fitted = LogisticRegression(C=10, max_iter=2000).fit(cues[rows] * used, true[rows])
+        print(name, "=", tuple(np.round([*fitted.intercept_, *fitted.coef_[0]], 2).tolist()))
 
 
 if __name__ == "__main__":
@@ -230,7 +238,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     songs, voices = ([read_sound(path).astype(np.float32) for path in walk(folder)] for folder in given.folders)
     speech, seeds = np.concatenate(voices), range(given.seed, given.seed + given.events)
-    made = chain((event(seed, songs, speech) for seed in seeds), (beeping(seed, speech) for seed in seeds[::5]))
+    made = chain((event(seed, songs, speech) for seed in seeds), (beeping(seed, speech) for seed in seeds[::3]))
     with tempfile.TemporaryDirectory() as scratch:
         empty_cache(Path(scratch))
         fit(made) if given.fit else score(made, Path(scratch))

@@ -86,11 +86,12 @@ def test_the_install_script_leaves_out_only_what_may_lack_a_wheel():
     assert "av==18" in script["requirements"]([], [], lowest=True)
 
 
-def test_without_those_only_their_features_stop_and_name_the_line_to_run(demo, tmp_path, cli, monkeypatch):
+def test_without_those_only_their_features_stop_and_name_the_line_to_run(demo, tmp_path, cli, monkeypatch, empty_cache):
     for name in ("open3d", "opentimelineio"):
         monkeypatch.setitem(sys.modules, name, None)
     clouds._open3d.cache_clear()
-    assert "`pip install open3d`" in cli("inspect", "robot2014", "--data", demo("robot2014").test)[2]
+    words = ["--data", demo("robot2014").test, "--out", tmp_path / "a.npz", "--config", "smoke"]
+    assert "`pip install open3d`" in cli("features", "robot2014", *words)[2]
     takes = sorted(demo("sem2015").test.rglob("*.wav"))[:2]
     assert "`pip install opentimelineio`" in cli("align", *takes, "--timeline", tmp_path / "a.otio")[2]
     assert cli("align", *takes)[0] == 0

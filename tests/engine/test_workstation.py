@@ -80,7 +80,7 @@ def test_fast_kernels_are_on_for_the_while_and_precision_32_is_exact():
         return torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.allow_tf32
 
     for precision, expected in (("auto", (True, True)), ("32", (True, False))):
-        with devices.running(Settings(precision=precision)):
+        with devices._fast_kernels(tf32=precision != "32"):
             assert flags() == expected
     assert flags() == (False, False)
 

@@ -45,19 +45,17 @@ def test_the_real_topics_keep_their_words(real):
     [
         ("-----++++-++++-----", (1, 9)),
         ("-----++++   ++++-----", (1, 11)),
-        ("-----++++xxxxxx++++-----", (1, 14)),
+        ("-----++++----++++-----", (1, 12)),
         ("++++          ++++", (2, 8)),
         ("+++++------------+++++", (2, 10)),
         ("-------+-------", (0, 0)),
-        ("xxxx", (0, 0)),
     ],
 )
 def test_episodes_bridge_glances_and_gaps(marks, expected):
-    """A mark for each minute: + shows the activity, - another, x cannot be read, and a space has no picture."""
+    """A mark for each minute: + shows the activity, - another, and a space has no picture."""
     marks = np.array(list(marks))
     slots, marks = 600 + np.flatnonzero(marks != " "), marks[marks != " "]
-    logits = np.column_stack([np.where(marks == "+", 5.0, -5.0), np.zeros(len(marks))])
-    chances = decision.activity_probabilities(logits, marks != "x", slots, Method())
+    chances = np.where(marks == "+", 0.99, 0.01)
     minutes = decision.minute_probabilities(chances, slots, np.ones((1, 1440), bool))
     assert decision.times_and_minutes(decision.episodes(minutes, Method())) == expected
 
@@ -160,3 +158,28 @@ def test_feedback_lifts_what_looks_like_the_best_pictures():
     evidence = evidence_of([[0.8, 0.6, 0]] * 5 + [[0, 1, 0], [0, 0, 1]], cat=0)
     without, lifted = (evidence.relevance(Wording("cat", ["cat"], []), Method(feedback=f, context=0)) for f in (0, 0.8))
     assert without[5] == without[6] and lifted[0] > lifted[5] > lifted[6] + 0.1
+
+
+def test_the_threshold_is_that_with_the_best_expected_score():
+    """Of the 19 thresholds, 8 keep both stretches and 9 only the first; or, with a likelier second, 12 and 5."""
+    for second, expected in ((0.42, (1, 4)), (0.62, (2, 14))):
+        minutes = np.array([[0.88] * 4 + [0] * 9 + [second] * 10])
+        assert decision.times_and_minutes(decision.best_episodes(minutes, Method())) == expected
+    faint = np.array([[0.3] * 5])
+    assert decision.best_episodes(faint, Method()).tolist() == [[0, 4]]
+    assert not len(decision.best_episodes(faint, Method(threshold=0.5)))
+
+
+@pytest.mark.parametrize("shown", [12, 200, 0])
+def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
+    """As with SigLIP, a picture's cosine is about 0.12 with a sentence that fits it, and about 0 with others."""
+    pictures = np.random.default_rng(0).normal(size=(400, 4000))
+    pictures[:shown, 0] += 8
+    pictures[:, 1] += 4
+
+    def embed(sentences):
+        return np.eye(4000)[[int(sentence != "cat") for sentence in sentences]]
+
+    evidence = Evidence(pictures / np.linalg.norm(pictures, axis=1)[:, None], np.arange(400), embed)
+    kept = evidence.probabilities(Wording("cat", ["cat"], []), Method(feedback=0)) > 0.5
+    assert kept[:shown].sum() >= 0.4 * shown and not kept[shown:].any()

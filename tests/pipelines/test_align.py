@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import finished, write_aac, write_video, written
+from helpers import finished, write_aac, write_tracks, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.datasets.events.demo import RATE, music, write_wav
@@ -220,3 +220,36 @@ def test_a_chain_is_as_sure_as_its_weakest_step():
     links = [Link(SOUND, 0, 1, 5.0, (0, 4, 0, 0)), Link(SOUND, 1, 2, 5.0, (0, 28 / 9, 0, 0))]
     sure = confidences(timeline(links, MATCH_WEIGHTS, range(3), 0), links, MATCH_WEIGHTS, 0)
     assert sure == pytest.approx([1, 1 / (1 + np.exp(-12)), 1 / (1 + np.exp(-4))])
+
+
+def test_a_count_in_and_a_row_of_beeps_in_three_rooms(tmp_path):
+    played, beep = np.zeros(13 * RATE), np.random.default_rng(0).normal(size=400) * np.hanning(400)
+    for at in (1.2, 2.0, 2.8, *np.arange(4.5, 10, 0.4)):
+        played[round(at * RATE) :][:400] = beep
+    for n, start in enumerate((0, 0.3, 0.65)):
+        generator = np.random.default_rng(n + 1)
+        room = np.append(1, generator.normal(0, 0.04, RATE // 4) * np.exp(-np.arange(RATE // 4) / (0.04 * RATE)))
+        sound = heard(fftconvolve(played, room), start, 11.5)
+        write_wav(tmp_path / f"{n}.wav", 0.1 * sound + generator.normal(0, 0.002, len(sound)))
+    assert starts(sorted(tmp_path.glob("*.wav"))) == pytest.approx([0, 0.3, 0.65], abs=0.002)
+
+
+def test_the_timeline_has_the_videos_rate_and_time_code_and_converts_for_final_cut(tmp_path, cli):
+    import opentimelineio as otio
+    import otio_fcp_adapter  # noqa: F401
+    from lxml import etree
+
+    piece = tune(20)
+    write_wav(tmp_path / "a.wav", piece)
+    write_tracks(tmp_path / "b c.mov", [heard(piece, 3.21, 12)], RATE, {"timecode": "14:30:00:00"}, video=True)
+    assert cli("align", tmp_path / "a.wav", tmp_path / "b c.mov", "--timeline", tmp_path / "cut.otio")[0] == 0
+    edit = otio.adapters.read_from_file(str(tmp_path / "cut.otio"))
+    _, picture, sound = edit.find_clips()
+    rate = picture.source_range.start_time.rate
+    assert {track.duration().rate for track in edit.tracks} == {rate} and rate < 100
+    assert picture.media_reference.target_url == str(tmp_path / "b c.mov")
+    assert [clip.source_range.start_time.to_seconds() for clip in (picture, sound)] == [14.5 * 3600] * 2
+    assert picture.range_in_parent().start_time.value == round(3.21 * rate)
+    assert sound.range_in_parent().start_time.to_seconds() == pytest.approx(3.21, abs=0.001)
+    converted = etree.fromstring(otio.adapters.write_to_string(edit, "fcp_xml").encode())
+    assert converted.findtext(".//video//clipitem/start") == str(round(3.21 * rate))

@@ -1,15 +1,17 @@
 """PlantCLEF 2025. The organisers' checkpoint is not at hand, so a small stand-in is saved as timm saves one."""
 
 import argparse
+import io
 import json
 import shutil
+import sys
 from itertools import combinations
 
 import numpy as np
 import pytest
 import timm
 import torch
-from helpers import written
+from helpers import ROOT, finished, run_page, written
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -103,8 +105,6 @@ def test_pooling_on_paper():
         np.array([[[0], [0], [0], [1], [2]]]),
         np.array([[[0.4], [0.8], [0.6], [0.2], [1.0]]], np.float32),
         (1, 2),
-        None,
-        None,
     )
     assert own.pooled(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
     assert own.pooled(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
@@ -156,8 +156,8 @@ def test_one_plant_is_identified(demo, trained):
     assert first["name"] == "Flora lutea"
 
 
-def stand_in(path, outputs, **more):
-    torch.manual_seed(0)
+def stand_in(path, outputs, seed=0, **more):
+    torch.manual_seed(seed)
     network = timm.create_model("test_vit", num_classes=outputs, img_size=48).eval()
     torch.nn.init.normal_(network.head.weight, std=0.3)
     stale = {name: 0 * value for name, value in network.state_dict().items()}
@@ -208,3 +208,63 @@ def test_the_real_run_passes_and_the_real_photo_gets_one(real, tmp_path):
     stand_in(tmp_path / "a.pth", 7806)
     [run] = firstrun.predict("plant2025", folder, tmp_path / "runs", tmp_path / "a.pth")
     assert list(plot_runs.read(run)) == ["CBN-can-A1-20230705"] and firstrun.check("plant2025", run, folder) == []
+
+
+def unpacked(demo, folder):
+    """The two downloads, as they unpack. Returns the network that was tuned throughout."""
+    kaggle, models = shutil.copytree(demo("plant2025").test, folder / "kaggle"), folder / "pretrained_models"
+    # One degree of latitude is 111 km. The first species has 20 photos near the site, and the second 50.
+    places = [(0, 46.5)] * 20 + [(0, 47)] * 9 + [(1, 45)] * 50 + [(n, "") for n in range(8)]
+    rows = [f"{n}.jpg;{SPECIES[species]};{north};{north and 5}" for n, (species, north) in enumerate(places)]
+    header = "image_name;species_id;latitude;longitude"
+    written(kaggle, "PlantCLEF2024_single_plant_training_metadata.csv", "\n".join([header, *rows]))
+    written(folder, "sites.csv", "site,latitude,longitude\nT1,45,5\nT2,0,0\nT3,45,5\n")
+    written(models, "class_mapping.txt", "\n".join(SPECIES[::-1]))
+    written(
+        models, "species_id_to_name.txt", '"species_id";"species"\n' + "".join(f'"{n}";"Flora {n}"\n' for n in SPECIES)
+    )
+    for ending in ("", "_then_all"):
+        (own := models / f"vit_base_patch14_reg4_dinov2_lvd142m_pc24_onlyclassifier{ending}").mkdir()
+        network = stand_in(own / "model_best.pth.tar", len(SPECIES), seed=len(ending))
+    return network
+
+
+@torch.no_grad()
+def test_the_published_recipe_step_by_step(demo, tmp_path):
+    network, test, kept = unpacked(demo, tmp_path), tmp_path / "kaggle", SPECIES[:6]
+    config, scores = timm.data.resolve_model_data_config(network), {}
+    for path in sorted(test.rglob("*.jpg")):
+        Image.open(path).resize((330, 290)).save(path)
+        square, tile_scores = Image.open(path).crop((20, 0, 310, 290)), []
+        for side in (4, 5, 6):
+            square.resize((48 * side,) * 2, Image.LANCZOS).save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=1)
+            pixels = torch.tensor((np.asarray(Image.open(jpeg)) / 255 - config["mean"]) / config["std"]).float()
+            cut = [pixels[48 * y : 48 * y + 48, 48 * x : 48 * x + 48] for y in range(side) for x in range(side)]
+            tile_scores.append((network(torch.stack(cut).permute(0, 3, 1, 2)) / 1.5).softmax(1))
+        scores[path.stem] = torch.cat(tile_scores).amax(0).numpy() * np.isin(SPECIES[::-1], kept)
+    expected = {}
+    for name, own in scores.items():
+        mixed = 0.05 * own + 0.95 * np.max([other for visit, other in scores.items() if visit[:-9] == name[:-9]], 0)
+        expected[name] = [SPECIES[::-1][n] for n in np.argsort(-mixed)[:10] if mixed[n] > 0.1]
+    only = written(tmp_path, "only.txt", "\n".join(kept))
+    [run] = firstrun.predict(
+        "plant2025", test, tmp_path / "runs", tmp_path / "pretrained_models", "published", only=only
+    )
+    assert plot_runs.read(run) == expected and len({*map(tuple, expected.values())}) > 1
+
+
+def test_the_entrants_page(demo, tmp_path, cli, monkeypatch):
+    unpacked(demo, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert "firstrun_run5.csv: OK" in run_page(ROOT / "docs/plantclef.md", cli)
+    weights = {
+        line.rpartition(",")[0]: float(line.split(",")[2]) for line in (tmp_path / "prior.csv").read_text().split()[1:]
+    }
+    assert [weights[f"T1,{one}"] for one in SPECIES[:3]] == [0.575, 1, 0.15] and weights[f"T2,{SPECIES[1]}"] == 0.15
+    first, second, mixed = (np.load(f"runs/firstrun_run{n}_details.npz")["presence_all"] for n in (1, 4, 5))
+    assert mixed == pytest.approx(0.77 * first + 0.23 * second, abs=1e-6)
+    assert plot_runs.read(tmp_path / "runs/firstrun_run3.csv") != plot_runs.read(tmp_path / "runs/firstrun_run1.csv")
+    assert "Flora " in (tmp_path / "runs/prior.html").read_text()
+    words = ["write-run", "plant2025", "runs/firstrun_run1.csv", "--data", "kaggle", "--out", "again", "top=1"]
+    imported = finished([sys.executable, "-X", "importtime", "-m", "firstrun", *words]).stderr.split()
+    assert "torch" not in imported and {*map(len, plot_runs.read(tmp_path / "again/firstrun_run1.csv").values())} == {1}

@@ -3,18 +3,19 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from firstrun.cache import cache_root, digest_of
-from firstrun.cache.workers import LARGE_JOB, pool, worker_count
+from firstrun.cache.workers import LARGE_JOB, mapped, worker_count
 from firstrun.errors import UNREADABLE, FileError
 from firstrun.io.files import write_text
 from firstrun.io.terminal import progress
 
-_AT_ONCE = 64
+_AT_ONCE = 256
 
 
 def _learn_all(learn: Callable[[Path], Any], paths: Sequence[str]) -> list[Any]:
@@ -43,24 +44,21 @@ def memoize_per_file(
     wanted, count = [texts[index] for files in new.values() for index, _, _ in files], worker_count(workers)
     size = min(_AT_ONCE, len(wanted) // (4 * count) + 1)
     answers: list[Any] = [None] * len(paths)
-    with progress(title, len(wanted)) as advance, pool(count, len(wanted) >= LARGE_JOB) as executor:
-        parts = [executor.submit(_learn_all, learn, wanted[n : n + size]) for n in range(0, len(wanted), size)]
-
-        def learned() -> Iterator[Any]:
-            for part in parts:
-                yield from (own := part.result())
-                advance(len(own))
-
-        stream = learned()
+    tasks = ((learn, wanted[start : start + size]) for start in range(0, len(wanted), size))
+    with (
+        progress(title, len(wanted)) as advance,
+        closing(mapped(_learn_all, tasks, count, len(wanted) >= LARGE_JOB)) as parts,
+    ):
+        stream = chain.from_iterable(parts)
         for folder, files in folders.items():
             for (_, name, stamp), answer in zip(new[folder], stream, strict=False):
                 known[folder][name] = [None if UNREADABLE in str(answer) else stamp, answer]
+                advance(1)
             for index, name, _ in files:
                 answers[index] = known[folder][name][1]
             if new[folder]:
                 with suppress(FileError):  # A read-only cache only means learning them again.
                     write_text(pages[folder], json.dumps([digest_of(known[folder]), known[folder]]))
-        next(stream, None)
     return answers
 
 

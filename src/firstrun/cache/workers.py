@@ -7,12 +7,15 @@ need no `__main__` guard and no fork, so they also start from a notebook.
 import os
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from firstrun.cluster import cores
 
+T = TypeVar("T")
 LARGE_JOB = 2000  # Photos, or their like. Fewer take less time on threads than processes take to start.
 _MOST_WORKERS = 64
 
@@ -50,3 +53,17 @@ def pool(count: int, processes: bool) -> Iterator[Executor]:
             yield threads
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def mapped(
+    function: Callable[..., T], tasks: Iterable[Sequence[Any]], count: int, processes: bool
+) -> Generator[T, None, None]:
+    """`function(*task)` for each task, in order, and only a little ahead of the reader."""
+    waiting: deque[Future[T]] = deque()
+    with pool(count, processes) as executor:
+        for task in tasks:
+            waiting.append(executor.submit(function, *task))
+            if len(waiting) > 4 * count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

@@ -3,16 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.splits import HELD_OUT
 from firstrun.errors import FileError
-from firstrun.io.companions import read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.tables import csv_text
 from firstrun.report.page import render
@@ -58,7 +59,9 @@ def is_model(task: Benchmark, folder: Path) -> bool:
 
 def read(model: Path) -> HeldOut | None:
     """None if nothing was held out, or if the file is older than its labels."""
-    arrays = dict(read_details(model / HELD_OUT)) if (model / HELD_OUT).exists() else {}
+    arrays = {}
+    with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(model / HELD_OUT) as file:
+        arrays = dict(file)
     if not len(arrays.get("labels", ())):
         return None
     folder = Path(os.path.commonpath([Path(photo).parent for photo in arrays["photos"]]))

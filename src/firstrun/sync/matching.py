@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstrun.sync.method import LEAST_MERIT, LEAST_MOMENT, OVERLAP_WEIGHTS, SURE
+from firstrun.sync.method import BEEP_WEIGHTS, LEAST_MERIT, LEAST_MOMENT, OVERLAP_WEIGHTS, SURE
 
 SOUND, MOTION, PICTURE = KINDS = ("sound", "motion", "picture")
 
@@ -54,4 +54,7 @@ class Link:
 
     @property
     def _moment_odds(self) -> float:
-        return OVERLAP_WEIGHTS[0] + sum(map(float.__mul__, OVERLAP_WEIGHTS[1:], map(float, self.overlap)))
+        return max(
+            constant + sum(map(float.__mul__, slopes, map(float, self.overlap)))
+            for constant, *slopes in (OVERLAP_WEIGHTS, BEEP_WEIGHTS)
+        )

@@ -1,6 +1,7 @@
 """The constants of synchronisation, for `sem2015` and `align`.
 
-Only OVERLAP_WEIGHTS were fitted. The others were set by hand, with the practice events and the cases in view.
+Only OVERLAP_WEIGHTS and BEEP_WEIGHTS were fitted. The others were set by hand, with the practice events and the cases
+in view.
 """
 
 import numpy as np
@@ -46,10 +47,14 @@ SURE = 12.0  # No single match counts for more.
 # Is a match of sound one moment, and not a repeat or a shared jingle? A constant, then a weight for each of
 # `OverlapCues`. Fitted by `benchmarks/troubles.py --fit`, on events of other seeds than those that it scores.
 OVERLAP_WEIGHTS = (-14.24, 6.0, 3.29, 0.94, 1.42, -1.55, 2.6, 2.08, 0.0, 0.0)
+# Claps and beeps repeat themselves, and still prove a moment if one lag alone explains their loudness. This second
+# model
+# is fitted on their true matches against all false ones, and the higher odds count.
+BEEP_WEIGHTS = (-14.1, 0.0, 3.51, 0.0, 0.0, 0.0, 5.54, 0.0, 2.76, 0.51)
 
 # The solver. Merits and odds are log-odds.
 LEAST_MERIT, RIVALRY, MOST_SHIFTS = 3.0, 0.7, 200
-LEAST_MOMENT = -1.0  # A match with lower odds of being one moment has no vote.
+LEAST_MOMENT = 0.0  # A match with lower odds of being one moment has no vote.
 SURE_MOMENT = 3.5  # One with higher odds, that agrees throughout, is not searched further.
 DOUBTFUL = (0.5, LEAST_MERIT + 1)  # Links with such odds get a second opinion.
 USUAL_DRIFT, DRIFT_WITHIN_A_DEVICE = 300.0, 2.0  # In ppm. The first is the range that Guggenberger et al. (2015) saw.

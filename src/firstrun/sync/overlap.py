@@ -198,7 +198,7 @@ def _cues(lines: Sequence[_Line], path: np.ndarray, pauses: int, pair: _Pair) ->
         coverage=min(float(np.sum(path >= 0) / pair.shorter), 1.0),
         margin=float(np.clip(strength - np.log1p(pair.repeats).mean(), -2, 1)),
         alike=float(-np.log(missed)),
-        alone=float(np.log(least_missed / missed)),
+        alone=float(np.clip(np.log(least_missed / missed), -1, 3)),
     )
 
 

@@ -59,7 +59,7 @@ def _organ(name: str) -> str:
 
 def _root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Path, bool]:
     """The folder that holds the species' folders, below any that unpacking added; or, if it is loose, the photos."""
-    homes = list(dict.fromkeys(path.parent for path in paths))
+    homes = [Path(*parts) for parts in dict.fromkeys(path.parts[:-1] for path in paths)]
     root = folder / os.path.commonpath([home.relative_to(folder) for home in homes])
     below = [parts for home in homes if (parts := home.relative_to(root).parts)]
     names = list(dict.fromkeys(parts[0] for parts in below))
@@ -92,8 +92,8 @@ def read_own_photos(folder: Path, paths: Sequence[Path], labelled: bool) -> list
     numbered_apart = len(owners) > len({observation for observation, _ in owners})
     photos = []
     for path in paths:
-        row, species = details.get(path, {}), "" if loose else path.parts[depth]
-        name = path.relative_to(root).as_posix() if repeats else path.name
+        row, species = details.get(path, {}) if details else {}, "" if loose else path.parts[depth]
+        name = "/".join(path.parts[depth:]) if repeats else path.name
         observation = row.get("observation") or f"{name}#"
         if numbered_apart and row.get("observation"):
             observation = f"{species}/{observation}"

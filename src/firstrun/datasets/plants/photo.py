@@ -12,6 +12,8 @@ NO_VIEW = VIEW_CODES[""]
 # Pl@ntNet and the later editions have other words for three of them.
 _VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {"habit": "Entire", "scan": "LeafScan", "bark": "Stem"}
 
+_UNCARRIABLE = re.compile(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""")
+
 
 @dataclass(frozen=True, slots=True)
 class Photo:
@@ -36,6 +38,6 @@ def view_of(text: str) -> str:
 def refuse_uncarriable(photo: Photo) -> None:
     """A run has no quoting, so its ids must survive being split at semicolons and line ends, and trimmed."""
     for name in (photo.name, photo.observation, photo.species):
-        if re.search(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""", name):
+        if _UNCARRIABLE.search(name):
             cause = "holds a semicolon or a control character, or has a quote or a space at one end"
             raise FileError(photo.xml, f"a run cannot carry the id {quoted(name)}, which {cause}; change it")

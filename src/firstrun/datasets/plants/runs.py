@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from firstrun.cache.workers import mapped, worker_count
 from firstrun.datasets.plants.records import Photo, read_folder, training_beside
 from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.io.checker import Checker
@@ -17,6 +18,7 @@ from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 
 FORM = "query;ClassId;rank;score"
+_MANY_LINES = 3_000_000  # Fewer take less time than processes take to start.
 MOST_LINES, MOST_BYTES = 500, 1024 * MB
 SWAPPED = "the rank and score columns are swapped, as in later editions; 2014 wants query;ClassId;rank;score"
 _PHOTO_NAME = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|hei[cf]|hif|avif|webp|bmp|tiff?|gif|ppm)$", re.IGNORECASE)
@@ -66,13 +68,21 @@ class Ranking:
 
 
 def text(queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int) -> Iterator[str]:
+    """Formatting 500 lines takes as long as all else that the leading process does for a photo, so workers do it."""
+    tasks = ((queries[n : n + 256], species, probabilities[n : n + 256], top) for n in range(0, len(queries), 256))
+    return mapped(_joined_lines, tasks, worker_count(0), len(queries) * min(top, len(species)) > _MANY_LINES)
+
+
+def _joined_lines(queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int) -> str:
+    lines = []
     ranks = range(1, min(top, len(species)) + 1)
     form = "".join(f"\0;%s;{rank};%.6g\n" for rank in ranks)  # One format call a query is twice as fast as one a line.
     names, values = np.array(species, object), [None] * (2 * len(ranks))
     for query, row in zip(queries, probabilities, strict=True):
         order = np.argsort(-row, kind="stable")[:top]
         values[::2], values[1::2] = names[order].tolist(), row[order].tolist()
-        yield (form % tuple(values)).replace("\0", query)
+        lines.append((form % tuple(values)).replace("\0", query))
+    return "".join(lines)
 
 
 def _coded(names: dict[str, int], column: list[str]) -> np.ndarray:

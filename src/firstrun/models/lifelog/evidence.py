@@ -32,8 +32,8 @@ def picture_cues(relevance: np.ndarray, method: Method) -> np.ndarray:
     """A row for each weight of the calibration."""
     if not method.against_best:
         return np.stack([np.ones_like(relevance), relevance])
-    best = max(relevance[_best(relevance)].mean(), 1e-6)
-    return np.stack([np.ones_like(relevance), relevance * max(1, constants.USUAL_BEST / best), relevance / best])
+    shortfall = max(0, constants.USUAL_BEST - relevance[_best(relevance)].mean())
+    return np.stack([np.ones_like(relevance), relevance, np.full_like(relevance, shortfall)])
 
 
 def standardised(values: np.ndarray) -> np.ndarray:

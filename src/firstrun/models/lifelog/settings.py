@@ -47,7 +47,7 @@ class Method:
     in_episode: float = 0.0  # Of the probability of being in any episode.
     diversity: float = 1.0  # Scales `crowding` and `new_episode`.
     # Activities.
-    against_best: bool = True  # Whether a picture is also measured against the best, for a topic that fills the days.
+    against_best: bool = True  # Whether all gain what the best lack of USUAL_BEST, for a topic that fills the days.
     may_be_absent: bool = True  # Whether the best pictures must beat BACKGROUND, for a topic that never happens.
     threshold: float | None = None  # Above which a minute counts. None takes the one with the best expected score.
     bridge: int = 4  # Minutes.
@@ -70,12 +70,13 @@ CONTEXT_MINUTES, OWN_CONTEXT = 1.0, 0.5  # A Gaussian's deviation; and a picture
 CROWDED_MINUTES = 15
 LEAST_MINUTES = 2  # A shorter episode is a glance.
 TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
-# The deviations by which a topic's best pictures usually stand out. Less means that the topic is so common that it has
+# The deviations by which a topic's best pictures stand out, at the least. Less means that the topic is so common that
+# it has
 # widened the deviation itself.
-USUAL_BEST = 2.8
+USUAL_BEST = 2.4
 # Logistic regressions on the `wearable` topics, which `benchmarks/lifelog_ablation.py` prints. Each starts with its
-# constant. Does a picture show the topic: by its relevance alone; or by that, and by its share of the best pictures'.
-PLAIN_CALIBRATION, CALIBRATION = (-6.33, 2.4), (-7.56, 2.72, 0.77)
+# constant. Does a picture show the topic: by its relevance alone; or by that, and the best's shortfall.
+PLAIN_CALIBRATION, CALIBRATION = (-6.33, 2.4), (-6.5, 2.64, 6.64)
 # Does the topic happen at all: by the best pictures' lead in cosine over BACKGROUND.
 PRESENCE = (-0.39, 74.37)
 

@@ -88,7 +88,8 @@ def run(
 ) -> Prediction:
     """From (photos, species) and (observations, species) probabilities."""
     groups = observations(photos)
-    best = np.argsort(-fused, axis=1, kind="stable")[:, :SHOWN]
+    some_best = np.sort(np.argpartition(-fused, min(SHOWN, len(species)) - 1, axis=1)[:, :SHOWN])
+    best = np.take_along_axis(some_best, np.argsort(-np.take_along_axis(fused, some_best, 1), kind="stable"), 1)
     return Prediction(
         files={
             ".run": runs.text(list(groups), species, fused, top),

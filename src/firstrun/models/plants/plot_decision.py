@@ -73,7 +73,7 @@ class Tiles:
         """The presence from these species alone, as (photos, count): over each grid's tiles, and then
         over the grids.
         """
-        presence = np.zeros((len(self.species), count), np.float32)
+        presence: np.ndarray = np.zeros((len(self.species), count), np.float32)
         photos, start = np.arange(len(presence))[:, None, None], 0
         for grid in self.grids:
             own, pooled = slice(start, start + grid**2), np.zeros_like(presence)
@@ -117,7 +117,7 @@ def best_list(presence: np.ndarray) -> np.ndarray:
 
     That is taken as the ratio of expectations: 2 E[right] / (k + E[true species]).
     """
-    order = _likeliest(presence, max(1, np.count_nonzero(presence)))
+    order = _likeliest(presence, int(np.count_nonzero(presence)) or 1)
     right = np.cumsum(presence[order], dtype=np.float64)
     expected = 2 * right / (np.arange(1, len(order) + 1) + right[-1])
     return order[: expected.argmax() + 1]
@@ -127,7 +127,7 @@ def listed_species(presence: np.ndarray, settings: PlotSettings) -> np.ndarray:
     """One photo's list, best first. It is never empty, since the organisers may refuse that."""
     if settings.threshold is None:
         return best_list(presence)[: settings.top]
-    return _likeliest(presence, max(1, np.count_nonzero(presence > settings.threshold)))[: settings.top]
+    return _likeliest(presence, int(np.sum(presence > settings.threshold)) or 1)[: settings.top]
 
 
 def allowed(species: Sequence[str], plots: Plots) -> np.ndarray:
