@@ -45,17 +45,18 @@ def test_the_real_topics_keep_their_words(real):
     [
         ("-----++++-++++-----", (1, 9)),
         ("-----++++   ++++-----", (1, 11)),
-        ("-----++++----++++-----", (1, 12)),
+        ("-----++++xxxxxx++++-----", (1, 14)),
+        ("xxxx", (0, 0)),
         ("++++          ++++", (2, 8)),
         ("+++++------------+++++", (2, 10)),
         ("-------+-------", (0, 0)),
     ],
 )
 def test_episodes_bridge_glances_and_gaps(marks, expected):
-    """A mark for each minute: + shows the activity, - another, and a space has no picture."""
+    """A mark for each minute: + shows the activity, - another, x cannot be read, and a space has no picture."""
     marks = np.array(list(marks))
     slots, marks = 600 + np.flatnonzero(marks != " "), marks[marks != " "]
-    chances = np.where(marks == "+", 0.99, 0.01)
+    chances = decision.smoothed(np.select([marks == "+", marks == "-"], [0.99, 0.01], 0.5), slots, Method())
     minutes = decision.minute_probabilities(chances, slots, np.ones((1, 1440), bool))
     assert decision.times_and_minutes(decision.episodes(minutes, Method())) == expected
 

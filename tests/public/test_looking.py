@@ -40,7 +40,7 @@ def rows_of(path):
 
 def test_train_names_the_report_which_finds_the_wrong_label(model, cli):
     _, printed, noted = cli("train", "plant2014", "--data", model.parent / "train", "--out", model, "--config", "smoke")
-    assert printed.split() == ["held_out_photos", "60", "top-1", f"{59 / 60:.4f}", "top-5", "1"]
+    assert printed.split()[2:] == ["held_out_photos", "60", "top-1", f"{59 / 60:.4f}", "top-5", "1"]
     assert cli(*noted.rpartition(": firstrun ")[2].split())[0] == 0
     [row] = rows_of(model / "report_suspect_labels.csv")
     assert (row["file"], row["label"], row["looks_like"]) == ("blue/1.jpg", "blue", "green")

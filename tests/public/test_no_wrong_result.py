@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 import firstrun
 from firstrun.datasets import PlantDataModule
 from firstrun.datasets.plants.records import read_all
+from firstrun.datasets.rooms.frame import OBJECTS, ROOMS
 from firstrun.models.common.loading import load_backbone
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16, "image_size": 32}
@@ -137,15 +138,16 @@ def test_a_partial_match_or_a_run_that_check_refuses_is_not_written(perfect, dem
             "plant2025", frame.rename(columns={frame.columns[0]: "stray"}), data.test, tmp_path, list(frame)
         )
     frames = demo("robot2014").test
+    names = ["Coridor", *ROOMS[1:], *OBJECTS]
     with pytest.raises(firstrun.InputError, match="Coridor"):
         firstrun.write_run(
-            "robot2014", np.ones((len(firstrun.items("robot2014", frames)), 1)), frames, tmp_path, ["Coridor"]
+            "robot2014", np.eye(len(names))[[0] * len(firstrun.items("robot2014", frames))], frames, tmp_path, names
         )
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_plot_truth_as_pandas_and_spreadsheets_save_it(tmp_path):
-    run = written(tmp_path, "run.csv", "quadrat_id,species_ids\nA,[1360001]\nB,[1360001]\nC,[1360001]\nD,[1360001]\n")
+    run = written(tmp_path, "run.csv", "quadrat_id,species_ids\nA,[1360001]\nB,[1360001]\nC,[1360001]\n")
     rows = [
         ",species_ids,quadrat_id,Usage",
         "0,[2],A,Public",

@@ -37,18 +37,22 @@ def _record(xml: Path) -> tuple[dict[str, str] | None, int | None, str | None]:
     return {name: tags[name] for name in _USED if name in tags} if tags else None, None, None
 
 
-def _has_xml_layout(files: Sequence[Path]) -> bool:
+def _stem(path: Path) -> str:
+    """With its folder. Text is many times as quick as pathlib."""
+    return str(path).rpartition(".")[0].lower()
+
+
+def _has_xml_layout(xmls: Sequence[Path], pictures: Sequence[Path]) -> bool:
     """Whether XML files describe the photos. A few, among photos in several folders, have strayed there."""
-    xmls = [path for path in files if path.suffix.lower() == ".xml"]
-    photos = {path.with_suffix("") for path in files if path.suffix.lower() != ".xml"} if xmls else set()
-    if 2 * len(xmls) < len(photos) and len({path.parent for path in photos}) > 1:
+    photos = set(map(_stem, pictures)) if xmls else set()
+    if 2 * len(xmls) < len(photos) and len({path.parent for path in pictures}) > 1:
         return False
 
     def may_be_record(xml: Path) -> bool:
         try:
             return bool(_tags(xml))
         except FileError:
-            return not photos or xml.with_suffix("") in photos
+            return not photos or _stem(xml) in photos
 
     return any(map(may_be_record, xmls))
 
@@ -88,14 +92,15 @@ def _pass_over(xmls: Sequence[Path]) -> None:
         note(f"Passed over {some(xmls, 3)}: not PlantCLEF's XML for these photos")
 
 
-def _with_xml(files: Sequence[Path], labelled: bool, limit: int | None) -> tuple[list[Photo], list[Fault]]:
-    pictures = {str(p).rpartition(".")[0].lower(): p for p in files if p.suffix.lower() != ".xml"}
-    xmls = [path for path in files if path.suffix.lower() == ".xml"][:limit]
+def _with_xml(
+    xmls: Sequence[Path], files: Sequence[Path], labelled: bool, limit: int | None
+) -> tuple[list[Photo], list[Fault]]:
+    pictures, xmls = {_stem(path): path for path in files if str(path).lower().endswith(_PHOTOS)}, xmls[:limit]
     photos, faults, undescribed, foreign = [], [], [], []
     for xml, (tags, line, cause) in zip(
         xmls, memoize_per_file("plant record", xmls, _record, "Reading XML"), strict=True
     ):
-        picture = pictures.pop(str(xml).rpartition(".")[0].lower(), None)
+        picture = pictures.pop(_stem(xml), None)
         try:
             if cause:
                 raise FileError(xml, cause, line)
@@ -122,15 +127,15 @@ def read_folder(folder: Path, labelled: bool = False, limit: int | None = None) 
     """The photos that could be read, and the faults of the others. With `labelled`, a species is required."""
     from firstrun.media.photos import ENDINGS
 
-    files = walk(folder, (".xml", *ENDINGS)) if folder.exists() else []
-    if _has_xml_layout(files):
-        photos, faults = _with_xml(
-            [path for path in files if path.suffix.lower() in (".xml", *_PHOTOS)], labelled, limit
-        )
+    xmls, files = list[Path](), list[Path]()
+    for path in walk(folder, (".xml", *ENDINGS)) if folder.exists() else []:
+        (xmls if str(path).lower().endswith(".xml") else files).append(path)
+    if _has_xml_layout(xmls, files):
+        photos, faults = _with_xml(xmls, files, labelled, limit)
         unnamed = "no XML file here has a ClassId; name the training or ground-truth folder"
     else:
-        _pass_over([path for path in files if path.suffix.lower() == ".xml"])
-        if not (files := [path for path in files if path.suffix.lower() != ".xml"]):
+        _pass_over(xmls)
+        if not files:
             raise nothing_here(folder, "N.xml beside N.jpg, or a folder of photos for each species", SOURCE)
         photos, faults = read_own_photos(folder, files, labelled)[:limit], []
         unnamed = "has photos, but neither XML files nor a folder for each species to name them"

@@ -11,7 +11,7 @@ from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.io.terminal import table
-from firstrun.models.lifelog.decision import best_episodes, times_and_minutes
+from firstrun.models.lifelog.decision import best_episodes, episodes, times_and_minutes
 from firstrun.models.lifelog.search import Search, search_folder, wording_of
 from firstrun.models.lifelog.settings import Method
 
@@ -19,8 +19,13 @@ GRID = {"bridge": (2, 4, 10, 20)}
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
+def _episodes(search: Search, minutes: np.ndarray, method: Method) -> np.ndarray:
+    """Only an image-text model's probabilities are calibrated well enough to choose a threshold by."""
+    return best_episodes(minutes, method) if search.evidence.embed else episodes(minutes, method)
+
+
 def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, int]) -> float:
-    said = times_and_minutes(best_episodes(search.minutes(topic, method), method))
+    said = times_and_minutes(_episodes(search, search.minutes(topic, method), method))
     return fmean(map(closeness, (max(1, number) for number in said), truth))
 
 
@@ -29,7 +34,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
     answers, timelines, spans, photos = {}, [], [], []
     for topic in search.topics:
         minutes = search.minutes(topic, method)
-        own = best_episodes(minutes, method)
+        own = _episodes(search, minutes, method)
         answers[topic.number] = times_and_minutes(own)
         timelines.append(minutes.astype(np.float16))
         relevance = search.evidence.relevance(wording_of(topic, method), method)
@@ -38,7 +43,8 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             spans.append((topic.number, first, last))
             photos.append(collection.paths[start + relevance[start:stop].argmax()])
     listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
-    threshold = f"{method.threshold:g}" if method.threshold else "the threshold with the best expected score"
+    fixed = method.threshold or not search.evidence.embed
+    threshold = f"{method.threshold or 0.5:g}" if fixed else "the threshold with the best expected score"
     prediction = search.prediction(
         files={
             ".csv": runs.text(answers),

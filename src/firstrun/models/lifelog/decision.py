@@ -5,9 +5,30 @@ from dataclasses import replace
 import numpy as np
 
 from firstrun.datasets.lifelog.adlt_scoring import closeness
-from firstrun.models.lifelog.settings import CROWDED_MINUTES, LEAST_MINUTES, Method
+from firstrun.datasets.lifelog.spans import MINUTES
+from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, SWITCH, Method
 
-_THRESHOLDS = np.arange(1, 20) / 20
+_THRESHOLDS = (
+    np.array(sorted(range(1, 20), key=lambda n: abs(n - 10))) / 20
+)  # Nearest to a half first, which wins a tie.
+
+
+def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
+    """The posteriors of a hidden Markov model with two states, the activity and all else."""
+    seen = (1 - GLANCES) * probabilities + GLANCES / 2
+    apart = (np.diff(slots) > method.bridge + 1) | (np.diff(slots // MINUTES) > 0)
+    odds, switches = seen / (1 - seen), np.where(apart, 1, SWITCH)
+
+    def carried(odds: np.ndarray, switches: np.ndarray) -> np.ndarray:
+        """For each picture, the odds from those before it."""
+        priors = [1.0]
+        for own, switch in zip(odds.tolist(), switches.tolist(), strict=False):
+            belief = (1 - switch) * priors[-1] * own / (1 + priors[-1] * own) + switch / 2
+            priors.append(belief / (1 - belief))
+        return np.array(priors)
+
+    posterior = carried(odds, switches) * odds * carried(odds[::-1], switches[::-1])[::-1]
+    return posterior / (1 + posterior)
 
 
 def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -38,12 +59,13 @@ def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
     """Those of the threshold whose times and minutes have the best expected score.
 
     A threshold that is drawn evenly from 0 to 1 keeps each minute with just its probability, so each threshold's answer
-    stands for one equally likely truth. Those without an episode are left out, since the benchmark asks no such topic.
+    stands for one equally likely truth. The benchmark asks only for what happens, so answers without an episode are
+    left out, and the likeliest minute is taken to have at least an even chance.
     """
     if method.threshold:
         return episodes(minutes, method)
-    # Nearest to a half first, which wins a tie.
-    tried = (episodes(minutes, replace(method, threshold=t)) for t in sorted(_THRESHOLDS, key=lambda t: abs(t - 0.5)))
+    thresholds = _THRESHOLDS * min(1, 2 * np.nan_to_num(minutes).max())
+    tried = (episodes(minutes, replace(method, threshold=threshold)) for threshold in thresholds)
     if not (found := [spans for spans in tried if len(spans)]):
         return np.empty((0, 2), int)
     answers = list(map(times_and_minutes, found))

@@ -96,8 +96,7 @@ class Evidence:
         """The probability that each picture shows the topic. Both tasks and --detect go by it."""
         named = self._named(wording)
         if self.embed is None:
-            own = expit(np.full(len(self.slots), -TAG_ODDS) if named is None else named)
-            return (own + method.context * (self._around(own) - own)) * self.readable
+            return expit(np.full(len(self.slots), -TAG_ODDS) if named is None else named) * self.readable
         relevance = self.relevance(wording, method)
         weights = constants.CALIBRATION if method.against_best else constants.PLAIN_CALIBRATION
         shown = expit(np.dot(weights, picture_cues(relevance, method))) * self.readable

@@ -54,11 +54,17 @@ class Search:
         }
         return Prediction(files, details, described, notes={"rule": asdict(method), "topics": understood})
 
+    def _activity(self, probabilities: np.ndarray, method: Method) -> np.ndarray:
+        """Those of an image-text model have their context in time already. Those of heads alone get it here."""
+        if self.evidence.embed or not method.context:
+            return probabilities
+        return decision.smoothed(np.where(self.evidence.readable, probabilities, 0.5), self.evidence.slots, method)
+
     def minutes(self, topic: Topic, method: Method) -> np.ndarray:
         """(days, minutes): the probability of the topic's activity, and NaN outside its span."""
         allowed = self.collection.allowed(topic) & self.collection.dated[:, None]
         probabilities = self.evidence.probabilities(wording_of(topic, method), method)
-        return decision.minute_probabilities(probabilities, self.evidence.slots, allowed)
+        return decision.minute_probabilities(self._activity(probabilities, method), self.evidence.slots, allowed)
 
     def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
         """Rows of pictures, best first, and the probability of each. Those outside the topic's span come last, at 0."""
@@ -68,8 +74,9 @@ class Search:
         probabilities = self.evidence.probabilities(wording, method)
         scores, spans = relevance, np.empty((0, 2), int)
         if method.new_episode:
-            scores = relevance + method.in_episode * probabilities
-            spans = decision.episodes(decision.minute_probabilities(probabilities, slots, allowed), method, least=1)
+            activity = self._activity(probabilities, method)
+            scores = relevance + method.in_episode * activity
+            spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
         in_span = allowed.ravel()[slots]
         tiers = self.collection.listable * (1 + in_span)
         rows = decision.ranking(scores, slots, spans, tiers, method, length)

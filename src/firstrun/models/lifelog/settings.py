@@ -68,6 +68,9 @@ PLAIN = Method(
 FEEDBACK_PICTURES = 5
 CONTEXT_MINUTES, OWN_CONTEXT = 1.0, 0.5  # A Gaussian's deviation; and a picture's own weight among its neighbours.
 CROWDED_MINUTES = 15
+# For heads and given concepts alone: the share of pictures that show something other than what is going on, and the
+# probability of a new activity with each picture.
+GLANCES, SWITCH = 0.3, 0.1
 LEAST_MINUTES = 2  # A shorter episode is a glance.
 TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
 # The deviations by which a topic's best pictures stand out, at the least. Less means that the topic is so common that
