@@ -2,7 +2,12 @@
 
 import argparse
 import os
+import shutil
+import signal
+import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -11,15 +16,18 @@ import numpy as np
 import torch
 from generated import jpegs, write_photos, write_plants
 from measuring import Row, firstrun, run, timed
+from PIL import Image, ImageOps
 from throughput import GPU, throughput
 
 from firstrun import api
+from firstrun.cache import file_digest
 from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
 from firstrun.datasets.events.demo import music
 from firstrun.datasets.rooms import demo as robot2014
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
+from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.branches import Branch
 from firstrun.models.events.network import TorchArrays
 from firstrun.sync.bands import band_series
@@ -40,27 +48,77 @@ def cache(folder: Path) -> Iterator[Row]:
     yield "building the cache", "640x480 binary PCD", rate, "files/s"
 
 
+def decoders(folder: Path) -> Iterator[Row]:
+    """One thread's time for a file: ours, beside other ways to the same pixels."""
+    from torchvision.io import decode_jpeg, read_file
+    from torchvision.transforms.v2.functional import center_crop, resize
+
+    def by_torchvision(path: Path) -> object:
+        return center_crop(resize(decode_jpeg(read_file(str(path))), 224, 3), 224)
+
+    def by_turbojpeg(path: Path) -> object:
+        import simplejpeg
+
+        pixels = Image.fromarray(simplejpeg.decode_jpeg(path.read_bytes(), min_height=224, min_width=224))
+        return ImageOps.fit(pixels, (224, 224))
+
+    photos = write_photos([folder / f"{n}.jpg" for n in range(200)], jpegs((800, 600)))
+    plots = write_photos([folder / f"plot{n}.jpg" for n in range(4)], jpegs((3000, 3000)))
+    ways = {
+        "800 px JPEG, checked and hashed": (photos, lambda path: file_digest(path, PhotoDecoder.screen(path))),
+        "800 px JPEG to 224 px, ours": (photos, PhotoDecoder(224, crop=True).decode),
+        "the same by torchvision": (photos, by_torchvision),
+        "the same by libjpeg-turbo's scaling (simplejpeg)": (photos if find_spec("simplejpeg") else [], by_turbojpeg),
+        "3,000 px plot to 77 tiles of 224 px": (plots, TileDecoder(224, (4, 5, 6), 85).decode),
+        "the same as `published` cuts them, at 518 px": (plots, SquareTileDecoder(518, (4, 5, 6), 85).decode),
+    }
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    for how, (paths, decode) in ways.items():
+        seconds = [timed(partial(decode, path)) for path in paths]
+        yield "decoding", how, 1000 * float(np.median(seconds)) if paths else None, "ms"
+    torch.set_num_threads(threads)
+
+
+@contextmanager
+def _holding_the_gil(samples: Path, rate: int = 100) -> Iterator[list[float]]:
+    """Afterwards the list has the seconds for which this process held the GIL; without py-spy it is empty."""
+    seconds: list[float] = []
+    if not shutil.which("py-spy"):
+        yield seconds
+        return
+    words = f"py-spy record --gil --nonblocking --format raw --rate {rate} --pid {os.getpid()} --output".split()
+    with subprocess.Popen([*words, samples], stdout=subprocess.DEVNULL) as spy:
+        try:
+            yield seconds
+        finally:
+            spy.send_signal(signal.SIGINT)
+    if samples.exists():
+        seconds.append(sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / rate)
+
+
 def feeding(folder: Path) -> Iterator[Row]:
     """A whole `predict` on class folders, with a backbone that costs nothing.
 
-    The serial time is the processor time of the leading process, in all its threads, which is more than they hold the
-    GIL.
+    The leading process's time is that of all its threads, also in the system and in torch. Only the part that holds
+    the GIL is serial; py-spy samples it, if it is installed.
     """
     photos, count = jpegs((800, 600)), int(os.environ.get("PHOTOS", 61000))
     write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)
     write_photos([folder / f"test/{n % 500}/{n}.jpg" for n in range(count)], photos)
     with patch.object(Branch, "forward", lambda self, images: images.flatten(1)[:, : self.encoder.width].float()):
         api.train("plant2014", folder / "train", folder / "model", "smoke", image_size=224, batch_size=128, epochs=1)
-        before = os.times()
-        seconds = timed(
-            lambda: api.predict("plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128)
-        )
-        own, system, workers, workers_system, _ = np.subtract(os.times(), before)
-    what, serial, parallel = f"predict, {count:,} JPEGs of 800 px", own + system, workers + workers_system
+        with _holding_the_gil(Path(os.environ.get("SAMPLES", folder / "samples.txt"))) as sampled:
+            before = os.times()
+            api.predict("plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128)
+            own, system, workers, workers_system, seconds = np.subtract(os.times(), before)
+    what, leading, parallel = f"predict, {count:,} JPEGs of 800 px", own + system, workers + workers_system
     yield what, "the whole run", seconds, "s"
-    yield what, "serial, for a photo", 1000 * serial / count, "ms"
+    yield what, "holding the GIL, for a photo", 1000 * sampled[0] / count if sampled else None, "ms"
+    yield what, "in the leading process, for a photo", 1000 * leading / count, "ms"
     yield what, "in the workers, for a photo", 1000 * parallel / count, "ms"
-    yield what, "the least with 16 cores, as an estimate", serial + parallel / 16, "s"
+    serial = sampled[0] if sampled else leading
+    yield what, "the least with 16 cores, as an estimate", serial + (leading - serial + parallel) / 16, "s"
 
 
 def correlation(folder: Path) -> Iterator[Row]:
@@ -135,7 +193,7 @@ def plant_run(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, cache, feeding, correlation, memory, throughput, plant_run)}
+    parts = {part.__name__: part for part in (startup, cache, decoders, feeding, correlation, memory, throughput, plant_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--out", type=Path, default=Path("runs/speed.json"))

@@ -11,4 +11,3 @@ averaging: 0.2
 tta: 2
 refit: false
 total_batch: 32
-keep_frozen: true

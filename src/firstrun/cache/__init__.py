@@ -1,6 +1,7 @@
 """The one cache, for pixels and features. Anything in it can be deleted, and is rebuilt when next needed."""
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -24,8 +25,9 @@ def digest_of(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
+def file_digest(path: Path, data: bytes | None = None) -> str:
+    """`data` are the file's bytes, if they are at hand."""
+    with path.open("rb") if data is None else io.BytesIO(data) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 

@@ -45,8 +45,7 @@ class Sources:
 def hash_and_check(paths: Sequence[Path], decoder: type[Decoder], workers: int = 0) -> Sources:
     def learn(path: Path) -> list[str | int | None]:
         try:
-            decoder.screen(path)
-            return [file_digest(path), None, None]
+            return [file_digest(path, decoder.screen(path)), None, None]
         except FileError as error:
             return [None, error.fault.line, error.fault.message]
         except OSError as error:

@@ -127,11 +127,12 @@ class Feed:
     ) -> None:
         self.arrays, self.rows, self.size, self.seed, self.rank, self.world = arrays, rows, size, seed, rank, world
         self.epoch: Callable[[], int] = lambda: 0
+        self.most: int | None = None  # Of the shuffled rows, in one epoch.
 
     def _order(self) -> np.ndarray:
         if self.seed is None:
             return np.resize(self.rows, -(-len(self.rows) // self.world) * self.world)[self.rank :: self.world]
-        shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)
+        shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)[: self.most]
         share = max(1, len(shuffled) // self.world)
         share -= share % self.size if share > 8 * self.size else 0  # Equal batches spare a GPU recompiling.
         return np.resize(shuffled, (self.world, share))[self.rank]

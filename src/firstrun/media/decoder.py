@@ -17,9 +17,8 @@ class Decoder(ABC):
     noun: ClassVar[str]
     dtype: ClassVar[type]
     version: ClassVar[int] = 1
-    cost: ClassVar[float] = (
-        1  # Of decoding one frame, in photos. It tells whether a job is worth starting processes for.
-    )
+    # Of decoding one frame, in photos. It tells whether a job is worth starting processes for.
+    cost: ClassVar[float] = 1
 
     @property
     @abstractmethod
@@ -27,8 +26,11 @@ class Decoder(ABC):
 
     @staticmethod
     @abstractmethod
-    def screen(path: Path) -> None:
-        """Raises FileError for a missing, empty or cut file, at much less than the cost of decoding it."""
+    def screen(path: Path) -> bytes | None:
+        """Raises FileError for a missing, empty or cut file, at much less than the cost of decoding it.
+
+        Returns the file's bytes if it has read them, so that they need not be read again for the digest.
+        """
 
     @abstractmethod
     def decode(self, path: Path) -> np.ndarray: ...

@@ -58,13 +58,14 @@ def opened(path: Path) -> Iterator[Image.Image]:
     checked_size(path, MOST_BYTES)
     too_large = f"the photo is over the limit of {MOST_PIXELS // 10**6} megapixels; scale it down"
     try:
-        data = path.read_bytes()
+        data = whole = path.read_bytes()
         if data.startswith(b"FUJIFILMCCD"):  # A RAF file holds a whole JPEG, with the EXIF.
             start, length = struct.unpack(">II", data[84:92])
             data = data[start : start + length]
         with Image.open(io.BytesIO(data), formats=_formats(heif=data[4:8] == b"ftyp")) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise FileError(path, too_large)
+            image.info["file"] = whole
             image.info["ends_properly"] = data.rstrip(b"\0").endswith(b"\xff\xd9")
             yield image
     except Image.DecompressionBombError:
@@ -90,12 +91,8 @@ def exif_of(path: Path) -> Iterator[Image.Exif]:
         file.seek(0)
         exif = Image.Exif()
         try:
-            if (start := file.read(4))[2:] in (
-                b"U\0",
-                b"RO",
-                b"RS",
-                b"OR",
-            ):  # RW2 and ORF: TIFF but for the magic number.
+            # RW2 and ORF are TIFF but for the magic number.
+            if (start := file.read(4))[2:] in (b"U\0", b"RO", b"RS", b"OR"):
                 exif.load(start[:2] + (b"*\0" if start[:2] == b"II" else b"\0*") + file.read(4 * MB))
             else:
                 file.seek(0)
@@ -148,13 +145,14 @@ class PhotoDecoder(Decoder):
         return (self.size, self.size, 3)
 
     @staticmethod
-    def screen(path: Path) -> None:
+    def screen(path: Path) -> bytes:
         with opened(path) as image:
             if image.format == "PNG":
                 image.verify()
             elif not image.info["ends_properly"]:
                 image.draft("L", (1, 1))
                 image.load()
+            return image.info["file"]
 
     def decode(self, path: Path) -> np.ndarray:
         return np.asarray(read_photo(path, (self.size, self.size), self.crop))

@@ -48,8 +48,7 @@ SURE = 12.0  # No single match counts for more.
 # `OverlapCues`. Fitted by `benchmarks/troubles.py --fit`, on events of other seeds than those that it scores.
 OVERLAP_WEIGHTS = (-14.24, 6.0, 3.29, 0.94, 1.42, -1.55, 2.6, 2.08, 0.0, 0.0)
 # Claps and beeps repeat themselves, and still prove a moment if one lag alone explains their loudness. This second
-# model
-# is fitted on their true matches against all false ones, and the higher odds count.
+# model is fitted on their true matches against all false ones, and the higher odds count.
 BEEP_WEIGHTS = (-14.1, 0.0, 3.51, 0.0, 0.0, 0.0, 5.54, 0.0, 2.76, 0.51)
 
 # The solver. Merits and odds are log-odds.

@@ -39,8 +39,7 @@ def _read_any(folder: Path) -> list[Photo]:
 
 
 class PlantDataset(Dataset):
-    """A folder of plant photos, as PlantCLEF 2014 or Kaggle's PlantCLEF 2025 has them, or with a folder for each
-    species.
+    """A folder of plant photos, as PlantCLEF 2014 or 2025 has them, or with a folder for each species.
 
     An item has `image`, which is what `transform` makes of the PIL image; `label`, a position in `classes`, or -1;
     the numbers `index`, `observation` and `author`; and `view`, a position in `views`.

@@ -30,9 +30,7 @@ class Solution:
     """Files' starts are comparable within a part, and NaN for a file that nothing places."""
 
     offsets: dict[str, float | None]
-    certainty: dict[
-        str, tuple[float, float]
-    ]  # For each gallery tied to the reference: confidence, and error in seconds.
+    certainty: dict[str, tuple[float, float]]  # Of each gallery that is placed: confidence, and error in seconds.
     joins: list[Match]  # The parts that only their photos put together.
     starts: np.ndarray
     parts: np.ndarray

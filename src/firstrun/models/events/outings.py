@@ -131,8 +131,7 @@ class Outing:
         return affinities
 
     def joins(self, reference: int | None, least: float) -> Iterator[Match]:
-        """Matches of at least this confidence, surest first. Each makes one part of two, which goes by the first's
-        name.
+        """Matches of at least this confidence, surest first. Each makes one part of two, named as the first.
 
         A part is tried with its few likeliest neighbours and with the reference, so the work grows in line with the
         parts, and not with their pairs.

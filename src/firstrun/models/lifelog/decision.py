@@ -8,9 +8,8 @@ from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, SWITCH, Method
 
-_THRESHOLDS = (
-    np.array(sorted(range(1, 20), key=lambda n: abs(n - 10))) / 20
-)  # Nearest to a half first, which wins a tie.
+# Nearest to a half first, which wins a tie.
+_THRESHOLDS = np.array(sorted(range(1, 20), key=lambda n: abs(n - 10))) / 20
 
 
 def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
@@ -40,9 +39,8 @@ def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: 
 
 def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) -> np.ndarray:
     """Rows of a first and a last slot. Gaps of up to `bridge` minutes are bridged, but only within the span."""
-    active = np.flatnonzero(
-        minutes > (method.threshold or 0.5) + 1e-6
-    )  # A picture that says nothing sits at exactly 0.5.
+    # A picture that says nothing sits at exactly 0.5.
+    active = np.flatnonzero(minutes > (method.threshold or 0.5) + 1e-6)
     if not len(active):
         return np.empty((0, 2), int)
     outside = np.cumsum(np.isnan(minutes))[active]

@@ -83,9 +83,7 @@ class Evidence:
         return scores + method.context * (self._around(scores) - scores)
 
     def lead(self, wording: Wording, relevance: np.ndarray) -> float:
-        """By how much the best pictures fit the topic better than BACKGROUND. Unlike relevance, this may be low for
-        all.
-        """
+        """By how much the best pictures fit the topic better than BACKGROUND. Unlike relevance, it can be low."""
         assert self.embed
         best = self.embeddings[_best(relevance)]
         return float(

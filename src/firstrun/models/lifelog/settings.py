@@ -74,8 +74,7 @@ GLANCES, SWITCH = 0.3, 0.1
 LEAST_MINUTES = 2  # A shorter episode is a glance.
 TAG_ODDS = 3.0  # Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
 # The deviations by which a topic's best pictures stand out, at the least. Less means that the topic is so common that
-# it has
-# widened the deviation itself.
+# it has widened the deviation itself.
 USUAL_BEST = 2.4
 # Logistic regressions on the `wearable` topics, which `benchmarks/lifelog_ablation.py` prints. Each starts with its
 # constant. Does a picture show the topic: by its relevance alone; or by that, and the best's shortfall.
