@@ -193,7 +193,9 @@ def plant_run(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, cache, decoders, feeding, correlation, memory, throughput, plant_run)}
+    parts = {
+        part.__name__: part for part in (startup, cache, decoders, feeding, correlation, memory, throughput, plant_run)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--out", type=Path, default=Path("runs/speed.json"))

@@ -91,6 +91,42 @@ leaves-small-finetune-seed1:
       tolerance: 0.03
       maximum: 1
 
+leaves-small-finetune-alone:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false keep_frozen=false
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.886
+      tolerance: 0.03
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.874
+      tolerance: 0.03
+      maximum: 1
+
+leaves-small-finetune-alone-high-rate:
+  developed: "yes"
+  needs: leaves
+  commands:
+    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false keep_frozen=false backbone_lr=1e-4 layer_decay=0.9
+    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
+  figures:
+    observation score:
+      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
+      expected: 0.886
+      tolerance: 0.03
+      maximum: 1
+    image score:
+      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
+      expected: 0.874
+      tolerance: 0.03
+      maximum: 1
+
 walk-default:
   developed: "yes"
   needs: walk
@@ -150,6 +186,127 @@ wearable-plain:
       expected: 0.735
       tolerance: 0.02
       maximum: 1
+
+activities-default:
+  developed: "yes"
+  needs: activities
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0.734
+      tolerance: 0.02
+      maximum: 1
+
+activities-plain:
+  developed: "yes"
+  needs: activities
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs --config plain
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0.51
+      tolerance: 0.02
+      maximum: 1
+
+events-trip-default:
+  developed: "yes"
+  needs: events/trip
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 1
+      tolerance: 0.001
+      maximum: 1
+    largest error in seconds:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      metric: max_error
+      expected: 535
+      tolerance: 60
+
+events-trip-plain:
+  developed: "yes"
+  needs: events/trip
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs --config plain
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 1
+      tolerance: 0.001
+      maximum: 1
+    largest error in seconds:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      metric: max_error
+      expected: 535
+      tolerance: 60
+
+events-town-default:
+  developed: "yes"
+  needs: events/town
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 1
+      tolerance: 0.001
+      maximum: 1
+    largest error in seconds:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      metric: max_error
+      expected: 182
+      tolerance: 60
+
+events-town-plain:
+  developed: "yes"
+  needs: events/town
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs --config plain
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 1
+      tolerance: 0.001
+      maximum: 1
+    largest error in seconds:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      metric: max_error
+      expected: 1119
+      tolerance: 60
+
+events-streams-default:
+  developed: "yes"
+  needs: events/streams
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 0
+      tolerance: 0.001
+      maximum: 1
+
+events-streams-plain:
+  developed: "yes"
+  needs: events/streams
+  commands:
+    - predict sem2015 --data {data}/galleries --out {out}/runs --config plain
+  figures:
+    precision:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      expected: 0
+      tolerance: 0.001
+      maximum: 1
+    largest error in seconds:
+      score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
+      metric: max_error
+      expected: 96206
+      tolerance: 60
 
 robot2014-default:
   developed: "yes"

@@ -47,7 +47,7 @@ def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
         shutil.copytree(root_of(demo(task)), tmp_path / "firstrun-demo" / task / "data")
     shutil.copytree(trained("plant2014")[0], tmp_path / "firstrun-demo/plant2014/model")
     run_page(ROOT / "docs/own-model.md", cli)
-    for folder in ("mine", "own"):
+    for folder in ("mine", "own", "head", "again"):
         assert firstrun.check("plant2014", f"runs/{folder}/firstrun_run1.run", demo("plant2014").test) == []
     assert set(firstrun.read_run("robot2009", "runs/other/firstrun_run1.results").values()) == {"CR"}
     assert Path("runs/plants.onnx").exists()
@@ -56,6 +56,8 @@ def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
 def test_the_tutorial_names_a_species_and_makes_a_table(cli):
     printed = run_page(ROOT / "docs/tutorial.md", cli)
     assert re.search(r"name +probability +kind\nFlora rubra", printed)
+    assert Path("runs/names.csv").read_text().startswith("file,species,probability,sure,")
+    assert Path("runs/flora/report_suspect_labels.csv").exists()
     table = Path("runs/table.tex").read_text()
     assert sorted(re.findall(r"(?m)^(\w+) & \$.*\\pm", table)) == ["heads", "lda", "plain"]
     assert r"\mathbf" in table and "published" not in table

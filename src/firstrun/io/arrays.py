@@ -105,9 +105,7 @@ def _shape_in(file: IO[bytes]) -> tuple[int, ...]:
 
 
 def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
-    """Its only array of numbers, or `probabilities`; with `items` and `classes` if it has them, as
-    held_out.npz does.
-    """
+    """Its only array of numbers, or `probabilities`; labelled by `items` and `classes` if it has them."""
     with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
         labels = [name for name in arrays.files if name in ("items", "item", "index", "ids", "classes", "columns")]
         others = [name for name in arrays.files if name not in labels]
@@ -142,9 +140,7 @@ def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
 
 
 def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
-    """`counts` refuses a wrong number of rows, which is asked before an array is loaded. A single axis
-    is one column.
-    """
+    """`counts` refuses a wrong number of rows before an array is loaded. A single axis is one column."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
         if path is None:
@@ -217,8 +213,9 @@ def column_names(
     spelling: Callable[[str], str],
     implied: Collection[str],
 ) -> list[str] | None:
-    """The name of each column. A header tells the order of `classes`, if it names them; `implied` ones
-    may join them.
+    """The name of each column.
+
+    A header that names `classes` tells their order. `implied` classes may join them.
     """
     header = None if header is None or _is_default(header) else header
     for what, names in {"classes": classes, "the header": header}.items():

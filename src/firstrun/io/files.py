@@ -154,9 +154,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def walk(folder: Path, endings: Collection[str] | None = None, depth: int | None = None) -> list[Path]:
-    """The files in natural order, with endings in any letter case: all of them, or those at most `depth`
-    folders down.
-    """
+    """The files in natural order, with endings in any letter case; with `depth`, only so many folders down."""
     found: list[str] = []
     visited = set()
     count = 0

@@ -127,9 +127,7 @@ def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
 
 
 def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[list[float], str]:
-    """The seconds since midnight that a counter of samples or frames may mean; none if it is absent, or
-    was never set.
-    """
+    """The seconds since midnight that a counter of samples or frames may mean; none if it is not set."""
     reference = tags.get("time_reference", "")
     if sample_rate and reference.isdecimal() and 0 < int(reference[:18]) < 2 * _DAY * sample_rate:
         return [int(reference) / sample_rate], TIME_REFERENCE

@@ -54,8 +54,9 @@ def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
 
 
 def write_timeline(path: Path, placements: Sequence[Placement]) -> None:
-    """At the commonest rate of the videos. Groups follow each other, files that match nothing are left out, and drift
-    is not corrected.
+    """Writes the timeline, at the commonest rate of the videos.
+
+    Groups follow each other, files that match nothing are left out, and drift is not corrected.
     """
     import opentimelineio as otio
 

@@ -98,8 +98,9 @@ def _loudness(windows: np.ndarray) -> np.ndarray:
 
 
 def _unexplained(loudness: np.ndarray) -> float:
-    """1 less the correlation of two recordings' loudness. Any beep matches any other, but one that is missed shows
-    here.
+    """1 less the correlation of two recordings' loudness.
+
+    Any beep matches any other, but one that is missed shows here.
     """
     first, second = (own - own.mean() for own in loudness.swapaxes(0, 1).reshape(2, -1))
     return (

@@ -107,9 +107,7 @@ def _peaks(details: Details) -> Section:
 
 
 def _joins(run: Run) -> Iterator[Section]:
-    """A section for each time that photos tied one gallery, or a group of them, to another. The least
-    sure come first.
-    """
+    """A section for each time that photos tied one group of galleries to another, the least sure first."""
     details, folder = run.details, list_event(run.data).folder if run.data else None
     times = details["readings"] - details["offsets"][details["gallery_of"]]
     for n in np.argsort(details["join_confidences"], kind="stable")[:_MOST_JOINS]:

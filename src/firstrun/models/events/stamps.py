@@ -84,9 +84,7 @@ def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
 
 
 def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> list[datetime | None]:
-    """Seconds by the reference's clock, as dates. Each has the zone of the reference's nearest stamp, if
-    that has one.
-    """
+    """Seconds by the reference's clock, as dates in the zone of its nearest stamp, if that has one."""
     own = [item.capture for item in items if item.gallery == reference and item.capture.time]
     clocks = [[capture for capture in own if capture.zoned == zoned] for zoned in (False, True)]
     main = max(clocks, key=claim_of)

@@ -76,9 +76,7 @@ def picture_branch(backbone: Backbone) -> Branch:
 
 
 class ZeroShot(nn.Module):
-    """Each concept's lead over the baseline's background prompts. The image-text model is frozen; the prompts can
-    learn.
-    """
+    """Each concept's lead over the background prompts. The image-text model is frozen; the prompts can learn."""
 
     rivals: Tensor
 
@@ -161,7 +159,7 @@ class ConceptDetector(Supervised[Lifelog]):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if isinstance(self.network, ZeroShot):
-            checkpoint["state_dict"].pop("network.background", None)  # Format 1 stored the rivals.
+            checkpoint["state_dict"].pop("network.background", None)  # Constant, but a checkpoint may hold it.
 
     def datamodule(self, data: PathLike, *, task: str | None = None, **options: Any) -> DataModule:
         """`task` is adlt2018 or lmrt2018; by default the model's own, or that of the DataModule it was fitted on."""

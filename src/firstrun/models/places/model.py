@@ -208,7 +208,7 @@ class PlainPlaces(RegionMemory):
 
 
 class LearnedBoundary(RegionMemory):
-    """The method of the first release's models. `train` no longer makes it."""
+    """A boundary around each room's features. Stored models may have this method; `train` makes the others."""
 
     encoder = boundary.EvenLightEncoder
 

@@ -23,9 +23,7 @@ _SHOWN = 10
 
 @dataclass(frozen=True)
 class Plots:
-    """The test photos; the species of the folder's list and of --only, if there are such; and the
-    weights of --prior.
-    """
+    """The test photos; the species of the folder's list and of --only; and the weights of --prior."""
 
     quadrats: list[Quadrat]
     listed: list[str] | None = None
@@ -70,9 +68,7 @@ class Tiles:
         return cls(likeliest[:, 0].astype(np.int32), likeliest[:, 1], grids), exact
 
     def pooled(self, count: int, pool: str) -> np.ndarray:
-        """The presence from these species alone, as (photos, count): over each grid's tiles, and then
-        over the grids.
-        """
+        """The presence from these species alone, as (photos, count): over each grid's tiles, then the grids."""
         presence: np.ndarray = np.zeros((len(self.species), count), np.float32)
         photos, start = np.arange(len(presence))[:, None, None], 0
         for grid in self.grids:
