@@ -175,7 +175,7 @@ def _of_recording(path: Path) -> Capture:
         if not tracks and video is None:
             raise FileError(path, "holds neither sound nor video that can be decoded")
         frame_rate = float(video.guessed_rate or 25) if video is not None else 25
-        counter, counter_name = _time_of_day(tags, tracks[0].rate if tracks else 0, frame_rate)
+        counter, counter_name = _time_of_day(tags, tracks[0].codec_context.rate if tracks else 0, frame_rate)
         seconds = containers.duration(container)
     time, source = _tagged_time(tags)
     written = tags.get("com.apple.quicktime.location.iso6709") or tags.get("location", "")

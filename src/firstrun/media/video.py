@@ -23,7 +23,7 @@ def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
     """Each frame's own time, since frame rates vary within a file, and its grey pixels."""
     with containers.opened(path) as container:
         if (stream := containers.moving_picture(container)) is not None:
-            stream.thread_type, last = "AUTO", -np.inf
+            stream.codec_context.thread_type, last = "AUTO", -np.inf
             for count, frame in enumerate(filter(None, containers.frames(container, stream))):
                 time = (
                     count / (stream.guessed_rate or 25)
