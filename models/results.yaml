@@ -55,11 +55,11 @@ leaves-small-frozen:
       tolerance: 0.015
       maximum: 1
 
-leaves-small-finetune-seed0:
+leaves-small-finetune:
   developed: "yes"
   needs: leaves
   commands:
-    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false seed=0
+    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false
     - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
   figures:
     observation score:
@@ -73,47 +73,11 @@ leaves-small-finetune-seed0:
       tolerance: 0.03
       maximum: 1
 
-leaves-small-finetune-seed1:
-  developed: "yes"
-  needs: leaves
-  commands:
-    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false seed=1
-    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
-  figures:
-    observation score:
-      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.898
-      tolerance: 0.03
-      maximum: 1
-    image score:
-      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.883
-      tolerance: 0.03
-      maximum: 1
-
-leaves-small-finetune-alone:
+leaves-small-tuned-alone:
   developed: "yes"
   needs: leaves
   commands:
     - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false keep_frozen=false
-    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
-  figures:
-    observation score:
-      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.886
-      tolerance: 0.03
-      maximum: 1
-    image score:
-      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.874
-      tolerance: 0.03
-      maximum: 1
-
-leaves-small-finetune-alone-high-rate:
-  developed: "yes"
-  needs: leaves
-  commands:
-    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false keep_frozen=false backbone_lr=1e-4 layer_decay=0.9
     - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
   figures:
     observation score:

@@ -27,6 +27,13 @@ TIMES = {
 }
 
 
+def test_a_repeated_tag_counts_with_its_last_value(tmp_path):
+    tags = {"date": "2001-01-01T00:00:00Z;2024-01-28T09:54:20Z", "timecode": "01:00:00;00;09:54:20;00"}
+    capture = read_capture(write_tracks(tmp_path / "a.mkv", [np.zeros(8000)], 8000, tags, video=True))
+    assert capture.stamp == "2024-01-28T09:54:20+00:00"
+    assert capture.counter == pytest.approx(9 * 3600 + 54 * 60 + 20, abs=60)
+
+
 @pytest.mark.parametrize(("pattern", "time"), TIMES.items())
 def test_real_capture_times(real, pattern, time):
     capture = read_capture(next((real / "media").glob(pattern)))

@@ -25,6 +25,8 @@ TIME_REFERENCE, TIME_CODE = "Broadcast WAV time reference", "time code"
 NO_DATE = datetime(1970, 1, 1)
 FAR_APART = 120  # Seconds. A file's two stamps differ by less if they come from clocks that were set to agree.
 _DAY, _HALF_HOUR = 86400, 1800
+# Newer FFmpeg joins the values of a repeated tag with semicolons. A time code has one too, before its frames.
+_REPEAT = re.compile(r";(?!\d{1,3}(?:;|$))")
 _TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date")
 
 
@@ -170,7 +172,8 @@ def _counted(capture: Capture, readings: Sequence[float], source: str, midnight:
 
 def _of_recording(path: Path) -> Capture:
     with containers.opened(path) as container:
-        tags = {key.lower(): text for part in (*container.streams, container) for key, text in part.metadata.items()}
+        parts = (*container.streams, container)
+        tags = {key.lower(): _REPEAT.split(text)[-1] for part in parts for key, text in part.metadata.items()}
         tracks, video = containers.sound_tracks(container), containers.moving_picture(container)
         if not tracks and video is None:
             raise FileError(path, "holds neither sound nor video that can be decoded")
