@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
@@ -28,8 +29,8 @@ def pooled(columns: dict[str, np.ndarray]) -> tuple[np.ndarray, list[int]]:
 
 train, test = (firstrun.features("plant2014", folder / part, model) for part in ("train", "test"))
 features, firsts = pooled(train)
-head = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-search = GridSearchCV(head, {"logisticregression__C": [0.01, 0.1, 1]}, cv=PredefinedSplit(train["fold"][firsts]))
+head = make_pipeline(StandardScaler(), PCA(), LogisticRegression(max_iter=1000))
+search = GridSearchCV(head, {"pca__n_components": [0.8, 0.95, 0.99]}, cv=PredefinedSplit(train["fold"][firsts]))
 search.fit(features, train["label"][firsts])
 
 probabilities = search.predict_proba(pooled(test)[0])  # A row for each observation.

@@ -186,7 +186,8 @@ def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path
     logits = held_out_logits("true", labels)
     units = features / np.linalg.norm(features, axis=1, keepdims=True)
     units = (units - units.mean(0)) / np.sqrt(units.var(0).sum())
-    expected = LogisticRegression(C=3).fit(units[80:], labels[80:]).predict_proba(units[:80])
+    scaled = units * 3**0.5  # The same as a penalty of a third.
+    expected = LogisticRegression().fit(scaled[80:], labels[80:]).predict_proba(scaled[:80])
     assert torch.tensor(logits).softmax(1).numpy() == pytest.approx(expected, abs=0.03)
     assert held_out_logits("changed", np.where(split.held == 0, 0, labels)) == pytest.approx(logits, abs=1e-5)
     with (tmp_path / "true/logs/heads/version_0/metrics.csv").open() as file:

@@ -51,10 +51,11 @@ def test_a_trainer_gives_the_answers_of_predict(task, training, deciding, demo, 
 def test_a_users_network_writes_the_run_that_its_score_measured(demo, tmp_path):
     """With the prior counted once for each photo, the likeliest species would be another."""
     data = datasets.PlantDataModule(demo("plant2014").train, demo("plant2014").test)
-    module = models.PlantClassifier(torch.nn.Identity(), ["a", "b"], class_prior=np.log([0.8, 0.2]))
+    common, rare = data.classes[:2]
+    module = models.PlantClassifier(torch.nn.Identity(), [common, rare], class_prior=np.log([0.8, 0.2]))
     outputs = torch.tensor([[0.6, 0.4]]).expand(len(data.test_set), 2)  # Odds of 3 to 2, against a prior of 4 to 1.
     answers = firstrun.read_run("plant2014", module.write_run([outputs], data, tmp_path)[0])
-    assert {tuple(species) for species in answers.values()} == {("b", "a")}  # Two photos: 4 * (3 / 8) ** 2 < 1.
+    assert {tuple(species) for species in answers.values()} == {(rare, common)}  # Two photos: 4 * (3 / 8) ** 2 < 1.
     with pytest.raises(firstrun.InputError, match="got 3 outputs"):
         module.write_run([outputs[:3]], data, tmp_path)
 

@@ -16,7 +16,7 @@ NAMES = st.lists(st.text("aA1 ,;\"'é=#[_-|", min_size=1, max_size=4), min_size=
 
 
 def for_any_names(test):
-    for names in (["a", "A"], ['a"', '"b'], ["a b", "=1"], ["a,b", "é"], ["1", "01"]):
+    for names in (["a", "A"], ['a"', '"b'], ["a b", "=1"], ["a,b", "é"], ["1", "01"], ["1", "["]):
         test = example(names=names)(test)
     return settings(max_examples=8)(given(names=NAMES)(test))
 

@@ -36,7 +36,7 @@ def species_id(label: object) -> str:
 
 def _cells(table: DelimitedFile, line: int, fields: list[str]) -> tuple[list[str], int]:
     """The row with its list in one cell, and where that is. Without quotes, a list falls apart at its commas."""
-    start = next((n for n, field in enumerate(fields) if field.startswith("[")), len(fields) - 1)
+    start = max((n for n, field in enumerate(fields) if field.startswith("[")), default=len(fields) - 1)
     stop = next((n + 1 for n in range(start, len(fields)) if fields[n].endswith("]")), len(fields))
     listed = ",".join(fields[start:stop])
     if not re.fullmatch(r"\[[^][]*\]", listed):
@@ -77,13 +77,8 @@ def read_with_transects(
         cells = cells[shift:] + [""] * len(table.header)
         at -= shift
         name = cells[abs(at - 1) if quadrat_at is None else quadrat_at]
-        transect = (
-            cells[transect_at]
-            if transect_at is not None
-            else ""
-            if list_at is not None
-            else "".join(cells[at + 1 : at + 2])
-        )
+        unnamed = "".join(cells[at + 1 : at + 2]) if list_at is None else ""
+        transect = unnamed if transect_at is None else cells[transect_at]
         if known is not None and folded(name) not in spellings:
             raise FileError(path, f"the quadrat {quoted(name)} is not in the truth; is it the right truth?", line)
         name = spellings.setdefault(folded(name), name)

@@ -154,7 +154,6 @@ class PlotModel(StoredPlants):
         classified = f"classified by {backbone} with {head}, at temperature {settings.temperature:g}"
         return f"{photo} is {parts}{jpeg}, and {classified}."
 
-    @torch.no_grad()
     @classmethod
     def feature_table(
         cls, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None
