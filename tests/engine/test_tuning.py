@@ -16,6 +16,7 @@ from firstrun import config, configuring
 from firstrun.config import ImageSettings, presets
 from firstrun.datasets.splits import Split
 from firstrun.engine import devices, fitting, memory
+from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.models.common import finetune, tunable
 from firstrun.models.common.backbones import PairedNet
@@ -243,3 +244,13 @@ def test_the_default_presets_hub_backbones_exist():
     values = [vars(settings_of(task, "default")) for task in all_tasks()]
     for name in {own[key] for own in values for key in own if key.endswith("backbone")}:
         assert name.startswith("hf:") and hf_hub_download(name.removeprefix("hf:"), "config.json")
+
+
+def test_an_epoch_may_draw_only_some_of_the_rows():
+    with devices.running(config.Settings()) as runtime:
+        feed = Feed(DeviceArrays({"row": np.arange(100)}, runtime), np.arange(100), 10, seed=0)
+        feed.most, seen = 40, []
+        for epoch in (0, 1):
+            feed.epoch = lambda epoch=epoch: epoch
+            seen.append({row for batch in feed for row in batch["row"].tolist()})
+    assert len(feed) == 4 and len(seen[0]) == len(seen[1]) == 40 and seen[0] != seen[1]

@@ -148,3 +148,20 @@ def test_the_logits_of_2009_on_paper():
     assert logits[0] == pytest.approx([0, -16, -24, 20 * (0.24 - 0.8) + np.log(4)])
     adapted = np.log(places.adapted_to_light(softmax(logits, 1), Method(), 0.5))
     assert adapted[:, -1] - adapted[:, 0] - logits[:, -1] == pytest.approx([0, 20 * 0.4 * (0.8 - 0.6) / 11], abs=1e-9)
+
+
+def test_the_prior_of_species_adds_half_a_photo_to_each():
+    logs = plants.log_shares(np.array([0, 0, 1]), np.array([1, 1, 0.5]), 3)
+    assert np.exp(logs) == pytest.approx(np.array([2.5, 1, 0.5]) / 4)
+
+
+def test_a_view_tells_of_the_species_on_paper():
+    """Each species gets 8 more photos, spread as the views are overall: 20 / 7 of them show a branch."""
+    branch, entire, none = 0, 1, 7
+    logs = plants.view_logs(np.array([branch, branch, entire, none]), np.array([0, 0, 1, 1]), 2)
+    assert np.exp(logs[branch]) == pytest.approx([(2 + 20 / 7) / 10, 20 / 7 / 9]) and not logs[none].any()
+    assert plants.with_views(np.array([[1.0, 3]]), np.array([[2.0, 0]]), 0.5).tolist() == [[-0.5, 0.5]]
+
+
+def test_a_tie_counts_against_the_true_species():
+    assert plants.true_ranks(np.array([[0.4, 0.4, 0.2], [0.5, 0.3, 0.2]]), np.array([0, 0])).tolist() == [2, 1]

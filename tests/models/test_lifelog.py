@@ -184,3 +184,17 @@ def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
     evidence = Evidence(pictures / np.linalg.norm(pictures, axis=1)[:, None], np.arange(400), embed)
     kept = evidence.probabilities(Wording("cat", ["cat"], []), Method(feedback=0)) > 0.5
     assert kept[:shown].sum() >= 0.4 * shown and not kept[shown:].any()
+
+
+@pytest.mark.parametrize(("slots", "carried"), [([0, 5], 0.815), ([0, 6], 0.5), ([1439, 1440], 0.5)])
+def test_a_head_is_smoothed_within_the_bridge_and_the_day(slots, carried):
+    """A sure picture counts 0.7 + 0.3 / 2, and its neighbour then 0.9 * 0.85 + 0.1 / 2."""
+    assert decision.smoothed(np.array([1, 0.5]), np.array(slots), Method()) == pytest.approx([0.85, carried])
+    assert decision.smoothed(np.array([0.5, 1]), np.array(slots), Method()) == pytest.approx([carried, 0.85])
+
+
+@pytest.mark.parametrize(("diversity", "order"), [(1, [1, 3, 0, 2]), (0, [1, 0, 2, 3])])
+def test_a_picture_loses_within_15_minutes_of_a_listed_one(diversity, order):
+    scores, slots = np.array([0.95, 1, 0.9, 0.8]), np.array([85, 100, 115, 116])
+    method, no_episodes = Method(diversity=diversity), np.empty((0, 2), int)
+    assert decision.ranking(scores, slots, no_episodes, np.ones(4), method, 4) == order

@@ -49,3 +49,15 @@ def test_lmrt_recall_never_falls_and_f1_lies_between(ranking, relevant):
     assert figures["P@10"] == len({*ranking[:10]} & relevant.keys()) / 10
     low, high = sorted([figures["P@10"], figures["CR@10"]])
     assert low - 1e-12 <= figures["F1@10"] <= high + 1e-12
+
+
+def test_adlt_from_a_dict_with_a_truth_of_zero(tmp_path):
+    truth = written(tmp_path, "gt.txt", "1,0,0\n2,4,100\n")
+    scores = firstrun.score("adlt2018", {1: (0, 3), 2: (4, 50)}, truth)
+    assert (scores.metrics["times_score"], scores.metrics["minutes_score"]) == (1, 0.25)
+    assert [item["lost"] for item in scores.items] == [0.25, 0.125]
+
+
+def test_the_best_f1_that_a_topic_allows():
+    assert lmrt2018.best_f1({str(n): {n} for n in range(20)}, set()) == pytest.approx(2 / 3)  # P 1, CR 1 / 2.
+    assert lmrt2018.best_f1({str(n): {1} for n in range(5)}, {1, 2}) == pytest.approx(1 / 2)

@@ -41,3 +41,17 @@ def test_pair_precision_and_recall_on_paper():
     """The run pairs all six, of which two are true; and it misses none."""
     figures = sem2015.cluster_figures(dict.fromkeys("abcd", "1"), dict(zip("abcd", "1122", strict=True)))
     assert (figures["pair_precision"], figures["pair_recall"]) == (pytest.approx(2 / 6), 1)
+
+
+def test_answers_in_a_dict_with_another_reference_and_clusters(tmp_path):
+    written(tmp_path, "truth/offsets.txt", "a\t0\nb\t100\nc\t-50\nd\t7\n")
+    written(tmp_path, "truth/clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\nc/1.jpg\t1\nd/1.jpg\t2\n")
+    offsets = {"a": -110, "b": 0, "c": -160, "d": float("nan")}
+    clusters = {"a/1.jpg": 5, "b/1.jpg": 5, "c/1.jpg": 6, "d/1.jpg": 6}
+    for reference, errors in {"a": [10, 0, None], "b": [10, 10, None]}.items():
+        run = {"offsets": offsets, "clusters": clusters}
+        scores = firstrun.score("sem2015", run, tmp_path / "truth", reference=reference)
+        assert [item["error"] for item in scores.items] == errors
+        assert [item["lost"] for item in scores.items] == [0, 0, 1 / 3]
+    # One of the run's two pairs is among the truth's three.
+    assert [scores.metrics[key] for key in ("pair_precision", "pair_recall", "jaccard")] == [1 / 2, 1 / 3, 1 / 4]
