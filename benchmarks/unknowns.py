@@ -26,7 +26,7 @@ left_out = {*sorted({photo.species for photo in training})[::4]}
 groups = {
     "known species": [data / "leaves/test" / photo.name for photo in test if photo.species not in left_out],
     "unseen species": [data / "leaves/test" / photo.name for photo in test if photo.species in left_out],
-    "rooms (robot2009)": sorted((data / "robot2009/test").rglob("*.jp*g"))[::4],
+    "rooms (robot2009)": sorted((data / "robot2009/test").rglob("*.png"))[::4],
     "a wearable camera's days": sorted((data / "wearable").rglob("*.jpg"))[::5],
     "other plants (plant2014)": sorted((data / "plant2014/test").rglob("*.jpg"))[::6],
 }

@@ -138,3 +138,16 @@ def test_a_recording_without_a_duration_in_its_header(tmp_path):
         frame.sample_rate, frame.pts = 48000, 0
         container.mux([*stream.encode(frame), *stream.encode()])
     assert read_captures([tmp_path / "a.webm"])[0].seconds == pytest.approx(3, abs=0.05)
+
+
+def test_some_galleries_of_an_event_take_their_times_from_it(tmp_path):
+    pytest.importorskip("torch")
+    from firstrun.models.events.cameras import event_of
+
+    for gallery in "abc":
+        Image.new("RGB", (8, 8)).save(written(tmp_path, f"{gallery}/1.jpg", b""))
+    written(
+        tmp_path, "timestamps.csv", "".join(f"{name}/1.jpg,2024-06-0{n} 12:00\n" for n, name in enumerate("abc", 1))
+    )
+    items = event_of([tmp_path / "c", tmp_path / "a"]).items
+    assert [item.capture.time for item in items] == ["2024-06-03T12:00:00", "2024-06-01T12:00:00"]

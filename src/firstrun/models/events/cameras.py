@@ -12,6 +12,7 @@ from firstrun.datasets.events.records import MOST_MEDIA, Event, Item, media_in, 
 from firstrun.engine import devices
 from firstrun.errors import FileError, InputError, some
 from firstrun.io.terminal import note, warn
+from firstrun.media.timestamps import TIMESTAMPS
 from firstrun.media.xmp import write_sidecar
 from firstrun.models.events.decision import certainties
 from firstrun.models.events.media import Media, cached_captures
@@ -30,7 +31,12 @@ def _items(named: Path) -> list[Item]:
         raise FileError(named, f"holds more than {MOST_MEDIA:,} media files; split the event")
     captures = cached_captures(paths)
     items = [Item(str(path), str(folder), path, capture) for path, capture in zip(paths, captures, strict=True)]
-    return with_given_times(folder, items) if named.is_dir() else items
+    if not named.is_dir():
+        return items
+    if named.name not in ("", "..") and (named.parent / TIMESTAMPS).is_file():  # A gallery of an event.
+        others = [Item("", "", path) for path in media_in(named.parent) if not path.is_relative_to(named)]
+        return with_given_times(named.parent, items, [*items, *others])
+    return with_given_times(folder, items)
 
 
 def event_of(named: Sequence[Path]) -> Event:
@@ -102,7 +108,7 @@ def align_cameras(
     times = by_reference(media.items, media.reference, solution.times)
     dated = [(item, time) for item, time in zip(media.items, times, strict=True) if time and item.capture.time]
     if undated := [item.name for item in media.items if not item.capture.time]:
-        warn(f"these have no capture time, or cannot be read: {some(undated)}")
+        warn(f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {some(undated, 3)}")
     if xmp:
         photos = [(item, time) for item, time in dated if item.capture.photo]
         if kept := [item.name for item, time in photos if not write_sidecar(item.path, time)]:
