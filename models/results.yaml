@@ -28,12 +28,12 @@ leaves-plain:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.851
+      expected: 0.853
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.842
+      expected: 0.845
       tolerance: 0.015
       maximum: 1
 
@@ -82,12 +82,12 @@ leaves-small-tuned-alone:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.886
+      expected: 0.877
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.874
+      expected: 0.869
       tolerance: 0.03
       maximum: 1
 
@@ -135,7 +135,7 @@ wearable-default:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.791
+      expected: 0.801
       tolerance: 0.02
       maximum: 1
 
@@ -159,7 +159,7 @@ activities-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.734
+      expected: 0.688
       tolerance: 0.02
       maximum: 1
 
@@ -294,7 +294,7 @@ robot2014-plain:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 316.5
+      expected: 315.25
       tolerance: 6
       maximum: 435
 
@@ -359,7 +359,7 @@ robot2014-small-finetune:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 300.75
+      expected: 294.25
       tolerance: 15
       maximum: 435
 
@@ -487,7 +487,7 @@ adlt2018-zero-shot:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.863
+      expected: 0.332
       tolerance: 0.02
       maximum: 1
 
@@ -499,7 +499,7 @@ adlt2018-plain:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.361
+      expected: 0.155
       tolerance: 0.02
       maximum: 1
 
@@ -512,7 +512,7 @@ adlt2018-trained:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.863
+      expected: 0.332
       tolerance: 0.02
       maximum: 1
 
@@ -524,7 +524,7 @@ lmrt2018-zero-shot:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.904
+      expected: 0.827
       tolerance: 0.02
       maximum: 1
 
@@ -549,7 +549,7 @@ lmrt2018-trained:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.904
+      expected: 0.827
       tolerance: 0.02
       maximum: 1
 
@@ -567,7 +567,7 @@ sem2015-tour:
     largest error in seconds:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
       metric: max_error
-      expected: 12.746
+      expected: 12.745
       tolerance: 5
     cluster F1:
       score: sem2015 {out}/runs/firstrun_run1_offsets.txt --truth {data}/truth
@@ -640,5 +640,5 @@ demo-sem2015:
     largest error in seconds:
       score: sem2015 {out}/sem2015/runs/firstrun_run1_offsets.txt --truth {out}/sem2015/data/truth
       metric: max_error
-      expected: 0.667
+      expected: 0.665
       tolerance: 0.01

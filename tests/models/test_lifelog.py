@@ -198,3 +198,12 @@ def test_a_picture_loses_within_15_minutes_of_a_listed_one(diversity, order):
     scores, slots = np.array([0.95, 1, 0.9, 0.8]), np.array([85, 100, 115, 116])
     method, no_episodes = Method(diversity=diversity), np.empty((0, 2), int)
     assert decision.ranking(scores, slots, no_episodes, np.ones(4), method, 4) == order
+
+
+def test_a_rule_must_gain_more_than_the_noise_of_its_topics():
+    pytest.importorskip("torch")
+    from firstrun.models.lifelog.train import sure_gain
+
+    # Student's t is 3.182 for three degrees of freedom.
+    assert sure_gain(np.array([0.4, 0, 0, 0])) == pytest.approx(0.1 - 3.182 * 0.2 / 2, abs=1e-3)
+    assert sure_gain(np.full(4, 0.1)) == pytest.approx(0.1) and sure_gain(np.array([0.9])) == 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import stats
 from torch import Tensor
 
 from firstrun.cache.arrays import CachedArray
@@ -28,7 +29,6 @@ from firstrun.models.lifelog.search import Search, method_of
 from firstrun.models.lifelog.settings import LifelogSettings, Method
 
 _HEAD_STRENGTH = 50.0  # As scikit-learn's C.
-_DOUBT = 0.02  # With so few topics, each step away from the default rule must gain this much, over their number.
 
 
 class Concepts(Learner):
@@ -58,6 +58,13 @@ def _fit_heads(
     return heads.stored()
 
 
+def sure_gain(gains: np.ndarray) -> float:
+    """The lower end of the 95% interval of the topics' mean gain. Topics are few, so most gains are noise."""
+    if len(gains) < 2:
+        return 0.0
+    return float(gains.mean() - stats.t.ppf(0.975, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
 def _fit_rule(
     rule: Any, search: Search, lifelog: Lifelog, settings: LifelogSettings
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -69,18 +76,12 @@ def _fit_rule(
     scores = {}
     with progress("Trying rules", len(methods)) as advance:
         for method in methods:
-            scores[method] = float(
-                np.mean([rule.score_topic(search, t, method, truth[t.number]) for t in search.topics])
-            )
+            scores[method] = np.array([rule.score_topic(search, t, method, truth[t.number]) for t in search.topics])
             advance(1)
-
-    def penalised(method: Method) -> float:
-        steps = [tried.index(getattr(method, key)) - tried.index(getattr(start, key)) for key, tried in grid.items()]
-        return scores[method] - _DOUBT * sum(map(abs, steps)) / len(search.topics)
-
-    best = max(methods, key=penalised)
+    best = max([start, *methods], key=lambda method: sure_gain(scores[method] - scores[start]))
     fitted = {key: getattr(best, key) for key in rule.GRID}
-    figures = {"topics": len(search.topics), "score_before": scores[start], "score_on_these_topics": scores[best]}
+    before, after = float(scores[start].mean()), float(scores[best].mean())
+    figures = {"topics": len(search.topics), "score_before": before, "score_on_these_topics": after}
     return fitted, figures | fitted
 
 
