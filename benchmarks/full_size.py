@@ -1,7 +1,8 @@
 """The tasks at their real sizes: python benchmarks/full_size.py [PART ...]
 
 `plants` and `lifelog` load the default backbones, and fill the cache with made-up features in their name. `lifelog`
-and `organisers` read the organisers' files from FIRSTRUN_TEST_DATA/files.
+and `organisers` read the organisers' files from FIRSTRUN_TEST_DATA/files. COPIES=10 makes the lifelog ten
+times as long.
 """
 
 import argparse
@@ -101,18 +102,12 @@ def lifelog(folder: Path) -> Iterator[Row]:
         noise = generator.standard_normal((len(rows), branch.encoder.width), np.float32)
         return scenes[np.array(rows) // 300 % 200] + noise
 
-    for copies in (1, 10):
-        paths = _write_lifelog(data := folder / str(copies), copies)
-        fill_cache(branch, paths, features)
-        for n, task in enumerate(["lmrt2018", "lmrt2018", "adlt2018"] if copies == 1 else ["lmrt2018"]):
-            spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
-            how = f"{task}, prompts {'embedded too' if (copies, n) == (1, 0) else 'cached'}"
-            yield (
-                f"ten topics, {len(paths):,} pictures",
-                how,
-                float(spent.output),
-                f"s after imports ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB",
-            )
+    paths = _write_lifelog(data := folder / "data", int(os.environ.get("COPIES", 1)))
+    fill_cache(branch, paths, features)
+    for task, prompts in (("lmrt2018", "embedded too"), ("lmrt2018", "cached"), ("adlt2018", "cached")):
+        spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
+        unit = f"s after imports ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
+        yield f"ten topics, {len(paths):,} pictures", f"{task}, prompts {prompts}", float(spent.output), unit
 
 
 def organisers(folder: Path) -> Iterator[Row]:

@@ -101,7 +101,7 @@ def feeding(folder: Path) -> Iterator[Row]:
     """A whole `predict` on class folders, with a backbone that costs nothing.
 
     The leading process's time is that of all its threads, also in the system and in torch. Only the part that holds
-    the GIL is serial; py-spy samples it, if it is installed.
+    the GIL is serial; py-spy samples it, if it is installed. PHOTOS sets the count, and SAMPLES keeps the samples.
     """
     photos, count = jpegs((800, 600)), int(os.environ.get("PHOTOS", 61000))
     write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)

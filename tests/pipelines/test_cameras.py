@@ -14,7 +14,7 @@ from PIL import Image
 
 import firstrun
 from firstrun.media.capture import Capture, _counted, _time_of_day, read_captures
-from firstrun.models.events.outings import PLAIN, Outing, Recipe
+from firstrun.models.events.outings import PLAIN, Outing, Recipe, _shares, _to_nearest
 from firstrun.models.events.pictures import Pictures
 
 UNTRAINED = ["backbone=tiny", "pretrained=false", "image_size=48"]
@@ -49,6 +49,12 @@ def test_a_placed_gallery_helps_the_next():
     scenes, parts = [*range(8), *range(16), *range(8, 16)], np.repeat([0, 1, 2], [8, 16, 8])
     chain = outing(scenes, times[scenes] + 5e4 * parts, parts, Recipe())
     assert len(list(chain.joins(0, 0.5))) == 2 and chain.times == pytest.approx(times[scenes])
+
+
+def test_occasions_and_nearest_photos_agree_with_all_pairs():
+    times, others = 1.7e9 + np.random.default_rng(0).integers(0, 9000, (2, 50)).astype(float)
+    assert _shares(times, 600) == pytest.approx(1 / np.exp(-abs(times[:, None] - times) / 600).sum(1))
+    assert _to_nearest(times, others).tolist() == abs(times[:, None] - others).min(1).tolist()
 
 
 def exif_of(time, model="", zone=""):

@@ -58,7 +58,19 @@ def _shares(times: np.ndarray, span: float) -> np.ndarray:
     """1 over the number of photos of the same occasion, so that a burst counts once."""
     if not span:
         return np.ones(len(times))
-    return 1 / np.exp(-abs(times[:, None] - times).astype(np.float32) / span).sum(1)
+    # The sum of exp(-|difference| / span) over all photos, as a running sum from each end.
+    order, counts = np.argsort(times), np.empty(len(times))
+    spans = (times[order] - times.min()) / span
+    earlier, later = (np.exp(np.logaddexp.accumulate(own) - own) for own in (spans, -spans[::-1]))
+    counts[order] = earlier + later[::-1] - 1
+    return 1 / counts
+
+
+def _to_nearest(times: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The seconds from each of `times` to the nearest of `others`."""
+    others = np.sort(np.append(others, [-np.inf, np.inf]))
+    after = np.searchsorted(others, times)
+    return np.minimum(others[after] - times, times - others[after - 1])
 
 
 def _alike(cosines: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -84,8 +96,10 @@ class Outing:
     def _occasions_shared(self, sides: list[np.ndarray], lag: float) -> float:
         """How often both sides took a picture at about one time, of whatever. People who went apart seldom do."""
         times = self.times[sides[0]], self.times[sides[1]] - lag
-        nearness = np.exp(-abs(times[0][:, None] - times[1]).astype(np.float32) / self.recipe.seconds)
-        return sum(nearness.max(1 - n) @ _shares(times[n], self.recipe.seconds) for n in (0, 1)) / 2
+        span = self.recipe.seconds
+        return (
+            sum(np.exp(-_to_nearest(own, other) / span) @ _shares(own, span) for own, other in (times, times[::-1])) / 2
+        )
 
     def match(self, first: int, second: int) -> Match | None:
         """None if no two of their pictures are alike at all."""

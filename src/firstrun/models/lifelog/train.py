@@ -26,7 +26,7 @@ from firstrun.models.common.module import Items
 from firstrun.models.lifelog.inputs import Lifelog
 from firstrun.models.lifelog.model import RULES, ActivityBaseline, LifelogBaseline
 from firstrun.models.lifelog.search import Search, method_of
-from firstrun.models.lifelog.settings import LifelogSettings, Method
+from firstrun.models.lifelog.settings import LifelogSettings
 
 _HEAD_STRENGTH = 50.0  # As scikit-learn's C.
 
