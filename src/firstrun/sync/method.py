@@ -1,7 +1,6 @@
 """The constants of synchronisation, for `sem2015` and `align`.
 
-Only OVERLAP_WEIGHTS and BEEP_WEIGHTS were fitted. The others were set by hand, with the practice events and the cases
-in view.
+Only OVERLAP_WEIGHTS and BEEP_WEIGHTS were fitted. The others were chosen with the practice events in view.
 """
 
 import numpy as np
