@@ -1,5 +1,6 @@
 """Recordings into the cache, and the links between them. Nothing here loads torch."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -73,6 +74,8 @@ class Recordings:
             with ThreadPoolExecutor(threads) as pool:
                 while some := [claim for _, claim in zip(range(8 * threads), claims, strict=False)]:
                     list(pool.map(one, some))
+                    if kind == "sound" and len(paths) > len(some):
+                        gc.collect()  # PyAV's resamplers are reference cycles, and each holds tens of megabytes.
 
         with progress(f"Reading {kind}", len(cache.missing(list(paths)))) as advance:
             cache.fill(list(paths), work, chunk=1)
