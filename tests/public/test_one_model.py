@@ -71,6 +71,7 @@ def test_the_loaded_objects_are_those_of_the_truth(demo, trained):
     batch = next(iter(datasets.RoomDataModule(demo("robot2014").train, image_size=48).val_dataloader()))
     claimed = module(batch["image"], batch["depth"])[:, len(module.rooms) :] > 0
     assert (claimed == batch["objects"].bool()).float().mean() > 0.8
+    assert torch.equal(module.predict_step(batch)[:, len(module.rooms) :] > 0.5, claimed)
 
 
 @pytest.mark.parametrize(
