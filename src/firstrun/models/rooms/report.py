@@ -13,7 +13,7 @@ from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.rooms.scoring import FOUND, MISTAKE
 from firstrun.datasets.scores import Scores
-from firstrun.errors import FileError
+from firstrun.errors import FileError, MissingLibrary
 from firstrun.media.clouds import read_depth
 from firstrun.report.parts import (
     Card,
@@ -37,7 +37,7 @@ def _depth(path: Path | None) -> str | None:
 
     try:
         metres = read_depth(path) if path else None
-    except FileError:
+    except (FileError, MissingLibrary):  # The page does without a picture of the depth.
         return None
     if metres is None:
         return None
