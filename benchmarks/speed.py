@@ -101,14 +101,14 @@ def feeding(folder: Path) -> Iterator[Row]:
     """A whole `predict` on class folders, with a backbone that costs nothing.
 
     The leading process's time is that of all its threads, also in the system and in torch. Only the part that holds
-    the GIL is serial; py-spy samples it, if it is installed. PHOTOS sets the count, and SAMPLES keeps the samples.
+    the GIL is serial; py-spy samples it, if it is installed. PHOTOS sets the count.
     """
     photos, count = jpegs((800, 600)), int(os.environ.get("PHOTOS", 61000))
     write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)
     write_photos([folder / f"test/{n % 500}/{n}.jpg" for n in range(count)], photos)
     with patch.object(Branch, "forward", lambda self, images: images.flatten(1)[:, : self.encoder.width].float()):
         api.train("plant2014", folder / "train", folder / "model", "smoke", image_size=224, batch_size=128, epochs=1)
-        with _holding_the_gil(Path(os.environ.get("SAMPLES", folder / "samples.txt"))) as sampled:
+        with _holding_the_gil(folder / "samples.txt") as sampled:
             before = os.times()
             api.predict("plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128)
             own, system, workers, workers_system, seconds = np.subtract(os.times(), before)

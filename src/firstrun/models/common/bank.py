@@ -34,6 +34,10 @@ Blocks = Mapping[str, Sequence[int]]
 MakeLearner = Callable[..., Classifier]
 
 
+def head_batch_size(items: int) -> int:
+    return int(np.clip(items // STEPS, 8, LARGEST_BATCH))
+
+
 @dataclass(frozen=True)
 class Bank:
     """`learner(network, lr=...)` wraps the heads in the task's loss, which reads `targets`."""
@@ -68,7 +72,7 @@ class Bank:
                 bank.standardise(branch, torch.from_numpy(array[sample[:: len(sample) // 8192 + 1]]))
         weights = {"weight": self._item_weights(usable, train), "held_weight": self._item_weights(usable, held)}
         arrays = DeviceArrays({**features, **self.targets, **weights}, self.runtime)
-        feed = Feed(arrays, rows, int(np.clip(len(rows) // STEPS, 8, LARGEST_BATCH)), settings.seed)
+        feed = Feed(arrays, rows, head_batch_size(len(rows)), settings.seed)
         feed.most = STEPS * LARGEST_BATCH if whitened else None
         held_feed = Feed(arrays, np.flatnonzero(held.any(0)), LARGEST_BATCH)
         probed = np.arange(0, len(self.weights), len(self.weights) // 64 + 1)

@@ -18,6 +18,7 @@ from firstrun.engine import devices, fitting
 from firstrun.engine.feed import Batch, DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.io.terminal import progress
+from firstrun.models.common.bank import head_batch_size
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Heads
 from firstrun.models.common.learner import Learner
@@ -52,7 +53,7 @@ def _fit_heads(
     heads.standardise("picture", torch.from_numpy(features))
     weights = np.array(features.any(1), np.float32)
     arrays = DeviceArrays({"picture": features, "concepts": targets, "weight": weights}, runtime)
-    feed = Feed(arrays, np.arange(len(rows)), int(np.clip(len(rows) // 16, 8, 1024)), settings.seed)
+    feed = Feed(arrays, np.arange(len(rows)), head_batch_size(len(rows)), settings.seed)
     stage = fitting.Stage("heads", settings.epochs, branch.backbone.digest())
     fitting.fit(runtime, folder, stage, Concepts(heads, settings.lr), feed)
     return heads.stored()
@@ -62,7 +63,7 @@ def sure_gain(gains: np.ndarray) -> float:
     """The lower end of the 95% interval of the topics' mean gain. Topics are few, so most gains are noise."""
     if len(gains) < 2:
         return 0.0
-    return float(gains.mean() - stats.t.ppf(0.975, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains)))
+    return float(gains.mean() - stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains))
 
 
 def _fit_rule(
