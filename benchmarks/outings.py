@@ -1,8 +1,10 @@
 """How often photos place a gallery, and how often wrongly: python benchmarks/outings.py DATA [--seed N] [--fit]
 
 DATA holds the practice sets `events` and `wearable`. Three events are few, so each seeded trial makes another of them:
-its galleries thinned, days cut out, a wearable camera's days dealt to several cameras in blocks; or, where no answer
-is the right one, galleries of different days or of different events.
+its galleries thinned, days cut out, a wearable camera's days dealt to several cameras in blocks, of which some
+keep to one place for days, and some to one hour; or, where no answer is the right one, galleries of different days or
+of different events. The clocks' errors are made up: two in five are a few minutes, two in five whole hours, and the
+rest anything up to a year. Only `align` makes use of that.
 """
 
 import argparse
@@ -21,16 +23,29 @@ from firstrun.datasets.events.runs import read_offsets
 from firstrun.datasets.events.scoring import EMAX
 from firstrun.io.terminal import table
 from firstrun.media.capture import Capture
+from firstrun.models.events.cameras import XMP_CONFIDENCE
 from firstrun.models.events.clocks import Solution, solve
 from firstrun.models.events.outings import PLAIN, Recipe
 from firstrun.models.events.pictures import Pictures, picture_links
 from firstrun.sync.method import MATCH_WEIGHTS
 from firstrun.vectors import unit, unit_parts
 
-KINDS = ("thinned", "days cut", "dealt", "thinned", "days cut", "dealt", "other days", "other events")
+KINDS = (
+    "thinned",
+    "days cut",
+    "dealt",
+    "thinned",
+    "days cut",
+    "dealt",
+    "other days",
+    "other events",
+    "one place",
+    "one hour",
+)
 VARIANTS = {
     "plain": PLAIN,
     "default": Recipe(),
+    "align": Recipe(real_errors=True),
     "without occasions": Recipe(occasion=0),
     "without mutual matches": Recipe(temperature=0),
     "with the squared cosine": Recipe(power=2),
@@ -73,13 +88,19 @@ def trial(kind: str, sets: dict[str, Photos], rng: np.random.Generator) -> Photo
         ]
         return Photos(*map(np.concatenate, zip(*apart, strict=True)))
     photos = sets["wearable" if kind == "dealt" else rng.choice(events if kind == "thinned" else list(sets))]
+    centre = rng.integers(len(photos.times))
+    if kind == "one place":
+        likeness = unit(photos.features) @ unit(photos.features[centre])
+        photos = photos.some(likeness > np.quantile(likeness, 0.65))
+    if kind == "one hour":
+        photos = photos.some(abs(photos.times - photos.times[centre]) < 1800)
     days = np.unique((photos.times - 5 * 3600) // DAY, return_inverse=True)[1]  # A day ends at five in the morning.
     if len({*photos.galleries}) == 1:
         blocks = np.arange(len(days)) // rng.integers(1, 7)
         photos = photos._replace(galleries=rng.choice(list("abcd")[: rng.integers(2, 5)], len(days))[blocks])
     galleries = np.unique(photos.galleries, return_inverse=True)[1]
     kept = rng.random(len(days)) < rng.uniform(0.5 if len(days) < 200 else 0.15, 1)
-    if kind == "days cut":
+    if kind in ("days cut", "one place"):
         kept &= (rng.random((days.max() + 1, galleries.max() + 1)) < 0.75)[days, galleries]
     if kind == "other days":
         kept &= rng.integers(galleries.max() + 1, size=days.max() + 1)[days] == galleries
@@ -97,9 +118,18 @@ def trials(sets: dict[str, Photos], count: int, seed: int) -> Iterator[tuple[str
         yield kind, photos
 
 
+def clock_errors(photos: Photos) -> dict[str, float]:
+    """Return each gallery's error, which follows from the trial alone. The reference has none."""
+    rng, names = np.random.default_rng(int(photos.times.sum()) % 2**32), sorted({*photos.galleries})
+    kinds = [[0, 3600 * rng.integers(-9, 10), rng.uniform(-1, 1) * 10 ** rng.uniform(3.5, 7.5)] for _ in names]
+    errors = [round(rng.choice(own, p=(0.4, 0.4, 0.2)) + rng.laplace(0, 90)) for own in kinds]
+    return dict(zip(names, [0, *errors[1:]], strict=True))
+
+
 def solved(photos: Photos, recipe: Recipe, fallback: str = "none") -> Solution:
-    """The solver knows no clock's error, so the true times serve as readings, and every true offset is 0."""
-    stamps = [(datetime(1970, 1, 1) + timedelta(seconds=time)).isoformat() for time in photos.times]
+    errors = clock_errors(photos)
+    readings = photos.times + [errors[name] for name in photos.galleries]
+    stamps = [(datetime(1970, 1, 1) + timedelta(seconds=time)).isoformat() for time in readings]
     items = [
         Item(name, name, Path(name), Capture(photo=True, time=stamp))
         for name, stamp in zip(photos.galleries, stamps, strict=True)
@@ -111,11 +141,13 @@ def solved(photos: Photos, recipe: Recipe, fallback: str = "none") -> Solution:
     return solve(items, min(photos.galleries), [], pictures, matches, MATCH_WEIGHTS, 20, fallback, recipe)
 
 
-def outcomes(photos: Photos, recipe: Recipe, fallback: str) -> list[tuple[float, float]]:
-    """For each gallery but the reference: its error, or NaN for NA; and its error bar."""
-    solution = solved(photos, recipe, fallback)
-    answers = sorted(solution.offsets.items())[1:]
-    return [(np.nan if s is None else abs(s), solution.certainty.get(name, (0, np.nan))[1]) for name, s in answers]
+def outcomes(photos: Photos, recipe: Recipe, fallback: str, least: float = 0) -> list[tuple[float, float]]:
+    """For each gallery but the reference: its error, or NaN for NA or a confidence below `least`; and its error bar."""
+    solution, errors, results = solved(photos, recipe, fallback), clock_errors(photos), []
+    for name, offset in sorted(solution.offsets.items())[1:]:
+        confidence, bar = solution.certainty.get(name, (0, np.nan))
+        results.append((np.nan if offset is None or confidence < least else abs(offset - errors[name]), bar))
+    return results
 
 
 def shares(results: list[tuple[float, float]]) -> list[object]:
@@ -135,9 +167,11 @@ def fit(made: list[tuple[str, Photos]], recipe: Recipe) -> tuple[float, ...]:
 
     cues, right = [], []
     for _, photos in made:
-        for match in solved(photos, recipe, "best").joins:
+        solution = solved(photos, recipe, "best")
+        for match in solution.joins:
+            a, b = match.pairs[0]
             cues.append(match.cues)
-            right.append(abs(match.lag) < EMAX)
+            right.append(abs(solution.starts[b] - solution.starts[a] - (photos.times[b] - photos.times[a])) < EMAX)
             if not right[-1]:
                 break
     fitted = LogisticRegression(C=100, max_iter=1000).fit(cues, right)
@@ -159,10 +193,13 @@ if __name__ == "__main__":
     header, rows, by_kind = ["galleries", "placed", "wrong", "median error", "under 300 s", "within the bar"], [], {}
     for name, recipe in VARIANTS.items():
         # Each variant gets a confidence of its own, fitted on other trials.
-        if name not in ("plain", "default"):
+        if name not in ("plain", "default", "align"):
             recipe = replace(recipe, confidence=fit(list(trials(read_sets(given.data), given.trials, 1000)), recipe))
         results = [(kind, each) for kind, photos in made for each in outcomes(photos, recipe, "none")]
         rows.append([name, *shares([each for _, each in results])])
+        if name == "align":
+            sure = [each for _, photos in made for each in outcomes(photos, recipe, "none", XMP_CONFIDENCE)]
+            rows.append(["align --xmp", *shares(sure)])
         if name == "default":
             by_kind = {kind: [each for own, each in results if own == kind] for kind in KINDS}
             rows.append(

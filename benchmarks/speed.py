@@ -65,7 +65,7 @@ def decoders(folder: Path) -> Iterator[Row]:
     photos = write_photos([folder / f"{n}.jpg" for n in range(200)], jpegs((800, 600)))
     plots = write_photos([folder / f"plot{n}.jpg" for n in range(4)], jpegs((3000, 3000)))
     ways = {
-        "800 px JPEG, checked and hashed": (photos, lambda path: file_digest(path, PhotoDecoder.screen(path))),
+        "800 px JPEG, checked and hashed": (photos, lambda path: file_digest(path, PhotoDecoder.check_file(path))),
         "800 px JPEG to 224 px, ours": (photos, PhotoDecoder(224, crop=True).decode),
         "the same by torchvision": (photos, by_torchvision),
         "the same by libjpeg-turbo's scaling (simplejpeg)": (photos if find_spec("simplejpeg") else [], by_turbojpeg),

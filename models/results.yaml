@@ -1,6 +1,130 @@
 # What `firstrun reproduce` runs, and the source of every score in the docs (see docs/results.md).
 # {data} is the folder that a row needs, and {out} is an empty one. Tolerances allow for other hardware.
 
+clef2011-default:
+  developed: "yes"
+  needs: clef2011
+  commands:
+    - train plant2011 --data {data} --out {out}/model
+    - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    mean:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    scan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: scan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    pseudoscan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: pseudoscan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    photograph:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: photograph
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+
+clef2011-plain:
+  developed: "yes"
+  needs: clef2011
+  commands:
+    - train plant2011 --data {data} --out {out}/model --config plain
+    - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    mean:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    scan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: scan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    pseudoscan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: pseudoscan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    photograph:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: photograph
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+
+clef2011-large:
+  developed: "yes"
+  needs: clef2011
+  commands:
+    - train plant2011 --data {data} --out {out}/model --config large
+    - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    mean:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    scan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: scan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    pseudoscan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: pseudoscan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    photograph:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: photograph
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+
+clef2011-scratch:
+  developed: "yes"
+  needs: clef2011
+  commands:
+    - train plant2011 --data {data} --out {out}/model --config scratch
+    - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    mean:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    scan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: scan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    pseudoscan:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: pseudoscan
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+    photograph:
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      metric: photograph
+      expected: 0
+      tolerance: 0.04
+      maximum: 1
+
 leaves-default:
   developed: "yes"
   needs: leaves
@@ -70,24 +194,6 @@ leaves-small-finetune:
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
       expected: 0.874
-      tolerance: 0.03
-      maximum: 1
-
-leaves-small-tuned-alone:
-  developed: "yes"
-  needs: leaves
-  commands:
-    - train plant2014 --data {data}/train --out {out}/model --config finetune backbone=hf:facebook/dinov2-small image_size=112 epochs=8 tta=1 refit=false keep_frozen=false
-    - predict plant2014 --data {data}/test --checkpoint {out}/model --out {out}/runs
-  figures:
-    observation score:
-      score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.877
-      tolerance: 0.03
-      maximum: 1
-    image score:
-      score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.869
       tolerance: 0.03
       maximum: 1
 
@@ -173,6 +279,60 @@ activities-plain:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       expected: 0.51
       tolerance: 0.02
+      maximum: 1
+
+daylong-default:
+  developed: "yes"
+  needs: daylong
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    minutes:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      metric: minutes
+      expected: 0
+      tolerance: 0.03
+      maximum: 1
+
+daylong-plain:
+  developed: "yes"
+  needs: daylong
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs --config plain
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    minutes:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      metric: minutes
+      expected: 0
+      tolerance: 0.03
+      maximum: 1
+
+logged-default:
+  developed: "yes"
+  needs: logged
+  commands:
+    - predict adlt2018 --data {data} --topics {data}/test/adlt_topics.xml --out {out}/runs
+  figures:
+    score:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      expected: 0
+      tolerance: 0.02
+      maximum: 1
+    minutes:
+      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
+      metric: minutes
+      expected: 0
+      tolerance: 0.03
       maximum: 1
 
 events-trip-default:
@@ -503,19 +663,6 @@ adlt2018-plain:
       tolerance: 0.02
       maximum: 1
 
-adlt2018-trained:
-  developed: "yes"
-  needs: lifelog2018
-  commands:
-    - train adlt2018 --data {data} --out {out}/model --topics {data}/dev/adlt_topics.xml --truth {data}/dev/adlt_gt.txt
-    - predict adlt2018 --data {data} --checkpoint {out}/model --out {out}/runs --topics {data}/test/adlt_topics.xml
-  figures:
-    score:
-      score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.332
-      tolerance: 0.02
-      maximum: 1
-
 lmrt2018-zero-shot:
   developed: "yes"
   needs: lifelog2018
@@ -537,19 +684,6 @@ lmrt2018-plain:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
       expected: 0.658
-      tolerance: 0.02
-      maximum: 1
-
-lmrt2018-trained:
-  developed: "yes"
-  needs: lifelog2018
-  commands:
-    - train lmrt2018 --data {data} --out {out}/model --topics {data}/dev/lmrt_topics.xml --truth {data}/dev/lmrt_gt.txt
-    - predict lmrt2018 --data {data} --checkpoint {out}/model --out {out}/runs --topics {data}/test/lmrt_topics.xml
-  figures:
-    F1@10:
-      score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.827
       tolerance: 0.02
       maximum: 1
 

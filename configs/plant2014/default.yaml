@@ -1,4 +1,4 @@
-# Frozen DINOv2-S with a trained head. Its weights are external data under the 2014 rules.
+# Frozen DINOv2-S, with shrinkage LDA in closed form. Its weights are external data under the campaign's rules.
 backbone: hf:facebook/dinov2-small
 image_size: 224
 epochs: 20

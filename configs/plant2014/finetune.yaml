@@ -12,4 +12,3 @@ tta: 4
 folds: 10
 refit: true
 total_batch: 24
-keep_frozen: true

@@ -1,4 +1,2 @@
-# The plain recipe: logistic regression on the class token, and the product of an observation's photos.
+# The plain recipe: logistic regression on the class token of the whole photo. It shares its cache with `default`.
 method: plain
-layers: 1
-lda: false

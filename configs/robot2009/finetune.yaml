@@ -6,5 +6,4 @@ head_epochs: 20
 backbone_lr: 5e-6
 layer_decay: 0.8
 averaging: 0.5
-relight: 3
 total_batch: 32

@@ -10,28 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
 from firstrun.datasets.scores import Scores
-from firstrun.datasets.writing import Destination, refuse_inside
+from firstrun.datasets.writing import Destination, QueryAnswer, refuse_inside
 from firstrun.errors import Fault, InputError
-from firstrun.io.terminal import note, warn
-from firstrun.tasks import all_tasks, find
+from firstrun.io.terminal import note
+from firstrun.tasks import find
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from firstrun.models.common.module import Model
+    from firstrun.models.common.baseline import Baseline
     from firstrun.report.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
-_ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
 
 
 def read_run(task: str, run: PathLike) -> Any:
-    """A run's answers, as plain dicts and lists keyed by frame, query, topic or gallery."""
+    """Return a run's answers, as plain dicts and lists keyed by frame, query, topic or gallery."""
     return find(task).benchmark.runs().read(Path(run))
 
 
 def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any) -> list[Fault]:
-    """Everything for which the organisers would refuse the run; an empty list if they would accept it."""
+    """Return everything for which the organisers would refuse the run; an empty list if they would accept it."""
     named = find(task)
     faults = named.benchmark.runs().check(
         Path(run), Path(data) if data else None, **named.benchmark.only_options("check", options)
@@ -40,13 +39,13 @@ def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any
 
 
 def score(task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: Any) -> Scores:
-    """The official score of a run file, or of answers in the form that `read_run` gives."""
+    """Return the official score of a run file, or of answers in the form that `read_run` gives."""
     named, answers = find(task), run if isinstance(run, Mapping) else Path(run)
     return named.benchmark.scoring().score_files(answers, Path(truth), **named.benchmark.only_options("score", options))
 
 
 def items(task: str, data: PathLike, **options: Any) -> list[Any]:
-    """What each row stands for in `write_run`, and in a DataModule's predictions."""
+    """Return what each row stands for in `write_run`, and in a DataModule's predictions."""
     named = find(task)
     known = {key: value for key, value in named.benchmark.only_options("write-run", options).items() if key == "labels"}
     return list(named.benchmark.records().items(named.benchmark.data_folder(Path(data)), **known))
@@ -72,17 +71,19 @@ def train(
     """Trains, or resumes, the model in the folder `out`, and returns its validation figures."""
     from firstrun.configuring import Request
     from firstrun.engine.folder import AlreadyTrained, ModelFolder, read_description
+    from firstrun.migrations.folders import upgrade_description, upgrade_stage
 
     named = find(task)
     options, overrides = named.benchmark.split_options("train", values)
     request, earlier = Request.of(named, config, overrides), read_description(Path(out), named.name)
+    earlier = earlier and upgrade_description(Path(out), earlier)
     settings = request.for_training(earlier)
     request.warn_of_unused(settings)
     folders = [named.benchmark.data_folder(folder) for folder in _paths(data)]
     if len(folders) != 1 and not (folders and named.several_folders):
         raise InputError(f"{named.name} trains on one data folder, not {len(folders)}")
     refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
-    folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own), earlier)
+    folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own), earlier, upgrade_stage)
     with _long_work(), folder.held():
         labelled, fingerprints = named.read_training()(
             folders if named.several_folders else folders[0], settings, **options
@@ -96,32 +97,10 @@ def train(
             return folder.earlier["validation"]
         from firstrun.engine.checkpoints import save_model
 
-        stored = named.train()(labelled, folder, settings).stored
-        save_model(folder.path, named.name, folder.lasting_settings, stored)
-        folder.finish(stored.get("validation", {}))
-    return stored.get("validation", {})
-
-
-def _restore(place: Path, task: str | None, config: PathLike | None, overrides: Mapping[str, Any]) -> "Model[Any]":
-    """The model in a folder from `train`, or in another program's checkpoint. Without `task`, it may be of any."""
-    from firstrun.configuring import Request
-    from firstrun.engine.checkpoints import load_model
-    from firstrun.models.common.weights import checkpoint_in
-
-    for named in [find(task)] if task else all_tasks().values() if checkpoint_in(place) else []:
-        if named.adopt:
-            request = Request.of(named, config, overrides)
-            if adopted := named.adopt()(place, request.for_training(), request.own):
-                request.warn_of_unused(adopted[1], _ONLY_TRAINING)
-                return named.model().restore(*adopted)
-    stored = load_model(place, task)
-    request = Request.of(find(stored.task), config, overrides)
-    settings = request.for_checkpoint(place, stored.settings)
-    request.warn_of_unused(settings)
-    for key, caveat in stored.model.get("caveats", {}).items():
-        if getattr(settings, key) is not None:
-            warn(caveat)
-    return request.task.model().restore(stored.model, settings)
+        model = named.train()(labelled, folder, settings)
+        save_model(folder.path, model)
+        folder.finish(model.validation)
+    return dict(model.validation)
 
 
 def predict(
@@ -133,8 +112,26 @@ def predict(
     team: str = "firstrun",
     run: int = 1,
     **values: Any,
-) -> list[Path]:
-    """Writes the run into the folder `out`, and returns its run files, the headline one first."""
+) -> Any:
+    """Write the run into the folder `out`, and return the paths of its run files, the headline one first.
+
+    With `query` and no `out`, return the answer: for ADLT a dict, and for LMRT a list with a dict for each picture.
+    """
+    paths, answer = predict_and_answer(task, data, out, checkpoint, config, team, run, **values)
+    return answer.values if answer and out is None else paths
+
+
+def predict_and_answer(
+    task: str,
+    data: PathLike,
+    out: PathLike | None,
+    checkpoint: PathLike | Sequence[PathLike] | None,
+    config: PathLike | None,
+    team: str,
+    run: int,
+    **values: Any,
+) -> tuple[list[Path], QueryAnswer | None]:
+    """Do what `predict` does, and return both the run files and the answer to a query."""
     from firstrun.configuring import Request
 
     named, places = find(task), _paths(checkpoint)
@@ -149,32 +146,32 @@ def predict(
     folder, destination = named.benchmark.data_folder(Path(data)), None
     if out is not None:
         refuse_inside(Path(out), [folder])
-        destination = Destination(named.benchmark, Path(out), team, run)
+        destination = Destination(named.benchmark, Path(out), team, run, [*options.values(), config])
     with _long_work():
-        from firstrun.models.common.module import estimate, record_of
+        from firstrun.models.common.baseline import estimate, record_of
+        from firstrun.restoring import ONLY_TRAINING, restore
 
-        models = [_restore(place, named.name, config, overrides) for place in places]
+        models = [restore(place, named.name, config, overrides) for place in places]
         if not models:
-            request.warn_of_unused(request.for_training(), _ONLY_TRAINING)
-            models = [named.model().restore({}, request.for_training())]
-        if config is None and models[0].stored.get("adopted"):
+            request.warn_of_unused(request.for_training(), ONLY_TRAINING)
+            models = [named.model().untrained(named.benchmark, request.for_training())]
+        if config is None and getattr(models[0], "published", None):
             note("For the organisers' checkpoint, --config published is the recipe with a known score.")
-        test = models[0].read(folder, models[0].settings, **options)
+        test = models[0].read(folder, **options)
         prediction = models[0].run(test, *estimate(models, test))
-        if "query" in options:
-            print(prediction.answer)
+        answer = prediction.answer if "query" in options else None
         if destination is None:
-            return []
+            return [], answer
         record = record_of(models, test, prediction, places)
         if record["pretrained"] and models[0].is_benchmark(test):
             note("This run used external data: pretrained weights. Say so when you submit it.")
-        return destination.write(prediction, record)
+        return destination.write(prediction, record), answer
 
 
 def features(
     task: str, data: PathLike, model: PathLike | None = None, config: PathLike | None = None, **values: Any
 ) -> dict[str, "np.ndarray"]:
-    """The backbone's features for each of `items`, from the cache, and what the data says of each.
+    """Return the backbone's features for each of `items`, from the cache, and what the data says of each.
 
     They are those that `model` reads; without one, those of the frozen backbone that the settings name.
     """
@@ -194,11 +191,13 @@ def features(
                 )
             branches: Mapping[str, Any] = named.model().new_branches(settings)
         else:
-            module = _restore(Path(model), named.name, config, overrides)
+            from firstrun.restoring import restore
+
+            module = restore(Path(model), named.name, config, overrides)
             settings, branches = module.settings, module.branches or module.load_weights().branches
         if not branches:
             raise InputError(f"{model} has no backbone, and so no features")
-        columns = named.model().feature_table(folder, branches, settings, **options)
+        columns = named.model().feature_table(named.benchmark, folder, branches, settings, **options)
     return {name: np.asarray(column) for name, column in columns.items()}
 
 
@@ -219,7 +218,7 @@ def write_run(
     plant2025 it may also be one or several earlier runs.
     """
     from firstrun.configuring import Request
-    from firstrun.tables import earlier_runs, ordered_table
+    from firstrun.tables import earlier_runs, files_of, ordered_table
 
     named = find(task)
     options, overrides = named.benchmark.split_options("write-run", values)
@@ -227,8 +226,10 @@ def write_run(
         named.benchmark.only_options("write-run", overrides | ({"config": config} if config else {}))
     request, folder = Request.of(named, config, overrides), named.benchmark.data_folder(Path(data))
     refuse_inside(Path(out), [folder])
-    destination = Destination(named.benchmark, Path(out), team, run)
-    if named.mix_runs and (stems := earlier_runs(named, probabilities)):
+    stems = earlier_runs(named, probabilities) if named.mix_runs else []
+    read = [*files_of(probabilities), *(f"{stem}.json" for stem in stems), *options.values(), classes, config]
+    destination = Destination(named.benchmark, Path(out), team, run, read)
+    if named.mix_runs and stems:
         prediction = named.mix_runs()(stems, folder, request.for_rule, **options)
     else:
         table, names = ordered_table(named, probabilities, classes, folder, items(task, folder, **options))
@@ -240,15 +241,17 @@ def write_run(
     return destination.write_checked(prediction, record, folder, **options)
 
 
-def load(model: PathLike, **settings: Any) -> "Model[Any]":
-    """A trained model as a Lightning module, in eval mode. It is the one that `predict` runs."""
-    return _restore(Path(model), None, None, settings).load_weights()
+def load(model: PathLike, **settings: Any) -> "Baseline[Any]":
+    """Return a trained model as a Lightning module, in eval mode. It is the one that `predict` runs."""
+    from firstrun.restoring import restore
+
+    return restore(Path(model), None, None, settings).load_weights()
 
 
 def identify(
     model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: Any
 ) -> list[Any]:
-    """The species of some photos of one plant, or the room and objects of one frame, best first.
+    """Return the species of some photos of one plant, or the room and objects of one frame, best first.
 
     With `each`, a row for each photo in these files and folders: `file`, `species`, `probability`, `sure`, and the next
     two guesses.
@@ -256,7 +259,9 @@ def identify(
     if not _paths(files):
         raise InputError("name at least one photo")
     with _long_work():
-        module = _restore(Path(model), None, None, settings)
+        from firstrun.restoring import restore
+
+        module = restore(Path(model), None, None, settings)
         return list(module.identify_each(_paths(files)) if each else module.identify(_paths(files)))
 
 
@@ -269,22 +274,32 @@ def compare(
     baseline: str | None = None,
     metrics: Sequence[str] = (),
     published: bool = True,
+    by: str | None = None,
     **options: Any,
 ) -> "Comparison":
-    """Ranks run files, or folders of them. The result has `rows`, and `text(format)` for a table.
+    """Rank run files, or folders of them. The result has `rows`, and `text(format)` for a table; `by` splits it.
 
-    Without a truth, it tells how runs of plant2025 differ.
+    Without a truth, it ranks models or .npz files by their held-out predictions, or tells how runs of plant2025 differ.
     """
-    from firstrun.report import comparison
+    from firstrun.report import comparison, held_out
     from firstrun.report.page import runs_in
 
-    named = find(task)
-    paths = [path for place in _paths(runs) for path in runs_in(named.benchmark, place)]
+    named, places = find(task), _paths(runs)
+    benchmark, remark = named.benchmark, ""
+    if truth is None and places and all(held_out.holds_predictions(benchmark, place) for place in places):
+        if not named.score_held_out:
+            raise InputError(f"models of {named.name} keep no held-out predictions; compare their runs, with --truth")
+        shared, remark = held_out.shared_columns(places)
+        own = benchmark.only_options("compare", options)
+        scored = [(place, named.score_held_out()(held, **own)) for place, held in zip(places, shared, strict=True)]
+        return comparison.compare_scores(benchmark, scored, group_by, baseline, metrics, False, by, remark)
+    paths = [path for place in places for path in runs_in(benchmark, place)]
     if truth is None:
-        if not named.differences or len(paths) < 2:
+        if not named.differences or len(paths) < 2 or by:
             raise InputError("name the truth, with --truth" + ", or two runs" * bool(named.differences))
         summary, *tables = named.differences()(paths, None)[0].tables
         rows = [dict(zip(summary[0], row, strict=True)) for row in summary[1]]
         return comparison.Comparison(rows, "No truth was given, so nothing is scored.", "", (), tables)
+    options = {name: value for name, value in options.items() if value is not None}
     scored = [(path, score(task, path, truth, **options)) for path in paths]
-    return comparison.compare_scores(named.benchmark, scored, group_by, baseline, metrics, published)
+    return comparison.compare_scores(benchmark, scored, group_by, baseline, metrics, published, by)

@@ -1,10 +1,14 @@
 """This process: where it stands among those that Lightning, torchrun or SLURM started, and how a signal stops it."""
 
+import ctypes
 import os
+import platform
+import shutil
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NoReturn
 
 
@@ -53,6 +57,22 @@ def layout(devices: int) -> tuple[int, int]:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_little_shared_memory() -> bool:
+    """Return whether /dev/shm is too small for batches of pictures, as Docker's 64 MB are."""
+    return Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free < 1 << 30
+
+
+def keep_freed_memory() -> None:
+    """Tell glibc to reuse the memory of large tensors, in place of handing it back and faulting it in again.
+
+    It holds for the whole process, so only the command line calls it. A user's own MALLOC_ settings stay in charge.
+    """
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)  # The most that every glibc allows.
+        libc.mallopt(trim_threshold, 256 << 20)
 
 
 class Terminated(SystemExit):

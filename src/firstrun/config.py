@@ -1,7 +1,8 @@
 """Typed settings, from a YAML preset and `key=value` overrides."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -9,10 +10,15 @@ from typing import Any, Literal, get_args
 from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
 from firstrun.io.files import MB, read_text
 from firstrun.io.tables import TWO_READINGS, as_number, as_whole, has_two_readings
+from firstrun.io.terminal import warn
 
 # model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
 Scope = Literal["model", "decision", "command"]
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+OWN_CLASSES: dict[
+    str, Callable[[], object]
+] = {}  # Those that Python code gave as a backbone, by the name that is stored.
 
 
 def setting(
@@ -41,7 +47,7 @@ class Settings:
     lr: float = setting(0.01, "peak learning rate of the heads", least=1e-9)
     seed: int = setting(0, "seed of every random choice", most=2**31 - 1)
     batch_size: int = setting(64, "items in a batch, on each device", scope="decision", least=1)
-    device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda"))
+    device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda", "mps"))
     devices: int = setting(1, "GPUs, or CPU processes, on this machine", scope="command", least=1, most=64)
     precision: str = setting(
         "auto",
@@ -66,7 +72,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class ImageSettings(Settings):
+class TuningSettings(Settings):
     """The keys of the tasks that learn from labelled photos."""
 
     finetune: bool = setting(False, "train the backbone too")
@@ -76,10 +82,10 @@ class ImageSettings(Settings):
     averaging: float = setting(0.0, "share of fine-tuning that the weight average spans; 0 for none", most=1)
     augment: float = setting(1.0, "strength of the augmentation; 0 for none", most=2)
     head_epochs: int = setting(40, "passes for the heads after fine-tuning", least=1)
-    tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
+
     layers: int = setting(1, "last layers of a vision transformer whose tokens make the features", least=1, most=12)
     label_smoothing: float = setting(0.0, "while fine-tuning", most=0.5)
-    keep_frozen: bool = setting(False, "the heads also read the features of the backbone as it was before tuning")
+
     total_batch: int | None = setting(
         None, "items in a step of fine-tuning, over all devices; unset, batch_size on each", least=1
     )
@@ -93,13 +99,28 @@ class ImageSettings(Settings):
 
     def unused_keys(self) -> set[str]:
         tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
-        if not self.finetune:
-            return tuning | {"label_smoothing", "keep_frozen", "total_batch", "checkpointing"}
-        return set() if self.pretrained else {"keep_frozen"}
+        return set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
+
+
+@dataclass(frozen=True)
+class ImageSettings(TuningSettings):
+    """The keys of the tasks that pool a photo's features, which other views of it can then join."""
+
+    tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
     return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
+
+
+def lasting(settings: Settings) -> dict[str, Any]:
+    """Return the settings that a model keeps, and that `predict` inherits."""
+    return {key: getattr(settings, key) for key in keys_in(type(settings), "model", "decision")}
+
+
+def names_own_class(name: str) -> bool:
+    """Return whether a backbone's name reads package.module:Name. `hf:NAME` is the hub's, never a module's."""
+    return bool(re.fullmatch(r"(?!hf:)[^\W\d]\w*(\.\w+)*:[^\W\d]\w*", name))
 
 
 def shipped(in_wheel: str, in_checkout: str) -> Path:
@@ -112,14 +133,17 @@ def presets(task: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted((shipped("configs", "configs") / task).glob("*.yaml"))}
 
 
-def read_preset(schema: type[Settings], task: str, config: str | Path) -> dict[str, Any]:
-    """The values in a preset or a user's file. Keys that it leaves out keep the values of `default`."""
+def read_preset(schema: type[Settings], task: str, config: str | Path, retired: Collection[str] = ()) -> dict[str, Any]:
+    """Read the values of a preset or a user's file. Keys that are `retired` are named, and passed over."""
     known = presets(task)
     path = known.get(str(config), Path(config))
     if not path.exists():
         raise InputError(f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}")
     values: dict[str, Any] = {}
     for key, (value, line) in yaml_mapping(path, read_yaml(path)).items():
+        if key in retired:
+            warn(f"{place(path, line)}: {key} is no longer a setting of {task}, and is passed over")
+            continue
         if not isinstance(value.value, str):
             raise FileError(path, f"{key} takes one value, not a list or a mapping", line)
         values |= typed(schema, {key: value.value}, f"{place(path, line)}: ")
@@ -161,6 +185,11 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
         name = spelling.lower().replace("-", "_")
         if name not in known:
             raise InputError(f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}")
+        if name.endswith("backbone") and callable(value):
+            if not hasattr(value, "__name__"):
+                raise InputError(f"{name} takes a class or a function that makes the network, and not the network")
+            own = f"{value.__module__}:{value.__name__.strip('<>')}"
+            OWN_CLASSES[own], value = value, own
         try:
             values[name] = _convert(str(value).strip(), known[name].type, known[name].metadata)
         except ValueError as error:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from firstrun.config import Settings, keys_in, presets, read_preset, typed
+from firstrun.config import OWN_CLASSES, Settings, keys_in, presets, read_preset, typed
 from firstrun.engine.folder import known_settings
 from firstrun.errors import FileError, InputError
 from firstrun.io.terminal import note, warn
+from firstrun.migrations.folders import RETIRED_KEYS
 from firstrun.tasks import Task
 
 
@@ -25,7 +26,7 @@ class Request:
     @classmethod
     def of(cls, task: Task, config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Request":
         name, schema = os.fspath(config or "default"), task.settings
-        chosen = read_preset(schema, task.name, name) if config else {}
+        chosen = read_preset(schema, task.name, name, RETIRED_KEYS.get(task.name, ())) if config else {}
         return cls(task, name if name in presets(task.name) else None, chosen, typed(schema, overrides))
 
     @property
@@ -34,7 +35,7 @@ class Request:
         return self.overrides if self.preset else self.chosen | self.overrides
 
     def for_training(self, earlier: Mapping[str, Any] | None = None) -> Settings:
-        """`earlier` describes the training that is resumed. Its settings win over a preset that has changed since."""
+        """Return the settings to train with. Those of an `earlier` training win over a preset that has changed."""
         schema = self.task.settings
         values = read_preset(schema, self.task.name, "default") | self.chosen
         if "batch_size" in self.own and "total_batch" in values:
@@ -55,7 +56,7 @@ class Request:
         return earlier.get("preset") == self.preset and not no_longer_typed & values.keys()
 
     def for_checkpoint(self, place: Path, trained: Mapping[str, Any]) -> Settings:
-        """A model's own settings, with those that prediction may change."""
+        """Return a model's own settings, with the changes that prediction allows."""
         schema = self.task.settings
         stored, fixed = known_settings(trained, schema), keys_in(schema, "model")
         for key in fixed:
@@ -74,6 +75,7 @@ class Request:
                 ":" in values[key]
                 and not values[key].startswith("hf:")
                 and key not in self.own
+                and values[key] not in OWN_CLASSES
                 and not Path(values[key]).exists()
             ):
                 raise FileError(
@@ -82,7 +84,7 @@ class Request:
         return schema(**values)
 
     def for_rule(self, start: Mapping[str, Any]) -> Settings:
-        """For `write_run`, which has only a rule of decision to apply: `start`, and what the user chose over it."""
+        """Return the settings of `write_run`, which applies only a rule: `start`, and what the user chose over it."""
         keys = self.task.rule_keys
         if others := [key for key in self.overrides if key not in keys]:
             raise InputError(

@@ -9,31 +9,31 @@ from typing import Any
 import numpy as np
 
 from firstrun.errors import FileError, InputError, some
-from firstrun.io.arrays import column_names, in_order_of, read_classes, read_table
+from firstrun.io.arrays import column_names, in_order_of, read_classes, read_table, refuse_values
 from firstrun.io.companions import own_stem
 from firstrun.tasks import Task
 
 
-def _files(given: Any) -> list[Path]:
+def files_of(given: Any) -> list[Path]:
     several = given if isinstance(given, list | tuple) else [given]
     return [Path(path) for path in several] if all(isinstance(path, str | os.PathLike) for path in several) else []
 
 
 def earlier_runs(task: Task[Any, Any], given: Any) -> list[Path]:
-    """What the names of each run's files start with; empty if `given` is a table."""
-    stems = {path: own_stem(path, task.name, task.benchmark.run_files[0]) for path in _files(given)}
+    """Return what the names of each run's files start with; nothing if `given` is a table."""
+    stems = {path: own_stem(path, task.name, task.benchmark.run_files[0]) for path in files_of(given)}
     if len(stems) > 1 and (others := [path for path, stem in stems.items() if stem is None]):
         raise FileError(
             others[0], f"is no run of {task.name} with its .json beside it; make one of it with `write-run`"
         )
-    return [stem for path in _files(given) if (stem := stems[path])]
+    return [stem for path in files_of(given) if (stem := stems[path])]
 
 
 def ordered_table(
     task: Task[Any, Any], given: Any, classes: Any, data: Path, items: Sequence[object]
 ) -> tuple[np.ndarray, list[str] | None]:
-    """The values, with a row for each item (or for each group of items) in their order; and the columns' names."""
-    benchmark, files = task.benchmark, _files(given)
+    """Return the values, with a row for each item (or each group of items) in their order; and the columns' names."""
+    benchmark, files = task.benchmark, files_of(given)
     if len(files) > 1:
         raise InputError(f"`write-run {task.name}` takes one table, not {len(files)}")
     groups = cache(lambda: benchmark.groups(data) if benchmark.groups else [])
@@ -45,10 +45,6 @@ def ordered_table(
     table = read_table(files[0] if files else given, len(items), refuse_count, task.writes_offsets)
     choices = [rows for rows in (items, groups() if table.indexes else []) if len(rows) == len(table.values)]
     values, rows = in_order_of(table, choices), items if len(table.values) == len(items) else groups()
-    wrong = np.isinf(values) if task.writes_offsets else ~((values >= 0) & (values <= 1.01))
-    if wrong.any():
-        row, column = np.argwhere(wrong)[0]
-        wanted = "an offset" if task.writes_offsets else "a probability; apply a softmax or a sigmoid to logits"
-        raise InputError(f"row {row + 1} ({rows[row]}) holds {values[row, column]:g}, which is not {wanted}")
+    refuse_values(values, rows, task.writes_offsets)
     header = table.header if values.shape[1] > 1 else None
     return values, column_names(read_classes(classes), header, benchmark.class_name, benchmark.implied_classes)

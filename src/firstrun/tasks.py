@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from firstrun.config import Settings
@@ -12,15 +13,16 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.events.editions import SEM2015
 from firstrun.datasets.lifelog.editions import ADLT2018, LMRT2018
 from firstrun.datasets.places.editions import ROBOT2009
-from firstrun.datasets.plants.editions import PLANT2014, PLANT2025
+from firstrun.datasets.plants.editions import PLANT2011, PLANT2014, PLANT2025
 from firstrun.datasets.rooms.editions import ROBOT2014
 from firstrun.errors import InputError, suggestion
 from firstrun.models import events, lifelog, places, plants, rooms
 
 if TYPE_CHECKING:
+    from firstrun.datasets.scores import Scores
     from firstrun.datasets.writing import Prediction
     from firstrun.engine.folder import ModelFolder
-    from firstrun.models.common.module import Model
+    from firstrun.models.common.baseline import Baseline
     from firstrun.report.parts import Differences, Report
 
 Own = TypeVar("Own", bound=Settings)
@@ -35,11 +37,12 @@ class Task(Generic[Own, Labelled]):
     settings: type[Own]
     # From (data, settings, **options) to the checked training data, and its fingerprints.
     read_training: Callable[[], Callable[..., tuple[Labelled, list[str]]]]
-    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Model[Any]"]]
-    model: Callable[[], type["Model[Any]"]]
+    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline[Any]"]]
+    model: Callable[[], type["Baseline[Any]"]]
     write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
     report: Callable[[], "Report"]
-    adopt: Callable[[], Callable[..., tuple[dict[str, Any], Own] | None]] | None = None  # Another program's checkpoint.
+    foreign_model: Callable[[], Callable[..., "Baseline[Any] | None"]] | None = None  # Another program's checkpoint.
+    score_held_out: Callable[[], Callable[..., "Scores"]] | None = None  # From the columns of a held_out.npz.
     mix_runs: Callable[[], Callable[..., "Prediction"]] | None = None  # For `write_run` on earlier runs.
     rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.
     differences: Callable[[], "Differences"] | None = None  # How two runs differ, without a truth.
@@ -58,7 +61,7 @@ TASKS = (
         lifelog.settings.LifelogSettings,
         read_training=lambda: lifelog.inputs.read_training,
         train=lambda: lifelog.train.train,
-        model=lambda: lifelog.model.ActivityBaseline,
+        model=lambda: lifelog.model.LifelogBaseline,
         write_run=lambda: lifelog.adlt.write_run,
         report=lambda: lifelog.adlt_report,
         needs_training=False,
@@ -74,12 +77,23 @@ TASKS = (
         needs_training=False,
     ),
     Task(
+        PLANT2011,
+        plants.settings.PlantSettings,
+        read_training=lambda: partial(plants.validation.read_training, year=2011),
+        train=lambda: plants.train.train,
+        model=lambda: plants.model.PlantBaseline,
+        write_run=lambda: partial(plants.decision.write_run, year=2011),
+        report=lambda: plants.report,
+        score_held_out=lambda: plants.decision.score_held_out,
+    ),
+    Task(
         PLANT2014,
         plants.settings.PlantSettings,
         read_training=lambda: plants.validation.read_training,
         train=lambda: plants.train.train,
-        model=lambda: plants.model.PlantClassifier,
+        model=lambda: plants.model.PlantBaseline,
         write_run=lambda: plants.decision.write_run,
+        score_held_out=lambda: plants.decision.score_held_out,
         report=lambda: plants.report,
     ),
     Task(
@@ -87,10 +101,11 @@ TASKS = (
         plants.settings.PlotSettings,
         read_training=lambda: plant_data.labelled.read_single_training,
         train=lambda: plants.train.train_for_plots,
-        model=lambda: plants.plot_model.PlotModel,
+        model=lambda: plants.plot_model.PlotBaseline,
         write_run=lambda: plants.plot_decision.write_run,
         report=lambda: plants.plot_report,
-        adopt=lambda: plants.published.adopt,
+        foreign_model=lambda: plants.published.from_timm_checkpoint,
+        score_held_out=lambda: plants.decision.score_held_out,
         mix_runs=lambda: plants.mixing.mix_runs,
         rule_keys=plants.settings.LIST_KEYS,
         differences=lambda: plants.plot_report.differences,
@@ -100,7 +115,7 @@ TASKS = (
         places.settings.PlaceSettings,
         read_training=lambda: place_data.labelled.read_checked,
         train=lambda: places.train.train,
-        model=lambda: places.model.PlaceRecognizer,
+        model=lambda: places.model.PlaceBaseline,
         write_run=lambda: places.decision.write_run,
         report=lambda: places.report,
         several_folders=True,
@@ -110,7 +125,8 @@ TASKS = (
         rooms.settings.RoomSettings,
         read_training=lambda: room_data.labelled.read_checked,
         train=lambda: rooms.train.train,
-        model=lambda: rooms.model.RoomObjectClassifier,
+        model=lambda: rooms.model.RoomBaseline,
+        score_held_out=lambda: rooms.decision.score_held_out,
         write_run=lambda: rooms.decision.write_run,
         report=lambda: rooms.report,
     ),
@@ -119,7 +135,7 @@ TASKS = (
         events.settings.EventSettings,
         read_training=lambda: events.media.read_training,
         train=lambda: events.train.train,
-        model=lambda: events.model.GallerySynchronizer,
+        model=lambda: events.model.EventBaseline,
         write_run=lambda: events.decision.write_run,
         report=lambda: events.report,
         writes_offsets=True,

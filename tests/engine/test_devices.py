@@ -127,7 +127,7 @@ def test_processes_share_an_epoch_and_validate_every_row():
     assert len(first) == len(second) == 5 and not {*first} & {*second}
 
 
-def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(tmp_path):
+def test_backbones_from_both_libraries_and_a_folderrestore_without_a_download(tmp_path):
     from transformers import ViTConfig, ViTModel
 
     ViTModel(
@@ -139,7 +139,7 @@ def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(t
         load_backbone("test_vit", 64, False),
         load_backbone(str(tmp_path), 64, True),
     ]
-    assert backbones[-1].blueprint["mean"] == [0.1, 0.2, 0.3]
+    assert backbones[-1].spec["mean"] == [0.1, 0.2, 0.3]
     shutil.rmtree(tmp_path)
     images = torch.rand(2, 3, 64, 64)
     for backbone in backbones:
@@ -160,7 +160,7 @@ def test_running_out_of_memory_names_the_setting():
         "torch.set_float32_matmul_precision('medium')",
     ],
 )
-def test_either_of_torchs_tf32_switches_is_accepted_and_restored(line):
+def test_either_of_torchs_tf32_switches_is_accepted_andrestored(line):
     script = f"""import torch
 from firstrun.engine.devices import _fast_kernels
 matmul = torch.backends.cuda.matmul

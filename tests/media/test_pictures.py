@@ -35,10 +35,10 @@ def test_photos_come_out_upright(orientation, size, bright, tmp_path):
 def test_cut_and_oversized_photos_are_named(name, tmp_path, monkeypatch):
     Image.effect_noise((64, 64), 50).save(path := tmp_path / name)
     with pytest.raises(InputError, match=f"cut{name}: the photo is cut"):
-        PhotoDecoder.screen(written(tmp_path, f"cut{name}", path.read_bytes()[:-600]))
+        PhotoDecoder.check_file(written(tmp_path, f"cut{name}", path.read_bytes()[:-600]))
     monkeypatch.setattr(photos, "MOST_PIXELS", 1000)
     with pytest.raises(InputError, match=f"{name}: the photo is over the limit"):
-        PhotoDecoder.screen(path)
+        PhotoDecoder.check_file(path)
 
 
 @pytest.mark.parametrize("name", ["office1", "five_people", "capture0001"])

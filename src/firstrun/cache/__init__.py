@@ -6,10 +6,14 @@ import json
 import os
 import re
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 
+from firstrun.errors import InputError
 from firstrun.io.files import MB
+
+_STARTED, _CLOCK_SKEW = time.time(), 600  # Seconds by which a file server's clock may differ.
 
 
 def cache_root() -> Path:
@@ -29,6 +33,14 @@ def file_digest(path: Path, data: bytes | None = None) -> str:
     """`data` are the file's bytes, if they are at hand."""
     with path.open("rb") if data is None else io.BytesIO(data) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def refuse_changed(path: Path, digest: str) -> None:
+    """Refuse a file that no longer has this digest. Call it after reading the file, before caching what it gave."""
+    # A file that nobody has touched since before this program started need not be read again.
+    with suppress(OSError):
+        if path.stat().st_ctime > _STARTED - _CLOCK_SKEW and file_digest(path) != digest:
+            raise InputError(f"{path} changed while it was being used; run the command again")
 
 
 def _folders() -> list[Path]:

@@ -76,12 +76,17 @@ class ArrayCache:
             for lock in held:
                 lock.release()
 
-    def commit(self, claim: ChunkLock, values: np.ndarray, good: Sequence[bool] | None = None) -> None:
-        """Stores a row for each key. Keys that are not `good` stay absent, and this cache stops asking for them."""
-        kept = np.ones(len(claim.keys), bool) if good is None else np.asarray(good, bool)
-        self._given_up.update(key for key, keep in zip(claim.keys, kept, strict=True) if not keep)
+    def store(self, keys: Sequence[str], values: np.ndarray, good: Sequence[bool] | None = None) -> None:
+        """Store a row for each new key. Keys that are not `good` stay absent, and this cache stops asking for them."""
+        kept = np.ones(len(keys), bool) if good is None else np.array(good, bool)
+        self._given_up.update(key for key, keep in zip(keys, kept, strict=True) if not keep)
+        kept &= [key not in self._rows for key in keys]
         if kept.any():
-            self._write(np.array(claim.keys, "S")[kept], values if kept.all() else values[kept])
+            self._write(np.array(keys, "S")[kept], values if kept.all() else values[kept])
+
+    def commit(self, claim: ChunkLock, values: np.ndarray, good: Sequence[bool] | None = None) -> None:
+        """Store the claim's rows, and release it."""
+        self.store(claim.keys, values, good)
         claim.lock.release()
 
     def get(self, key: str) -> np.ndarray:

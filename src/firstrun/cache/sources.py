@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from firstrun.cache import digest_of, file_digest
+from firstrun.cache import digest_of, file_digest, refuse_changed
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.memo import memoize_per_file
 from firstrun.cache.workers import LARGE_JOB, pool, worker_count
@@ -45,7 +45,7 @@ class Sources:
 def hash_and_check(paths: Sequence[Path], decoder: type[Decoder], workers: int = 0) -> Sources:
     def learn(path: Path) -> list[str | int | None]:
         try:
-            return [file_digest(path, decoder.screen(path)), None, None]
+            return [file_digest(path, decoder.check_file(path)), None, None]
         except FileError as error:
             return [None, error.fault.line, error.fault.message]
         except OSError as error:
@@ -103,7 +103,7 @@ class Decoding:
         large = missing * np.prod(decoder.shape[:-3]) * decoder.cost >= LARGE_JOB
         self._processes = bool(large) and hasattr(os, "memfd_create")
         self._faults: list[Fault] = []
-        self._tasks: deque[tuple[Future[Any], int]] = deque()
+        self._tasks: deque[tuple[Future[Any], int, Sequence[str]]] = deque()
         self._free_slots: list[int] = []
         self._stack = ExitStack()
 
@@ -113,9 +113,9 @@ class Decoding:
         self._pool = self._stack.enter_context(pool(self._workers, self._processes))
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        self._stack.close()
-        if failure is None:
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+        if failure[0] is None:
             refuse_bad(self._faults, self.settings)
 
     def ahead(self, groups: Iterable[tuple[Label, Sequence[str]]]) -> Iterator[tuple[Label, Sequence[str]]]:
@@ -125,8 +125,9 @@ class Decoding:
             for start in range(0, len(digests), self._at_once):
                 slot = self._free_slots.pop() if self._free_slots else len(self._tasks) * self._at_once * self._bytes
                 shared = (f"/proc/{os.getpid()}/fd/{self._memory.fileno()}", slot) if self._processes else None
-                paths = [str(self.paths[digest]) for digest in digests[start : start + self._at_once]]
-                self._tasks.append((self._pool.submit(_decode, self.decoder, paths, shared), slot))
+                some = digests[start : start + self._at_once]
+                paths = [str(self.paths[digest]) for digest in some]
+                self._tasks.append((self._pool.submit(_decode, self.decoder, paths, shared), slot, some))
             waiting.append((label, digests))
             while len(waiting) > 1 and len(self._tasks) > 2 * self._workers:
                 yield waiting.popleft()
@@ -136,8 +137,10 @@ class Decoding:
         """Fills a row of `out` for each file of the next group, and tells which of them could be decoded."""
         good: list[bool] = []
         while len(good) < len(out):
-            task, slot = self._tasks.popleft()
+            task, slot, digests = self._tasks.popleft()
             values, faults = task.result()
+            for digest in digests:
+                refuse_changed(self.paths[digest], digest)
             rows = out[len(good) : len(good) + len(faults)]
             if values is None:
                 os.preadv(self._memory.fileno(), [rows.data], slot)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from firstrun.cli import commands
-from firstrun.cluster import Terminated
+from firstrun.cluster import Terminated, WorkerDone, keep_freed_memory
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import plain
 from firstrun.tasks import all_tasks, find
@@ -52,7 +52,13 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command in ("check", "score"):
         parser.path("run", "RUN", "the run file")
     if command == "compare":
-        parser.path("runs", "RUN", "run files, or folders of them", nargs="+")
+        parser.path(
+            "runs",
+            "RUN",
+            "run files, or folders of them; or without a truth, models and held-out .npz files",
+            nargs="+",
+        )
+        parser.add_argument("--by", metavar="WHAT", help="split the table, as by view, species, room or topic")
         parser.add_argument("--group-by", choices=("team",), help="one row for a team's runs, with mean and deviation")
         parser.add_argument(
             "--baseline", metavar="NAME", help="the row that the others are tested against; the best by default"
@@ -117,6 +123,7 @@ def _parser() -> _Parser:
     identify.path("files", "FILE", "photos of one plant, or a folder; or one frame's photo and depth", nargs="+")
     identify.switch("--each", "an answer for each photo, or for each observation of an observations.csv")
     identify.path("--csv", "FILE.csv", "write the answers of --each as a table")
+    identify.path("--picture", "FILE.png", "for robot2014: draw where each claimed object is, as a heat map")
     identify.switch("--json", "print JSON, unrounded")
     doctor = add("doctor", help="devices, libraries, and what a preset needs; for a bug report")
     doctor.add_argument("task", nargs="?", metavar="TASK")
@@ -135,7 +142,7 @@ def _parser() -> _Parser:
     reproduce.path("--out", "DIR", "keep the models and runs here")
     cache = add("cache", help="show or clear the cache")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
-    cache.switch("--clear", "the same as `clear`")
+
     return parser
 
 
@@ -166,6 +173,7 @@ def main(words: Sequence[str] | None = None) -> int:
     if words is None:
         # Importing torch and reading records make millions of lasting objects, which each collection would walk.
         gc.set_threshold(50_000)
+        keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names from the data may lie outside the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -179,6 +187,8 @@ def main(words: Sequence[str] | None = None) -> int:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else first_line(error)
+    except WorkerDone:
+        return 0
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to carry on.", file=sys.stderr)
         return 130

@@ -10,7 +10,7 @@ from typing import Any
 
 from firstrun import api
 from firstrun.config import presets, read_preset, typed
-from firstrun.datasets.writing import refuse_inside
+from firstrun.datasets.writing import refuse_inside, refuse_overwriting
 from firstrun.errors import FileError, InputError, MissingLibrary
 from firstrun.io.files import replacing, require_writable, write_text
 from firstrun.io.terminal import figures, note, plain, table
@@ -36,8 +36,8 @@ def train(
 
 
 def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
-    for path in api.predict(task, **arguments | typed(find(task).settings, overrides)):
-        print(plain(path))
+    paths, answer = api.predict_and_answer(task, **arguments | typed(find(task).settings, overrides))
+    print(*[answer.text] if answer else [], *map(plain, paths), sep="\n")
 
 
 def features(
@@ -54,6 +54,7 @@ def features(
     if out.suffix.lower() != ".npz":
         raise FileError(out, "the name must end in .npz")
     refuse_inside(out, [data])
+    refuse_overwriting([out], [checkpoint, config, *options.values()])
     require_writable(out.parent)
     columns: dict[str, Any] = api.features(
         task, data, checkpoint, config, **options | typed(find(task).settings, overrides)
@@ -69,16 +70,33 @@ def write_run(task: str, values: list[Path], overrides: dict[str, str], **argume
 
 
 def identify(
-    model: Path, files: list[Path], json: bool, each: bool, csv: Path | None, overrides: dict[str, str]
+    model: Path,
+    files: list[Path],
+    json: bool,
+    each: bool,
+    csv: Path | None,
+    picture: Path | None,
+    overrides: dict[str, str],
 ) -> None:
     from firstrun.io.tables import csv_text
 
     if csv:
         if csv.suffix.lower() != ".csv" or csv.name.lower() == "observations.csv":
             raise FileError(csv, "the table's name must end in .csv, and not be observations.csv")
+        from firstrun.datasets.plants.folders import tables_read
+
+        refuse_overwriting(
+            [csv], [*files, *(table for place in files if place.is_dir() for table in tables_read(place))]
+        )
         require_writable(csv.parent)
     answers = api.identify(model, files, each=each or csv is not None, **overrides)
-    header, rows = list(answers[0]), [list(answer.values()) for answer in answers]
+    header = [key for key in dict.fromkeys(key for answer in answers for key in answer) if key != "heat_map"]
+    rows = [[answer.get(key) for key in header] for answer in answers]
+    if picture:
+        from firstrun.models.rooms.report import write_heat_maps
+
+        refuse_overwriting([picture], files)
+        write_heat_maps(picture, files, answers)
     if csv:
         write_text(csv, csv_text(header, rows))
     if json:
@@ -155,6 +173,7 @@ def report(
     if out.suffix.lower() not in (".html", ".htm"):
         raise FileError(out, "the page's name must end in .html")
     refuse_inside(out, [data] if data else [])
+    refuse_overwriting([out], [*runs, truth, *options.values()])
     named = find(task)
     if of_model:
         from firstrun.engine.folder import read_description
@@ -266,12 +285,12 @@ def listing(task: str | None) -> None:
     print("\n" + table(["setting", "default", "choices", "about"], keys))
 
 
-def cache(action: str, clear: bool) -> None:
+def cache(action: str) -> None:
     from firstrun.cache import cache_root, clear_cache, contents
 
     rows = contents()
     size = f"{sum(megabytes for _, megabytes, _ in rows):.1f} MB in {plain(cache_root())}"
-    if clear or action == "clear":
+    if action == "clear":
         clear_cache()
         print(f"Cleared {size}")
     else:

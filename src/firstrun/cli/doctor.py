@@ -11,16 +11,18 @@ import torch
 
 from firstrun.cache import cache_root
 from firstrun.cluster import cores
-from firstrun.config import ImageSettings, Settings
+from firstrun.config import Settings, TuningSettings
 from firstrun.configuring import Request
 from firstrun.engine import devices
-from firstrun.errors import InputError
+from firstrun.errors import InputError, first_line
 from firstrun.io.companions import versions
-from firstrun.models.common import tunable
+from firstrun.models.common.baseline import BACKBONE_KEYS
+from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder, stored_size
 from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.tunable import Tunable
 from firstrun.tasks import find
 
-_CARDS, _ITEMS, _STEPS, _BATCH = (8, 11, 24, 80), 10_000, 10, 4
+_ITEMS, _OUTPUTS, _STEPS, _BATCH = 10_000, 1000, 10, 4
 
 
 def _machine() -> Iterator[str]:
@@ -34,31 +36,44 @@ def _machine() -> Iterator[str]:
         driver = next(iter(asked.stdout.splitlines()), driver)
     yield f"NVIDIA driver: {driver}; torch was built for CUDA {torch.version.cuda}"
     for number in range(torch.cuda.device_count()):
-        card = torch.cuda.get_device_properties(number)
+        try:
+            card = torch.cuda.get_device_properties(number)
+        except (RuntimeError, AssertionError) as error:  # As when the driver is too old for torch.
+            yield f"GPU {number}: torch cannot open it ({first_line(error)})"
+            continue
         yield f"GPU {number}: {card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor}"
     nearest = next(place for place in (cache_root(), *cache_root().parents, Path()) if place.exists())
     yield f"Cache: {cache_root()}, with {shutil.disk_usage(nearest).free / 1e9:.0f} GB free"
 
 
+def untrained_network(settings: Settings) -> Tunable:
+    """Return the settings' backbones with random weights, so that none are downloaded."""
+
+    encoders = {}
+    for name, size in {"photo": settings.image_size, "depth": getattr(settings, "depth_size", 0)}.items():
+        if size and getattr(settings, "inputs", "both") in ("both", name):
+            backbone = load_backbone(
+                getattr(settings, BACKBONE_KEYS[name]), size, False, layers=getattr(settings, "layers", 1)
+            )
+            encoders[name] = (PhotoEncoder if name == "photo" else DepthEncoder)(backbone)
+    return Tunable(encoders, _OUTPUTS, getattr(settings, "augment", 0))
+
+
 def _needs(settings: Settings) -> Iterator[str]:
-    if not (isinstance(settings, ImageSettings) and settings.finetune):
-        backbone = load_backbone(settings.backbone, settings.image_size, False, layers=getattr(settings, "layers", 1))
-        weights = 4 * sum(parameter.numel() for parameter in backbone.parameters()) / 1e9
-        features = 4 * sum(backbone.blocks) * _ITEMS / 1e9
+    network = untrained_network(settings)
+    weights = 4 * sum(parameter.numel() for parameter in network.encoders.parameters()) / 1e9
+    if not (isinstance(settings, TuningSettings) and settings.finetune):
+        features = 4 * sum(encoder.width for encoder in network.encoders.values()) * _ITEMS / 1e9
         yield f"Estimated memory: {weights:.2f} GB of frozen weights, and the batch"
         yield f"Estimated disk: {features:.2f} GB of features for {_ITEMS:,} photos or tiles"
         return
-    network = tunable.empty_network(settings)
-    checkpoints = 2 * 5 * 4 * sum(parameter.numel() for parameter in network.parameters()) / 1e9
-    pixels = tunable.pixel_bytes(settings) * _ITEMS / 1e9
-    yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, up to {checkpoints:.1f} GB of checkpoints"
-    for card in _CARDS:
-        try:
-            plan = tunable.plan_for(network, settings, card * 1e9, settings.devices)
-            steps = f"{plan.accumulate} batch(es) of {plan.batch}" + ", with checkpointing" * plan.checkpointing
-            yield f"Estimated memory on a card of {card} GB: {plan.needed / 1e9:.1f} GB, in steps of {steps}"
-        except InputError as error:
-            yield f"Estimated memory on a card of {card} GB: {error}"
+    pixels = sum(3 * stored_size(own.backbone.size, True) ** 2 for own in network.encoders.values()) * _ITEMS / 1e9
+    yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, up to {10 * weights:.1f} GB of checkpoints"
+    if devices.usable_gpus(settings):
+        with devices.running(settings) as runtime:
+            plan = network.plan(runtime, settings)
+        checkpointing = ", with checkpointing" * plan.checkpointing
+        yield f"Measured: a step fits as {plan.accumulate} batch(es) of {plan.batch}{checkpointing}"
 
 
 def _trial(settings: Settings) -> Iterator[str]:
@@ -88,15 +103,15 @@ def _trial(settings: Settings) -> Iterator[str]:
 
 
 def findings(task: str | None, config: str | None, overrides: Mapping[str, str]) -> Iterator[str]:
-    """Lines for a bug report."""
+    """Yield the lines for a bug report."""
     if task is None and (config or overrides):
         raise InputError("name the task whose preset or settings these are")
     settings = Request.of(find(task), config, overrides).for_training() if task else Settings(backbone="resnet18")
     yield from _machine()
-    if task:
-        yield f"{task}, {config or 'default'}: {settings.backbone} at {settings.image_size} px"
-        yield from _needs(settings)
     try:
+        if task:
+            yield f"{task}, {config or 'default'}: {settings.backbone} at {settings.image_size} px"
+            yield from _needs(settings)
         yield from _trial(settings) if devices.usable_gpus(settings) else ["No GPU is in use, so no step was timed"]
     except InputError as error:
         yield f"Problem: {error}"

@@ -96,7 +96,9 @@ class Benchmark:
     scoring: Callable[[], Scoring]
     demo: Callable[[], Demos]
     options: tuple[Option, ...] = ()
-    most_runs: int = 999
+
+    splits: tuple[str, ...] = ()  # What `compare --by` takes: keys of `Scores.items`, unless `split` reads them.
+    split: Callable[[], Callable[[Scores, str], dict[str, Scores]]] | None = None
     scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
     groups: Callable[[Path], Sequence[str]] | None = None  # Groups of items, which `write_run` also takes as rows.

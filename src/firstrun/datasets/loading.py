@@ -1,7 +1,9 @@
 """What the public Datasets and DataModules share: the usual transforms, and ordinary DataLoaders."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +11,29 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 from torchvision.transforms import v2
 
+from firstrun.cluster import has_little_shared_memory
 from firstrun.datasets.splits import Split
-from firstrun.errors import InputError
+from firstrun.errors import FileError, InputError
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.decoder import NO_DEPTH, Decoder
 from firstrun.media.photos import IMAGENET, read_photo
 
 PathLike = str | os.PathLike[str]
-Transform = Callable[[Any], Any]
+Transform = Callable[..., Any]
 Sample = dict[str, Any]
 USUAL_SIZE = 224
 
 
-def photo_transform(size: int = USUAL_SIZE, crop: bool = False, augment: bool = False) -> Transform:
-    """From a PIL image to a float tensor, normalised as for ImageNet. Without `crop`, the whole photo is squeezed."""
+def photo_transform(
+    size: int = USUAL_SIZE, crop: bool = False, augment: bool = False, least_area: float = 0.35
+) -> Transform:
+    """Map a PIL image to a float tensor, normalised as for ImageNet. Without `crop`, the whole photo is squeezed."""
     bicubic = v2.InterpolationMode.BICUBIC
     if augment:
-        resizing = [v2.RandomResizedCrop(size, (0.35, 1), interpolation=bicubic), v2.RandomHorizontalFlip()]
+        resizing = [v2.RandomResizedCrop(size, (least_area, 1), interpolation=bicubic), v2.RandomHorizontalFlip()]
     else:
         resizing = [v2.Resize(size, bicubic), v2.CenterCrop(size)] if crop else [v2.Resize((size, size), bicubic)]
     return v2.Compose([*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)])
@@ -43,26 +48,65 @@ def normalised(pixels: np.ndarray) -> Tensor:
     return v2.functional.normalize(torch.tensor(pixels).movedim(-1, -3) / 255, **IMAGENET)
 
 
-def read_decoded(decoder: Decoder, path: Path) -> Tensor:
-    """What the decoder gives, in the DataModules' form: photos normalised, and depth as (1, H, W) metres."""
-    values = np.zeros(decoder.shape, decoder.dtype) if path == NO_DEPTH else decoder.decode(path)
+def read_decoded(decoder: Decoder, path: Path, skip_bad: bool = False) -> Tensor:
+    """Decode a file into the DataModules' form: a photo normalised, and depth as (1, H, W) metres.
+
+    Zeros stand for a frame without depth and, with `skip_bad`, for a file that cannot be read.
+    """
+    try:
+        return _as_tensor(decoder, np.zeros(decoder.shape, decoder.dtype) if path == NO_DEPTH else decoder.decode(path))
+    except FileError:
+        if not skip_bad:
+            raise
+        return torch.zeros_like(_as_tensor(decoder, np.zeros(decoder.shape, decoder.dtype)))
+
+
+def _as_tensor(decoder: Decoder, values: np.ndarray) -> Tensor:
     if values.dtype == np.uint8:
         return normalised(values)
     floats = torch.from_numpy(values.astype(np.float32))
     return floats.permute(2, 0, 1) / 1000 if decoder.dtype is DepthDecoder.dtype else floats
 
 
-class FileDataset(Dataset):
-    """An item has `index`, and for each key what its reader makes of that key's file."""
+def file_key(path: Path) -> int:
+    """Return a number that stands for a file's place, by which `write_run` knows whose outputs it is given."""
+    return int.from_bytes(hashlib.sha256(os.fsencode(os.path.realpath(path))).digest()[:7])
 
-    def __init__(self, files: Mapping[str, tuple[Sequence[Path], Callable[[Path], Any]]]) -> None:
-        self.files = files
+
+class FileDataset(Dataset):
+    """An item has `index`, the `key` of its file among `named`, and what each reader makes of its own file."""
+
+    def __init__(
+        self, named: Sequence[Path], files: Mapping[str, tuple[Sequence[Path], Callable[[Path], Any]]]
+    ) -> None:
+        self.named, self.files = named, files
 
     def __len__(self) -> int:
-        return len(next(iter(self.files.values()))[0])
+        return len(self.named)
 
     def __getitem__(self, index: int) -> Sample:
-        return {key: read(paths[index]) for key, (paths, read) in self.files.items()} | {"index": index}
+        sample = {name: read(paths[index]) for name, (paths, read) in self.files.items()}
+        return sample | {"index": index, "key": file_key(self.named[index])}
+
+
+def _with_tensors(batch: Sample) -> Sample:
+    return {name: torch.from_numpy(own) if isinstance(own, np.ndarray) else own for name, own in batch.items()}
+
+
+class _Piped:
+    """A worker's samples, which travel through a pipe and are collated on arrival. Tensors would use /dev/shm."""
+
+    def __init__(self, collate: Callable[[list[Sample]], Sample], samples: list[Sample]) -> None:
+
+        self.collate, self.samples = collate, samples
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = [{k: v.numpy() if isinstance(v, Tensor) else v for k, v in own.items()} for own in self.samples]
+        return _collated, (self.collate, arrays)
+
+
+def _collated(collate: Callable[[list[Sample]], Sample], samples: list[Sample]) -> Sample:
+    return collate(list(map(_with_tensors, samples)))
 
 
 def as_path(path: PathLike | None) -> Path | None:
@@ -96,26 +140,33 @@ class DataModule(LightningDataModule):
         self.batch_size, self.num_workers = batch_size, num_workers
         self.image_size, self.eval_transform = image_size, eval_transform
 
-    def loader(self, dataset: Any, shuffle: bool = False) -> DataLoader:
-        """Override it for a sampler or a `collate_fn` of your own."""
-        # Batch norm fails on a last batch of one item.
-        lone_last = shuffle and len(dataset) > 1 and len(dataset) % self.batch_size == 1
+    collate: Callable[[list[Sample]], Sample] = staticmethod(default_collate)
+
+    def loader(self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
+        """Return a DataLoader. Override it for a sampler or a `collate_fn` of your own."""
+        size, count = batch_size or self.batch_size, len(dataset)  # type: ignore[arg-type]
+        piped = self.num_workers and has_little_shared_memory()
         return DataLoader(
-            dataset, batch_size=self.batch_size, shuffle=shuffle, num_workers=self.num_workers, drop_last=lone_last
+            dataset,
+            batch_size=size,
+            shuffle=shuffle,
+            num_workers=self.num_workers,
+            collate_fn=partial(_Piped, self.collate) if piped else self.collate,
+            drop_last=shuffle and count > 1 and count % size == 1,  # Batch norm fails on a last batch of one item.
         )
 
     def train_dataloader(self) -> DataLoader:
-        """Shuffled."""
+        """Return the training items, shuffled."""
         if self.train_set is None:
             raise InputError(f"this {type(self).__name__} has no labels to train on")
         return self.loader(self.train_set, shuffle=True)
 
     def val_dataloader(self) -> DataLoader | list:
-        """Empty if there is nothing to validate on."""
+        """Return the validation items, or an empty list if there are none."""
         return self.loader(self.val_set) if self.val_set is not None and len(self.val_set) else []
 
     def predict_dataloader(self) -> DataLoader:
-        """In the order of `firstrun.items`."""
+        """Return the test items, in the order of `firstrun.items`."""
         if self.test_set is None:
             raise InputError(f"this {type(self).__name__} has nothing to predict; add test=FOLDER")
         return self.loader(self.test_set)

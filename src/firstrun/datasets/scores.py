@@ -25,15 +25,16 @@ class Scores:
     items: list[dict[str, Any]] = field(repr=False)
     units: dict[str, float] = field(repr=False)
     summed: bool = field(default=False, repr=False)
+    unit: str = field(default="", repr=False)  # What a unit is, if not what the benchmark says.
 
 
 def source_of(run: object) -> Path:
-    """What messages call a run, which may be a file or the answers themselves."""
+    """Return what messages call a run, which may be a file or the answers themselves."""
     return run if isinstance(run, Path) else Path("the run")
 
 
 def within_truth(answers: Mapping[K, V], truth: Collection[K], what: str) -> dict[K, V]:
-    """Answers that were given as a dict, held to the same rule as a file's."""
+    """Return answers that were given as a dict, held to the same rule as a file's."""
     if strays := [key for key in answers if key not in truth]:
         raise InputError(f"the run's {what} {some(map(repr, strays), 4)} is not in the truth; is it the right truth?")
     return dict(answers)
@@ -45,3 +46,16 @@ def ratio(part: float, whole: float) -> float:
 
 def harmonic(precision: float, recall: float) -> float:
     return ratio(2 * precision * recall, precision + recall)
+
+
+def split_items(scores: Scores, by: str) -> dict[str, Scores]:
+    """Return the score of each group of items that share a value of `by`. Each item is a unit of its own."""
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for item in scores.items:
+        groups.setdefault(str(item[by]), []).append(item)
+    parts = {}
+    for name, items in groups.items():
+        units = {str(next(iter(item.values()))): item["score"] for item in items}
+        total = sum(units.values()) / (1 if scores.summed else len(units))
+        parts[name] = Scores(scores.task, total, {}, items, units, scores.summed)
+    return parts

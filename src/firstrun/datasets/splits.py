@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from firstrun.config import ImageSettings
+from firstrun.config import TuningSettings
 from firstrun.errors import FileError, some
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import DelimitedFile, csv_text, inert
@@ -38,20 +38,20 @@ class Split:
         return np.unique(self.held[self.held_rows]).tolist()
 
     def thinned(self, seed: int) -> "Split":
-        """Judged on a sample of its held-out items, for sets whose held-out logits would not fit in memory."""
+        """Return the split with a sample of its held-out items, for sets whose logits would fill the memory."""
         held = self.held.copy()
         held[np.random.default_rng(seed).permutation(self.held_rows)[ENOUGH_HELD_OUT:]] = -1
         return Split(self.fit, held, self.final)
 
     @classmethod
-    def named(cls, training: int, validation: int, settings: ImageSettings) -> "Split":
-        """The training items, followed by those of a validation set that the user named."""
+    def named(cls, training: int, validation: int, settings: TuningSettings) -> "Split":
+        """Return the split of training items, followed by those of a validation set that the user named."""
         trains = np.arange(training + validation) < training
         return cls(trains[None], np.where(trains, -1, 0), trains | settings.refit)
 
     @classmethod
-    def of_folds(cls, folds: np.ndarray, settings: ImageSettings) -> "Split":
-        """A backbone is tuned only once, so then only the first fold is held out."""
+    def of_folds(cls, folds: np.ndarray, settings: TuningSettings) -> "Split":
+        """Return the split for each item's fold. A backbone is tuned only once, so then only the first is held out."""
         count = 1 if settings.finetune or np.sum(folds == 0) >= ENOUGH_HELD_OUT else max(1, int(folds.max()) + 1)
         held = np.where(folds < count, folds, -1)
         return cls(held != np.arange(count)[:, None], held, np.ones(len(folds), bool))
@@ -80,7 +80,7 @@ def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count
     return folds
 
 
-def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray, settings: ImageSettings) -> Split:
+def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray, settings: TuningSettings) -> Split:
     """For video frames in no order: clusters of alike frames stand in for scenes, and are held out whole.
 
     Frames that still look like a held-out one, such as those at a cluster's edge, are left out of that fold's fit.
@@ -117,7 +117,7 @@ def write_split(path: Path, items: Sequence[object], split: Split) -> None:
 
 
 def read_split(path: Path, items: Sequence[object], validation: int = 0, refit: bool = False) -> Split:
-    """For these items, of which the last `validation` are those of a named validation set."""
+    """Read the split of these items, of which the last `validation` are those of a named validation set."""
     path = path / SPLIT if path.is_dir() else path
     table = DelimitedFile(path, ",".join(_COLUMNS), ",", lambda row: len(row) > 1 and _is_fold(row[1]), quiet=True)
     listed: dict[str, list[list[int]]] = defaultdict(list)
@@ -139,25 +139,21 @@ def _is_fold(text: str) -> bool:
     return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
 
 
-class Labelled(NamedTuple):
-    """For each held-out item, its photo and its class; and a name for each of the classes that exclude each other."""
-
-    photos: Sequence[Path]
-    labels: np.ndarray
-    names: Sequence[str]
-
-
 def write_held_out(
-    folder: Path, items: Sequence[object], classes: Sequence[str], probabilities: np.ndarray, labelled: Labelled
+    path: Path,
+    items: Sequence[object],
+    classes: Sequence[str],
+    probabilities: np.ndarray,
+    photos: Sequence[Path],
+    **columns: Any,
 ) -> None:
-    """The probabilities that each held-out item got from the heads that had not seen it."""
-    with replacing(folder / HELD_OUT) as file:
+    """Write the probabilities that each held-out item got from a model that had not seen it.
+
+    `columns` has `labels`, the classes' `names`, each item's `fold`, and whatever the family's score needs.
+    """
+    with replacing(path) as file:
+        places = np.array([str(photo.absolute()) for photo in photos], str)
+        names = np.array(list(map(str, items)), str)
         np.savez(
-            file,
-            items=np.array(list(map(str, items))),
-            classes=classes,
-            probabilities=probabilities.astype(np.float32),
-            photos=np.array([str(path.absolute()) for path in labelled.photos], str),
-            labels=labelled.labels,
-            names=labelled.names,
+            file, items=names, classes=classes, probabilities=probabilities.astype(np.float32), photos=places, **columns
         )

@@ -4,17 +4,24 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.errors import FileError, InputError, quoted
 from firstrun.io.companions import DETAILS, RECORD, own_record, versions
 from firstrun.io.files import PARTIAL, replacing, require_writable
 from firstrun.version import FORMAT
+
+
+class QueryAnswer(NamedTuple):
+    """The answer to --query: as plain values for a program, and as text for the terminal."""
+
+    values: dict[str, Any] | list[dict[str, Any]]
+    text: str
 
 
 @dataclass
@@ -26,12 +33,12 @@ class Prediction:
     method: str = ""
     own_prompts: bool = False
     notes: dict[str, Any] = field(default_factory=dict)  # More for the run's JSON.
-    answer: str = ""  # To a question asked in the terminal.
+    answer: QueryAnswer | None = None
     also: Sequence[str] = ()  # Which of `files`, besides the run itself, the user asked for.
 
 
 def relative(paths: Iterable[Path], data: Path) -> list[str]:
-    """For a run's details; empty for a path outside the data folder."""
+    """Return each path within the data folder, for a run's details; or "" for one outside it."""
     start = str(data / "x")[:-1]  # By text, which is ten times as fast as pathlib.
     return [text[len(start) :].replace(os.sep, "/") if text.startswith(start) else "" for text in map(str, paths)]
 
@@ -44,22 +51,32 @@ def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
             )
 
 
+def refuse_overwriting(written: Iterable[Path], read: Iterable[object]) -> None:
+    """Refuse to write over a file that the same command reads. Values in `read` that are no paths are passed over."""
+    inputs = [Path(own) for own in read if isinstance(own, str | os.PathLike) and os.path.isfile(own)]  # noqa: PTH113
+    for path in filter(Path.is_file, written):
+        if any(map(path.samefile, inputs)):
+            raise FileError(path, "is read by this command, and would be written over; choose another place to write")
+
+
 @dataclass(frozen=True)
 class Destination:
-    """The place of TEAM_runN's files. Making one checks it, before the long work."""
+    """The place of TEAM_runN's files. Making one checks it, before the long work. `read` are the command's inputs."""
 
     benchmark: Benchmark
     out: Path
     team: str
     run: int
+    read: Collection[object] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.@+-]{0,99}", self.team):
             raise InputError(
                 f"the team {quoted(self.team)} goes into file names; use letters, digits and _ . @ + - only"
             )
-        if not 1 <= self.run <= self.benchmark.most_runs:
-            raise InputError(f"the run number must be from 1 to {self.benchmark.most_runs}, not {self.run}")
+        if not 1 <= self.run < 10**9:
+            raise InputError(f"the run number must be a whole number from 1 up, not {self.run}")
+        refuse_overwriting(self.out.glob(f"{self.team}_run{self.run}[._]*"), self.read)
         other = own_record(self.path(RECORD)).get("task", self.benchmark.name)
         if other != self.benchmark.name:
             raise FileError(self.path(RECORD), f"belongs to a run of {other}; choose another --run, --team or --out")
@@ -68,8 +85,14 @@ class Destination:
     def path(self, ending: str) -> Path:
         return self.out / f"{self.team}_run{self.run}{ending}"
 
+    def _remove_stale(self, prediction: Prediction) -> None:
+        """Remove the files of an earlier run of this name that the new one lacks, which would pass for its own."""
+        if self.benchmark.run_files[0] in prediction.files:
+            for ending in set(self.benchmark.run_files) - prediction.files.keys():
+                self.path(ending).unlink(missing_ok=True)
+
     def write(self, prediction: Prediction, record: Mapping[str, Any]) -> list[Path]:
-        """No file takes its name until all are written, so a full disk leaves an earlier run as it was."""
+        """Write the run's files. None takes its name until all are whole, so a full disk leaves an earlier run."""
         import numpy as np
 
         benchmark = self.benchmark
@@ -99,19 +122,23 @@ class Destination:
                 task=benchmark.name,
                 **prediction.details,
             )
+        self._remove_stale(prediction)
         return [self.path(ending) for ending in (*benchmark.run_files, *prediction.also) if ending in prediction.files]
 
     def write_checked(
         self, prediction: Prediction, record: Mapping[str, Any], data: Path, **options: Any
     ) -> list[Path]:
-        """For the answers of a user's model: a run that `check` would refuse is not written."""
+        """Write the answers of a user's model, unless `check` would refuse them."""
         options = {name: value for name, value in options.items() if name in self.benchmark.options_of("check")}
         self.out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, ".", self.out) as folder:
-            runs = replace(self, out=Path(folder)).write(prediction, record)
+            # The campaign's limit on run numbers is for submissions, so the trial has the first.
+            runs = replace(self, out=Path(folder), run=1).write(prediction, {**record, "run": self.run})
             for run in runs[: self.benchmark.scored_files]:
                 if faults := self.benchmark.runs().check(run, data, **options):
                     raise InputError(f"the run would fail `check`, and was not written: {faults[0].message}")
+            start = len(f"{self.team}_run1")
             for path in Path(folder).iterdir():
-                path.replace(self.out / path.name)
-        return [self.out / run.name for run in runs]
+                path.replace(self.path(path.name[start:]))
+        self._remove_stale(prediction)
+        return [self.path(run.name[start:]) for run in runs]

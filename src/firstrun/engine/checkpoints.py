@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.plugins.io import CheckpointIO
 
+from firstrun.engine.devices import quiet
 from firstrun.engine.folder import MODEL, refuse_other
-from firstrun.engine.migration import upgrade_model, upgrade_settings, upgrade_stage
 from firstrun.errors import FileError, first_line
 from firstrun.io.files import MB, checked_size, is_whole, replacing
-from firstrun.version import FORMAT, __version__
 
 
 def save(path: Path, contents: dict[str, Any]) -> None:
@@ -40,27 +41,21 @@ def unwrapped(key: str) -> str:
     return ".".join(part for part in key.split(".") if part not in ("module", "_orig_mod"))
 
 
-def load_stage(path: Path) -> dict[str, Any]:
-    """A stage's checkpoint, as Lightning stores it."""
-    return upgrade_stage(load(path, "delete it to train that stage again"))
+class WholeFiles(CheckpointIO):
+    """Saves by rename, with `header` added. Lightning's own save copies across file systems, which a kill can cut."""
 
+    def __init__(self, header: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.header = header
 
-def _to_tensors(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _to_tensors(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return [_to_tensors(inner) for inner in value]
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy())
-    return value.item() if isinstance(value, np.generic) else value
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        save(Path(path), {**checkpoint, **self.header})
 
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+        return load(Path(path), "copy it again")
 
-def _to_arrays(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: inner if key == "state_dict" else _to_arrays(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_to_arrays(inner) for inner in value]
-    return value.numpy() if isinstance(value, torch.Tensor) else value
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)
 
 
 def _has_no_nan(value: Any) -> bool:
@@ -69,29 +64,25 @@ def _has_no_nan(value: Any) -> bool:
     return not isinstance(value, torch.Tensor) or not value.isnan().any()
 
 
-def save_model(folder: Path, task: str, settings: dict[str, Any], model: Mapping[str, Any]) -> None:
-    header = {"format": FORMAT, "task": task, "firstrun": __version__, "settings": settings}
-    save(folder / MODEL, header | {"model": _to_tensors(dict(model))})
+def save_model(folder: Path, module: LightningModule) -> None:
+    """Write model.ckpt, as `Trainer.save_checkpoint` does."""
+    with quiet():
+        plugins = [WholeFiles({}), LightningEnvironment()]
+        trainer = Trainer(accelerator="cpu", devices=1, plugins=plugins, logger=False, enable_checkpointing=False)  # type: ignore[arg-type]
+        trainer.strategy.connect(module)
+        trainer.save_checkpoint(folder / MODEL, weights_only=True)
 
 
-class Stored(NamedTuple):
-    """A finished model. What was saved as arrays comes back as arrays."""
-
-    task: str
-    settings: dict[str, Any]
-    model: dict[str, Any]
-
-
-def load_model(place: Path, task: str | None = None) -> Stored:
-    """From a model folder, or its model.ckpt. With `task`, a model of another is refused."""
+def load_model(place: Path, task: str | None = None) -> dict[str, Any]:
+    """Read a finished model's checkpoint, from its folder or its file. With `task`, a model of another is refused."""
     path = place / MODEL if place.is_dir() else place
     if place.is_dir() and not path.exists():
         cause = "its training did not finish; run `train` again" if any(place.glob("*.ckpt")) else "name a model folder"
         raise FileError(place, f"holds no {MODEL}: {cause}")
     contents = load(path, "copy it again, or run `train` again")
     refuse_other(path, contents, task)
-    if "model" not in contents:
+    if "inputs" in contents:
         raise FileError(path, f"this is one stage of a training; name the model folder, or its {MODEL}")
-    if not _has_no_nan(contents["model"]):
+    if not _has_no_nan(contents):
         raise FileError(path, "holds weights that are not finite; train again, with a new --out")
-    return Stored(contents["task"], upgrade_settings(contents["settings"]), _to_arrays(upgrade_model(path, contents)))
+    return contents

@@ -1,6 +1,7 @@
 """Where to compute, with which processes, and the Trainer that does it."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy
 
-from firstrun.cluster import WorkerDone, has_launcher, layout, local_rank
+from firstrun.cluster import WorkerDone, has_launcher, has_little_shared_memory, layout, local_rank
 from firstrun.config import Settings
 from firstrun.errors import InputError, first_line
+from firstrun.io.terminal import note
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -41,7 +43,7 @@ class Runtime:
     def prepare(self, backbone: Any, tuning: bool = False) -> None:
         """Sets a module's `autocast` type and its memory format, and compiles it if asked."""
         backbone.autocast = HALVES.get(self.tuning_precision if tuning else self.precision)
-        if self.device.type == "cuda":
+        if self.device.type == "cuda" and backbone.from_library:
             backbone.to(memory_format=torch.channels_last)
         if self.settings.compile:
             backbone.compile()  # In place, so that checkpoints keep their keys.
@@ -57,11 +59,11 @@ class Runtime:
         else:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
-        quiet: dict[str, Any] = dict.fromkeys(
+        silent: dict[str, Any] = dict.fromkeys(
             ["enable_progress_bar", "enable_model_summary", "enable_checkpointing", "logger"], False
         )
         return Trainer(
-            accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **quiet | arguments
+            accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **silent | arguments
         )
 
 
@@ -72,6 +74,10 @@ def _environment() -> list[Any]:
 
 def usable_gpus(settings: Settings) -> int:
     """How many GPUs there are, after a tiny kernel has run on one: torch also lists those that it cannot use."""
+    if settings.device == "mps":
+        raise InputError("firstrun computes on CUDA or on the CPU, and not on Apple's GPU; use device=cpu")
+    if settings.device == "auto" and torch.backends.mps.is_available():
+        note("Apple's GPU is not supported, so this runs on the CPU")
     gpus = 0 if settings.device == "cpu" else torch.cuda.device_count()
     if settings.device == "cuda" and not gpus:
         raise InputError("device=cuda, but torch finds no CUDA device; check the driver, or use device=cpu")
@@ -94,7 +100,8 @@ def _precision(settings: Settings, device: torch.device) -> str:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
+    """Silence the libraries' notes for the while."""
     loggers = map(logging.getLogger, ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub", "timm"))
     with ExitStack() as undo, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
@@ -139,6 +146,8 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
     if machines * each == 1:
         yield torch.device("cuda", 0) if gpus else torch.device("cpu"), 0, 1
         return
+    if gpus and has_little_shared_memory():
+        os.environ.setdefault("NCCL_SHM_DISABLE", "1")
     try:
         fabric = Fabric(
             accelerator="cuda" if gpus else "cpu",
@@ -167,9 +176,10 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
 def running(settings: Settings) -> Iterator[Runtime]:
     """Chooses the device and starts the processes. Whatever it changes in torch or in logging is undone at the end."""
     gpus = usable_gpus(settings)
-    with _quiet(), _fast_kernels(tf32=settings.precision != "32") if gpus else nullcontext():
+    with quiet(), _fast_kernels(tf32=settings.precision != "32") if gpus else nullcontext():
         try:
-            with _processes(settings, gpus) as (device, rank, world):
+            # A caller's autocast would change the features, and not their key in the cache.
+            with _processes(settings, gpus) as (device, rank, world), torch.autocast(device.type, enabled=False):
                 yield Runtime(settings, device, _precision(settings, device), rank, world)
         except torch.OutOfMemoryError:
             also = ", or add pixels=stream or checkpointing=true" if getattr(settings, "finetune", False) else ""

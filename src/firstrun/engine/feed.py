@@ -19,7 +19,7 @@ T = TypeVar("T")
 Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray | CachedArray]
 GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may take.
-_AHEAD = 3
+_AHEAD, _BATCH_BYTES = 3, 32 * MB
 
 
 def read_ahead(items: Iterable[T], device: torch.device) -> Iterator[T]:
@@ -73,12 +73,14 @@ class DeviceArrays:
             room = CPU_BYTES
         elif math.isinf(room):
             room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]
-        wish = getattr(runtime.settings, "pixels", "auto")
+        row_bytes = sum(array.nbytes // max(1, len(array)) for array in arrays.values())
+        self.batch_size = min(1024, _BATCH_BYTES // (row_bytes + 1) + 1)  # For passes that learn nothing.
+        requested = getattr(runtime.settings, "pixels", "auto")
         for name, array in sorted(arrays.items(), key=lambda entry: entry[1].nbytes):
             if isinstance(array, np.ndarray):
                 stays = not on_gpu or array.nbytes <= room
             else:
-                stays = wish == "device" or (wish == "auto" and array.nbytes <= room)
+                stays = requested == "device" or (requested == "auto" and array.nbytes <= room)
             if stays:
                 self.resident[name] = self._whole(array)
                 room -= array.nbytes
@@ -127,19 +129,34 @@ class Feed:
     ) -> None:
         self.arrays, self.rows, self.size, self.seed, self.rank, self.world = arrays, rows, size, seed, rank, world
         self.epoch: Callable[[], int] = lambda: 0
-        self.most: int | None = None  # Of the shuffled rows, in one epoch.
+        self.parts = 1  # Each batch comes in so many pieces, whose gradients add up to its own.
 
     def _order(self) -> np.ndarray:
         if self.seed is None:
             return np.resize(self.rows, -(-len(self.rows) // self.world) * self.world)[self.rank :: self.world]
-        shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)[: self.most]
+        shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)
         share = max(1, len(shuffled) // self.world)
         share -= share % self.size if share > 8 * self.size else 0  # Equal batches spare a GPU recompiling.
         return np.resize(shuffled, (self.world, share))[self.rank]
 
-    def __len__(self) -> int:
+    @property
+    def steps(self) -> int:
         return math.ceil(len(self._order()) / self.size)
 
+    @property
+    def smallest(self) -> int:
+        """The number of items in the smallest batch."""
+        return len(self._order()) // max(1, self.steps)
+
+    def __len__(self) -> int:
+        return self.steps * self.parts
+
     def __iter__(self) -> Iterator[Batch]:
-        if count := len(self):
-            yield from self.arrays.batches(self._order(), count)
+        for batch in self.arrays.batches(self._order(), self.steps) if self.steps else ():
+            if self.parts == 1:
+                yield batch
+                continue
+            for values in zip(*(tensor.tensor_split(self.parts) for tensor in batch.values()), strict=True):
+                piece = dict(zip(batch, values, strict=True))
+                # Lightning averages the pieces' mean losses, so a larger piece must weigh more.
+                yield piece | {"weight": piece["weight"] * (self.parts * len(values[0]) / len(batch["weight"]))}

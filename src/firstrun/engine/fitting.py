@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.plugins.precision import MixedPrecision
 from torch import Tensor
 
@@ -64,21 +63,15 @@ class Stage:
     scales_loss: bool = False  # For fp16.
 
 
-class _StageIO(CheckpointIO):
-    """Lightning's own save copies across file systems, which a kill can cut short."""
+class _StageIO(checkpoints.WholeFiles):
+    """Marks a stage's checkpoints with the task and inputs, and reads older formats through the folder."""
 
-    def __init__(self, header: dict[str, Any]) -> None:
-        super().__init__()
-        self.header = header | {"format": FORMAT}
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        checkpoints.save(Path(path), checkpoint | self.header)
+    def __init__(self, folder: ModelFolder, inputs: str) -> None:
+        super().__init__({"task": folder.task, "inputs": inputs, "format": FORMAT})
+        self.folder = folder
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
-        return checkpoints.load_stage(Path(path))
-
-    def remove_checkpoint(self, path: Any) -> None:
-        Path(path).unlink(missing_ok=True)
+        return self.folder.upgrade_stage(checkpoints.load(Path(path), "delete it to train that stage again"))
 
 
 class _LossScaling(MixedPrecision):
@@ -152,9 +145,8 @@ def _own_randomness(runtime: Runtime) -> AbstractContextManager[None]:
     return torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else [])
 
 
-def _epochs_done(path: Path, stage: Stage, module: LightningModule) -> int:
-    """Puts the checkpoint's weights into the module, since Lightning restores nothing if no epoch is left."""
-    earlier = checkpoints.load_stage(path) if path.exists() else {}
+def _epochs_done(earlier: dict[str, Any], stage: Stage, module: LightningModule) -> int:
+    """Return how many epochs a checkpoint has done, and load its weights: Lightning does not if no epoch is left."""
     if earlier.get("inputs") != stage.inputs:
         return 0
     done = earlier["epoch"] + 1
@@ -174,11 +166,12 @@ def fit(
 ) -> None:
     """Trains the module, from the stage's checkpoint if there is one, and validates it on `held` at each epoch."""
     path = folder.path / f"{stage.name}.ckpt"
-    done = _epochs_done(path, stage, module)
+    files = _StageIO(folder, stage.inputs)
+    done = _epochs_done(files.load_checkpoint(path) if path.exists() else {}, stage, module)
     if done == stage.epochs:
         module.eval()
         return
-    plugins: list[Any] = [_StageIO({"task": folder.task, "inputs": stage.inputs})]
+    plugins: list[Any] = [files]
     if stage.scales_loss:
         plugins.append(_LossScaling("16-mixed", runtime.device.type, torch.GradScaler(runtime.device.type)))
     held = held if held is not None and len(held.rows) else None
@@ -208,6 +201,7 @@ def predict(runtime: Runtime, module: LightningModule, arrays: Arrays, rows: np.
     """The outputs of the module's `predict_step`, for some rows of the arrays or for all."""
     rows = np.arange(len(next(iter(arrays.values())))) if rows is None else rows
     module.to(runtime.device)
-    outputs = [module.predict_step(batch).cpu() for batch in Feed(DeviceArrays(arrays, runtime), rows, 1024)]
+    on_device = DeviceArrays(arrays, runtime)
+    outputs = [module.predict_step(batch).cpu() for batch in Feed(on_device, rows, on_device.batch_size)]
     module.cpu()
     return torch.cat(outputs).numpy()

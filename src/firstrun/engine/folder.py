@@ -1,7 +1,7 @@
 """A model folder while it is being trained: who may write to it, and whether a training may resume in it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 
 from firstrun.cluster import is_rank_zero
 from firstrun.config import Settings, keys_in
-from firstrun.engine.migration import upgrade_description
 from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
 from firstrun.io.files import MB, PARTIAL, is_whole, read_text, unwritable, write_text
@@ -51,7 +50,7 @@ def known_settings(stored: Mapping[str, Any], schema: type[Settings]) -> dict[st
 
 
 def read_description(folder: Path, task: str) -> dict[str, Any] | None:
-    """That of the training which the folder holds; None if it holds no checkpoint."""
+    """Read the model.json of the training that a folder holds. Returns None if it holds no checkpoint."""
     path = folder / DESCRIPTION
     if not any(folder.glob("*.ckpt")):
         return None
@@ -64,13 +63,13 @@ def read_description(folder: Path, task: str) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError):
         raise FileError(path, f"the file is damaged; {_AFRESH}") from None
     refuse_other(path, description, task)
-    return upgrade_description(folder, description)
+    return description
 
 
 class ModelFolder:
     """`preset` names the shipped one that the settings came from, if any; `typed` has the keys that the user set.
 
-    `earlier` is what `read_description` found in the folder.
+    `earlier` is what `read_description` found in the folder, and `upgrade_stage` puts its stages in today's format.
     """
 
     def __init__(
@@ -81,9 +80,10 @@ class ModelFolder:
         preset: str | None = None,
         typed: Sequence[str] = (),
         earlier: dict[str, Any] | None = None,
+        upgrade_stage: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> None:
         self.path, self.task, self.settings, self.preset = path, task, settings, preset
-        self.typed = list(typed)
+        self.typed, self.upgrade_stage = list(typed), upgrade_stage
         self.earlier = earlier or {}
         self.fingerprint = ""
         self.tracker = Tracker(settings.logger, path, asdict(settings), self.earlier.get("tracker", {}))
@@ -130,7 +130,7 @@ class ModelFolder:
             lock.release()
 
     def begin(self, fingerprint: str, *also_known_as: str) -> None:
-        """Call it with a digest of the training data and its labels, before the first checkpoint."""
+        """Refuse other data than the folder was trained on, and record this data's digest. Call it before training."""
         if self.earlier and self.earlier["data"] not in (fingerprint, *also_known_as):
             raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
         self.fingerprint = fingerprint
@@ -140,7 +140,7 @@ class ModelFolder:
         self.describe()
 
     def describe(self, **finished: Any) -> None:
-        """A finished model keeps its description until another has finished."""
+        """Write model.json. A finished model keeps its own until another has finished."""
         if is_rank_zero() and (finished or not self._finished):
             description = {
                 "format": FORMAT,
@@ -154,13 +154,8 @@ class ModelFolder:
             write_text(self.path / DESCRIPTION, json.dumps(description | finished, indent=2) + "\n")
 
     def finish(self, validation: Mapping[str, Any]) -> None:
-        """Once the model is saved. More epochs would repeat the refit, so its large checkpoint goes."""
+        """Record the validation figures, and delete the refit's large checkpoint, which more epochs would repeat."""
         self.tracker.log("final", validation)
         refit = self.path / "backbone-refit.ckpt"
         self.describe(validation=validation, pruned=refit.exists())
         refit.unlink(missing_ok=True)
-
-    @property
-    def lasting_settings(self) -> dict[str, Any]:
-        """The settings that `predict` inherits."""
-        return {key: getattr(self.settings, key) for key in keys_in(type(self.settings), "model", "decision")}

@@ -1,92 +1,77 @@
-"""Fitting a fine-tuning into a GPU. The weights, the optimiser and the activations come first, and the pixels last."""
+"""Fitting a fine-tuning into a GPU, by trying real steps. The step's batch stays the same on every card."""
 
+import gc
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch import Tensor, nn
 
-from firstrun.config import ImageSettings
+from firstrun.config import TuningSettings
+from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError
 
-GIB = 1 << 30
-# Set, not measured: room for CUDA's context and kernels' workspace, and a factor for the allocator's fragments.
-OVERHEAD, SLACK = 1.0 * GIB, 1.15
+SMALLEST_QUICK_BATCH = 4  # Below it, checkpointing is tried: repeating the forward pass costs less than idling.
+PIXELS_SHARE = 0.8  # Of the memory that a step leaves free, for the training pixels.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`batch` items at a time on each device, `accumulate` times for one step. Sizes are estimates, in bytes."""
+    """On each device, a step has `step` items, at most `batch` at a time. `for_pixels` bytes are left."""
 
+    step: int
     batch: int
-    accumulate: int
     checkpointing: bool
-    needed: float = 0.0
     for_pixels: float = math.inf
 
-
-def _saved_bytes(network: Any, shapes: Mapping[str, tuple[tuple[int, ...], torch.dtype]], items: int) -> int:
-    """What a forward pass keeps for the backward pass. Fake tensors have sizes but no data, so this costs nothing."""
-    storages = {}
-
-    def keep(tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, torch.nn.Parameter):
-            storages[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with FakeTensorMode(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        weights = {name: torch.nn.Parameter(torch.empty(p.shape)) for name, p in network.named_parameters()}
-        buffers = {name: torch.empty(b.shape, dtype=b.dtype) for name, b in network.named_buffers()}
-        inputs = {name: torch.empty((items, *shape), dtype=dtype) for name, (shape, dtype) in shapes.items()}
-        torch.func.functional_call(network, weights | buffers, kwargs=inputs)
-    own = {parameter.untyped_storage() for parameter in weights.values()}
-    return sum(size for storage, size in storages.items() if storage not in own)
+    @property
+    def accumulate(self) -> int:
+        return math.ceil(self.step / self.batch)
 
 
-def _step(settings: ImageSettings, world: int, most: int) -> tuple[int, int]:
-    """The items at a time, at most `most`, and how many such batches make a step."""
-    each = math.ceil(settings.total_batch / world) if settings.total_batch else settings.batch_size
-    least_parts = math.ceil(each / min(most, settings.batch_size))
-    parts = next((n for n in range(least_parts, 2 * least_parts + 1) if each % n == 0), least_parts)
-    return math.ceil(each / parts), parts
+def _candidates(settings: TuningSettings, step: int) -> Iterator[Plan]:
+    """Yield the plans to try, quickest first."""
+    for checkpointing in [False, True] if settings.checkpointing is None else [settings.checkpointing]:
+        batch = min(step, settings.batch_size)
+        least = min(batch, SMALLEST_QUICK_BATCH) if settings.checkpointing is None and not checkpointing else 1
+        while batch >= least:
+            yield Plan(step, batch, checkpointing)
+            batch //= 2
 
 
-def plan(
-    network: Any,
-    shapes: Mapping[str, tuple[tuple[int, ...], torch.dtype]],
-    settings: ImageSettings,
-    world: int,
-    memory: float | None,
-) -> Plan:
-    """For a device with so many free bytes, or None for a CPU.
+def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int, device: torch.device) -> float:
+    """Run a trial step, and return the bytes that it leaves free, or -1 if it runs out. The network stays as it was."""
+    buffers = {name: value.clone() for name, value in network.named_buffers()}
+    try:
+        with torch.random.fork_rng([device]):
+            ballast = [torch.empty_like(parameter) for parameter in network.parameters() for _ in range(copies)]
+            for _ in range(2):  # The second pass runs beside the first one's gradients, as in accumulation.
+                loss().backward()
+        del ballast
+        return torch.cuda.mem_get_info(device)[0]  # The allocator still holds the step's peak.
+    except torch.OutOfMemoryError:
+        return -1
+    finally:
+        network.zero_grad()
+        for name, value in buffers.items():
+            network.get_buffer(name).copy_(value)
 
-    `network` is a module with `set_checkpointing(on)`. `shapes` describes one item, for each argument of its `forward`.
-    """
-    wanted, parts = _step(settings, world, settings.batch_size)
-    if memory is None:
-        return Plan(wanted, parts, bool(settings.checkpointing))
-    # Weights, gradients and Adam's two moments; the average; and DDP's buckets.
-    copies = 4 + bool(settings.averaging) + (world > 1)
-    weights = copies * 4 * sum(parameter.numel() for parameter in network.parameters())
-    network.train()
-    network.set_checkpointing(False)
-    two, three = (_saved_bytes(network, shapes, items) for items in (2, 3))
-    fixed, per_item = OVERHEAD + weights + 3 * two - 2 * three, SLACK * (three - two)
-    # Checkpointing repeats the forward pass, so it is used only if batches would otherwise be too small to be quick.
-    checkpointing = settings.checkpointing
-    if checkpointing is None:
-        checkpointing = (memory - fixed) / per_item < min(wanted, 4)
-    if checkpointing:
-        network.set_checkpointing(True)
-        kept = _saved_bytes(network, shapes, 3) - _saved_bytes(network, shapes, 2)
-        per_item = min(per_item, SLACK * kept + per_item / 8)  # One block at a time is computed again.
-    most = int((memory - fixed) / per_item)
-    if most < 1:
-        need = f"about {(fixed + per_item) / GIB:.1f} GiB, and the GPU has {memory / GIB:.1f} GiB free"
-        raise InputError(f"tuning needs {need}; choose a smaller backbone or image_size, or averaging=0")
-    batch, accumulate = _step(settings, world, most)
-    needed = fixed + batch * per_item
-    return Plan(batch, accumulate, checkpointing, needed, 0.8 * (memory - needed))
+
+def plan(runtime: Runtime, settings: TuningSettings, network: nn.Module, loss: Callable[[Plan], Tensor]) -> Plan:
+    """Return the quickest plan that fits on every process's card. `loss(plan)` runs one of a plan's batches forward."""
+    step = math.ceil(settings.total_batch / runtime.world) if settings.total_batch else settings.batch_size
+    if runtime.device.type != "cuda":
+        return next(_candidates(settings, step))
+    copies = 2 + bool(settings.averaging) + (runtime.world > 1)  # Adam's moments, the average, and DDP's buckets.
+    network.to(runtime.device).train()
+    for tried in _candidates(settings, step):
+        free = torch.tensor(float(_free_after_step(network, partial(loss, tried), copies, runtime.device)))
+        gc.collect()
+        torch.cuda.empty_cache()
+        if runtime.world > 1:
+            torch.distributed.all_reduce(free := free.to(runtime.device), torch.distributed.ReduceOp.MIN)
+        if free >= 0:
+            return replace(tried, for_pixels=PIXELS_SHARE * float(free))
+    raise InputError("not even one item fits on the GPU; choose a smaller backbone or image_size, or averaging=0")

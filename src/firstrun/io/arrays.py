@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from itertools import chain, pairwise, product
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,6 @@ import numpy as np
 from firstrun.errors import FileError, InputError, first_line, quoted, some
 from firstrun.io.files import MB, checked_size, folded, read_text
 from firstrun.io.tables import ROUNDED, DelimitedFile, as_number, as_whole, is_missing, is_rounded, named_rows
-from firstrun.io.terminal import warn
 
 MOST_COLUMNS = 50_000
 _ID_TITLE = re.compile(r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id")
@@ -38,12 +37,16 @@ def name_of(label: object) -> str:
 
 
 def _key(name: str) -> str:
-    """Neither letter case nor leading zeros tell two names apart."""
+    """Return a name without its letter case and its leading zeros, which tell no two names apart."""
     return (name.lstrip("0") or "0") if name.isdigit() else folded(name)
 
 
 def _is_default(labels: Sequence[str]) -> bool:
-    return list(labels) == [str(number) for number in range(len(labels))]
+    """Return whether the labels only count from 0, perhaps again and again, as after `pandas.concat`."""
+    return all(
+        label == "0" or (before.isdigit() and label == str(int(before) + 1))
+        for before, label in pairwise(["", *labels])
+    )
 
 
 def _refuse_shape(what: object, shape: Sequence[int], counts: Callable[[int], None]) -> None:
@@ -57,7 +60,7 @@ def _is_value(text: str) -> bool:
     return is_missing(text) or as_number(text) is not None
 
 
-def _read_csv(path: Path, items: int, offsets: bool) -> Table:
+def _read_csv(path: Path, items: int, counts: Callable[[int], None], offsets: bool) -> Table:
     def is_data(row: list[str]) -> bool:
         texts = [field for field in row if not _is_value(field)]
         return (
@@ -68,8 +71,12 @@ def _read_csv(path: Path, items: int, offsets: bool) -> Table:
 
     table = DelimitedFile(path, "0.1,0.7,0.2", ",", is_data, limit=2048 * MB, quiet=True)
     header, count = table.header, table.count()
+    if count > items + 1:
+        counts(count)
     rows = table.rows()
     line, first = next(rows)
+    if len(first) > MOST_COLUMNS + 2:  # Two may name the row.
+        raise FileError(path, f"has {len(first):,} columns, which is over the limit of {MOST_COLUMNS:,}", line)
     titles = [title for title in (field.lstrip("# ") for field in first) if title and _is_value(title)]
     whole = all(as_whole(title) is not None for title in titles)
     # Species' ids, and pandas' own 0, 1, 2, look like a row of data.
@@ -116,7 +123,14 @@ def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
             _refuse_shape(path, _shape_in(file), counts)
         named = {key: list(map(name_of, arrays[key].tolist())) for key in labels}
         header = named.pop("classes", None) or named.pop("columns", None)
-        return Table(arrays[name], header, list(named.values()))
+        values = arrays[name]
+        for other in set(others) - {name}:
+            unread = {len(values)} if not named else set()
+            if arrays[other].shape in [(size,) for size in unread | (set() if header else {*values.shape[1:]})]:
+                raise FileError(
+                    path, f"its array {other} is not understood; name rows by `items`, and columns by `classes`"
+                )
+        return Table(values, header, list(named.values()))
 
 
 def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
@@ -140,7 +154,7 @@ def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
 
 
 def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
-    """`counts` refuses a wrong number of rows before an array is loaded. A single axis is one column."""
+    """Read the numbers and their labels. `counts` refuses a wrong number of rows before they are loaded."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
         if path is None:
@@ -150,7 +164,9 @@ def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: b
                 _refuse_shape(path, _shape_in(file), counts)
             table = Table(np.load(path))
         else:
-            table = _read_npz(path, counts) if path.suffix.lower() == ".npz" else _read_csv(path, items, offsets)
+            table = (
+                _read_npz(path, counts) if path.suffix.lower() == ".npz" else _read_csv(path, items, counts, offsets)
+            )
         values = np.array(table.values, float)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path or 'the values'}: not an array of numbers ({first_line(error)})") from None
@@ -162,7 +178,7 @@ def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: b
 
 
 def _order(labels: Sequence[str], wanted: Sequence[str], what: str, key: Callable[[str], str]) -> list[int] | None:
-    """Where each of `wanted` stands among the labels; None if they share no name."""
+    """Return where each of `wanted` stands among the labels; None if they share no name."""
     for spelled in (str, key):  # Two names may differ in nothing but their case.
         places = {spelled(label): place for place, label in enumerate(labels)}
         order = [places.get(spelled(name), -1) for name in wanted]
@@ -181,7 +197,7 @@ def _stem(name: str) -> str:
 
 
 def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray:
-    """The values, with their rows in the order of the first of `choices` that an index names; or else as they are."""
+    """Return the values, with their rows in the order of the first of `choices` that an index names."""
     indexes = [index for index in table.indexes if not _is_default(index)]
     for items in choices if indexes else ():
         names = list(map(str, items))
@@ -190,7 +206,8 @@ def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray
             if order := _order(index, names, "the table's index names the items", key):
                 return table.values[order]
     if indexes:
-        warn(f"the table's index ({some(indexes[0], 3)}) names none of the items, so its rows are taken in their order")
+        cause = f"the table's index ({some(indexes[0], 3)}) names none of the items"
+        raise InputError(f"{cause}; name them as `inspect --items` does, or drop the index to go by position")
     return table.values
 
 
@@ -226,4 +243,18 @@ def column_names(
     extra = {*map(spelling, header)} - {*map(spelling, classes)}
     wanted = [*classes, *(name for name in implied if name in extra)]
     order = _order(header, wanted, "the header names the classes", lambda name: _key(spelling(name)))
-    return list(classes) if order is None else [wanted[n] for n in np.argsort(order)]
+    if order is None:
+        raise InputError(
+            f"the header ({some(header, 3)}) names none of the classes ({some(classes, 3)}); correct it, or drop it"
+        )
+    return [wanted[n] for n in np.argsort(order)]
+
+
+def refuse_values(values: np.ndarray, rows: Sequence[object], offsets: bool = False) -> None:
+    """Refuse values that are no probabilities; or with `offsets`, those that are neither seconds nor NaN."""
+    wrong = (np.isinf(values) if offsets else ~((values >= 0) & (values <= 1.01))).reshape(len(values), -1)
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        value = values.reshape(len(values), -1)[row, column]
+        wanted = "an offset" if offsets else "a probability; apply a softmax or a sigmoid to logits"
+        raise InputError(f"row {row + 1} ({rows[row]}) holds {value:g}, which is not {wanted}")

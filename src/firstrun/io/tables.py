@@ -10,7 +10,7 @@ from pathlib import Path
 
 from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import MB, read_text
-from firstrun.io.terminal import note, warn
+from firstrun.io.terminal import note, plain, warn
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _MOST_HEADER_ROWS = 6
@@ -154,25 +154,36 @@ def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def named_rows(
-    path: Path, columns: Mapping[str, Collection[str]], required: Sequence[str]
+    path: Path,
+    columns: Mapping[str, Collection[str]],
+    required: Sequence[str],
+    limit: int = 64 * MB,
+    strict: bool = False,
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows of a file whose header names its columns. `columns` has each one's spellings, as lower-case letters."""
+    """Yield the rows of a file whose header names its columns. `columns` has each one's letters and digits.
+
+    If `strict`, a column with any other title is refused.
+    """
 
     def keys(header: Sequence[str]) -> dict[str, int]:
-        titles = [re.sub("[^a-z]", "", title.lower()) for title in header]
+        titles = [re.sub("[^a-z0-9]", "", title.lower()) for title in header]
         spelled = {key: [titles.index(name) for name in names if name in titles] for key, names in columns.items()}
         return {key: places[0] for key, places in spelled.items() if places}
 
     form = ",".join(columns)
     try:
-        table = DelimitedFile(path, form, ",", lambda row: keys(row).keys() >= {*required}, limit=1024 * MB, quiet=True)
+        table = DelimitedFile(path, form, ",", lambda row: keys(row).keys() >= {*required}, limit=limit, quiet=True)
     except FileError as error:
         if form not in str(error):
             raise
         raise FileError(path, f"needs a header that names its columns, as in `{form}`", 1) from None
     rows = table.rows()
-    header = next(rows)[1]
+    line, header = next(rows)
     places = keys(header)
+    if strict and (strays := [title for n, title in enumerate(header) if title and n not in places.values()]):
+        raise FileError(
+            path, f"the column {quoted(strays[0])} is not understood; the columns are {some(columns)}", line
+        )
     for line, fields in rows:
         row = {key: fields[column] if column < len(fields) else "" for key, column in places.items()}
         row |= {key: "" for key in row if key not in required and is_missing(row[key])}
@@ -188,7 +199,7 @@ def has_columns(path: Path, columns: Mapping[str, Collection[str]], wanted: Call
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line for line in file.read(_BLOCK).splitlines() if line.strip(' \t;,|"')][: _MOST_HEADER_ROWS + 1]
     for line, marks in product(lines, (r"[\t;,|]", r"\s")):
-        titles = {re.sub("[^a-z]", "", title) for title in re.split(marks, line.lower())}
+        titles = {re.sub("[^a-z0-9]", "", title) for title in re.split(marks, line.lower())}
         if wanted({key for key, names in columns.items() if titles & {*names}}):
             return True
     return False
@@ -212,8 +223,8 @@ def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
 
 
 def inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+    """Return text that a spreadsheet will not run as a formula, with its control characters escaped."""
+    return f"'{plain(text)}" if re.match(r"\s*[=+\-@]", text) else plain(text)
 
 
 def as_number(text: str) -> float | None:

@@ -1,5 +1,6 @@
 """Notes, warnings and progress go to stderr; results go to stdout."""
 
+import logging
 import re
 import sys
 import time
@@ -14,7 +15,7 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 def plain(text: object) -> str:
-    """Text from a user's file, unable to steer the terminal."""
+    """Escape the control characters in a user's text, so that it cannot steer the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
@@ -23,8 +24,22 @@ def note(message: str) -> None:
         print(plain(message), file=sys.stderr, flush=True)
 
 
+class _ToStderr(logging.Handler):
+    """Prints warnings to whatever stderr is at the time, unless the program's own logging does."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not any(getattr(handler, "stream", None) is sys.stderr for handler in logging.getLogger().handlers):
+            note(f"warning: {record.getMessage()}")
+
+
+_LOGGER = logging.getLogger("firstrun")
+_LOGGER.addHandler(_ToStderr())
+
+
 def warn(message: object) -> None:
-    note(f"warning: {message}")
+    """Log a warning to the logger `firstrun`."""
+    if is_rank_zero():
+        _LOGGER.warning("%s", plain(message))
 
 
 def cell(value: object) -> str:

@@ -51,16 +51,21 @@ def _broken(path: Path, error: Any) -> FileError:
     return FileError(path, f"broken XML ({cause}); mend it or copy it again", error.lineno)
 
 
-def parse(path: Path, limit: int) -> Any:
+def parse_bytes(path: Path, data: bytes) -> Any:
+    """Return the root element of the XML that a file holds."""
     from lxml import etree
 
-    checked_size(path, limit)
     try:
-        root = etree.fromstring(path.read_bytes(), etree.XMLParser(**_SAFE))
+        root = etree.fromstring(data, etree.XMLParser(**_SAFE))
     except etree.XMLSyntaxError as error:
         raise _broken(path, error) from None
     _refuse_entities(path, root)
     return root
+
+
+def parse(path: Path, limit: int) -> Any:
+    checked_size(path, limit)
+    return parse_bytes(path, path.read_bytes())
 
 
 def stream(path: Path, name: str, limit: int) -> Iterator[Any]:

@@ -22,6 +22,7 @@ _STAMP = re.compile(
 )
 _EXIF_TIMES = {"DateTimeOriginal": (0x9003, 0x9291, 0x9011), "DateTimeDigitized": (0x9004, 0x9292, 0x9012)}
 TIME_REFERENCE, TIME_CODE = "Broadcast WAV time reference", "time code"
+SIDECAR = "XMP sidecar"
 NO_DATE = datetime(1970, 1, 1)
 FAR_APART = 120  # Seconds. A file's two stamps differ by less if they come from clocks that were set to agree.
 _DAY, _HALF_HOUR = 86400, 1800
@@ -48,6 +49,8 @@ class Capture:
     dateless: bool = False  # Only the time of day is known, and `time` is on 1970-01-01.
     doubt: str = ""  # Why the time may be wrong.
     camera: str = ""  # A photo's make, model and serial number.
+    serial: str = ""
+    uncorrected: str = ""  # The file's own time, where a sidecar has corrected it.
     counter: float = 0.0  # The seconds at which the time code or time reference starts, as an editor counts them.
 
     @property
@@ -90,14 +93,14 @@ def _of_photo(path: Path) -> Capture:
     tags: Mapping[int, Any] = {}
     position: dict[str, Any] = {}
     if path.suffix.lower() in photos.ENDINGS:
-        photos.PhotoDecoder.screen(path)
+        photos.PhotoDecoder.check_file(path)
     # Damaged EXIF makes a photo undated, not unreadable.
     with suppress(FileError), photos.exif_of(path) as exif:
         tags = {**exif, **exif.get_ifd(0x8769)}
         position = _exif_position(exif.get_ifd(0x8825))
     camera = [str(tags.get(key, "")).strip("\0 ") for key in (0x010F, 0x0110, 0xA431)]
     camera = camera[1:] if camera[1].lower().startswith(camera[0].lower().partition(" ")[0]) else camera
-    capture = Capture(photo=True, camera=" ".join(filter(None, camera)), **position)
+    capture = Capture(photo=True, camera=" ".join(filter(None, camera)), serial=camera[-1].strip("0"), **position)
     # The plain DateTime tag is passed over: editors overwrite it.
     for name, keys in _EXIF_TIMES.items():
         stamp, fraction, zone = (str(tags.get(key, "")).strip("\0 ") for key in keys)
@@ -110,11 +113,23 @@ def _of_photo(path: Path) -> Capture:
 
 
 def with_sidecar(path: Path, capture: Capture) -> Capture:
-    """A photo manager writes a corrected time beside the photo, so that one counts."""
-    time = parse_stamp(xmp.sidecar_time(path)) if capture.photo else None
-    if time is None or (capture.time and capture.time[:19] == time.isoformat()[:19] and not time.tzinfo):
-        return capture  # A mere copy of the EXIF time, which may have lost its zone and fraction.
-    return replace(capture, time=time.isoformat(), source="XMP sidecar")
+    """Return the capture with the time that a photo manager wrote beside the file, if that corrects its own."""
+    if capture.fault or (time := parse_stamp(xmp.sidecar_time(path, shared=capture.photo))) is None:
+        return capture
+    if capture.time:  # A mere copy may have lost its zone and its fraction, or give the same instant in another zone.
+        own = datetime.fromisoformat(capture.time)
+        pair = (own, time) if own.tzinfo and time.tzinfo else (own.replace(tzinfo=None), time.replace(tzinfo=None))
+        if abs(pair[0] - pair[1]) < timedelta(seconds=1) and (own.tzinfo or not time.tzinfo):
+            return capture
+    return replace(
+        capture,
+        time=time.isoformat(),
+        source=SIDECAR,
+        marks_end=False,
+        dateless=False,
+        doubt="",
+        uncorrected=capture.time,
+    )
 
 
 def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:

@@ -23,6 +23,7 @@ KINECT_SIZE, KINECT_FOCAL = (480, 640), 525.0
 UNITS = {"m": 1.0, "mm": 0.001}
 LEAST_VALID = 0.02  # The share of pixels below which a frame has no usable depth.
 BELIEVABLE = (0.05, 50.0)  # Metres, for a frame's median depth.
+_NO_RETURN = 65535  # Some cameras mark a hole with the largest 16-bit value, and not with 0.
 SYSTEM_LIBRARIES = "sudo apt-get install -y libgl1 libegl1 libusb-1.0-0"
 
 
@@ -134,7 +135,8 @@ def _png_values(path: Path) -> np.ndarray:
     with photos.opened(path) as image:
         if not image.mode.startswith("I"):
             raise FileError(path, "this PNG has 8 bits or colours; save the depth as 16-bit grey, in millimetres")
-        return np.asarray(image, np.float32)
+        values = np.asarray(image, np.float32)
+    return np.where(values == _NO_RETURN, np.float32(0), values)
 
 
 def _points(path: Path, header: Header) -> np.ndarray:
@@ -208,7 +210,7 @@ class DepthDecoder(Decoder):
     unit: str = "auto"
 
     noun = "clouds"
-    version = 2
+    version = 3
     cost = 4
     dtype = np.uint16
 
@@ -217,7 +219,7 @@ class DepthDecoder(Decoder):
         return (self.size, self.size, 1)
 
     @staticmethod
-    def screen(path: Path) -> None:
+    def check_file(path: Path) -> None:
         _png_values(path) if _is_png(path) else checked_header(path)
 
     def decode(self, path: Path) -> np.ndarray:
@@ -232,3 +234,34 @@ class DepthDecoder(Decoder):
         metres = np.where(share > 0.25, total / np.maximum(share, 0.25), 0)
         # The top bit stays clear, so that torch, which has little support for uint16, can read this as int16.
         return np.round(metres * 1000).clip(0, 32767).astype(np.uint16)[..., None]
+
+
+def read_points(path: Path, unit: str = "auto") -> np.ndarray:
+    """Return (rows, columns, 3) metres, with x right, y down and z forwards; NaN where nothing was measured.
+
+    An organised cloud gives its own points. Those of a depth image, or of an unorganised cloud, follow from the
+    Kinect's focal length.
+    """
+    depth = camera_depth(path, unit)
+    if not _is_png(path) and min((header := checked_header(path)).width, header.height) > 1:
+        points = _points(path, header).reshape(*depth.shape, 3) * UNITS.get(unit, UNITS["m"])
+        return np.where(np.isfinite(depth)[..., None], points, np.nan).astype(np.float32)
+    rows, columns = (np.indices(depth.shape).T + 0.5 - np.array(depth.shape) / 2).T
+    focal = KINECT_FOCAL * depth.shape[1] / KINECT_SIZE[1]
+    return np.stack([columns * depth / focal, rows * depth / focal, depth], -1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class PointDecoder(DepthDecoder):
+    """Gives x, y and z in millimetres, from the nearest pixel, with zeros for no measurement."""
+
+    dtype = np.int16  # type: ignore[assignment]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size, self.size, 3)
+
+    def decode(self, path: Path) -> np.ndarray:
+        points = read_points(path, self.unit)
+        rows, columns = (((np.arange(self.size) + 0.5) * side / self.size).astype(int) for side in points.shape[:2])
+        return np.nan_to_num(np.round(1000 * points[np.ix_(rows, columns)])).clip(-32767, 32767).astype(np.int16)

@@ -39,14 +39,21 @@ def refuse_long(path: Path, seconds: float) -> None:
 
 
 def duration(container: Any) -> float:
-    """A browser's recording has none in its header. Its packets are then read to the end, and the file is rewound."""
-    if container.duration:
+    """Return the length in seconds. Where the header cannot tell, the packets are read, and the file is rewound.
+
+    A browser's recording has no length in its header. That of MPEG streams is a guess from the first and last stamps,
+    and the stamps start again wherever two were joined.
+    """
+    joinable = container.format.name in ("mpegts", "mpeg")
+    if container.duration and not joinable:
         return container.duration / 1e6
-    last = 0.0
+    last, shift = 0.0, -origin(container)
     with suppress(OSError, ValueError):
-        for packet in container.demux():
+        for packet in container.demux(*(sound_tracks(container) or container.streams.video)[:1] if joinable else ()):
             if packet.pts is not None:
-                last = max(last, float((packet.pts + (packet.duration or 0)) * packet.time_base) - origin(container))
+                start = float(packet.pts * packet.time_base)
+                shift = last - start if joinable and start + shift < last - 1 else shift
+                last = max(last, start + shift + float((packet.duration or 0) * packet.time_base))
     with suppress(OSError, ValueError):
         container.seek(0)
     return last

@@ -20,13 +20,15 @@ from firstrun.media.decoder import Decoder
 
 ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
 ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
+RAW_ENDINGS = (".dng", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw")
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}  # What most pretrained networks expect.
 XMP = 700  # The TIFF tag that holds it.
 MOST_PIXELS = 120_000_000
 MOST_BYTES = 256 * MB
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|IIU\0|IIR[OS]|MMOR|FUJIFILMCCD|RIFF....WEBP|....ftyp(hei[cxms]|mif1|avif)",
+    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|IIU\0|IIR[OS]|MMOR|FUJIFILMCCD|RIFF....WEBP"
+    rb"|....ftyp(hei[cxms]|mif1|avif|crx )",
     re.DOTALL,
 )
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
@@ -78,10 +80,27 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise FileError(path, f"the photo is cut or damaged ({first_line(error)}); copy it again") from None
 
 
+def _canon_exif(start: bytes) -> Image.Exif:
+    """Return the EXIF of a CR3 file, which keeps the camera's, the photo's and the GPS tags in a box each."""
+    exif = Image.Exif()
+    for box, directory in {b"CMT1": None, b"CMT2": 0x8769, b"CMT4": 0x8825}.items():
+        if (at := start.find(box)) > 0:
+            (tags := Image.Exif()).load(start[at + 4 : at - 4 + int.from_bytes(start[at - 4 : at])])
+            (exif.get_ifd(directory) if directory else exif).update(tags)
+    return exif
+
+
 @contextmanager
 def exif_of(path: Path) -> Iterator[Image.Exif]:
-    """Also of a raw photo, which is a TIFF whose pixels Pillow may not know."""
+    """Yield a photo's EXIF; also that of a raw photo, whose pixels Pillow may not know."""
     with path.open("rb") as file:
+        if file.read(12)[4:] == b"ftypcrx ":
+            try:
+                yield _canon_exif(file.read(MB))
+            except _DAMAGE as error:
+                raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None
+            return
+        file.seek(0)
         if file.read(2) not in (b"II", b"MM"):
             with opened(path) as image:
                 exif = image.getexif()
@@ -145,7 +164,7 @@ class PhotoDecoder(Decoder):
         return (self.size, self.size, 3)
 
     @staticmethod
-    def screen(path: Path) -> bytes:
+    def check_file(path: Path) -> bytes:
         with opened(path) as image:
             if image.format == "PNG":
                 image.verify()

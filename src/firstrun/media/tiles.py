@@ -21,7 +21,7 @@ class TileDecoder(Decoder):
 
     noun = "tiled photos"
     dtype = np.uint8
-    screen = staticmethod(PhotoDecoder.screen)
+    check_file = staticmethod(PhotoDecoder.check_file)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -51,7 +51,7 @@ class KeyFrameDecoder(Decoder):
         return (KEY_FRAMES, self.size, self.size, 3)
 
     @staticmethod
-    def screen(path: Path) -> None:
+    def check_file(path: Path) -> None:
         with containers.opened(path):
             pass
 

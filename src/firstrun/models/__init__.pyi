@@ -1,5 +1,6 @@
-from .events.model import GallerySynchronizer as GallerySynchronizer
-from .lifelog.model import ConceptDetector as ConceptDetector
-from .places.model import PlaceRecognizer as PlaceRecognizer
-from .plants.model import PlantClassifier as PlantClassifier
-from .rooms.model import RoomObjectClassifier as RoomObjectClassifier
+from .events.custom import GallerySynchronizer as GallerySynchronizer
+from .lifelog.custom import ConceptDetector as ConceptDetector
+from .places.custom import PlaceRecognizer as PlaceRecognizer
+from .plants.custom import ObservationClassifier as ObservationClassifier
+from .plants.custom import PlantClassifier as PlantClassifier
+from .rooms.custom import RoomObjectClassifier as RoomObjectClassifier

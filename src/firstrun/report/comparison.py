@@ -1,8 +1,9 @@
 """`firstrun compare`: runs, or teams of runs, ranked in one table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -11,25 +12,26 @@ import numpy as np
 from scipy import stats
 
 from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.scores import Scores
+from firstrun.datasets.scores import Scores, split_items
 from firstrun.errors import FileError, InputError, suggestion
+from firstrun.io.files import natural
 from firstrun.io.terminal import plain, table
 from firstrun.report.formats import Rows, as_csv, as_latex, as_markdown, latex_text
 
 DRAWS, _AT_ONCE = 1 << 14, 200
 
 
-def interval(units: np.ndarray, summed: bool) -> tuple[float, float]:
-    """A 95% percentile bootstrap of the units' sum or mean."""
+def interval(units: np.ndarray, summed: bool, draws: int = DRAWS) -> tuple[float, float]:
+    """Return a 95% percentile bootstrap interval of the units' sum or mean."""
     total = np.sum if summed else np.mean
     if not np.ptp(units):
         return float(total(units)), float(total(units))
-    drawn = stats.bootstrap((units,), total, n_resamples=DRAWS, batch=_AT_ONCE, method="percentile", random_state=0)
+    drawn = stats.bootstrap((units,), total, n_resamples=draws, batch=_AT_ONCE, method="percentile", random_state=0)
     return float(drawn.confidence_interval.low), float(drawn.confidence_interval.high)
 
 
 def paired_p(differences: np.ndarray) -> float:
-    """The two-sided sign-flip test, which is exact for up to 14 units that differ."""
+    """Return the p-value of the two-sided sign-flip test, which is exact for up to 14 units that differ."""
     differences = differences[abs(differences) > 1e-12]
     if len(differences) < 2:
         return 1.0
@@ -38,7 +40,7 @@ def paired_p(differences: np.ndarray) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down correction for several tests."""
+    """Apply Holm's step-down correction for several tests."""
     order = np.argsort(p_values)
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
@@ -59,9 +61,10 @@ class Comparison:
     headline: str
     metrics: Sequence[str]
     more: Sequence[tuple[Sequence[str], Rows]] = ()  # Without a truth: further tables, on how the runs differ.
+    by: str = ""  # The column that splits the table. It is "all" in the rows of the whole.
 
     def text(self, format: str = "table") -> str:
-        """`table`, `csv`, `markdown` or `latex`."""
+        """Return the table in one of the formats `table`, `csv`, `markdown` and `latex`."""
         header = list(self.rows[0])
         if format in ("table", "markdown"):  # For people, the long note goes last.
             header = sorted(header, key="note".__eq__)
@@ -82,7 +85,8 @@ class Comparison:
         def figure(row: Row, name: str) -> str:
             if row.get(name) is None:
                 return "--"
-            best = (min if "error" in name else max)(each[name] for each in ours if each[name] is not None)
+            rivals = [each[name] for each in ours if each[name] is not None and each.get(self.by) == row.get(self.by)]
+            best = (min if "error" in name else max)(rivals)
             text = f"{row[name]:.{digits if name == 'score' else 3}f}"
             text = rf"\mathbf{{{text}}}" if row["rank"] and row[name] == best else text
             deviation = row.get("deviation") if name == "score" else None
@@ -95,14 +99,16 @@ class Comparison:
                 difference = f"${middle}$ $[{low}, {high}]$"
                 p = "$<0.001$" if row["p_holm"] < 0.001 else f"${row['p_holm']:.3f}$"
             name = latex_text(row["run"]) + ("" if row["rank"] else " (published)")
-            return [name, *(figure(row, metric) for metric in ("score", *self.metrics)), difference, p]
+            group = [latex_text(row[self.by])] if self.by else []
+            return [*group, name, *(figure(row, metric) for metric in ("score", *self.metrics)), difference, p]
 
         titles = [latex_text(name[0].upper() + name[1:].replace("_", " ")) for name in (self.headline, *self.metrics)]
-        blocks = [list(map(line, ours)), [line(row) for row in self.rows if not row["rank"]]]
-        if blocks[1]:
+        blocks = [list(map(line, rows)) for _, rows in groupby(ours, lambda row: row.get(self.by))]
+        header = [*[self.by.capitalize()] * bool(self.by), "Method", *titles, r"Difference [95\% CI]", "$p$ (Holm)"]
+        if others := [line(row) for row in self.rows if not row["rank"]]:
             caveat = "Published on the official test set; not comparable with scores on other data"
-            blocks[1].insert(0, [rf"\multicolumn{{{len(titles) + 3}}}{{l}}{{\emph{{{caveat}}}}}"])
-        tabular = as_latex(["Method", *titles, r"Difference [95\% CI]", "$p$ (Holm)"], blocks)
+            blocks.append([[rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{caveat}}}}}"], *others])
+        tabular = as_latex(header, blocks, 1 + bool(self.by))
         return f"% Needs \\usepackage{{booktabs}}. {latex_text(self.caption)}\n{tabular}"
 
 
@@ -112,7 +118,7 @@ def _groups(runs: Scored, group_by: str | None) -> dict[str, list[Scores]]:
     distinct_names = len({path.name for path, _ in runs}) == len(runs)
     groups: dict[str, list[Scores]] = {}
     for path, scores in runs:
-        name = path.name if distinct_names else str(path)
+        name = (path.name or path.resolve().name) if distinct_names else str(path)
         groups.setdefault(re.sub(r"(?i)(.+)_run\d+.*", r"\1", path.name) if group_by else name, []).append(scores)
     return groups
 
@@ -132,8 +138,39 @@ def _refuse_unlike(benchmark: Benchmark, runs: Scored, metrics: Sequence[str]) -
 
 
 def _mean_metric(members: Sequence[Scores], name: str) -> float | None:
-    values = [scores.metrics[name] for scores in members]
-    return None if None in values else fmean(values)
+    values = [scores.metrics.get(name) for scores in members]
+    known = [value for value in values if value is not None]
+    return fmean(known) if len(known) == len(values) else None
+
+
+def _ranked(
+    groups: Mapping[str, Sequence[Scores]], base: str, metrics: Sequence[str], named_base: bool, teams: bool, draws: int
+) -> list[Row]:
+    """Return a row for each group of runs, best first. A group's score on each unit is the mean over its runs."""
+    first = groups[base][0]
+    means = {name: fmean(scores.score for scores in members) for name, members in groups.items()}
+    units = {
+        name: np.mean([[s.units[unit] for unit in first.units] for s in members], 0) for name, members in groups.items()
+    }
+    ranked = sorted(groups, key=lambda name: -means[name])
+
+    p_values = {name: paired_p(units[name] - units[base]) for name in ranked if name != base}
+    corrected = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    rows = []
+    for name in ranked:
+        row: Row = {"rank": 1 + sum(other > means[name] for other in means.values()), "run": name, "score": means[name]}
+        row["ci_low"], row["ci_high"] = interval(units[name], first.summed, draws)
+        row["p_vs_baseline" if named_base else "p_vs_best"], row["note"] = p_values.get(name), ""
+        if teams:
+            row["runs"] = len(groups[name])
+            row["deviation"] = stdev(scores.score for scores in groups[name]) if row["runs"] > 1 else None
+        row["difference"] = None if name == base else means[name] - means[base]
+        row["diff_low"], row["diff_high"] = (
+            (None, None) if name == base else interval(units[name] - units[base], first.summed, draws)
+        )
+        row["p_holm"] = corrected.get(name)
+        rows.append(row | {metric: _mean_metric(groups[name], metric) for metric in metrics})
+    return rows
 
 
 def compare_scores(
@@ -143,42 +180,38 @@ def compare_scores(
     baseline: str | None,
     metrics: Sequence[str],
     published: bool,
+    by: str | None = None,
+    remark: str = "",
 ) -> Comparison:
-    """A team's score on each unit is the mean over its runs."""
+    """Rank the runs, and test each against the baseline; with `by`, also within each group of items."""
     _refuse_unlike(benchmark, runs, metrics)
     first, groups = runs[0][1], _groups(runs, group_by)
-    means = {name: fmean(scores.score for scores in members) for name, members in groups.items()}
-    units = {
-        name: np.mean([[s.units[unit] for unit in first.units] for s in members], 0) for name, members in groups.items()
-    }
-    ranked = sorted(groups, key=lambda name: -means[name])
-    base = next((name for name in (baseline, Path(baseline).name) if name in groups), None) if baseline else ranked[0]
+    base: str | None = max(groups, key=lambda name: fmean(scores.score for scores in groups[name]))
+    if baseline:
+        base = next((name for name in (baseline, Path(baseline).name) if name in groups), None)
     if base is None:
         raise InputError(f"the baseline {baseline} is not among the rows; {suggestion(str(baseline), groups)}")
-    p_values = {name: paired_p(units[name] - units[base]) for name in ranked if name != base}
-    corrected = dict(zip(p_values, holm(list(p_values.values())), strict=True))
-    rows = []
-    for name in ranked:
-        row: Row = {"rank": 1 + sum(other > means[name] for other in means.values()), "run": name, "score": means[name]}
-        row["ci_low"], row["ci_high"] = interval(units[name], first.summed)
-        row["p_vs_baseline" if baseline else "p_vs_best"], row["note"] = p_values.get(name), ""
-        if group_by:
-            row["runs"] = len(groups[name])
-            row["deviation"] = stdev(scores.score for scores in groups[name]) if row["runs"] > 1 else None
-        row["difference"] = None if name == base else means[name] - means[base]
-        row["diff_low"], row["diff_high"] = (
-            (None, None) if name == base else interval(units[name] - units[base], first.summed)
-        )
-        row["p_holm"] = corrected.get(name)
-        rows.append(row | {metric: _mean_metric(groups[name], metric) for metric in metrics})
+    rows = _ranked(groups, base, metrics, bool(baseline), bool(group_by), DRAWS)
+    if by:
+        if by not in benchmark.splits:
+            raise InputError(f"{benchmark.name} cannot be split by {by}; {suggestion(by, benchmark.splits)}")
+        split = benchmark.split() if benchmark.split else split_items
+        parts = {name: [split(scores, by) for scores in members] for name, members in groups.items()}
+        rows = [{by: "all"} | row for row in rows]
+        for key in sorted(parts[base][0], key=natural):
+            own = {name: [each[key] for each in members] for name, members in parts.items()}
+            rows += [{by: key} | row for row in _ranked(own, base, metrics, bool(baseline), bool(group_by), DRAWS // 8)]
     known = next((known for metric, known in benchmark.published.items() if metric in ("score", *first.metrics)), {})
-    if published:
+    if published and not by:
         rows += [
             {"rank": None, "run": name, "score": float(score), "note": _PUBLISHED} for name, score in known.items()
         ]
     caption = (
         f"95% bootstrap intervals and a two-sided paired sign-flip test against {plain(base)}, "
-        f"also with Holm's correction. Unit: {benchmark.unit} (n = {len(first.units)})."
+        f"also with Holm's correction. Unit: {first.unit or benchmark.unit} (n = {len(first.units)})."
     )
     caption += " A team's score is the mean over its runs, with their standard deviation." if group_by else ""
-    return Comparison(rows, caption, "image score" if "image_score" in first.metrics else benchmark.headline, metrics)
+    caption += f" Each {by} is scored and tested by itself." if by else ""
+    headline = "image score" if "image_score" in first.metrics else benchmark.headline
+    headline = "observation score" if "observation_score" in first.metrics else headline
+    return Comparison(rows, f"{remark} {caption}".strip(), headline, metrics, by=by or "")

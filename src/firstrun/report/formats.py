@@ -22,7 +22,7 @@ _LATEX = {
 
 
 def as_csv(header: Sequence[str], rows: Rows) -> str:
-    """Numbers are not rounded."""
+    """Return the table as CSV, with its numbers unrounded."""
     text = io.StringIO()
     lines = ([inert(cell(value)) if isinstance(value, str) else value for value in row] for row in [header, *rows])
     csv.writer(text, lineterminator="\n").writerows(lines)
@@ -42,9 +42,13 @@ def latex_text(text: str) -> str:
     return " ".join(escaped.split())
 
 
-def as_latex(header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]]) -> str:
-    """A booktabs tabular, with a rule between the blocks of rows. The cells are LaTeX already."""
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", " & ".join(header) + r" \\"]
+def as_latex(header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]], texts: int = 1) -> str:
+    """Return a booktabs tabular, with a rule between the blocks of rows. The cells are LaTeX already."""
+    lines = [
+        rf"\begin{{tabular}}{{{'l' * texts}{'r' * (len(header) - texts)}}}",
+        r"\toprule",
+        " & ".join(header) + r" \\",
+    ]
     for block in filter(None, blocks):
         lines += [r"\midrule", *(" & ".join(row) + r" \\" for row in block)]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])

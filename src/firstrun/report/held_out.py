@@ -1,10 +1,11 @@
-"""`firstrun report TASK MODEL`: what a model gets wrong, from its predictions for the held-out training items."""
+"""A model's predictions for its held-out training items: the report on its mistakes, and what `compare` shares."""
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -12,9 +13,11 @@ from zipfile import BadZipFile
 import numpy as np
 
 from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.splits import HELD_OUT
-from firstrun.errors import FileError
-from firstrun.io.files import children, write_text
+from firstrun.datasets.splits import HELD_OUT, SPLIT, read_split
+from firstrun.errors import FileError, InputError, first_line, some
+from firstrun.io.arrays import refuse_values
+from firstrun.io.companions import DETAILS
+from firstrun.io.files import MB, checked_size, children, write_text
 from firstrun.io.tables import csv_text
 from firstrun.report.page import render
 from firstrun.report.parts import FAINT, INK, Card, Section, thumbnail
@@ -32,33 +35,104 @@ class HeldOut:
     names: np.ndarray
     labels: np.ndarray
     probabilities: np.ndarray
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def answers(self) -> np.ndarray:
         return self.probabilities.argmax(1)
 
-    @property
+    @cached_property
     def of_label(self) -> np.ndarray:
         return self.probabilities[np.arange(len(self.labels)), self.labels]
 
     def top(self, count: int) -> float:
-        """The share of items whose label is among the likeliest so many."""
-        places = np.argsort(-self.probabilities, 1, kind="stable")[:, :count]
-        return float((places == self.labels[:, None]).any(1).mean())
+        """Return the share of items whose label is among the likeliest so many. Of equal ones, the first leads."""
+        own, earlier = self.of_label[:, None], np.arange(len(self.names)) < self.labels[:, None]
+        return float((((self.probabilities > own) | ((self.probabilities == own) & earlier)).sum(1) < count).mean())
 
     def picture(self, row: int) -> str | None:
         return thumbnail(self.folder / self.files[row])
 
 
 def is_model(task: Benchmark, folder: Path) -> bool:
-    """A folder that also holds runs stands for those."""
+    """Return whether the folder is a model's. One that also holds runs stands for those."""
     return (folder / "model.ckpt").is_file() and not any(
         path.name.endswith(task.run_files[0]) for path in children(folder) if "_run" in path.name
     )
 
 
+def holds_predictions(task: Benchmark, place: Path) -> bool:
+    """Return whether `compare` was given a model, or a file in the form of its held_out.npz."""
+    return (
+        is_model(task, place) if place.is_dir() else place.suffix.lower() == ".npz" and not place.name.endswith(DETAILS)
+    )
+
+
+def _columns(place: Path) -> dict[str, np.ndarray]:
+    path = place / HELD_OUT if place.is_dir() else place
+    if place.is_dir() and not path.exists():
+        raise FileError(place, "has no held-out predictions; run its `train` command again")
+    checked_size(path, 16384 * MB)
+    try:
+        with np.load(path) as file:
+            columns = dict(file)
+        items, classes = columns["items"].astype(str), columns["classes"].astype(str)
+        if columns["probabilities"].shape != (len(items), len(classes)) or len({*items}) < len(items):
+            raise ValueError("it needs a row for each item, named once, and a column for each class")
+        refuse_values(columns["probabilities"], items.tolist())
+    except (OSError, ValueError, EOFError, BadZipFile, KeyError, TypeError, InputError) as error:
+        raise FileError(
+            path, f"is not in the form of {HELD_OUT}, with items, classes and probabilities ({first_line(error)})"
+        ) from None
+    if "fold" not in columns and (path.with_name(SPLIT)).exists() and path.name == HELD_OUT:
+        columns["fold"] = read_split(path.with_name(SPLIT), items.tolist()).held
+    return columns | {"items": items, "classes": classes}
+
+
+def shared_columns(places: Sequence[Path]) -> tuple[list[dict[str, np.ndarray]], str]:
+    """Return each model's held-out columns for the items that all share, and a sentence that says how many those are.
+
+    The labels and the items' groups come from the first that has them.
+    """
+    files = list(map(_columns, places))
+    common = set.intersection(*({*own["items"].tolist()} for own in files))
+    truth = next((own for own in files if "labels" in own), None)
+    if truth is None or not common:
+        cause = (
+            "none of these has `labels`; add a model folder"
+            if common
+            else "these share no held-out item; they have different splits"
+        )
+        raise InputError(f"{cause} (give your DataModule split=MODEL)")
+    names, classes, shared = [name for name in truth["items"].tolist() if name in common], truth["classes"].tolist(), []
+    for place, own in zip(places, files, strict=True):
+        if strays := {*own["classes"].tolist()} ^ {*classes}:
+            raise FileError(place, f"has other classes than the rest, such as {some(sorted(strays), 3)}")
+        rows, order = ({name: n for n, name in enumerate(own[key].tolist())} for key in ("items", "classes"))
+        cut = {
+            key: values[[rows[name] for name in names]]
+            for key, values in own.items()
+            if key not in ("classes", "names") and values.shape[:1] == own["items"].shape
+        }
+        cut |= {key: cut[key][:, [order[name] for name in classes]] for key in cut.keys() & {"probabilities", "fused"}}
+        if "labels" in cut and cut["labels"].dtype.kind in "iu":
+            cut["labels"] = np.array([classes.index(name) for name in own["classes"].tolist()])[cut["labels"]]
+        elif "labels" in cut:
+            raise FileError(place, "its `labels` must be positions in `classes`")
+        shared.append(cut)
+    for key, cause in {"fold": "was held out by another split", "labels": "has other labels"}.items():
+        having = [(place, own[key]) for place, own in zip(places, shared, strict=True) if key in own]
+        if other := next((place for place, values in having if (values != having[0][1]).any()), None):
+            raise FileError(other, f"{cause} than {having[0][0]}; train both with the same data, folds and split_seed")
+    known = {
+        key: values for own in reversed(shared) for key, values in own.items() if key not in ("probabilities", "fused")
+    }
+    known |= {key: truth[key] for key in ("classes", "names") if key in truth}
+    return [own | known for own in shared], f"On the {len(names):,} held-out training items that all share."
+
+
 def read(model: Path) -> HeldOut | None:
-    """None if nothing was held out, or if the file is older than its labels."""
+    """Read a model's held-out predictions. Returns None if there are none, or if they are older than their labels."""
     arrays = {}
     with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(model / HELD_OUT) as file:
         arrays = dict(file)
@@ -66,11 +140,13 @@ def read(model: Path) -> HeldOut | None:
         return None
     folder = Path(os.path.commonpath([Path(photo).parent for photo in arrays["photos"]]))
     files = [Path(photo).relative_to(folder).as_posix() for photo in arrays["photos"]]
-    return HeldOut(files, folder, arrays["names"], arrays["labels"], arrays["probabilities"][:, : len(arrays["names"])])
+    return HeldOut(
+        files, folder, arrays["names"], arrays["labels"], arrays["probabilities"][:, : len(arrays["names"])], arrays
+    )
 
 
 def summary(held: HeldOut, validation: Mapping[str, Any]) -> dict[str, Any]:
-    """What `train` prints. Where each photo is an observation, the figures of fusion are all one, and are left out."""
+    """Return what `train` prints. Where each photo is an observation, the figures of fusion are left out."""
     tops = {"top-1": held.top(1), "top-5": held.top(5)}
     by_observation, by_photo = (validation.get(f"official_{unit}_score", np.nan) for unit in ("observation", "image"))
     if abs(by_observation - by_photo) < 1e-6:
@@ -79,7 +155,7 @@ def summary(held: HeldOut, validation: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def suspects(held: HeldOut) -> np.ndarray:
-    """The rows whose label is not their answer, by the margin of confident learning (Northcutt et al. 2021)."""
+    """Return the rows whose label is not their answer, by the margin of confident learning (Northcutt et al. 2021)."""
     margins = held.probabilities.max(1) - held.of_label
     return np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)]
 
@@ -127,12 +203,42 @@ def _calibration(held: HeldOut) -> Section:
     return section
 
 
+def _fusion(held: HeldOut) -> list[Section]:
+    """Return the tables of what fusion gains, if some observations have several photos."""
+    if "fused" not in held.columns:
+        return []
+    groups: dict[str, list[int]] = {}
+    for row, name in enumerate(held.columns["observation"].tolist()):
+        groups.setdefault(name, []).append(row)
+    if len(groups) == len(held.labels):
+        return []
+    alone, fused = held.answers == held.labels, held.columns["fused"].argmax(1) == held.labels
+    by_size: dict[str, list[tuple[float, float]]] = {}
+    by_views: dict[str, list[tuple[float, float]]] = {}
+    for rows in sorted(groups.values(), key=len):
+        least = 1 << (len(rows) - 1).bit_length() - 1 if len(rows) > 2 else 0
+        size = f"{least + 1} to {2 * least}" if least else str(len(rows))
+        views = " + ".join(sorted({*held.columns["view"][rows].tolist()} - {""})) or "(no tag)"
+        for table, key in ((by_size, size), (by_views, views)):
+            table.setdefault(key, []).append((alone[rows].mean(), float(fused[rows[0]])))
+    tables = []
+    for title, table in {"photos": by_size, "views present": by_views}.items():
+        means = {key: np.mean(own, 0).tolist() for key, own in table.items()}
+        lines = [(key, len(table[key]), one, both, both - one) for key, (one, both) in means.items()]
+        tables.append(((title, "observations", "one photo", "fused", "gain"), lines[:_MOST_ROWS]))
+    return [
+        Section(
+            "What fusion gains", "The share of right first answers, with each observation counting once.", tables=tables
+        )
+    ]
+
+
 def write_report(task: Benchmark, model: Path, out: Path, data: Path | None) -> list[Path]:
-    """The page, and beside it the table of suspect labels. `data` is where the training photos have moved."""
+    """Write the page, and beside it the table of suspect labels. `data` is where the training photos have moved."""
     if not (held := read(model)):
         raise FileError(
             model,
-            "has no labelled held-out predictions. Plant and robot2014 models have them, unless method=plain; "
+            "has no labelled held-out predictions. Plant and robot2014 models have them; "
             "for a model of an earlier release, run its `train` command again",
         )
     if data and (data / held.files[0]).exists():
@@ -154,7 +260,13 @@ def write_report(task: Benchmark, model: Path, out: Path, data: Path | None) -> 
         for row, (name, label, other, own, best) in zip(rows[: 2 * _SHOWN], lines, strict=False)
     ]
     text = f"The most suspect first; {table.name} has all {len(lines)}. Many are the model's mistakes, so look first."
-    sections = [_by_class(held), _pairs(held), Section("Labels that look wrong", text, cards=cards), _calibration(held)]
+    sections = [
+        _by_class(held),
+        *_fusion(held),
+        _pairs(held),
+        Section("Labels that look wrong", text, cards=cards),
+        _calibration(held),
+    ]
     about = f"Top-1 {held.top(1):.3f} and top-5 {held.top(5):.3f}, on {len(answers):,} held-out training items."
     write_text(table, csv_text(header, lines))
     write_text(out, render(task, model.resolve().name, sections, record={}, about=about))

@@ -1,7 +1,9 @@
 """`firstrun report`: one self-contained page for each run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,10 @@ from firstrun.errors import FileError
 from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
-from firstrun.report.parts import Differences, Report, Run, Section, Table
+from firstrun.report.parts import Card, Differences, Report, Run, Section, Table
 
-_SHOWN = 15
+_SHOWN, _PICTURED = 15, 5
+_TRUE_NAMES = ("species_name", "species", "true_room")  # The keys of an item that may name its truth.
 
 
 def comparable(ours: Scores, theirs: Scores) -> bool:
@@ -23,21 +26,36 @@ def comparable(ours: Scores, theirs: Scores) -> bool:
 
 def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
     won = [
-        (next(iter(own.values())), own["score"], other["score"], other["lost"] - own["lost"])
+        (
+            next(iter(own.values())),
+            next((own[key] for key in _TRUE_NAMES if own.get(key)), ""),
+            own["score"],
+            other["score"],
+            other["lost"] - own["lost"],
+        )
         for own, other in zip(ours.items, theirs.items, strict=True)
         if other["lost"] - own["lost"] > 1e-12
     ]
     won.sort(key=lambda row: -row[-1])
     kind = next(iter(ours.items[0])) if ours.items else "item"
-    header = (f"{kind}, won by {winner}", "its score", "the other's", "points gained")
-    return (header, won[:_SHOWN]), f"{winner} wins {len(won)} item(s), worth {cell(float(sum(w[-1] for w in won)))}"
+    header = (f"{kind}, won by {winner}", "truth", "its score", "the other's", "points gained")
+    kept = [n for n in range(len(header)) if n != 1 or any(row[1] for row in won)]
+    table = [header[n] for n in kept], [[row[n] for n in kept] for row in won[:_SHOWN]]
+    return table, f"{winner} wins {len(won)} item(s), worth {cell(float(sum(row[-1] for row in won)))}"
 
 
-def where_each_wins(name: str, ours: Scores, other_name: str, theirs: Scores) -> Section:
+def where_each_wins(
+    name: str, ours: Scores, other_name: str, theirs: Scores, cards: Callable[[Sequence[object]], list[Card]]
+) -> Section:
     (won, our_total), (lost, their_total) = _wins(name, ours, theirs), _wins(other_name, theirs, ours)
-    text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}."
+    text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}. Cards show this run."
+    shown = [
+        replace(card, lines=[f"won by {winner}", *card.lines], right=winner == name)
+        for winner, (_, rows) in ((name, won), (other_name, lost))
+        for card in cards([row[0] for row in rows[:_PICTURED]])
+    ]
     return Section(
-        f"Where each run wins: against {other_name}", text, tables=[table for table in (won, lost) if table[1]]
+        f"Where each run wins: against {other_name}", text, tables=[own for own in (won, lost) if own[1]], cards=shown
     )
 
 
@@ -70,14 +88,16 @@ def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[st
     return task.scoring().score_files(path, truth, **scoring) if truth else None
 
 
-def _rival(path: Path, scored: Mapping[Path, Scores | None]) -> list[Section]:
-    """Each run is set against the first, and the first against the second."""
+def _rival(
+    path: Path, scored: Mapping[Path, Scores | None], cards: Callable[[Sequence[object]], list[Card]]
+) -> list[Section]:
+    """Set a run against the first, and the first against the second."""
     other = next((other for other in scored if other != path), path)
     ours, theirs = scored[path], scored[other]
     if other == path or not (ours and theirs and comparable(ours, theirs)):
         return []
     names = (str(path), str(other)) if path.name == other.name else (path.name, other.name)
-    return [where_each_wins(names[0], ours, names[1], theirs)]
+    return [where_each_wins(names[0], ours, names[1], theirs, cards)]
 
 
 def render(task: Benchmark, name: str, sections: Sequence[Section], **known: Any) -> str:
@@ -115,7 +135,7 @@ def _page(
     try:
         others = [other for other in scored if other != path]
         changes = differences([path, others[0]], run) if differences and others and not truth else []
-        sections = [*_rival(path, scored), *changes, *report.sections(run)]
+        sections = [*_rival(path, scored, partial(report.cards, run)), *changes, *report.sections(run)]
     except KeyError as error:
         if details and error.args[0] not in details:  # Not every such file names its task.
             raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None

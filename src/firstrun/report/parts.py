@@ -26,7 +26,7 @@ Table = tuple[Sequence[str], Sequence[Sequence[Any]]]
 
 @dataclass(frozen=True)
 class Scale:
-    """What a score is measured against: the best possible one, and that of an answer that looks at no media."""
+    """What a score is measured against: the best possible one, and that of the best constant answer."""
 
     maximum: float
     trivial: float
@@ -92,6 +92,9 @@ class Report(Protocol):
     def sections(self, run: Run) -> Iterator[Section]: ...
 
     def scale(self, run: Run, scores: Scores) -> Scale: ...
+
+    def cards(self, run: Run, names: Sequence[object]) -> list[Card]:
+        """Return the names and pictures of some of `Scores.items`, which are given by their first value."""
 
 
 # From run files, and the run whose page is being made if there is one, to sections. The first has the tables.

@@ -10,7 +10,7 @@ from firstrun.errors import FileError, InputError, some
 from firstrun.io.files import walk
 from firstrun.io.terminal import warn
 from firstrun.media.capture import NOT_MEDIA, Capture, read_capture
-from firstrun.media.photos import ENDINGS
+from firstrun.media.photos import ENDINGS, RAW_ENDINGS
 from firstrun.sync.correlation import Arrays
 from firstrun.sync.gaps import described
 from firstrun.sync.method import MATCH_WEIGHTS
@@ -18,6 +18,7 @@ from firstrun.sync.recordings import Recordings, recording_links, without_gaps
 from firstrun.sync.timeline import confidences, timeline
 
 MOST_RECORDINGS = 5000
+_LIVE_PHOTO = 6.0  # Seconds. A longer recording with a photo's name has that photo for its cover.
 
 
 class Placement(TypedDict):
@@ -26,6 +27,7 @@ class Placement(TypedDict):
     path: str
     start: float | None
     drift_ppm: float | None
+    drift_ppm_in_group: float | None
     confidence: float
     group: int | None
     start_in_group: float | None
@@ -60,12 +62,16 @@ def _recordings(named: Sequence[Path]) -> list[tuple[Path, Capture]]:
 
 
 def are_photos(named: Sequence[Path]) -> bool:
-    """Whether these files and folders hold photos, and fewer than two recordings."""
-    photos = recordings = 0
-    for file in (file for path in named for file in (walk(path) if path.is_dir() else [path])):
-        if file.suffix.lower() not in NOT_MEDIA:
-            capture = Capture(photo=True) if file.suffix.lower() in ENDINGS else read_capture(file)
+    """Return whether these files and folders hold photos, and fewer than two recordings besides Live Photos' clips."""
+    files = [file for path in named for file in (walk(path) if path.is_dir() else [path])]
+    stills = {file.with_suffix("") for file in files if file.suffix.lower() in ENDINGS + RAW_ENDINGS}
+    photos, recordings = len(stills), 0
+    for file in files:
+        if file.suffix.lower() not in NOT_MEDIA and file.with_suffix("") not in stills:
+            capture = read_capture(file)
             photos, recordings = photos + capture.photo, recordings + (capture.sound or capture.video)
+        elif file.suffix.lower() not in (*NOT_MEDIA, *ENDINGS, *RAW_ENDINGS):
+            recordings += read_capture(file).seconds > _LIVE_PHOTO
         if recordings > 1:
             return False
     return photos > 1
@@ -94,6 +100,7 @@ def align_files(named: Sequence[Path]) -> list[Placement]:
                 "path": str(path),
                 "start": start if origin == 0 else None,
                 "drift_ppm": drift if origin == 0 and row in measured else None,
+                "drift_ppm_in_group": drift if origin in groups and row in measured else None,
                 "confidence": float(sureness[0][row]),
                 "group": groups.index(origin) + 1 if origin in groups else None,
                 "start_in_group": start if origin in groups else None,

@@ -1,5 +1,6 @@
 """`align --timeline`: the placed recordings as an OpenTimelineIO file, for a video editor."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
@@ -23,16 +24,35 @@ def _video_rate(path: Path) -> float | None:
 
 
 def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
-    """A track for the file's picture, and one for its sound. A gap in the recording is a gap between two clips.
+    """Return a track for the file's picture, and one for its sound.
 
-    Pictures lie on whole frames. Sound keeps its exact offset, as a fraction of a frame.
+    Pictures lie on whole frames. Sound keeps its exact offset, as a fraction of a frame. A gap in the recording is a
+    gap between two clips. A drifting recording is cut wherever it would leave half a frame: editors cannot be relied
+    on to read a change of speed.
     """
     import opentimelineio as otio
 
-    path = Path(placement["path"])
+    path, drift = Path(placement["path"]), (placement["drift_ppm_in_group"] or 0.0) / 1e6
     capture = read_capture(path)
-    cuts = np.array([0.0, *(gap["at"] for gap in placement["gaps"]), placement["duration"]])
-    places = start + cuts[:-1] + np.cumsum([0, *(gap["seconds"] for gap in placement["gaps"])])
+    gaps, lengths = (np.array([gap[key] for gap in placement["gaps"]]) for key in ("at", "seconds"))
+    # Between two of these cuts the drift adds up to one frame, and the clip's middle lies on a whole one.
+    lead = start * rate
+    frames = (
+        np.arange(
+            *sorted([np.ceil(lead - 0.5), np.ceil(lead - drift * placement["duration"] / (1 + drift) * rate - 0.5)])
+        )
+        + 0.5
+    )
+    slips = np.round((lead - frames) * (1 + drift) / (drift or 1)) / rate
+    cuts = np.unique(
+        [0.0, *gaps, *slips[(slips > 0) & (slips < placement["duration"] - 1 / rate)], placement["duration"]]
+    )
+    middles = (cuts[:-1] + cuts[1:]) / 2
+    places = (
+        start + cuts[:-1] - middles * drift / (1 + drift) + np.cumsum([0, *lengths])[np.searchsorted(gaps, middles)]
+    )
+    # OpenTimelineIO's adapters read a plain path as a URL, while Resolve takes only plain paths.
+    link = path.resolve().as_uri() if re.search("[#?%]", str(path.resolve())) else str(path.resolve())
 
     def stretch(first: float, frames: float) -> Any:
         return otio.opentime.TimeRange(*(otio.opentime.RationalTime(float(value), rate) for value in (first, frames)))
@@ -45,10 +65,12 @@ def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
         for place, first, last in zip(np.round(places * rate, digits), edges, edges[1:], strict=False):
             if place > end:
                 track.append(otio.schema.Gap(source_range=stretch(0, place - end)))
-            media = otio.schema.ExternalReference(str(path.resolve()), stretch(code, edges[-1]))
+            elif place < end:  # The clip before has covered its start.
+                first, place = min(first + end - place, last), end
+            media = otio.schema.ExternalReference(link, stretch(code, edges[-1]))
             media.name = path.name
             track.append(otio.schema.Clip(path.name, media, stretch(code + first, last - first)))
-            end = max(end, place) + last - first
+            end = place + last - first
         tracks.append(track)
     return tracks
 
@@ -56,7 +78,7 @@ def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
 def write_timeline(path: Path, placements: Sequence[Placement]) -> None:
     """Writes the timeline, at the commonest rate of the videos.
 
-    Groups follow each other, files that match nothing are left out, and drift is not corrected.
+    Groups follow each other, and files that match nothing are left out.
     """
     import opentimelineio as otio
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from firstrun.cache import file_digest
+from firstrun.cache import file_digest, refuse_changed
 from firstrun.cache.arrays import ArrayCache, ChunkLock
 from firstrun.cache.memo import memoize_per_file
 from firstrun.cluster import cores
@@ -61,7 +61,9 @@ class Recordings:
 
         def one(claim: ChunkLock) -> None:
             try:
-                cache.commit(claim, compute(paths[claim.keys[0]], claim.keys[0])[None])
+                values = compute(paths[claim.keys[0]], claim.keys[0])
+                refuse_changed(paths[claim.keys[0]], claim.keys[0])
+                cache.commit(claim, values[None])
             except FileError as error:
                 if error.fault.path != paths[claim.keys[0]]:
                     raise

@@ -85,6 +85,6 @@ class EventDataModule(DataModule):
         if truth:
             self.train_set, self.val_set = [pictures] * max(_LEAST_STEPS, len(pictures) // batch_size), [pictures]
 
-    def loader(self, dataset: list[EventDataset], shuffle: bool = False) -> DataLoader:
-        """Of whole events."""
-        return DataLoader(dataset, batch_size=None)  # type: ignore[arg-type]
+    def loader(self, dataset: Any, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
+        """Return a loader of whole events."""
+        return DataLoader(dataset, batch_size=None)

@@ -21,6 +21,7 @@ SEM2015 = Benchmark(
     headline="precision",
     unit="gallery",
     official_format=False,
+    splits=("gallery",),
     scored_files=1,
     records=lambda: events.records,
     runs=lambda: events.runs,

@@ -11,7 +11,16 @@ from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import read_topics
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    Sample,
+    Transform,
+    as_path,
+    file_key,
+    photo_transform,
+)
 from firstrun.errors import InputError, some
 from firstrun.media.photos import read_photo
 
@@ -29,9 +38,7 @@ class LifelogDataset(Dataset):
     ) -> None:
         self.collection = folder if isinstance(folder, Collection) else read_collection(Path(folder))
         self.transform = transform or photo_transform()
-        self.tags = (
-            labels if labels is None or isinstance(labels, Tags) else read_tags(Path(labels), self.collection.ids)
-        )
+        self.tags = labels if labels is None or isinstance(labels, Tags) else read_tags(Path(labels), self.collection)
         self.classes = self.tags.names if self.tags else []
         self._targets = dict(zip(*self.tags.targets(), strict=True)) if self.tags else {}
 
@@ -41,6 +48,7 @@ class LifelogDataset(Dataset):
     def __getitem__(self, index: int) -> Sample:
         image = self.transform(read_photo(self.collection.paths[index]))
         sample = {"image": image, "index": int(index), "minute": int(self.collection.slots[index])}
+        sample["key"] = file_key(self.collection.paths[index])
         if self.tags:
             sample["label"] = self._targets.get(index, np.zeros(len(self.classes), np.float32))
         return sample
@@ -79,6 +87,6 @@ class LifelogDataModule(DataModule):
         self.test_set = LifelogDataset(self.collection, eval_transform or photo_transform(image_size))
         self.val_set = self.test_set if truth else None
         if labels:
-            tags = read_tags(Path(labels), self.collection.ids)
+            tags = read_tags(Path(labels), self.collection)
             labelled = LifelogDataset(self.collection, transform or photo_transform(image_size, augment=True), tags)
             self.classes, self.train_set = tags.names, Subset(labelled, np.unique(tags.picture).tolist())

@@ -1,4 +1,4 @@
-"""ImageCLEFlifelog 2018: one XML file lists every day's minutes, in local time, with their pictures."""
+"""ImageCLEFlifelog 2018: an XML file or a table lists every day's minutes, in local time, with their pictures."""
 
 import os
 import posixpath
@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from firstrun.datasets.benchmark import Inspection
-from firstrun.datasets.lifelog import photo_folder
+from firstrun.datasets.lifelog import minute_table, photo_folder
 from firstrun.datasets.lifelog.spans import MINUTES, Span
 from firstrun.datasets.lifelog.topics import Topic, read_topics
 from firstrun.errors import FileError, quoted, some
@@ -23,6 +23,7 @@ from firstrun.io import xmlfiles
 from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read_text, walk
 from firstrun.io.tables import as_number, as_whole, recognised
 from firstrun.io.terminal import warn
+from firstrun.media.capture import time_in_name
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
 SOURCE = "The collection comes from imageclef.org, by signed agreement; `firstrun demo` makes a small one"
@@ -61,21 +62,31 @@ class Collection:
         return np.array([day != photo_folder.UNDATED for day in self.days])
 
     @property
+    def has_log(self) -> bool:
+        """Whether any minute has a place or a movement."""
+        return len(self.places) > 1 or len(self.movements) > 1
+
+    @cached_property
+    def has_pictures(self) -> bool:
+        """Whether any picture's file is there."""
+        return any(path.exists() for path in self.paths)
+
+    @property
     def fingerprint(self) -> list[object]:
         """What the metadata says, as far as a model depends on it."""
         names = np.array(list(self.places))[self.minutes["place"].ravel()[self.slots]]
         return [self.ids, self.slots.tolist(), list(map(str, self.days)), self.users, names.tolist()]
 
     def allowed(self, topic: Topic) -> np.ndarray:
-        """(days, minutes): within the topic's span, and at one of its `places` if it names any."""
+        """Return (days, minutes): true within the topic's span, and at one of its `places` if it names any."""
         own_days = np.array([not (user and topic.user) or user == topic.user for user in self.users])
         own_days &= [topic.span.has_day(day) for day in self.days]
         own_days &= self.dated | (topic.span == Span())
         inside = np.outer(own_days, topic.span.minutes())
         if not topic.places:
             return inside
-        wanted = [f" {_plain_words(place)} " for place in topic.places]
-        named = np.array([any(place in f" {_plain_words(name)} " for place in wanted) for name in self.places])
+        wanted = [f" {plain_words(place)} " for place in topic.places]
+        named = np.array([any(place in f" {plain_words(name)} " for place in wanted) for name in self.places])
         return inside & named[self.minutes["place"]]
 
     def clock(self, slot: int) -> str:
@@ -83,14 +94,14 @@ class Collection:
         return f"{self.days[day]} {minute // 60:02}:{minute % 60:02}" if self.dated[day] else "undated"
 
 
-def _plain_words(text: str) -> str:
-    """In lower case, without accents or punctuation."""
+def plain_words(text: str) -> str:
+    """Return the text in lower case, without accents or punctuation."""
     bare = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
     return " ".join(re.findall(r"[^\W_]+", bare))
 
 
 def _lists_days(path: Path) -> bool:
-    """By the start of the file. An empty or damaged one counts, so that its fault is named."""
+    """Judge an XML file by its start. An empty or damaged one counts, so that its fault is named."""
     with path.open("rb") as file:
         start = file.read(MB).replace(b"\0", b"")
     return not start.strip() or bool(re.search(rb"(?i)<(\w+:)?(users?|days?)[\s>]", start)) or b"<" not in start
@@ -144,7 +155,10 @@ class _Reader:
         user = next((up.get("id", "") for up in element.iterancestors() if xmlfiles.tag(up) == "user"), "").lower()
         if len(collection.days) == MOST_DAYS:
             raise self.error(element, f"over the limit of {MOST_DAYS} days; split the collection")
-        homes = self.inside(element, user or "u1"), self.inside(element, own.get("imagesdirectory", ""))
+        homes = (
+            self.inside(element, user or "u1"),
+            self.inside(element, own.get("imagedirectory") or own.get("imagesdirectory", "")),
+        )
         collection.minutes.append(minutes := np.zeros(MINUTES, MINUTE))
         for minute in element.iter(*xmlfiles.spellings("minute")):
             if not len(minute):
@@ -194,11 +208,60 @@ class _Reader:
         self.collection.slots.append(slot)
 
 
-def _of_photos(folder: Path, limit: int | None) -> Collection:
-    from firstrun.media.photos import ENDINGS
+def _photos_in(folder: Path) -> list[Path]:
+    """Return the photos that can be decoded. Raw files are named, unless each has such a twin."""
+    from firstrun.media.photos import ENDINGS, RAW_ENDINGS
 
-    if not (photos := walk(folder, ENDINGS)[:limit]):
-        raise nothing_here(folder, "a *metadata*.xml, or photos", SOURCE)
+    files = walk(folder, ENDINGS + RAW_ENDINGS)
+    photos = [path for path in files if path.suffix.lower() in ENDINGS]
+    developed = {path.with_suffix("") for path in photos}
+    if raw := [path.name for path in files if path.with_suffix("") not in developed]:
+        warn(f"{folder}: passed over {len(raw)} raw photo(s), such as {some(raw, 3)}; export them as JPEG")
+    return photos
+
+
+def _of_table(folder: Path, table: Path) -> Collection:
+    """Read the table by the minute. Its pictures are those that it lists, or else the folder's, by their times."""
+    collection, photos = Collection(table), _photos_in(folder)
+    files, rows = {path.stem.lower(): path for path in photos}, list(minute_table.read_minutes(table))
+    days = {own: n for n, own in enumerate(sorted({(row.user, row.local.date()) for row in rows}))}
+    if len(days) > MOST_DAYS:
+        raise FileError(table, f"over the limit of {MOST_DAYS} days; split the collection")
+    collection.users, collection.days = [user for user, _ in days], [day for _, day in days]
+    collection.minutes = list(minutes := np.zeros((len(days), MINUTES), MINUTE))
+    by_local: dict[datetime | None, int] = {}
+    by_utc: dict[datetime | None, int] = {}
+    for row in rows:
+        slot = days[row.user, row.local.date()] * MINUTES + 60 * row.local.hour + row.local.minute
+        by_local[row.local] = by_utc[row.utc] = slot
+        place, movement = (
+            collection.places[row.cells.get("name", "")],
+            collection.movements[row.cells.get("activity", "").lower()],
+        )
+        numbers = (as_number(row.cells.get(key, "")) or 0 for key in ("pulse", "lat", "lon"))
+        minutes.flat[slot] = (place, movement, bool(row.cells.get("song")), *np.clip(list(numbers), -1e3, 1e3))
+        for name in row.pictures:
+            collection.ids.append(name)
+            collection.paths.append(files.get(Path(name).stem.lower(), folder / f"{Path(name).name}.jpg"))
+            collection.slots.append(slot)
+    if not collection.ids:
+        times = photo_folder.local_times(folder, photos)
+        for path, name, time in zip(photos, photo_folder.identifiers(photos, folder), times, strict=True):
+            # The collection's own names, such as 20160815_050835_000.jpg, are in UTC.
+            in_utc = len(by_utc) > 1 and re.fullmatch(r"\d{8}_\d{6}_\d{3}", path.stem) and time_in_name(path)
+            time, slots = (in_utc, by_utc) if in_utc else (time, by_local)
+            if time and (minute := time.replace(second=0, microsecond=0)) in slots:
+                collection.ids.append(name)
+                collection.paths.append(path)
+                collection.slots.append(slots[minute])
+        if lost := len(photos) - len(collection.ids):
+            warn(f"{table}: passed over {lost} photo(s) that were taken in none of its minutes")
+    return collection
+
+
+def _of_photos(folder: Path, limit: int | None) -> Collection:
+    if not (photos := _photos_in(folder)[:limit]):
+        raise nothing_here(folder, "a *metadata*.xml, a table by the minute, or photos", SOURCE)
     times = photo_folder.local_times(folder, photos)
     if undated := [photo.name for photo, time in zip(photos, times, strict=True) if time is None]:
         warn(f"{folder}: no capture time for {some(undated, 4)}; ADLT, and topics with a span, pass over them")
@@ -213,16 +276,19 @@ def _of_photos(folder: Path, limit: int | None) -> Collection:
 
 
 def read_collection(folder: Path, limit: int | None = None) -> Collection:
-    """From the organisers' layout, or a plain folder of photos. Pictures come in the order of days and minutes."""
-    if (metadata := find_metadata(folder)) is None:
+    """Read the organisers' layout, or a plain folder of photos. Pictures come in the order of days and minutes."""
+    if metadata := find_metadata(folder):
+        reader = _Reader(folder, metadata)
+        collection = reader.collection
+        for element in xmlfiles.stream(metadata, "day", MOST_BYTES):
+            reader.day(element)
+    elif table := minute_table.find_table(folder):
+        collection = _of_table(folder, table)
+    else:
         return _of_photos(folder, limit)
-    reader = _Reader(folder, metadata)
-    collection = reader.collection
-    for element in xmlfiles.stream(collection.metadata, "day", MOST_BYTES):
-        reader.day(element)
-    if not collection.ids:
+    if not (collection.ids or collection.has_log):
         raise FileError(
-            collection.metadata, "lists no pictures, as day/minutes/minute/images/image; is it the right file?"
+            collection.metadata, "lists no pictures, places or movement for its minutes; is it the right file?"
         )
     if repeated := [
         str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1
@@ -230,12 +296,12 @@ def read_collection(folder: Path, limit: int | None = None) -> Collection:
         raise FileError(collection.metadata, f"lists {some(repeated)} twice; merge each day's entries")
     order = np.argsort(collection.slots, kind="stable")[:limit]
     collection.ids, collection.paths = [collection.ids[n] for n in order], [collection.paths[n] for n in order]
-    collection.slots, collection.minutes = np.array(collection.slots)[order], np.stack(collection.minutes)
+    collection.slots, collection.minutes = np.array(collection.slots, int)[order], np.stack(collection.minutes)
     return collection
 
 
 def read_ids(data: Path) -> set[str]:
-    """From the collection's folder, or from the organisers' list."""
+    """Return the pictures' ids, from the collection's folder or from the organisers' list."""
     return (
         set(read_collection(data).ids) - {""}
         if data.is_dir()
@@ -244,7 +310,7 @@ def read_ids(data: Path) -> set[str]:
 
 
 def items(data: Path) -> list[str]:
-    """Each picture's id, which may be empty."""
+    """Return each picture's id, which may be empty."""
     return read_collection(data).ids
 
 
@@ -274,4 +340,7 @@ def inspect(data: Path, topics: Path | None = None) -> Inspection:
     }
     if topics:
         facts["topics"] = {str(t.number): {"about": t.name, "span": str(t.span)} for t in read_topics(topics)}
-    return Inspection(facts, [], [(collection.paths, PhotoDecoder)])
+    facts["has_picture_files"] = collection.has_pictures
+    return Inspection(
+        facts, [], [(collection.paths, PhotoDecoder)] * (collection.has_pictures or not collection.has_log)
+    )

@@ -93,6 +93,11 @@ def _speaks_of_time(clause: _Clause, tokens: Sequence[Token], text: str) -> bool
     if clause.kind == "clock" or len(clause.ends) > 1 or re.search(r"\d|s$", clause.ends[0]):
         return True
     lead = " ".join(token.text for token in tokens[clause.start : first])
+    if clause.kind == "date":  # April, May and June are also people.
+        listed = clause.start > 0 and tokens[clause.start - 1].kind == "date"
+        introduced = re.search(r"\b(in|during|from|since|before|after|until|every|each|except)$", lead)
+        if text[tokens[first].stop :].startswith("'s") or not (listed or introduced):
+            return False
     after_a_day = first > 0 and tokens[first - 1].kind in ("date", "weekday")
     following = tokens[first + 1] if first + 1 < len(tokens) else None
     if after_a_day or following is None or following.kind != "word" or _NO_NOUN.fullmatch(following.text):

@@ -1,18 +1,20 @@
-"""Concepts given for lifelog pictures, by a machine or by the user: `image id, concept[, confidence]`."""
+"""What is said of lifelog pictures, by a machine or by the user: their concepts, and whether they answer a topic."""
 
 import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
+from firstrun.datasets.lifelog.records import Collection
+from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import FileError, quoted
-from firstrun.io.files import MB, folded
+from firstrun.io.files import MB, folded, path_key
 from firstrun.io.tables import DelimitedFile, as_number, inert
 from firstrun.io.terminal import warn
 
@@ -50,13 +52,65 @@ def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
     return "".join(f"{image},{name},{value:.6g}\n" for image, value in zip(ids, confidences.tolist(), strict=True))
 
 
-def read_tags(path: Path, ids: Sequence[str]) -> Tags:
+def _finder(collection: Collection) -> Callable[[str], int | None]:
+    """Return a function from a picture's id, or the end of its path, to its row."""
+    rows = {identifier.lower(): row for row, identifier in enumerate(collection.ids) if identifier}
+    by_name = defaultdict(list)
+    for row, path in enumerate(collection.paths):
+        by_name[path.name.casefold()].append(row)
+
+    def find(name: str) -> int | None:
+        if name.lower() in rows:
+            return rows[name.lower()]
+        parts = path_key(name).split("/")
+        same = by_name.get(parts[-1], [])
+        for depth in range(2, len(parts) + 1):  # Folders are compared only until one picture is left.
+            if len(same) > 1:
+                same = [
+                    row
+                    for row in same
+                    if [own.casefold() for own in collection.paths[row].parts[-depth:]] == parts[-depth:]
+                ]
+        return same[0] if len(same) == 1 else None
+
+    return find
+
+
+def read_feedback(path: Path, collection: Collection, topics: Sequence[int]) -> dict[int, dict[int, bool]]:
+    """Read lines of `topic, image id, yes|no`, into each topic's judgement of some pictures' rows."""
+    verdicts, find = (
+        {"yes": True, "y": True, "1": True, "true": True, "no": False, "n": False, "0": False, "false": False},
+        _finder(collection),
+    )
+    table = DelimitedFile(
+        path,
+        "topic,image id,yes|no",
+        ",",
+        lambda row: len(row) == 3 and bool(topic_number(row[0])),
+        names=("topic", "image|picture|photo", "yes|relev|judg|verdict|answer"),
+        quiet=True,
+    )
+    judged: dict[int, dict[int, bool]] = defaultdict(dict)
+    for line, (topic, name, verdict) in table.rows(3, 3):
+        if (number := topic_number(topic)) is None or number not in topics:
+            raise FileError(path, f"the topic {quoted(topic)} is not among those that are asked", line)
+        if (row := find(name)) is None:
+            raise FileError(path, f"the image {quoted(name)} is not in the collection", line)
+        if verdict.lower() not in verdicts:
+            raise table.error(line, f"{quoted(verdict)} is neither yes nor no")
+        if judged[number].setdefault(row, verdicts[verdict.lower()]) != verdicts[verdict.lower()]:
+            raise FileError(path, f"{quoted(name)} is judged both ways; keep one line", line)
+    return dict(judged)
+
+
+def read_tags(path: Path, collection: Collection) -> Tags:
+    """Read lines of `image id or path, concept[, confidence]`."""
     from array import array
 
-    rows = {identifier.lower(): row for row, identifier in enumerate(ids) if identifier}
+    find = _finder(collection)
 
     def is_data(row: list[str]) -> bool:
-        return len(row) > 1 and (row[0].lower() in rows or bool(_ID.fullmatch(row[0])))
+        return len(row) > 1 and (find(row[0]) is not None or bool(_ID.fullmatch(row[0])))
 
     table = DelimitedFile(path, "image id,concept,confidence", ",", is_data, limit=1024 * MB, names=_NAMES)
     names: dict[str, int] = defaultdict(count().__next__)
@@ -68,7 +122,7 @@ def read_tags(path: Path, ids: Sequence[str]) -> Tags:
             raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
         if not concept:
             raise table.error(line, "the concept is empty")
-        if (row := rows.get(identifier.lower())) is None:
+        if (row := find(identifier)) is None:
             strays += 1
         else:
             codes.extend((row, names[folded(concept.replace("_", " "))]))

@@ -24,9 +24,16 @@ _DATE = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{{4}}\b|{_NTH} (?:of )?{_MONTH}{_YEAR}"
     rf"|{_MONTH} (?:the )?{_NTH}\b(?!:){_YEAR}"
 )
+# A year alone needs a word of time before it, and no noun after it: "in 2000 pieces" is none.
+_BEFORE_YEAR = ("in", "during", "since", "from", "before", "after", "until", "between", "and", "or", "to", "year")
+_AFTER_WORD = "|".join(rf"(?<=\b{word} )" for word in _BEFORE_YEAR)
+_BARE_YEAR = (
+    rf"(?:^|(?<=\d\d\d\d-)|{_AFTER_WORD})(?:19[5-9]|20[0-4])\d\b"
+    r"(?![/.:]\d|-\d\d?\b| (?!(?:and|or|to|until|in|on|at|with|without|while|when|but|during|onwards|\w+ing)\b)\w)"
+)
 _KINDS = {
     # "May" and "march" are also verbs.
-    "date": rf"{_DATE}|(?!(?:may|mar|march)\b(?<!in may)(?<!in march)(?! \d{{4}})){_MONTH}{_YEAR}",
+    "date": rf"{_DATE}|{_BARE_YEAR}|(?!(?:may|mar|march)\b(?<!in may)(?<!in march)(?! \d{{4}})){_MONTH}{_YEAR}",
     "clock": rf"\d\d?(?:[:.]\d\d)?{_HALF}|\d\d?[:h]\d\d(?::\d\d)?|(?:noon|midday|midnight)\b",
     "weekday": rf"(?:week-?end(?: day)?|week ?day|working day|work ?day|{_WEEKDAY})s?\b",
     "part": rf"{_PART}s?\b",
@@ -94,7 +101,7 @@ def tokens(text: str) -> list[Token]:
 
 
 def days_of(text: str) -> Dates:
-    """The first and last day of a date or a month."""
+    """Return the first and last day of a date, a month or a year."""
     numbers = [int(number) for number in re.findall(r"\d+", text)]
     if name := re.search(_MONTH, text):
         year = next((n for n in numbers if n > 99), 0)
@@ -102,6 +109,8 @@ def days_of(text: str) -> Dates:
         day = next((n for n in numbers if n <= 99), None)
         if day is None:
             return (year, month, 1), (year, month, monthrange(year or LEAP_YEAR, month)[1])
+    elif len(numbers) == 1:
+        return (numbers[0], 1, 1), (numbers[0], 12, 31)
     elif numbers[0] > 99:
         year, month, day = numbers
     else:

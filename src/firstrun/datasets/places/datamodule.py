@@ -6,7 +6,16 @@ from pathlib import Path
 import numpy as np
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    Sample,
+    Transform,
+    as_path,
+    file_key,
+    photo_transform,
+)
 from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence, room_code
 from firstrun.io.arrays import read_classes
 from firstrun.media.photos import read_photo
@@ -35,7 +44,12 @@ class PlaceDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         image = self.transform(read_photo(self.photos[index]))
-        return {"image": image, "label": int(self.labels[index]), "index": int(index)}
+        return {
+            "image": image,
+            "label": int(self.labels[index]),
+            "index": int(index),
+            "key": file_key(self.photos[index]),
+        }
 
 
 class PlaceDataModule(DataModule):

@@ -7,7 +7,7 @@ from pathlib import Path
 from firstrun.datasets.places import runs
 from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence, room_code
 from firstrun.datasets.room_points import room_metrics, room_points
-from firstrun.datasets.scores import Scores, ratio, source_of, within_truth
+from firstrun.datasets.scores import Scores, ratio, source_of, split_items, within_truth
 from firstrun.errors import FileError, InputError
 from firstrun.io.terminal import warn
 
@@ -37,6 +37,18 @@ def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: 
         for number, said, true, earned in zip(numbers, answers, truths, points, strict=True)
     ]
     return Scores("robot2009", sum(points), metrics, items, dict(units), summed=True)
+
+
+def split(scores: Scores, by: str) -> dict[str, Scores]:
+    """Return the points of each true room's frames. A unit is still a stretch of the whole drive."""
+    parts = split_items(scores, "true_room")
+    for room, part in parts.items():
+        part.units.clear()
+        for position, item in enumerate(scores.items):
+            if item["true_room"] == room:
+                stretch = str(position * STRETCHES // len(scores.items))
+                part.units[stretch] = part.units.get(stretch, 0) + item["score"]
+    return parts
 
 
 def score_files(run: Path | Mapping[int, str | None], truth: Path, known_rooms: Sequence[str] | None = None) -> Scores:

@@ -3,6 +3,7 @@ from . import demo as demo
 from . import editions as editions
 from . import folders as folders
 from . import labelled as labelled
+from . import leaves as leaves
 from . import photo as photo
 from . import plot_demo as plot_demo
 from . import plot_runs as plot_runs

@@ -48,3 +48,22 @@ def make(folder: Path) -> Demo:
                     write_text(folder / "testwithgroundtruthxml" / f"{number}.xml", _xml(**tags, **taxon))
     blind = runs.text(queries, [str(100 + n) for n in range(SPECIES)], np.ones((len(queries), SPECIES)), SPECIES)
     return Demo(folder / "train", folder / "test", folder / "testwithgroundtruthxml", {".run": "".join(blind)})
+
+
+def make_2011(folder: Path) -> Demo:
+    """Make the 2011 package, with the three species that a leaf tells apart."""
+    generator, numbers, tested = np.random.default_rng(0), count(), []
+    species = [f"{genus} x viridis" for genus in _VEINS]
+    for plant in range(8 * len(species)):
+        part, kind = "Test" if plant >= 6 * len(species) else "Train", plant % len(species)
+        taxon = f"<Species>x viridis</Species><Genus>{_VEINS[kind]}</Genus><Family>Venaceae</Family>"
+        for picture_type, number in zip(("Scan", "pseudoscan", "photograph"), numbers, strict=False):
+            tags = {"FileName": f"{number}.jpg", "Date": "07/07/10", "Type": picture_type, "Author": plant % 4 + 1}
+            truth = _xml(**tags, IndividualPlantId=plant, Taxon=taxon)
+            drawing.save(folder / part / f"{number}.jpg", _photo("Leaf", 3 * kind, generator), generator)
+            write_text(folder / part / f"{number}.xml", truth if part == "Train" else _xml(**tags))
+            if part == "Test":
+                write_text(folder / "TestXmlWithGroundTruth" / f"{number}.xml", truth)
+                tested.append(f"{number}.jpg")
+    blind = runs.text(tested, species, np.ones((len(tested), len(species))), len(species), " ")
+    return Demo(folder / "Train", folder / "Test", folder / "TestXmlWithGroundTruth", {".txt": "".join(blind)})

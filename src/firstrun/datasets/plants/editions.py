@@ -15,6 +15,27 @@ def _weights(given: str | Iterable[float]) -> list[float]:
     return [number or 0.0 for number in numbers]
 
 
+_VALIDATION = Option("validation", ("train",), "a labelled folder that calibrates the model")
+_ANSWERS = Option("answers", ("compare",), "of models: those for each `photo`, or each `observation`", "KIND", str)
+
+PLANT2011 = Benchmark(
+    name="plant2011",
+    title="ImageCLEF 2011: name the tree in each picture of a leaf",
+    run_files=(".txt",),
+    headline="mean",
+    unit="author",
+    official_format=True,
+    splits=("type", "view", "species", "author", "photos"),
+    split=lambda: plants.leaves.split,
+    records=lambda: plants.leaves,
+    runs=lambda: plants.leaves,
+    scoring=lambda: plants.leaves,
+    demo=lambda: Demos(plants.demo.make_2011),
+    options=(_VALIDATION, _ANSWERS),
+    published={"mean": {"IFSC USP, with human help (unchecked)": 0.50, "INRIA, automatic (unchecked)": 0.45}},
+)
+
+
 PLANT2014 = Benchmark(
     name="plant2014",
     title="PlantCLEF 2014: rank the species of each observation",
@@ -22,15 +43,17 @@ PLANT2014 = Benchmark(
     headline="observation score",
     unit="author",
     official_format=True,
-    most_runs=4,
+    splits=("view", "type", "species", "author", "photos"),
+    split=lambda: plants.scoring.split,
     records=lambda: plants.records,
     runs=lambda: plants.runs,
     scoring=lambda: plants.scoring,
     demo=lambda: Demos(plants.demo.make),
     groups=lambda data: list(plants.records.observations(plants.records.read_all(data))),
     options=(
-        Option("validation", ("train",), "a labelled folder that calibrates the model and picks the rule"),
+        _VALIDATION,
         Option("like", ("train",), "a test folder whose observation sizes and views validation copies"),
+        _ANSWERS,
         Option("rule", ("write-run",), "how an observation's photos are fused: product, mean or max", "RULE", str),
     ),
     published={
@@ -72,3 +95,5 @@ PLANT2025 = Benchmark(
     ),
     published={"f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}},
 )
+
+YEARS = {PLANT2011.name: 2011, PLANT2014.name: 2014}  # The editions that judge photos of single plants.

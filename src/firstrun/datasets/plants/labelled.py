@@ -1,7 +1,7 @@
 """Labelled photos for training, and their split. `train` and the DataModule both read them here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from scipy.sparse.csgraph import connected_components
 from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
-from firstrun.datasets.plants.photo import VIEW_CODES
-from firstrun.datasets.plants.records import Photo, read_folder
+from firstrun.datasets.copies import copies_among
+from firstrun.datasets.plants.photo import TYPES, VIEW_CODES
+from firstrun.datasets.plants.records import Photo, observations, read_folder
 from firstrun.datasets.plants.single_plants import read_single_plants
-from firstrun.datasets.splits import Split, stratified_group_folds
-from firstrun.errors import Fault, FileError
-from firstrun.io.files import natural
+from firstrun.datasets.splits import Split, stratified_group_folds, write_held_out
+from firstrun.errors import Fault, FileError, some
+from firstrun.io.files import folded, natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 
@@ -36,22 +37,27 @@ def read_checked(
     return photos, sources
 
 
-def inseparable(photos: Sequence[Photo], digests: Sequence[str | None]) -> list[int]:
-    """A group for each photo. Photos of one observation share a group, and so do photos with the same bytes."""
-    first: dict[tuple[str, str], int] = {}
-    links = []
-    for row, (photo, digest) in enumerate(zip(photos, digests, strict=True)):
-        for key in (("observation", photo.observation), ("bytes", digest or photo.name)):
-            links.append((row, first.setdefault(key, row)))
-    graph = coo_array((np.ones(len(links)), tuple(np.array(links).T)), (len(photos), len(photos)))
+def inseparable(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
+    """Return a group for each photo, shared by the photos of one observation and by the pairs of `copies`."""
+    fellows = [(rows[0], row) for rows in observations(photos).values() for row in rows]
+    links = np.vstack([np.array(fellows, int).reshape(-1, 2), copies])
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), (len(photos), len(photos)))
     return connected_components(graph, directed=False)[1].tolist()
 
 
 def score_keys(photos: Sequence[Photo]) -> dict[str, np.ndarray]:
-    """Numbers for each photo's observation and author, by which the official score groups them; and for its view."""
+    """Return the numbers by which the official score groups photos: observation, author, view and, in 2011, type."""
     keys = {"observation": [photo.observation for photo in photos], "author": [photo.author for photo in photos]}
     numbers = {key: np.unique(names, return_inverse=True)[1] for key, names in keys.items()}
-    return numbers | {"view": np.array([VIEW_CODES[photo.view] for photo in photos])}
+    numbers["view"] = np.array([VIEW_CODES[photo.view] for photo in photos])
+    if all(photo.type for photo in photos):
+        numbers["type"] = np.array([TYPES.index(photo.type) for photo in photos])
+    return numbers
+
+
+def columns_of(photos: Sequence[Photo], *names: str) -> dict[str, np.ndarray]:
+    """Return some of the photos' fields, as arrays."""
+    return {name: np.array([getattr(photo, name) for photo in photos]) for name in names}
 
 
 @dataclass(frozen=True)
@@ -68,29 +74,55 @@ class LabelledPhotos:
     def names(self) -> list[str]:
         return [photo.name for photo in self.photos]
 
+    def write_held_out(
+        self, path: Path, rows: np.ndarray, folds: np.ndarray, by_photo: np.ndarray, fused: np.ndarray | None
+    ) -> None:
+        """Write some photos' probabilities, and those of each one's observation, with what scoring them needs."""
+        photos = [self.photos[row] for row in rows]
+        columns = columns_of(photos, "observation", "author", "view", "type")
+        columns |= {"labels": self.labels[rows], "names": np.array(self.species_names), "fold": folds}
+        columns |= {} if fused is None else {"fused": fused.astype(np.float32)}
+        names, paths = [photo.name for photo in photos], [photo.path for photo in photos]
+        write_held_out(path, names, self.species, by_photo, paths, **columns)
+
+    @property
+    def species_names(self) -> list[str]:
+        names = {photo.species: photo.species_name for photo in self.photos}
+        return [names[species] or species for species in self.species]
+
     def split(self, settings: ImageSettings) -> Split:
-        """It keeps observations whole, and depends only on `split_seed` and `folds`."""
+        """Return folds that keep observations and copies whole, and depend only on `split_seed` and `folds`."""
         if self.validation:
             return Split.named(len(self.photos) - self.validation, self.validation, settings)
-        groups = inseparable(self.photos, self.sources.digests)
-        return Split.of_folds(
-            stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed), settings
+        copies = copies_among(self.sources, settings)
+        if clashes := [[self.photos[row] for row in pair] for pair in copies if np.ptp(self.labels[pair])]:
+            named = (f"{one.path} ({one.species}) and {other.path} ({other.species})" for one, other in clashes)
+            warn(f"the same photo stands under two species: {some(named, 5)}")
+        folds = stratified_group_folds(
+            inseparable(self.photos, copies), self.labels, settings.folds, settings.split_seed
         )
+        return Split.of_folds(folds, settings)
 
 
 def read_labelled(
     data: Path, validation: Path | None, settings: Settings, read: Reader = read_folder
 ) -> LabelledPhotos:
-    """Validation photos that are also in training, or of other species, are passed over."""
+    """Read the training photos. Validation photos that are also in training, or of other species, are passed over."""
     photos, sources = read_checked(data, settings, labelled=True, read=read)
     species, count = sorted({photo.species for photo in photos}, key=natural), len(photos)
-    codes = {name: code for code, name in enumerate(species)}
+    codes, spellings = {name: code for code, name in enumerate(species)}, {folded(name): name for name in species}
     if validation:
         named, more = read_checked(validation, settings, labelled=True, read=read)
+        both = Sources([*sources.paths, *more.paths], sources.digests + more.digests)
         # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
-        seen = {*sources.digests, *(photo.observation for photo in photos if photo.xml != photo.path)}
-        pairs = zip(named, more.digests, strict=True)
-        kept = [(p, digest) for p, digest in pairs if p.species in codes and not {digest, p.observation} & seen]
+        seen = {photo.observation for photo in photos if photo.xml != photo.path}
+        groups = inseparable([replace(photo, observation="") for photo in photos + named], copies_among(both, settings))
+        trained = {*groups[:count]}
+        kept = [
+            (replace(photo, species=spellings[folded(photo.species)]), digest)
+            for photo, digest, group in zip(named, more.digests, groups[count:], strict=True)
+            if folded(photo.species) in spellings and photo.observation not in seen and group not in trained
+        ]
         if len(kept) < len(named):
             warn(f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species")
         photos += [photo for photo, _ in kept]
@@ -100,7 +132,7 @@ def read_labelled(
 
 
 def fold_column(photos: Sequence[Photo], sources: Sources, settings: ImageSettings) -> np.ndarray:
-    """The fold in which `train` holds out each photo, or -1."""
+    """Return the fold in which `train` holds out each photo, or -1."""
     species = sorted({photo.species for photo in photos}, key=natural)
     codes = {name: code for code, name in enumerate(species)}
     labels = np.array([codes[photo.species] for photo in photos])

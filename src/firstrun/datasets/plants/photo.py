@@ -1,7 +1,10 @@
 """One plant photo, with what its XML file or its folder says of it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
+from math import nan
 from pathlib import Path
 
 from firstrun.errors import FileError, quoted
@@ -12,31 +15,52 @@ NO_VIEW = VIEW_CODES[""]
 # Pl@ntNet and the later editions have other words for three of them.
 _VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {"habit": "Entire", "scan": "LeafScan", "bark": "Stem"}
 
+TYPES = ("scan", "pseudoscan", "photograph")  # Of a picture in 2011.
+TYPE_VIEWS = dict(zip(TYPES, ("LeafScan", "LeafScan", "Leaf"), strict=True))  # As the 2014 data tags the same pictures.
 _UNCARRIABLE = re.compile(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""")
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
-    """`name` is the query in an image run. Text that is not known is empty. Without XML, `xml` is the photo itself."""
+    """One photo. `name` is its query in an image run. Without XML, `xml` is the photo itself.
+
+    What is not known is empty, -1 or NaN.
+    """
 
     xml: Path
     path: Path
     name: str
     observation: str
-    view: str
-    author: str
-    species: str
-    species_name: str
-    vote: float | None
+    view: str = ""
+    author: str = ""
+    species: str = ""
+    species_name: str = ""
+    vote: float | None = None
+    type: str = ""
+    genus: str = ""
+    family: str = ""
+    day_of_year: int = -1
+    latitude: float = nan
+    longitude: float = nan
 
 
 def view_of(text: str) -> str:
-    """Empty for a word that names no view."""
+    """Return the view that a word names, or ""."""
     return _VIEW_SPELLINGS.get(text.lower().replace(" ", ""), "")
 
 
+def day_of_year(text: str) -> int:
+    """Return the day, from 1, of a date such as 20/10/11 (day first) or 2015-4-19; or -1 if it has none."""
+    if parts := re.match(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})\b", text):
+        first, month, last = map(int, parts.groups())
+        year, day = (first, last) if len(parts[1]) == 4 else (last if len(parts[3]) == 4 else 2000 + last, first)
+        with suppress(ValueError):
+            return date(year, month, day).timetuple().tm_yday if year > 1800 else -1
+    return -1
+
+
 def refuse_uncarriable(photo: Photo) -> None:
-    """A run has no quoting, so its ids must survive being split at semicolons and line ends, and trimmed."""
+    """Refuse ids that would not survive a run, which has no quoting and is split at semicolons and line ends."""
     for name in (photo.name, photo.observation, photo.species):
         if _UNCARRIABLE.search(name):
             cause = "holds a semicolon or a control character, or has a quote or a space at one end"

@@ -112,9 +112,15 @@ def read_species_names(table: Path) -> dict[str, str]:
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
     """Each site's weight for each species. Those without a site are under ""."""
-    columns = {"site": ("site",), **_SPECIES_ID, "weight": ("weight", "prior", "factor")}
+    columns = {
+        "site": ("site",),
+        **_SPECIES_ID,
+        "weight": ("weight", "prior", "factor"),
+        "species": ("species", "name"),
+        "note": ("note", "comment", "remark"),
+    }
     prior: dict[str, dict[str, float]] = {}
-    for line, row in named_rows(table, columns, required=["species_id", "weight"]):
+    for line, row in named_rows(table, columns, ["species_id", "weight"], strict=True):
         weight, own = as_number(row["weight"]), prior.setdefault(folded(row.get("site", "")), {})
         if has_two_readings(row["weight"]):
             raise FileError(table, f"the weight {quoted(row['weight'])} {TWO_READINGS}", line)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from firstrun.cache.workers import mapped, worker_count
-from firstrun.datasets.plants.records import Photo, read_folder, training_beside
+from firstrun.datasets.plants.records import Photo, observations, read_folder, training_beside
 from firstrun.errors import Fault, FileError, InputError, quoted
 from firstrun.io.checker import Checker
 from firstrun.io.files import MB
@@ -47,6 +47,13 @@ class Ranking:
         ranks = np.concatenate([np.arange(1, length + 1) for length in lengths])
         return cls(list(lists), names.tolist(), np.repeat(np.arange(len(lists)), lengths), species, ranks, 0 * ranks)
 
+    @classmethod
+    def of_rows(cls, rows: Sequence[tuple[str, str, int, int]]) -> "Ranking":
+        """Return the ranking for rows of a query, a species, a rank and a line number."""
+        queries, species, ranks, lines = zip(*rows, strict=True)
+        (query_names, query), (names, codes) = (np.unique(own, return_inverse=True) for own in (queries, species))
+        return cls(query_names.tolist(), names.tolist(), query, codes, np.minimum(ranks, 2**31 - 1), np.array(lines))
+
     def lists(self) -> dict[str, list[str]]:
         """Each query's species, best first."""
         order = np.lexsort((self.rank, self.query))
@@ -67,16 +74,33 @@ class Ranking:
         return rows[np.unique(self.query[rows], return_index=True)[1]]
 
 
-def text(queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int) -> Iterator[str]:
-    """Formatting 500 lines takes as long as all else that the leading process does for a photo, so workers do it."""
-    tasks = ((queries[n : n + 256], species, probabilities[n : n + 256], top) for n in range(0, len(queries), 256))
+def run_files(
+    photos: Sequence[Photo], species: Sequence[str], by_photo: np.ndarray | None, fused: np.ndarray, top: int
+) -> dict[str, Iterator[str]]:
+    """Return the text of the observation run; and of the image run, if each photo has an answer of its own."""
+    files = {".run": text(list(observations(photos)), species, fused, top)}
+    if by_photo is not None:
+        files["_image.run"] = text([photo.name for photo in photos], species, by_photo, top)
+    return files
+
+
+def text(
+    queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int, mark: str = ";"
+) -> Iterator[str]:
+    """Yield a run's lines, with `mark` between the fields."""
+    # Formatting 500 lines takes as long as all else that the leading process does for a photo, so workers do it.
+    starts = range(0, len(queries), 256)
+    tasks = ((queries[n : n + 256], species, probabilities[n : n + 256], top, mark) for n in starts)
     return mapped(_joined_lines, tasks, worker_count(0), len(queries) * min(top, len(species)) > _MANY_LINES)
 
 
-def _joined_lines(queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int) -> str:
+def _joined_lines(
+    queries: Sequence[str], species: Sequence[str], probabilities: np.ndarray, top: int, mark: str
+) -> str:
     lines = []
     ranks = range(1, min(top, len(species)) + 1)
-    form = "".join(f"\0;%s;{rank};%.6g\n" for rank in ranks)  # One format call a query is twice as fast as one a line.
+    # One format call a query is twice as fast as one a line.
+    form = "".join(f"\0{mark}%s{mark}{rank}{mark}%.6g\n" for rank in ranks)
     names, values = np.array(species, object), [None] * (2 * len(ranks))
     for query, row in zip(queries, probabilities, strict=True):
         order = np.argsort(-row, kind="stable")[:top]
@@ -136,12 +160,17 @@ def read_ranking(path: Path) -> Ranking:
         warn(f"{path}: ranks start at 0, so 1 is added to each; the organisers want them from 1")
         ranks += 1
     (query_names, query), (species_names, species) = _stripped(names[0], query), _stripped(names[1], species)
-    ranking = Ranking(query_names, species_names, query, species, ranks[rank], line)
+    return refuse_repeats(path, Ranking(query_names, species_names, query, species, ranks[rank], line))
+
+
+def refuse_repeats(path: Path, ranking: Ranking) -> Ranking:
+    """Return the ranking, unless a query has a species or a rank twice."""
     for rows, cause in _order_faults(ranking):
         if len(rows):
-            raise FileError(path, f"query {query_names[query[rows[0]]]} {cause}", int(line[rows[0]]))
+            query = ranking.query_names[ranking.query[rows[0]]]
+            raise FileError(path, f"query {query} {cause}", int(ranking.line[rows[0]]))
     if len(rows := ranking.gaps()):
-        warn(f"{path}, line {line[rows[0]]}: ranks skip a number; they are scored as written")
+        warn(f"{path}, line {ranking.line[rows[0]]}: ranks skip a number; they are scored as written")
     return ranking
 
 
@@ -186,11 +215,12 @@ def check(path: Path, data: Path | None = None) -> list[Fault]:
             rows.extend((queries[query], species[name], min(position, 2**31 - 1), line))
     if rows:
         ranking = Ranking(list(queries), list(species), *np.frombuffer(rows, np.int32).reshape(-1, 4).T)
-        _check_ranking(checker, ranking, data)
+        check_ranking(checker, ranking, data)
     return checker.faults
 
 
-def _check_ranking(checker: Checker, ranking: Ranking, data: Path | None) -> None:
+def check_ranking(checker: Checker, ranking: Ranking, data: Path | None, year: int = 2014) -> None:
+    """Add the faults of a run's order, and those against the data."""
     too_long = np.flatnonzero(ranking.rank == MOST_LINES + 1), f"has more than {MOST_LINES} lines"
     for rows, cause in (
         *_order_faults(ranking),
@@ -200,10 +230,10 @@ def _check_ranking(checker: Checker, ranking: Ranking, data: Path | None) -> Non
         for row in rows:
             checker.fault(int(ranking.line[row]), f"query {ranking.query_names[ranking.query[row]]} {cause}")
     by_image = is_image_run(ranking.query_names)
-    if by_image != checker.path.name.endswith("_image.run"):
+    if year == 2014 and by_image != checker.path.name.endswith("_image.run"):
         kind, ending = ("photos", "_image.run") if by_image else ("observations", ".run, without _image")
         checker.fault(None, f"the queries are {kind}, so the file name must end in {ending}")
-    photos, faults = read_folder(data) if data else ([], [])
+    photos, faults = read_folder(data, year=year) if data else ([], [])
     checker.faults += [replace(fault, message=f"the run may lack its answer: {fault.message}") for fault in faults]
     wanted = dict.fromkeys(filter(None, (photo.name if by_image else photo.observation for photo in photos)))
     classes = _training_species(data, photos) if data else set()

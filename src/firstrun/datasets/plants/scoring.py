@@ -5,8 +5,9 @@ mean over each observation's photos. Top-1 and top-5 are plain shares of the que
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from firstrun.io.terminal import warn
 
 
 def group_shares(authors: Sequence[Hashable], observed: Sequence[Hashable]) -> np.ndarray:
-    """What each query weighs in the official mean, from its author and its observation; the weights sum to 1."""
+    """Return what each query weighs in the official mean, from its author and observation. The weights sum to 1."""
     sizes = Counter(zip(authors, observed, strict=True))
     plants = Counter(author for author, _ in sizes)
     return np.array([1 / (len(plants) * plants[pair[0]] * sizes[pair]) for pair in zip(authors, observed, strict=True)])
@@ -30,12 +31,55 @@ def shares(queries: Sequence[Photo]) -> np.ndarray:
 
 
 def reciprocal(ranks: np.ndarray) -> np.ndarray:
-    """A rank of 0 stands for a true species that is not listed."""
+    """Return 1 over each rank; and 0 for a rank of 0, which stands for a true species that is not listed."""
     return np.where(ranks > 0, 1 / np.maximum(ranks, 1), 0.0)
 
 
-def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool) -> Scores:
-    """`queries` holds every photo for an image run, and one photo of each observation otherwise."""
+def item_rows(
+    queries: Sequence[Photo],
+    ranks: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    by_image: bool,
+    photos: Sequence[Photo] = (),
+) -> list[dict[str, Any]]:
+    """Return `Scores.items`. `photos` are all those of the queries' observations, if the queries are only some."""
+    photos = photos or queries
+    groups = observations(photos)
+    views = {name: "+".join(sorted({photos[row].view for row in rows} - {""})) for name, rows in groups.items()}
+    return [
+        {
+            "query": query.name if by_image else query.observation,
+            "observation": query.observation,
+            "author": query.author,
+            "species": query.species,
+            "species_name": query.species_name,
+            "rank": int(rank) or None,
+            "score": float(earned),
+            "lost": float(share * (1 - earned)),
+            "weight": float(share),
+            "view": query.view if by_image else views[query.observation],
+            "type": query.type,
+            "photos": len(groups.get(query.observation, [query])),
+        }
+        for query, rank, earned, share in zip(queries, ranks, points, weights, strict=True)
+    ]
+
+
+def split(scores: Scores, by: str, rescore: Callable[..., Scores] | None = None) -> dict[str, Scores]:
+    """Score each group of queries by itself, with the official measure."""
+    groups = defaultdict(list)
+    for item in scores.items:
+        groups[str((by == "species" and item["species_name"]) or item[by] or "(none)")].append(item)
+    parts = {}
+    for name, own in groups.items():
+        queries = [Photo(Path(), Path(), i["query"], i["observation"], author=i["author"], type=i["type"]) for i in own]
+        parts[name] = (rescore or score)(queries, np.array([item["rank"] or 0 for item in own]), True)
+    return parts
+
+
+def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool, photos: Sequence[Photo] = ()) -> Scores:
+    """Score the ranks of the true species. `queries` has every photo, or else one of each observation of `photos`."""
     points = reciprocal(ranks)
     weighted = shares(queries) * points
     per_author: dict[str, float] = defaultdict(float)
@@ -56,23 +100,15 @@ def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool) -> Scores
             rows = [row for row, query in enumerate(queries) if query.view == view]
             earned = float(shares([queries[row] for row in rows]) @ points[rows])
             metrics["per_view"][view or "(empty)"] = {"photos": len(rows), "score": earned}
-    items = [
-        {
-            "query": query.name if by_image else query.observation,
-            "observation": query.observation,
-            "author": query.author,
-            "species": query.species,
-            "species_name": query.species_name,
-            "rank": int(rank) or None,
-            "score": float(earned),
-            "lost": float(share * (1 - earned)),
-        }
-        for query, rank, earned, share in zip(queries, ranks, points, shares(queries), strict=True)
-    ]
-    return Scores("plant2014", total, metrics, items, dict(per_author))
+    items = item_rows(queries, ranks, points, shares(queries), by_image, photos)
+    if authors > 1:
+        return Scores("plant2014", total, metrics, items, dict(per_author))
+    units = {name: float(points[rows].mean()) for name, rows in observations(queries).items()}
+    return Scores("plant2014", total, metrics, items, units, unit="observation")  # One author would allow no test.
 
 
-def _true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str]) -> np.ndarray:
+def true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str]) -> np.ndarray:
+    """Return the rank that the run gives each query's true species, or 0."""
     position = {folded(name): row for row, name in enumerate(names)}
     rows = np.array([position.get(folded(name), -1) for name in ranking.query_names])
     if (rows < 0).any() or len(set(rows.tolist())) < len(rows):
@@ -86,7 +122,7 @@ def _true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[st
     said = np.array([classes.setdefault(folded(name), len(classes)) for name in ranking.species_names], np.int32)
     true = np.array([classes.get(folded(name), -1) for name in species], np.int32)
     if (true < 0).all():
-        warn(f"{path}: none of its classes, such as {ranking.species_names[0]}, is a ClassId in the truth")
+        warn(f"{path}: none of its classes, such as {ranking.species_names[0]}, is a species of the truth")
     hits = said[ranking.species] == true[rows][ranking.query]
     ranks = np.zeros(len(names), int)
     ranks[rows[ranking.query[hits]]] = ranking.rank[hits]
@@ -98,4 +134,6 @@ def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:
     by_image = is_image_run(ranking.query_names)
     queries = photos if by_image else [photos[group[0]] for group in observations(photos).values()]
     names = [query.name if by_image else query.observation for query in queries]
-    return score(queries, _true_ranks(source_of(run), ranking, names, [query.species for query in queries]), by_image)
+    return score(
+        queries, true_ranks(source_of(run), ranking, names, [query.species for query in queries]), by_image, photos
+    )

@@ -12,7 +12,7 @@ from firstrun.cache.sources import Sources, decoded, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.records import read_training, read_validation
-from firstrun.datasets.splits import Split, scene_split
+from firstrun.datasets.splits import Split, scene_split, write_held_out
 from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.decoder import NO_DEPTH
@@ -22,7 +22,7 @@ _THUMBNAIL, _COLOUR_LEVELS = 16, 4
 
 
 def checked_sources(frames: Sequence[Frame], inputs: Sequence[str], settings: Settings) -> dict[str, Sources]:
-    """For `photo` and `depth`, if they are among the inputs. A frame that is listed without depth is no fault."""
+    """Check the files of `photo` and `depth`, if they are among the inputs. A frame without depth is no fault."""
     sources = {}
     if "photo" in inputs:
         sources["photo"] = hash_and_check([frame.photo for frame in frames], PhotoDecoder, settings.workers)
@@ -46,16 +46,23 @@ class LabelledFrames:
     def numbers(self) -> list[int]:
         return [frame.number for frame in self.frames]
 
-    def inputs(self, wish: str) -> list[str]:
-        """`wish` is both, photo or depth. Frames without depth are learned from their photos."""
+    def write_held_out(self, path: Path, rows: np.ndarray, folds: np.ndarray, probabilities: np.ndarray) -> None:
+        """Write some frames' probabilities, with what scoring them needs."""
+        rooms, frames = list(self.vocabulary.rooms), [self.frames[row] for row in rows]
+        columns = {"labels": self.rooms[rows], "objects": self.objects[rows], "names": rooms, "fold": folds}
+        items, photos = [frame.number for frame in frames], [frame.photo for frame in frames]
+        write_held_out(path, items, [*rooms, *self.vocabulary.objects], probabilities, photos, **columns)
+
+    def inputs(self, requested: str) -> list[str]:
+        """Choose the inputs to train on: "photo", "depth" or "both". Frames without depth learn from their photos."""
         if all(frame.cloud == NO_DEPTH for frame in self.frames):
-            if wish == "depth":
+            if requested == "depth":
                 raise InputError("inputs=depth, but no frame has a depth file")
             return ["photo"]
-        return ["photo", "depth"] if wish == "both" else [wish]
+        return ["photo", "depth"] if requested == "both" else [requested]
 
     def split(self, settings: ImageSettings) -> Split:
-        """Scenes are told by the photos' layout and colours, so that the split is the same for every backbone."""
+        """Split by scenes, which the photos' layout and colours tell, so that it is the same for every backbone."""
         if self.validation:
             return Split.named(len(self.frames) - self.validation, self.validation, settings)
         photos = hash_and_check([frame.photo for frame in self.frames], PhotoDecoder, settings.workers)

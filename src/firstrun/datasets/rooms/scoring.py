@@ -11,7 +11,7 @@ from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms.frame import Answer
 from firstrun.datasets.rooms.records import read_truth
-from firstrun.datasets.scores import Scores, source_of, within_truth
+from firstrun.datasets.scores import Scores, source_of, split_items, within_truth
 from firstrun.io.terminal import warn
 
 FOUND, MISTAKE = 1.0, -0.25
@@ -36,6 +36,7 @@ def score(
             "true_room": true.room,
             "missed": " ".join(sorted(true.objects - said.objects)),
             "false": " ".join(sorted(said.objects - true.objects)),
+            "found": " ".join(sorted(true.objects & said.objects)),
             "score": room + things,
             "lost": 1 + FOUND * len(true.objects) - room - things,
         }
@@ -65,6 +66,21 @@ def score(
     }
     units = {str(number): a + b for number, a, b in zip(truth, for_rooms, for_objects, strict=True)}
     return Scores("robot2014", total, metrics, items, units, summed=True)
+
+
+def split(scores: Scores, by: str) -> dict[str, Scores]:
+    """Return all the points of each true room's frames, or each object's points over all frames."""
+    if by == "room":
+        return split_items(scores, "true_room")
+    parts = {}
+    for name in scores.metrics["per_object"]:
+        units = {
+            str(item["frame"]): FOUND * (f" {name} " in f" {item['found']} ")
+            + MISTAKE * (f" {name} " in f" {item['missed']} {item['false']} ")
+            for item in scores.items
+        }
+        parts[name] = Scores(scores.task, sum(units.values()), {}, [], units, summed=True)
+    return parts
 
 
 def score_files(run: Path | Mapping[int, Answer], truth: Path) -> Scores:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 LEAST_AREA, MOST_ASPECT, MOST_TURN, JITTER, CAST = 0.35, 4 / 3, math.radians(10), 0.3, 0.05
+CHANCES = 12  # The uniform random numbers that one sample's changes take: six for each kind.
 _ZOOM = 0.8
 VIEWS: dict[str, list[list[float]]] = {
     "whole": [[1, 0, 0], [0, 1, 0]],
@@ -22,9 +23,9 @@ VIEWS: dict[str, list[list[float]]] = {
 }
 
 
-def random_geometry(count: int, strength: float, device: torch.device) -> Tensor:
-    """A random crop, turn and mirroring."""
-    area, aspect, turn, mirror, x, y = torch.rand(6, count, device=device)
+def random_geometry(chance: Tensor, strength: float) -> Tensor:
+    """Return a random crop, turn and mirroring for each row of `chance`."""
+    area, aspect, turn, mirror, x, y = chance.T[:6]
     side = (1 - area * (1 - LEAST_AREA**strength)).sqrt()
     stretch = MOST_ASPECT ** (strength * (aspect - 0.5))
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
@@ -32,15 +33,16 @@ def random_geometry(count: int, strength: float, device: torch.device) -> Tensor
     across = torch.where(mirror < 0.5, -width, width)
     top = [across * angle.cos(), -height * angle.sin(), (2 * x - 1) * (1 - width)]
     bottom = [across * angle.sin(), height * angle.cos(), (2 * y - 1) * (1 - height)]
-    return torch.stack(top + bottom, 1).view(count, 2, 3)
+    return torch.stack(top + bottom, 1).view(-1, 2, 3)
 
 
-def random_colour(count: int, strength: float, device: torch.device) -> Tensor:
-    """Random brightness, contrast, saturation and colour cast."""
-    brightness, contrast, saturation = 1 + JITTER * strength * (2 * torch.rand(3, count, 1, 1, device=device) - 1)
-    cast = 1 + CAST * strength * (2 * torch.rand(count, 3, 1, device=device) - 1)
-    mix = saturation * torch.eye(3, device=device) + (1 - saturation) / 3
-    return torch.cat([mix * contrast, ((1 - contrast) / 2).expand(count, 3, 1)], 2) * brightness * cast
+def random_colour(chance: Tensor, strength: float) -> Tensor:
+    """Return a random brightness, contrast, saturation and colour cast for each row of `chance`."""
+    signed = 2 * chance[:, 6:] - 1
+    brightness, contrast, saturation = 1 + JITTER * strength * signed.T[:3, :, None, None]
+    cast = 1 + CAST * strength * signed[:, 3:, None]
+    mix = saturation * torch.eye(3, device=chance.device) + (1 - saturation) / 3
+    return torch.cat([mix * contrast, ((1 - contrast) / 2).expand(-1, 3, 1)], 2) * brightness * cast
 
 
 def warp(planes: Tensor, geometry: Tensor, size: int) -> Tensor:

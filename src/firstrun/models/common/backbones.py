@@ -3,22 +3,58 @@
 import hashlib
 import inspect
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from firstrun.errors import InputError
 
+_PROBE_DIGITS = 4  # Of a network's output for fixed pictures; rounding differs between machines beyond that.
 
-def _pooled(hidden: Tensor, summary: Tensor | None = None) -> list[Tensor]:
-    """The model's own summary, and the mean and the maximum over places; small objects show in the maximum."""
+
+class BackboneSpec(TypedDict, total=False):
+    """The plain values that rebuild a backbone, given its weights."""
+
+    name: str
+    library: str  # builtin, own, timm or transformers.
+    architecture: str
+    arguments: dict[str, Any]  # For `timm.create_model`.
+    revision: str  # The commit of the hub's repository.
+    size: int
+    mean: list[float]
+    std: list[float]
+    channels: list[int]
+    layers: int
+    blocks: list[int]
+    pretrained: bool
+    digest: str  # Of the weights that it started with.
+    tuned: bool  # Whether training has changed them.
+
+
+class Described(NamedTuple):
+    """A network's blocks of pooled features; and its last tokens (B, N, D) or map (B, D, H, W), if it has any."""
+
+    blocks: list[Tensor]
+    places: Tensor | None
+
+
+def _pooled(hidden: Tensor, summary: Tensor | None = None) -> Described:
+    """Return the model's own summary, and the mean and the maximum over places."""
     places = hidden.flatten(2).mT if hidden.ndim == 4 else hidden
-    return [*([] if summary is None else [summary]), places.mean(1), places.amax(1)]
+    return Described([*([] if summary is None else [summary]), places.mean(1), places.amax(1)], hidden)
+
+
+def on_grid(maps: Tensor, grid: int) -> Tensor:
+    """Average (B, D, H, W) maps down to grid x grid cells."""
+    height, width = map(int, maps.shape[-2:])
+    if height % grid or width % grid:
+        return nn.functional.adaptive_avg_pool2d(maps, grid)
+    return nn.functional.avg_pool2d(maps, (height // grid, width // grid))  # ONNX has no adaptive pooling.
 
 
 class Tiny(nn.Module):
@@ -32,19 +68,12 @@ class Tiny(nn.Module):
             nn.init.kaiming_normal_(convolution.weight)
             self.layers.append(convolution)
 
-    def _maps(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> Described:
         maps = []
         for layer in self.layers:
             maps.append(images := layer(images).relu())
-        return maps
-
-    def places(self, images: Tensor) -> Tensor:
-        maps = self._maps(images)
-        return torch.cat([nn.functional.adaptive_avg_pool2d(m, maps[-1].shape[-1]) for m in maps], 1)
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self._maps(images)
-        return [torch.cat([m.mean((2, 3)) for m in maps], 1), torch.cat([m.amax((2, 3)) for m in maps], 1)]
+        blocks = [torch.cat([m.mean((2, 3)) for m in maps], 1), torch.cat([m.amax((2, 3)) for m in maps], 1)]
+        return Described(blocks, torch.cat([on_grid(m, int(images.shape[-1])) for m in maps], 1))
 
 
 class OwnNet(nn.Module):
@@ -54,13 +83,9 @@ class OwnNet(nn.Module):
         super().__init__()
         self.model = model
 
-    def places(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Described:
         hidden = self.model(images)
-        return hidden[..., None, None] if hidden.ndim == 2 else hidden
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        hidden = self.model(images)
-        return [hidden] if hidden.ndim == 2 else _pooled(hidden)
+        return Described([hidden], hidden[..., None, None]) if hidden.ndim == 2 else _pooled(hidden)
 
 
 class TimmNet(nn.Module):
@@ -69,21 +94,18 @@ class TimmNet(nn.Module):
         self.model: Any = model
         self.layers = min(layers, len(model.blocks)) if getattr(model, "num_prefix_tokens", 0) else 1
 
-    def places(self, images: Tensor) -> Tensor:
-        hidden = self.model.forward_features(images)
-        return hidden.permute(0, 3, 1, 2) if hidden.ndim == 4 and hidden.shape[1] != self.model.num_features else hidden
-
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> Described:
         if self.layers > 1:
             options = {"return_prefix_tokens": True, "norm": True, "output_fmt": "NLC", "intermediates_only": True}
             layers = self.model.forward_intermediates(images, self.layers, **options)
-            return [block for patches, prefix in reversed(layers) for block in (prefix[:, 0], patches.mean(1))]
+            blocks = [block for patches, prefix in reversed(layers) for block in (prefix[:, 0], patches.mean(1))]
+            return Described(blocks, layers[-1][0])
         hidden = self.model.forward_features(images)
         summary = self.model.forward_head(hidden, pre_logits=True)
         if hidden.ndim == 3:
             return _pooled(hidden, summary)
-        channels_first = hidden.shape[1] == self.model.num_features
-        return [summary, hidden.amax((2, 3) if channels_first else (1, 2))]
+        maps = hidden if hidden.shape[1] == self.model.num_features else hidden.permute(0, 3, 1, 2)
+        return Described([summary, maps.amax((2, 3))], maps)
 
 
 class TransformersNet(nn.Module):
@@ -106,83 +128,111 @@ class TransformersNet(nn.Module):
             raise InputError("a NaFlex model takes patches, not square photos; use a SigLIP 2 of a fixed size")
         takes = "interpolate_pos_encoding" in inspect.signature(call).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resized and takes else {}
+        self.register_load_state_dict_pre_hook(TransformersNet._translate_keys)
 
-    def places(self, images: Tensor) -> Tensor:
-        call = self.model.get_image_features if self.reads_text else self.model
-        return call(pixel_values=images, **self.arguments).last_hidden_state
+    def _translate_keys(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        """Rename the tensors that another release of transformers stored. Only its `from_pretrained` knows how."""
+        start, wanted = f"{prefix}model.", self.model.state_dict().keys()
+        given = {key.removeprefix(start): value for key, value in state.items() if key.startswith(start)}
+        if given.keys() <= wanted:
+            return
+        with quiet_transformers(), torch.random.fork_rng([]):
+            model, facts = type(self.model).from_pretrained(
+                None, config=deepcopy(self.model.config), state_dict=dict(given), output_loading_info=True
+            )
+        if missing := sorted(wanted & {*facts["missing_keys"]}):
+            cause = f"this release of transformers cannot place the stored tensors, and lacks {missing[0]}"
+            raise InputError(f"{cause}; a newer one stored the model, so run `pip install --upgrade transformers`")
+        for key in given:
+            del state[start + key]
+        state.update({start + key: value for key, value in model.state_dict().items() if key in wanted})
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> Described:
         if self.reads_text:
             output = self.model.get_image_features(pixel_values=images, **self.arguments)
             return _pooled(output.last_hidden_state, output.pooler_output)
         if self.layers > 1:
             layers = self.model(pixel_values=images, output_hidden_states=True, **self.arguments).hidden_states
-            normed = map(getattr(self.model, self.norm), reversed(layers[1:][-self.layers :]))
-            return [block for tokens in normed for block in (tokens[:, 0], tokens[:, self.prefix :].mean(1))]
+            normed = list(map(getattr(self.model, self.norm), reversed(layers[1:][-self.layers :])))
+            blocks = [block for tokens in normed for block in (tokens[:, 0], tokens[:, self.prefix :].mean(1))]
+            return Described(blocks, normed[0])
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
 
 
-class PairedNet(nn.Module):
-    """A tuned network's features, and then its frozen original's. On few photos, tuning forgets some of what helps."""
+@contextmanager
+def quiet_transformers() -> Iterator[Any]:
+    """Yield the transformers library, with its notes and progress bars off for the while."""
+    import transformers
 
-    def __init__(self, tuned: nn.Module, frozen: nn.Module) -> None:
-        super().__init__()
-        self.tuned, self.frozen = tuned, frozen
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return [*self.tuned(images), *self.frozen(images)]
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 class Backbone(nn.Module):
-    """RGB in 0..1 -> float32 features, which are blocks of the widths in `blocks`, side by side.
-
-    `blueprint` holds plain values: with the weights, they are all that it takes to build the same backbone again.
-    """
+    """Maps RGB in 0..1 to float32 features, which are blocks of the widths in `blocks`, side by side."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, net: Any, blueprint: dict[str, Any]) -> None:
+    def __init__(self, net: Any, spec: BackboneSpec, loader: Callable[[], "Backbone"] | None = None) -> None:
+        """Without a `net`, `loader` fetches the published one when it is first needed."""
         super().__init__()
         self.net: Any = net
-        self.blueprint, self.size = blueprint, blueprint["size"]
-        self.autocast: torch.dtype | None = None
-        self.source_name = blueprint["name"]  # Where the published weights are on this machine.
-        self.deferred: tuple[str, Callable[[], Backbone]] | None = None  # While `net` is None: its digest and loader.
-        for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(blueprint[name]).float().view(1, -1, 1, 1), persistent=False)
-        if "blocks" not in blueprint:
-            with torch.no_grad():
-                blueprint["blocks"] = [
-                    block.shape[1] for block in self.net.eval()(torch.zeros(1, 3, self.size, self.size))
-                ]
-        self.blocks: list[int] = blueprint["blocks"]
+        self.spec, self.size, self._loader = spec, spec["size"], loader
+        self.autocast: torch.dtype | None = None  # None follows the caller's autocast.
+        self.source_name = spec["name"]  # Where the published weights are on this machine.
+        # Whether a checkpoint may name the weights, in place of holding them.
+        self.named = spec["pretrained"] and not spec.get("tuned") and spec["library"] != "own"
+        self.register_buffer("mean", torch.tensor(spec["mean"]).float().view(1, -1, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(spec["std"]).float().view(1, -1, 1, 1), persistent=False)
+        self.register_load_state_dict_pre_hook(Backbone._keep_named_weights)
         self.eval()
+        if "blocks" not in spec:
+            with torch.no_grad():
+                spec["blocks"] = [block.shape[1] for block in self.net(torch.zeros(1, 3, self.size, self.size))[0]]
+            spec["digest"] = self.digest()
+        self.blocks = spec["blocks"]
+
+    def _keep_named_weights(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        if any(key.startswith(prefix) for key in state):
+            self.load()
+        elif self.named:
+            state.update(self.state_dict(prefix=prefix))
 
     def load(self) -> "Backbone":
-        """Loads deferred weights. That takes seconds, which a prediction from cached features does not spend."""
-        if self.deferred:
-            loaded = self.deferred[1]()
-            self.net, self.source_name, self.deferred = loaded.net, loaded.source_name, None
+        """Load the published weights, if that is still to do. A prediction from cached features never needs them."""
+        if self._loader:
+            loaded = self._loader()
+            self.net, self.source_name, self._loader = loaded.net.to(self.mean.device), loaded.source_name, None
+            self.spec["digest"] = loaded.spec["digest"]
         return self
+
+    @property
+    def tuned(self) -> bool:
+        """Whether any training has changed the weights."""
+        return self.spec.get("tuned", False) or self.digest() != self.spec["digest"]
+
+    @property
+    def from_library(self) -> bool:
+        """Whether the network's code is a library's, and not the user's own."""
+        return type(getattr(self.net, "model", self.net)).__module__.startswith(("timm.", "transformers.", "firstrun."))
 
     @property
     def reads_text(self) -> bool:
         """Whether the first block lies in the space of the model's text embeddings."""
         return bool(getattr(self.net, "reads_text", False))
 
-    @property
-    def region_width(self) -> int:
-        return self.blocks[-1]
-
-    def paired(self) -> "Backbone":
-        """This very network, which may still be tuned, beside a frozen copy of it as it is now."""
-        blueprint = self.blueprint | {"paired": True, "blocks": self.blocks * 2}
-        return Backbone(PairedNet(self.net, deepcopy(self.net)), blueprint)
-
     def set_checkpointing(self, on: bool) -> None:
-        """Gradient checkpointing, if the model has it."""
+        """Turn gradient checkpointing on or off, if the model has it."""
         model: Any = getattr(self.net, "model", None)
         if hasattr(model, "set_grad_checkpointing"):
             with suppress(AssertionError):  # timm's way of saying that an architecture lacks it.
@@ -193,32 +243,44 @@ class Backbone(nn.Module):
             elif model.is_gradient_checkpointing:
                 model.gradient_checkpointing_disable()
 
-    def _through(self, call: Any, images: Tensor) -> Any:
-        if "channels" in self.blueprint:
-            images = images[:, self.blueprint["channels"]]
+    def _described(self, images: Tensor) -> Described:
+        if "channels" in self.spec:
+            images = images[:, self.spec["channels"]]
         images = (images - self.mean) / self.std
-        if images.is_cuda:
+        if images.is_cuda and self.from_library:  # A user's `.view` would fail on this memory format.
             images = images.contiguous(memory_format=torch.channels_last)
-        with torch.autocast(images.device.type, self.autocast or torch.bfloat16, enabled=bool(self.autocast)):
-            return call(images)
+        with torch.autocast(images.device.type, self.autocast) if self.autocast else nullcontext():
+            return Described(*self.net(images))
 
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([block.float() for block in self._through(self.net, images)], 1)
-
-    def regions(self, images: Tensor, grid: int) -> Tensor:
-        """(images, grid * grid, region_width)."""
-        if not hasattr(self.net, "places"):
-            raise InputError(f"the backbone {self.blueprint['name']} describes only whole photos; choose another")
-        maps = self._through(self.net.places, images).float()
+    def forward(self, images: Tensor, with_maps: bool = False) -> Any:
+        """Return (B, D) features; and `with_maps`, also the last layer's (B, width, rows, columns) map."""
+        blocks, maps = self._described(images)
+        features = torch.cat([block.float() for block in blocks], 1)
+        if not with_maps:
+            return features
+        if maps is None:
+            raise InputError(f"the backbone {self.spec['name']} describes only whole photos; choose another")
         if maps.ndim == 3:  # Class and register tokens come before the patches.
-            side = math.isqrt(maps.shape[1])
+            side = math.isqrt(int(maps.shape[1]))
             maps = maps[:, -(side**2) :].mT.unflatten(2, (side, side))
-        return nn.functional.adaptive_avg_pool2d(maps, grid).flatten(2).mT
+        return features, maps.float()
+
+    @torch.no_grad()
+    def behaviour(self) -> list[str]:
+        """Return a short signature of what the network computes for fixed pictures, for the cache's key."""
+        generator, was_training = torch.Generator().manual_seed(0), self.training
+        pictures = nn.functional.interpolate(torch.rand(2, 3, 8, 8, generator=generator), self.size)
+        with torch.autocast(self.mean.device.type, enabled=False):
+            blocks = self.net.eval()((pictures.to(self.mean) - self.mean) / self.std)[0]
+        self.train(was_training)
+        features = torch.cat([block.flatten() for block in blocks]).cpu().double()
+        sums = torch.rand(4, len(features), generator=generator).double() @ torch.stack([features, features.abs()], 1)
+        return [f"{value:.{_PROBE_DIGITS}g}" for value in sums.flatten().tolist()]
 
     def digest(self) -> str:
-        """Of the weights."""
-        if self.deferred:
-            return self.deferred[0]
+        """Return a hash of the weights."""
+        if self.net is None:
+            return self.spec["digest"]
         digest = hashlib.sha256()
         for tensor in self.state_dict().values():
             digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)

@@ -15,7 +15,7 @@ from firstrun.models.common.backbones import Backbone
 
 
 def stored_size(size: int, finetune: bool) -> int:
-    """Fine-tuning keeps a margin, so that its random crops stay sharp."""
+    """Return the side at which photos are decoded. Fine-tuning keeps a margin, so that its random crops stay sharp."""
     return size * 5 // 4 if finetune else size
 
 
@@ -34,19 +34,17 @@ class PhotoEncoder(nn.Module):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        preprocessing = {key: self.backbone.blueprint[key] for key in ("size", "mean", "std")}
-        if self.backbone.blueprint.get("layers", 1) > 1:
-            preprocessing["layers"] = self.backbone.blueprint["layers"]
-        preprocessing |= {
-            key: self.backbone.blueprint[key] for key in {"channels", "arguments"} & self.backbone.blueprint.keys()
-        }
-        if self.backbone.blueprint["library"] == "own":  # The same weights may now go through other code.
-            preprocessing["code"] = self.backbone.blueprint["architecture"]
+        spec: Any = self.backbone.spec
+        preprocessing = {key: spec[key] for key in ("size", "mean", "std", "channels", "arguments") if key in spec}
+        if spec.get("layers", 1) > 1:
+            preprocessing["layers"] = spec["layers"]
+        if spec["library"] == "own":  # The same weights may now go through other code.
+            preprocessing["code"] = spec["architecture"]
         preprocessing |= getattr(self.backbone.net, "constants", {})
         return {"encoder": f"{type(self).__name__}/{self.version}", "weights": self.backbone.digest(), **preprocessing}
 
     def as_stored(self, images: Tensor) -> Tensor:
-        """From (B, 3, H, W), normalised as for ImageNet, which is what the DataModules give."""
+        """Undo the DataModules' form, (B, 3, H, W) normalised as for ImageNet, into that of the cache."""
         return (
             images.permute(0, 2, 3, 1) * images.new_tensor(IMAGENET["std"]) + images.new_tensor(IMAGENET["mean"])
         ) * 255
@@ -75,7 +73,11 @@ class PhotoEncoder(nn.Module):
         for view in views:
             geometry = None if view == "whole" else stored.new_tensor(VIEWS[view], dtype=torch.float32)
             features.append(self(stored, None if geometry is None else geometry.expand(stored.shape[0], 2, 3)))
-        return torch.stack(features).mean(0)
+        return torch.stack(features).mean(0) * self.usable(stored)
+
+    def usable(self, stored: Tensor) -> Tensor | bool:
+        """Return whether each input holds enough to be described. Otherwise its features are zeros."""
+        return True
 
 
 class DepthEncoder(PhotoEncoder):
@@ -93,9 +95,8 @@ class DepthEncoder(PhotoEncoder):
         # Stored stages are known by this recipe, so it names these values only if they are changed.
         return super().recipe | ({} if drawing == [0.4, 10.0, 525 / 640] else {"drawing": drawing})
 
-    def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
-        """A frame with next to no valid depth gets zeros, as a missing one does, and is answered from its photo."""
-        return super().averaged(stored, views) * ((stored > 0).float().mean((1, 2, 3)) > LEAST_VALID)[:, None]
+    def usable(self, stored: Tensor) -> Tensor:
+        return ((stored > 0).float().mean((1, 2, 3)) > LEAST_VALID)[:, None]
 
     def as_stored(self, images: Tensor) -> Tensor:
         """From (B, 1, H, W) metres to (B, H, W, 1) millimetres."""

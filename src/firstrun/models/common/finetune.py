@@ -1,10 +1,9 @@
 """Fine-tuning: a family's public Lightning module around a Tunable network, with the fast feed as its loader."""
 
 import gc
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,24 +13,24 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from firstrun.cache import digest_of
-from firstrun.cache.arrays import CachedArray
 from firstrun.cache.sources import Sources, decoded
-from firstrun.cluster import exit_unless_rank_zero
-from firstrun.config import ImageSettings
-from firstrun.datasets.splits import Split
-from firstrun.engine import memory
+from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
+from firstrun.config import TuningSettings
+from firstrun.datasets.splits import SPLIT, Split, read_split, write_split
 from firstrun.engine.devices import Runtime
-from firstrun.engine.feed import DeviceArrays, Feed, as_tensor
+from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.fitting import Stage, fit
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
 from firstrun.io.files import require_space
 from firstrun.io.terminal import note
+from firstrun.models.common.augment import CHANCES
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.module import BATCH_KEYS
 from firstrun.models.common.tunable import Tunable
 
 GRADIENT_CLIP = 5.0
+T = TypeVar("T")
 
 
 def weight_averaging(device: torch.device, span: float) -> WeightAveraging:
@@ -70,13 +69,31 @@ class BestEpoch(Callback):
         self.best = state_dict
 
 
+class _Augmentation(Callback):
+    """Gives each item random numbers that follow from the seed and the epoch, however the batches are cut."""
+
+    def __init__(self, network: Tunable, items: int, seed: int) -> None:
+        self.network, self.items, self.seed = network, items, seed
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0:
+            drawn = np.random.default_rng([self.seed, trainer.current_epoch, 1]).random(
+                (self.items, CHANCES), np.float32
+            )
+            self.table = torch.from_numpy(drawn).to(module.device)
+        self.network.chance = self.table[batch["index"]]
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.network.chance = None
+
+
 @dataclass(frozen=True)
 class Tuning:
     """`module(network, optimizer=...)` makes the family's module. `targets` are the other entries of its batches."""
 
     runtime: Runtime
     folder: ModelFolder
-    settings: ImageSettings
+    settings: TuningSettings
     branches: Mapping[str, Branch]
     sources: Mapping[str, Sources]
     module: Callable[..., LightningModule]
@@ -101,24 +118,6 @@ class Tuning:
         self._stage(network, "backbone-refit", max(1, self.settings.epochs // 3), self.split.final, np.empty(0, int))
         gc.collect()
 
-    def _plan(self, network: Tunable) -> memory.Plan:
-        runtime, free = self.runtime, None
-        if runtime.device.type == "cuda":
-            torch.cuda.empty_cache()
-            free = torch.tensor(float(torch.cuda.mem_get_info(runtime.device)[0]), device=runtime.device)
-            if runtime.world > 1:  # All must take the same steps.
-                torch.distributed.all_reduce(free, torch.distributed.ReduceOp.MIN)
-        shapes = {
-            name: (branch.decoder.shape, as_tensor(np.empty(0, branch.decoder.dtype)).dtype)
-            for name, branch in self.branches.items()
-        }
-        plan = memory.plan(network, shapes, self.settings, runtime.world, None if free is None else float(free))
-        network.set_checkpointing(plan.checkpointing)
-        if plan.accumulate > 1 or plan.checkpointing:
-            checkpointing = ", with gradient checkpointing" if plan.checkpointing else ""
-            note(f"Each step adds up {plan.accumulate} batch(es) of {plan.batch} on each device{checkpointing}")
-        return plan
-
     def _arrays(self, room: float) -> DeviceArrays:
         pixels = {
             BATCH_KEYS[name]: decoded(self.sources[name], branch.decoder, self.settings)
@@ -134,22 +133,25 @@ class Tuning:
         inputs = digest_of([branch.encoder.recipe for branch in self.branches.values()])
         # The weights, their average, the best epoch's and Adam's two moments; and the same again while it is written.
         require_space(self.folder.path, 2 * 5 * 4 * sum(p.numel() for p in network.parameters()), "the checkpoints")
-        for encoder in network.encoders.values():
-            runtime.prepare(encoder.backbone, tuning=True)
-        plan = self._plan(network)
+        plan = network.plan(runtime, settings)
         arrays = self._arrays(plan.for_pixels)
-        feed = Feed(arrays, np.flatnonzero(train_mask), plan.batch, settings.seed, runtime.rank, runtime.world)
+        feed = Feed(arrays, np.flatnonzero(train_mask), plan.step, settings.seed, runtime.rank, runtime.world)
+        feed.parts = min(plan.accumulate, feed.smallest)
+        if feed.parts > 1 or plan.checkpointing:
+            checkpointing = ", with gradient checkpointing" if plan.checkpointing else ""
+            note(f"Each step adds up {feed.parts} batch(es) of at most {plan.batch} on each device{checkpointing}")
         held_feed = Feed(arrays, held, plan.batch, None, runtime.rank, runtime.world)
 
         scales_loss = runtime.tuning_precision == "fp16"
         # Lightning cannot clip the scaled gradients of a fused optimiser.
         optimizer = torch.optim.AdamW(network.parameter_groups(settings), fused=not scales_loss)
         module = self.module(network, optimizer=lambda _: optimizer)
-        steps = epochs * math.ceil(len(feed) / plan.accumulate)
+        steps = epochs * feed.steps
         averaging = weight_averaging(runtime.device, settings.averaging * steps) if settings.averaging else None
         best = BestEpoch()
-        options = {"gradient_clip_val": GRADIENT_CLIP, "accumulate_grad_batches": plan.accumulate}
-        stage = Stage(name, epochs, inputs, [*filter(None, [averaging]), best], options, scales_loss)
+        options = {"gradient_clip_val": GRADIENT_CLIP, "accumulate_grad_batches": feed.parts}
+        callbacks = [_Augmentation(network, len(self.weights), settings.seed), *filter(None, [averaging]), best]
+        stage = Stage(name, epochs, inputs, callbacks, options, scales_loss)
         try:
             fit(runtime, self.folder, stage, module, feed, held_feed)
         finally:
@@ -160,26 +162,26 @@ class Tuning:
         network.set_checkpointing(False)
 
 
-def features_for_heads(
-    tuning: Tuning,
-) -> tuple[dict[str, Branch], dict[str, CachedArray], dict[str, CachedArray] | None]:
-    """The branches that the heads read, and their features, after fine-tuning if the settings ask for that.
+def tune_and_extract(tuning: Tuning, extract: Callable[[], T]) -> tuple[T, T | None]:
+    """Fine-tune if the settings ask for it, and return what `extract` gives. Only rank 0 returns.
 
-    Third come the features after `refit`, which has seen the held-out items too; or None. Only rank 0 returns.
+    Second comes the same after `refit`, which has seen the held-out items too; or None.
     """
-    settings = tuning.settings
-    branches = {name: branch.for_heads(settings) for name, branch in tuning.branches.items()}
-
-    def extracted() -> dict[str, CachedArray]:
-        return {
-            name: branch.features(tuning.runtime, tuning.sources[name], from_pixels=settings.finetune)
-            for name, branch in branches.items()
-        }
-
-    network = tuning.finetune() if settings.finetune else None
-    features, refitted = extracted(), None
-    if network is not None and settings.refit:
+    network = tuning.finetune() if tuning.settings.finetune else None
+    features, refitted = extract(), None
+    if network is not None and tuning.settings.refit:
         tuning.refit(network)
-        refitted = extracted()
+        refitted = extract()
     exit_unless_rank_zero()
-    return branches, features, refitted
+    return features, refitted
+
+
+def kept_split(folder: ModelFolder, items: Sequence[object], validation: int, make: Callable[[], Split]) -> Split:
+    """Return the split that the folder's stages were trained with; or else make one, and write it there."""
+    path = folder.path / SPLIT
+    if folder.earlier and path.exists():
+        return read_split(path, items, validation, getattr(folder.settings, "refit", False))
+    split = make()
+    if is_rank_zero():
+        write_split(path, items, split)
+    return split

@@ -124,6 +124,6 @@ class FisherVectors(nn.Module):
             assert isinstance(vocabulary, _Vocabulary)
             vocabulary.fit(torch.cat(kept), generator)
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def forward(self, images: Tensor) -> tuple[list[Tensor], None]:
         with torch.autocast(images.device.type, enabled=False):  # Differences of moments do not survive bf16.
-            return [words(*kind) for words, kind in zip(self.vocabularies, self._described(images), strict=True)]
+            return [words(*kind) for words, kind in zip(self.vocabularies, self._described(images), strict=True)], None

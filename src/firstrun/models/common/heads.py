@@ -1,8 +1,8 @@
-"""Linear heads on fixed features: a bank of them for training, one of those for prediction, and the plain recipe's."""
+"""Linear heads on fixed features: the one that a baseline keeps, and a bank of them for cross-validation."""
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -11,23 +11,90 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
+from firstrun.errors import InputError
+
+Array = np.ndarray | Tensor
 
 
 def unit_blocks(features: Tensor, blocks: Sequence[int]) -> Tensor:
-    """Each of a backbone's blocks at length 1, so that all weigh the same."""
+    """Bring each of a backbone's blocks to length 1, so that all weigh the same."""
     return torch.cat([F.normalize(block) for block in features[:, : sum(blocks)].split(list(blocks), 1)], 1)
 
 
-class Projection(TypedDict):
-    """Each of the `blocks` is brought to length 1, the `centre` taken off, and the rest multiplied by `matrix`."""
+class HeadSpec(TypedDict):
+    """The arguments of a Head."""
 
     blocks: list[int]
-    centre: np.ndarray
-    matrix: np.ndarray
+    outputs: int
+    unit: bool
+    directions: int
 
 
-def project(features: Tensor, blocks: Sequence[int], centre: Tensor, matrix: Tensor) -> Tensor:
-    return (unit_blocks(features, blocks) - centre) @ matrix
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """Return a linear layer of zeros, without drawing from the caller's random numbers."""
+    layer = nn.utils.skip_init(nn.Linear, inputs, outputs)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Head(nn.Module):
+    """Maps the leading `blocks` of a backbone's features to logits.
+
+    With `unit`, each block is first brought to length 1. With `directions`, they are then projected onto so many, and
+    brought to length 1 again.
+    """
+
+    def __init__(self, blocks: Sequence[int], outputs: int, unit: bool = True, directions: int = 0) -> None:
+        super().__init__()
+        self.spec = HeadSpec(blocks=list(blocks), outputs=outputs, unit=unit, directions=directions)
+        self.projection = zero_linear(sum(blocks), directions) if directions else None
+        self.linear = zero_linear(directions or sum(blocks), outputs)
+
+    @classmethod
+    def of(cls, given: "Head | HeadSpec") -> "Head":
+        """Return the head itself, or an empty one for a checkpoint's weights."""
+        return given if isinstance(given, Head) else cls(**given)
+
+    @classmethod
+    def with_weights(cls, weight: Array, bias: Array, blocks: Sequence[int] | None = None) -> "Head":
+        """Return a head on these blocks at length 1; or without `blocks`, on the raw features."""
+        head = cls(blocks or [weight.shape[1]], len(bias), unit=bool(blocks))
+        head.linear.load_state_dict({"weight": torch.as_tensor(weight), "bias": torch.as_tensor(bias)})
+        return head
+
+    @classmethod
+    def weighted_sum(cls, heads: Sequence["Head"], weights: Sequence[float]) -> "Head":
+        """Return the one head whose logits are a weighted sum of those of some alike heads."""
+        total, states = cls(**heads[0].spec), [head.linear.state_dict() for head in heads]
+        for name, tensor in total.linear.state_dict().items():
+            tensor += sum(float(weight) * state[name] for weight, state in zip(weights, states, strict=True))
+        return total
+
+    def forward(self, features: Tensor) -> Tensor:
+        blocks = self.spec["blocks"]
+        inputs = unit_blocks(features, blocks) if self.spec["unit"] else features[:, : sum(blocks)]
+        return self.linear(F.normalize(self.projection(inputs)) if self.projection else inputs)
+
+
+class Fitted(nn.Module):
+    """Named buffers whose sizes follow from the training data. Loading a state gives them its sizes."""
+
+    def __init__(self, *names: str) -> None:
+        super().__init__()
+        for name in names:
+            self.register_buffer(name, torch.empty(0))
+        self.register_load_state_dict_pre_hook(Fitted._resize)
+
+    def _resize(self, state: Mapping[str, Tensor], prefix: str, *_: object) -> None:
+        for name, buffer in self.named_buffers():
+            setattr(self, name, torch.empty_like(state.get(prefix + name, buffer), device=buffer.device))
+
+    def fill(self, **values: Array | float) -> None:
+        self.load_state_dict({name: torch.as_tensor(value) for name, value in values.items()})
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.get_buffer(name)
 
 
 class _Linear(nn.Module):
@@ -75,58 +142,17 @@ class Heads(nn.Module):
         squares = sum(linear.weight.square().sum((1, 2)) * linear.gain**2 for linear in self.linears.values())
         return (squares * self.decay).sum() / 2
 
-    def _rebuilt(self, heads: int, take: Callable[[str, Tensor], Tensor]) -> "Heads":
-        rebuilt = Heads(self.blocks, self.outputs, [0.0] * heads)
-        for name, linear in self.linears.items():
-            state = linear.state_dict()
-            rebuilt.linears[name].load_state_dict(state | {key: take(name, state[key]) for key in ("weight", "bias")})
-        return rebuilt
-
-    def sliced(self, start: int, stop: int) -> "Heads":
-        return self._rebuilt(stop - start, lambda _, values: values[start:stop])
-
-    def picked(self, choice: Mapping[str, Tensor]) -> "Heads":
-        """One head for each branch, which takes output n from head `choice[branch][n]`."""
-        return self._rebuilt(1, lambda name, values: values[choice[name], torch.arange(self.outputs)][None])
-
-    def stored(self) -> dict[str, Any]:
-        return {"blocks": self.blocks, "outputs": self.outputs, "state_dict": dict(self.state_dict())}
-
-    @classmethod
-    def restored(cls, stored: Mapping[str, Any]) -> "Heads":
-        heads = cls(stored["blocks"], stored["outputs"])
-        heads.load_state_dict(stored["state_dict"])
-        return heads
+    @torch.no_grad()
+    def head(self, branch: str, choice: Tensor | int = 0) -> Head:
+        """Return one branch's Head, which takes output n from the bank's head number `choice[n]`."""
+        linear, outputs = self.linears[branch].cpu(), torch.arange(self.outputs)
+        weight = linear.weight[choice, outputs].double() * (linear.gain / linear.spread)
+        bias = 3 * linear.bias[choice, outputs] - weight @ linear.centre.double()
+        return Head.with_weights(weight, bias, linear.blocks)
 
 
-class Head(nn.Module):
-    """From one branch's features to logits: stored heads, behind a projection if there is one."""
-
-    centre: Tensor
-    matrix: Tensor
-
-    def __init__(self, heads: Mapping[str, Any], branch: str, projection: Projection | None = None) -> None:
-        super().__init__()
-        self.linear, self.blocks = Heads.restored(heads).linears[branch], projection["blocks"] if projection else None
-        if projection:
-            self.register_buffer("centre", torch.from_numpy(projection["centre"]))
-            self.register_buffer("matrix", torch.from_numpy(projection["matrix"]))
-
-    def forward(self, features: Tensor) -> Tensor:
-        if self.blocks:
-            features = project(features, self.blocks, self.centre, self.matrix)
-        return self.linear(features)[:, 0]
-
-
-class Logistic(TypedDict):
-    """A row of weights and a bias for each class."""
-
-    weights: np.ndarray
-    bias: np.ndarray
-
-
-def fit_logistic(features: np.ndarray, labels: np.ndarray, classes: int) -> Logistic:
-    """The plain recipe: scikit-learn's logistic regression, with its usual penalty. An absent class is never said."""
+def fit_logistic(features: np.ndarray, labels: np.ndarray, classes: int) -> Head:
+    """Fit the plain recipe: scikit-learn's logistic regression, as it comes. An absent class is never said."""
     from sklearn.linear_model import LogisticRegression
 
     weights, bias = np.zeros((classes, features.shape[1]), np.float32), np.full(classes, -30, np.float32)
@@ -137,22 +163,18 @@ def fit_logistic(features: np.ndarray, labels: np.ndarray, classes: int) -> Logi
             fitted = LogisticRegression(max_iter=1000).fit(features, labels)
         rows = occurring[-len(fitted.coef_) :]  # Of two classes, only the second has weights.
         weights[rows], bias[rows] = fitted.coef_, fitted.intercept_
-    return {"weights": weights, "bias": bias}
-
-
-class Affine(nn.Module):
-    """A logistic regression's logits, from as many leading features as it has weights."""
-
-    def __init__(self, logistic: Logistic) -> None:
-        super().__init__()
-        self.weight, self.bias = (
-            nn.Parameter(torch.tensor(a).float()) for a in (logistic["weights"], logistic["bias"])
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features[:, : self.weight.shape[1]], self.weight, self.bias)
+    return Head.with_weights(weights, bias)
 
 
 def is_present(features: Tensor) -> Tensor:
-    """(B, 1): false for a row of zeros, which stands for a file that could not be read."""
+    """Return (B, 1), false for a row of zeros, which stands for a file that could not be read."""
     return features.abs().amax(1, keepdim=True) > 0
+
+
+def refuse_constant(features: np.ndarray) -> None:
+    """Refuse features that are the same for every photo, from which a head could learn nothing."""
+    sample = features[features.any(1)]
+    if not len(sample) or (len(sample) > 1 and np.ptp(sample, axis=0).max() <= 1e-6 * abs(sample).max()):
+        raise InputError(
+            "the backbone gives every photo the same features; check the photos, or choose another backbone"
+        )

@@ -1,7 +1,7 @@
-"""A private Lightning module for small networks that learn from arrays, such as the bank of heads."""
+"""The private Lightning module for small networks that learn from arrays, such as the bank of heads."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,31 +11,33 @@ from torch import Tensor, nn
 from firstrun.engine.feed import Batch
 from firstrun.engine.fitting import with_schedule
 
-T = TypeVar("T")
+# From a network's output and its batch to each item's loss, with a last axis for the parts that add up to it.
+ItemLoss = Callable[[Tensor, Batch], Tensor]
 
 
-def seeded(build: Callable[[], T], seed: int) -> T:
-    """A network whose first weights follow from the seed alone."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        return build()
+def class_loss(output: Tensor, batch: Batch) -> Tensor:
+    """Return a bank's cross-entropy against the batch's `label`, as (items, branches, heads, 1)."""
+    labels = batch["label"].view(-1, 1, 1, 1).expand(*output.shape[:3], 1)
+    return -F.log_softmax(output, -1).gather(-1, labels)
+
+
+def presence_loss(output: Tensor, batch: Batch) -> Tensor:
+    """Return a bank's binary cross-entropy against the batch's `objects`, summed as (items, branches, heads, 1)."""
+    seen = batch["objects"][:, None, None].expand_as(output)
+    return F.binary_cross_entropy_with_logits(output, seen, reduction="none").sum(-1, keepdim=True)
 
 
 class Learner(LightningModule):
-    """A subclass defines `loss`. A batch's `weight` weighs each loss in training, and its `held_weight` in validation.
+    """Trains a network. A batch's `weight` weighs each loss in training, and its `held_weight` in validation.
 
     With a bank of heads, both are (items, branches, heads), and zero where a head must not see an item.
     """
 
-    def __init__(self, network: nn.Module, lr: float = 0.01) -> None:
+    def __init__(self, network: nn.Module, loss: ItemLoss, lr: float = 0.01, weight_decay: float = 0.0) -> None:
         super().__init__()
         self.network: Any = network
-        self.lr = lr
+        self.loss, self.lr, self.weight_decay = loss, lr, weight_decay
         self._held: list[Tensor] = []
-
-    def loss(self, output: Tensor, batch: Batch) -> Tensor:
-        """One loss for each item (and branch and head, if any), with a last axis for the parts that add up to it."""
-        raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch)
@@ -65,17 +67,9 @@ class Learner(LightningModule):
         self.log("val/loss", total / weight)
 
     def configure_optimizers(self) -> Any:
-        return with_schedule(torch.optim.AdamW(self.network.parameters(), self.lr, weight_decay=0, fused=True), self)
-
-
-class Classifier(Learner):
-    """For a bank of heads, with one class for each item in the batch's `label`."""
-
-    @property
-    def parts(self) -> list[int]:
-        """How many outputs each part of the loss covers; -1 for all."""
-        return [-1]
-
-    def loss(self, output: Tensor, batch: Batch) -> Tensor:
-        labels = batch["label"].view(-1, 1, 1, 1).expand(*output.shape[:3], 1)
-        return -F.log_softmax(output, -1).gather(-1, labels)
+        decayed = [p for name, p in self.network.named_parameters() if not name.endswith("bias")]
+        biases = [p for name, p in self.network.named_parameters() if name.endswith("bias")]
+        groups: Any = (
+            [{"params": decayed}, {"params": biases, "weight_decay": 0}] if self.weight_decay else self.parameters()
+        )
+        return with_schedule(torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=True), self)

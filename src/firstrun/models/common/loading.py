@@ -1,50 +1,59 @@
-"""Building a backbone from its name, and storing and restoring it."""
+"""Building a backbone: from its name, or from the spec that a checkpoint keeps."""
 
 import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 from firstrun.cache import digest_of
-from firstrun.config import Settings
+from firstrun.config import OWN_CLASSES, Settings, names_own_class
 from firstrun.errors import FileError, InputError, first_line, some
 from firstrun.io.terminal import note
 from firstrun.media.photos import IMAGENET
 from firstrun.models.common import weights as saved_weights
-from firstrun.models.common.backbones import Backbone, OwnNet, PairedNet, TimmNet, Tiny, TransformersNet
+from firstrun.models.common.backbones import (
+    Backbone,
+    BackboneSpec,
+    OwnNet,
+    TimmNet,
+    Tiny,
+    TransformersNet,
+    quiet_transformers,
+)
 from firstrun.models.common.fisher import FisherVectors
 
 BUILT_IN: dict[str, Callable[[], nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
 _WRAPPERS = r"^((module|_orig_mod)\.)+"  # What DataParallel, DDP and torch.compile put before a tensor's name.
 
 
-class StoredBackbone(TypedDict):
-    """`state_dict` is empty for published weights that were not changed."""
-
-    blueprint: dict[str, Any]
-    digest: str
-    state_dict: dict[str, Tensor]
-
-
-def names_own_class(name: str) -> bool:
-    """Whether it reads package.module:Name. `hf:NAME` is the hub's, never a module's."""
-    return bool(re.fullmatch(r"(?!hf:)[^\W\d]\w*(\.\w+)*:[^\W\d]\w*", name))
+# The commits of the hub's repositories that the presets name. `NAME@REVISION` asks for another.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/siglip-so400m-patch14-384": "9fdffc58afc957d1a03a25b10dba0329ab15c2a3",
+    "timm/vit_base_patch14_dinov2.lvd142m": "4685c99dabffe5affac90bd99dbffd25801ae58d",
+    "timm/vit_base_patch14_reg4_dinov2.lvd142m": "3b06466a5548c52b8b98822e1390987695fcbf82",
+    "timm/vit_large_patch14_reg4_dinov2.lvd142m": "f3c408e77602bb412aa65fb03dfa0d5f95cb3832",
+}
 
 
 def build_own(name: str) -> Any:
-    """Calls the class or function with no arguments. As with `python -m`, the current folder is searched too."""
+    """Call the class or function with no arguments. As with `python -m`, the current folder is searched too."""
+    if name in OWN_CLASSES:
+        return OWN_CLASSES[name]()
     module, _, attribute = name.partition(":")
     search_path = sys.path
     sys.path = [*search_path, str(Path.cwd())]
@@ -59,6 +68,7 @@ def _on_disk(name: str) -> Path:
 
 
 def _hub_id(name: str) -> str:
+    name = name.partition("@")[0]
     if source(name)[0] != "timm":
         return name.removeprefix("hf:")
     import timm
@@ -91,21 +101,19 @@ def fetching(name: str, key: str = "backbone") -> Iterator[None]:
         raise InputError(f"cannot load the backbone {name} ({first_line(error)}). {way_out}") from None
 
 
-@contextmanager
-def quiet_transformers() -> Iterator[Any]:
-    """The library, without its notes and progress bars for the while."""
-    import transformers
+def hub_revision(name: str, recorded: str | None = None) -> str | None:
+    """Return the commit to load: the one in the name, a model's own, or the pinned one. None stands for the newest."""
+    if _on_disk(name).exists():
+        return None
+    return name.partition("@")[2] or recorded or REVISIONS.get(_hub_id(name))
 
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+
+def _loaded_revision(name: str, file: str, revision: str | None) -> BackboneSpec:
+    """Return the commit of the file that the hub's cache has just served, as part of a spec."""
+    from huggingface_hub import try_to_load_from_cache
+
+    on_disk = None if _on_disk(name).exists() else try_to_load_from_cache(_hub_id(name), file, revision=revision)
+    return {"revision": Path(on_disk).parent.name} if isinstance(on_disk, str) else {}
 
 
 def cached_first(load: Callable[..., Any], where: str, **arguments: Any) -> Any:
@@ -130,21 +138,23 @@ def source(name: str) -> tuple[str, str]:
     if place.is_dir() and (place.is_absolute() or name.startswith(".") or saved_weights.checkpoint_in(place)):
         raise FileError(place, "holds no config.json; copy the whole folder again")
     if name.startswith("hf:"):
-        return "transformers", name.removeprefix("hf:")
-    return ("own", name) if names_own_class(name) else ("timm", name.removeprefix("timm/"))
+        return "transformers", name.removeprefix("hf:").partition("@")[0]
+    return ("own", name) if names_own_class(name) else ("timm", name.removeprefix("timm/").partition("@")[0])
 
 
-def timm_model(name: str, size: int, pretrained: bool, **arguments: Any) -> Any:
-    """Published weights come from the hub's cache, with no question asked, if they are there."""
+def timm_model(name: str, size: int, pretrained: bool, revision: str | None = None, **arguments: Any) -> Any:
+    """Create a timm network with no classifier. Published weights come from the hub's cache if they are there."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
     arguments = {key: value for key, value in arguments.items() if key != "img_size"}
     arguments |= {"pretrained": pretrained, "num_classes": 0}
     if pretrained and timm.is_model(name):
-        on_disk = try_to_load_from_cache(_hub_id(name), "model.safetensors")
+        on_disk = try_to_load_from_cache(_hub_id(name), "model.safetensors", revision=revision)
         if isinstance(on_disk, str):
             arguments["pretrained_cfg_overlay"] = {"file": on_disk, "custom_load": False}
+        elif revision:
+            arguments["pretrained_cfg_overlay"] = {"hf_hub_id": f"{_hub_id(name)}@{revision}"}
     try:
         return timm.create_model(name, img_size=size, **arguments)
     except TypeError:  # Only the architectures that have a fixed input size take one.
@@ -157,9 +167,9 @@ def _code_of(network: nn.Module) -> str:
     return digest_of(repr(network))
 
 
-def pretrained_model(transformers: Any, where: str, used: Callable[[str], bool]) -> Any:
-    """transformers leaves tensors that a file lacks random, and only logs it. Those that are `used` are an error."""
-    load = partial(cached_first, transformers.AutoModel.from_pretrained, where, dtype=torch.float32)
+def pretrained_model(transformers: Any, where: str, revision: str | None, used: Callable[[str], bool]) -> Any:
+    """Load a transformers model, and refuse one whose file lacks tensors that are `used`, which would stay random."""
+    load = partial(cached_first, transformers.AutoModel.from_pretrained, where, revision=revision, dtype=torch.float32)
     model, facts = load(output_loading_info=True)
     if any(re.match(_WRAPPERS, key) for key in facts["unexpected_keys"]):
         model, facts = load(output_loading_info=True, key_mapping={_WRAPPERS: ""})
@@ -173,9 +183,10 @@ def _in_image_features(key: str) -> bool:
     return not re.match(r"pooler\.dense|text_|logit_|.*(mask_token|num_batches_tracked)$", key)
 
 
-def _processor_colours(transformers: Any, where: str) -> dict[str, Any]:
-    """The mean, deviation and channel order that give what the model's own processor gives for flat colours."""
-    processor, probe = cached_first(transformers.AutoImageProcessor.from_pretrained, where), (200, 120, 40)
+def _processor_colours(transformers: Any, where: str, revision: str | None) -> dict[str, Any]:
+    """Measure the mean, deviation and channel order that the model's own processor applies to flat colours."""
+    processor = cached_first(transformers.AutoImageProcessor.from_pretrained, where, revision=revision)
+    probe = (200, 120, 40)
 
     def processed(colour: tuple[int, int, int]) -> np.ndarray:
         pixels = processor(images=Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"]
@@ -196,20 +207,21 @@ def _processor_colours(transformers: Any, where: str) -> dict[str, Any]:
 
 
 def _transformers_net(
-    where: str, size: int, pretrained: bool, layers: int, checked: bool
-) -> tuple[Any, dict[str, Any]]:
+    where: str, revision: str | None, size: int, pretrained: bool, layers: int, checked: bool
+) -> tuple[nn.Module, dict[str, Any]]:
     with quiet_transformers() as transformers:
         if pretrained:
-            model = pretrained_model(transformers, where, _in_image_features)
+            model = pretrained_model(transformers, where, revision, _in_image_features)
         else:
-            model = transformers.AutoModel.from_config(cached_first(transformers.AutoConfig.from_pretrained, where))
+            config = cached_first(transformers.AutoConfig.from_pretrained, where, revision=revision)
+            model = transformers.AutoModel.from_config(config)
         facts = {"library": "transformers", "architecture": model.config.to_json_string(use_diff=False)}
         net = TransformersNet(model, size, layers)
-        return net, facts | (_processor_colours(transformers, where) if checked else IMAGENET)
+        return net, facts | (_processor_colours(transformers, where, revision) if checked else IMAGENET)
 
 
 def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> dict[str, Any]:
-    """A timm network's part of a blueprint."""
+    """A timm network's part of a spec."""
     known = model.pretrained_cfg
     facts = {"library": "timm", "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")]))}
     facts |= {part: list(known[part]) for part in IMAGENET}  # type: ignore[misc]
@@ -232,97 +244,100 @@ def _refuse_random(backbone: Backbone) -> None:
     with torch.no_grad():
         if not torch.allclose(backbone(picture), backbone(picture), rtol=1e-3, atol=1e-4, equal_nan=True):
             cause = "gives one picture other features each time, as a masked autoencoder does"
-            raise InputError(f"the backbone {backbone.blueprint['name']} {cause}; choose another")
+            raise InputError(f"the backbone {backbone.spec['name']} {cause}; choose another")
 
 
 def load_backbone(
-    name: str, size: int, pretrained: bool, seed: int = 0, key: str = "backbone", layers: int = 1, checked: bool = True
+    name: str,
+    size: int,
+    pretrained: bool,
+    seed: int = 0,
+    key: str = "backbone",
+    layers: int = 1,
+    known: BackboneSpec | None = None,
 ) -> Backbone:
-    """`key` is the setting that names the backbone, for messages. A stored model's backbone is not `checked` again."""
+    """Build the backbone that a setting names. `key` is that setting, and `known` a stored model's spec of it."""
     with fetching(name, key), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         library, where = source(name)
-        blueprint: dict[str, Any] = {"name": name, "library": library, "size": size, "pretrained": pretrained}
+        spec: Any = {"name": name, "library": library, "size": size, "pretrained": pretrained}
+        net: nn.Module
         if library == "builtin":
             facts = {"architecture": name, "pretrained": False, "mean": [0.5], "std": [0.25]}
-            return Backbone(BUILT_IN[name](), blueprint | facts)
+            return Backbone(BUILT_IN[name](), spec | facts)
         if library == "own":
             model = build_own(where)
             net, facts = OwnNet(model), {"architecture": _code_of(model), **IMAGENET}
-        elif library == "transformers":
-            net, facts = _transformers_net(where, size, pretrained, layers, checked)
-        else:
-            saved = saved_weights.read_saved(Path(where)) if library == "saved" else None
-            model = saved_model(saved, size) if saved else timm_model(where, size, pretrained)
-            if saved and pretrained:
+        elif library == "saved":
+            saved = saved_weights.read_saved(Path(where))
+            model = saved_model(saved, size)
+            if pretrained:
                 saved.fill(model)
-            net, facts = TimmNet(model, layers), timm_facts(model, saved)  # type: ignore[assignment]
+            net, facts = TimmNet(model, layers), timm_facts(model, saved)
+        else:
+            revision = hub_revision(name, (known or {}).get("revision"))
+            if library == "transformers":
+                net, facts = _transformers_net(where, revision, size, pretrained, layers, not known)
+            else:
+                model = timm_model(where, size, pretrained, revision)
+                net, facts = TimmNet(model, layers), timm_facts(model)
+            spec |= _loaded_revision(name, "model.safetensors", revision) if pretrained else {}
         used_layers = getattr(net, "layers", 1)
-        if checked and layers > 1 and used_layers == 1:
+        if not known and layers > 1 and used_layers == 1:
             note(f"layers={layers} does nothing for {name}: it takes a vision transformer with a class token")
-        backbone = Backbone(net, blueprint | facts | {"layers": used_layers})
-        if checked and pretrained:
+        backbone = Backbone(net, spec | facts | {"layers": used_layers})
+        if not known and pretrained:
             _refuse_random(backbone)
         return backbone
 
 
 def backbone_of(settings: Settings) -> Backbone:
-    """The one that the settings name."""
+    """Build the backbone that the settings name."""
     layers = getattr(settings, "layers", 1)
     return load_backbone(settings.backbone, settings.image_size, settings.pretrained, settings.seed, layers=layers)
 
 
-def store_backbone(backbone: Backbone, tuned: bool) -> StoredBackbone:
-    """Published weights that were not changed are named, not copied."""
-    published = backbone.blueprint["pretrained"] and not tuned and backbone.blueprint["library"] != "own"
-    weights = {} if published else {name: value.cpu() for name, value in backbone.state_dict().items()}
-    return {"blueprint": backbone.blueprint, "digest": backbone.digest(), "state_dict": weights}
-
-
-def _empty_net(blueprint: Mapping[str, Any], name: str | None, key: str) -> nn.Module:
-    architecture, size, layers = blueprint["architecture"], blueprint["size"], blueprint.get("layers", 1)
-    if blueprint["library"] == "builtin":
+def _empty_net(spec: BackboneSpec, name: str, key: str) -> nn.Module:
+    architecture, size, layers = spec["architecture"], spec["size"], spec.get("layers", 1)
+    if spec["library"] == "builtin":
         return BUILT_IN[architecture]()
-    if blueprint["library"] == "own":
-        if not (name and names_own_class(name)):
+    if spec["library"] == "own":
+        if not names_own_class(name):
             raise InputError(f"this model needs its network's class; add {key}=package.module:Name")
         return OwnNet(build_own(name))
-    if blueprint["library"] == "timm":
+    if spec["library"] == "timm":
         # A network that was registered with timm is known only once its module has been imported.
-        if name and names_own_class(name):
+        if names_own_class(name):
             return TimmNet(build_own(name), layers)
         if ":" in architecture:
             raise ValueError(f"{architecture} is no architecture")
-        return TimmNet(timm_model(architecture, size, False, **blueprint.get("arguments", {})), layers)
+        return TimmNet(timm_model(architecture, size, False, **spec.get("arguments", {})), layers)
     with quiet_transformers() as transformers:
         values = json.loads(architecture)
         config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
         return TransformersNet(transformers.AutoModel.from_config(config, dtype=torch.float32), size, layers)
 
 
-def _published(stored: StoredBackbone, name: str, key: str) -> Backbone:
-    blueprint = stored["blueprint"]
-    backbone = load_backbone(name, blueprint["size"], True, key=key, layers=blueprint.get("layers", 1), checked=False)
-    if backbone.digest() != stored["digest"]:
-        trained_on = f"the weights of {blueprint['name']} that the model was trained on"
+def _published(spec: BackboneSpec, name: str, key: str) -> Backbone:
+    backbone = load_backbone(name, spec["size"], True, key=key, layers=spec.get("layers", 1), known=spec)
+    if backbone.spec["digest"] != spec["digest"]:
+        trained_on = f"the weights of {spec['name']} that the model was trained on"
         raise InputError(f"{name} does not hold {trained_on}; set {key} to them, or train again")
     return backbone
 
 
-def restore_backbone(stored: StoredBackbone, name: str | None = None, key: str = "backbone") -> Backbone:
-    """`name` may point at another copy of the published weights, or at the user's own class.
+def restore_backbone(given: Backbone | BackboneSpec, name: str | None = None, key: str = "backbone") -> Backbone:
+    """Rebuild a backbone from its spec, ready for a checkpoint's weights. A Backbone is returned as it is.
 
-    Weights from the hub are deferred until `Backbone.load`.
+    `name` may point at another copy of the published weights, or at the user's own class. Weights from the hub are
+    deferred until `Backbone.load`.
     """
-    blueprint = stored["blueprint"]
-    name = name or blueprint["name"]
-    if stored["state_dict"] or blueprint["library"] == "own":
-        with fetching(name, key), torch.random.fork_rng([]):
-            net = _empty_net(blueprint, name, key)
-            backbone = Backbone(PairedNet(net, deepcopy(net)) if blueprint.get("paired") else net, blueprint)
-            backbone.load_state_dict(stored["state_dict"])
-        return backbone
-    backbone = Backbone(None, blueprint)
-    backbone.deferred = stored["digest"], partial(_published, stored, name, key)
-    on_this_machine = name != blueprint["name"] or _on_disk(name).exists()
-    return backbone.load() if on_this_machine else backbone
+    if isinstance(given, Backbone):
+        return given
+    spec, name = given.copy(), name or given["name"]
+    backbone = Backbone(None, spec, partial(_published, spec, name, key))
+    if backbone.named:
+        on_this_machine = name != spec["name"] or _on_disk(name).exists()
+        return backbone.load() if on_this_machine else backbone
+    with fetching(name, key), torch.random.fork_rng([]):
+        return Backbone(_empty_net(spec, name, key), spec)

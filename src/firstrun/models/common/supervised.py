@@ -1,6 +1,5 @@
 """What the modules that learn from labelled items share: their steps, and validation over all processes."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
-from firstrun.models.common.module import MakeOptimizer, Model, Records
+from firstrun.models.common.module import MakeOptimizer, Records, TaskModule
+from firstrun.models.common.outputs import Outputs
 
 Loss = Callable[..., Tensor]
 Gathered = dict[str, np.ndarray]
 
 
 def weighted(losses: Tensor, batch: Batch) -> Tensor:
-    """Each item's loss, times the batch's `weight` if it has one. Further axes, such as branches, add up."""
+    """Return each item's loss, times the batch's `weight` if it has one. Further axes, such as branches, add up."""
     count = len(batch["label"])
     if losses.ndim == 0:
         return losses.expand(count)
@@ -27,8 +27,8 @@ def weighted(losses: Tensor, batch: Batch) -> Tensor:
     return (losses * weights).sum(1)
 
 
-class Supervised(Model[Records]):
-    """A subclass gives `outputs`, `losses`, `probabilities` and `score`, and calls `remember`."""
+class Supervised(TaskModule[Records]):
+    """A module that learns from labels. A subclass gives `losses`, `probabilities` and `score`."""
 
     scored_keys: tuple[str, ...] = ("label",)  # What `score` needs from each batch.
 
@@ -39,26 +39,37 @@ class Supervised(Model[Records]):
         self.loss = loss
         self._validated: list[Gathered] = []
 
-    def remember(self, **values: Any) -> None:
-        """Saves plain values as hyperparameters. The network, loss and optimiser are code, and are given again."""
-        plain = {"lr": float(self.lr), "weight_decay": float(self.weight_decay), **values}
-        self.save_hyperparameters(*plain.keys() & inspect.signature(type(self)).parameters.keys() or [plain])
-        self.hparams.update(plain)  # Lightning took the arguments as given, and an array would not load safely.
+    def keep_hyperparameters(self, **values: object) -> None:
+        super().keep_hyperparameters(lr=float(self.lr), weight_decay=float(self.weight_decay), **values)
+
+    def encode(self, images: Tensor) -> Tensor:
+        """Return (B, D) features. Those of your own network are its outputs."""
+        return self.network(images)
+
+    def classify(self, features: Any) -> Tensor:
+        """Return the logits for some features."""
+        return features
+
+    def forward(self, images: Any = None, features: Tensor | None = None) -> Tensor:
+        """Return (B, C) logits, from pixels or from their features."""
+        features = self.encode(images) if features is None else features
+        with torch.autocast(features.device.type, enabled=False):  # Scores in bf16 would tie.
+            return self.classify(features.float() if features.dtype in (torch.bfloat16, torch.float16) else features)
 
     def outputs(self, batch: Batch) -> Tensor:
-        """The logits of a batch, from its pixels or from its cached features."""
+        """Return the logits of a batch, from its pixels or from its cached features."""
         return self(features=batch["photo_features"]) if "photo_features" in batch else self(batch["image"])
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """One for each item, or their mean."""
+        """Return a loss for each item, or their mean."""
         raise NotImplementedError
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        """A row for each item, as `firstrun.write_run` takes them."""
+        """Return a row for each item, as `firstrun.write_run` takes them."""
         raise NotImplementedError
 
     def score(self, gathered: Gathered) -> float | None:
-        """The official metric, from the `probabilities` and `scored_keys` of all validation items, in their order."""
+        """Return the official metric, from the `probabilities` and `scored_keys` of all validation items, in order."""
         raise NotImplementedError
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -70,8 +81,11 @@ class Supervised(Model[Records]):
     def validation_step(self, batch: Batch) -> None:
         """Collects what `val/score` and `val/loss` are computed from, once the epoch is over."""
         outputs = self.outputs(batch)
+        self.collect(batch, self.probabilities(outputs.float()), outputs)
+
+    def collect(self, batch: Batch, probabilities: Tensor, outputs: Tensor) -> None:
         kept = {key: batch[key] for key in ("index", *self.scored_keys) if key in batch}
-        kept["probabilities"] = self.probabilities(outputs.float())
+        kept["probabilities"] = probabilities
         if "label" in batch:
             kept["loss"] = weighted(self.losses(outputs, batch), batch).float()
         self._validated.append({key: value.cpu().numpy() for key, value in kept.items()})
@@ -96,5 +110,5 @@ class Supervised(Model[Records]):
                 self.log(name, float(value), prog_bar=name == "val/score", sync_dist=True)
 
     def predict_step(self, batch: Batch) -> Tensor:
-        """Probabilities, in float32."""
-        return self.probabilities(self.outputs(batch).float())
+        """Return probabilities in float32, on the CPU. They know their items, so their order does not matter."""
+        return Outputs.of(self.probabilities(self.outputs(batch).float()), batch)

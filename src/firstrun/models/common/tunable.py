@@ -1,4 +1,4 @@
-"""The network that `finetune` trains: backbones with linear heads. And what it needs, estimated without data."""
+"""The network that `finetune` trains: backbones with linear heads."""
 
 import re
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from firstrun.config import ImageSettings
+from firstrun.config import TuningSettings
 from firstrun.engine import memory
-from firstrun.models.common.augment import random_colour, random_geometry
+from firstrun.engine.devices import Runtime
+from firstrun.models.common.augment import CHANCES, random_colour, random_geometry
 from firstrun.models.common.encoders import PhotoEncoder, stored_size
-from firstrun.models.common.loading import load_backbone
 
 
 def _layers(encoder: nn.Module) -> list[list[nn.Parameter]]:
@@ -38,20 +38,42 @@ class Tunable(nn.Module):
         self.encoders: Any = nn.ModuleDict(dict(encoders))
         self.heads: Any = nn.ModuleDict({name: nn.Linear(e.width, outputs) for name, e in encoders.items()})
         self.augment = augment
+        self.chance: Tensor | None = None  # The next batch's random numbers, if they are not to be drawn afresh.
         for parameter in self.heads.parameters():
             nn.init.zeros_(parameter)  # A random head's first gradients would damage pretrained features.
 
     def set_checkpointing(self, on: bool) -> None:
-        """Gradient checkpointing, for the backbones that have it."""
+        """Turn gradient checkpointing on or off, for the backbones that have it."""
         for encoder in self.encoders.values():
             encoder.backbone.set_checkpointing(on)
 
+    def plan(self, runtime: Runtime, settings: TuningSettings) -> memory.Plan:
+        """Prepare the backbones for the device, and find batches that fit on it."""
+
+        def loss(tried: memory.Plan) -> Tensor:
+            self.set_checkpointing(tried.checkpointing)
+            inputs = {}
+            for name, encoder in self.encoders.items():
+                side = stored_size(encoder.backbone.size, True)
+                channels, dtype = (3, torch.uint8) if name == "photo" else (1, torch.int16)
+                inputs[name] = torch.ones((tried.batch, side, side, channels), dtype=dtype, device=runtime.device)
+            return self(**inputs).sum()
+
+        # Each size that is tried would be compiled anew, and compiling needs no more memory than this.
+        for encoder in self.encoders.values():
+            replace(runtime, settings=replace(settings, compile=False)).prepare(encoder.backbone, tuning=True)
+        plan = memory.plan(runtime, settings, self, loss)
+        self.set_checkpointing(plan.checkpointing)
+        for encoder in self.encoders.values():
+            runtime.prepare(encoder.backbone, tuning=True)
+        return plan
+
     def changes(self, stored: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        """A random geometry and colour for each item, while training."""
+        """Return a random geometry and colour for each item, while training."""
         if not (self.training and self.augment):
             return None, None
-        drawn = len(stored), self.augment, stored.device
-        return random_geometry(*drawn), random_colour(*drawn)
+        chance = torch.rand(len(stored), CHANCES, device=stored.device) if self.chance is None else self.chance
+        return random_geometry(chance, self.augment), random_colour(chance, self.augment)
 
     def forward(self, photo: Tensor | None = None, depth: Tensor | None = None) -> Tensor:
         """Logits as (items, outputs); with two branches, as (items, branches, outputs)."""
@@ -63,7 +85,7 @@ class Tunable(nn.Module):
             logits.append(self.heads[name](torch.cat([F.layer_norm(b, b.shape[1:]) for b in blocks], 1)))
         return torch.stack(logits, 1).squeeze(1)
 
-    def parameter_groups(self, settings: ImageSettings) -> list[dict[str, Any]]:
+    def parameter_groups(self, settings: TuningSettings) -> list[dict[str, Any]]:
         """For AdamW: layer-wise decay of the rate (Clark et al. 2020), and no weight decay on biases and norms."""
         # One group for each pair of values, since the optimiser launches its kernels once for each group.
         groups = {(settings.lr / 10, 0.0): list(self.heads.parameters())}
@@ -74,42 +96,3 @@ class Tunable(nn.Module):
                     chosen = [p for p in parameters if (p.ndim > 1 and p.shape[0] > 1) == decays]
                     groups.setdefault((rate, settings.weight_decay * decays), []).extend(chosen)
         return [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items() if own]
-
-
-_OUTPUTS = 1000
-
-
-def branch_sizes(settings: ImageSettings) -> dict[str, tuple[str, int]]:
-    """Each branch's backbone and input size."""
-    branches = {"photo": (settings.backbone, settings.image_size)}
-    if hasattr(settings, "depth_backbone"):
-        branches["depth"] = (settings.depth_backbone, settings.depth_size)  # type: ignore[attr-defined]
-    inputs = getattr(settings, "inputs", "both")
-    return {name: branch for name, branch in branches.items() if inputs in ("both", name)}
-
-
-def empty_network(settings: ImageSettings) -> Tunable:
-    """With random weights, so that none are downloaded. Depth counts as a photo, as the backbone sees it."""
-    encoders = {}
-    for branch, (name, size) in branch_sizes(settings).items():
-        backbone = load_backbone(name, size, pretrained=False, layers=settings.layers)
-        backbone.autocast = None if settings.precision == "32" else torch.bfloat16
-        encoders[branch] = PhotoEncoder(backbone)
-    return Tunable(encoders, _OUTPUTS, settings.augment)
-
-
-def pixel_bytes(settings: ImageSettings) -> int:
-    """In the cache, for each item. Depth takes two bytes for each pixel."""
-    sides = {name: stored_size(size, True) for name, (_, size) in branch_sizes(settings).items()}
-    return sum(side**2 * (3 if name == "photo" else 2) for name, side in sides.items())
-
-
-def pixel_shapes(settings: ImageSettings) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
-    """One item, as `empty_network` takes it."""
-    sides = {name: stored_size(size, True) for name, (_, size) in branch_sizes(settings).items()}
-    return {name: ((side, side, 3), torch.uint8) for name, side in sides.items()}
-
-
-def plan_for(network: Tunable, settings: ImageSettings, card: float, devices: int = 1) -> memory.Plan:
-    """The batches that fine-tuning would choose on cards with so many bytes."""
-    return memory.plan(network, pixel_shapes(settings), replace(settings, devices=devices), devices, card)

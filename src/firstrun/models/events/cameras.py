@@ -1,78 +1,70 @@
 """`firstrun align` on photos: each camera's clock against the first one's, and the corrected times as sidecars."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from firstrun.datasets.events.records import MOST_MEDIA, Event, Item, media_in, with_given_times
+import numpy as np
+
+from firstrun.cluster import exit_unless_rank_zero
+from firstrun.datasets.events.records import Event, Item
 from firstrun.engine import devices
-from firstrun.errors import FileError, InputError, some
+from firstrun.engine.devices import Runtime
+from firstrun.errors import some
 from firstrun.io.terminal import note, warn
 from firstrun.media.timestamps import TIMESTAMPS
-from firstrun.media.xmp import write_sidecar
-from firstrun.models.events.decision import certainties
-from firstrun.models.events.media import Media, cached_captures
-from firstrun.models.events.model import GallerySynchronizer
+from firstrun.media.xmp import update_sidecar
+from firstrun.models.events.decision import Solved, certainties
+from firstrun.models.events.library import clocks_of, on_one_footing, read_items
+from firstrun.models.events.media import Media
+from firstrun.models.events.model import EventBaseline
+from firstrun.models.events.outings import Outing, Recipe
 from firstrun.models.events.settings import EventSettings
 from firstrun.models.events.stamps import by_reference
 
+# Sidecars are written from this confidence up. benchmarks/outings.py prints how many of such answers are right.
+XMP_CONFIDENCE = 0.9
 _UNITS = (("year", 365 * 86400), ("day", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
-def _items(named: Path) -> list[Item]:
-    if not named.exists():
-        raise FileError(named, "no such file or folder; check the path")
-    folder, paths = (named, media_in(named)) if named.is_dir() else (named.parent, [named])
-    if len(paths) > MOST_MEDIA:
-        raise FileError(named, f"holds more than {MOST_MEDIA:,} media files; split the event")
-    captures = cached_captures(paths)
-    items = [Item(str(path), str(folder), path, capture) for path, capture in zip(paths, captures, strict=True)]
-    if not named.is_dir():
-        return items
-    if named.name not in ("", "..") and (named.parent / TIMESTAMPS).is_file():  # A gallery of an event.
-        others = [Item("", "", path) for path in media_in(named.parent) if not path.is_relative_to(named)]
-        return with_given_times(named.parent, items, [*items, *others])
-    return with_given_times(folder, items)
+def _event(folder: Path, items: list[Item], reference: str | None) -> Event:
+    """Return the event of some clocks, with the reference first."""
+    clocks = list(dict.fromkeys(item.gallery for item in sorted(items, key=lambda item: not item.capture.time)))
+    first = Event(folder, clocks, items).reference(reference)
+    return Event(folder, sorted(clocks, key=first.__ne__), on_one_footing(items, first))
 
 
-def event_of(named: Sequence[Path]) -> Event:
-    """A gallery for each folder, or for each camera where a folder mixes them.
+def _solved(runtime: Runtime, model: EventBaseline, event: Event) -> tuple[Media, Solved]:
+    media = Media(event, model.settings.workers)
+    return media, model.solve(media, model.cached_pictures(runtime, media), runtime.device)
 
-    One folder whose subfolders each hold one camera is taken as those subfolders, since two phones of one model cannot
-    be told apart otherwise.
-    """
-    items = list({item.path: item for path in named for item in _items(path)}.values())
 
-    def cameras(own: Sequence[Item]) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = defaultdict(set)
-        for item in own:
-            found[item.gallery] |= {item.capture.camera} - {""}
-        return found
-
-    if len(named) == 1 and named[0].is_dir():
-        inner = [replace(item, gallery=item.path.relative_to(named[0]).parts[0]) for item in items]
-        if all(item.path.parent != named[0] for item in items) and max(map(len, cameras(inner).values())) < 2:
-            items = inner
-    found = cameras(items)
-
-    def gallery(item: Item) -> str:
-        if len(found[item.gallery]) < 2 and len(found) > 1:
-            return item.gallery
-        return (f"{item.gallery}: " if len(found) > 1 else "") + (item.capture.camera or "unknown camera")
-
-    items = [replace(item, gallery=gallery(item)) for item in items]
-    galleries = list(dict.fromkeys(item.gallery for item in sorted(items, key=lambda item: not item.capture.time)))
-    if len(galleries) < 2:
-        raise InputError("these photos seem to be from one camera; put each camera's photos into a folder of its own")
-    return Event(named[0], galleries, items)
+def split_where_set(media: Media, solved: Solved, recipe: Recipe) -> dict[str, str | None]:
+    """Return a new clock for each file of a camera whose lag changes through time; None where its side is unknown."""
+    files, names, changes = solved.pictures.files, media.event.galleries, {}
+    owners, placed = media.galleries[files], solved.solution.times[files]
+    for number, name in enumerate(names[1:], 1):
+        own = (owners == number) & [media.captures[row].photo for row in files]
+        times = np.where(own, media.readings[files], np.where(owners == number, np.nan, placed + solved.pictures.times))
+        outing = Outing(solved.pictures, times, own.astype(int), recipe)
+        if len(outing.rows) < 2 or len(stretches := outing.stretches(0, 1)) < 2:
+            continue
+        starts, ends, lags = np.array(stretches).T
+        # A clock that was put back showed some times twice.
+        back = np.maximum(-np.diff(lags), 0)
+        ends[:-1], starts[1:] = np.minimum(ends[:-1], starts[1:] - back), np.maximum(starts[1:], ends[:-1] + back)
+        starts[0], ends[-1] = -np.inf, np.inf
+        for row in np.flatnonzero(media.galleries == number):
+            sides = np.flatnonzero((starts <= media.readings[row]) & (media.readings[row] <= ends))
+            changes[media.items[row].name] = f"{name}, part {sides[0] + 1}" if len(sides) == 1 else None
+    return changes
 
 
 def in_words(seconds: float, precision: float) -> str:
-    """Such as "1 day 2 min", rounded to the largest unit that is no coarser than `precision`."""
+    """Return a span such as "1 day 2 min", rounded to the largest unit that is no coarser than `precision`."""
     step = next((size for _, size in _UNITS if size <= precision), 1)
     rest, parts = round(abs(seconds) / step) * step, []
     for name, size in _UNITS:
@@ -82,7 +74,7 @@ def in_words(seconds: float, precision: float) -> str:
 
 
 def said(fast: float | None, error: float | None) -> str:
-    """A clock's error, as people say it."""
+    """Return a clock's error, as people say it."""
     if fast is None:
         return "unknown"
     amount, bar = in_words(fast, error or 1), in_words(max(error or 0, 1), error or 1)
@@ -91,34 +83,66 @@ def said(fast: float | None, error: float | None) -> str:
 
 
 def _fast(own: datetime, corrected: datetime) -> float:
-    """A clock without a zone is compared by what it shows."""
+    """Return the seconds by which a time is ahead. A clock without a zone is compared by what it shows."""
     if not (own.tzinfo and corrected.tzinfo):
         own, corrected = own.replace(tzinfo=None), corrected.replace(tzinfo=None)
     return (own - corrected).total_seconds()
 
 
+def _write_sidecars(photos: Sequence[Path], times: Mapping[Path, datetime]) -> None:
+    """Write the corrected times, and take back those of an earlier run that this one does not stand by."""
+    blocked = [path for path in photos if not update_sidecar(path, times.get(path))]
+    if kept := [path for path in blocked if path in times]:
+        warn(f"these have a sidecar that someone else wrote or changed, which is left as it is: {some(kept)}")
+    note(f"{len(times) - len(kept):,} photo(s) have a sidecar with the corrected time.")
+
+
+def _why_left(camera: Mapping[str, Any]) -> str:
+    """Return why a camera's photos get no sidecars, or "" if they do."""
+    if camera["fast"] is None:
+        return "it shares too little with the others"
+    if camera["confidence"] < XMP_CONFIDENCE or camera["error"] is None:
+        return f"a confidence of {camera['confidence']:.2f} is below {XMP_CONFIDENCE}"
+    return "its clock is right, as far as the photos tell" if abs(camera["fast"]) < min(camera["error"], 60) else ""
+
+
 def align_cameras(
     named: Sequence[Path], settings: EventSettings, reference: str | None, xmp: bool
 ) -> list[dict[str, Any]]:
-    """For each camera: `offset` as in a run, and `fast`, which is by how many seconds the time it shows is ahead."""
-    media = Media(event_of(named), settings.workers)
-    media.reference, model = media.event.reference(reference), GallerySynchronizer.restore({}, settings)
+    """Return each clock: its `offset` as in a run, and `fast`, the seconds by which the time that it shows is ahead."""
+    every = read_items(named)
+    items, copies = clocks_of(every)
+    model = EventBaseline(settings)
+    model.recipe = Recipe(real_errors=True)
     with devices.running(settings) as runtime:
-        solution = model.solve(media, model.cached_pictures(runtime, media), runtime.device).solution
-    times = by_reference(media.items, media.reference, solution.times)
-    dated = [(item, time) for item, time in zip(media.items, times, strict=True) if time and item.capture.time]
-    if undated := [item.name for item in media.items if not item.capture.time]:
+        media, solved = _solved(runtime, model, _event(named[0], items, reference))
+        changes = split_where_set(media, solved, model.recipe) if settings.method != "plain" else {}
+        if changes:
+            items = [replace(item, gallery=own) for item in items if (own := changes.get(item.name, item.gallery))]
+            media, solved = _solved(runtime, model, _event(named[0], items, media.reference))
+        exit_unless_rank_zero()
+    if unclear := [name for name, own in (copies | changes).items() if own is None]:
+        warn(
+            f"left alone, since it is unclear which clock, or which side of its change, they are on: {some(unclear, 3)}"
+        )
+    if undated := [item.name for item in every if not item.capture.time]:
         warn(f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {some(undated, 3)}")
-    if xmp:
-        photos = [(item, time) for item, time in dated if item.capture.photo]
-        if kept := [item.name for item, time in photos if not write_sidecar(item.path, time)]:
-            warn(f"these have another program's sidecar, which is left as it is: {some(kept)}")
-        note(f"Wrote {len(photos) - len(kept):,} sidecars.")
-    cameras = []
-    for name, own in certainties(solution).items():
+
+    times = by_reference(media.items, media.reference, solved.solution.times)
+    dated = [(item, time) for item, time in zip(media.items, times, strict=True) if time and item.capture.time]
+    cameras: list[dict[str, Any]] = []
+    corrected: dict[Path, datetime] = {}
+    for name, certainty in certainties(solved.solution).items():
         leads = [_fast(datetime.fromisoformat(i.capture.time), time) for i, time in dated if i.gallery == name]
         fast = 0.0 if name == media.reference else median(leads) if leads else None
-        clock = "the reference" if name == media.reference else said(fast, own["error"])
+        clock = "the reference" if name == media.reference else said(fast, certainty["error"])
         files = [item.name for item in media.items if item.gallery == name]
-        cameras.append({"camera": name, "clock": clock, "fast": fast, **own, "files": files})
+        cameras.append({"camera": name, "clock": clock, "fast": fast, **certainty, "files": files})
+        if xmp and name != media.reference and (reason := _why_left(cameras[-1])):
+            note(f"{name} gets no sidecars: {reason}.")
+        elif name != media.reference:
+            corrected |= {item.path: time for item, time in dated if item.gallery == name and item.capture.photo}
+    if xmp:
+        corrected |= {Path(name): corrected[own.path] for name, own in copies.items() if own and own.path in corrected}
+        _write_sidecars([item.path for item in every if item.capture.photo], corrected)
     return cameras

@@ -182,7 +182,8 @@ def _join_by_photos(
     has_clock = np.isin(parts[nodes], parts[len(graph.items) :])
     times = np.where(has_clock, positions[nodes] + after_node + pictures.times, np.nan)
     clock, joins = graph.main_clock(graph.reference), []
-    for match in Outing(pictures, times, parts[nodes], recipe).joins(
+    readings = np.array([item.capture.reading if item.capture.time else np.nan for item in graph.items])
+    for match in Outing(pictures, times, parts[nodes], recipe, readings[pictures.files] + pictures.times).joins(
         None if clock is None else int(parts[clock]), least
     ):
         positions[parts == match.second] -= match.lag

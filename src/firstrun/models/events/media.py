@@ -27,7 +27,7 @@ from firstrun.sync.sound import Sound
 
 
 def cached_captures(paths: Sequence[Path]) -> list[Capture]:
-    facts = memoize_per_file("capture 3", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
+    facts = memoize_per_file("capture 4", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
     return [with_sidecar(path, Capture(**each)) for path, each in zip(paths, facts, strict=True)]
 
 

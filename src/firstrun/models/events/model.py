@@ -1,272 +1,92 @@
-"""The Lightning module for events, which is the baseline of SEM 2015.
+"""The baseline of SEM 2015: the module for events, with frozen DINOv2-S and a way through the cache."""
 
-Recordings are linked by sound or motion, and pictures by their embeddings. A logistic model weighs each link, and
-`clocks.solve` finds one solution for all links and time stamps.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, default_collate
+from torch import nn
 
-from firstrun.cache.sources import Sources
 from firstrun.cluster import exit_unless_rank_zero
-from firstrun.datasets.events import scoring
-from firstrun.datasets.events.datamodule import EventDataModule, EventDataset
-from firstrun.datasets.events.editions import SEM2015
+from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.events.records import picture_rows
-from firstrun.datasets.loading import DataModule, Transform, photo_transform
-from firstrun.datasets.writing import Prediction
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
-from firstrun.engine.feed import Batch
 from firstrun.media.video import KeyFrameDecoder
+from firstrun.models.common.backbones import BackboneSpec
+from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.loading import backbone_of
-from firstrun.models.common.module import Items, MakeOptimizer, Model
-from firstrun.models.common.supervised import Loss
-from firstrun.models.events import decision, examples
-from firstrun.models.events.clocks import solve
-from firstrun.models.events.decision import Solved
+from firstrun.models.common.loading import backbone_of, restore_backbone
+from firstrun.models.common.module import Items
+from firstrun.models.events.custom import NO_PICTURES, GallerySynchronizer, frozen_branch
 from firstrun.models.events.media import Media, dated_event
-from firstrun.models.events.network import MatchModel, arrays_on, balanced, link_arrays
-from firstrun.models.events.outings import PLAIN, Recipe
-from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
-from firstrun.sync.matching import Link
-from firstrun.sync.method import MATCH_WEIGHTS, SURE
-from firstrun.sync.recordings import without_gaps
-from firstrun.vectors import unit, unit_parts
-
-SAME_MOMENT, TEMPERATURE = 120.0, 0.1  # Seconds within which two pictures are a positive pair; SimCLR's temperature.
-_NO_PICTURES = np.empty((0, 1), np.float32)
 
 
-def picture_features(runtime: Runtime, branch: Branch, media: Media, view: str = "whole") -> np.ndarray:
-    """From the cache: a row for each photo, and then for each video's key frames. No bad file stops it."""
+def picture_features(runtime: Runtime, branch: Branch, media: Media) -> np.ndarray:
+    """Return cached features for each photo, and then for each video's key frames. No bad file stops it."""
     runtime = replace(runtime, settings=replace(runtime.settings, skip_bad=True))
     kinds = (media.photo_sources, branch.decoder), (media.video_sources, KeyFrameDecoder(branch.backbone.size))
-    parts = [Branch(branch.encoder, decoder, [view]).features(runtime, sources).all() for sources, decoder in kinds]
+    parts = [Branch(branch.encoder, decoder).features(runtime, sources).all() for sources, decoder in kinds]
     return np.concatenate([part.reshape(-1, branch.encoder.width) for part in parts])
 
 
-def contrastive(embeddings: Tensor, same: Tensor) -> Tensor:
-    """The supervised contrastive loss (Khosla et al. 2020). `same` is (B, B), and true for the positive pairs."""
-    points = F.normalize(embeddings)
-    logits = points @ points.T / TEMPERATURE - 1e4 * torch.eye(len(points), device=points.device)
-    return -(logits.log_softmax(1) * same).sum() / same.sum().clamp(min=1)
+class EventBaseline(Baseline[Media], GallerySynchronizer):
+    """Nothing that it learns depends on the backbone, so the settings choose that, unless it was tuned."""
 
+    schema = EventSettings
 
-class GallerySynchronizer(Model[Media]):
-    """`predict` gives each gallery's offset in seconds, or NaN. `val/score` is the official precision.
+    def __init__(self, settings: GivenSettings, backbone: BackboneSpec | None = None) -> None:
+        own = self.settings_of(settings)
+        network: nn.Module = nn.Identity()  # An event without pictures never loads the backbone.
+        if backbone and backbone.get("tuned"):
+            network = frozen_branch(restore_backbone(backbone, own.backbone))
+        super().__init__(network)
+        self.keep_arguments(own)
 
-    `network` maps pictures to (B, D) embeddings; by default frozen DINOv2-S. `scorer` maps a dict of `kind` (B,) and
-    `cues` (B, 4) to the log-odds that each match is real; by default a logistic model. With a truth, the scorer learns
-    from the event's matches, and the network by `loss(embeddings, same)`, where `same` marks pictures of one moment.
-    """
+    @property
+    def branches(self) -> dict[str, Branch]:
+        return super().branches if isinstance(self.network, Branch) else {}
 
-    benchmark = SEM2015
+    def load_weights(self, eval_mode: bool = True) -> Self:
+        if not self.branches:
+            self.network = self.new_branches(self.settings)["photo"].to(self.device)
+            self.network.backbone.named = True
+        return super().load_weights(eval_mode)
 
-    def __init__(
-        self,
-        network: nn.Module | None = None,
-        scorer: nn.Module | None = None,
-        lr: float = 1e-3,
-        *,
-        loss: Loss | None = None,
-        optimizer: MakeOptimizer | None = None,
-        photo_window: float = 20.0,
-        batch_size: int = 32,
-    ) -> None:
-        settings = EventSettings(photo_window=photo_window, batch_size=batch_size)
-        network = self.new_branches(settings)["photo"] if network is None else network
-        super().__init__(network, lr, 0.01, optimizer)
-        self.settings = settings
-        self.save_hyperparameters({"lr": lr, "photo_window": photo_window, "batch_size": batch_size})
-        self.branches = {"photo": network} if isinstance(network, Branch) else {}
-        self.scorer: Any = MatchModel() if scorer is None else scorer
-        self.loss = loss or contrastive
-        self._matches: Batch = {}
-
-    def encode(self, images: Tensor) -> Tensor:
-        """(B, D) embeddings."""
-        return self.network(images)
-
-    def forward(self, images: Tensor) -> Tensor:
-        """The embeddings. The other half of the method takes a whole event at once; see `solve`."""
-        return self.encode(images)
-
-    def pictures(self, media: Media, features: np.ndarray) -> Pictures:
-        """The features at length 1, with the same weight for each of a backbone's blocks."""
-        blocks = self.branches["photo"].backbone.blocks if self.branches and len(features) else [features.shape[1]]
-        return media.pictures(unit(unit_parts(features, blocks)), blocks[0])
-
-    @torch.no_grad()
-    def solve(self, media: Media, features: np.ndarray, device: torch.device) -> Solved:
-        """From the pictures' features, and the recordings, to every clock's offset."""
-        weights = self.scorer.weights.cpu().numpy() if isinstance(self.scorer, MatchModel) else MATCH_WEIGHTS
-        pictures = self.pictures(media, features)
-        recordings, matches = media.recording_links(arrays_on(device), weights), media.picture_links(pictures)
-        if not isinstance(self.scorer, MatchModel):
-            recordings, matches = self._rescored(recordings), self._rescored(matches)
-        recordings, gaps = without_gaps(recordings, weights, len(media.items))
-        rule = (
-            self.settings.photo_window,
-            self.settings.fallback,
-            PLAIN if self.settings.method == "plain" else Recipe(),
-        )
-        solution = solve(media.items, media.reference, recordings, pictures, matches, weights, *rule)
-        media.solved = Solved(solution, pictures, weights, gaps)
-        return media.solved
-
-    def _on_device(self, arrays: dict[str, np.ndarray]) -> Batch:
-        return {name: torch.from_numpy(values).to(self.device) for name, values in arrays.items()}
-
-    @torch.no_grad()
-    def _embedded(self, event: EventDataset) -> tuple[Media, np.ndarray]:
-        event.media = event.media or Media(event.event)
-        batches = DataLoader(event, self.hparams["batch_size"])
-        parts = [self(batch["image"].to(self.device)).float().cpu().numpy() for batch in batches]
-        return event.media, np.concatenate(parts) if parts else _NO_PICTURES
-
-    @torch.no_grad()
-    def _rescored(self, links: Sequence[Link]) -> list[Link]:
-        scores = self.scorer(self._on_device(link_arrays(links))).tolist() if links else []
-        usual = [link.match_odds(MATCH_WEIGHTS) - link.opinion for link in links]
-        changes = np.minimum(scores, SURE) - usual
-        return [
-            replace(link, opinion=link.opinion + float(change)) for link, change in zip(links, changes, strict=True)
-        ]
-
-    def offsets(self, event: EventDataset) -> dict[str, float | None]:
-        """Against the first gallery."""
-        return self.solve(*self._embedded(event), self.device).solution.offsets
-
-    def training_step(self, event: EventDataset, batch_idx: int) -> Tensor | None:
-        """The matches are found afresh in each epoch's first step."""
-        if batch_idx == 0 or not self._matches:
-            media, features = self._embedded(event)
-            known = examples.of_event(media, self.pictures(media, features), arrays_on(self.device), event.truth or {})
-            self._matches = self._on_device(balanced(known)[1])
-        losses = []
-        if len(self._matches["real"]):
-            odds = self.scorer(self._matches)
-            losses.append(F.binary_cross_entropy_with_logits(odds, self._matches["real"], self._matches["weight"]))
-        if len(event) > 1 and any(parameter.requires_grad for parameter in self.network.parameters()):
-            batch = default_collate(
-                [event[row] for row in torch.randperm(len(event))[: self.hparams["batch_size"]].tolist()]
-            )
-            same = ((batch["time"][:, None] - batch["time"]).abs() < SAME_MOMENT).fill_diagonal_(False)
-            losses.append(self.loss(self(batch["image"].to(self.device)), same.to(self.device)))
-        if not any(loss.requires_grad for loss in losses):
-            return None
-        loss = torch.stack(losses).sum()
-        self.log("train/loss", loss, batch_size=1)
-        return loss
-
-    def validation_step(self, event: EventDataset) -> None:
-        """Logs `val/score`."""
-        if event.truth is not None and not self.trainer.sanity_checking:
-            scores = scoring.score(self.offsets(event), event.truth, event.event.galleries[0])
-            self.log("val/score", scores.score, batch_size=1, prog_bar=True)
-
-    def predict_step(self, event: EventDataset) -> Tensor:
-        """In float64, in the order of `firstrun.items`."""
-        return torch.from_numpy(self.solve(*self._embedded(event), self.device).offsets)
-
-    def cached_pictures(self, runtime: Runtime, media: Media, view: str = "whole") -> np.ndarray:
-        """The backbone is loaded only for an event that has pictures."""
+    def cached_pictures(self, runtime: Runtime, media: Media) -> np.ndarray:
         if not (media.photo_sources.paths or media.videos):
-            return _NO_PICTURES
-        return picture_features(runtime, self.load_weights().branches["photo"], media, view)
+            return NO_PICTURES
+        return picture_features(runtime, self.load_weights().network, media)
 
     def predict_cached(self, runtime: Runtime, items: Items[Media]) -> np.ndarray:
         features = self.cached_pictures(runtime, items.records)
         exit_unless_rank_zero()
         return self.solve(items.records, features, runtime.device).offsets
 
-    def load_weights(self) -> "GallerySynchronizer":
-        if self.stored and not self.branches:
-            self.branches = self.new_branches(self.settings)
-            self.network = self.branches["photo"]
-        return self.eval()
+    items_datamodule = GallerySynchronizer.items_datamodule  # A batch is a whole event.
+
+    def is_benchmark(self, items: Items[Media]) -> bool:
+        return False  # The layout is the same for anyone's photos, so nothing tells.
+
+    @classmethod
+    def untrained(cls, benchmark: Benchmark, settings: EventSettings) -> Self:
+        return cls(settings)
 
     @classmethod
     def new_branches(cls, settings: EventSettings) -> dict[str, Branch]:
-        return {"photo": Branch.of_photos(backbone_of(settings)).requires_grad_(False)}
+        return {"photo": frozen_branch(backbone_of(settings))}
 
     @classmethod
-    def restore(cls, stored: Mapping[str, Any], settings: EventSettings) -> "GallerySynchronizer":
-        scorer = MatchModel()
-        scorer.change.data = torch.from_numpy(stored.get("weights", MATCH_WEIGHTS)) - scorer.untrained
-        model = cls(nn.Identity(), scorer, photo_window=settings.photo_window)
-        model.stored, model.settings = stored or {"weights": MATCH_WEIGHTS}, settings
-        return model.eval()
-
-    @classmethod
-    def read(cls, data: Path, settings: EventSettings, reference: str | None = None) -> Items[Media]:
+    def feature_table(
+        cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: EventSettings
+    ) -> dict[str, Any]:
+        """Return a row for each photo and key frame. `time` is in seconds since 1970, by the gallery's own clock."""
         media = Media(dated_event(data, settings.limit), settings.workers)
-        media.reference = media.event.reference(reference)
-        return _items(data, media)
-
-    @classmethod
-    def feature_table(cls, data: Path, branches: Mapping[str, Branch], settings: EventSettings) -> dict[str, Any]:
-        """A row for each photo and key frame. `time` is in seconds since 1970, by the gallery's own clock."""
-        media = cls.read(data, settings).records
         with devices.running(settings) as runtime:
             features = picture_features(runtime, branches["photo"], media)
+            exit_unless_rank_zero()
         files, within = picture_rows(media.event)
-        return {
-            "item": [media.items[row].name for row in files],
-            "photo": features,
-            "time": media.readings[files] + within,
-        }
-
-    def items_datamodule(self, items: Items[Media], size: int, transform: Transform) -> DataModule:
-        module = EventDataModule(items.records.event, transform=transform)
-        [event] = module.test_set
-        event.media = items.records
-        if self.branches:
-            event.decoding_size = self.branches["photo"].backbone.size
-            event.transform = photo_transform(event.decoding_size)
-        return module
-
-    def items_of(self, data: DataModule) -> Items[Media]:
-        [event] = data.test_set
-        return data.items or _items(event.event.folder, event.media or Media(event.event))
-
-    def is_benchmark(self, items: Items[Media]) -> bool:
-        """The layout is the same for anyone's photos, so nothing tells."""
-        return False
-
-    def count_of(self, items: Items[Media]) -> int:
-        return len(items.records.event.galleries)
-
-    def run(self, items: Items[Media], *arrays: np.ndarray) -> Prediction:
-        """Offsets that are not this module's own solution get sub-events from their times alone."""
-        media = items.records
-        if media.solved and np.array_equal(arrays[0], media.solved.offsets, equal_nan=True):
-            return decision.run(media, media.solved, self.settings)
-        return decision.write_run(arrays[0][:, None], items.folder, None, media.reference)
-
-    def describe(self, items: Items[Media]) -> str:
-        name = self.branches["photo"].backbone.blueprint["name"] if self.branches else "the user's own network"
-        voting = f" Photos and key frames, described by {name}, vote for offsets." * bool(
-            picture_rows(items.records.event)[0]
-        )
-        return (
-            f"Recordings are matched by cross-correlation of sound, with drift, or of motion.{voting} A "
-            f"{'trained' if 'validation' in self.stored else 'fixed'} logistic model weighs each match, and one "
-            "robust solution over all matches and time stamps gives the offsets."
-        )
-
-
-def _items(data: Path, media: Media) -> Items[Media]:
-    recordings = Sources(media.recordings.paths, list(media.recordings.digests))
-    return Items(SEM2015, data, media, {"photo": media.photo_sources, "recordings": recordings})
+        names = [media.items[row].name for row in files]
+        return {"item": names, "photo": features, "time": media.readings[files] + within}

@@ -7,6 +7,8 @@ pair near that lag. The lead of the best lag over those far from it tells how su
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logsumexp
@@ -27,6 +29,7 @@ class Recipe:
     usual_photos: int = 30  # Shrinks the mean that is taken off, which is a poor one with fewer photos than this.
     together: bool = True  # Whether placed galleries help the next; or each is set against the reference alone.
     pairs: int = 1000  # The most alike pairs, which alone are counted.
+    real_errors: bool = False  # Whether clocks are mostly right, or whole hours off. The benchmark's are made up.
     # A logistic regression on trials, of whether a lag is right: a constant, then a weight for each of `Match.cues`.
     confidence: tuple[float, ...] = (-9.18, 5.17, 7.71, 2.56)
 
@@ -35,6 +38,11 @@ PLAIN = Recipe(power=2, seconds=300, occasion=0, temperature=0, usual_photos=0, 
 LAGS = 300  # Those of the most alike pairs are tried.
 APART = 1800.0  # Seconds from the best lag, beyond which another is its rival. The benchmark's usual Emax.
 LEAST_CONFIDENCE = 0.5
+# Set, not fitted: the log-odds for a clock that is about right, for one that is whole hours off (up to a day), and for
+# any other; and the seconds within which it counts as the first two.
+RIGHT_ODDS, HOURS_ODDS, OTHER_ODDS, ABOUT = 2.0, 1.0, -0.5, 420.0
+# What it takes to find that a clock was set: each side needs this much support at its own lag, in cosines.
+SWITCH, LEAST_CHANGE = 0.5, 1200.0
 _ONE_OCCASION = 150.0  # Seconds: the error of a lag that rests on one alike pair.
 _NOISE, _NEIGHBOURS, _MOST_PHOTOS, _SHOWN = 0.1, 6, 4000, 4
 
@@ -55,7 +63,7 @@ class Match:
 
 
 def _shares(times: np.ndarray, span: float) -> np.ndarray:
-    """1 over the number of photos of the same occasion, so that a burst counts once."""
+    """Return 1 over the number of photos of each one's occasion, so that a burst counts once."""
     if not span:
         return np.ones(len(times))
     # The sum of exp(-|difference| / span) over all photos, as a running sum from each end.
@@ -67,10 +75,34 @@ def _shares(times: np.ndarray, span: float) -> np.ndarray:
 
 
 def _to_nearest(times: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The seconds from each of `times` to the nearest of `others`."""
+    """Return the seconds from each of `times` to the nearest of `others`."""
     others = np.sort(np.append(others, [-np.inf, np.inf]))
     after = np.searchsorted(others, times)
     return np.minimum(others[after] - times, times - others[after - 1])
+
+
+def error_odds(errors: np.ndarray) -> np.ndarray:
+    """Return the log-odds that people's clocks are off by so many seconds, against an error drawn at random."""
+    hours = np.round(errors / 3600)
+    usual = np.where(hours == 0, RIGHT_ODDS, np.where(abs(hours) < 24, HOURS_ODDS, OTHER_ODDS))
+    return OTHER_ODDS + (usual - OTHER_ODDS) * np.exp(-(((errors - 3600 * hours) / ABOUT) ** 2) / 2)
+
+
+class _Pairs(NamedTuple):
+    """The most alike pairs between two sets of pictures, and how near each lies to each lag that is worth trying."""
+
+    ends: tuple[np.ndarray, ...]  # Positions in the two sets.
+    cosines: np.ndarray
+    alike: np.ndarray
+    differences: np.ndarray
+    lags: np.ndarray
+    nearness: np.ndarray
+
+    def best_of_each(self, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return one side's pictures that have a pair; and the weight of each one's best pair, at each lag."""
+        order = np.argsort(self.ends[side], kind="stable")
+        own, starts = np.unique(self.ends[side][order], return_index=True)
+        return own, np.maximum.reduceat((self.nearness * self.alike)[:, order], starts, 1)
 
 
 def _alike(cosines: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -86,7 +118,16 @@ def _alike(cosines: np.ndarray, recipe: Recipe) -> np.ndarray:
 class Outing:
     """The pictures of an event, in parts. A part's pictures have `times` on one axis; NaN for one that has none."""
 
-    def __init__(self, pictures: Pictures, times: np.ndarray, parts: np.ndarray, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        pictures: Pictures,
+        times: np.ndarray,
+        parts: np.ndarray,
+        recipe: Recipe,
+        readings: np.ndarray | None = None,
+    ) -> None:
+        """`readings` are what each picture's own clock showed."""
+        self.readings = times if readings is None else readings
         tokens = unit(pictures.features[:, : pictures.token_width])
         self.points = unit(tokens - tokens.sum(0) / max(1, len(tokens) + recipe.usual_photos)).astype(np.float32)
         self.times, self.positions, self.recipe = times.copy(), pictures.positions, recipe
@@ -94,16 +135,14 @@ class Outing:
         self.rows = {part: np.flatnonzero(dated & (parts == part)) for part in np.unique(parts[dated]).tolist()}
 
     def _occasions_shared(self, sides: list[np.ndarray], lag: float) -> float:
-        """How often both sides took a picture at about one time, of whatever. People who went apart seldom do."""
+        """Count how often both sides took a picture at about one time. People who went apart seldom do."""
         times = self.times[sides[0]], self.times[sides[1]] - lag
         span = self.recipe.seconds
         return (
             sum(np.exp(-_to_nearest(own, other) / span) @ _shares(own, span) for own, other in (times, times[::-1])) / 2
         )
 
-    def match(self, first: int, second: int) -> Match | None:
-        """None if no two of their pictures are alike at all."""
-        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+    def _pairs(self, sides: list[np.ndarray]) -> _Pairs | None:
         cosines = self.points[sides[0]] @ self.points[sides[1]].T
         alike, count = _alike(cosines, self.recipe).ravel(), min(self.recipe.pairs, cosines.size)
         best = np.argpartition(-alike, count - 1)[:count]
@@ -115,23 +154,62 @@ class Outing:
         differences = self.times[b] - self.times[a]
         lags = differences[alike > 0][:LAGS]
         nearness = np.exp(-abs(differences - lags[:, None]).astype(np.float32) / self.recipe.seconds)
-        support, shares = np.zeros(len(lags)), []
-        for rows, own in zip(sides, ends, strict=True):
-            shares.append(_shares(self.times[rows], self.recipe.occasion)[own])
-            order = np.argsort(own, kind="stable")
-            starts = np.flatnonzero(np.diff(own[order], prepend=-1))
-            support += np.maximum.reduceat((nearness * alike)[:, order], starts, 1) @ shares[-1][order][starts]
+        return _Pairs(ends, cosines[ends], alike, differences, lags, nearness)
 
-        top = int(support.argmax())
+    def stretches(self, first: int, second: int) -> list[tuple[float, float, float]]:
+        """Return the stretches of the second part's time that each have one lag against the first, with that lag.
+
+        This is the Viterbi path over its pictures, where a change of lag costs SWITCH, or twice that unless it is by
+        whole hours. A stretch runs from the first picture that supports its lag to the last.
+        """
+        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+        if (pairs := self._pairs(sides)) is None:
+            return []
+        own, support = pairs.best_of_each(1)
+        order = np.argsort(self.times[sides[1][own]], kind="stable")
+        times, weights = self.times[sides[1][own]][order], support[:, order]
+        changes = abs(pairs.lags - pairs.lags[:, None])
+        costs = np.where(changes < LEAST_CHANGE, np.inf, SWITCH * (1 + (error_odds(changes) < 0)))
+        np.fill_diagonal(costs, 0)
+        totals, sources = np.zeros(len(costs)), []
+        for gains in (weights * _shares(times, self.recipe.occasion)).T:
+            sources.append((totals - costs).argmax(1))
+            totals = (totals - costs).max(1) + gains
+        path = [int(totals.argmax())]
+        for source in sources[:0:-1]:
+            path.append(int(source[path[-1]]))
+        found = []
+        for lag, steps in groupby(enumerate(reversed(path)), lambda step: step[1]):
+            columns = np.array([column for column, _ in steps])
+            backing = times[columns[weights[lag, columns] >= weights[lag, columns].max() / 2]]
+            found.append((float(backing[0]), float(backing[-1]), float(pairs.lags[lag])))
+        return found
+
+    def match(self, first: int, second: int) -> Match | None:
+        """Find the likeliest lag between two parts, or None if no two of their pictures are alike at all."""
+        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+        if (found := self._pairs(sides)) is None:
+            return None
+        ends, cosines, alike, differences, lags, nearness = found
+        a, b = sides[0][ends[0]], sides[1][ends[1]]
+        support, shares = np.zeros(len(lags)), []
+        for side, rows in enumerate(sides):
+            all_shares, (own, best) = _shares(self.times[rows], self.recipe.occasion), found.best_of_each(side)
+            shares.append(all_shares[ends[side]])
+            support += best @ all_shares[own]
+        # A part's first picture is on the clock of the gallery that the others joined.
+        ahead = [self.readings[rows[0]] - self.times[rows[0]] for rows in sides]
+        odds = np.nan_to_num(error_odds(lags + ahead[1] - ahead[0])) * self.recipe.real_errors
+        top = int((self.recipe.confidence[1] * np.log(support + _NOISE) + odds).argmax())
         rival, misses = support[abs(lags - lags[top]) > APART].max(initial=0), differences - lags[top]
-        lead, clearest = (support[top] + _NOISE) / (rival + _NOISE), (nearness[top] * cosines[ends]).max()
+        lead, clearest = (support[top] + _NOISE) / (rival + _NOISE), (nearness[top] * cosines).max()
         cues = np.log(lead), clearest, np.log(self._occasions_shared(sides, lags[top]) + _NOISE)
         # The error bar is the scatter of the pairs near the lag, and no less than one occasion leaves open.
         weights = alike * shares[0] * shares[1] * (abs(misses) < APART)
         error = np.sqrt(np.average(misses**2, weights=weights) + _ONE_OCCASION**2)
         shown = np.argsort(-nearness[top] * alike, kind="stable")[: min(_SHOWN, np.count_nonzero(weights))]
         pairs, curve = np.column_stack([a, b])[shown], np.stack([lags - lags[top], support])
-        confidence = float(expit(np.dot(self.recipe.confidence, [1, *cues])))
+        confidence = float(expit(np.dot(self.recipe.confidence, [1, *cues]) + odds[top]))
         return Match(first, second, float(lags[top]), float(error), confidence, tuple(map(float, cues)), pairs, curve)
 
     def _affinities(self) -> dict[int, dict[int, float]]:

@@ -1,8 +1,9 @@
 """The events' page: the galleries that cost points, the time lines, and the evidence that links them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import list_event
 from firstrun.datasets.scores import Scores, ratio
+from firstrun.io.files import walk
+from firstrun.media.photos import ENDINGS
 from firstrun.report.parts import BAD, GOOD, INK, Card, Run, Scale, Section, costliest, short, thumbnail
 
 _COLOURS = {"sound": INK, "motion": GOOD, "picture": "#d98a1f"}
@@ -132,8 +135,17 @@ def _joins(run: Run) -> Iterator[Section]:
 
 def scale(run: Run, scores: Scores) -> Scale:
     known = [item["true_offset"] for item in scores.items if item["true_offset"] is not None]
-    near = sum(abs(offset) < scores.metrics["emax"] for offset in known)
-    return Scale(ratio(len(known), len(scores.items)), ratio(near, len(scores.items)), "an offset of 0 for all")
+    emax = scores.metrics["emax"]
+    near = max((sum(0 <= other - offset < 2 * emax for other in known) for offset in known), default=0)
+    return Scale(ratio(len(known), len(scores.items)), ratio(near, len(scores.items)), "the best one offset for all")
+
+
+def cards(run: Run, names: Sequence[object]) -> list[Card]:
+    def first_photo(gallery: object) -> Path | None:
+        folder = run.file(str(gallery))
+        return next(iter(walk(folder, ENDINGS)), None) if folder and folder.is_dir() else None
+
+    return [Card(f"Gallery {name}", images=[thumbnail(first_photo(name))]) for name in names]
 
 
 def sections(run: Run) -> Iterator[Section]:

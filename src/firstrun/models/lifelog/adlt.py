@@ -8,42 +8,49 @@ import numpy as np
 
 from firstrun.datasets.lifelog import adlt_runs as runs
 from firstrun.datasets.lifelog.adlt_scoring import closeness
+from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.topics import Topic
-from firstrun.datasets.writing import Prediction, relative
+from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.io.terminal import table
-from firstrun.models.lifelog.decision import best_episodes, episodes, times_and_minutes
-from firstrun.models.lifelog.search import Search, search_folder, wording_of
+from firstrun.models.lifelog.decision import best_episodes, episodes, within
+from firstrun.models.lifelog.search import Search, search_folder
 from firstrun.models.lifelog.settings import Method
 
-GRID = {"bridge": (2, 4, 10, 20)}
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
-def _episodes(search: Search, minutes: np.ndarray, method: Method) -> np.ndarray:
-    """Only an image-text model's probabilities are calibrated well enough to choose a threshold by."""
-    return best_episodes(minutes, method) if search.evidence.embed else episodes(minutes, method)
+def _episodes(search: Search, topic: Topic, minutes: np.ndarray, method: Method) -> list[np.ndarray]:
+    """Return the slots of each episode in the topic's span. They are found in the whole collection, and then cut."""
+    # Only an image-text model's probabilities are calibrated well enough to choose a threshold by.
+    minutes = minutes * np.repeat(search.collection.dated, MINUTES)
+    spans = best_episodes(minutes, method) if search.embed else episodes(minutes, method)
+    return within(spans, search.collection.allowed(topic).ravel())
+
+
+def _counted(own: Sequence[np.ndarray]) -> tuple[int, int]:
+    return len(own), sum(map(len, own))
 
 
 def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, int]) -> float:
-    said = times_and_minutes(_episodes(search, search.minutes(topic, method), method))
+    said = _counted(_episodes(search, topic, search.judge_topic(topic, method).minutes, method))
     return fmean(map(closeness, (max(1, number) for number in said), truth))
 
 
 def answer(search: Search, method: Method, data: Path) -> Prediction:
     collection = search.collection
-    answers, timelines, spans, photos = {}, [], [], []
+    answers, timelines, spans, listed, photos = {}, [], [], [], []
     for topic in search.topics:
-        minutes = search.minutes(topic, method)
-        own = _episodes(search, minutes, method)
-        answers[topic.number] = times_and_minutes(own)
-        timelines.append(minutes.astype(np.float16))
-        relevance = search.evidence.relevance(wording_of(topic, method), method)
-        for first, last in own.tolist():
-            start, stop = np.searchsorted(collection.slots, [first, last + 1])
-            spans.append((topic.number, first, last))
-            photos.append(collection.paths[start + relevance[start:stop].argmax()])
-    listed = [(topic, collection.clock(a), collection.clock(b), b - a + 1) for topic, a, b in spans]
-    fixed = method.threshold or not search.evidence.embed
+        relevance, _, minutes = search.judge_topic(topic, method)
+        own = _episodes(search, topic, minutes, method)
+        answers[topic.number] = _counted(own)
+        allowed = collection.allowed(topic) & collection.dated[:, None]
+        timelines.append(np.where(allowed, minutes.reshape(allowed.shape), np.nan).astype(np.float16))
+        for slots in own:
+            start, stop = np.searchsorted(collection.slots, [slots[0], slots[-1] + 1])
+            spans.append((topic.number, slots[0], slots[-1]))
+            listed.append((topic.number, collection.clock(slots[0]), collection.clock(slots[-1]), len(slots)))
+            photos.append(collection.paths[start + relevance[start:stop].argmax()] if stop > start else Path())
+    fixed = method.threshold or not search.embed
     threshold = f"{method.threshold or 0.5:g}" if fixed else "the threshold with the best expected score"
     prediction = search.prediction(
         files={
@@ -55,6 +62,10 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             "minutes": np.stack(timelines),
             "episodes": np.array(spans, int).reshape(-1, 3),
             "photos": relative(photos, data),
+            "place": collection.minutes["place"],
+            "place_names": list(collection.places),
+            "movement": collection.minutes["movement"],
+            "movement_names": list(collection.movements),
         },
         method=method,
         described=(
@@ -62,10 +73,15 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             "minutes are bridged, and the episodes are counted and summed."
         ),
     )
-    prediction.answer = "{} time(s), {} minute(s)\n".format(*answers[search.topics[0].number])
-    prediction.answer += table(_HEADER[1:], [row[1:] for row in listed])
-    if listed and np.nanmax(timelines[0]) < 0.5:
-        prediction.answer = f"Probably never: no minute is likelier than not. If it did happen:\n{prediction.answer}"
+    if search.topics:
+        (times, total), rows = answers[search.topics[0].number], [row[1:] for row in listed]
+        doubtful = bool(listed and np.nanmax(timelines[0]) < 0.5)
+        text = "Probably never: no minute is likelier than not. If it did happen:\n" * doubtful
+        text += f"{times} time(s), {total} minute(s)\n{table(_HEADER[1:], rows)}"
+        values = {"times": times, "minutes": total, "probably_never": doubtful or not listed}
+        prediction.answer = QueryAnswer(
+            values | {"episodes": [dict(zip(_HEADER[1:], row, strict=True)) for row in rows]}, text
+        )
     return prediction
 
 

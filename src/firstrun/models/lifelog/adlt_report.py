@@ -1,7 +1,6 @@
 """The ADLT page: each topic's minutes over the days, the costliest topic first."""
 
-from collections.abc import Iterator
-from statistics import median_low
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,40 +8,53 @@ from firstrun.datasets.lifelog import adlt_runs as runs
 from firstrun.datasets.lifelog.adlt_scoring import closeness, score
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.scores import Scores
-from firstrun.report.parts import BAD, Card, Item, Run, Scale, Section, costliest, thumbnail
+from firstrun.models.lifelog.lmrt_report import cards as cards
+from firstrun.report.parts import BAD, Card, Item, Run, Scale, Section, costliest, short, thumbnail
 
 _SHOWN = 10
-_LEGEND = "Blue is each minute's probability, red marks the counted episodes, and grey is outside the span."
+_LEGEND = (
+    "Each day's strip has, from the top: the place and the movement, if there is a log; each minute's probability, "
+    "in blue; and the counted episodes, in red. Grey is outside the span."
+)
+_NAMED, _MOST_DAYS = 8, 60
 
 
 def _clock(slot: int) -> str:
     return f"{slot % MINUTES // 60:02}:{slot % 60:02}"
 
 
-def by_day(first: int, last: int) -> Iterator[tuple[int, int, int]]:
-    """An episode cut at each midnight: the day, the first minute within it, and how many minutes."""
-    for day in range(first // MINUTES, last // MINUTES + 1):
-        start = max(first, day * MINUTES)
-        yield day, start % MINUTES, min(last + 1, (day + 1) * MINUTES) - start
-
-
-def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, dates: np.ndarray) -> None:
+def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, details: Mapping[str, np.ndarray]) -> None:
     from matplotlib import colormaps
+    from matplotlib.colors import to_rgba
+    from matplotlib.patches import Patch
 
-    if not (days := np.flatnonzero(~np.isnan(minutes).all(1)).tolist()):
+    days = np.flatnonzero(~np.isnan(minutes).all(1))
+    if not len(days := np.sort(days[np.argsort(-np.nansum(minutes[days], 1), kind="stable")[:_MOST_DAYS]])):
         return
-    with section.figure(10, 0.7 + 0.3 * len(days)) as axes:
-        shades = colormaps["Blues"].with_extremes(bad="#e6e6e6")
-        axes.imshow(
-            minutes[days], shades, vmin=0, vmax=1, aspect="auto", extent=(0, 24, len(days), 0), interpolation="nearest"
-        )
-        axes.hlines(range(1, len(days)), 0, 24, "white", linewidth=2)
-        for _, first, last in episodes:
-            for day, start, length in by_day(first, last):
-                if day in days:
-                    axes.barh(days.index(day) + 0.5, length / 60, 0.3, start / 60, color=BAD)
-        axes.set_yticks(np.arange(len(days)) + 0.5, dates[days])
-        axes.set(xticks=range(0, 25, 2), xlim=(0, 24), ylim=(len(days), 0), xlabel="local hour")
+    bands, legend, busy = [], [], np.nan_to_num(minutes[days]) > 0
+    for kind, palette in {"place": "Set2", "movement": "Dark2"}.items():
+        if kind in details and (codes := details[kind][days]).any():
+            counts = np.bincount(codes.ravel())[1:]
+            colours = np.tile(to_rgba("#bbbbbb"), (len(counts) + 1, 1))
+            colours[0], busy = 1, busy | (codes > 0)
+            for n, code in enumerate(np.argsort(-counts)[: min(_NAMED - 1, np.count_nonzero(counts))] + 1):
+                colours[code] = colormaps[palette](n)
+                legend.append(Patch(color=colours[code], label=f"{kind}: {short(details[f'{kind}_names'][code])}"))
+            bands.append(colours[codes])
+    counted = np.zeros(minutes.size, bool)
+    for _, first, last in episodes:
+        counted[first : last + 1] = True
+    counted = (counted.reshape(minutes.shape) & ~np.isnan(minutes))[days, :, None]
+    bands += [colormaps["Blues"].with_extremes(bad="#e6e6e6")(minutes[days])] * 2
+    bands += [np.where(counted, to_rgba(BAD), 1), np.ones_like(bands[-1])]
+    hours = np.flatnonzero(busy.any(0)) // 60 if busy.any() else np.array([0, 23])
+    with section.figure(10, 0.8 + 0.1 * len(bands) * len(days) + 0.07 * len(legend)) as axes:
+        strips = np.stack(bands, 1).reshape(-1, MINUTES, 4)
+        axes.imshow(strips, aspect="auto", extent=(0, 24, len(days), 0), interpolation="nearest")
+        axes.set_yticks(np.arange(len(days)) + 0.45, details["days"][days])
+        axes.set(xticks=range(25), xlim=(hours[0], hours[-1] + 1), xlabel="local hour")
+        if legend:
+            axes.figure.legend(handles=legend, loc="outside lower center", ncols=4, frameon=False)
 
 
 def _topic(run: Run, row: int, said: tuple[int, int], item: Item | None) -> Section:
@@ -60,15 +72,19 @@ def _topic(run: Run, row: int, said: tuple[int, int], item: Item | None) -> Sect
         cards.append(Card(when, [f"{last - first + 1} minutes"], [thumbnail(run.file(photo))]))
     title = f"Topic {details['topics'][row]}: {details['names'][row]}"
     section = Section(title, f"{text}Understood as: {details['understood'][row]}. {_LEGEND}", cards=cards)
-    _draw(section, details["minutes"][row].astype(float), episodes, details["days"])
+    _draw(section, details["minutes"][row].astype(float), episodes, details)
     return section
 
 
 def scale(run: Run, scores: Scores) -> Scale:
     truth = {item["topic"]: (item["true_times"], item["true_minutes"]) for item in scores.items}
-    times, minutes = map(median_low, zip(*truth.values(), strict=True))
+    # Each half of the score peaks at one of the true values.
+    times, minutes = (
+        max(own, key=lambda said: sum(closeness(said, true) for true in own))
+        for own in zip(*truth.values(), strict=True)
+    )
     trivial = score(dict.fromkeys(truth, (times, minutes)), truth).score
-    return Scale(1.0, trivial, f"the median of {times} times and {minutes} minutes for every topic")
+    return Scale(1.0, trivial, f"{times} time(s) and {minutes} minutes for every topic")
 
 
 def sections(run: Run) -> Iterator[Section]:

@@ -13,7 +13,7 @@ _THRESHOLDS = np.array(sorted(range(1, 20), key=lambda n: abs(n - 10))) / 20
 
 
 def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
-    """The posteriors of a hidden Markov model with two states, the activity and all else."""
+    """Return the posteriors of a hidden Markov model with two states, the activity and all else."""
     seen = (1 - GLANCES) * probabilities + GLANCES / 2
     apart = (np.diff(slots) > method.bridge + 1) | (np.diff(slots // MINUTES) > 0)
     odds, switches = seen / (1 - seen), np.where(apart, 1, SWITCH)
@@ -30,23 +30,21 @@ def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np
     return posterior / (1 + posterior)
 
 
-def minute_probabilities(probabilities: np.ndarray, slots: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """(days, minutes): the mean over each minute's pictures; 0 without one, and NaN where `allowed` is false."""
-    totals = np.bincount(slots, probabilities, allowed.size)
-    means = totals / np.maximum(np.bincount(slots, minlength=allowed.size), 1)
-    return np.where(allowed, means.reshape(allowed.shape), np.nan)
-
-
 def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) -> np.ndarray:
-    """Rows of a first and a last slot. Gaps of up to `bridge` minutes are bridged, but only within the span."""
+    """Return rows of a first and a last slot, for each slot's probability. Gaps of up to `bridge` are bridged."""
     # A picture that says nothing sits at exactly 0.5.
     active = np.flatnonzero(minutes > (method.threshold or 0.5) + 1e-6)
     if not len(active):
         return np.empty((0, 2), int)
-    outside = np.cumsum(np.isnan(minutes))[active]
-    breaks = np.flatnonzero((np.diff(active) > method.bridge + 1) | (np.diff(outside) > 0))
+    breaks = np.flatnonzero(np.diff(active) > method.bridge + 1)
     spans = np.column_stack([active[np.append(0, breaks + 1)], active[np.append(breaks, -1)]])
     return spans[spans[:, 1] - spans[:, 0] + 1 >= least]
+
+
+def within(spans: np.ndarray, allowed: np.ndarray) -> list[np.ndarray]:
+    """Return the allowed slots of each episode that has any. So a part of a day never counts more than the whole."""
+    parts = (first + np.flatnonzero(allowed[first : last + 1]) for first, last in spans.tolist())
+    return [slots for slots in parts if len(slots)]
 
 
 def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
@@ -54,7 +52,7 @@ def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
 
 
 def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
-    """Those of the threshold whose times and minutes have the best expected score.
+    """Return the episodes of the threshold whose times and minutes have the best expected score.
 
     A threshold that is drawn evenly from 0 to 1 keeps each minute with just its probability, so each threshold's answer
     stands for one equally likely truth. The benchmark asks only for what happens, so answers without an episode are
@@ -62,7 +60,7 @@ def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
     """
     if method.threshold:
         return episodes(minutes, method)
-    thresholds = _THRESHOLDS * min(1, 2 * np.nan_to_num(minutes).max())
+    thresholds = _THRESHOLDS * min(1, 2 * minutes.max())
     tried = (episodes(minutes, replace(method, threshold=threshold)) for threshold in thresholds)
     if not (found := [spans for spans in tried if len(spans)]):
         return np.empty((0, 2), int)
@@ -74,7 +72,7 @@ def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
 def ranking(
     scores: np.ndarray, slots: np.ndarray, spans: np.ndarray, tiers: np.ndarray, method: Method, length: int
 ) -> list[int]:
-    """Greedy, as in maximal marginal relevance (Carbonell and Goldstein 1998).
+    """Return the rows to list, chosen greedily, as in maximal marginal relevance (Carbonell and Goldstein 1998).
 
     Pictures near a listed one lose, and those of a new episode gain.
     `spans` are the episodes. Pictures of tier 2 come before those of tier 1; those of tier 0 are never listed.

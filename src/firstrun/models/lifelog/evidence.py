@@ -1,39 +1,29 @@
-"""What the pictures say about a topic: through the image-text model, trained heads and given concepts."""
+"""What the pictures say about a topic: through the image-text model, trained heads, given concepts and feedback."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import expit
 
 from firstrun.datasets.lifelog.tags import Tags
 from firstrun.io.files import stems
 from firstrun.models.lifelog import settings as constants
-from firstrun.models.lifelog.settings import BACKGROUND, PROMPT, TAG_ODDS, Method
+from firstrun.models.lifelog.log import Embed, lead, with_rivals
+from firstrun.models.lifelog.settings import EVERYDAY, PROMPT, TAG_ODDS, Method
 from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
-Embed = Callable[[Sequence[str]], np.ndarray]
 
-
-def all_prompts(wordings: Sequence[Wording] = ()) -> list[str]:
-    """Every sentence that `Evidence` will ask for, so that they can be embedded in batches."""
-    return [*map(PROMPT.format, BACKGROUND), *(prompt for w in wordings for prompt in (*w.prompts, *w.excluded))]
+def all_prompts(wordings: Sequence[Wording]) -> list[str]:
+    """Return the sentences that the evidence will ask for, so that they can be embedded in batches."""
+    return [*map(PROMPT.format, EVERYDAY), *(prompt for w in wordings for prompt in (*w.prompts, *w.excluded))]
 
 
 def _best(relevance: np.ndarray) -> np.ndarray:
-    """The rows of the best few pictures: five of 500, and 50 of 50,000."""
+    """Return the rows of the best few pictures: five of 500, and 50 of 50,000."""
     return np.argsort(-relevance, kind="stable")[: max(1, round(np.sqrt(len(relevance) / 20)))]
-
-
-def picture_cues(relevance: np.ndarray, method: Method) -> np.ndarray:
-    """A row for each weight of the calibration."""
-    if not method.against_best:
-        return np.stack([np.ones_like(relevance), relevance])
-    shortfall = max(0, constants.USUAL_BEST - relevance[_best(relevance)].mean())
-    return np.stack([np.ones_like(relevance), relevance, np.full_like(relevance, shortfall)])
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
@@ -51,7 +41,7 @@ class Evidence:
     tags: Tags | None = None
 
     def named(self, text: str) -> np.ndarray | None:
-        """Log-odds from the heads and given concepts whose names the text holds; None if there are none."""
+        """Return log-odds from the heads and given concepts whose names the text holds; None if there are none."""
         words, sources = stems(text), []
 
         def spoken(name: str) -> bool:
@@ -66,8 +56,8 @@ class Evidence:
     def sees(self, wording: Wording) -> bool:
         return self.embed is not None or self._named(wording) is not None
 
-    def relevance(self, wording: Wording, method: Method) -> np.ndarray:
-        """How well each picture answers the topic, in standard deviations over the collection."""
+    def relevance(self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}) -> np.ndarray:
+        """Return how well each picture answers the topic, in standard deviations over the collection."""
         named = self._named(wording)
         sources = [] if named is None else [standardised(named)]
         if self.embed:
@@ -78,30 +68,42 @@ class Evidence:
         if self.embed and wording.excluded:
             against = standardised(self.embeddings @ self.embed(wording.excluded).T).max(1)
             scores -= method.exclusion * np.maximum(against - scores, 0)
-        if self.embed and method.feedback:
-            scores = standardised(scores + method.feedback * self._likeness_to_best(scores))
+        if self.embed and wording.denied and method.exclusion:
+            scores -= constants.DENIAL * self._denied(wording)
+        yes, no = ([row for row, verdict in judged.items() if verdict == wanted] for wanted in (True, False))
+        if self.embed and method.feedback and not yes:
+            best = [
+                row
+                for row in np.argsort(-scores, kind="stable")[: constants.FEEDBACK_PICTURES + len(no)]
+                if row not in no
+            ]
+            scores = standardised(scores + method.feedback * self._likeness_to(best[: constants.FEEDBACK_PICTURES]))
+        for rows, weight in ((yes, constants.JUDGED_YES), (no, -constants.JUDGED_NO)):
+            scores = standardised(scores + weight * self._likeness_to(rows)) if rows else scores
         return scores + method.context * (self._around(scores) - scores)
 
-    def lead(self, wording: Wording, relevance: np.ndarray) -> float:
-        """By how much the best pictures fit the topic better than BACKGROUND. Unlike relevance, it can be low."""
+    def _denied(self, wording: Wording) -> np.ndarray:
+        """Return how clearly each picture shows what the topic denies, in deviations from 0 up."""
         assert self.embed
-        best = self.embeddings[_best(relevance)]
-        return float(
-            np.mean(best @ unit(self.embed(wording.prompts).mean(0)) - (best @ self.embed(all_prompts()).T).max(1))
-        )
+        # Against the topic's own words, so that a beach does not count as people.
+        both = self.embed([f"{wording.prompts[0].rstrip('.')} with {thing}." for thing in wording.denied])
+        return standardised(self.embeddings @ (both - self.embed(wording.prompts[:1])).T).max(1).clip(min=0)
 
-    def probabilities(self, wording: Wording, method: Method) -> np.ndarray:
-        """The probability that each picture shows the topic. Both tasks and --detect go by it."""
-        named = self._named(wording)
+    def log_odds(self, wording: Wording, method: Method, relevance: np.ndarray) -> np.ndarray:
+        """Return the log-odds that each picture shows the topic.
+
+        The topic competes with the everyday activities, which holds however long it lasts. Its standing among the
+        collection's best pictures then sharpens what is rare.
+        """
         if self.embed is None:
-            return expit(np.full(len(self.slots), -TAG_ODDS) if named is None else named) * self.readable
-        relevance = self.relevance(wording, method)
-        weights = constants.CALIBRATION if method.against_best else constants.PLAIN_CALIBRATION
-        shown = expit(np.dot(weights, picture_cues(relevance, method))) * self.readable
-        if not method.may_be_absent:
-            return shown
-        odds = np.dot(constants.PRESENCE, [1, self.lead(wording, relevance)])
-        return shown * expit(odds + (0 if named is None else named[_best(relevance)].mean()))
+            named = self._named(wording)
+            return np.full(len(self.slots), -TAG_ODDS) if named is None else named
+        if not method.competition:
+            return constants.PLAIN_CALIBRATION[0] + constants.PLAIN_CALIBRATION[1] * relevance
+        cosines = self.embeddings @ with_rivals(self.embed, wording)[0].T
+        logits = constants.PICTURE_SCALE * (cosines - constants.PROMPT_BIAS * cosines[self.readable].mean(0))
+        standing = relevance / max(relevance[_best(relevance)].mean(), 1e-6)
+        return lead(logits) + method.standing * (standing - constants.USUAL_STANDING)
 
     def _named(self, wording: Wording) -> np.ndarray | None:
         wanted = self.named(" ".join([wording.subject, *wording.prompts]).replace(PROMPT[:10], ""))
@@ -120,14 +122,13 @@ class Evidence:
         squares = self.readable - 2 * products + centre @ centre
         return centre, np.sqrt(squares.clip(min=1e-12))
 
-    def _likeness_to_best(self, scores: np.ndarray) -> np.ndarray:
+    def _likeness_to(self, best: Sequence[int]) -> np.ndarray:
         centre, distances = self._centre
-        best = np.argsort(-scores, kind="stable")[: constants.FEEDBACK_PICTURES]
         query = unit(self.embeddings[best] - centre).mean(0)
         return standardised((self.embeddings @ query - centre @ query) / distances)
 
     def _around(self, scores: np.ndarray) -> np.ndarray:
-        """The mean score of the readable pictures near each in time."""
+        """Return the mean score of the readable pictures near each in time."""
         peak = np.sqrt(2 * np.pi) * constants.CONTEXT_MINUTES
 
         def near(values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 from firstrun.cache import digest_of, file_digest
 from firstrun.cache.sources import Sources, check_or_raise
+from firstrun.config import Settings
 from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
@@ -14,8 +15,11 @@ from firstrun.datasets.lifelog.topics import Topic, read_topics
 from firstrun.errors import FileError, InputError, some
 from firstrun.io.terminal import note, warn
 from firstrun.media.photos import PhotoDecoder
+from firstrun.models.lifelog.log import Log
 from firstrun.models.lifelog.search import method_of, wording_of
 from firstrun.models.lifelog.settings import LifelogSettings, Method, RetrievalSettings
+
+CONCEPTS = "concepts.csv"
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,29 @@ class Lifelog:
     given: Tags | None
     labels: Tags | None = None
     truth: Mapping[int, Any] = field(default_factory=dict)
+    judged: Mapping[int, Mapping[int, bool]] = field(default_factory=dict)  # By --feedback.
 
 
-def announce(collection: Collection, topics: Sequence[Topic], method: Method) -> None:
-    """Tells how each topic is understood."""
+def read_concepts(collection: Collection, named: Path | None) -> Tags | None:
+    """Read the concepts of --concepts, or else those of a concepts.csv beside the collection's metadata."""
+    own = collection.metadata.with_name(CONCEPTS) if collection.metadata.is_file() else None
+    path = named or (own if own and own.is_file() else None)
+    return read_tags(path, collection) if path else None
+
+
+def checked_pictures(collection: Collection, given: Tags | None, settings: Settings) -> Sources:
+    """Check the pictures' files. A collection that has none at all is answered from its log."""
+    if (collection.has_log or given) and not collection.has_pictures:
+        note("The collection has no picture files, so it is answered from its log.")
+        return Sources(collection.paths, [None] * len(collection.paths))
+    return check_or_raise(collection.paths, PhotoDecoder, settings)
+
+
+def log_topics(collection: Collection, topics: Sequence[Topic], method: Method) -> None:
+    """Tell the user how each topic is understood."""
     for topic in topics:
         note(f"Topic {topic.number}, {topic.name}\n  when: {topic.span}\n  what: {wording_of(topic, method)}")
-        if not collection.allowed(topic).ravel()[collection.slots].any():
+        if not (collection.allowed(topic).ravel() & Log(collection).observed).any():
             warn(f"topic {topic.number}: the collection has no picture in this span, or at these places")
         if not method.whole_topic and (topic.prompts or topic.exclude):
             warn(f"topic {topic.number}: `prompts` and `exclude` do nothing with method=plain")
@@ -48,7 +68,7 @@ def read_training(
     labels: Path | None = None,
     concepts: Path | None = None,
 ) -> tuple[Lifelog, list[str]]:
-    """With the fingerprints by which a model folder may know the data: with the metadata, or of the files alone."""
+    """Return the checked data, and the fingerprints by which a folder may know it: with the metadata, or without."""
     if bool(topics) != bool(truth) or not (topics or labels):
         raise InputError(
             "train on --topics FILE with --truth FILE, on --labels FILE, or on both; `predict` needs neither"
@@ -59,9 +79,9 @@ def read_training(
     if truth and (absent := [topic.number for topic in asked if topic.number not in answers]):
         raise FileError(truth, f"has no answer to topic {some(absent)}; name the truth that goes with {topics}")
     collection = read_collection(data, settings.limit)
-    given, labelled = (read_tags(path, collection.ids) if path else None for path in (concepts, labels))
-    announce(collection, asked, method_of(settings))
-    sources = check_or_raise(collection.paths, PhotoDecoder, settings)
+    given, labelled = read_concepts(collection, concepts), read_tags(labels, collection) if labels else None
+    log_topics(collection, asked, method_of(settings))
+    sources = checked_pictures(collection, given, settings)
     files = digest_of(sources.fingerprint, [path and file_digest(path) for path in (topics, truth, labels, concepts)])
     return Lifelog(collection, sources, asked, given, labelled, answers), [
         digest_of(files, collection.fingerprint),

@@ -8,12 +8,12 @@ import numpy as np
 from firstrun.datasets.lifelog import lmrt_runs as runs
 from firstrun.datasets.lifelog.lmrt_scoring import HEADLINE, Relevant, topic_figures
 from firstrun.datasets.lifelog.topics import Topic
-from firstrun.datasets.writing import Prediction, relative
+from firstrun.datasets.writing import Prediction, QueryAnswer, relative
+from firstrun.errors import FileError
 from firstrun.io.terminal import table, warn
 from firstrun.models.lifelog.search import Search, search_folder
 from firstrun.models.lifelog.settings import Method
 
-GRID = {"bridge": (4, 10), "diversity": (0.4, 1.0, 2.5, 8.0)}
 _SHOWN = 10
 
 
@@ -35,6 +35,8 @@ def _method(method: Method, reads_text: bool) -> str:
 
 def answer(search: Search, method: Method, data: Path) -> Prediction:
     collection = search.collection
+    if not collection.listable.any():
+        raise FileError(collection.metadata, "names no picture, so there is none to retrieve; adlt2018 needs none")
     if collection.listable.sum() < runs.LEAST:
         warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
     run, top = {}, []
@@ -61,9 +63,11 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
     # A run must be filled up with pictures from outside the span. An answer in the terminal leaves them out.
     in_span = collection.allowed(search.topics[0]).ravel()[collection.slots]
     lines = [line for line, (_, row, _) in zip(lines, top, strict=True) if in_span[row]]
-    prediction.answer = table(["image id", "local time", "confidence", "file"], lines)
+    text = table(["image id", "local time", "confidence", "file"], lines)
     if len(lines) < min(_SHOWN, len(top)):
-        prediction.answer += f"\nThe collection has {len(lines) or 'no'} picture(s) in that span."
+        text += f"\nThe collection has {len(lines) or 'no'} picture(s) in that span."
+    values = [{"image": name, "time": time, "confidence": own, "file": str(path)} for name, time, own, path in lines]
+    prediction.answer = QueryAnswer(values, text)
     return prediction
 
 

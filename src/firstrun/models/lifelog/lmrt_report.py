@@ -1,6 +1,7 @@
 """The LMRT page: each topic's first ten pictures, the costliest topic first."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from firstrun.datasets.lifelog import lmrt_runs as runs
@@ -12,10 +13,40 @@ from firstrun.report.parts import Card, Run, Scale, Section, costliest, thumbnai
 
 def scale(run: Run, scores: Scores) -> Scale:
     truth = runs.read_truth(run.truth) if run.truth else {}
-    pictures = sorted({image for relevant in truth.values() for image in relevant})
-    trivial = score(dict.fromkeys(truth, pictures[:: len(pictures) // 10 or 1]), truth, {}).score
+    # Greedily, the ten pictures that reach the most clusters; each counts by its share of its topic's.
+    reach: dict[str, set[tuple[int, object]]] = {}
+    for topic, relevant in truth.items():
+        for image, clusters in relevant.items():
+            reach.setdefault(image, set()).update((topic, cluster) for cluster in clusters)
+    sizes, pictures, reached = (
+        Counter(topic for topic, _ in set().union(*reach.values())),
+        [],
+        set[tuple[int, object]](),
+    )
+    for _ in range(min(10, len(reach))):
+        pictures.append(
+            max(
+                reach,
+                key=lambda image: (sum(1 / sizes[topic] for topic, _ in reach[image] - reached), len(reach[image])),
+            )
+        )
+        reached |= reach.pop(pictures[-1])
+    trivial = score(dict.fromkeys(truth, pictures), truth, {}).score
     maximum = scores.score + sum(item["lost"] for item in scores.items)
     return Scale(maximum, trivial, "the same ten of the truth's pictures for every topic")
+
+
+def cards(run: Run, names: Sequence[object]) -> list[Card]:
+    """Return, for each topic, its name and its first pictures."""
+    if not (details := run.details):
+        return []
+    titles, owners = dict(zip(details["topics"].tolist(), details["names"], strict=True)), details.get("topic_of")
+    owners = details["episodes"][:, 0] if owners is None else owners
+    photos = {name: details["photos"][owners == name][:3] for name in names}
+    return [
+        Card(f"{name}. {titles.get(name, '')}", images=[thumbnail(run.file(own)) for own in photos[name]])
+        for name in names
+    ]
 
 
 def sections(run: Run) -> Iterator[Section]:

@@ -2,21 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.topics import Topic, read_topics, topic_number
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, some
 from firstrun.io.files import folded
-from firstrun.io.terminal import warn
 from firstrun.models.lifelog import decision
+from firstrun.models.lifelog import settings as constants
 from firstrun.models.lifelog.evidence import Evidence
+from firstrun.models.lifelog.log import Embed, Log, minute_means, smoothed_minutes
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
 
@@ -24,7 +25,7 @@ _SETTABLE = ("threshold", "bridge", "diversity")
 
 
 def method_of(settings: LifelogSettings, fitted: Mapping[str, Any] | None = None) -> Method:
-    """The settings win over what was fitted."""
+    """Return the method's values. The settings win over a model's own."""
     start = replace(PLAIN if settings.method == "plain" else Method(), **fitted or {})
     return replace(start, **{key: value for key in _SETTABLE if (value := getattr(settings, key, None)) is not None})
 
@@ -33,16 +34,32 @@ def wording_of(topic: Topic, method: Method) -> Wording:
     return whole_wording(topic) if method.whole_topic else plain_wording(topic)
 
 
+class Judgement(NamedTuple):
+    """All the evidence on one topic: each picture's relevance and probability, and each minute's probability."""
+
+    relevance: np.ndarray
+    pictures: np.ndarray
+    minutes: np.ndarray
+
+
 @dataclass(frozen=True)
 class Search:
+    """`judged` has, for some topics, what a person said of some pictures' rows."""
+
     collection: Collection
     evidence: Evidence
     topics: Sequence[Topic]
+    embed: Embed | None = None  # For the log, which needs no picture.
+    judged: Mapping[int, Mapping[int, bool]] = field(default_factory=dict)
+
+    @property
+    def log(self) -> Log:
+        return Log(self.collection, self.evidence.tags)
 
     def prediction(
         self, files: Mapping[str, str], details: dict[str, Any], method: Method, described: str
     ) -> Prediction:
-        """A task's files and details, with how each topic was understood."""
+        """Return a task's files and details, with how each topic was understood."""
         understood = {
             str(topic.number): {"span": str(topic.span), "looked_for": str(wording_of(topic, method))}
             for topic in self.topics
@@ -52,39 +69,64 @@ class Search:
             "names": [topic.name for topic in self.topics],
             "understood": ["; ".join(parts.values()) for parts in understood.values()],
         }
+        if count := sum(map(len, self.judged.values())):
+            described += f" A person judged {count} picture(s), and the queries were moved by that relevance feedback."
         return Prediction(files, details, described, notes={"rule": asdict(method), "topics": understood})
 
-    def _activity(self, probabilities: np.ndarray, method: Method) -> np.ndarray:
-        """Those of an image-text model have their context in time already. Those of heads alone get it here."""
-        if self.evidence.embed or not method.context:
-            return probabilities
-        return decision.smoothed(np.where(self.evidence.readable, probabilities, 0.5), self.evidence.slots, method)
+    def judge(self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}) -> Judgement:
+        """Join the pictures and the log. The activity and the context that the topic names must both hold."""
+        evidence, log, slots, count = self.evidence, self.log, self.collection.slots, self.collection.minutes.size
+        cues = log.cues(self.embed, wording, method) if self.embed and method.competition else None
+        context, seen = log.context(wording, method), evidence.readable & method.pictures
+        minutes, pictures, relevance = np.zeros(count), np.zeros(len(slots)), np.zeros(len(slots))
+        if cues:
+            from_log = expit(np.dot(constants.LOG_CALIBRATION, log.regressors(*cues)))
+            minutes = np.where(np.convolve(log.observed, [1, 1, 1], "same") > 0, from_log, 0)
+            pictures = minutes[slots]
+            relevance = pictures * constants.LOG_RELEVANCE
+        if seen.any() or not cues:
+            seen = seen if seen.any() or evidence.embed else np.ones(len(slots), bool)
+            relevance = evidence.relevance(wording, method, judged)
+            odds = evidence.log_odds(wording, method, relevance)
+            if cues:
+                odds = odds + constants.LOG_BESIDE_PICTURES * (cues[0][slots] - constants.USUAL_AFFINITY)
+                relevance = relevance + constants.LOG_RELEVANCE * cues[0][slots]
+            pictures = np.where(seen, expit(odds), pictures)
+            pictures[list(judged)] = list(judged.values())
+            minutes = self._minutes(pictures, seen, minutes, method)
+        relevance = relevance - constants.OUT_OF_CONTEXT * (1 - context[slots])
+        return Judgement(relevance, pictures * context[slots], minutes * context)
 
-    def minutes(self, topic: Topic, method: Method) -> np.ndarray:
-        """(days, minutes): the probability of the topic's activity, and NaN outside its span."""
-        allowed = self.collection.allowed(topic) & self.collection.dated[:, None]
-        probabilities = self.evidence.probabilities(wording_of(topic, method), method)
-        return decision.minute_probabilities(self._activity(probabilities, method), self.evidence.slots, allowed)
+    def _minutes(self, pictures: np.ndarray, seen: np.ndarray, from_log: np.ndarray, method: Method) -> np.ndarray:
+        """Return each minute's probability: that of its pictures, smoothed in time; or without any, the log's."""
+        slots, count = self.collection.slots, len(from_log)
+        if not self.evidence.embed and method.context:
+            pictures = decision.smoothed(np.where(seen, pictures, 0.5), slots, method)
+        if not (self.evidence.embed and method.competition):
+            return minute_means(pictures, slots, count)[0]
+        means, known = minute_means(pictures[seen], slots[seen], count)
+        near = np.convolve(known, [1, 1, 1], "same") > 0
+        return np.where(near, smoothed_minutes(means, known, constants.PICTURE_MINUTES), from_log)
+
+    def judge_topic(self, topic: Topic, method: Method) -> Judgement:
+        return self.judge(wording_of(topic, method), method, self.judged.get(topic.number, {}))
 
     def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
-        """Rows of pictures, best first, and the probability of each. Those outside the topic's span come last, at 0."""
-        wording, slots = wording_of(topic, method), self.evidence.slots
-        allowed = self.collection.allowed(topic)
-        relevance = self.evidence.relevance(wording, method)
-        probabilities = self.evidence.probabilities(wording, method)
-        scores, spans = relevance, np.empty((0, 2), int)
+        """Return rows of pictures, best first, and each one's probability. Those outside the span come last, at 0."""
+        slots, allowed = self.collection.slots, self.collection.allowed(topic).ravel()
+        (scores, probabilities, minutes), spans = self.judge_topic(topic, method), np.empty((0, 2), int)
         if method.new_episode:
-            activity = self._activity(probabilities, method)
-            scores = relevance + method.in_episode * activity
-            spans = decision.episodes(decision.minute_probabilities(activity, slots, allowed), method, least=1)
-        in_span = allowed.ravel()[slots]
-        tiers = self.collection.listable * (1 + in_span)
-        rows = decision.ranking(scores, slots, spans, tiers, method, length)
-        return rows, (probabilities * in_span)[rows]
+            scores = scores + method.in_episode * minutes[slots]
+            spans = decision.episodes(minutes * allowed, method, least=1)
+        wanted, judged = allowed[slots], self.judged.get(topic.number, {})
+        wanted[[row for row, verdict in judged.items() if not verdict]] = False
+        scores[[row for row, verdict in judged.items() if verdict]] = scores.max(initial=0)
+        rows = decision.ranking(scores, slots, spans, self.collection.listable * (1 + wanted), method, length)
+        return rows, (probabilities * wanted)[rows]
 
 
 def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]:
-    """Each topic's column, if the classes are the topics' numbers or names."""
+    """Return each topic's column, if the classes are the topics' numbers or names."""
     numbers, wanted = list(map(topic_number, classes)), [topic.number for topic in topics]
     if all(numbers) and Counter(numbers) != Counter(wanted):
         raise InputError(f"the columns are those of the topics {some(numbers)}, but the topics are {some(wanted)}")
@@ -99,7 +141,7 @@ def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]
 def search_of(
     collection: Collection, topics: Sequence[Topic], probabilities: np.ndarray, classes: Sequence[str] | None
 ) -> Search:
-    """From another model's probabilities. A column is a topic, or else a concept that the topics' words hold."""
+    """Return the search for another model's probabilities. A column is a topic, or a concept that topics name."""
     if classes is not None and (order := _topic_columns(topics, classes)):
         probabilities, classes = (
             probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities,
@@ -114,12 +156,13 @@ def search_of(
     heads = dict(zip(classes, logit(probabilities.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True))
     evidence = Evidence(np.ones((len(probabilities), 1)), collection.slots, heads=heads)
     if unseen := [topic.number for topic in topics if not evidence.sees(whole_wording(topic))]:
-        warn(f"topic {some(unseen)}: its words hold the name of no class, so its answer is a blind guess")
+        way_out = "name the columns by the topics' numbers, or by words that the topics hold"
+        raise InputError(f"no class answers topic {some(unseen)}; {way_out}")
     return Search(collection, evidence, topics)
 
 
 def search_folder(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None) -> Search:
-    """For `write_run`: a row for each picture, and a column for each topic, or for each of `classes`."""
+    """Return the search for `write_run`: a row for each picture, and a column for each topic or class."""
     if topics is None:
         raise InputError("name the topics file, with --topics")
     return search_of(read_collection(data), read_topics(topics), values, classes)

@@ -1,6 +1,7 @@
 """A topic's own words as prompts. Only the request ("Find the moments when I was") and the denials are taken out."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from firstrun.datasets.lifelog.topics import Topic
@@ -14,19 +15,26 @@ _REQUEST = re.compile(
 )
 # A denial ends at a mark, or where the sentence goes on to say where: "without my laptop in a cafe".
 _DENIAL = re.compile(
-    r"\(?\b(?:(?:but )?not|exclud\w+|except(?: for)?|without|other than|apart from) "
+    r"\(?(?<![\w-])(?:(?:but )?not(?! only)|exclud\w+|except(?: for)?|without|other than|apart from"
+    r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
     r"(\w[^.,;()]*?)(?:\)|(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
+_NOBODY = re.compile(r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?")
 _IRRELEVANT = re.compile(r"\b(?:is|are|would|will|do|does) not(?: (?:be )?(?:\w+ (?:as )?)?(?:relevant|count)|\W*$)")
 
 
 @dataclass(frozen=True)
 class Wording:
-    """`subject` is what the topic is about, in a phrase. `prompts` are averaged; each of `excluded` counts against."""
+    """What to look for. `subject` is the topic in a phrase, and `prompts` are averaged.
+
+    Each of `excluded` counts against a picture that fits it better than the topic. Those that are also `denied`, as
+    in "with no people", count against any picture that shows them.
+    """
 
     subject: str
     prompts: list[str]
     excluded: list[str]
+    denied: Sequence[str] = ()
 
     def __str__(self) -> str:
         looked_for = dict.fromkeys(prompt.rstrip(".") for prompt in self.prompts)
@@ -38,10 +46,13 @@ def _affirmed(text: str) -> str:
 
 
 def whole_wording(topic: Topic) -> Wording:
-    texts = [text.lower() for text in (topic.title, topic.adl, topic.context, topic.description)]
+    texts = [
+        _NOBODY.sub("with no people", own.lower()) for own in (topic.title, topic.adl, topic.context, topic.description)
+    ]
     title, adl, context, description = map(_affirmed, texts)
     activity = f"{adl} {context}".strip()
-    excluded = [*topic.exclude, *(phrase for text in texts for phrase in _DENIAL.findall(text))]
+    denied = list(dict.fromkeys(phrase.strip() for text in texts for phrase in _DENIAL.findall(text)))
+    excluded = [*topic.exclude, *denied]
     relevant = []
     for sentence in re.split(r"(?<=[.;])\s+", topic.narrative.lower()):
         said, *denial = _IRRELEVANT.split(sentence)
@@ -53,7 +64,7 @@ def whole_wording(topic: Topic) -> Wording:
     prompts = [prompt for prompt in (*prompts, " ".join(relevant), *topic.prompts) if prompt]
     subject = next(filter(None, [adl and activity, description, activity, title, *relevant, *topic.prompts]), "")
     subject = subject or topic.name.lower()
-    return Wording(subject, prompts or [subject], list(dict.fromkeys(filter(None, map(str.strip, excluded)))))
+    return Wording(subject, prompts or [subject], list(dict.fromkeys(filter(None, map(str.strip, excluded)))), denied)
 
 
 def plain_wording(topic: Topic) -> Wording:

@@ -6,19 +6,20 @@ seen from elsewhere.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.special import logit
 from torch import Tensor
 
-from firstrun.models.common.backbones import Backbone
+from firstrun.models.common.backbones import on_grid
 from firstrun.models.common.encoders import PhotoEncoder
-from firstrun.models.places.settings import GRID, Change
-from firstrun.vectors import unit
+from firstrun.models.common.heads import Fitted
+from firstrun.models.places.settings import GRID, LEAD, SHARPNESS, USUAL_UNKNOWN_SHARE
 
-_PRODUCTS_AT_ONCE = 1 << 25
+NO_MATCH = -2.0  # Below every cosine: the likeness to a room of which nothing is remembered.
+_FRAMES_AT_ONCE = 64
 
 
 def grey_world(planes: Tensor) -> Tensor:
@@ -31,64 +32,79 @@ class RegionEncoder(PhotoEncoder):
 
     version = 2
 
-    def __init__(self, backbone: Backbone, change: Change | None = None) -> None:
-        super().__init__(backbone)
-        self.change = change
-
     @property
     def width(self) -> int:
-        return GRID**2 * self.backbone.region_width
+        return GRID**2 * self.backbone.blocks[-1]
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return super().recipe | {"grid": GRID, "change": self.change}
+        return super().recipe | {"grid": GRID, "change": None}
 
     def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
         planes = super().picture(planes, colour)
         # Pretraining teaches a backbone to see past exposure and colour cast. Any other needs them evened out.
-        return planes if self.backbone.blueprint["pretrained"] else grey_world(planes)
-
-    def _changed(self, stored: Tensor, change: Change) -> Tensor:
-        geometry = stored.new_tensor([[change.zoom, 0, change.step], [0, change.zoom, 0]], dtype=torch.float32)
-        grey = self.prepare(stored, geometry.expand(len(stored), 2, 3)).mean(1, keepdim=True)
-        grey = ((grey - grey.mean((2, 3), keepdim=True)) * change.contrast + change.brightness).clamp(0, 1)
-        reach = round(change.blur * grey.shape[-1] / 2)
-        grey = F.avg_pool2d(grey, 2 * reach + 1, 1, reach, count_include_pad=False)
-        # The same grain for every frame, so that a frame's features depend on nothing else.
-        grain = torch.randn(grey.shape[1:], generator=torch.Generator().manual_seed(0)).to(grey.device)
-        return (grey + change.noise * grain).clamp(0, 1).expand(-1, 3, -1, -1)
+        return planes if self.backbone.spec["pretrained"] else grey_world(planes)
 
     def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
-        """Mirrored or zoomed views would move the regions, so there is only the whole one."""
-        frames = self._changed(stored, self.change) if self.change else self.prepare(stored)
-        return self.backbone.regions(frames, GRID).flatten(1)
+        """Return the regions' features. Mirrored or zoomed views would move them, so there is only the whole one."""
+        return on_grid(self.backbone(self.prepare(stored), with_maps=True)[1], GRID).flatten(2).mT.flatten(1)
 
 
-class Memory(TypedDict):
-    """`regions` is (frames, regions, values), centred and of length 1. `rooms` has each frame's room."""
-
-    centre: np.ndarray
-    regions: np.ndarray
-    rooms: np.ndarray
-
-
-def remember(regions: np.ndarray, rooms: np.ndarray) -> Memory:
-    centre = regions.mean((0, 1))
-    return {"centre": centre, "regions": unit(regions - centre).astype(np.float16), "rooms": rooms}
+def margins(likeness: Tensor, lead: float = LEAD) -> Tensor:
+    """Return the best room's likeness less a share of the others' mean. Bad light lowers all, but not this much."""
+    known, best = likeness > NO_MATCH, likeness.amax(1)
+    others = ((likeness * known).sum(1) - best) / (known.sum(1) - 1).clamp(min=1)
+    return best - lead * torch.where(known.sum(1) > 1, others, best)
 
 
-def likeness(memory: Memory, regions: np.ndarray, count: int, hidden: np.ndarray | None = None) -> np.ndarray:
-    """(frames, rooms) mean cosines; NaN for a room with nothing to match. `hidden` is (frames, remembered frames)."""
-    points = unit(regions - memory["centre"])
-    cells, width = points.shape[1:]
-    cosines = np.full((len(points), count), np.nan, np.float32)
-    for room in np.unique(memory["rooms"]):
-        own = np.flatnonzero(memory["rooms"] == room)
-        known = memory["regions"][own].astype(np.float32).reshape(-1, width)
-        step = _PRODUCTS_AT_ONCE // (len(known) * cells) + 1
-        for rows in np.split(np.arange(len(points)), range(step, len(points), step)):
-            by_frame = (points[rows].reshape(-1, width) @ known.T).reshape(len(rows), cells, len(own), cells).max(3)
+def leave_one_room_out(likeness: Tensor, rooms: Tensor, lead: float = LEAD) -> Tensor:
+    """Return the median margin of frames from unknown rooms, and how much higher that of known rooms' frames is.
+
+    `likeness` is that of labelled frames to a memory that lacks them and their neighbours.
+    """
+
+    def median(values: Tensor) -> float | None:
+        usable = values[values.amax(1) > NO_MATCH]
+        return float(margins(usable, lead).quantile(0.5)) if len(usable) else None
+
+    high = median(likeness) or 1.0
+    low = median(likeness.scatter(1, rooms[:, None], NO_MATCH)) or high / 2  # With one room, this is a guess.
+    return torch.tensor([low, max(high - low, 1e-3)])
+
+
+class Memory(Fitted):
+    """The training frames: their `regions`, less the `centre` and of length 1; their `rooms`; and the `levels`."""
+
+    def __init__(self, room_count: int) -> None:
+        super().__init__("centre", "regions", "rooms", "levels")
+        self.room_count, self.lead = room_count, LEAD
+
+    def fit(self, features: Tensor, rooms: Tensor, levels: Tensor, cells: int = GRID**2) -> "Memory":
+        regions = features.unflatten(1, (cells, -1))
+        centre = regions.mean((0, 1))
+        self.fill(centre=centre, regions=F.normalize(regions - centre, dim=2).half(), rooms=rooms, levels=levels)
+        return self
+
+    def forward(self, features: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """Return (frames, rooms) mean cosines. `hidden` (frames, remembered frames) marks those not to be matched."""
+        cells = self["regions"].shape[1]
+        points = F.normalize(features.unflatten(1, (cells, -1)) - self["centre"], dim=2)
+        best = points.new_full((len(points), cells, self.room_count), NO_MATCH)
+        for start in range(0, len(self["rooms"]), _FRAMES_AT_ONCE):
+            some = slice(start, start + _FRAMES_AT_ONCE)
+            by_frame = torch.einsum("bcd,fkd->bcfk", points, self["regions"][some].to(points)).amax(3)
             if hidden is not None:
-                by_frame = np.where(hidden[np.ix_(rows, own)][:, None], np.nan, by_frame)
-            cosines[rows, room] = np.fmax.reduce(by_frame, 2).mean(1)
-    return cosines
+                by_frame = by_frame.masked_fill(hidden[:, None, some], NO_MATCH)
+            best = best.scatter_reduce(2, self["rooms"][some].expand_as(by_frame), by_frame, "amax")
+        return best.mean(1)
+
+    def logits(self, likeness: Tensor, boundary: float, unknown_share: float) -> Tensor:
+        """Return (frames, rooms + 1) logits. UK wins below a familiarity of `boundary`.
+
+        Familiarity is 0 for a typical frame of a room that the memory lacks, and 1 for one of a room that it has.
+        """
+        unknown_level, gap = self["levels"]
+        familiarity = (margins(likeness, self.lead) - unknown_level) / gap
+        rooms = SHARPNESS * (likeness - likeness.amax(1, keepdim=True)) / gap
+        unknown = SHARPNESS * (boundary - familiarity) + float(logit(unknown_share) - logit(USUAL_UNKNOWN_SHARE))
+        return torch.cat([rooms.masked_fill(likeness <= NO_MATCH, -1e4), unknown[:, None]], 1)

@@ -1,7 +1,7 @@
 """The places' page: the route over time, the confusions that cost the points, and their frames."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from firstrun.datasets.places import runs
@@ -52,7 +52,21 @@ def _photos(run: Run) -> Mapping[int, Path | None]:
 def scale(run: Run, scores: Scores) -> Scale:
     room = Counter(item["true_room"] for item in scores.items).most_common(1)[0][0]
     trivial = sum(room_points(room, item["true_room"]) for item in scores.items)
-    return Scale(scores.metrics["maximum"], trivial, f"{room} for every frame")
+    return Scale(
+        scores.metrics["maximum"], max(trivial, 0.0), f"{room if trivial > 0 else 'no answer'} for every frame"
+    )
+
+
+def cards(run: Run, names: Sequence[object]) -> list[Card]:
+    photos, items = _photos(run), {item["frame"]: item for item in run.scores.items} if run.scores else {}
+    return [
+        Card(
+            f"Frame {name}",
+            [f"said: {own['room'] or NO_ANSWER}", f"true: {own['true_room']}"],
+            [thumbnail(photos.get(own["frame"]))],
+        )
+        for name, own in ((name, items[name]) for name in names)
+    ]
 
 
 def sections(run: Run) -> Iterator[Section]:

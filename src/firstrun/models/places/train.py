@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from torch import Tensor
 
 from firstrun.cache.sources import Sources
 from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
@@ -15,77 +15,25 @@ from firstrun.datasets.room_points import room_points
 from firstrun.datasets.splits import SPLIT, Split, write_split
 from firstrun.engine import devices
 from firstrun.engine.folder import ModelFolder
-from firstrun.media.photos import PhotoDecoder
-from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
 from firstrun.models.common.heads import fit_logistic
-from firstrun.models.common.loading import backbone_of, store_backbone
+from firstrun.models.common.loading import backbone_of
 from firstrun.models.places import decision
-from firstrun.models.places.decision import Levels
-from firstrun.models.places.memory import Memory, RegionEncoder, likeness, remember
-from firstrun.models.places.model import METHODS, PlaceRecognizer, PlainPlaces
-from firstrun.models.places.settings import CHANGES, GRID, Change, Method, PlaceSettings
+from firstrun.models.places.custom import PlaceRecognizer
+from firstrun.models.places.memory import NO_MATCH, Memory, leave_one_room_out
+from firstrun.models.places.model import PlaceBaseline
+from firstrun.models.places.settings import PlaceSettings
 
 _NOT_COVERED = "other light than these frames have, and rooms unlike any in training; expect less on a test"
 
 
-def regions_of(runtime: devices.Runtime, backbone: Backbone, sources: Sources, change: Change | None) -> np.ndarray:
-    """(frames, regions, values)."""
-    features = Branch(RegionEncoder(backbone, change), PhotoDecoder(backbone.size)).features(runtime, sources)
-    return features.all().reshape(len(features), GRID**2, -1)
-
-
-def _scores_by_unknown_room(
-    held_out: np.ndarray,
-    labels: np.ndarray,
-    rooms: Sequence[str],
-    levels: Levels,
-    method: Method,
-    unknown_share: float,
-) -> dict[str, dict[str, float]]:
-    """The score of both runs on the held-out likenesses, with each room unknown in turn."""
-    scores = {}
-    for left_out, room in enumerate(rooms):
-        without = np.where(np.arange(len(rooms)) == left_out, np.nan, held_out)
-        truths = [UNKNOWN if label == left_out else rooms[label] for label in labels]
-        alone = softmax(decision.logits(without, levels, method, unknown_share), 1)
-        both = alone, decision.over_time(alone, method, unknown_share)
-        points = [sum(map(room_points, decision.decide(probabilities, rooms), truths)) for probabilities in both]
-        scores[room] = dict(zip(("obligatory", "optional"), points, strict=True))
-    return scores
-
-
-def fit_memory(
-    copies: np.ndarray, frames: Frames, method: Method, refit: bool, unknown_share: float
-) -> tuple[Memory, Levels, dict[str, Any]]:
-    """`copies` is (changes, frames, regions, values), starting with the frames as filmed."""
-    usable, count = present(copies[0, :, 0]), len(frames.rooms)
-    taught, named = frames.trains & usable, ~frames.trains & usable
-    # Changed copies would match themselves, so validation's memory holds only the frames as filmed.
-    filmed = remember(copies[0, taught], frames.labels[taught])
-    hidden = decision.neighbours(frames.sequence)[:, taught]
-    held_out = likeness(filmed, copies[0], count, hidden)
-    levels = decision.leave_one_room_out(held_out[usable], frames.labels[usable], method)
-    judged = named if named.any() else taught
-    figures: dict[str, Any] = {"held_out_frames": int(judged.sum()), "not_covered": _NOT_COVERED}
-    trials = {"score_with_this_room_unknown": held_out[judged]}
-    if len(copies) > 1:
-        trials["the_same_in_grey_blur_and_a_step_aside"] = likeness(filmed, copies[1, judged], count, hidden[judged])
-    for name, trial in trials.items():
-        figures[name] = _scores_by_unknown_room(
-            trial, frames.labels[judged], frames.rooms, levels, method, unknown_share
-        )
-    final = usable if refit else taught
-    memory = remember(np.concatenate(copies[:, final]), np.tile(frames.labels[final], len(copies)))
-    return memory, levels, figures
-
-
-def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings) -> PlaceRecognizer:
+def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings) -> PlaceBaseline:
     frames, sources = data
     split = Split.named(frames.trains.sum(), (~frames.trains).sum(), settings)
     if is_rank_zero():
         write_split(folder.path / SPLIT, [photo.name for photo in frames.photos], split)
+
     with devices.running(settings) as runtime:
         backbone = backbone_of(settings)
         if settings.finetune:
@@ -94,22 +42,43 @@ def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSett
             module = partial(
                 PlaceRecognizer, classes=frames.rooms, label_smoothing=settings.label_smoothing, gives_logits=True
             )
-            targets, weights = {"label": frames.labels}, np.ones(len(frames.labels))
-            Tuning(
-                runtime, folder, settings, branches, files, module, len(frames.rooms), targets, weights, split
-            ).finetune()
-        stored: dict[str, Any] = {"method": settings.method, "rooms": frames.rooms, "tuned": settings.finetune}
-        stored["backbone"] = store_backbone(backbone, settings.finetune)
-        if settings.method == "plain":
-            tokens = PlainPlaces.branch_of(backbone).features(runtime, sources).all()[:, : backbone.blocks[0]]
-            exit_unless_rank_zero()
-            rows = split.final & present(tokens)
-            stored["logistic"] = fit_logistic(tokens[rows], frames.labels[rows], len(frames.rooms))
-        else:
-            changes = [None, *CHANGES[: settings.relight]]
-            copies = np.stack([regions_of(runtime, backbone, sources, change) for change in changes])
-            exit_unless_rank_zero()
-            stored["memory"], stored["levels"], stored["validation"] = fit_memory(
-                copies, frames, Method(boundary=settings.boundary), settings.refit, settings.unknown_share
-            )
-    return METHODS[settings.method](backbone, stored, settings)
+            targets, weights, outputs = {"label": frames.labels}, np.ones(len(frames.labels)), len(frames.rooms)
+            Tuning(runtime, folder, settings, branches, files, module, outputs, targets, weights, split).finetune()
+        model = PlaceBaseline(backbone, settings, frames.rooms)
+        features = model.network.features(runtime, sources).all()
+        exit_unless_rank_zero()
+
+    usable, points, labels = present(features), torch.from_numpy(features), torch.from_numpy(frames.labels)
+    final, taught, named = split.final & usable, frames.trains & usable, ~frames.trains & usable
+    if model.plain:
+        model.head = fit_logistic(features[final, : backbone.blocks[0]], frames.labels[final], len(frames.rooms))
+        return model.eval()
+
+    # Each frame is matched with the training frames, without those right beside it.
+    hidden = torch.from_numpy(decision.neighbours(frames.sequence)[:, taught])
+    trial = Memory(len(frames.rooms)).fit(points[taught], labels[taught], torch.zeros(2))
+    likeness = torch.cat([trial(*part) for part in zip(points.split(512), hidden.split(512), strict=True)])
+    model.memory.fit(points[final], labels[final], leave_one_room_out(likeness[usable], labels[usable]))
+
+    judged = named if named.any() else taught
+    scores = _scores_by_unknown_room(model, likeness[judged], frames.labels[judged].tolist())
+    model.validation = {
+        "held_out_frames": int(judged.sum()),
+        "not_covered": _NOT_COVERED,
+        "score_with_this_room_unknown": scores,
+    }
+    return model
+
+
+def _scores_by_unknown_room(
+    model: PlaceBaseline, likeness: Tensor, labels: Sequence[int]
+) -> dict[str, dict[str, float]]:
+    """Return the score of both runs on held-out likenesses, with each room unknown in turn."""
+    rooms, settings, scores = model.classes, model.settings, {}
+    for left_out, room in enumerate(rooms):
+        without = likeness.index_fill(1, torch.tensor(left_out), NO_MATCH)
+        truths = [UNKNOWN if label == left_out else rooms[label] for label in labels]
+        alone = model.memory.logits(without, settings.boundary, settings.unknown_share).softmax(1).numpy()
+        both = {"obligatory": alone, "optional": decision.forward_filter(alone)}
+        scores[room] = {name: sum(map(room_points, decision.decide(own, rooms), truths)) for name, own in both.items()}
+    return scores

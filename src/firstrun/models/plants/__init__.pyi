@@ -1,3 +1,4 @@
+from . import custom as custom
 from . import decision as decision
 from . import mixing as mixing
 from . import model as model

@@ -4,20 +4,23 @@ A photo's evidence is its log-likelihood for each species. The prior is kept apa
 An observation is a row of `members`: positions of photos, padded with -1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from firstrun.datasets.plants import runs
+from firstrun.datasets.plants import leaves, runs, scoring
 from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES, Photo
 from firstrun.datasets.plants.records import observations, read_all
+from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.errors import InputError, suggestion
+from firstrun.io.terminal import note
 from firstrun.models.common.stacking import fit_stack
+from firstrun.models.plants.settings import RULES
 
-FIXED_RULES = ("product", "mean", "max")  # Kittler et al. 1998, "On combining classifiers".
 LEAST_PROBABILITY = 1e-12  # An exact zero would give one photo a veto.
 SHOWN = 10  # Species of each observation that the report and `identify` get.
 
@@ -38,13 +41,13 @@ def padded(groups: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 def log_shares(labels: np.ndarray, weights: np.ndarray, species: int) -> np.ndarray:
-    """The log of each species' share of the training photos: the class prior."""
+    """Return the log of each species' share of the training photos: the class prior."""
     counts = np.bincount(labels, weights, species) + 0.5
     return np.log(counts / counts.sum()).astype(np.float32)
 
 
 def view_logs(views: np.ndarray, labels: np.ndarray, species: int) -> np.ndarray:
-    """log P(view | species), as (views, species): nobody scans a grass, and few photograph the bark of a herb."""
+    """Return log P(view | species), as (views, species). Nobody scans a grass, and few photograph a herb's bark."""
     counts = np.zeros((len(VIEW_CODES), species), np.float32)
     np.add.at(counts, (views[views != NO_VIEW], labels[views != NO_VIEW]), 1)
     counts += len(VIEW_CODES) * (counts.sum(1, keepdims=True) + 0.5) / (counts.sum() + 4)
@@ -55,21 +58,16 @@ def view_logs(views: np.ndarray, labels: np.ndarray, species: int) -> np.ndarray
 
 def calibrate(
     logits: np.ndarray, by_view: np.ndarray, prior: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Fits the scale of the logits, the weight of the view, and the exponent of the class prior."""
-    sources = np.stack([logits, by_view, np.broadcast_to(prior, logits.shape)], 2)
-    scale, view, power = fit_stack(sources, labels, np.array([1.0, 0.3, 0.5]), weights)
-    return {"mix": np.array([max(scale, 0.05), view], np.float32), "prior": (power * prior).astype(np.float32)}
-
-
-def with_views(logits: np.ndarray, by_view: np.ndarray, weight: float) -> np.ndarray:
-    """Each photo's evidence, from its calibrated logits without the prior, and its row of `view_logs`."""
-    total = logits + weight * by_view
-    return total - total.mean(1, keepdims=True)
+) -> tuple[np.ndarray, float, float]:
+    """Fit the weight of each source of (items, species, sources) logits, that of the view, and the prior's exponent."""
+    sources = np.dstack([logits, by_view, np.broadcast_to(prior, by_view.shape)])
+    count = logits.shape[2]
+    *scales, view, power = fit_stack(sources, labels, np.array([1 / count] * count + [0.3, 0.5]), weights)
+    return np.maximum(scales, 0.05 * (sum(scales) < 0.05)), view, power
 
 
 def fuse(rule: str, evidence: np.ndarray, prior: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Each observation's probabilities, by one of the FIXED_RULES."""
+    """Return each observation's probabilities, by one of the RULES."""
     sizes = (members >= 0).sum(1)
     photos, starts = evidence[members[members >= 0]], np.cumsum(sizes) - sizes
     if rule == "product":
@@ -78,23 +76,82 @@ def fuse(rule: str, evidence: np.ndarray, prior: np.ndarray, members: np.ndarray
     return fused / fused.sum(1, keepdims=True)
 
 
+def product(probabilities: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Return each observation's probabilities, as the product of its photos'."""
+    return fuse("product", logs_of(probabilities), np.zeros(1), members)
+
+
 def true_ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Ties count against the true species."""
+    """Return the rank of each row's true species. Ties count against it."""
     return (probabilities >= np.take_along_axis(probabilities, labels[:, None], 1)).sum(1)
 
 
+def edition_of(photos: Sequence[Photo]) -> Any:
+    """Return the module that scores these photos: only those of 2011 have a type."""
+    return leaves if any(photo.type for photo in photos) else scoring
+
+
+def official_scores(
+    photos: Sequence[Photo], labels: np.ndarray, by_photo: np.ndarray, fused: np.ndarray | None
+) -> Scores:
+    """Score each photo's own probabilities; or, if `fused` has a row for each observation, those."""
+    edition, groups = edition_of(photos), list(observations(photos).values())
+    if fused is None:
+        return edition.score(photos, true_ranks(by_photo, labels), True)
+    firsts = [rows[0] for rows in groups]
+    ranks = true_ranks(fused, labels[firsts])
+    if edition is leaves:  # Its measure is over pictures, so each takes its plant's answer.
+        return leaves.score(photos, ranks[owners(photos)])
+    return scoring.score([photos[row] for row in firsts], ranks, False, photos)
+
+
+def owners(photos: Sequence[Photo]) -> np.ndarray:
+    """Return the position of each photo's observation."""
+    rows = {name: row for row, name in enumerate(observations(photos))}
+    return np.array([rows[photo.observation] for photo in photos], int)
+
+
+def score_held_out(held: Mapping[str, np.ndarray], answers: str | None = None) -> Scores:
+    """Score the columns of a held_out.npz. `answers` is photo or observation; by default, as the edition judges."""
+    if answers not in (None, "photo", "observation"):
+        raise InputError(f"--answers must be photo or observation, not {answers}")
+    known = {key: held[key].tolist() for key in ("author", "view", "type") if key in held}
+    photos = [
+        Photo(
+            Path(),
+            Path(),
+            str(name),
+            str(held.get("observation", held["items"])[row]),
+            species=str(held["classes"][label]),
+            species_name=str(held.get("names", held["classes"])[label]),
+            **{key: values[row] for key, values in known.items()},
+        )
+        for row, (name, label) in enumerate(zip(held["items"], held["labels"], strict=True))
+    ]
+    if answers == "photo" or (answers is None and edition_of(photos) is leaves):
+        return official_scores(photos, held["labels"], held["probabilities"], None)
+    members = padded(list(observations(photos).values()))
+    fused = held["fused"][members[:, 0]] if "fused" in held else product(held["probabilities"], members)
+    return official_scores(photos, held["labels"], held["probabilities"], fused)
+
+
 def run(
-    data: Path, photos: Sequence[Photo], species: Sequence[str], by_photo: np.ndarray, fused: np.ndarray, top: int
+    data: Path,
+    photos: Sequence[Photo],
+    species: Sequence[str],
+    by_photo: np.ndarray | None,
+    fused: np.ndarray,
+    top: int,
 ) -> Prediction:
-    """From (photos, species) and (observations, species) probabilities."""
+    """Make the run for (observations, species) probabilities, and each photo's own if there are any."""
+    files = (leaves if edition_of(photos) is leaves else runs).run_files(photos, species, by_photo, fused, top)
     groups = observations(photos)
+    if edition_of(photos) is leaves and by_photo is not None:
+        groups, fused = {photo.name: [row] for row, photo in enumerate(photos)}, by_photo
     some_best = np.sort(np.argpartition(-fused, min(SHOWN, len(species)) - 1, axis=1)[:, :SHOWN])
     best = np.take_along_axis(some_best, np.argsort(-np.take_along_axis(fused, some_best, 1), kind="stable"), 1)
     return Prediction(
-        files={
-            ".run": runs.text(list(groups), species, fused, top),
-            "_image.run": runs.text([photo.name for photo in photos], species, by_photo, top),
-        },
+        files=files,
         details={
             "observations": list(groups),
             "members": padded(list(groups.values())).astype(np.int32),
@@ -108,24 +165,25 @@ def run(
     )
 
 
-def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, rule: str | None = None) -> Prediction:
-    """A row for each photo, or for each observation; and a column for each of `classes`."""
+def write_run(
+    values: np.ndarray, data: Path, classes: Sequence[str] | None, rule: str | None = None, year: int = 2014
+) -> Prediction:
+    """Make the run for a row of probabilities for each photo, or for each observation."""
     if classes is None or len(classes) != values.shape[1]:
         raise InputError(f"name the species of each of the {values.shape[1]} columns, with classes")
-    if rule not in (None, *FIXED_RULES):
-        raise InputError(f"the rule {rule} is unknown here; {suggestion(str(rule), FIXED_RULES)}")
-    photos = read_all(data)
+    if rule not in (None, *RULES):
+        raise InputError(f"the rule {rule} is unknown here; {suggestion(str(rule), RULES)}")
+    photos, by_photo = read_all(data, year), None
     groups = observations(photos)
     if len(values) == len(photos):
         by_photo = values
         fused = fuse(rule or "product", logs_of(values), np.zeros(len(classes)), padded(list(groups.values())))
-        method = f"An observation's photos are fused by the {rule or 'product'} rule."
+        method = f"An observation's photos are fused by the {rule or 'product'} rule." * (year == 2014)
     elif rule:
         raise InputError("these rows are observations, so there is nothing to fuse; leave out the rule")
     else:
-        rows = {observation: row for row, observation in enumerate(groups)}
-        by_photo, fused = values[[rows[photo.observation] for photo in photos]], values
-        method = "Each photo gets its observation's answer."
+        note("These rows are observations, so no image run is written; that takes each photo's own answer.")
+        fused, method = values, "It answered each observation as a whole."
     prediction = run(data, photos, classes, by_photo, fused, runs.MOST_LINES)
     prediction.method = method
     return prediction

@@ -61,6 +61,10 @@ class _Run:
             places = {label: place for place, label in enumerate(self.details[name].tolist())}
             if absent := [label for label in wanted if label not in places]:
                 raise FileError(self.path, f"lacks the {name} {some(absent, 3)}; mix runs of the same data and species")
+            if name == "species" and (more := places.keys() - {*wanted}):
+                raise FileError(
+                    self.path, f"also has the species {some(sorted(more), 3)}; mix runs of the same species"
+                )
             if list(places) != list(wanted):
                 presence = presence.take([places[label] for label in wanted], axis)
         return presence
@@ -80,6 +84,8 @@ def mix_runs(
     first, shares = runs[0], shares / shares.sum()
     settings = replace(settings_over(first.record["rule"]), tiling=str(first.details.get("tiling", "whole")))
     restrictions = json.loads(first.details["restrictions"].tobytes())
+    if "species" in files or not restrictions.get("listed"):
+        restrictions.pop("listed", None)
     plots = replace(Plots.read(data, **files), **{key: restrictions[key] for key in restrictions.keys() - files.keys()})
     quadrats, species = [quadrat.name for quadrat in plots.quadrats], first.details["species"].tolist()
 

@@ -16,12 +16,12 @@ from firstrun.errors import FileError, InputError, some
 from firstrun.io.files import walk
 from firstrun.io.terminal import warn
 from firstrun.media.photos import ENDINGS, PhotoDecoder
-from firstrun.models.common.module import Answer, cached_features
+from firstrun.models.common.baseline import Answer, cached_features
+from firstrun.models.common.branches import present
 from firstrun.models.plants import decision
-from firstrun.models.plants.novelty import likeness
 
 if TYPE_CHECKING:
-    from firstrun.models.plants.model import StoredPlants
+    from firstrun.models.plants.model import PlantBaseline
 
 GUESSES = 3
 _AT_ONCE = 512  # Observations.
@@ -37,27 +37,24 @@ class _Named(NamedTuple):
 
 
 def _photos(places: Sequence[Path]) -> list[Photo]:
-    """A folder's photos go by their paths within it, or with it if there are several."""
+    """Return the photos. A folder's go by their paths within it, or with it if there are several."""
     photos: list[Photo] = []
     for place in places:
         if not place.is_dir():
-            photos.append(Photo(place, place, str(place), f"{len(photos)}#", "", "", "", "", None))
+            photos.append(Photo(place, place, str(place), f"{len(photos)}#"))
         elif not (paths := walk(place, ENDINGS)):
             raise FileError(place, "holds no photo")
         else:
-            for photo in read_own_photos(place, paths, labelled=False):
+            for photo in read_own_photos(place, paths, labelled=False, every=True):
                 name = photo.path.relative_to(place) if len(places) == 1 else photo.path
                 photos.append(replace(photo, name=name.as_posix(), observation=f"{place}/{photo.observation}"))
     return photos
 
 
-def _named(model: "StoredPlants", photos: Sequence[Photo], settings: Any) -> Iterator[_Named]:
+def _named(model: "PlantBaseline", photos: Sequence[Photo], settings: Any) -> Iterator[_Named]:
     sources = {"photo": check_or_raise([photo.path for photo in photos], PhotoDecoder, settings)}
-    features, known = cached_features(model.branches, sources, settings)["photo"], model.stored.get("known")
-    if model.stored.get("numbered"):
-        warn("no class_mapping.txt lies beside the checkpoint, so the species are named by their outputs' numbers")
-    views, readable = decision.view_codes(photos), features.any(1)
-    alike = likeness(features, known["tokens"]) if known else np.zeros(len(photos))
+    features = cached_features(model.branches, sources, settings)["photo"]
+    views, readable, alike = decision.view_codes(photos), present(features), model.sureness.likeness(features)
     groups = [rows for group in observations(photos).values() if (rows := [row for row in group if readable[row]])]
     if not groups:
         raise InputError("none of these photos can be read")
@@ -69,16 +66,16 @@ def _named(model: "StoredPlants", photos: Sequence[Photo], settings: Any) -> Ite
             outputs = model.cpu()(features=torch.from_numpy(features[rows])).softmax(1).numpy()
         by_photo, fused = model.fuse(outputs, views[rows], decision.padded([each.tolist() for each in members]))
         for group, member, probabilities in zip(own, members, fused, strict=True):
-            sure = bool(alike[group].mean() >= known["threshold"]) if known else None
+            sure = model.sureness.is_sure(by_photo[member, probabilities.argmax()], alike[group])
             yield _Named(group, by_photo[member], probabilities, sure)
 
 
-def _likeliest(model: "StoredPlants", probabilities: np.ndarray, count: int) -> list[tuple[str, float]]:
+def _likeliest(model: "PlantBaseline", probabilities: np.ndarray, count: int) -> list[tuple[str, float]]:
     best = np.argsort(-probabilities, kind="stable")[:count]
-    return [(model.stored["species_names"][n] or model.classes[n], float(probabilities[n])) for n in best]
+    return [(model.class_names[n], float(probabilities[n])) for n in best]
 
 
-def one_plant(model: "StoredPlants", places: Sequence[Path]) -> list[Answer]:
+def one_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[Answer]:
     photos = [replace(photo, observation="plant") for photo in _photos(places)]
     [named] = _named(model, photos, model.settings)
     # A photo dissents if it takes another species to be ten times as likely. A poor view or two may; a third may not.
@@ -87,12 +84,12 @@ def one_plant(model: "StoredPlants", places: Sequence[Path]) -> list[Answer]:
         others = some([photos[row].name for row in np.compress(dissents, named.rows)])
         warn(f"these photos seem to show different plants ({others}); add --each for an answer for each")
     if named.sure is False:
-        warn("not sure: this is unlike the training photos, so it may be none of these species")
+        warn("not sure: this may be another of these species, or none of them")
     return [Answer(name=n, probability=p, kind="species") for n, p in _likeliest(model, named.fused, decision.SHOWN)]
 
 
-def each_plant(model: "StoredPlants", places: Sequence[Path]) -> list[dict[str, Any]]:
-    """A row for each file. An observation's photos share its answer, and a file that cannot be read has none."""
+def each_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[dict[str, Any]]:
+    """Return a row for each file. An observation's photos share its answer; a file that cannot be read has none."""
     photos = _photos(places)
     keys = [(f"species{ending}", f"probability{ending}") for ending in ("", *(f"_{n}" for n in range(2, GUESSES + 1)))]
     columns = [*keys[0], "sure", *(key for pair in keys[1:] for key in pair)]

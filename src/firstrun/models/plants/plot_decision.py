@@ -35,12 +35,10 @@ class Plots:
         cls, data: Path, species: Path | None = None, only: Path | None = None, prior: Path | None = None
     ) -> "Plots":
         only, prior = (None if str(path) == "none" else path for path in (only, prior))
-        return cls(
-            read_quadrats(data),
-            read_species(data, species),
-            read_species(None, only),
-            read_prior(prior) if prior else {},
-        )
+        quadrats, weights = read_quadrats(data), read_prior(prior) if prior else {}
+        if prior and (strays := [site for site in weights if site and not any(own.is_at(site) for own in quadrats)]):
+            raise FileError(prior, f"no quadrat's id starts with the site {some(strays, 4)}; mend or delete its lines")
+        return cls(quadrats, read_species(data, species), read_species(None, only), weights)
 
 
 @dataclass(frozen=True)
@@ -205,7 +203,9 @@ def run(
         "species_names": species,
         "best": named[best],
         "probabilities": np.take_along_axis(presence, best, 1).astype(np.float32),
-        "restrictions": np.frombuffer(json.dumps({"only": plots.only, "prior": plots.prior}).encode(), np.uint8),
+        "restrictions": np.frombuffer(
+            json.dumps({"only": plots.only, "prior": plots.prior, "listed": plots.listed}).encode(), np.uint8
+        ),
     }
     if tiles:
         details |= {

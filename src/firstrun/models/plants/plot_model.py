@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.sources import Sources
+from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, FileDataset, Transform, read_decoded
 from firstrun.datasets.plants.editions import PLANT2025
 from firstrun.datasets.plants.labelled import read_single_training
@@ -21,11 +22,17 @@ from firstrun.datasets.writing import Prediction
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
 from firstrun.errors import FileError, InputError
+from firstrun.io.terminal import warn
 from firstrun.media.tiles import SquareTileDecoder, TileDecoder
+from firstrun.models.common.backbones import Backbone, BackboneSpec
+from firstrun.models.common.baseline import Answer, GivenSettings, cached_features
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.module import Items, cached_features
+from firstrun.models.common.heads import Head, HeadSpec
+from firstrun.models.common.module import Items
+from firstrun.models.common.outputs import Outputs
 from firstrun.models.plants import plot_decision
-from firstrun.models.plants.model import StoredPlants, photo_table, read_plots, restore_branch
+from firstrun.models.plants.custom import read_plots
+from firstrun.models.plants.model import PlantBaseline, photo_table
 from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles, presence_key
 from firstrun.models.plants.settings import PlotSettings
 
@@ -33,36 +40,62 @@ POOLS = ("max", "mean", "all")
 
 
 def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branch:
-    """The same network, behind a decoder that cuts a photo into tiles."""
+    """Return the same network, behind a decoder that cuts a photo into tiles."""
     decoder = SquareTileDecoder if settings.tiling == "square" else TileDecoder
     return Branch(branch.encoder, decoder(branch.backbone.size, tuple(grids), settings.jpeg_quality), branch.views)
 
 
-class PlotModel(StoredPlants):
+class Published(TypedDict):
+    """Of another program's checkpoint: whether nothing has named its outputs yet, and the names of species' ids."""
+
+    numbered: bool
+    names: dict[str, str]
+
+
+class PlotBaseline(PlantBaseline):
     """`forward` gives the logits of one plant's photo, or of one tile."""
 
-    benchmark = PLANT2025
+    benchmark, schema = PLANT2025, PlotSettings
+
+    def __init__(
+        self,
+        backbone: Backbone | BackboneSpec,
+        settings: GivenSettings,
+        species: Sequence[str],
+        species_names: Sequence[str],
+        head: Head | HeadSpec,
+        published: Published | None = None,
+    ) -> None:
+        super().__init__(backbone, settings, species, species_names, head)
+        self.published = self.hparams["published"] = published
+        del self.hparams["task"], self.hparams["rule"]
 
     def predict_step(self, batch: Batch) -> Tensor:
-        """Probabilities for (B, 3, H, W) photos. For the (B, tiles, 3, H, W) of plots, the rows that `Tiles` reads."""
+        """Return probabilities for (B, 3, H, W) photos; and for plots' (B, tiles, 3, H, W), the rows of `Tiles`."""
         if batch["image"].ndim == 4:
             return super().predict_step(batch)
         tiles = batch["image"].flatten(0, 1).split(self.settings.batch_size)
         features = torch.cat([self.encode(some) for some in tiles]).unflatten(0, batch["image"].shape[:2])
         by_grid = features.split([grid**2 for grid in self.settings.grid_sides], 1)
-        return torch.cat([self.pool_grid(own) for own in by_grid], 1)
+        rows = torch.cat([self.pool_grid(own) for own in by_grid], 1)
+        return Outputs.of(rows * features.flatten(1).any(1, keepdim=True), batch)
+
+    def check_outputs(self, values: np.ndarray, items: Items[Any], columns: int | None = None) -> None:
+        width = sum(Tiles.width(len(self.classes), grid) for grid in self.settings.grid_sides)
+        if values.shape[1:] != (width,) or not (values >= 0).all():
+            raise InputError("these are not the rows that this model's `predict_step` gives for plots")
 
     def pool_grid(self, features: Tensor) -> Tensor:
-        """From (B, tiles, D) features: each species' maximum and mean probability, and each tile's likeliest."""
+        """Return each species' maximum and mean probability over (B, tiles, D) features, and each tile's likeliest."""
         logits = self(features=features.flatten(0, 1)).unflatten(0, features.shape[:2])
         probabilities = (logits.float() / self.settings.temperature).softmax(2)
         values, species = probabilities.topk(min(KEPT, logits.shape[2]))
         return torch.cat([probabilities.amax(1), probabilities.mean(1), species.flatten(1), values.flatten(1)], 1)
 
     def grid_cache(self, runtime: Runtime, branch: Branch) -> ArrayCache:
-        """For `pool_grid`, which is slow with thousands of species. Its key holds nothing of the decision rule."""
+        """Return the cache of `pool_grid`, which is slow with thousands of species. No decision rule is in its key."""
         head = hashlib.sha256()
-        for tensor in self.network[1].state_dict().values():
+        for tensor in self.head.state_dict().values():
             head.update(tensor.cpu().numpy().tobytes())
         recipe = {"features": branch.cache(runtime).folder.name, "head": head.hexdigest()[:32], "kept": KEPT}
         return ArrayCache("tiles", recipe | {"temperature": self.settings.temperature})
@@ -87,29 +120,41 @@ class PlotModel(StoredPlants):
         return CachedArray(cache, sources.digests, (Tiles.width(len(self.classes), grid),), np.float32).all()
 
     def predict_cached(self, runtime: Runtime, items: Items[Any]) -> np.ndarray:
-        """Grid by grid, so that adding a grid computes only that one."""
+        """Return the plots' rows, grid by grid, so that adding a grid computes only that one."""
         return np.hstack(
             [self._pooled_grid(runtime, items.sources["photo"], grid) for grid in self.settings.grid_sides]
         )
 
     def items_datamodule(self, items: Items[Plots], size: int, transform: Transform) -> DataModule:
-        """A batch is one plot, with all its tiles."""
+        """Return a DataModule whose batch is one plot, with all its tiles."""
         decoder = tiled(self.branches["photo"], self.settings, self.settings.grid_sides).decoder
-        module = DataModule(batch_size=1, num_workers=0)
-        module.test_set = FileDataset({"image": (items.sources["photo"].paths, partial(read_decoded, decoder))})
+        module, paths = DataModule(batch_size=1, num_workers=0), items.sources["photo"].paths
+        module.test_set = FileDataset(
+            paths, {"image": (paths, partial(read_decoded, decoder, skip_bad=self.settings.skip_bad))}
+        )
         return module
 
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any], settings: Any) -> "PlotModel":
-        return cls(restore_branch(stored, settings), stored, settings)
+    def is_benchmark(self, items: Items[Plots]) -> bool:
+        return True
 
-    @classmethod
-    def read(cls, data: Path, settings: Any, **files: Path) -> Items[Plots]:
-        return read_plots(data, settings, **files)
+    def _warn_of_numbers(self) -> None:
+        if self.published and self.published["numbered"]:
+            warn("no class_mapping.txt lies beside the checkpoint, so the species are named by their outputs' numbers")
+
+    def identify(self, files: Sequence[Path]) -> list[Answer]:
+        self._warn_of_numbers()
+        return super().identify(files)
+
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+        self._warn_of_numbers()
+        return super().identify_each(files)
+
+    def read(self, data: Path, **files: Path) -> Items[Plots]:
+        return read_plots(data, self.settings, **files)
 
     def check_items(self, items: Items[Plots]) -> None:
-        """The outputs of another program's checkpoint are named by --species, or else by the data's own list."""
-        if self.stored.get("adopted") and (self.stored["numbered"] or "species" in items.options):
+        """Name the outputs of another program's checkpoint by --species, or else by the data's own list."""
+        if self.published and (self.published["numbered"] or "species" in items.options):
             if (listed := items.records.listed) is None:
                 cause = f"holds no {SPECIES_LIST}, which names the checkpoint's outputs; add --species FILE"
                 raise FileError(items.folder, cause)
@@ -118,12 +163,11 @@ class PlotModel(StoredPlants):
                 raise InputError(
                     f"the checkpoint has {len(self.classes)} outputs, but {lists}; to keep some, use --only"
                 )
-            names = [self.stored["names"].get(one) or one for one in listed]
-            self.classes, self.stored = listed, {**self.stored, "species_names": names}
+            self.classes, self.species_names = listed, [self.published["names"].get(one) or one for one in listed]
         plot_decision.allowed(self.classes, items.records)
 
     def aggregate(self, outputs: np.ndarray, items: Items[Plots]) -> tuple[np.ndarray, ...]:
-        """The presence that this model's settings read, and then each of the exact ones, which the run keeps."""
+        """Return the presence that the settings read, and then each of the exact ones, which the run keeps."""
         self.tiles, exact = Tiles.of(outputs, len(self.classes), self.settings.grid_sides)  # The report draws them.
         return self.tiles.pooled(len(self.classes), self.settings.pool), *(exact[pool] for pool in POOLS)
 
@@ -132,7 +176,7 @@ class PlotModel(StoredPlants):
         kept = dict(zip(keys, arrays, strict=True))
         presence = kept[presence_key(self.settings)]
         prediction = plot_decision.run(items.folder, items.records, self.classes, presence, self.settings, self.tiles)
-        prediction.details |= kept | {"species_names": self.stored["species_names"]}
+        prediction.details |= kept | {"species_names": self.species_names}
         prediction.notes["source"] = self.describe(items)
         if self.settings.grid_sides != (1,):
             prediction.method = f"{plot_decision.describe_pool(self.settings)} {prediction.method}"
@@ -145,24 +189,20 @@ class PlotModel(StoredPlants):
             "taken whole" if grids == (1,) else "cut into grids of " + ", ".join(f"{n} x {n}" for n in grids) + " tiles"
         )
         jpeg = f", saved as JPEG of quality {settings.jpeg_quality} and read again" if settings.jpeg_quality else ""
-        head = (
-            "the checkpoint's own classifier"
-            if self.stored.get("adopted")
-            else "a linear head trained on single plants"
-        )
-        backbone = self.branches["photo"].describe(self.stored["tuned"])
+        head = "the checkpoint's own classifier" if self.published else "a linear head trained on single plants"
+        backbone = self.branches["photo"].describe()
         classified = f"classified by {backbone} with {head}, at temperature {settings.temperature:g}"
         return f"{photo} is {parts}{jpeg}, and {classified}."
 
     @classmethod
     def feature_table(
-        cls, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None
+        cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None
     ) -> dict[str, Any]:
-        """Of a training folder's photos; or of plots, as (plots, tiles, D)."""
+        """Return the features of a training folder's photos; or of plots, as (plots, tiles, D)."""
         if table or is_training_folder(data):
             labelled = read_single_training(data, settings, table)[0]
             return photo_table(labelled.photos, labelled.sources, branches, settings)
-        items = cls.read(data, settings)
+        items = read_plots(data, settings)
         by_grid = {str(grid): tiled(branches["photo"], settings, [grid]) for grid in settings.grid_sides}
         features = cached_features(by_grid, dict.fromkeys(by_grid, items.sources["photo"]), settings)
         return {

@@ -18,9 +18,22 @@ from firstrun.errors import FileError, some
 from firstrun.io.companions import DETAILS, read_details
 from firstrun.media.photos import read_photo
 from firstrun.media.tiles import central_square
-from firstrun.report.parts import Card, Item, Run, Scale, Section, Table, costliest, loss_table, picture, share_of_loss
+from firstrun.report.parts import (
+    Card,
+    Item,
+    Run,
+    Scale,
+    Section,
+    Table,
+    costliest,
+    loss_table,
+    picture,
+    share_of_loss,
+    thumbnail,
+)
 
 _PLOTS, _SPECIES, _SIDE, _TILE_SIDE, _LISTED, _MOST_SITES = 8, 9, 240, 520, 12, 40
+_MOST_CONSTANT = 40  # Species in the best constant list.
 _DIMMED = 0.2  # The brightness of a tile in which the species has no chance.
 
 
@@ -170,10 +183,28 @@ def _by_species(items: Sequence[Item], key: str, title: str, names: Mapping[str,
 def scale(run: Run, scores: Scores) -> Scale:
     truth = {item["quadrat"]: item["right"] + item["missed"] for item in scores.items}
     transects = {item["quadrat"]: item["transect"] for item in scores.items if item["transect"]}
-    counts = Counter(species for own in truth.values() for species in own)
-    commonest = [species for species, _ in counts.most_common(max(1, round(counts.total() / len(truth))))]
-    trivial = score(dict.fromkeys(truth, commonest), truth, transects).score
-    return Scale(1.0, trivial, f"the {len(commonest)} commonest species for every photo")
+    weights: Counter[str] = Counter()
+    for item in scores.items:
+        weights.update(dict.fromkeys(truth[item["quadrat"]], item["weight"]))
+    ranked = [species for species, _ in weights.most_common(_MOST_CONSTANT)]
+    trivial, count = max(
+        (score(dict.fromkeys(truth, ranked[:n]), truth, transects).score, n) for n in range(len(ranked) + 1)
+    )
+    return Scale(1.0, trivial, f"the {count} commonest species for every photo")
+
+
+def cards(run: Run, names: Sequence[object]) -> list[Card]:
+    paths = {quadrat.name: quadrat.path for quadrat in read_quadrats(run.data)} if run.data else {}
+    known, items = _names(run), {item["quadrat"]: item for item in run.scores.items} if run.scores else {}
+    lines = {
+        name: [
+            f"{key}: {some((_named(one, known) for one in items[name][key]), 3)}"
+            for key in ("right", "missed", "wrong")
+            if items[name][key]
+        ]
+        for name in names
+    }
+    return [Card(str(name), lines[name], [thumbnail(paths.get(str(name)))]) for name in names]
 
 
 def sections(run: Run) -> Iterator[Section]:

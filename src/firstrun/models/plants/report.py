@@ -9,7 +9,7 @@ import numpy as np
 
 from firstrun.datasets.plants import runs
 from firstrun.datasets.plants.records import read_folder, training_beside
-from firstrun.datasets.plants.scoring import group_shares, score_files
+from firstrun.datasets.plants.scoring import score_files
 from firstrun.datasets.scores import Scores
 from firstrun.report.parts import (
     INK,
@@ -70,18 +70,18 @@ def _names(run: Run) -> dict[str, str]:
 
 
 def _queries(run: Run) -> _Queries:
-    lists, details = runs.read(run.path), run.details
+    lists, details = dict(run.benchmark.runs().read(run.path)), run.details
     by_image = runs.is_image_run(list(lists))
     photos: dict[str, list[tuple[Path | None, str]]] = {}
     probabilities = {}
-    if details and not by_image:
+    if details and lists.keys() <= {*details["observations"].tolist()}:
         for row, query in enumerate(details["observations"]):
             members = details["members"][row]
             photos[query] = [(run.file(details["photos"][n]), details["views"][n]) for n in members[members >= 0]]
             species = details["species"][details["best"][row]]
             probabilities[query] = dict(zip(species, details["probabilities"][row], strict=True))
     elif run.data:
-        for photo in read_folder(run.data)[0]:
+        for photo in read_folder(run.data, year=None)[0]:
             photos.setdefault(photo.name if by_image else photo.observation, []).append((photo.path, photo.view))
     return _Queries(lists, photos, probabilities, _names(run))
 
@@ -120,17 +120,24 @@ def _losses(items: Sequence[Item], queries: _Queries) -> Iterator[Section]:
 
 
 def scale(run: Run, scores: Scores) -> Scale:
-    species = [item["species"] for item in scores.items]
-    ranks = {name: rank for rank, (name, _) in enumerate(Counter(species).most_common(), 1)}
-    shares = group_shares(*([item[key] for item in scores.items] for key in ("author", "observation")))
-    trivial = float(shares @ np.array([1 / ranks[name] for name in species]))
-    return Scale(1.0, trivial, "the commonest species first for every query")
+    """Return the maximum, and the score of the best ranking that is the same for every query."""
+    weights: Counter[str] = Counter()
+    for item in scores.items:
+        weights[item["species"]] += item["weight"]
+    shares = np.array(sorted(weights.values(), reverse=True))
+    trivial = shares[0] if scores.task == "plant2011" else shares @ (1 / np.arange(1, len(shares) + 1))
+    return Scale(1.0, float(trivial), "the species that weigh most, first for every query")
+
+
+def cards(run: Run, names: Sequence[object]) -> list[Card]:
+    queries, items = _queries(run), {item["query"]: item for item in run.scores.items} if run.scores else {}
+    return [queries.card(str(name), items.get(name)) for name in names]
 
 
 def sections(run: Run) -> Iterator[Section]:
     queries, items = _queries(run), run.scores.items if run.scores else []
     yield from _losses(items, queries)
-    if run.truth and run.sibling("_image.run").exists():
+    if run.truth and len(run.benchmark.run_files) > 1 and run.sibling("_image.run").exists():
         yield from _by_view(run.sibling("_image.run"), run.truth)
     by_query = {item["query"]: item for item in items}
     shown = list(queries.lists)[:: len(queries.lists) // _SHOWN + 1]

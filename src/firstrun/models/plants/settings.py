@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from firstrun.config import ImageSettings, setting
 from firstrun.errors import InputError, quoted
 
-RULES = ("product", "mean", "max", "attention")
+RULES = ("product", "mean", "max")  # Kittler et al. 1998, "On combining classifiers".
 MOST_TILES = 400
 LIST_KEYS = ("pool", "visits", "visit_pool", "threshold", "top")  # Of PlotSettings: those that need no network.
 
@@ -17,10 +17,14 @@ class PlantSettings(ImageSettings):
     layers: int | None = setting(  # type: ignore[assignment]
         None, "last layers of a vision transformer that make the features; unset, 4 if pretrained", least=1, most=12
     )
-    lda: bool | None = setting(None, "shrinkage LDA in front of the heads; unset, if the backbone is pretrained")
+    lda: bool | None = setting(None, "shrinkage LDA, or else a trained head; unset, LDA if the backbone is pretrained")
+    crop: bool = setting(False, "look at each photo's central square, and not at the whole of it, squeezed")
     views: bool = setting(True, "use each photo's view tag as evidence", scope="decision")
     rule: str = setting(
-        "auto", "how photos are fused; auto asks validation", scope="decision", choices=("auto", *RULES)
+        "auto",
+        "how photos are fused; auto asks validation; only models of format 3 or earlier have attention",
+        scope="decision",
+        choices=("auto", *RULES, "attention"),
     )
     vote_weights: bool = setting(False, "weigh each training photo by its quality vote")
     least_vote: float = setting(0.0, "leave out training photos voted below this", most=5)
@@ -34,8 +38,10 @@ class PlantSettings(ImageSettings):
                 object.__setattr__(self, key, usual)
 
     def unused_keys(self) -> set[str]:
-        unused = {"lda", "views", "vote_weights", "head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
-        return super().unused_keys() | (unused if self.method == "plain" else set())
+        unused = {"lda", "views", "vote_weights"} if self.method == "plain" else set()
+        if self.method == "plain" or self.lda:
+            unused |= {"head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
+        return super().unused_keys() | unused
 
 
 @dataclass(frozen=True)

@@ -1,139 +1,166 @@
-"""Training for plants: a species head on photo features; and for 2014, its calibration and the rule of fusion."""
+"""Training for plants: features, folds, a linear head, its calibration, and the rule of fusion."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import softmax
-from torch import Tensor, nn
+from torch import Tensor
 
-from firstrun.cache import digest_of
 from firstrun.cache.arrays import CachedArray
-from firstrun.cluster import is_rank_zero
 from firstrun.config import ImageSettings
 from firstrun.datasets.plants.labelled import LabelledPhotos, score_keys
 from firstrun.datasets.plants.records import Photo, observations
-from firstrun.datasets.plants.scoring import reciprocal, shares
-from firstrun.datasets.splits import SPLIT, Labelled, Split, write_held_out, write_split
-from firstrun.engine import devices, fitting
+from firstrun.datasets.plants.scoring import reciprocal
+from firstrun.datasets.splits import HELD_OUT, Split
+from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
-from firstrun.engine.feed import Batch, DeviceArrays, Feed
+from firstrun.engine.feed import Batch
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
 from firstrun.io.terminal import warn
-from firstrun.models.common.bank import Bank
-from firstrun.models.common.branches import Branch, present
-from firstrun.models.common.finetune import Tuning, features_for_heads
-from firstrun.models.common.heads import fit_logistic
-from firstrun.models.common.learner import Classifier, seeded
-from firstrun.models.common.loading import store_backbone
-from firstrun.models.common.projection import WIDEST
-from firstrun.models.plants import decision
-from firstrun.models.plants.fusion import AttentionPooling, Fusion
-from firstrun.models.plants.model import METHODS, PlantClassifier, StoredPlants
-from firstrun.models.plants.novelty import known_photos
-from firstrun.models.plants.plot_model import PlotModel
-from firstrun.models.plants.settings import RULES, PlantSettings, PlotSettings
-from firstrun.models.plants.validation import TestShape, episodes, view_weights
+from firstrun.models.common.bank import Bank, held_out_logits
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.finetune import Tuning, kept_split, tune_and_extract
+from firstrun.models.common.heads import Head, fit_logistic, refuse_constant
+from firstrun.models.common.learner import class_loss
+from firstrun.models.common.projection import WIDEST, Scatter
+from firstrun.models.plants import decision, validation
+from firstrun.models.plants.custom import PlantClassifier
+from firstrun.models.plants.model import PlantBaseline
+from firstrun.models.plants.plot_model import PlotBaseline
+from firstrun.models.plants.settings import PlantSettings, PlotSettings
+from firstrun.models.plants.validation import TestShape
 
-_FUSION_EPOCHS, _FUSION_LR = 6, 0.02
-_WHICH_IS_WHICH = (
-    "official_*: as `score` counts the held-out photos; the others: reweighted to the test's sizes and views"
-)
+# Photos of one plant are near copies, so n of them weigh as n ** (1 - PLANT_DISCOUNT) do. From cross-validation on the
+# training set of 2011.
+PLANT_DISCOUNT = 0.5
 
 
-class BalancedSoftmax(Classifier):
-    """The heads' loss. It adds the class prior, so the logits need not learn it."""
+def train(data: tuple[LabelledPhotos, TestShape], folder: ModelFolder, settings: PlantSettings) -> PlantBaseline:
+    """Train the baseline of the editions that judge single plants."""
+    labelled, shape = data
+    labels, weights = labelled.labels, _vote_weights(labelled.photos, settings)
+    split = kept_split(folder, labelled.names, labelled.validation, partial(labelled.split, settings))
+    masks, rows = [*split.fit, split.final], split.held_rows
+    prior = decision.log_shares(labels[split.final], weights[split.final], len(labelled.species))
 
-    prior: Tensor
+    # For each fold, and last for all photos: the heads whose logits are added up.
+    with devices.running(settings) as runtime:
+        branch, cached, refitted = _features(runtime, folder, settings, labelled, split, weights, prior)
+        features, blocks = cached.all(), branch.backbone.blocks
+        last = refitted.all() if refitted else features
+        if settings.method == "plain":
+            used = [mask & features.any(1) & (weights > 0) for mask in masks]
+            tokens = [features[:, : blocks[0]]] * len(split.fit) + [last[:, : blocks[0]]]
+            heads = [[fit_logistic(x[own], labels[own], len(prior))] for x, own in zip(tokens, used, strict=True)]
+        elif settings.lda:
+            by_plant = weights * plant_sizes(labelled.photos) ** -PLANT_DISCOUNT
+            heads = lda_heads(features, last, blocks, labels, by_plant, masks, runtime.device)
+        else:
+            bank = _bank(runtime, folder, settings, labels, weights, split, prior)
+            fitted = bank.heads({"photo": features}, {"photo": blocks}, {"photo": last} if refitted else None)
+            heads = [[own["photo"]] for own in fitted]
 
-    def __init__(self, network: nn.Module, prior: np.ndarray, lr: float = 0.01) -> None:
-        super().__init__(network, lr)
-        self.register_buffer("prior", torch.from_numpy(prior), persistent=False)
+    # The held-out photos set the weight of each head, of the view and of the prior.
+    held = [labelled.photos[row] for row in rows]
+    sources = np.dstack([held_out_logits(own, features, split.held).numpy() for own in zip(*heads, strict=True)])
+    sources *= features[rows].any(1)[:, None, None]
+    views = decision.view_codes(labelled.photos, settings.views)
+    tables = np.stack([decision.view_logs(views[mask], labels[mask], len(prior)) for mask in masks])
+    by_view = tables[split.held[rows], views[rows]]
+    scales, view_weight, power = np.ones(1), 0.0, 0.0
+    if settings.method != "plain":
+        shares = validation.view_weights(held, shape) / plant_sizes(held)
+        scales, view_weight, power = decision.calibrate(sources, by_view, prior, labels[rows], shares)
+    evidence, prior = sources @ scales + view_weight * by_view, power * prior
 
-    def loss(self, output: Tensor, batch: Batch) -> Tensor:
-        return super().loss(output + self.prior, batch)
+    if held:
+        scores = validation.rule_scores(held, labels[rows], evidence, prior, shape, settings.seed)
+    else:
+        warn("no species has two observations, so nothing was validated or calibrated")
+        scores = {"product": 0.0}
+    rule = "product" if settings.method == "plain" else validation.best_rule(scores)
+    head = Head.weighted_sum(heads[-1], scales.tolist())
+    model = PlantBaseline(branch.backbone, settings, labelled.species, labelled.species_names, head, folder.task, rule)
+    model.class_prior.copy_(torch.from_numpy(prior))
+    model.view_logs.copy_(torch.from_numpy(view_weight * tables[-1]))
+    model.sureness.fit(cached, refitted or cached, blocks, labels, split, evidence + prior)
+
+    model.validation = {"held_out_photos": len(held), "rule": rule}
+    if held:
+        by_photo = softmax(evidence + prior, 1)
+        fused = decision.fuse(model.rule, evidence, prior, decision.padded(list(observations(held).values())))
+        labelled.write_held_out(folder.path / HELD_OUT, rows, split.held[rows], by_photo, fused[decision.owners(held)])
+        model.validation |= {
+            "official_observation_score": decision.official_scores(held, labels[rows], by_photo, fused).score,
+            "official_image_score": decision.official_scores(held, labels[rows], by_photo, None).score,
+            "observation_score": scores,
+            "note": "official_*: as `score` counts the held-out photos; each rule's: at the test's sizes and views",
+        }
+    return model
 
 
-@dataclass(frozen=True)
-class _Start:
-    """A model that still lacks its head, and the `bank` that fits one. `refitted` are the features after `refit`."""
+def train_for_plots(labelled: LabelledPhotos, folder: ModelFolder, settings: PlotSettings) -> PlotBaseline:
+    """Train the baseline of PlantCLEF 2025. Its features are too many for memory, and are streamed from the cache."""
+    labels, weights = labelled.labels, np.ones(len(labelled.photos))
+    split = kept_split(folder, labelled.names, 0, lambda: labelled.split(settings).thinned(settings.split_seed))
+    prior, rows = decision.log_shares(labels, weights, len(labelled.species)), split.held_rows
+    with devices.running(settings) as runtime:
+        branch, features, refitted = _features(runtime, folder, settings, labelled, split, weights, prior)
+        bank, blocks = _bank(runtime, folder, settings, labels, weights, split, prior), branch.backbone.blocks
+        fitted = bank.heads({"photo": features}, {"photo": blocks}, {"photo": refitted} if refitted else None)
+    heads = [own["photo"] for own in fitted]
 
-    stored: dict[str, Any]
-    branch: Branch
-    features: CachedArray
-    refitted: CachedArray | None
-    prior: np.ndarray
-    bank: Bank
+    model = PlotBaseline(branch.backbone, settings, labelled.species, labelled.species_names, heads[-1])
+    logits = held_out_logits(heads, features, split.held).numpy()
+    model.sureness.fit(features, refitted or features, blocks, labels, split, logits)
+    model.validation = {"held_out_photos": len(rows)}
+    if len(rows):
+        labelled.write_held_out(folder.path / HELD_OUT, rows, split.held[rows], softmax(logits, 1), None)
+        ranks = decision.true_ranks(logits, labels[rows])
+        model.validation |= {
+            "accuracy": float(np.mean(ranks == 1)),
+            "mean_reciprocal_rank": float(np.mean(reciprocal(ranks))),
+            "note": "of single plants; the training set has no labelled plot, so F1 cannot be validated",
+        }
+    return model
 
 
-def _start(
-    runtime: Runtime,
-    folder: ModelFolder,
-    settings: ImageSettings,
-    labelled: LabelledPhotos,
-    split: Split,
+def plant_sizes(photos: Sequence[Photo]) -> np.ndarray:
+    """Return, for each photo, how many of these photos its observation has."""
+    sizes = Counter(photo.observation for photo in photos)
+    return np.array([sizes[photo.observation] for photo in photos], float)
+
+
+def lda_heads(
+    features: np.ndarray,
+    last: np.ndarray,
+    blocks: Sequence[int],
+    labels: np.ndarray,
     weights: np.ndarray,
-) -> _Start:
-    """The steps that both editions share. Only rank 0 returns."""
-    species, targets = labelled.species, {"label": labelled.labels}
-    prior = decision.log_shares(labelled.labels[split.final], weights[split.final], len(species))
-    if is_rank_zero():
-        write_split(folder.path / SPLIT, labelled.names, split)
-    branches, sources = PlantClassifier.new_branches(settings), {"photo": labelled.sources}
-    branches["photo"].adapt(labelled.sources, len(labelled.photos) - labelled.validation, settings)
-    module = partial(
-        PlantClassifier, classes=species, class_prior=prior.tolist(), label_smoothing=settings.label_smoothing
-    )
-    scored = targets | score_keys(labelled.photos) if settings.finetune else targets
-    tuning = Tuning(runtime, folder, settings, branches, sources, module, len(species), scored, weights, split)
-    branches, features, refitted = features_for_heads(tuning)
+    masks: Sequence[np.ndarray],
+    device: torch.device,
+) -> list[list[Head]]:
+    """Fit LDA for each mask, and for the last on the features `last`: on the first block alone, and on all of them.
 
-    names = {photo.species: photo.species_name for photo in labelled.photos}
-    stored = {
-        "method": "heads",
-        "species": species,
-        "species_names": [names[name] for name in species],
-        "backbone": store_backbone(branches["photo"].backbone, settings.finetune),
-        "tuned": settings.finetune,
-        "tta": settings.tta,
-        "validation": {},
-        "known": known_photos(
-            features["photo"], (refitted or features)["photo"], branches["photo"].backbone.blocks, split
-        ),
-    }
-    bank = Bank(runtime, folder, settings, partial(BalancedSoftmax, prior=prior), len(species), targets, weights, split)
-    return _Start(stored, branches["photo"], features["photo"], refitted["photo"] if refitted else None, prior, bank)
-
-
-def _write_held_out(
-    folder: ModelFolder, labelled: LabelledPhotos, split: Split, stored: dict[str, Any], probabilities: np.ndarray
-) -> None:
-    photos = [labelled.photos[row] for row in split.held_rows]
-    names = [name or code for name, code in zip(stored["species_names"], labelled.species, strict=True)]
-    truth = Labelled([photo.path for photo in photos], labelled.labels[split.held_rows], names)
-    write_held_out(folder.path, [photo.name for photo in photos], labelled.species, probabilities, truth)
-
-
-@dataclass(frozen=True)
-class _HeldOut:
-    """The held-out photos, with their calibrated evidence."""
-
-    photos: list[Photo]
-    labels: np.ndarray
-    views: np.ndarray
-    evidence: np.ndarray
-    prior: np.ndarray
-
-    def fusion(self, pooling: AttentionPooling) -> Fusion:
-        return Fusion(pooling, self.evidence, self.views, self.prior, _FUSION_LR)
+    Earlier layers tell similar leaves apart, but also remember each plant's background. Which weighs more depends on
+    the data, so calibration mixes the two.
+    """
+    if features.shape[1] > WIDEST:
+        raise InputError(
+            f"LDA takes at most {WIDEST:,} features, and the backbone has {features.shape[1]:,}; add lda=false"
+        )
+    widths, scatter = sorted({blocks[0], sum(blocks)}), Scatter(features, blocks, labels, weights, device)
+    heads = [scatter.heads(mask, widths) for mask in masks[:-1]]
+    scatter = scatter if last is features else Scatter(last, blocks, labels, weights, device)
+    return [*heads, scatter.heads(masks[-1], widths)]
 
 
 def _vote_weights(photos: Sequence[Photo], settings: PlantSettings) -> np.ndarray:
-    """A photo without a vote counts as a middling one, and is never filtered out."""
+    """Return each photo's weight. One without a vote counts as a middling one, and is never filtered out."""
     weights = np.array([max(photo.vote or 3, 1) / 3 if settings.vote_weights else 1.0 for photo in photos])
     weights *= [not photo.vote or photo.vote >= settings.least_vote for photo in photos]
     if not weights.any():
@@ -141,122 +168,44 @@ def _vote_weights(photos: Sequence[Photo], settings: PlantSettings) -> np.ndarra
     return weights
 
 
-def _fit_fusion(
-    runtime: Runtime, folder: ModelFolder, held: _HeldOut, shape: TestShape
-) -> tuple[AttentionPooling, dict[str, float]]:
-    """The attention pooling, and each rule's score. Attention is judged on observations that it did not learn from."""
-    seed = runtime.settings.seed
-    drawn = episodes(held.photos, shape, seed)
-    truth = held.labels[drawn.members[:, 0]]
-    weights = (drawn.weights * len(truth)).astype(np.float32)
-    arrays = DeviceArrays({"members": drawn.members, "label": truth, "weight": weights}, runtime)
-
-    def fitted(name: str, train_mask: np.ndarray) -> Fusion:
-        module = held.fusion(seeded(AttentionPooling, seed))
-        if train_mask.any():
-            stage = fitting.Stage(name, _FUSION_EPOCHS, digest_of(float(module.evidence.abs().sum())))
-            fitting.fit(runtime, folder, stage, module, Feed(arrays, np.flatnonzero(train_mask), 128, seed))
-        return module.cpu()
-
-    final = fitted("fusion", np.ones(len(truth), bool))
-    ranks = {rule: decision.true_ranks(final.probabilities(rule, drawn.members), truth) for rule in RULES}
-    for half in np.unique(drawn.source % 2):
-        judged = drawn.source % 2 == half
-        probabilities = fitted(f"fusion-half{half}", ~judged).probabilities("attention", drawn.members[judged])
-        ranks["attention"][judged] = decision.true_ranks(probabilities, truth[judged])
-    return final.network, {rule: float(drawn.weights @ reciprocal(own)) for rule, own in ranks.items()}
-
-
-def _validate(
-    runtime: Runtime, folder: ModelFolder, held: _HeldOut, shape: TestShape, wanted_rule: str
-) -> tuple[AttentionPooling, dict[str, Any]]:
-    pooling, scores = _fit_fusion(runtime, folder, held, shape)
-    rule = max(scores, key=lambda rule: round(scores[rule], 6))
-    members = decision.padded(list(observations(held.photos).values()))
-    whole = held.fusion(pooling).probabilities(rule if wanted_rule == "auto" else wanted_rule, members)
-    by_observation = reciprocal(decision.true_ranks(whole, held.labels[members[:, 0]]))
-    by_photo = reciprocal(decision.true_ranks(held.evidence + held.prior, held.labels))
-    return pooling, {
-        "held_out_photos": len(held.photos),
-        "rule": rule,
-        "official_observation_score": float(shares([held.photos[row] for row in members[:, 0]]) @ by_observation),
-        "official_image_score": float(shares(held.photos) @ by_photo),
-        "image_score": float(np.average(by_photo, weights=shares(held.photos) * view_weights(held.photos, shape))),
-        "observation_score": scores,
-        "note": _WHICH_IS_WHICH,
-    }
-
-
-def _calibrate(
+def _features(
+    runtime: Runtime,
+    folder: ModelFolder,
+    settings: ImageSettings,
     labelled: LabelledPhotos,
     split: Split,
-    logits: np.ndarray,
-    readable: np.ndarray,
+    weights: np.ndarray,
     prior: np.ndarray,
-    shape: TestShape,
-    settings: PlantSettings,
-) -> tuple[dict[str, np.ndarray], np.ndarray, _HeldOut]:
-    """The calibration, the final table of views, and the held-out photos' evidence."""
-    rows, views = split.held_rows, decision.view_codes(labelled.photos, settings.views)
-    photos, labels = [labelled.photos[row] for row in rows], labelled.labels
-    tables = np.stack([decision.view_logs(views[mask], labels[mask], len(prior)) for mask in (*split.fit, split.final)])
-    by_view = tables[split.held[rows], views[rows]]
-    calibration = decision.calibrate(logits, by_view, prior, labels[rows], shares(photos) * view_weights(photos, shape))
-    scale, view_weight = calibration["mix"]
-    evidence = decision.with_views(scale * logits * readable[rows, None], by_view, view_weight)
-    return calibration, tables[-1], _HeldOut(photos, labels[rows], views[rows], evidence, calibration["prior"])
+) -> tuple[Branch, CachedArray, CachedArray | None]:
+    """Return the branch, fine-tuned if the settings ask for that, its features, and those after `refit`."""
+    branches, sources, species = PlantBaseline.new_branches(settings), labelled.sources, labelled.species
+    branch = branches["photo"]
+    branch.adapt(sources, len(labelled.photos) - labelled.validation, settings)
+    module = partial(
+        PlantClassifier, classes=species, class_prior=prior.tolist(), label_smoothing=settings.label_smoothing
+    )
+    targets = {"label": labelled.labels} | (score_keys(labelled.photos) if settings.finetune else {})
+    tuning = Tuning(
+        runtime, folder, settings, branches, {"photo": sources}, module, len(species), targets, weights, split
+    )
+    features, refitted = tune_and_extract(tuning, partial(branch.features, runtime, sources, settings.finetune))
+    refuse_constant(features[np.arange(0, len(features), len(features) // 256 + 1)])
+    return branch, features, refitted
 
 
-def train(data: tuple[LabelledPhotos, TestShape], folder: ModelFolder, settings: PlantSettings) -> StoredPlants:
-    """PlantCLEF 2014."""
-    labelled, shape = data
-    split, weights = labelled.split(settings), _vote_weights(labelled.photos, settings)
-    with devices.running(settings) as runtime:
-        start = _start(runtime, folder, settings, labelled, split, weights)
-        stored, blocks = start.stored | {"method": settings.method}, start.branch.backbone.blocks
-        features, refitted = start.features.all(), start.refitted.all() if start.refitted else None
-        if settings.method == "plain":
-            rows = split.final & present(features) & (weights > 0)
-            tokens = (features if refitted is None else refitted)[rows, : blocks[0]]
-            stored["logistic"] = fit_logistic(tokens, labelled.labels[rows], len(labelled.species))
-            return METHODS["plain"](start.branch, stored, settings)
+def _bank(
+    runtime: Runtime,
+    folder: ModelFolder,
+    settings: ImageSettings,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    split: Split,
+    prior: np.ndarray,
+) -> Bank:
+    """Return a bank with a balanced softmax (Ren et al. 2020): it adds the prior, so the logits need not learn it."""
+    on_device = torch.from_numpy(prior).to(runtime.device)
 
-        if settings.lda and features.shape[1] > WIDEST:
-            warn(f"lda: no effect, since the backbone's {features.shape[1]:,} features are more than {WIDEST:,}")
-        if settings.lda and features.shape[1] <= WIDEST:
-            stored["projection"], heads, logits = start.bank.projected_heads(features, blocks, refitted)
-        else:
-            again = None if refitted is None else {"photo": refitted}
-            heads, logits = start.bank.heads({"photo": features}, {"photo": blocks}, again)
-        stored["heads"] = heads.stored()
+    def loss(output: Tensor, batch: Batch) -> Tensor:
+        return class_loss(output + on_device.to(output.device), batch)
 
-        stored["calibration"], stored["view_logs"], held = _calibrate(
-            labelled, split, logits[:, 0], present(features), start.prior, shape, settings
-        )
-        _write_held_out(folder, labelled, split, stored, softmax(held.evidence + held.prior, 1))
-        if held.photos:
-            pooling, stored["validation"] = _validate(runtime, folder, held, shape, settings.rule)
-        else:
-            warn("no species has two observations, so nothing was validated or calibrated")
-            pooling = seeded(AttentionPooling, settings.seed)
-            stored["validation"] = {"held_out_photos": 0, "rule": RULES[0]}
-    stored["pooling"] = {"state_dict": dict(pooling.state_dict())}
-    return METHODS["heads"](start.branch, stored, settings)
-
-
-def train_for_plots(labelled: LabelledPhotos, folder: ModelFolder, settings: PlotSettings) -> PlotModel:
-    """PlantCLEF 2025. Its features are too many for memory, and are streamed from the cache."""
-    split = labelled.split(settings).thinned(settings.split_seed)
-    with devices.running(settings) as runtime:
-        start = _start(runtime, folder, settings, labelled, split, np.ones(len(labelled.photos)))
-        refitted = {"photo": start.refitted} if start.refitted else None
-        heads, logits = start.bank.heads({"photo": start.features}, {"photo": start.branch.backbone.blocks}, refitted)
-    rows, probabilities = split.held_rows, softmax(logits[:, 0], 1)
-    _write_held_out(folder, labelled, split, start.stored, probabilities)
-    validation: dict[str, Any] = {"held_out_photos": len(rows)}
-    if len(rows):
-        ranks = decision.true_ranks(probabilities, labelled.labels[rows])
-        validation["accuracy"] = float(np.mean(ranks == 1))
-        validation["mean_reciprocal_rank"] = float(np.mean(reciprocal(ranks)))
-        validation["note"] = "of single plants; the training set has no labelled plot, so F1 cannot be validated"
-    return PlotModel(start.branch, start.stored | {"heads": heads.stored(), "validation": validation}, settings)
+    return Bank(runtime, folder, settings, loss, [len(prior)], {"label": labels}, weights, split)

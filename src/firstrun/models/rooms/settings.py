@@ -1,8 +1,10 @@
 """The baseline's settings."""
 
+import re
 from dataclasses import dataclass
 
 from firstrun.config import ImageSettings, setting
+from firstrun.errors import InputError, quoted
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,17 @@ class RoomSettings(ImageSettings):
         "auto", "auto is m for a PCD and mm for a PNG", scope="decision", choices=("auto", "m", "mm")
     )
     name_prior: bool = setting(True, "with an image-text backbone, also match photos to the labels' names")
+
+    degrade: str | None = setting(
+        None, "to test robustness, change the photos: dark:0.02, glare:8 or blur:0.02", scope="command"
+    )
     visio_name: str = setting(
         "VisioConference", "that room's spelling in the run; or VisioConferene or Videoconference", scope="decision"
     )
+
+    def __post_init__(self) -> None:
+        if self.degrade and not re.fullmatch(r"(dark|glare|blur):(\d{1,3}\.?\d*|\.\d+)", self.degrade):
+            raise InputError(f"degrade must read like dark:0.02, glare:8 or blur:0.02, not {quoted(self.degrade)}")
 
     def unused_keys(self) -> set[str]:
         unused = super().unused_keys()

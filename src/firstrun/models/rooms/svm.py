@@ -3,16 +3,29 @@
 They used an online SVM and rescaled its margins over the test set; this is scikit-learn's SVC, unscaled.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
+from firstrun.cache.sources import Sources, decoded
+from firstrun.datasets.loading import Transform, read_decoded
+from firstrun.engine import fitting
+from firstrun.engine.devices import Runtime
+from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, camera_depth
-from firstrun.media.decoder import Decoder
 from firstrun.media.photos import PhotoDecoder, read_photo
+from firstrun.models.common.baseline import Answer, Baseline, GivenSettings
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.heads import Fitted
+from firstrun.models.rooms.custom import Features, Frames, RoomObjectClassifier, tell_missing_depth
+from firstrun.models.rooms.model import identify_frame
+from firstrun.models.rooms.settings import RoomSettings
 
 GAMMA, C = 1.0, 1.0
 
@@ -49,30 +62,89 @@ class DepthHistogram(DepthDecoder):
         return _shares(np.minimum(metres[np.isfinite(metres)], self.size - 1), self.size)
 
 
-def decoders(inputs: Sequence[str], depth_unit: str) -> dict[str, Decoder]:
-    return {name: GreyHistogram() if name == "photo" else DepthHistogram(unit=depth_unit) for name in inputs}
+class OrganisersBaseline(Baseline[Any], RoomObjectClassifier):
+    """One SVM for each room against the rest, and one for each object. Its decoders give the histograms."""
 
+    schema, not_exportable = RoomSettings, "the organisers' SVMs are no network"
 
-def fit(histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray, room_count: int) -> dict[str, Any]:
-    """One SVM for each room against the rest, and one for each object."""
-    from sklearn.metrics.pairwise import chi2_kernel
-    from sklearn.svm import SVC
+    def __init__(
+        self,
+        settings: GivenSettings,
+        rooms: Sequence[str],
+        objects: Sequence[str],
+        inputs: Sequence[str],
+        calibrated_on: Sequence[str] = (),
+    ) -> None:
+        own = self.settings_of(settings)
+        super().__init__(nn.Identity(), rooms, objects)
+        self.inputs, self.calibrated_on, self.machines = (
+            list(inputs),
+            list(calibrated_on),
+            Fitted("vectors", "duals", "intercepts"),
+        )
+        self.decoders = {
+            name: GreyHistogram() if name == "photo" else DepthHistogram(unit=own.depth_unit) for name in inputs
+        }
+        self.keep_arguments(
+            own, rooms=self.rooms, objects=self.objects, inputs=self.inputs, calibrated_on=self.calibrated_on
+        )
 
-    kernel = chi2_kernel(histograms, gamma=GAMMA)
-    targets = np.hstack([np.eye(room_count)[rooms], objects]).T > 0
-    duals, intercepts = np.zeros(targets.shape), np.where(targets.all(1), 1.0, -1.0)
-    for n, target in enumerate(targets):
-        if target.any() and not target.all():
-            machine = SVC(C=C, kernel="precomputed").fit(kernel, target)
-            duals[n, machine.support_], intercepts[n] = machine.dual_coef_[0], machine.intercept_[0]
-    used = duals.any(0) | ~duals.any()
-    return {"vectors": histograms[used], "duals": duals[:, used], "intercepts": intercepts, "rooms": room_count}
+    @property
+    def branches(self) -> dict[str, Branch]:
+        return {}
 
+    def histograms(self, sources: Mapping[str, Sources]) -> dict[str, np.ndarray]:
+        features = {
+            name: decoded(sources[name], own, self.settings, "features").all() for name, own in self.decoders.items()
+        }
+        tell_missing_depth(features)
+        return features
 
-def classify(machines: dict[str, Any], histograms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rooms and objects as probabilities of 0 or 1: the baseline never abstains."""
-    from sklearn.metrics.pairwise import chi2_kernel
+    def fit(self, histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray) -> None:
+        from sklearn.metrics.pairwise import chi2_kernel
+        from sklearn.svm import SVC
 
-    margins = chi2_kernel(histograms, machines["vectors"], gamma=GAMMA) @ machines["duals"].T + machines["intercepts"]
-    cut = machines["rooms"]
-    return np.eye(cut)[margins[:, :cut].argmax(1)], (margins[:, cut:] > 0).astype(float)
+        kernel = chi2_kernel(histograms, gamma=GAMMA)
+        targets = np.hstack([np.eye(len(self.rooms))[rooms], objects]).T > 0
+        duals, intercepts = np.zeros(targets.shape), np.where(targets.all(1), 1.0, -1.0)
+        for n, target in enumerate(targets):
+            if target.any() and not target.all():
+                machine = SVC(C=C, kernel="precomputed").fit(kernel, target)
+                duals[n, machine.support_], intercepts[n] = machine.dual_coef_[0], machine.intercept_[0]
+        used = duals.any(0) | ~duals.any()
+        self.machines.fill(vectors=histograms[used], duals=duals[:, used], intercepts=intercepts)
+
+    def encode(self, photo: Tensor | None, depth: Tensor | None = None, points: Tensor | None = None) -> Features:  # type: ignore[override]
+        return {name: own for name, own in (("photo", photo), ("depth", depth)) if own is not None}
+
+    def classify(self, features: Features) -> Tensor:
+        """Return logits that are as good as certain, since that baseline never abstains."""
+        from sklearn.metrics.pairwise import chi2_kernel
+
+        histograms, cut = torch.cat([features[name] for name in self.inputs], 1), len(self.rooms)
+        vectors, duals, intercepts = (own.cpu().numpy() for own in self.machines.buffers())
+        margins = chi2_kernel(histograms.cpu().numpy(), vectors, gamma=GAMMA) @ duals.T + intercepts
+        answers = np.hstack([np.eye(cut)[margins[:, :cut].argmax(1)], margins[:, cut:] > 0])
+        return torch.from_numpy(200 * answers - 100).to(histograms)
+
+    def configure_optimizers(self) -> Any:
+        raise InputError("the organisers' SVMs have nothing to tune by gradient; train them again on more frames")
+
+    def predict_cached(self, runtime: Runtime, items: Frames) -> np.ndarray:
+        return fitting.predict(
+            runtime, self, {f"{name}_features": rows for name, rows in self.histograms(items.sources).items()}
+        )
+
+    def readers(self, size: int, transform: Transform) -> dict[str, Callable[[Path], Any]]:
+        return {
+            name: partial(read_decoded, own, skip_bad=self.settings.skip_bad) for name, own in self.decoders.items()
+        }
+
+    def identify(self, files: Sequence[Path]) -> list[Answer]:
+        return identify_frame(self, files)[0]
+
+    def describe(self, items: Frames) -> str:
+        return (
+            f"An approximation of the organisers' baseline: histograms of the {' and '.join(self.inputs)}, and "
+            "scikit-learn SVMs with an exponential chi-square kernel, one for each room and each object."
+        )

@@ -1,0 +1,67 @@
+"""The table by the minute that later editions of the collection have, in place of the XML."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from firstrun.errors import FileError, quoted, some
+from firstrun.io.files import MB, walk
+from firstrun.io.tables import has_columns, named_rows
+
+_COLUMNS = {
+    "local_time": ("localtime",),
+    "utc_time": ("utctime",),
+    "minute_id": ("minuteid",),
+    "name": ("name", "semanticname"),
+    "activity": ("activity", "activitytype"),
+    "song": ("song",),
+    "pulse": ("heart", "heartrate"),
+    "lat": ("lat", "latitude"),
+    "lon": ("lon", "longitude"),
+}
+_MOST_PICTURES = 60  # In a minute.
+_PICTURES = {f"img{n:02}_id": (f"img{n:02}id",) for n in range(_MOST_PICTURES)}
+
+
+class Minute(NamedTuple):
+    """One row. `cells` has the keys of _COLUMNS that the table has, and `pictures` the ids that it lists."""
+
+    local: datetime
+    utc: datetime | None
+    user: str
+    cells: dict[str, str]
+    pictures: list[str]
+
+
+def find_table(folder: Path) -> Path | None:
+    tables = [path for path in walk(folder, [".csv"], depth=2) if has_columns(path, _COLUMNS, _is_table)]
+    if len(tables) > 1:
+        raise FileError(folder, f"holds several tables by the minute ({some(tables, 4)}); keep one")
+    return tables[0] if tables else None
+
+
+def _is_table(keys: Collection[str]) -> bool:
+    return "local_time" in keys and ("minute_id" in keys or "utc_time" in keys)
+
+
+def _time(text: str) -> datetime | None:
+    if parts := re.search(r"(\d{4})-?(\d\d)-?(\d\d)[_ T](\d\d?):?(\d\d)", text):
+        with suppress(ValueError):
+            return datetime(*map(int, parts.groups()))  # type: ignore[arg-type]
+    return None
+
+
+def read_minutes(path: Path) -> Iterator[Minute]:
+    for line, row in named_rows(path, _COLUMNS | _PICTURES, ["local_time"], 1024 * MB):
+        if (local := _time(row["local_time"])) is None:
+            raise FileError(path, f"the local time {quoted(row['local_time'])} must read like 2018-06-01_00:55", line)
+        pictures = [row[key] for key in row if key in _PICTURES and row[key]]
+        if strays := [name for name in pictures if re.search(r'[,"\s]', name)]:
+            raise FileError(
+                path, f"the id {quoted(strays[0])} holds a comma, quote or space, which a run cannot carry", line
+            )
+        user = re.match(r"u\d+(?=_)", row.get("minute_id", "").lower())
+        yield Minute(local, _time(row.get("utc_time", "")), user[0] if user else "", row, pictures)

@@ -1,0 +1,46 @@
+"""Settings, model.json and the stages of a training, as formats 1 to 3 stored them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from firstrun.io.terminal import warn
+
+_LIFELOG = ("sharpness", "switch")
+# The keys that a stored configuration may hold, and that no longer exist.
+RETIRED_KEYS = {
+    "adlt2018": _LIFELOG,
+    "lmrt2018": _LIFELOG,
+    "plant2014": ("keep_frozen",),
+    "plant2025": ("keep_frozen",),
+    "robot2009": ("keep_frozen", "relight", "tta"),
+    "robot2014": ("keep_frozen",),
+}
+
+
+def upgrade_settings(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Add the values that were in effect before their keys existed. A task ignores the keys that it lacks."""
+    earlier = {"split_seed": stored.get("seed", 0), "layers": 1, "lda": False, "crop": True} if version < 4 else {}
+    return earlier | dict(stored)
+
+
+def upgrade_description(folder: Path, description: dict[str, Any]) -> dict[str, Any]:
+    """Upgrade model.json. Format 1 did not record its preset; `backbone` and `epochs` tell its presets apart."""
+    if description["format"] == 1:
+        description["known_by"] = ["backbone", "epochs"]
+        if (folder / "boundary.ckpt").exists():
+            warn(f"{folder}: its method has been replaced, so this training starts again with the present one")
+    return description | {"settings": upgrade_settings(description["settings"], description["format"])}
+
+
+def upgrade_stage(stage: dict[str, Any]) -> dict[str, Any]:
+    """Move the weight average of format 1 from the module to where Lightning's WeightAveraging keeps it."""
+    import torch
+
+    state = stage["state_dict"]
+    average = {name.replace("average.", "network.", 1): state[name] for name in state if name.startswith("average.")}
+    if average:
+        stage["current_model_state"] = {name: state[name] for name in average}
+        stage["averaging_state"] = {"n_averaged": torch.tensor(stage["global_step"])}
+        stage["state_dict"] = average
+    return stage

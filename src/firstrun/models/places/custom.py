@@ -1,0 +1,108 @@
+"""The Lightning module around your own network, for Robot Vision 2009."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from firstrun.cache.sources import check_or_raise
+from firstrun.datasets.places.editions import ROBOT2009
+from firstrun.datasets.places.records import UNKNOWN, read_sequence
+from firstrun.datasets.room_points import room_points
+from firstrun.datasets.writing import Prediction
+from firstrun.engine.feed import Batch
+from firstrun.io.arrays import name_of
+from firstrun.media.photos import PhotoDecoder
+from firstrun.models.common.module import Items, MakeOptimizer
+from firstrun.models.common.supervised import Gathered, Loss, Supervised
+from firstrun.models.places import decision
+
+SCALE = 16.0  # From a cosine to a logit, as is usual for a cosine classifier.
+
+
+class PlaceRecognizer(Supervised[None]):
+    """Trains `network`, any module from frames to (B, D) embeddings, against a learned prototype for each room.
+
+    A prediction has a column for each of `classes`, and a last one for UK, whose logit is that of the cosine
+    `unknown_cosine`. `val/score` is the official score of the obligatory task. `loss(logits, labels)` replaces the
+    cross-entropy. The network is called once on a frame of `image_size`, to find D.
+    """
+
+    benchmark = ROBOT2009
+
+    def __init__(
+        self,
+        network: nn.Module,
+        classes: Sequence[str],
+        lr: float = 1e-3,
+        *,
+        loss: Loss | None = None,
+        optimizer: MakeOptimizer | None = None,
+        weight_decay: float = 0.01,
+        label_smoothing: float = 0.0,
+        unknown_cosine: float = 0.3,
+        image_size: int = 224,
+        gives_logits: bool = False,
+    ) -> None:
+        super().__init__(network, lr, weight_decay, loss, optimizer)
+        self.classes = list(map(name_of, classes))
+        self.label_smoothing, self.unknown_cosine, self.image_size = label_smoothing, unknown_cosine, image_size
+        self.keep_hyperparameters(
+            classes=self.classes,
+            label_smoothing=label_smoothing,
+            unknown_cosine=unknown_cosine,
+            image_size=image_size,
+            gives_logits=gives_logits,
+        )
+        self.prototypes = None if gives_logits else nn.Linear(self._width(image_size), len(classes), bias=False)
+
+    def _width(self, size: int) -> int:
+        modes = [(part, part.training) for part in self.network.modules()]
+        frame = torch.zeros(1, 3, size, size, device=next(self.network.parameters(), torch.empty(0)).device)
+        with torch.no_grad():
+            shape = tuple(self.network.eval()(frame).shape)
+        for part, training in modes:
+            part.training = training
+        if len(shape) != 2:
+            raise ValueError(f"the network must give (B, D) embeddings, not {shape}")
+        return shape[1]
+
+    def classify(self, features: Tensor) -> Tensor:
+        """Return (B, rooms + 1) logits. With `gives_logits`, the network has a head of its own, and UK's is 0."""
+        if self.prototypes is None:
+            return F.pad(features, (0, 1))
+        cosines = F.normalize(features) @ F.normalize(self.prototypes.weight).T
+        return SCALE * F.pad(cosines, (0, 1), value=self.unknown_cosine)
+
+    def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """Return the cross-entropy. UK takes part, so that a known room's cosine is pushed above it."""
+        if self.loss:
+            return self.loss(outputs, batch["label"])
+        return F.cross_entropy(outputs, batch["label"], reduction="none", label_smoothing=self.label_smoothing)
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        """Return the probability of each room, and then of UK."""
+        return outputs.softmax(1)
+
+    def score(self, gathered: Gathered) -> float:
+        """Return the sum of the frames' points."""
+        truths = np.array([*self.classes, UNKNOWN])[gathered["label"]].tolist()
+        return sum(map(room_points, decision.decide(gathered["probabilities"], self.classes), truths))
+
+    def read(self, data: Path) -> Items[None]:
+        photos = read_sequence(data).photos[: self.settings.limit]
+        return Items(ROBOT2009, data, None, {"photo": check_or_raise(photos, PhotoDecoder, self.settings)})
+
+    def check_outputs(self, values: np.ndarray, items: Items[None], columns: int | None = None) -> None:
+        super().check_outputs(values, items, len(self.classes) + 1)
+
+    def aggregate(self, outputs: np.ndarray, items: Items[None]) -> tuple[np.ndarray, ...]:
+        """Return the probabilities of the obligatory run, and of the optional one."""
+        return outputs, decision.forward_filter(outputs)
+
+    def run(self, items: Items[None], *arrays: np.ndarray) -> Prediction:
+        alone, over_time = arrays
+        return decision.run(items.folder, items.sources["photo"].paths, self.classes, alone, over_time)
