@@ -1,7 +1,8 @@
 """The first run on a GPU, as one table for a bug report: make gpu, or python benchmarks/gpu.py [--small] [device=cpu]
 
 It takes at most eight minutes, and installs and downloads nothing. Each part is a process of its own, so a crash or a
-hang costs only that part. What lacks a library or a file is skipped.
+hang costs only that part. The likeliest failures come first, and each row is printed as it comes. What lacks a library
+or a file is skipped.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 # Seconds for each part, 470 in all. What a part leaves goes to the next.
-SECONDS = {"machine": 30, "demo": 70, "presets": 100, "tests": 130, "throughput": 140}
+SECONDS = {"machine": 25, "tuning": 130, "presets": 90, "demo": 60, "tests": 105, "throughput": 60}
 Row = tuple[str, str, str]  # What, its verdict (ok, FAILED or skipped), and the details.
 
 
@@ -60,19 +61,45 @@ def demo(folder: Path, small: bool) -> Iterator[Row]:
         yield attempt(task, partial(one, task))
 
 
+def tuning(folder: Path, small: bool) -> Iterator[Row]:
+    """Whole commands, in the ways that a CPU can show least about."""
+    import torch
+
+    from firstrun.tasks import find
+
+    def command(*words: object) -> str:
+        done = subprocess.run([sys.executable, "-m", "firstrun", *map(str, words)], capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-300:]}")
+        return ""
+
+    data = find("plant2014").benchmark.demo().make(folder / "plants")
+    train = ["train", "plant2014", "--data", data.train, "--config", "smoke", "backbone=test_vit", "image_size=32"]
+    for setting in ["precision=auto"] + ["devices=2", "compile=true", "precision=fp16"] * (not small):
+        if setting == "devices=2" and torch.cuda.device_count() == 1:
+            yield f"finetune=true {setting}", "skipped", "it needs two cards"
+            continue
+        words = [*train, "finetune=true", "epochs=1", setting, "--out", folder / setting.replace("=", "-")]
+        yield attempt(f"finetune=true {setting}", partial(command, *words))
+    if not small:
+        plots, model = find("plant2025").benchmark.demo().make(folder / "plots"), folder / "plot-model"
+        command("train", "plant2025", "--data", plots.train, "--config", "smoke", "--out", model)
+        words = ["predict", "plant2025", "--data", plots.test, "--checkpoint", model, "--config", "published"]
+        yield attempt("predict --config published", partial(command, *words, "--out", folder / "runs"))
+
+
 def two_steps(task: str, preset: str, small: bool) -> str:
     """Of fine-tuning, in the batches that `train` would choose; or of extraction, for a frozen backbone."""
     import torch
-    from torch.optim.swa_utils import AveragedModel
 
+    from firstrun.cli.doctor import untrained_network
     from firstrun.configuring import Request
     from firstrun.engine import devices
-    from firstrun.engine.memory import GIB
-    from firstrun.models.common import tunable
     from firstrun.models.common.loading import load_backbone
     from firstrun.tasks import find
 
-    shrunk = {"backbone": "test_vit", "image_size": 32, "batch_size": 4} if small else {}
+    shrunk = {"backbone": "vit_base_patch14_reg4_dinov2", "image_size": 518} if preset == "published" else {}
+    shrunk |= {"backbone": "test_vit", "image_size": 32, "batch_size": 4} if small else {}
     shrunk |= {"depth_backbone": "test_vit", "depth_size": 32} if small and task == "robot2014" else {}
     settings = Request.of(find(task), preset, shrunk).for_training()
     with devices.running(settings) as runtime:
@@ -81,32 +108,16 @@ def two_steps(task: str, preset: str, small: bool) -> str:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         if getattr(settings, "finetune", False):
-            network = tunable.empty_network(settings)
-            plan = tunable.plan_for(network, settings, torch.cuda.mem_get_info()[0] if on_gpu else 24e9)
-            network.set_checkpointing(plan.checkpointing)
-            for encoder in network.to(device).train().encoders.values():
-                runtime.prepare(encoder.backbone, tuning=True)
-            shapes = tunable.pixel_shapes(settings)
-            batch = {
-                name: torch.zeros((plan.batch, *s), dtype=kind, device=device) for name, (s, kind) in shapes.items()
-            }
-            optimizer = torch.optim.AdamW(network.parameter_groups(settings), fused=True)
-            average = AveragedModel(network) if settings.averaging else None
-            for _ in range(2):
-                (network(**batch) - 1).square().mean().backward()
-                optimizer.step()
-                optimizer.zero_grad()
-                if average:
-                    average.update_parameters(network)
-            planned = f"{plan.accumulate} x {plan.batch} items; estimated {plan.needed / GIB:.1f} GiB"
+            plan = untrained_network(settings).plan(runtime, settings)  # On a card, it takes real steps.
+            planned = f"{plan.accumulate} x {plan.batch} items" + ", with checkpointing" * plan.checkpointing
         else:
-            backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False).to(device)
-            runtime.prepare(backbone)
+            backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False)
+            runtime.prepare(backbone.to(device))
             for _ in range(2):
                 with torch.no_grad():
                     backbone(torch.rand(settings.batch_size, 3, backbone.size, backbone.size, device=device))
-            planned = f"{settings.batch_size} items, frozen; no estimate"
-    return f"{planned}; " + (f"peak {torch.cuda.max_memory_reserved() / GIB:.1f} GiB" if on_gpu else "no peak on a CPU")
+            planned = f"{settings.batch_size} items, frozen"
+    return planned + (f"; peak {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" if on_gpu else "")
 
 
 def presets(folder: Path, small: bool) -> Iterator[Row]:
@@ -114,7 +125,7 @@ def presets(folder: Path, small: bool) -> Iterator[Row]:
     from firstrun.tasks import all_tasks
 
     for task in all_tasks():
-        for preset in sorted(config.presets(task).keys() & {"finetune", "large", "scratch-large"}):
+        for preset in sorted(config.presets(task).keys() & {"finetune", "large", "scratch-large", "published"}):
             yield attempt(f"{task} {preset}", partial(two_steps, task, preset, small))
 
 
@@ -140,6 +151,10 @@ def throughput(folder: Path, small: bool) -> Iterator[Row]:
         yield f"{what}: {how}", "ok", f"{figure:.1f} {unit}"
 
 
+def line_of(part: str, row: Row) -> str:
+    return "| " + " | ".join(" ".join(text.replace("|", "/").split())[:200] for text in (part, *row)) + " |"
+
+
 def run_part(name: str, small: bool, results: Path) -> None:
     """In the part's own process. Each row is written at once, so a part that is stopped keeps those that it has."""
 
@@ -156,7 +171,7 @@ def run_part(name: str, small: bool, results: Path) -> None:
         write(outcome)
 
 
-def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> list[Row]:
+def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(prefix="firstrun-") as folder:
         (results := Path(folder, "rows.jsonl")).touch()
         environment = os.environ | {"HF_HUB_OFFLINE": "1", "FIRSTRUN_TEST_DOWNLOADS": "0"}
@@ -164,16 +179,19 @@ def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> list[Row]:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
         words = [sys.executable, __file__, "--part", name, str(results), *["--small"] * small]
         child = subprocess.Popen(words, env=environment, stdout=sys.stderr, start_new_session=True)
+        deadline, shown, status = time.monotonic() + seconds, 0, None
         try:
-            ending = f"exit status {status}" if (status := child.wait(seconds)) else ""
-        except subprocess.TimeoutExpired:
-            ending = f"stopped after {seconds:.0f} s"
+            while status is None and time.monotonic() < deadline:
+                time.sleep(0.2)
+                status, lines = child.poll(), results.read_text().split("\n")[:-1]
+                yield from (tuple(json.loads(line)) for line in lines[shown:])
+                shown = len(lines)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
-        rows = [tuple(json.loads(line)) for line in results.read_text().splitlines()]
-    return [*rows, *[("the rest of this part", "FAILED", ending)] * bool(ending)]
+    if status != 0:
+        yield "the rest of this part", "FAILED", f"exit status {status}" if status else f"stopped after {seconds:.0f} s"
 
 
 if __name__ == "__main__":
@@ -187,13 +205,13 @@ if __name__ == "__main__":
         run_part(arguments.part[0], arguments.small, Path(arguments.part[1]))
         sys.exit()
     lines, deadline = ["| Part | What | Verdict | Details |", "|---|---|---|---|"], time.monotonic()
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    print(*lines, sep="\n", flush=True)
     for part, allowed in SECONDS.items():
         deadline += allowed
         for row in rows_of(part, deadline - time.monotonic(), arguments.small, arguments.device == "device=cpu"):
-            lines.append(
-                "| " + " | ".join(" ".join(text.replace("|", "/").split())[:200] for text in (part, *row)) + " |"
-            )
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.write_text("\n".join(lines) + "\n", "utf-8")
-    print(*lines, f"\nThis table is also in {arguments.out}", sep="\n")
+            lines.append(line_of(part, row))
+            print(lines[-1], flush=True)
+            arguments.out.write_text("\n".join(lines) + "\n", "utf-8")
+    print(f"\nThis table is also in {arguments.out}")
     sys.exit(any("| FAILED |" in line for line in lines))

@@ -1,104 +1,112 @@
 """What each part of the lifelog method gains: python benchmarks/lifelog_ablation.py DATA [BACKBONE]
 
-DATA holds the practice sets `wearable`, `activities` and `lifelog2018`. A topic's probabilities come from a calibration
-that was fitted without it. "Half" is each topic among as many other pictures; "never" is the days without it.
+DATA holds the practice sets. The constants are the same in every column, and were chosen on these sets. For `logged`,
+whose calibration was fitted, the last lines give that fit, and the score when each topic is left out of it.
 """
 
+import csv
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
 
 from firstrun.datasets.lifelog.adlt_runs import read as read_adlt
+from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.lmrt_runs import read_truth as read_lmrt
+from firstrun.datasets.lifelog.lmrt_scoring import topic_figures
 from firstrun.io.terminal import table
-from firstrun.models.common.module import estimate
+from firstrun.models.common.baseline import estimate
 from firstrun.models.lifelog import adlt, lmrt, settings
-from firstrun.models.lifelog.evidence import Evidence, picture_cues
-from firstrun.models.lifelog.model import IMAGE_TEXT_MODEL, LifelogBaseline
+from firstrun.models.lifelog.model import LifelogBaseline
 from firstrun.models.lifelog.search import Search, wording_of
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
+from firstrun.tasks import find
 
 TASKS = {"lmrt": (read_lmrt, lmrt.score_topic), "adlt": (read_adlt, adlt.score_topic)}
-SETS = [("wearable", "lmrt"), ("activities", "adlt"), ("lifelog2018", "lmrt"), ("lifelog2018", "adlt")]
+SETS = [
+    *((name, "adlt") for name in ("daylong", "activities", "logged", "lifelog2018")),
+    *((name, "lmrt") for name in ("wearable", "lifelog2018")),
+]
 WITHOUT = {
+    **{kind: {kind: False} for kind in ("pictures", "concepts", "place", "movement", "competition")},
     "title and narrative": {"whole_topic": False},
-    "exclusions": {"exclusion": 0},
-    "feedback": {"feedback": 0},
+    "standing": {"standing": 0},
+    "pseudo-relevance feedback": {"feedback": 0},
     "context in time": {"context": 0},
-    "the penalty near a listed picture": {"crowding": 0},
-    "the bonus for a new episode": {"new_episode": 0},
-    "the gain for a common topic": {"against_best": False},
-    "the test of presence": {"may_be_absent": False},
+    "diversity": {"diversity": 0},
     "the expected score": {"threshold": 0.5},
 }
-Labels = dict[int, np.ndarray]
 
 
 def searched(model: LifelogBaseline, folder: Path, task: str) -> Search:
-    items = model.read(folder, model.settings, topics=folder / f"test/{task}_topics.xml")
+    items = model.read(folder, topics=folder / f"test/{task}_topics.xml")
     return model.search(items, *estimate([model], items))
 
 
-def shares_of(evidence: Evidence, shown: np.ndarray) -> Iterator[tuple[Evidence, np.ndarray]]:
-    """The whole collection, that in which the topic fills about half, and that in which it never happens."""
-    blocks = np.arange(len(shown)) // 4
-    half = shown | np.isin(blocks, np.random.default_rng(0).permutation(blocks[-1])[: max(3, shown.sum() // 4)])
-    for kept in (np.ones_like(shown), half, np.convolve(shown, np.ones(5), "same") == 0):
-        yield Evidence(evidence.embeddings[kept], evidence.slots[kept], evidence.embed), shown[kept]
+def mean_score(search: Search, task: str, truth: dict[int, Any], method: Method) -> float:
+    return fmean(TASKS[task][1](search, topic, method, truth[topic.number]) for topic in search.topics)
 
 
-def fitted(search: Search, labels: Labels, method: Method, without: int | None = None) -> dict[str, tuple[float, ...]]:
-    """The constants of settings.py. Nine in ten topics that people ask about are taken to happen."""
-    cues, shown, leads = [], [], []
-    for topic in (topic for topic in search.topics if topic.number != without):
-        wording, (whole, half, never) = wording_of(topic, method), shares_of(search.evidence, labels[topic.number])
-        for own, own_shown in [whole, half] if method.against_best else [whole]:
-            cues.append(picture_cues(own.relevance(wording, method), method)[1:].T)
-            shown.append(own_shown)
-        leads += [[own.lead(wording, own.relevance(wording, method))] for own, _ in (never, whole)]
-    pictures = LogisticRegression().fit(np.vstack(cues), np.concatenate(shown))
-    presence = LogisticRegression(C=1e4, class_weight={0: 0.2, 1: 1.8}).fit(leads, [0, 1] * (len(leads) // 2))
-    names = "CALIBRATION" if method.against_best else "PLAIN_CALIBRATION", "PRESENCE"
-    return {
-        name: tuple(np.round([*fit.intercept_, *fit.coef_[0]], 2).tolist())
-        for name, fit in zip(names, (pictures, presence), strict=True)
-    }
+def best_constant(truth: dict[int, tuple[int, int]]) -> float:
+    """Return the score of the one answer that suits this truth best."""
+    halves = zip(*truth.values(), strict=True)
+    return fmean(max(fmean(closeness(said, true) for true in half) for said in half) for half in halves)
 
 
-def figures(data: Path, searches: list[Search], labels: Labels, method: Method) -> list[float]:
-    wearable, pictures, scores = searches[0], [], []
-    constants = {number: fitted(wearable, labels, method, number) for number in [*labels, None]}
-    for topic in wearable.topics:
-        with patch.multiple(settings, **constants[topic.number]):
-            whole, half, never = [
-                (shown, own.probabilities(wording_of(topic, method), method) > 0.5)
-                for own, shown in shares_of(wearable.evidence, labels[topic.number])
-            ]
-        pictures.append([f1_score(*whole), f1_score(*half), never[1].sum()])
-    for search, (name, task) in zip(searches, SETS, strict=True):
-        (read, score_topic), own = TASKS[task], []
-        for topic in search.topics:
-            with patch.multiple(settings, **constants[None if name == "lifelog2018" else topic.number]):
-                own.append(score_topic(search, topic, method, read(data / name / f"test/{task}_gt.txt")[topic.number]))
-        scores.append(fmean(own))
-    return [*np.mean(pictures, 0), *scores]
+def log_calibration(search: Search, episodes: Path, truth: dict[int, Any]) -> tuple[list[float], float]:
+    """Return LOG_CALIBRATION as fitted on all topics, and the mean score with each topic left out of the fit."""
+    log, method, rows = search.log, Method(), np.flatnonzero(search.log.observed)
+    clocks, cues, counted = np.array([search.collection.clock(row) for row in rows]), {}, {}
+    for topic in search.topics:
+        cues[topic.number] = log.regressors(*log.cues(search.embed, wording_of(topic, method), method))[1:, rows].T
+        counted[topic.number] = np.zeros(len(rows), bool)
+    for line in csv.DictReader(episodes.read_text().splitlines()):
+        counted[int(line["topic"])] |= (line["first_minute"] <= clocks) & (clocks <= line["last_minute"])
+
+    def fitted(without: int | None) -> list[float]:
+        kept = [number for number in cues if number != without]
+        fit = LogisticRegression().fit(np.vstack([cues[n] for n in kept]), np.concatenate([counted[n] for n in kept]))
+        return np.round([*fit.intercept_, *fit.coef_[0]], 2).tolist()
+
+    scores = []
+    for topic in search.topics:
+        with patch.object(settings, "LOG_CALIBRATION", fitted(topic.number)):
+            scores.append(adlt.score_topic(search, topic, method, truth[topic.number]))
+    return fitted(None), fmean(scores)
+
+
+def feedback_scores(search: Search, truth: dict[int, Any]) -> list[float]:
+    """Return F1@10 before and after a person judges the first ten; and both again, without the judged pictures."""
+    ids, scores = search.collection.ids, []
+    for topic in search.topics:
+        relevant, before = truth[topic.number], search.ranking(topic, Method(), 20)[0]
+        judged = {row: ids[row].lower() in relevant for row in before[:10]}
+        after = replace(search, judged={topic.number: judged}).ranking(topic, Method(), 20)[0]
+        unjudged = {name: own for name, own in relevant.items() if name not in {ids[row].lower() for row in judged}}
+        lists = [(rows, relevant) for rows in (before, after)]
+        lists += [([row for row in rows if row not in judged], unjudged) for rows in (before, after)]
+        scores.append([topic_figures([ids[row] for row in rows], own, set())["F1@10"] for rows, own in lists])
+    return np.mean(scores, 0).tolist()
 
 
 if __name__ == "__main__":
-    data = Path(sys.argv[1])
-    model = LifelogBaseline.restore({}, LifelogSettings(backbone=next(iter(sys.argv[2:]), IMAGE_TEXT_MODEL)))
-    searches = [searched(model, data / name, task) for name, task in SETS]
-    truth = read_lmrt(data / "wearable/test/lmrt_gt.txt")
-    labels = {n: np.array([image.lower() in own for image in searches[0].collection.ids]) for n, own in truth.items()}
+    data, backbone = Path(sys.argv[1]), next(iter(sys.argv[2:]), "hf:google/siglip-base-patch16-224")
+    model = LifelogBaseline.untrained(find("adlt2018").benchmark, LifelogSettings(backbone=backbone))
+    sets = [
+        (searched(model, data / name, task), task, TASKS[task][0](data / name / f"test/{task}_gt.txt"))
+        for name, task in SETS
+    ]
     methods = {"plain": PLAIN, "default": Method()}
     methods |= {f"without {part}": replace(Method(), **values) for part, values in WITHOUT.items()}
-    rows = [[name, *figures(data, searches, labels, method)] for name, method in methods.items()]
-    print(table(["method", "picture F1", "F1, half", "kept, never", *map(" ".join, SETS)], rows))
-    print("default:", fitted(searches[0], labels, Method()), "plain:", fitted(searches[0], labels, PLAIN))
+    rows = [["the best constant", *(best_constant(truth) if task == "adlt" else None for _, task, truth in sets)]]
+    rows += [[name, *(mean_score(*own, method) for own in sets)] for name, method in methods.items()]
+    print(table(["method", *map(" ".join, SETS)], rows))
+    header = ["F1@10 before", "after judging ten", "before, without those ten", "after, without them"]
+    print(table(header, [feedback_scores(sets[4][0], sets[4][2])]))
+    fit, score = log_calibration(sets[2][0], data / "logged/test/adlt_gt_episodes.csv", sets[2][2])
+    print(f"LOG_CALIBRATION: {fit}\nlogged, with each topic left out of it: {score:.3f}")

@@ -6,74 +6,65 @@ trained on and tested on both others, with each stretch unknown in turn.
 
 import csv
 import sys
-from dataclasses import replace
 from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.special import softmax
+from torch import Tensor
 
 from firstrun.cache.sources import check_or_raise
-from firstrun.config import Settings
-from firstrun.datasets.places.labelled import Frames
 from firstrun.datasets.places.records import UNKNOWN
 from firstrun.datasets.room_points import room_points
 from firstrun.engine import devices
 from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.heads import fit_logistic
-from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.loading import backbone_of
 from firstrun.models.places import decision
-from firstrun.models.places.memory import likeness
-from firstrun.models.places.model import PlainPlaces
-from firstrun.models.places.settings import CHANGES, USUAL_UNKNOWN_SHARE, Method, PlaceSettings
-from firstrun.models.places.train import fit_memory, regions_of
+from firstrun.models.places.memory import Memory, leave_one_room_out
+from firstrun.models.places.model import PlaceBaseline
+from firstrun.models.places.settings import GRID, LEAD, PlaceSettings
 
-# Each variant's method, its number of changed copies, and whether a frame's regions are pooled into one.
-VARIANTS = {
-    "default": (Method(), 1, False),
-    "without regions": (Method(), 1, True),
-    "without the margin over other rooms": (replace(Method(), lead=0), 1, False),
-    "without the changed copy": (Method(), 0, False),
-    "without adapting to the light": (replace(Method(), adaptation=0), 1, False),
-}
+SETTINGS, PLAIN = PlaceSettings(), PlaceSettings(method="plain")
+# Each variant's number of regions, and the weight of the margin over other rooms.
+VARIANTS = {"default": (GRID**2, LEAD), "without regions": (1, LEAD), "without the margin": (GRID**2, 0.0)}
 
 
-def recognised(taught: np.ndarray, tested: np.ndarray, frames: Frames, variant: str) -> np.ndarray:
-    method, copies, pooled = VARIANTS[variant]
-    if pooled:
-        taught, tested = taught.mean(-2, keepdims=True), tested.mean(-2, keepdims=True)
-    memory, levels, _ = fit_memory(taught[: 1 + copies], frames, method, False, USUAL_UNKNOWN_SHARE)
-    cosines = likeness(memory, tested, len(frames.rooms))
-    alone = softmax(decision.logits(cosines, levels, method, USUAL_UNKNOWN_SHARE), 1)
-    return np.stack([alone, decision.over_time(alone, method, USUAL_UNKNOWN_SHARE)])
+def recognised(taught: Tensor, tested: Tensor, labels: Tensor, cells: int, lead: float) -> list[np.ndarray]:
+    """Return the probabilities of the obligatory run, and of the optional one."""
+    if cells == 1:
+        taught, tested = (own.unflatten(1, (GRID**2, -1)).mean(1) for own in (taught, tested))
+    memory = Memory(int(labels.max()) + 1).fit(taught, labels, torch.zeros(2), cells)
+    likeness = memory(taught, torch.from_numpy(decision.neighbours(0 * labels.numpy())))
+    memory.fit(taught, labels, leave_one_room_out(likeness, labels, lead), cells).lead = lead
+    alone = memory.logits(memory(tested), SETTINGS.boundary, SETTINGS.unknown_share).softmax(1).numpy()
+    return [alone, decision.forward_filter(alone)]
 
 
 if __name__ == "__main__":
-    folder, settings = Path(sys.argv[1]), Settings()
+    folder, backbone, regions, tokens = Path(sys.argv[1]), backbone_of(SETTINGS), {}, {}
     with (folder / "stretches.csv").open() as file:
         stretches = np.array([row["stretch"] for row in csv.DictReader(file)])
-    backbone = load_backbone(settings.backbone, settings.image_size, True)
-    regions, tokens = {}, {}
-    with devices.running(settings) as runtime:
+    with devices.running(SETTINGS) as runtime:
         for walk in filter(Path.is_dir, sorted(folder.iterdir())):
-            sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, settings)
-            regions[walk] = np.stack([regions_of(runtime, backbone, sources, change) for change in (None, CHANGES[0])])
-            tokens[walk] = PlainPlaces.branch_of(backbone).features(runtime, sources).all()[:, : backbone.blocks[0]]
+            sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, SETTINGS)
+            for kept, settings in ((regions, SETTINGS), (tokens, PLAIN)):
+                features = PlaceBaseline.branch_of(backbone, settings).features(runtime, sources).all()
+                kept[walk] = torch.from_numpy(features)
     points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}
     for (taught, tested), unknown in product(permutations(regions, 2), np.unique(stretches)):
         known = stretches != unknown
         rooms, labels = np.unique(stretches[known], return_inverse=True)
-        frames = Frames([], rooms.tolist(), labels, 0 * labels, labels >= 0)
         probabilities = {
-            name: recognised(regions[taught][:, known], regions[tested][0], frames, name) for name in VARIANTS
+            name: recognised(regions[taught][known], regions[tested], torch.from_numpy(labels), *variant)
+            for name, variant in VARIANTS.items()
         }
-        stored = {"rooms": frames.rooms, "logistic": fit_logistic(tokens[taught][known], labels, len(rooms))}
-        logits = PlainPlaces(backbone, stored, PlaceSettings())(features=torch.from_numpy(tokens[tested]))
-        probabilities["plain"] = np.stack([logits.softmax(1).detach().numpy()] * 2)
+        plain = PlaceBaseline(backbone, PLAIN, rooms.tolist())
+        plain.head = fit_logistic(tokens[taught][known, : backbone.blocks[0]].numpy(), labels, len(rooms))
+        probabilities["plain"] = [plain(features=tokens[tested]).softmax(1).detach().numpy()] * 2
         truths = np.where(known, stretches, UNKNOWN)
         for name, both in probabilities.items():
-            points[name].append([sum(map(room_points, decision.decide(run, frames.rooms), truths)) for run in both])
+            points[name].append([sum(map(room_points, decision.decide(run, rooms.tolist()), truths)) for run in both])
     rows = [[name, *np.mean(trials, 0).round(1), *np.min(trials, 0)] for name, trials in points.items()]
     print(table(["method", "mean obligatory", "mean optional", "worst obligatory", "worst optional"], rows))

@@ -1,10 +1,11 @@
-"""Speed and memory of the engine, on generated data and with no download: python benchmarks/speed.py [PART ...]"""
+"""Speed and memory on generated data: python benchmarks/speed.py [PART ...]. Only `extraction` downloads a model."""
 
 import argparse
 import os
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +16,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from generated import jpegs, write_photos, write_plants
-from measuring import Row, firstrun, run, timed
+from measuring import Row, cost, empty_cache, firstrun, run, timed
 from PIL import Image, ImageOps
 from throughput import GPU, throughput
 
@@ -139,6 +140,38 @@ def correlation(folder: Path) -> Iterator[Row]:
     )
 
 
+PLAIN_LOOP = """import sys, numpy, torch, pathlib, PIL.Image, transformers
+name, paths, rows = "facebook/dinov2-small", sorted(pathlib.Path(sys.argv[1]).rglob("*.jpg")), []
+processor = transformers.AutoImageProcessor.from_pretrained(name, do_resize=False, do_center_crop=False)
+model = transformers.AutoModel.from_pretrained(name).eval()
+with torch.inference_mode():
+    for start in range(0, len(paths), 32):
+        photos = [PIL.Image.open(path).convert("RGB").resize((224, 224)) for path in paths[start : start + 32]]
+        rows.append(model(**processor(photos, return_tensors="pt")).last_hidden_state[:, 0].clone())
+numpy.save(sys.argv[2], torch.cat(rows).numpy())"""
+
+
+def extraction(folder: Path) -> Iterator[Row]:
+    """DINOv2-S on a CPU, each in a process of its own, start-up included. The photos have the size of clef2011's."""
+    count, what = int(os.environ.get("PHOTOS", 576)), "extraction by DINOv2-S"
+    write_photos([folder / f"photos/{n % 2}/{n:05}.jpg" for n in range(count)], jpegs((352, 264)))
+    words = ["features", "plant2014", "--data", folder / "photos", "--out", folder / "ours.npz", "device=cpu"]
+    costs = {"a plain transformers loop": cost(sys.executable, "-c", PLAIN_LOOP, folder / "photos", folder / "a.npy")}
+    costs["firstrun"] = firstrun(*words)
+    empty_cache(folder)
+    with patch.dict(os.environ, MALLOC_PERTURB_="0"):  # Any such variable leaves glibc as it is.
+        costs["firstrun, with glibc's own thresholds"] = firstrun(*words)
+    for how, spent in costs.items():
+        yield what, how, count / spent.seconds, f"photos/s, {spent.megabytes:.0f} MB at the peak"
+    plain, ours = np.load(folder / "a.npy"), np.load(folder / "ours.npz")["photo"]
+    yield (
+        what,
+        "largest difference of a feature",
+        1e6 * float(abs(ours[:, : plain.shape[1]] - plain).max()),
+        "millionths",
+    )
+
+
 def startup(folder: Path) -> Iterator[Row]:
     demo = robot2014.make(folder / "data")
     (run_file := folder / "a.results").write_text(demo.chance[".results"])
@@ -194,7 +227,8 @@ def plant_run(folder: Path) -> Iterator[Row]:
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (startup, cache, decoders, feeding, correlation, memory, throughput, plant_run)
+        part.__name__: part
+        for part in (startup, extraction, cache, decoders, feeding, correlation, memory, throughput, plant_run)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

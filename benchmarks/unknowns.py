@@ -1,52 +1,54 @@
-"""How well `identify` knows what it has not seen: python benchmarks/unknowns.py DATA
+"""Whether `sure` means right: python benchmarks/unknowns.py DATA
 
-DATA holds the practice sets. A model learns `leaves` without a quarter of its species. Each measure's threshold lets
-95% of the held-out training photos pass.
+DATA holds the practice sets. A model learns three quarters of a set's species, and names each photo alone: the test of
+`leaves`, and a fifth of the plants in the training set of `clef2011`, which it did not see.
 """
 
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 import firstrun
-from firstrun.cache.sources import check_or_raise
-from firstrun.datasets.plants.records import read_truth
+from firstrun.datasets.plants.records import Photo, observations, read_all, read_truth
 from firstrun.io.terminal import table
-from firstrun.media.photos import PhotoDecoder
-from firstrun.models.common.module import cached_features
-from firstrun.models.plants.novelty import PASSING, likeness
 
-data = Path(sys.argv[1])
-training, test = (read_truth(data / "leaves" / part) for part in ("train", "testwithgroundtruthxml"))
-left_out = {*sorted({photo.species for photo in training})[::4]}
-groups = {
-    "known species": [data / "leaves/test" / photo.name for photo in test if photo.species not in left_out],
-    "unseen species": [data / "leaves/test" / photo.name for photo in test if photo.species in left_out],
-    "rooms (robot2009)": sorted((data / "robot2009/test").rglob("*.png"))[::4],
-    "a wearable camera's days": sorted((data / "wearable").rglob("*.jpg"))[::5],
-    "other plants (plant2014)": sorted((data / "plant2014/test").rglob("*.jpg"))[::6],
-}
-with tempfile.TemporaryDirectory() as scratch:
-    (folder := Path(scratch, "train")).mkdir()
-    for path in (path for photo in training if photo.species not in left_out for path in (photo.path, photo.xml)):
-        shutil.copy(path, folder)
-    firstrun.train("plant2014", folder, model := Path(scratch, "model"))
-    module, measures = firstrun.load(model), {}
-    known = module.stored["known"]
-    thresholds = known["threshold"], np.quantile(np.load(model / "held_out.npz")["probabilities"].max(1), 1 - PASSING)
-    for name, paths in groups.items():
-        sources = {"photo": check_or_raise(paths, PhotoDecoder, module.settings)}
-        features = cached_features(module.branches, sources, module.settings)["photo"]
-        largest = [row["probability"] for row in firstrun.identify(model, paths, each=True)]
-        measures[name] = likeness(features, known["tokens"]), np.array(largest)
 
-rows = []
-for name, both in measures.items():
-    rows.append([name, len(both[0])])
-    for own, usual, threshold in zip(both, measures["known species"], thresholds, strict=True):
-        rows[-1] += [np.mean(own < threshold), roc_auc_score([1] * len(usual) + [0] * len(own), [*usual, *own])]
-print(table(["pictures", "count", "flagged by distance", "AUROC", "flagged by probability", "AUROC"], rows))
+def trial(task: str, training: Sequence[Photo], test: Sequence[Photo], others: dict[str, list[Path]]) -> Iterator[list]:
+    left_out = {*sorted({photo.species for photo in training})[::4]}
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "train")).mkdir()
+        for photo in (photo for photo in training if photo.species not in left_out):
+            shutil.copy(photo.path, folder)
+            shutil.copy(photo.xml, folder)
+        firstrun.train(task, folder, model := Path(scratch, "model"))
+        module = firstrun.load(model)
+        names = dict(zip(module.classes, module.class_names, strict=True))
+        answers = firstrun.identify(model, [photo.path for photo in test], each=True)
+        sure = np.array([row["sure"] for row in answers])
+        right = np.array([row["species"] == names.get(p.species) for row, p in zip(answers, test, strict=True)])
+        yield [task, "its own plants", len(test), sure.mean(), right[sure].mean(), sure[right].mean()]
+        for name, paths in others.items():
+            sure = np.array([row["sure"] for row in firstrun.identify(model, paths, each=True)])
+            yield [task, name, len(paths), sure.mean(), None, None]
+
+
+if __name__ == "__main__":
+    data = Path(sys.argv[1])
+    others = {
+        "rooms": sorted((data / "robot2009/test").rglob("*.png"))[::4],
+        "a wearable camera's days": sorted((data / "wearable").rglob("*.jpg"))[::5],
+        "other plants": sorted((data / "plant2014/test").rglob("*.jpg"))[::6],
+    }
+    truth = read_truth(data / "leaves/testwithgroundtruthxml")
+    test = [replace(photo, path=data / "leaves/test" / photo.name) for photo in truth]
+    rows = [*trial("plant2014", read_all(data / "leaves/train"), test, others)]
+    trees = read_all(data / "clef2011/Train", 2011)
+    unseen = {*sorted(observations(trees))[::5]}
+    parts = [[photo for photo in trees if (photo.observation in unseen) == wanted] for wanted in (False, True)]
+    rows += trial("plant2011", *parts, others)
+    print(table(["task", "pictures", "count", "sure", "right, of the sure", "sure, of the right"], rows))

@@ -1,39 +1,43 @@
-"""Your own fusion of an observation's photos, on the baseline's features and folds.
+"""Attention over an observation's frozen features, against the baseline's product rule, on one fold.
 
-After `firstrun demo`: python examples/fusion.py firstrun-demo/plant2014/data firstrun-demo/plant2014/model
+python examples/fusion.py TASK TRAIN MODEL, where MODEL is from `firstrun train TASK --data TRAIN`
 """
 
 import sys
-from pathlib import Path
 
-import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+import lightning
+import torch
+from torch import Tensor, nn
 
 import firstrun
-
-folder, model = Path(sys.argv[1]), sys.argv[2]
-
-
-def pooled(columns: dict[str, np.ndarray]) -> tuple[np.ndarray, list[int]]:
-    """The idea to try: pool the features, and classify once. Also gives each observation's first photo."""
-    groups: dict[str, list[int]] = {}
-    for row, observation in enumerate(columns["observation"]):
-        groups.setdefault(observation, []).append(row)
-    features = [np.hstack([columns["photo"][rows].mean(0), columns["photo"][rows].max(0)]) for rows in groups.values()]
-    return np.array(features), [rows[0] for rows in groups.values()]
+from firstrun.datasets import PlantDataModule, PlantDataset
+from firstrun.models import ObservationClassifier
 
 
-train, test = (firstrun.features("plant2014", folder / part, model) for part in ("train", "test"))
-features, firsts = pooled(train)
-head = make_pipeline(StandardScaler(), PCA(), LogisticRegression(max_iter=1000))
-search = GridSearchCV(head, {"pca__n_components": [0.8, 0.95, 0.99]}, cv=PredefinedSplit(train["fold"][firsts]))
-search.fit(features, train["label"][firsts])
+class Attention(nn.Module):
+    """Weighs each photo by its features and its view (Ilse et al. 2018), and classifies their weighted mean."""
 
-probabilities = search.predict_proba(pooled(test)[0])  # A row for each observation.
-run, _ = firstrun.write_run("plant2014", probabilities, folder / "test", "runs/fusion", search.classes_, team="pooled")
-baseline, _ = firstrun.predict("plant2014", folder / "test", "runs/fusion", model, team="baseline")
-print(firstrun.compare("plant2014", [run, baseline], folder / "testwithgroundtruthxml", published=False).text())
+    def __init__(self, features: Tensor, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", features.mean(0))
+        self.register_buffer("deviation", features.std(0) + 1e-6)
+        self.weigh = nn.Sequential(nn.Linear(features.shape[1], 32), nn.Tanh(), nn.Linear(32, 1))
+        self.views = nn.Embedding.from_pretrained(torch.zeros(len(PlantDataset.views), 1), freeze=False)
+        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(features.shape[1], classes))
+
+    def forward(self, features: Tensor, mask: Tensor, views: Tensor) -> Tensor:
+        features = (features - self.mean) / self.deviation
+        scores = (self.weigh(features) + self.views(views)).masked_fill(~mask[..., None], -torch.inf)
+        return self.head((scores.softmax(1) * features).sum(1))
+
+
+task, train, model = sys.argv[1:]
+lightning.seed_everything(0)
+table = firstrun.features(task, train, model)
+data = PlantDataModule(train, split=model, features=table, observations=True, most_photos=3, batch_size=8)
+module = ObservationClassifier(Attention(torch.tensor(table["photo"]), len(data.classes)), data.classes, lr=3e-3)
+trainer = lightning.Trainer(max_epochs=40, check_val_every_n_epoch=40, logger=False, enable_checkpointing=False)
+trainer.fit(module, data)
+module.write_held_out(trainer.predict(module, data.val_dataloader()), data, "runs/attention.npz")
+comparison = firstrun.compare(task, ["runs/attention.npz", model], answers="observation")
+print(comparison.text())

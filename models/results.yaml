@@ -294,7 +294,7 @@ daylong-default:
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      metric: minutes
+      metric: minutes_score
       expected: 0
       tolerance: 0.03
       maximum: 1
@@ -312,7 +312,7 @@ daylong-plain:
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      metric: minutes
+      metric: minutes_score
       expected: 0
       tolerance: 0.03
       maximum: 1
@@ -330,7 +330,7 @@ logged-default:
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      metric: minutes
+      metric: minutes_score
       expected: 0
       tolerance: 0.03
       maximum: 1
@@ -431,6 +431,135 @@ events-streams-plain:
       metric: max_error
       expected: 96206
       tolerance: 60
+
+kinect-default:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 15
+      maximum: 1000
+    rooms:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      metric: rooms
+      expected: 0
+      tolerance: 8
+      maximum: 300
+    objects:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      metric: objects
+      expected: 0
+      tolerance: 12
+      maximum: 700
+
+kinect-plain:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model --config plain
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 15
+      maximum: 1000
+    rooms:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      metric: rooms
+      expected: 0
+      tolerance: 8
+      maximum: 300
+    objects:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      metric: objects
+      expected: 0
+      tolerance: 12
+      maximum: 700
+
+kinect-conditions:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 1 inputs=depth
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 2 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 3 degrade=dark:0.1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 4 degrade=dark:0.1 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 5 degrade=dark:0.05
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 6 degrade=dark:0.05 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 7 degrade=dark:0.02
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 8 degrade=dark:0.02 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 9 degrade=glare:8
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 10 degrade=glare:8 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 11 degrade=blur:0.02
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 12 degrade=blur:0.02 inputs=photo
+  figures:
+    depth alone:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    photo alone:
+      score: robot2014 {out}/runs/firstrun_run2.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 10%:
+      score: robot2014 {out}/runs/firstrun_run3.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 10%, photo alone:
+      score: robot2014 {out}/runs/firstrun_run4.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 5%:
+      score: robot2014 {out}/runs/firstrun_run5.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 5%, photo alone:
+      score: robot2014 {out}/runs/firstrun_run6.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 2%:
+      score: robot2014 {out}/runs/firstrun_run7.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    light 2%, photo alone:
+      score: robot2014 {out}/runs/firstrun_run8.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    glare:
+      score: robot2014 {out}/runs/firstrun_run9.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    glare, photo alone:
+      score: robot2014 {out}/runs/firstrun_run10.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    blur:
+      score: robot2014 {out}/runs/firstrun_run11.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
+    blur, photo alone:
+      score: robot2014 {out}/runs/firstrun_run12.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+      maximum: 1000
 
 robot2014-default:
   developed: "yes"

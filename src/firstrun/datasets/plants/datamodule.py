@@ -1,6 +1,6 @@
 """Plant photos for your own DataLoader or Trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -69,6 +69,13 @@ class PlantDataset(Dataset):
         lists = {"species": self.classes, "genus": self.genera, "family": self.families}
         self._codes = {rank: {folded(name): n for n, name in enumerate(names)} for rank, names in lists.items()}
         self._keys = score_keys(self.photos)
+        self._features: np.ndarray | None = None
+
+    def use_features(self, table: Mapping[str, np.ndarray]) -> None:
+        """Give each photo's row of a table from `firstrun.features` as its `image`."""
+        if table["item"].tolist() != [photo.name for photo in self.photos]:
+            raise InputError("these features are not those of these photos; call firstrun.features on the same folder")
+        self._features = table["photo"]
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -76,8 +83,9 @@ class PlantDataset(Dataset):
     def __getitem__(self, index: int) -> Sample:
         photo = self.photos[index]
         label, genus, family = (codes.get(folded(getattr(photo, rank)), -1) for rank, codes in self._codes.items())
+        frozen = self._features
         return {
-            "image": self.transform(read_photo(photo.path)),
+            "image": self.transform(read_photo(photo.path)) if frozen is None else torch.tensor(frozen[index]),
             "label": label,
             "genus": genus,
             "family": family,
@@ -130,6 +138,9 @@ class PlantDataModule(DataModule):
     With `observations`, a batch has `image` (B, K, 3, H, W), `mask` and `view` (B, K), and (B,) of `label` and the
     rest. Training draws at most `most_photos` from an observation. Validation and prediction see them all, in batches
     that hold no more photos than training's unless one observation does.
+
+    `features` and `test_features` are what `firstrun.features` gives for `train` and `test`. With them, `image` holds
+    a photo's frozen features in place of its pixels.
     """
 
     def __init__(
@@ -149,6 +160,8 @@ class PlantDataModule(DataModule):
         split_seed: int = 0,
         observations: bool = False,
         most_photos: int = 8,
+        features: Mapping[str, np.ndarray] | None = None,
+        test_features: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
         settings = ImageSettings(folds=folds, split_seed=split_seed)
@@ -165,6 +178,12 @@ class PlantDataModule(DataModule):
         self.genera, self.families = self.train_set.dataset.genera, self.train_set.dataset.families
         self.test_folder = as_path(test)
         self.test_set = PlantDataset(test, eval_transform, self.classes, labelled.photos) if test else None
+        if test and (features is None) != (test_features is None):
+            raise InputError("with a test folder, give both features and test_features, or neither")
+        tables = [(self.train_set.dataset, features), (self.val_set.dataset, features), (self.test_set, test_features)]
+        for dataset, table in tables:
+            if dataset and table is not None:
+                dataset.use_features(table)
         if observations:
             if most_photos < 1:
                 raise InputError(f"most_photos must be at least 1, not {most_photos}")
