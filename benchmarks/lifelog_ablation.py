@@ -39,7 +39,6 @@ WITHOUT = {
     "pseudo-relevance feedback": {"feedback": 0},
     "context in time": {"context": 0},
     "diversity": {"diversity": 0},
-    "the expected score": {"threshold": 0.5},
 }
 
 
@@ -62,11 +61,13 @@ def log_calibration(search: Search, episodes: Path, truth: dict[int, Any]) -> tu
     """Return LOG_CALIBRATION as fitted on all topics, and the mean score with each topic left out of the fit."""
     log, method, rows = search.log, Method(), np.flatnonzero(search.log.observed)
     clocks, cues, counted = np.array([search.collection.clock(row) for row in rows]), {}, {}
+    lines = list(csv.DictReader(episodes.read_text().splitlines()))
     for topic in search.topics:
-        cues[topic.number] = log.regressors(*log.cues(search.embed, wording_of(topic, method), method))[1:, rows].T
-        counted[topic.number] = np.zeros(len(rows), bool)
-    for line in csv.DictReader(episodes.read_text().splitlines()):
-        counted[int(line["topic"])] |= (line["first_minute"] <= clocks) & (clocks <= line["last_minute"])
+        wording, own = wording_of(topic, method), [line for line in lines if int(line["topic"]) == topic.number]
+        asked = (search.collection.allowed(topic).ravel() * log.context(wording, method))[rows] > 0.5
+        cues[topic.number] = log.regressors(*log.cues(search.embed, wording, method))[1:, rows[asked]].T
+        within = [(line["first_minute"] <= clocks[asked]) & (clocks[asked] <= line["last_minute"]) for line in own]
+        counted[topic.number] = np.any(within, 0)
 
     def fitted(without: int | None) -> list[float]:
         kept = [number for number in cues if number != without]

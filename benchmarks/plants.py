@@ -41,5 +41,5 @@ if __name__ == "__main__":
             models = [Path(scratch, task, preset) for preset in ("default", "plain")]
             firstrun.train(task, data / name, models[0], **settings)
             firstrun.train(task, data / name, models[1], "plain")
-            print(name, firstrun.compare(task, models, answers="photo").text(), sep="\n")
+            print(name, firstrun.compare(task, models, answers="photo", metrics=["top1"]).text(), sep="\n")
         print(table(["photos", "plants", "of mixed types", *RULES], fusion_rows(Path(scratch, "plant2011/default"))))

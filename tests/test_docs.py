@@ -11,7 +11,7 @@ from firstrun.cli.reproduction import read_rows, shipped_table
 from firstrun.config import presets
 from firstrun.tasks import all_tasks
 
-PAGES = [ROOT / "README.md", *(page for name in ("docs", "datasets", "models") for page in ROOT.glob(f"{name}/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *(page for name in ("docs", "datasets", "models") for page in ROOT.glob(f"{name}/*.md"))]
 
 
 def test_the_results_in_the_pages_are_those_of_the_table():

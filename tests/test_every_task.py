@@ -48,7 +48,7 @@ def test_a_run_says_how_it_was_made(task, trained):
 
 def test_checkpoints_hold_only_weights_and_are_versioned(task, trained):
     paths = list(trained(task)[0].glob("*.ckpt"))
-    assert {torch.load(path, weights_only=True)["format"] for path in paths} == {3}
+    assert {torch.load(path, weights_only=True)["format"] for path in paths} == {4}
 
 
 def test_the_same_seed_gives_the_same_run_from_a_messy_copy(task, demo, trained, tmp_path, empty_cache):

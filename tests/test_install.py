@@ -102,12 +102,14 @@ def test_the_gpu_check_runs_small_on_a_cpu(tmp_path):
     finished([sys.executable, ROOT / "benchmarks/gpu.py", "device=cpu", "--small", "--out", tmp_path / "gpu.md"])
     rows = [line.strip("| ").split(" | ") for line in (tmp_path / "gpu.md").read_text().splitlines()[2:]]
     verdicts = {part: {row[2] for row in rows if row[0] == part} for part, *_ in rows}
-    assert verdicts == {part: {"ok"} for part in ("machine", "demo", "presets", "throughput")} | {"tests": {"skipped"}}
-    assert sum("estimated" in row[-1] for row in rows) == 5
+    assert verdicts == {part: {"ok"} for part in ("machine", "tuning", "presets", "demo", "throughput")} | {
+        "tests": {"skipped"}
+    }
+    assert ["presets", "plant2025 published", "ok"] in [row[:3] for row in rows]
 
 
 def test_the_gpu_check_carries_on_past_a_failure_and_a_hang():
     script = runpy.run_path(ROOT / "benchmarks/gpu.py")
     assert script["attempt"]("a", lambda: 1 / 0)[1] == "FAILED"
     assert script["attempt"]("a", lambda: __import__("no_such_library"))[1] == "skipped"
-    assert script["rows_of"]("demo", 0.01, True, True) == [("the rest of this part", "FAILED", "stopped after 0 s")]
+    assert [*script["rows_of"]("demo", 0.01, True, True)] == [("the rest of this part", "FAILED", "stopped after 0 s")]

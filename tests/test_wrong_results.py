@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def test_weights_that_are_not_finite_write_no_run(task, demo, trained, tmp_path)
     import torch
 
     contents = torch.load(trained(task)[0] / "model.ckpt", weights_only=True)
-    next(value for name, value in contents["model"]["heads"]["state_dict"].items() if "weight" in name).fill_(np.nan)
+    next(value for name, value in contents["state_dict"].items() if "linear.weight" in name).fill_(np.nan)
     torch.save(contents, tmp_path / "a.ckpt")
     with pytest.raises(InputError, match="not finite"):
         firstrun.predict(task, demo(task).test, tmp_path, tmp_path / "a.ckpt", **demo(task).options.get("predict", {}))
@@ -152,7 +153,7 @@ def test_rising_confidences_are_warned_of_and_remarks_passed_over(tmp_path, caps
     assert firstrun.read_run("lmrt2018", written(tmp_path, "a.csv", "1,x,0.1\n1,y,0.9\n")) == {1: ["x", "y"]}
     assert "line 2: confidences rise" in capsys.readouterr().err
     labels = written(tmp_path, "labels.csv", "image,concept,remark\nx,tea,a bit dark\ny,bus,\n")
-    assert sorted(read_tags(labels, ["x", "y"]).names) == ["bus", "tea"]
+    assert sorted(read_tags(labels, SimpleNamespace(ids=["x", "y"], paths=[])).names) == ["bus", "tea"]
 
 
 def cloud(path, points):

@@ -1,5 +1,6 @@
 import shutil
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 from helpers import spellings, written
@@ -87,7 +88,7 @@ def test_a_picture_may_not_lie_outside(path, tmp_path):
 def test_concepts_as_people_save_them(tmp_path):
     clean = "u1_a_1,Coffee_Cup,0.5\nu1_b_1,coffee cup,1\n"
     for text in [*spellings(clean, ","), clean.replace(",", ";").replace(".", ",")]:
-        tags = read_tags(written(tmp_path, "c.csv", text), ["u1_b_1", "u1_a_1"])
+        tags = read_tags(written(tmp_path, "c.csv", text), SimpleNamespace(ids=["u1_b_1", "u1_a_1"], paths=[]))
         assert (tags.names, tags.strongest([0], 2).tolist()) == (["coffee cup"], [1, 0.5])
 
 

@@ -5,20 +5,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import finished
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 import firstrun
 from firstrun.config import Settings
 from firstrun.engine.devices import Runtime, running
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder
-from firstrun.models.common.heads import Heads
-from firstrun.models.common.loading import load_backbone, restore_backbone, store_backbone
+from firstrun.models.common.loading import load_backbone, restore_backbone
 from firstrun.models.common.tunable import Tunable
-from firstrun.models.events.network import MatchModel
-from firstrun.models.lifelog.model import PictureEncoder
-from firstrun.models.places.memory import RegionEncoder
-from firstrun.models.plants.fusion import AttentionPooling
 from firstrun.tasks import all_tasks
 
 
@@ -63,34 +57,6 @@ def test_compiling_keeps_results_and_checkpoint_keys():
     assert list(backbone.state_dict()) == keys
 
 
-def test_forward_passes_stay_on_a_cuda_device():
-    def photos():
-        return torch.zeros(2, 40, 40, 3, dtype=torch.uint8, device="cuda")
-
-    def zeros(*shape, dtype=torch.float32):
-        return torch.zeros(shape, dtype=dtype, device="cuda")
-
-    cases = [
-        (
-            Tunable({"photo": PhotoEncoder(tiny()), "depth": DepthEncoder(tiny())}, 5, 1).train(),
-            lambda: [photos(), zeros(2, 40, 40, 1, dtype=torch.int16)],
-        ),
-        (PhotoEncoder(load_backbone("fisher", 32, False)), lambda: [photos()]),
-        (PictureEncoder(tiny()), lambda: [photos()]),
-        (RegionEncoder(tiny()), lambda: [photos()]),
-        (Heads({"picture": [4]}, 2), lambda: [{"picture": zeros(2, 4)}]),
-        (AttentionPooling(), lambda: [zeros(3, 5), zeros(3, dtype=torch.long), zeros(2, 3, dtype=torch.bool)]),
-        (MatchModel(), lambda: [{"kind": zeros(2, dtype=torch.long), "cues": zeros(2, 4)}]),
-    ]
-    for network, inputs in cases:
-        with FakeTensorMode(), torch.no_grad():
-            state = {
-                name: zeros(*t.shape, dtype=t.dtype)
-                for name, t in (*network.named_parameters(), *network.named_buffers())
-            }
-            assert torch.func.functional_call(network, state, tuple(inputs())).is_cuda
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize("task", all_tasks())
 def test_cuda_scores_as_the_cpu_does(task, demo, trained, tmp_path, empty_cache):
@@ -127,7 +93,7 @@ def test_processes_share_an_epoch_and_validate_every_row():
     assert len(first) == len(second) == 5 and not {*first} & {*second}
 
 
-def test_backbones_from_both_libraries_and_a_folderrestore_without_a_download(tmp_path):
+def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(tmp_path):
     from transformers import ViTConfig, ViTModel
 
     ViTModel(
@@ -143,8 +109,9 @@ def test_backbones_from_both_libraries_and_a_folderrestore_without_a_download(tm
     shutil.rmtree(tmp_path)
     images = torch.rand(2, 3, 64, 64)
     for backbone in backbones:
-        torch.testing.assert_close(restore_backbone(store_backbone(backbone, tuned=True))(images), backbone(images))
-        assert backbone.regions(images, 2).shape == (2, 4, backbone.region_width)
+        restored = restore_backbone(backbone.spec | {"tuned": True})
+        restored.load_state_dict(backbone.state_dict())
+        torch.testing.assert_close(restored(images), backbone(images))
 
 
 def test_running_out_of_memory_names_the_setting():
@@ -160,7 +127,7 @@ def test_running_out_of_memory_names_the_setting():
         "torch.set_float32_matmul_precision('medium')",
     ],
 )
-def test_either_of_torchs_tf32_switches_is_accepted_andrestored(line):
+def test_either_of_torchs_tf32_switches_is_accepted_and_restored(line):
     script = f"""import torch
 from firstrun.engine.devices import _fast_kernels
 matmul = torch.backends.cuda.matmul

@@ -1,4 +1,4 @@
-"""What commits e6c9b57 and fa20ac3 stored, and what their references promised, still works."""
+"""What commits e6c9b57, fa20ac3 and f3be1f5 stored still works; and what they promised, but for CHANGELOG.md."""
 
 import inspect
 import json
@@ -13,6 +13,7 @@ from helpers import assert_same_answers, flags, written
 import firstrun
 from firstrun.config import presets
 from firstrun.configuring import Request
+from firstrun.migrations.folders import RETIRED_KEYS
 from firstrun.tasks import find
 
 HERE = Path(__file__).parent
@@ -21,13 +22,15 @@ TASKS = ["robot2014", "robot2009", "plant2014", "adlt2018", "lmrt2018", "sem2015
 GROUPS = {"All": TASKS, "The robots": TASKS[:2], "Lifelog": TASKS[3:5]}
 MODELS = [*TASKS, "tuned"]
 VARIANTS = ["plant2025", "plants-plain", "plants-lda", "plants-tuned", "rooms-plain", "rooms-svm", "places-plain"]
+THIRD = ["plant2025", "plants-plain", "plants-lda", "rooms-plain", "rooms-svm", "places-plain"]
+FORMAT_3 = [f"format3/{name}" for name in (*TASKS, *THIRD, "dinov2-frozen", "dinov2-tuned", "dinov2-paired")]
 FORMAT_2 = [f"format2/{name}" for name in TASKS + VARIANTS]
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1")
-    for name in ("format1.tar.xz", "format2.tar.xz"):
+    for name in ("format1.tar.xz", "format2.tar.xz", "format3.tar.xz"):
         shutil.unpack_archive(HERE / name, folder, filter="data")
     return folder
 
@@ -36,7 +39,8 @@ def unpacked(tmp_path_factory):
 def released(unpacked, monkeypatch):
     """How each model was made, and what it scored. Paths are relative to the current folder."""
     monkeypatch.chdir(unpacked)
-    return json.loads(Path("index.json").read_text()) | json.loads(Path("format2/index.json").read_text())
+    indices = (json.loads(Path(folder, "index.json").read_text()) for folder in ("", "format2", "format3"))
+    return {name: case for index in indices for name, case in index.items()}
 
 
 def scores(case, model, out):
@@ -49,12 +53,36 @@ def test_a_model_scores_as_it_did(name, released, tmp_path):
     assert scores(released[name], f"{name}/model", tmp_path) == pytest.approx(released[name]["scores"], rel=0.02)
 
 
-@pytest.mark.parametrize("name", MODELS + FORMAT_2)
-def test_a_model_answers_as_it_did_under_fa20ac3(name, released, tmp_path):
-    case = released[name]
-    runs = firstrun.predict(case["task"], case["test"], tmp_path, f"{name}/model", **case["options"].get("predict", {}))
+@pytest.mark.parametrize("name", MODELS + FORMAT_2 + FORMAT_3)
+def test_a_model_answers_as_it_did(name, released, tmp_path):
+    """Those of format 1 are held to what fa20ac3 answered."""
+    case, options = released[name], released[name]["options"].get("predict", {})
+    runs = firstrun.predict(case["task"], case["test"], tmp_path, f"{name}/model", device="cpu", **options)
     for run in runs[: find(case["task"]).benchmark.scored_files]:
-        assert_same_answers(case["task"], run, Path(name, "runs2", run.name))
+        assert_same_answers(case["task"], run, Path(name, "runs" if name in FORMAT_3 else "runs2", run.name))
+
+
+@pytest.mark.parametrize("name", ["robot2009", "format2/robot2009", "format3/plants-lda", "format3/dinov2-paired"])
+def test_an_old_model_can_be_saved_in_todays_format(name, released, tmp_path):
+    from firstrun.engine.checkpoints import save_model
+
+    case = released[name]
+    save_model(tmp_path, firstrun.load(f"{name}/model"))
+    run = firstrun.predict(case["task"], case["test"], tmp_path / "runs", tmp_path / "model.ckpt", device="cpu")[0]
+    assert_same_answers(case["task"], run, Path(name, "runs" if name in FORMAT_3 else "runs2", run.name))
+
+
+def test_a_tuning_under_the_oldest_transformers_goes_on(released, tmp_path, capsys):
+    case, model = released["format3/dinov2-tuned"], shutil.copytree("format3/dinov2-tuned/model", tmp_path / "model")
+    firstrun.train("plant2014", case["train"], model, "smoke", **case["settings"] | {"epochs": 3})
+    assert "Resuming from epoch 2 of 3 (backbone)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("task", "text"), [("adlt2018", "sharpness: 9\nswitch: 0.1"), ("robot2009", "tta: 2\nrelight: 2")]
+)
+def test_a_configuration_with_keys_that_are_gone_opens(task, text, tmp_path):
+    assert Request.of(find(task), written(tmp_path, "own.yaml", f"{text}\nseed: 7"), {}).for_training().seed == 7
 
 
 @pytest.mark.parametrize("name", ["plant2014", "plants-lda", "lmrt2018", "sem2015"])
@@ -62,7 +90,7 @@ def test_a_folder_of_format_2_resumes(name, released, tmp_path, capsys):
     case, model = released[f"format2/{name}"], shutil.copytree(f"format2/{name}/model", tmp_path / "model")
     options = case["options"].get("train", {}) | case["settings"]
     firstrun.train(case["task"], case["train"], model, "smoke", epochs=10, **options)
-    assert json.loads((model / "model.json").read_text())["format"] == 3
+    assert json.loads((model / "model.json").read_text())["format"] == 4
 
 
 def test_a_configuration_of_format_1_does_not_inherit_lda(tmp_path):
@@ -86,10 +114,11 @@ def test_a_seeded_folder_of_format_1_keeps_its_split_and_takes_the_same_command_
 
 
 def test_the_weight_average_of_format_1_goes_on_from_its_step(released):
-    from firstrun.engine.checkpoints import load_stage
+    from firstrun.engine.checkpoints import load
+    from firstrun.migrations.folders import upgrade_stage
 
     # 72 training photos in batches of 16 make five steps an epoch, and one epoch was done.
-    assert load_stage(Path("killed/model/backbone.ckpt"))["averaging_state"]["n_averaged"] == 5
+    assert upgrade_stage(load(Path("killed/model/backbone.ckpt"), ""))["averaging_state"]["n_averaged"] == 5
 
 
 def test_a_threshold_for_a_lifelog_model_of_format_1_gets_a_warning(released, tmp_path, capsys):
@@ -149,7 +178,7 @@ def usage(cli, capsys, *words):
 
 
 def test_every_command_and_flag_is_there(cli, capsys):
-    for line in (line for cell, _ in table("Command") for line in names(cell)):
+    for line in (line for cell, _ in table("Command") for line in names(cell) if "--clear" not in line):
         command, *rest = line.split()
         for task in [[task] for task in TASKS] if rest[0] == "TASK" else [[]]:
             assert set(re.findall(r"--[\w-]+", line)) <= set(
@@ -166,7 +195,7 @@ def test_every_preset_and_key_is_there():
         assert all(set(names(cell)) <= presets(task).keys() for task in tasks_in(tasks))
     for tasks, cell in table("Tasks | Keys"):
         for task in tasks_in(tasks):
-            keys = set(names(cell)) - ({"diversity"} if task == "adlt2018" else set())
+            keys = set(names(cell)) - {*RETIRED_KEYS.get(task, ()), *["diversity"] * (task == "adlt2018")}
             assert keys <= {key.name for key in fields(find(task).settings)}
 
 
@@ -187,6 +216,6 @@ def test_every_python_name_keeps_its_arguments():
 def test_the_lifelogs_keys_and_topic_lists_are_accepted(task, released, tmp_path, cli):
     topic = "- {id: 1, title: cooking, places: [Home], prompts: [a stove], exclude: [driving], hours: [8am to 8pm]}\n"
     options = {"data": released[task]["test"], "checkpoint": f"{task}/model", "out": tmp_path}
-    keys = ["sharpness=100", "threshold=0.1", "switch=0.01", "bridge=3", *["diversity=2"] * (task == "lmrt2018")]
+    keys = ["threshold=0.1", "bridge=3", *["diversity=2"] * (task == "lmrt2018")]
     assert cli("predict", task, *flags(options), "--topics", written(tmp_path, "t.yaml", topic), *keys)[0] == 0
     assert firstrun.check(task, tmp_path / "firstrun_run1.csv", released[task]["test"]) == []

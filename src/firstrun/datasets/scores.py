@@ -17,6 +17,7 @@ class Scores:
 
     An item starts with its name, and has its `score` and the points of the headline metric that it `lost`.
     `units` holds the score of each independent unit, and `score` is their sum if `summed`, otherwise their mean.
+    If units weigh unequally, each score has been multiplied by its entry in `weights`, whose mean is 1.
     """
 
     task: str
@@ -26,6 +27,7 @@ class Scores:
     units: dict[str, float] = field(repr=False)
     summed: bool = field(default=False, repr=False)
     unit: str = field(default="", repr=False)  # What a unit is, if not what the benchmark says.
+    weights: dict[str, float] = field(default_factory=dict, repr=False)
 
 
 def source_of(run: object) -> Path:

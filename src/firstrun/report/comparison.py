@@ -21,13 +21,18 @@ from firstrun.report.formats import Rows, as_csv, as_latex, as_markdown, latex_t
 DRAWS, _AT_ONCE = 1 << 14, 200
 
 
-def interval(units: np.ndarray, summed: bool, draws: int = DRAWS) -> tuple[float, float]:
-    """Return a 95% percentile bootstrap interval of the units' sum or mean."""
-    total = np.sum if summed else np.mean
-    if not np.ptp(units):
-        return float(total(units)), float(total(units))
-    drawn = stats.bootstrap((units,), total, n_resamples=draws, batch=_AT_ONCE, method="percentile", random_state=0)
-    return float(drawn.confidence_interval.low), float(drawn.confidence_interval.high)
+def interval(units: np.ndarray, like: Scores, draws: int = DRAWS) -> tuple[float, float]:
+    """Return a 95% percentile bootstrap interval of the units' sum or mean, as those of `like` are added up."""
+    weights = np.array([like.weights.get(name, 1.0) for name in like.units])
+
+    def total(scores: np.ndarray, weights: np.ndarray, axis: int = -1) -> np.ndarray:
+        return scores.sum(axis) / (1 if like.summed else weights.sum(axis))
+
+    if np.ptp(units / weights) < 1e-12:
+        return float(total(units, weights)), float(total(units, weights))
+    options = {"paired": True, "n_resamples": draws, "batch": _AT_ONCE, "method": "percentile", "random_state": 0}
+    low, high = stats.bootstrap((units, weights), total, **options).confidence_interval
+    return float(low), float(high)
 
 
 def paired_p(differences: np.ndarray) -> float:
@@ -159,14 +164,14 @@ def _ranked(
     rows = []
     for name in ranked:
         row: Row = {"rank": 1 + sum(other > means[name] for other in means.values()), "run": name, "score": means[name]}
-        row["ci_low"], row["ci_high"] = interval(units[name], first.summed, draws)
+        row["ci_low"], row["ci_high"] = interval(units[name], first, draws)
         row["p_vs_baseline" if named_base else "p_vs_best"], row["note"] = p_values.get(name), ""
         if teams:
             row["runs"] = len(groups[name])
             row["deviation"] = stdev(scores.score for scores in groups[name]) if row["runs"] > 1 else None
         row["difference"] = None if name == base else means[name] - means[base]
         row["diff_low"], row["diff_high"] = (
-            (None, None) if name == base else interval(units[name] - units[base], first.summed, draws)
+            (None, None) if name == base else interval(units[name] - units[base], first, draws)
         )
         row["p_holm"] = corrected.get(name)
         rows.append(row | {metric: _mean_metric(groups[name], metric) for metric in metrics})

@@ -6,7 +6,6 @@ of the types. A picture without a line scores 0, where the organisers' program w
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -73,14 +72,16 @@ def score(pictures: Sequence[Photo], ranks: np.ndarray, by_image: bool = True) -
             shares[rows] = scoring.shares([pictures[row] for row in rows])
             per_type[kind] = float(shares[rows] @ right[rows])
     shares /= len(per_type)
-    # Authors are the independent units. Each holds its part of the mean, times their number.
-    parts: dict[str, float] = defaultdict(float)
-    for picture, earned in zip(pictures, (shares * right).tolist(), strict=True):
-        parts[picture.author] += earned
+    # Authors are the independent units. One who alone gave a type of picture weighs much.
+    authors, owners = np.unique([picture.author for picture in pictures], return_inverse=True)
+    units, weights = (
+        dict(zip(authors.tolist(), (len(authors) * np.bincount(owners, own)).tolist(), strict=True))
+        for own in (shares * right, shares)
+    )
     mean = float(shares @ right)
-    metrics = {"mean": mean, **per_type, "top1": float(right.mean()), "pictures": len(pictures), "authors": len(parts)}
+    metrics = {"mean": mean, **per_type, "top1": float(right.mean()), "pictures": len(pictures), "authors": len(units)}
     rows_of = scoring.item_rows(pictures, ranks, right, shares, by_image=True)
-    return Scores("plant2011", mean, metrics, rows_of, {name: own * len(parts) for name, own in parts.items()})
+    return Scores("plant2011", mean, metrics, rows_of, units, weights=weights)
 
 
 def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:

@@ -75,9 +75,9 @@ class PhotoEncoder(nn.Module):
             features.append(self(stored, None if geometry is None else geometry.expand(stored.shape[0], 2, 3)))
         return torch.stack(features).mean(0) * self.usable(stored)
 
-    def usable(self, stored: Tensor) -> Tensor | bool:
+    def usable(self, stored: Tensor) -> Tensor:
         """Return whether each input holds enough to be described. Otherwise its features are zeros."""
-        return True
+        return torch.ones((), device=stored.device)
 
 
 class DepthEncoder(PhotoEncoder):

@@ -12,7 +12,7 @@ from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.io.terminal import table
-from firstrun.models.lifelog.decision import best_episodes, episodes, within
+from firstrun.models.lifelog.decision import episodes, likeliest_episodes, within
 from firstrun.models.lifelog.search import Search, search_folder
 from firstrun.models.lifelog.settings import Method
 
@@ -21,9 +21,9 @@ _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 def _episodes(search: Search, topic: Topic, minutes: np.ndarray, method: Method) -> list[np.ndarray]:
     """Return the slots of each episode in the topic's span. They are found in the whole collection, and then cut."""
-    # Only an image-text model's probabilities are calibrated well enough to choose a threshold by.
+
     minutes = minutes * np.repeat(search.collection.dated, MINUTES)
-    spans = best_episodes(minutes, method) if search.embed else episodes(minutes, method)
+    spans = likeliest_episodes(minutes, method) if search.embed else episodes(minutes, method)
     return within(spans, search.collection.allowed(topic).ravel())
 
 
@@ -50,8 +50,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             spans.append((topic.number, slots[0], slots[-1]))
             listed.append((topic.number, collection.clock(slots[0]), collection.clock(slots[-1]), len(slots)))
             photos.append(collection.paths[start + relevance[start:stop].argmax()] if stop > start else Path())
-    fixed = method.threshold or not search.embed
-    threshold = f"{method.threshold or 0.5:g}" if fixed else "the threshold with the best expected score"
+
     prediction = search.prediction(
         files={
             ".csv": runs.text(answers),
@@ -69,7 +68,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         },
         method=method,
         described=(
-            f"A minute counts if its probability is above {threshold}. Gaps of up to {method.bridge} "
+            f"A minute counts if its probability is above {method.threshold or 0.5:g}. Gaps of up to {method.bridge} "
             "minutes are bridged, and the episodes are counted and summed."
         ),
     )

@@ -4,12 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, SWITCH, Method
-
-# Nearest to a half first, which wins a tie.
-_THRESHOLDS = np.array(sorted(range(1, 20), key=lambda n: abs(n - 10))) / 20
 
 
 def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
@@ -47,26 +43,13 @@ def within(spans: np.ndarray, allowed: np.ndarray) -> list[np.ndarray]:
     return [slots for slots in parts if len(slots)]
 
 
-def times_and_minutes(spans: np.ndarray) -> tuple[int, int]:
-    return len(spans), int((spans[:, 1] - spans[:, 0] + 1).sum())
+def likeliest_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
+    """Return the episodes; or, if there is none and no threshold was set, those at half the highest probability.
 
-
-def best_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
-    """Return the episodes of the threshold whose times and minutes have the best expected score.
-
-    A threshold that is drawn evenly from 0 to 1 keeps each minute with just its probability, so each threshold's answer
-    stands for one equally likely truth. The benchmark asks only for what happens, so answers without an episode are
-    left out, and the likeliest minute is taken to have at least an even chance.
+    The benchmark asks only about what happens.
     """
-    if method.threshold:
-        return episodes(minutes, method)
-    thresholds = _THRESHOLDS * min(1, 2 * minutes.max())
-    tried = (episodes(minutes, replace(method, threshold=threshold)) for threshold in thresholds)
-    if not (found := [spans for spans in tried if len(spans)]):
-        return np.empty((0, 2), int)
-    answers = list(map(times_and_minutes, found))
-    expected = [sum(sum(map(closeness, said, true)) for true in answers) for said in answers]
-    return found[int(np.argmax(np.round(expected, 9)))]
+    spans = episodes(minutes, method)
+    return spans if len(spans) or method.threshold else episodes(minutes, replace(method, threshold=minutes.max() / 2))
 
 
 def ranking(

@@ -90,7 +90,7 @@ class Search:
             odds = evidence.log_odds(wording, method, relevance)
             if cues:
                 odds = odds + constants.LOG_BESIDE_PICTURES * (cues[0][slots] - constants.USUAL_AFFINITY)
-                relevance = relevance + constants.LOG_RELEVANCE * cues[0][slots]
+
             pictures = np.where(seen, expit(odds), pictures)
             pictures[list(judged)] = list(judged.values())
             minutes = self._minutes(pictures, seen, minutes, method)

@@ -11,7 +11,7 @@ class LifelogSettings(Settings):
 
     threshold: float | None = setting(
         None,
-        "probability above which a minute counts; if unset, each topic's best",
+        "probability above which a minute counts; unset, 0.5",
         scope="decision",
         least=0.001,
         most=0.999,
@@ -53,7 +53,7 @@ class Method:
     concepts: bool = True
     place: bool = True
     movement: bool = True
-    threshold: float | None = None  # Above which a minute counts. None takes the one with the best expected score.
+    threshold: float | None = None  # Above which a minute counts. None is 0.5, or less if no episode reaches that.
     bridge: int = 4  # Minutes.
 
 
@@ -95,8 +95,8 @@ LOG_SCALE, LOG_MINUTES = 15.0, 4.0  # From an affinity to a logit; and the Gauss
 LEAST_BEST_AFFINITY = 0.25  # A log whose best minutes fit a topic less than this does not show it.
 # A logistic regression on the minutes of `logged`, which benchmarks/lifelog_ablation.py prints: a constant, the
 # affinity as a share of the best minutes', and the lead over EVERYDAY.
-LOG_CALIBRATION = (-1.5, 3.5, 0.4)
-# Set, not fitted: the deviations of relevance for the log's affinity, and those that a picture loses out of context.
+LOG_CALIBRATION = (-1.96, 4.11, 0.28)
+# Set, not fitted: the deviations of relevance for a sure log without pictures, and those that are lost out of context.
 LOG_RELEVANCE, OUT_OF_CONTEXT = 2.0, 2.0
 UNLOGGED = 0.3  # Set, not fitted: the probability of a place or movement that the topic names, where the log is silent.
 

@@ -19,6 +19,7 @@ _DENIAL = re.compile(
     r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
     r"(\w[^.,;()]*?)(?:\)|(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
+_ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")  # Of a thing. "Not in a bathroom" names another scene.
 _NOBODY = re.compile(r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?")
 _IRRELEVANT = re.compile(r"\b(?:is|are|would|will|do|does) not(?: (?:be )?(?:\w+ (?:as )?)?(?:relevant|count)|\W*$)")
 
@@ -51,8 +52,9 @@ def whole_wording(topic: Topic) -> Wording:
     ]
     title, adl, context, description = map(_affirmed, texts)
     activity = f"{adl} {context}".strip()
-    denied = list(dict.fromkeys(phrase.strip() for text in texts for phrase in _DENIAL.findall(text)))
-    excluded = [*topic.exclude, *denied]
+    denials = [match for text in texts for match in _DENIAL.finditer(text)]
+    excluded = [*topic.exclude, *(match[1] for match in denials)]
+    denied = list(dict.fromkeys(match[1].strip() for match in denials if _ABSENCE.match(match[0])))
     relevant = []
     for sentence in re.split(r"(?<=[.;])\s+", topic.narrative.lower()):
         said, *denial = _IRRELEVANT.split(sentence)

@@ -12,6 +12,7 @@ from firstrun.datasets.lifelog.tags import read_tags
 from firstrun.datasets.lifelog.topics import from_query, read_topics
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
+from firstrun.models.lifelog.log import minute_means
 from firstrun.models.lifelog.settings import Method
 from firstrun.models.lifelog.wording import Wording, whole_wording
 
@@ -57,13 +58,13 @@ def test_episodes_bridge_glances_and_gaps(marks, expected):
     marks = np.array(list(marks))
     slots, marks = 600 + np.flatnonzero(marks != " "), marks[marks != " "]
     chances = decision.smoothed(np.select([marks == "+", marks == "-"], [0.99, 0.01], 0.5), slots, Method())
-    minutes = decision.minute_probabilities(chances, slots, np.ones((1, 1440), bool))
-    assert decision.times_and_minutes(decision.episodes(minutes, Method())) == expected
+    spans = decision.episodes(minute_means(chances, slots, 1440)[0], Method())
+    assert (len(spans), int((spans[:, 1] - spans[:, 0] + 1).sum())) == expected
 
 
-def test_no_episode_is_bridged_across_minutes_outside_the_span():
-    minutes = np.array([[0.9, 0.9, np.nan, 0.9, 0.9, 0.0, 0.9]])
-    assert decision.episodes(minutes, Method()).tolist() == [[0, 1], [3, 6]]
+def test_minutes_outside_the_span_do_not_count():
+    parts = decision.within(np.array([[0, 3], [5, 6], [8, 8]]), np.array([1, 1, 0, 1, 1, 0, 0, 1, 1], bool))
+    assert [own.tolist() for own in parts] == [[0, 1, 3], [8]]
 
 
 def test_the_ranking_covers_moments_and_puts_those_outside_the_span_last():
@@ -100,7 +101,7 @@ def test_the_default_method_searches_a_plain_folder(tmp_path, cli):
     run, listed = firstrun.predict("adlt2018", folder, tmp_path / "runs", topics=topics, detect="a red circle,a horse")
     assert firstrun.read_run("adlt2018", run) == {1: (1, 4), 2: (1, 2)}
     assert "zero-shot" in json.loads(run.with_suffix(".json").read_text())["method"]
-    tags = read_tags(listed, read_collection(folder).ids)
+    tags = read_tags(listed, read_collection(folder))
     assert set(np.argsort(-tags.strongest([0], 12))[:4]) == {0, 1, 2, 3} and tags.strongest([1], 12).max() < 0.5
 
 
@@ -161,14 +162,10 @@ def test_feedback_lifts_what_looks_like_the_best_pictures():
     assert without[5] == without[6] and lifted[0] > lifted[5] > lifted[6] + 0.1
 
 
-def test_the_threshold_is_that_with_the_best_expected_score():
-    """Of the 19 thresholds, 8 keep both stretches and 9 only the first; or, with a likelier second, 12 and 5."""
-    for second, expected in ((0.42, (1, 4)), (0.62, (2, 14))):
-        minutes = np.array([[0.88] * 4 + [0] * 9 + [second] * 10])
-        assert decision.times_and_minutes(decision.best_episodes(minutes, Method())) == expected
-    faint = np.array([[0.3] * 5])
-    assert decision.best_episodes(faint, Method()).tolist() == [[0, 4]]
-    assert not len(decision.best_episodes(faint, Method(threshold=0.5)))
+def test_a_faint_topic_counts_from_half_its_peak_unless_a_threshold_is_set():
+    clear, faint = np.array([0.9] * 3 + [0] * 9 + [0.47] * 3), np.array([0.14, 0.16, 0.3, 0.16, 0.14])
+    assert [decision.likeliest_episodes(own, Method()).tolist() for own in (clear, faint)] == [[[0, 2]], [[1, 3]]]
+    assert not len(decision.likeliest_episodes(faint, Method(threshold=0.5)))
 
 
 @pytest.mark.parametrize("shown", [12, 200, 0])
@@ -176,14 +173,15 @@ def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
     """As with SigLIP, a picture's cosine is about 0.12 with a sentence that fits it, and about 0 with others."""
     pictures = np.random.default_rng(0).normal(size=(400, 4000))
     pictures[:shown, 0] += 8
-    pictures[:, 1] += 4
+    pictures[shown:, 1] += 8
 
     def embed(sentences):
         return np.eye(4000)[[int(sentence != "cat") for sentence in sentences]]
 
     evidence = Evidence(pictures / np.linalg.norm(pictures, axis=1)[:, None], np.arange(400), embed)
-    kept = evidence.probabilities(Wording("cat", ["cat"], []), Method(feedback=0)) > 0.5
-    assert kept[:shown].sum() >= 0.4 * shown and not kept[shown:].any()
+    wording, method = Wording("cat", ["cat"], []), Method(feedback=0)
+    kept = evidence.log_odds(wording, method, evidence.relevance(wording, method)) > 0
+    assert kept[:shown].sum() >= 0.9 * shown and kept[shown:].mean() < 0.01
 
 
 @pytest.mark.parametrize(("slots", "carried"), [([0, 5], 0.815), ([0, 6], 0.5), ([1439, 1440], 0.5)])
@@ -198,12 +196,3 @@ def test_a_picture_loses_within_15_minutes_of_a_listed_one(diversity, order):
     scores, slots = np.array([0.95, 1, 0.9, 0.8]), np.array([85, 100, 115, 116])
     method, no_episodes = Method(diversity=diversity), np.empty((0, 2), int)
     assert decision.ranking(scores, slots, no_episodes, np.ones(4), method, 4) == order
-
-
-def test_a_rule_must_gain_more_than_the_noise_of_its_topics():
-    pytest.importorskip("torch")
-    from firstrun.models.lifelog.train import sure_gain
-
-    # Student's t is 3.182 for three degrees of freedom.
-    assert sure_gain(np.array([0.4, 0, 0, 0])) == pytest.approx(0.1 - 3.182 * 0.2 / 2, abs=1e-3)
-    assert sure_gain(np.full(4, 0.1)) == pytest.approx(0.1) and sure_gain(np.array([0.9])) == 0

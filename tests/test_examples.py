@@ -67,11 +67,21 @@ def test_the_tutorial_names_a_species_and_makes_a_table(cli):
         finished(["pdflatex", "-halt-on-error", written(Path(), "paper.tex", paper)])
 
 
-def test_the_example_of_an_own_fusion_ends_in_a_comparison(demo, trained, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["fusion", str(root_of(demo("plant2014"))), str(trained("plant2014")[0])])
-    run = runpy.run_path(ROOT / "examples/fusion.py")["run"]
-    assert firstrun.score("plant2014", run, demo("plant2014").truth).score > 0.7
-    assert {"pooled_run1.run", "baseline_run1.run"} <= set(capsys.readouterr().out.split())
+def test_the_example_of_an_own_fusion_ends_in_a_comparison(demo, trained, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
+    monkeypatch.setattr(
+        sys, "argv", ["fusion", "plant2014", str(demo("plant2014").train), str(trained("plant2014")[0])]
+    )
+    scores = {row["run"]: row["score"] for row in runpy.run_path(ROOT / "examples/fusion.py")["comparison"].rows}
+    assert scores.keys() == {"attention.npz", "model"} and scores["attention.npz"] > 0.7
+    assert len((ROOT / "examples/fusion.py").read_text().splitlines()) < 50
+
+
+def test_the_page_on_fusion_ends_in_a_table_by_view(demo, tmp_path, cli):
+    shutil.copytree(root_of(demo("plant2014")), tmp_path / "firstrun-demo/plant2014/data")
+    run_page(ROOT / "docs/fusion.md", cli)
+    table = Path("runs/by_view.tex").read_text()
+    assert "$p$ (Holm)" in table and len(re.findall(r"(?m)^(?:all|Leaf) & (?:mine|baseline)", table)) == 4
 
 
 def test_the_example_under_lightning_cli(demo, monkeypatch):

@@ -21,7 +21,7 @@ CASES = [
     ("robot2014", {"tta": 3, "depth_size": 32}, {"visio_name": "Videoconference"}),
     ("robot2014", {"method": "plain"}, {}),
     ("robot2014", {"method": "svm"}, {}),
-    ("robot2009", {"relight": 2}, {"boundary": 0.6, "unknown_share": 0.4}),
+    ("robot2009", None, {"boundary": 0.6, "unknown_share": 0.4}),
     ("robot2009", {"method": "plain"}, {}),
     ("adlt2018", None, {"bridge": 0}),
     ("lmrt2018", None, {"diversity": 4}),
@@ -136,7 +136,7 @@ def test_an_own_head_on_the_features(demo, trained, tmp_path):
     given = firstrun.write_run("plant2014", means, data.test, tmp_path / "b", head.classes_)
     assert_same_answers("plant2014", fused[0], given[0])
     assert (
-        firstrun.check("plant2014", given[1], data.test) == []
+        firstrun.check("plant2014", given[0], data.test) == []
         and firstrun.score("plant2014", given[0], data.truth).score > 0.7
     )
 

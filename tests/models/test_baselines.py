@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+import torch
 from helpers import write_aac, written
 from scipy.io import loadmat, savemat
 
@@ -86,9 +87,12 @@ def test_the_organisers_classifier_is_scikit_learns(real):
     features, rooms, objects = (
         read_mat(real / f"robot2014/{n}ForTest.mat", f"{n}ForTest") for n in ("features", "clases", "objects")
     )
-    machines = svm.fit(features[:300], rooms[:300].astype(int) - 1, objects.T[:300], 10)
+    machines = svm.OrganisersBaseline({"method": "svm"}, list("abcdefghij"), list("stuvwxyz"), ["photo"])
+    machines.fit(features[:300], rooms[:300].astype(int) - 1, objects.T[:300])
     expected = OneVsRestClassifier(SVC(kernel=chi2_kernel)).fit(features[:300], rooms[:300]).predict(features[300:])
-    assert (svm.classify(machines, features[300:])[0].argmax(1) + 1).tolist() == expected.tolist()
+    assert (
+        machines.classify({"photo": torch.tensor(features[300:])})[:, :10].argmax(1) + 1
+    ).tolist() == expected.tolist()
 
 
 def test_2009_judges_frames_alone_and_never_looks_ahead(demo, trained, tmp_path):
@@ -163,7 +167,7 @@ def test_a_plant_ensemble_of_fisher_vectors_and_votes(demo, trained, tmp_path):
     data = demo("plant2014")
     options = {"image_size": 48, "tta": 2, "epochs": 5, "vote_weights": True, "least_vote": 4, "like": data.test}
     figures = firstrun.train("plant2014", data.train, tmp_path / "model", "scratch", **options)
-    assert list(figures["observation_score"]) == ["product", "mean", "max", "attention"]
+    assert list(figures["observation_score"]) == ["product", "mean", "max"]
     models = [tmp_path / "model", trained("plant2014")[0]]
 
     def chances(chosen):

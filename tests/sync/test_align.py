@@ -179,6 +179,25 @@ def test_every_group_is_shown_and_goes_on_the_timeline(tmp_path, cli):
     assert len(cli("align", tmp_path / "in")[1].splitlines()) == 6
 
 
+@pytest.mark.parametrize("ppm", [50, -50])
+def test_an_hours_drift_stays_within_half_a_frame_and_a_hash_keeps_its_link(ppm, tmp_path):
+    import opentimelineio as otio
+
+    from firstrun.sync.otio import write_timeline
+
+    write_wav(path := tmp_path / "take #1.wav", tune(1))
+    common = {"path": str(path), "group": 1, "duration": 3600.0, "gaps": []}
+    takes = [{"start_in_group": 0.0, "drift_ppm_in_group": 0.0}, {"start_in_group": 10.0, "drift_ppm_in_group": ppm}]
+    write_timeline(tmp_path / "a.otio", [common | own for own in takes])
+    clips = otio.adapters.read_from_file(str(tmp_path / "a.otio")).tracks[1].find_clips()
+    for clip in clips:
+        for edge in ("start_time", "end_time_exclusive"):
+            there, own = (getattr(span, edge) for span in (clip.range_in_parent(), clip.source_range))
+            there, own = ((time() if callable(time) else time).to_seconds() for time in (there, own))
+            assert abs(there - 10 - own / (1 + ppm / 1e6)) <= 0.5 / 25 + 1e-4
+    assert own == pytest.approx(3600) and otio.url_utils.filepath_from_url(clip.media_reference.target_url) == str(path)
+
+
 def test_a_clear_case_loads_no_heavy_library(demo):
     files = sorted(demo("sem2015").test.glob("*/take1.wav"))
     done = finished([sys.executable, "-X", "importtime", "-m", "firstrun", "align", *files, "--json"])

@@ -56,7 +56,7 @@ def test_a_preset_as_people_save_it(tmp_path):
         ("train plant2014 --data {train} --out {out} --config smoke backbone=no_such_net", "backbone=FOLDER"),
         ("predict plant2014 --data {test} --out {out}", "--checkpoint"),
         ("predict robot2009 --data {test} --out {out} --checkpoint {model}", "is for plant2014"),
-        ("predict plant2014 --data {test} --out {out} --checkpoint {model} --run 5", "from 1 to 4"),
+        ("predict plant2014 --data {test} --out {out} --checkpoint {model} --run 0", "from 1"),
         ("predict plant2014 --data {test} --out {out} --checkpoint {model} --team ../x", "file names"),
         ("predict plant2014 --data {test} --out {out} --checkpoint {model} image_size=99", "cannot change"),
         ("score plant2014 {out} --truth {test}", "no such file"),

@@ -84,7 +84,7 @@ def test_an_observation_gets_one_answer_and_different_plants_a_warning(model, tm
 
 def test_a_model_without_the_threshold_leaves_sure_empty(model, tmp_path):
     contents = torch.load(shutil.copytree(model, tmp_path / "model") / "model.ckpt")
-    del contents["model"]["known"]
+    contents["state_dict"]["sureness.tokens"] = torch.empty(0)
     torch.save(contents, tmp_path / "model/model.ckpt")
     assert firstrun.identify(tmp_path / "model", [draw(tmp_path / "a.jpg", (0, 0, 0), 0)], each=True)[0]["sure"] is None
 

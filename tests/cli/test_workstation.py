@@ -108,7 +108,7 @@ def test_a_cached_backbone_asks_the_network_nothing(name, monkeypatch):
 def test_doctor_estimates_and_claims_no_measurement_without_a_gpu(cli):
     status, out, _ = cli("doctor", "robot2014", "--config", "smoke", "finetune=true", "device=cpu")
     assert status == 0 and f"torch {torch.__version__.partition('+')[0]}" in out
-    assert "Estimated memory on a card of 11 GB" in out and "Measured" not in out
+    assert "Estimated disk" in out and "Measured" not in out
 
 
 @pytest.mark.cuda

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
@@ -15,20 +14,16 @@ import firstrun
 from firstrun import config, configuring
 from firstrun.config import ImageSettings, presets
 from firstrun.datasets.splits import Split
-from firstrun.engine import devices, fitting, memory
-from firstrun.engine.feed import DeviceArrays, Feed
+from firstrun.engine import devices, fitting
 from firstrun.engine.folder import ModelFolder
-from firstrun.models.common import finetune, tunable
-from firstrun.models.common.backbones import PairedNet
-from firstrun.models.common.bank import Bank
-from firstrun.models.common.encoders import PhotoEncoder
-from firstrun.models.common.learner import Classifier
+from firstrun.models import PlantClassifier
+from firstrun.models.common import finetune
+from firstrun.models.common.bank import Bank, held_out_logits
+from firstrun.models.common.learner import class_loss
 from firstrun.models.common.loading import load_backbone
-from firstrun.models.common.tunable import Tunable
-from firstrun.models.plants.model import PlantClassifier
 from firstrun.tasks import all_tasks, find
 
-BRIEF = {"finetune": True, "epochs": 1, "head_epochs": 1, "batch_size": 16, "backbone_lr": 1e-3}
+BRIEF = {"finetune": True, "epochs": 1, "head_epochs": 1, "batch_size": 16, "backbone_lr": 1e-3, "device": "cpu"}
 # At first it sees only red, so no head can learn from it what only blue shows.
 BLIND_TO_BLUE = """import torch
 def Net():
@@ -40,7 +35,7 @@ def Net():
 
 def tuned(data, folder, **settings):
     firstrun.train("plant2014", data.train, folder, "smoke", **BRIEF | settings)
-    return torch.load(folder / "model.ckpt", weights_only=True)["model"]["backbone"]["state_dict"]
+    return firstrun.load(folder).network.backbone.state_dict()
 
 
 def moved(weights):
@@ -94,21 +89,8 @@ def test_tuning_beats_the_frozen_head(tmp_path, monkeypatch):
     assert scores[0] < 0.85 and scores[1] > 0.97  # Chance is 0.75.
 
 
-@pytest.mark.parametrize("task", ["plant2014", "robot2014"])
-def test_the_heads_can_read_the_frozen_backbone_beside_the_tuned_one(task, demo, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    written(tmp_path, "blind.py", BLIND_TO_BLUE)
-    own, data = {"backbone": "blind:Net"}, demo(task)
-    firstrun.train(task, data.train, "model", "smoke", pretrained=True, keep_frozen=True, refit=True, **own, **BRIEF)
-    run = firstrun.predict(task, data.test, "runs", "model", **own)[0]
-    assert firstrun.check(task, run, data.test) == []
-    assert "beside its frozen original" in (tmp_path / "runs/firstrun_run1.json").read_text()
-    [pair] = [part for part in firstrun.load("model", **own).modules() if isinstance(part, PairedNet)]
-    assert not pair.frozen.model[0].weight[:, 1:].any() and pair.tuned.model[0].weight[:, 1:].any()
-
-
 def test_accumulating_gives_the_step_of_the_whole_batch(demo, tmp_path):
-    same = {"total_batch": 72, "augment": 0, "epochs": 2}
+    same = {"total_batch": 72, "epochs": 2}
     whole, parts = (tuned(demo("plant2014"), tmp_path / str(n), batch_size=n, **same) for n in (72, 18))
     assert max(float((whole[name] - parts[name]).abs().mean()) for name in whole) < min(moved(whole)) / 100
 
@@ -172,25 +154,27 @@ def test_a_missing_tracker_is_named(demo, tmp_path, monkeypatch):
         tuned(demo("plant2014"), tmp_path, logger="wandb")
 
 
-def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path):
+def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path, monkeypatch):
+    monkeypatch.setattr("firstrun.models.common.bank.STRENGTHS", (3.0,))
     generator, settings = np.random.default_rng(0), ImageSettings(epochs=60, logger="none", device="cpu")
     labels = np.arange(240) % 3
     features = (np.eye(3, 8)[labels] + generator.normal(0, 0.8, (240, 8))).astype(np.float32)
     split = Split.of_folds(np.arange(240) // 80, settings)
 
-    def held_out_logits(name, targets):
+    def logits_of(name, targets):
         with devices.running(settings) as runtime:
             folder = ModelFolder(tmp_path / name, "test", settings)
-            bank = partial(Bank, runtime, folder, settings, Classifier, 3, strengths=[3.0])
-            return bank({"label": targets}, np.ones(240), split).heads({"a": features}, {"a": [8]})[1][:80, 0]
+            bank = Bank(runtime, folder, settings, class_loss, [3], {"label": targets}, np.ones(240), split)
+            heads = [own["a"] for own in bank.heads({"a": features}, {"a": [8]})]
+        return held_out_logits(heads, features, split.held)[:80].numpy()
 
-    logits = held_out_logits("true", labels)
+    logits = logits_of("true", labels)
     units = features / np.linalg.norm(features, axis=1, keepdims=True)
     units = (units - units.mean(0)) / np.sqrt(units.var(0).sum())
     scaled = units * 3**0.5  # The same as a penalty of a third.
     expected = LogisticRegression().fit(scaled[80:], labels[80:]).predict_proba(scaled[:80])
     assert torch.tensor(logits).softmax(1).numpy() == pytest.approx(expected, abs=0.03)
-    assert held_out_logits("changed", np.where(split.held == 0, 0, labels)) == pytest.approx(logits, abs=1e-5)
+    assert logits_of("changed", np.where(split.held == 0, 0, labels)) == pytest.approx(logits, abs=1e-5)
     with (tmp_path / "true/logs/heads/version_0/metrics.csv").open() as file:
         last = list(csv.DictReader(file))[-1]
     assert float(last["train_loss"]) == pytest.approx(float(last["held_out_loss"]), rel=0.3)
@@ -198,33 +182,6 @@ def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path
 
 def settings_of(task, preset):
     return configuring.Request.of(find(task), preset, {}).for_training()
-
-
-TUNED = [(t, p) for t in all_tasks() for p in presets(t) if getattr(settings_of(t, p), "finetune", False)]
-
-
-@pytest.mark.parametrize(("task", "preset"), TUNED)
-def test_by_estimate_each_gpu_preset_fits_24_and_11_gb_with_the_same_total_batch(task, preset, monkeypatch):
-    for name in ("timm.layers.weight_init._trunc_normal_", "torch.nn.init.kaiming_uniform_", "torch.nn.init.normal_"):
-        monkeypatch.setattr(name, lambda tensor, *_, **__: tensor)  # Only the sizes matter.
-    settings = settings_of(task, preset)
-    network = tunable.empty_network(settings)
-    weights = 4 * sum(parameter.numel() for parameter in network.parameters())
-    for card, cards in ((24e9, 4), (11e9, 1)):
-        plan = tunable.plan_for(network, settings, card, cards)
-        assert 4 * weights < plan.needed < plan.needed + plan.for_pixels < card
-        assert plan.batch * plan.accumulate * cards == settings.total_batch
-
-
-def test_the_estimate_of_activations_is_that_of_real_tensors():
-    network, kept = Tunable({"photo": PhotoEncoder(load_backbone("test_vit", 64, False))}, 5, 0).train(), {}
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda t: kept.setdefault(t.untyped_storage().data_ptr(), t), lambda t: t
-    ):
-        network(torch.zeros(3, 64, 64, 3, dtype=torch.uint8))
-    weights = {parameter.data_ptr() for parameter in network.parameters()}
-    real = sum(tensor.untyped_storage().nbytes() for place, tensor in kept.items() if place not in weights)
-    assert memory._saved_bytes(network, {"photo": ((64, 64, 3), torch.uint8)}, 3) == pytest.approx(real, rel=0.1)
 
 
 @pytest.mark.parametrize("task", all_tasks())
@@ -244,13 +201,3 @@ def test_the_default_presets_hub_backbones_exist():
     values = [vars(settings_of(task, "default")) for task in all_tasks()]
     for name in {own[key] for own in values for key in own if key.endswith("backbone")}:
         assert name.startswith("hf:") and hf_hub_download(name.removeprefix("hf:"), "config.json")
-
-
-def test_an_epoch_may_draw_only_some_of_the_rows():
-    with devices.running(config.Settings()) as runtime:
-        feed = Feed(DeviceArrays({"row": np.arange(100)}, runtime), np.arange(100), 10, seed=0)
-        feed.most, seen = 40, []
-        for epoch in (0, 1):
-            feed.epoch = lambda epoch=epoch: epoch
-            seen.append({row for batch in feed for row in batch["row"].tolist()})
-    assert len(feed) == 4 and len(seen[0]) == len(seen[1]) == 40 and seen[0] != seen[1]

@@ -24,7 +24,7 @@ from firstrun.datasets.plants.single_plants import read_table
 from firstrun.engine import feed
 from firstrun.media import tiles
 from firstrun.models.plants.plot_decision import Tiles, best_list, with_visits
-from firstrun.models.plants.plot_model import PlotModel
+from firstrun.models.plants.plot_model import PlotBaseline
 
 HEADER = '"quadrat_id","species_ids"\n'
 
@@ -127,7 +127,7 @@ def test_another_rule_needs_no_network_and_tiles_beat_the_whole_photo(demo, trai
     assert (
         firstrun.score("plant2025", run, data.truth).score > firstrun.score("plant2025", plain, data.truth).score + 0.1
     )
-    monkeypatch.delattr(PlotModel, "pool_grid")
+    monkeypatch.delattr(PlotBaseline, "pool_grid")
     firstrun.predict("plant2025", data.test, tmp_path, model, pool="mean", visits=0)
     method = json.loads((tmp_path / "firstrun_run1.json").read_text())["method"]
     assert "mean probability" in method and "date" not in method

@@ -148,12 +148,12 @@ def test_a_recording_without_a_duration_in_its_header(tmp_path):
 
 def test_some_galleries_of_an_event_take_their_times_from_it(tmp_path):
     pytest.importorskip("torch")
-    from firstrun.models.events.cameras import event_of
+    from firstrun.models.events.cameras import read_items
 
     for gallery in "abc":
         Image.new("RGB", (8, 8)).save(written(tmp_path, f"{gallery}/1.jpg", b""))
     written(
         tmp_path, "timestamps.csv", "".join(f"{name}/1.jpg,2024-06-0{n} 12:00\n" for n, name in enumerate("abc", 1))
     )
-    items = event_of([tmp_path / "c", tmp_path / "a"]).items
+    items = read_items([tmp_path / "c", tmp_path / "a"])
     assert [item.capture.time for item in items] == ["2024-06-03T12:00:00", "2024-06-01T12:00:00"]

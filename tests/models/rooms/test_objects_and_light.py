@@ -1,0 +1,93 @@
+"""The rooms' arithmetic on paper, where objects are, and what happens in the dark."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+from torchvision.transforms import v2
+
+import firstrun
+from firstrun.datasets import RoomDataset
+from firstrun.datasets.rooms.frame import Labels
+from firstrun.media.clouds import DepthDecoder
+from firstrun.models.rooms import decision
+from firstrun.models.rooms.layers import PatchHeads, Stack, log_mean_exp
+
+
+def test_log_mean_exp():
+    assert log_mean_exp(torch.tensor([[1.0, 1, 1, 13]]).log()).exp().item() == pytest.approx(4)
+
+
+def test_a_kept_patch_head_gives_what_it_gave_in_the_bank():
+    tokens = torch.randn(5, 4, 3, generator=torch.Generator().manual_seed(0)) * 7 + 3
+    bank = PatchHeads({"photo": tokens}, 2, torch.zeros(6))
+    torch.nn.init.normal_(bank.linears["photo"].weight)
+    standard = (tokens - tokens.mean((0, 1))) / tokens.std((0, 1))
+    expected = (standard @ bank.linears["photo"].weight[6:].T).exp().mean(1).log()
+    torch.testing.assert_close(bank.head("photo", 1)(tokens), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(bank({"photo": tokens})[:, 0, 1], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_stack_blends_by_the_trust_in_the_photo():
+    stack = Stack(1, 1)
+    stack.prior += 1
+    stack.set_weights(["photo", "depth"], ["prior", "photo"], torch.tensor([[1.0, 1], [1, 2]]))
+    stack.set_weights(["depth"], ["prior", "depth"], torch.ones(2, 2))
+    sources = stack.sources({"photo": torch.tensor([[5.0, 5]]), "depth": torch.tensor([[-3.0, -3]])})
+    # With the photo, 5 and 1 + 2 * 4; without, -3 and -3.
+    assert stack(sources, torch.tensor([0.25]), torch.ones(1)).tolist() == [[-1, 0]]
+
+
+def test_a_photo_like_a_name_speaks_for_that_label(trained):
+    module = firstrun.load(trained("robot2014")[0])
+    module.names.fill(vectors=torch.eye(2), mean=torch.tensor([0.1, 0.3]), spread=0.5)
+    assert module.name_logits(torch.tensor([[4.0, 3, 9]]))["names"][0].tolist() == pytest.approx([1.4, 0.6])
+
+
+def test_the_decisions_on_paper():
+    labels, rooms = Labels(["a", "b", "c"], ["x", "y"]), np.array([[0.3, 0.36, 0.34], [1 / 3] * 3])
+    first, second = decision.decide(rooms, np.array([[0.17, 0.16], [1 / 6, 0.9]]), labels)
+    assert (first.room, first.objects, second.room, second.objects) == ("b", {"x"}, None, {"y"})
+
+
+def test_an_object_lies_in_the_hottest_cell():
+    points = np.dstack([*np.meshgrid(np.arange(8.0), np.arange(4.0)), np.full((4, 8), 2.0)])
+    assert decision.locate(np.array([[0, 0.9], [0.1, 0]]), (640, 480), points) == ([480, 120], [5.5, 0.5, 2])
+    assert decision.locate(np.array([[0, 0], [0.1, 0]]), (640, 480), points * np.nan) == ([160, 360], None)
+
+
+def test_depth_takes_over_in_the_dark(demo, trained, tmp_path):
+    def score(**settings):
+        run = firstrun.predict("robot2014", demo("robot2014").test, tmp_path, trained("robot2014")[0], **settings)[0]
+        return firstrun.score("robot2014", run, demo("robot2014").truth).score
+
+    assert score(degrade="dark:0.002") >= 0.9 * score(inputs="depth") > score(degrade="dark:0.002", inputs="photo")
+
+
+def test_a_flip_moves_photo_depth_and_points_together(demo):
+    straight, flipped = (
+        RoomDataset(
+            demo("robot2014").train, v2.Compose([v2.RandomHorizontalFlip(p), v2.ToImage()]), depth_size=16, points=True
+        )[0]
+        for p in (0, 1)
+    )
+    assert torch.equal(flipped["image"], straight["image"].flip(2))
+    assert torch.equal(flipped["depth"], straight["depth"].flip(2)) and not torch.equal(
+        flipped["depth"], straight["depth"]
+    )
+    assert torch.equal(flipped["points"], straight["points"].flip(2) * torch.tensor([-1, 1, 1])[:, None, None])
+
+
+def test_a_transform_that_would_leave_the_depth_behind_is_refused(demo):
+    with pytest.raises(firstrun.InputError, match="leave the depth behind"):
+        RoomDataset(
+            demo("robot2014").train, transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()])
+        )
+
+
+def test_65535_marks_a_hole(tmp_path):
+    depth = np.full((16, 16), 2000, np.uint16)
+    depth[:8] = 65535
+    Image.fromarray(depth).save(tmp_path / "a.png")
+    assert np.unique(DepthDecoder(16).decode(tmp_path / "a.png")).tolist() == [0, 2000]
