@@ -9,24 +9,24 @@ clef2011-default:
     - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
   figures:
     mean:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       expected: 0
       tolerance: 0.02
       maximum: 1
     scan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
       expected: 0
       tolerance: 0.04
       maximum: 1
     pseudoscan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
       expected: 0
       tolerance: 0.04
       maximum: 1
     photograph:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
       expected: 0
       tolerance: 0.04
@@ -40,24 +40,24 @@ clef2011-plain:
     - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
   figures:
     mean:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       expected: 0
       tolerance: 0.02
       maximum: 1
     scan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
       expected: 0
       tolerance: 0.04
       maximum: 1
     pseudoscan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
       expected: 0
       tolerance: 0.04
       maximum: 1
     photograph:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
       expected: 0
       tolerance: 0.04
@@ -71,24 +71,24 @@ clef2011-large:
     - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
   figures:
     mean:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       expected: 0
       tolerance: 0.02
       maximum: 1
     scan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
       expected: 0
       tolerance: 0.04
       maximum: 1
     pseudoscan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
       expected: 0
       tolerance: 0.04
       maximum: 1
     photograph:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
       expected: 0
       tolerance: 0.04
@@ -102,24 +102,24 @@ clef2011-scratch:
     - predict plant2011 --data {data} --checkpoint {out}/model --out {out}/runs
   figures:
     mean:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       expected: 0
       tolerance: 0.02
       maximum: 1
     scan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
       expected: 0
       tolerance: 0.04
       maximum: 1
     pseudoscan:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
       expected: 0
       tolerance: 0.04
       maximum: 1
     photograph:
-      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}/Test
+      score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
       expected: 0
       tolerance: 0.04
@@ -443,13 +443,13 @@ kinect-default:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 15
-      maximum: 1000
+      maximum: 1014
     rooms:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: rooms
       expected: 0
       tolerance: 8
-      maximum: 300
+      maximum: 314
     objects:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: objects
@@ -468,13 +468,13 @@ kinect-plain:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 15
-      maximum: 1000
+      maximum: 1014
     rooms:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: rooms
       expected: 0
       tolerance: 8
-      maximum: 300
+      maximum: 314
     objects:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: objects
@@ -482,84 +482,91 @@ kinect-plain:
       tolerance: 12
       maximum: 700
 
-kinect-conditions:
+kinect-light-both:
   developed: "yes"
   needs: kinect
   commands:
     - train robot2014 --data {data} --out {out}/model
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 1 inputs=depth
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 2 inputs=photo
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 3 degrade=dark:0.1
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 4 degrade=dark:0.1 inputs=photo
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 5 degrade=dark:0.05
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 6 degrade=dark:0.05 inputs=photo
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 7 degrade=dark:0.02
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 8 degrade=dark:0.02 inputs=photo
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 9 degrade=glare:8
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 10 degrade=glare:8 inputs=photo
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 11 degrade=blur:0.02
-    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 12 degrade=blur:0.02 inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 2 degrade=dark:0.1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 3 degrade=dark:0.05
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 4 degrade=dark:0.02
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 5 degrade=glare:8
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 6 degrade=blur:0.02
   figures:
-    depth alone:
+    in the light:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    photo alone:
+    at 10%:
       score: robot2014 {out}/runs/firstrun_run2.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 10%:
+    at 5%:
       score: robot2014 {out}/runs/firstrun_run3.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 10%, photo alone:
+    at 2%:
       score: robot2014 {out}/runs/firstrun_run4.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 5%:
+    glare:
       score: robot2014 {out}/runs/firstrun_run5.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 5%, photo alone:
+    blur:
       score: robot2014 {out}/runs/firstrun_run6.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 2%:
-      score: robot2014 {out}/runs/firstrun_run7.results --truth {data}/ConfigurationValidation.mat
+
+kinect-light-photo:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model inputs=photo
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 2 degrade=dark:0.1
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 3 degrade=dark:0.05
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 4 degrade=dark:0.02
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 5 degrade=glare:8
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 6 degrade=blur:0.02
+  figures:
+    in the light:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    light 2%, photo alone:
-      score: robot2014 {out}/runs/firstrun_run8.results --truth {data}/ConfigurationValidation.mat
+    at 10%:
+      score: robot2014 {out}/runs/firstrun_run2.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
+    at 5%:
+      score: robot2014 {out}/runs/firstrun_run3.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
+    at 2%:
+      score: robot2014 {out}/runs/firstrun_run4.results --truth {data}/ConfigurationValidation.mat
+      expected: 0
+      tolerance: 20
     glare:
-      score: robot2014 {out}/runs/firstrun_run9.results --truth {data}/ConfigurationValidation.mat
+      score: robot2014 {out}/runs/firstrun_run5.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    glare, photo alone:
-      score: robot2014 {out}/runs/firstrun_run10.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
-      tolerance: 20
-      maximum: 1000
     blur:
-      score: robot2014 {out}/runs/firstrun_run11.results --truth {data}/ConfigurationValidation.mat
+      score: robot2014 {out}/runs/firstrun_run6.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
-    blur, photo alone:
-      score: robot2014 {out}/runs/firstrun_run12.results --truth {data}/ConfigurationValidation.mat
+
+kinect-light-depth:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model inputs=depth
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs --run 1
+  figures:
+    in the light:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       expected: 0
       tolerance: 20
-      maximum: 1000
 
 robot2014-default:
   developed: "yes"

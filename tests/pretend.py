@@ -55,8 +55,8 @@ class Card(TorchFunctionMode):
             facts = {"device": CARD, "is_cuda": True, "is_cpu": False} if there else {}
             result = facts.get(function.__self__.__name__, function(*args))
             return marked(result) if there and isinstance(result, torch.Tensor) else result
-        if name in ("device", "_parse_to", "backward", "record_stream"):
-            return None if name == "record_stream" else function(*args, **kwargs)
+        if name in ("device", "_parse_to", "backward"):
+            return function(*args, **kwargs)
         if name in ("numpy", "__array__") and there:
             raise TypeError("a tensor on the card cannot become an array")
         if name in ("cpu", "cuda"):
@@ -105,6 +105,7 @@ def pretend_card(capability=(8, 6), most_items=10**9):
         for name in [name for name in vars(torch.optim.Optimizer) if name.endswith("graph_capture_health_check")]:
             patch.setattr(torch.optim.Optimizer, name, lambda _: None)
         patch.setattr(torch.autocast, "__init__", lambda self, device_type, *a, **k: autocast(self, "cpu", *a, **k))
+        patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
         patch.setattr(torch, "GradScaler", lambda _: scaler("cpu"))
         patch.setattr(threading.Thread, "run", run_with_card)
         with Card(most_items):

@@ -31,10 +31,10 @@ def test_a_prior_with_a_label_that_is_not_understood_is_refused(text, plots, tmp
         firstrun.write_run("plant2025", run, plots[0], tmp_path / "b", prior=prior)
 
 
-def test_a_mix_keeps_the_second_runs_species(plots, tmp_path):
+def test_a_mix_does_not_drop_the_second_runs_species(plots, tmp_path):
     runs = [first_run(plots, tmp_path / "a", [0.01, 0.01], 2), first_run(plots, tmp_path / "b", [0.01, 0.01, 0.99], 3)]
-    mixed = firstrun.write_run("plant2025", runs, plots[0], tmp_path / "c")[0]
-    assert {tuple(own) for own in firstrun.read_run("plant2025", mixed).values()} == {(plots[1][2],)}
+    with pytest.raises(firstrun.InputError, match=f"also has the species {plots[1][2]}"):
+        firstrun.write_run("plant2025", runs, plots[0], tmp_path / "c")
 
 
 def test_names_that_are_not_understood_are_not_read_by_position(plots, tmp_path):

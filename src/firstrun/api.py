@@ -68,7 +68,7 @@ def _long_work() -> Iterator[None]:
 def train(
     task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: Any
 ) -> dict[str, Any]:
-    """Trains, or resumes, the model in the folder `out`, and returns its validation figures."""
+    """Train, or resume, the model in the folder `out`, and return its validation figures."""
     from firstrun.configuring import Request
     from firstrun.engine.folder import AlreadyTrained, ModelFolder, read_description
     from firstrun.migrations.folders import upgrade_description, upgrade_stage
@@ -212,7 +212,7 @@ def write_run(
     config: PathLike | None = None,
     **values: Any,
 ) -> list[Path]:
-    """Writes the official files for your own model's probabilities (offsets for SEM), the headline one first.
+    """Write the official files for your own model's probabilities (offsets for SEM), the headline one first.
 
     `probabilities` is an array, a tensor, a data frame or a file, with a row for each of `items(task, data)`. For
     plant2025 it may also be one or several earlier runs.

@@ -23,29 +23,29 @@ class WorkerDone(Exception):
 
 
 def exit_unless_rank_zero() -> None:
-    """Only rank 0 goes on from here."""
+    """End this process, unless it is rank 0."""
     if not is_rank_zero():
         raise WorkerDone
 
 
 def has_launcher() -> bool:
-    """Whether torchrun or srun started the processes."""
+    """Return whether torchrun or srun started the processes."""
     return "LOCAL_WORLD_SIZE" in os.environ or _under_srun()
 
 
 def local_rank() -> int:
-    """This process's number on its machine."""
+    """Return this process's number on its machine."""
     return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID", "0") if _under_srun() else 0))
 
 
 def is_rank_zero() -> bool:
-    """Only rank 0 writes models and runs, and talks to the user."""
+    """Return whether this is the process that writes models and runs, and talks to the user."""
     names = ["RANK", "LOCAL_RANK", *(["SLURM_PROCID"] if _under_srun() else [])]
     return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
 
 
 def layout(devices: int) -> tuple[int, int]:
-    """Machines, and processes on each: as an outside launcher arranged them, or `devices` on this machine."""
+    """Return the number of machines and of processes on each: a launcher's, or else 1 and `devices`."""
     if "LOCAL_WORLD_SIZE" in os.environ:
         each = int(os.environ["LOCAL_WORLD_SIZE"])
         return int(os.environ["WORLD_SIZE"]) // each, each
@@ -89,7 +89,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 @contextmanager
 def stoppable() -> Iterator[None]:
-    """Within it, either signal stops the work at once. A handler that the caller has set stays in charge.
+    """Make SIGINT and SIGTERM stop the work at once, unless the caller has a handler of its own.
 
     Left to itself, Lightning turns Ctrl-C and SIGTERM into exit 1 and exit 0, or ignores them.
     """

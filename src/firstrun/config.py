@@ -67,7 +67,7 @@ class Settings:
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
     def unused_keys(self) -> set[str]:
-        """The keys that do nothing, given the others."""
+        """Return the keys that do nothing, given the others."""
         return set()
 
 
@@ -124,7 +124,7 @@ def names_own_class(name: str) -> bool:
 
 
 def shipped(in_wheel: str, in_checkout: str) -> Path:
-    """A folder that a wheel carries inside the package, and a checkout at its root."""
+    """Return a folder that a wheel carries inside the package, and a checkout at its root."""
     package = Path(__file__).resolve().parent
     return package / in_wheel if (package / in_wheel).is_dir() else package.parents[1] / in_checkout
 
@@ -151,7 +151,7 @@ def read_preset(schema: type[Settings], task: str, config: str | Path, retired: 
 
 
 def read_yaml(path: Path) -> Any:
-    """The tree of YAML nodes: values stay text (1e-3, 16:00 and `no` as written), and know their lines."""
+    """Return the tree of YAML nodes: values stay text (1e-3, 16:00 and `no` as written), and know their lines."""
     import yaml
 
     try:
@@ -164,7 +164,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def yaml_mapping(path: Path, node: Any) -> dict[str, tuple[Any, int]]:
-    """Each key, in lower case, with its node and its line."""
+    """Return each key, in lower case, with its node and its line."""
     if node is None:
         return {}
     if node.id != "mapping":

@@ -97,6 +97,6 @@ class Request:
         )
 
     def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
-        """Tells of the user's keys that do nothing."""
+        """Warn of the user's keys that have no effect."""
         if unused := sorted((settings.unused_keys() | also) & self.own.keys()):
             warn(f"{', '.join(unused)}: no effect on {self.task.name} with these settings")

@@ -37,7 +37,7 @@ class FileError(InputError):
 
 
 def refuse_files(faults: Sequence[Fault], way_out: str) -> None:
-    """One error that lists every bad file."""
+    """Raise one error that lists every bad file, if there is any."""
     if faults:
         listed = "".join(f"\n  {fault}" for fault in faults)
         raise InputError(f"{len(faults)} file(s) cannot be used:{listed}\n{way_out}")
@@ -54,7 +54,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def some(things: Iterable[object], most: int = 8) -> str:
-    """A list short enough for a message."""
+    """Return a list short enough for a message."""
     names = [str(thing) for thing in things]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
@@ -64,7 +64,7 @@ def quoted(text: str) -> str:
 
 
 def unreadable(error: OSError) -> str:
-    """The cause for an error of the system, which may pass, and so is never cached."""
+    """Return the cause for an error of the system, which may pass, and so is never cached."""
     return f"{UNREADABLE} ({error.strerror})"
 
 

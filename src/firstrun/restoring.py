@@ -9,7 +9,7 @@ from firstrun.configuring import Request
 from firstrun.engine.checkpoints import load_model
 from firstrun.errors import FileError
 from firstrun.migrations.folders import upgrade_settings
-from firstrun.models.common.baseline import Baseline
+from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.weights import checkpoint_in
 from firstrun.tasks import Task, all_tasks, find
 
@@ -47,6 +47,11 @@ def restore(
             from firstrun.migrations.models import upgrade_model
 
             return upgrade_model(place, checkpoint, settings)
+        for key in BACKBONE_KEYS.values():
+            if (spec := checkpoint["hyper_parameters"].get(key) or {}).get("paired"):  # An old model, saved again.
+                from firstrun.migrations.methods import restore_paired
+
+                checkpoint["hyper_parameters"][key] = restore_paired(spec, getattr(settings, key), key)
         return _class_of(request.task, checkpoint["baseline"]).from_checkpoint(checkpoint, settings)
     except (RuntimeError, KeyError) as error:
         cause = " ".join(str(error).split())[:200]

@@ -47,4 +47,8 @@ def ordered_table(
     values, rows = in_order_of(table, choices), items if len(table.values) == len(items) else groups()
     refuse_values(values, rows, task.writes_offsets)
     header = table.header if values.shape[1] > 1 else None
-    return values, column_names(read_classes(classes), header, benchmark.class_name, benchmark.implied_classes)
+    names = read_classes(classes)
+    try:
+        return values, column_names(names, header, benchmark.class_name, benchmark.implied_classes)
+    except InputError as error:
+        raise FileError(files[0], str(error)) if files else error from None

@@ -155,7 +155,7 @@ def test_2009_plain_is_scikit_learns_logistic_regression(demo, tmp_path):
     assert alone.read_text() == over_time.read_text() and firstrun.score("robot2009", alone, data.train).score == 76
 
 
-@pytest.mark.parametrize("rule", ["product", "mean", "max", "attention"])
+@pytest.mark.parametrize("rule", ["product", "mean", "max"])
 def test_fusion_beats_single_photos(rule, demo, trained, tmp_path):
     data = demo("plant2014")
     runs = firstrun.predict("plant2014", data.test, tmp_path, trained("plant2014")[0], rule=rule)

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 
 import firstrun
 from firstrun.datasets.lifelog import adlt_scoring as adlt2018
+from firstrun.datasets.scores import Scores
 from firstrun.report.comparison import compare_scores, holm, interval, paired_p
 from firstrun.tasks import find
 
@@ -16,8 +18,11 @@ from firstrun.tasks import find
 def test_the_interval_agrees_with_scipy():
     units = np.random.default_rng(0).exponential(size=80)
     expected = stats.bootstrap([units], np.mean, method="percentile", random_state=1).confidence_interval
-    assert interval(units, summed=False) == pytest.approx(expected, rel=0.02)
-    assert interval(units, summed=True) == pytest.approx(80 * np.array(expected), rel=0.02)
+    mean = Scores("", 0, {}, [], dict.fromkeys(range(80)))
+    assert interval(units, mean) == pytest.approx(expected, rel=0.02)
+    assert interval(units, replace(mean, summed=True)) == pytest.approx(80 * np.array(expected), rel=0.02)
+    weighted = replace(mean, weights=dict(enumerate(units)))
+    assert interval(0.7 * units, weighted) == pytest.approx((0.7, 0.7))
 
 
 @pytest.mark.parametrize("count", [9, 60])

@@ -25,12 +25,12 @@ def cache_root() -> Path:
 
 
 def digest_of(*values: object) -> str:
-    """A short name for plain values."""
+    """Return a short name for plain values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def file_digest(path: Path, data: bytes | None = None) -> str:
-    """`data` are the file's bytes, if they are at hand."""
+    """Return the digest of a file's content. `data` are its bytes, if they are at hand."""
     with path.open("rb") if data is None else io.BytesIO(data) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
@@ -49,7 +49,7 @@ def _folders() -> list[Path]:
 
 
 def contents() -> list[tuple[str, float, str]]:
-    """Each array cache's name, megabytes and recipe."""
+    """Return each array cache's name, megabytes and recipe."""
     rows = []
     for folder in _folders():
         recipe = {}

@@ -57,7 +57,7 @@ class ArrayCache:
         return [key for key in dict.fromkeys(keys) if key not in self._rows and key not in self._given_up]
 
     def fill(self, keys: Sequence[str], work: Callable[[Iterator[ChunkLock]], None], chunk: int | None = None) -> None:
-        """Has `work` compute and `commit` every claim that it is handed, until no key is missing.
+        """Compute the missing keys: `work` gets claims, and must `commit` each.
 
         Processes that want the same keys cut them into the same chunks, and each takes the chunks that are free.
         That shares the work out with no barrier, and what a killed process held falls to the others.
@@ -90,7 +90,7 @@ class ArrayCache:
         claim.lock.release()
 
     def get(self, key: str) -> np.ndarray:
-        """One value, mapped rather than read, for caches whose values differ in length."""
+        """Return one value, mapped rather than read, for caches whose values differ in length."""
         shard, row = self._rows[key]
         count = math.prod(shard.shape)
         if count == 0:
@@ -99,7 +99,7 @@ class ArrayCache:
         return np.asarray(np.memmap(str(shard.path), shard.dtype, "r", start, shard.shape))
 
     def read(self, keys: Sequence[str | None], out: np.ndarray) -> np.ndarray:
-        """Fills one row of `out` for each key; an absent key gives zeros."""
+        """Fill one row of `out` for each key; an absent key gives zeros."""
         wanted = defaultdict(list)
         for position, key in enumerate(keys):
             if key in self._rows:

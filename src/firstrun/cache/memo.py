@@ -25,7 +25,7 @@ def _learn_all(learn: Callable[[Path], Any], paths: Sequence[str]) -> list[Any]:
 def memoize_per_file(
     fact: str, paths: Sequence[Path], learn: Callable[[Path], Any], title: str = "Reading files", workers: int = 0
 ) -> list[Any]:
-    """`learn(path)` for each path, in a pool; it must return plain values. A folder's answers share one file.
+    """Return `learn(path)` for each path, computed in a pool and remembered. It must give plain values.
 
     There is no lock: when two commands write at once, the loser's answers are merely learned again.
     """

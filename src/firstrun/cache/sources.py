@@ -72,7 +72,10 @@ def check_or_raise(paths: Sequence[Path], decoder: type[Decoder], settings: Sett
 
 
 def _decode(decoder: Decoder, paths: Sequence[str], shared: tuple[str, int] | None) -> tuple[Any, list[Fault | None]]:
-    """The files' arrays, and each one's fault. A process writes the arrays into `shared`, a file and an offset."""
+    """Return the files' arrays, and each one's fault.
+
+    A process writes the arrays into `shared`, a file and an offset.
+    """
     values: np.ndarray = np.zeros((len(paths), *decoder.shape), decoder.dtype)
     faults: list[Fault | None] = [None] * len(paths)
     for row, path in enumerate(paths):
@@ -119,7 +122,7 @@ class Decoding:
             refuse_bad(self._faults, self.settings)
 
     def ahead(self, groups: Iterable[tuple[Label, Sequence[str]]]) -> Iterator[tuple[Label, Sequence[str]]]:
-        """Starts on groups of digests early enough to keep each worker busy. Call `into` for each that comes out."""
+        """Yield groups of digests, whose decoding has already begun. Call `into` for each."""
         waiting: deque[tuple[Label, Sequence[str]]] = deque()
         for label, digests in groups:
             for start in range(0, len(digests), self._at_once):
@@ -134,7 +137,7 @@ class Decoding:
         yield from waiting
 
     def into(self, out: np.ndarray) -> list[bool]:
-        """Fills a row of `out` for each file of the next group, and tells which of them could be decoded."""
+        """Fill a row of `out` for each file of the next group, and return which could be decoded."""
         good: list[bool] = []
         while len(good) < len(out):
             task, slot, digests = self._tasks.popleft()
@@ -153,7 +156,7 @@ class Decoding:
 
 
 def decoded(sources: Sources, decoder: Decoder, settings: Settings, kind: str = "pixels") -> CachedArray:
-    """Every file's array, decoded once and kept."""
+    """Return every file's array, decoded once and kept."""
     cache = ArrayCache(kind, decoder.recipe)
     keys = list(sources.by_digest)
     missing = len(cache.missing(keys))

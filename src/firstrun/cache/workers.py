@@ -76,7 +76,7 @@ def pool(count: int, processes: bool) -> Iterator[Executor]:
 def mapped(
     function: Callable[..., T], tasks: Iterable[Sequence[Any]], count: int, processes: bool
 ) -> Generator[T, None, None]:
-    """`function(*task)` for each task, in order, and only a little ahead of the reader."""
+    """Yield `function(*task)` for each task, in order, working only a little ahead of the reader."""
     waiting: deque[Future[T]] = deque()
     with pool(count, processes) as executor:
         for task in tasks:

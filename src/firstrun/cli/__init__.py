@@ -147,7 +147,7 @@ def _parser() -> _Parser:
 
 
 def _without_overrides(words: Sequence[str], overrides: dict[str, str]) -> Iterator[str]:
-    """Moves key=value words into `overrides`, except where a flag wants its value, or a file has that name."""
+    """Move key=value words into `overrides`, except where a flag wants its value, or a file has that name."""
     for before, word in zip(["", *words], words, strict=False):
         wanted = (before.startswith("--") and "=" not in before and before not in _SWITCHES) or os.access(word, os.F_OK)
         if (match := _OVERRIDE.fullmatch(word)) and not wanted:

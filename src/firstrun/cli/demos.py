@@ -15,7 +15,7 @@ _MARK = ".firstrun-demo"
 
 
 def _emptied(folder: Path) -> Path:
-    """Only a folder that an earlier demo made is ever deleted."""
+    """Delete the folder if an earlier demo made it, and refuse any other that is not empty."""
     if (folder / _MARK).exists():
         shutil.rmtree(folder)
     elif folder.exists() and any(folder.iterdir()):
@@ -25,7 +25,7 @@ def _emptied(folder: Path) -> Path:
 
 
 def run_demo(task: Task, folder: Path) -> tuple[float, float, str]:
-    """The run's score, that of a blind run, and the first fault that `check` finds, or OK."""
+    """Return the run's score, that of a blind run, and the first fault that `check` finds, or OK."""
     demo = task.benchmark.demo().make(folder / "data")
     training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
     api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
@@ -41,7 +41,7 @@ def run_demo(task: Task, folder: Path) -> tuple[float, float, str]:
 
 
 def run_demos(tasks: Sequence[Task], out: Path) -> int:
-    """Among several tasks, one that lacks an optional library is passed over with a warning."""
+    """Run each task's demo, and print the table. Among several, one that lacks a library is passed over."""
     results = {}
     for task in tasks:
         note(f"\n{task.benchmark.title}")

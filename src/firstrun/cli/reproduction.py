@@ -71,7 +71,7 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def _run(command: str, data: Path, out: Path) -> str | None:
-    """What the command prints, or None if it fails."""
+    """Return what the command prints, or None if it fails."""
     words = [word.replace("{data}", str(data)).replace("{out}", str(out)) for word in shlex.split(command)]
     if words[:1] in (["train"], ["predict"]) and not any(word.startswith("precision=") for word in words):
         words.append("precision=32")  # As the figures were measured; a GPU would choose bf16.

@@ -109,7 +109,7 @@ class Benchmark:
         return {option.name: option for option in self.options if command in option.commands}
 
     def split_options(self, command: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The command's options among `given`, converted; and the rest."""
+        """Return the command's options among `given`, converted; and the rest."""
         known = self.options_of(command)
         options = {name: known[name].convert(given[name]) for name in known if given.get(name) is not None}
         return options, {name: value for name, value in given.items() if name not in known}
@@ -122,7 +122,7 @@ class Benchmark:
         return options
 
     def data_folder(self, folder: Path) -> Path:
-        """The folder, or an error that says where the data comes from."""
+        """Return the folder, or an error that says where the data comes from."""
         if not folder.exists():
             raise nothing_here(folder, "data", self.records().SOURCE)
         return existing_folder(folder)

@@ -44,7 +44,7 @@ def read_transformed(transform: Transform, path: Path) -> Any:
 
 
 def normalised(pixels: np.ndarray) -> Tensor:
-    """From (..., H, W, 3) bytes to (..., 3, H, W) floats, normalised as for ImageNet."""
+    """Convert (..., H, W, 3) bytes to (..., 3, H, W) floats, normalised as for ImageNet."""
     return v2.functional.normalize(torch.tensor(pixels).movedim(-1, -3) / 255, **IMAGENET)
 
 
@@ -114,7 +114,7 @@ def as_path(path: PathLike | None) -> Path | None:
 
 
 def fold_of(split: Split, fold: int, training: Dataset, evaluating: Dataset) -> tuple[Subset, Subset]:
-    """The items that a fold learns from, and those that it holds out."""
+    """Return the items that a fold learns from, and those that it holds out."""
     if not 0 <= fold < len(split.fit):
         raise InputError(f"fold must be from 0 to {len(split.fit) - 1}, not {fold}")
     train_rows, held_rows = np.flatnonzero(split.fit[fold]), np.flatnonzero(split.held == fold)

@@ -58,7 +58,7 @@ class Split:
 
 
 def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """A fold for each item, keeping groups whole and spreading each class evenly.
+    """Return a fold for each item, keeping groups whole and spreading each class evenly.
 
     A class that has a single group is never held out (-1), since nothing could be learned about it.
     """
@@ -81,7 +81,7 @@ def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count
 
 
 def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray, settings: TuningSettings) -> Split:
-    """For video frames in no order: clusters of alike frames stand in for scenes, and are held out whole.
+    """Split video frames in no order, by holding out whole clusters of alike frames.
 
     Frames that still look like a held-out one, such as those at a cluster's edge, are left out of that fold's fit.
     """
@@ -108,7 +108,7 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
 
 
 def write_split(path: Path, items: Sequence[object], split: Split) -> None:
-    """Each item's held-out fold, or -1; and the other folds that do not learn from it either."""
+    """Write each item's held-out fold, or -1; and the other folds that do not learn from it either."""
     rows = [
         (str(item), fold, " ".join(str(other) for other in np.flatnonzero(~train_masks) if other != fold))
         for item, fold, train_masks in zip(items, split.held.tolist(), split.fit.T, strict=True)

@@ -37,7 +37,7 @@ def load(path: Path, way_out: str) -> dict[str, Any]:
 
 
 def unwrapped(key: str) -> str:
-    """A tensor's name, without what DataParallel, DDP and torch.compile add to it."""
+    """Return a tensor's name, without what DataParallel, DDP and torch.compile add to it."""
     return ".".join(part for part in key.split(".") if part not in ("module", "_orig_mod"))
 
 
@@ -48,17 +48,19 @@ class WholeFiles(CheckpointIO):
         super().__init__()
         self.header = header
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: object = None) -> None:
         save(Path(path), {**checkpoint, **self.header})
 
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+    def load_checkpoint(
+        self, path: str | Path, map_location: object = None, weights_only: object = None
+    ) -> dict[str, Any]:
         return load(Path(path), "copy it again")
 
-    def remove_checkpoint(self, path: Any) -> None:
+    def remove_checkpoint(self, path: str | Path) -> None:
         Path(path).unlink(missing_ok=True)
 
 
-def _has_no_nan(value: Any) -> bool:
+def _has_no_nan(value: object) -> bool:
     if isinstance(value, dict | list):
         return all(map(_has_no_nan, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, torch.Tensor) or not value.isnan().any()

@@ -41,7 +41,7 @@ class Runtime:
         return "fp16" if on_old_card else self.precision
 
     def prepare(self, backbone: Any, tuning: bool = False) -> None:
-        """Sets a module's `autocast` type and its memory format, and compiles it if asked."""
+        """Set a module's `autocast` type and its memory format, and compile it if asked."""
         backbone.autocast = HALVES.get(self.tuning_precision if tuning else self.precision)
         if self.device.type == "cuda" and backbone.from_library:
             backbone.to(memory_format=torch.channels_last)
@@ -49,7 +49,7 @@ class Runtime:
             backbone.compile()  # In place, so that checkpoints keep their keys.
 
     def trainer(self, together: bool = False, **arguments: Any) -> Trainer:
-        """For this process alone, or `together` with the others. Backbones do their own autocasting."""
+        """Make a Trainer for this process alone, or `together` with the others. Backbones do their own autocasting."""
         plugins = arguments.pop("plugins", [])
         if together and self.world > 1:
             machines, each = layout(self.settings.devices)
@@ -68,12 +68,15 @@ class Runtime:
 
 
 def _environment() -> list[Any]:
-    """Lightning takes any SLURM job for `srun`, and would then start no processes in a plain batch script."""
+    """Return the cluster plugin that Lightning needs, if any.
+
+    Lightning takes any SLURM job for `srun`, and would then start no processes in a plain batch script.
+    """
     return [] if has_launcher() else [LightningEnvironment()]
 
 
 def usable_gpus(settings: Settings) -> int:
-    """How many GPUs there are, after a tiny kernel has run on one: torch also lists those that it cannot use."""
+    """Return how many GPUs there are, after a tiny kernel has run on one: torch also lists those that it cannot use."""
     if settings.device == "mps":
         raise InputError("firstrun computes on CUDA or on the CPU, and not on Apple's GPU; use device=cpu")
     if settings.device == "auto" and torch.backends.mps.is_available():
@@ -113,7 +116,7 @@ def quiet() -> Iterator[None]:
 
 @contextmanager
 def _fast_kernels(tf32: bool) -> Iterator[None]:
-    """Sets cuDNN's autotuner and TensorFloat-32, and puts the caller's settings back afterwards.
+    """Set cuDNN's autotuner and TensorFloat-32, and put the caller's settings back afterwards.
 
     torch has an older and a newer switch for TF32, and raises when the older is read while the two disagree. Lightning
     reads the older, whose setters move both. So those are used here, and the newer ones are restored last.
@@ -139,7 +142,10 @@ def _fast_kernels(tf32: bool) -> Iterator[None]:
 
 @contextmanager
 def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, int, int]]:
-    """The device, rank and number of processes. Lightning starts the others, which repeat the command up to here."""
+    """Start the processes, and yield this one's device, rank and their number.
+
+    The others repeat the command to here.
+    """
     machines, each = layout(settings.devices)
     if 0 < gpus < each:
         raise InputError(f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices")
@@ -174,7 +180,7 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
 
 @contextmanager
 def running(settings: Settings) -> Iterator[Runtime]:
-    """Chooses the device and starts the processes. Whatever it changes in torch or in logging is undone at the end."""
+    """Choose the device and start the processes. Whatever it changes in torch or in logging is undone at the end."""
     gpus = usable_gpus(settings)
     with quiet(), _fast_kernels(tf32=settings.precision != "32") if gpus else nullcontext():
         try:
@@ -188,7 +194,7 @@ def running(settings: Settings) -> Iterator[Runtime]:
 
 
 def share_weights(module: torch.nn.Module) -> None:
-    """Gives every process the buffers of rank 0, which DDP lets drift apart in the last step."""
+    """Give every process the buffers of rank 0, which DDP lets drift apart in the last step."""
     state = [{name: value.cpu() for name, value in module.named_buffers()}]
     distributed.broadcast_object_list(state)
     module.load_state_dict(state[0], strict=False)

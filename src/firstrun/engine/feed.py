@@ -23,7 +23,7 @@ _AHEAD, _BATCH_BYTES = 3, 32 * MB
 
 
 def read_ahead(items: Iterable[T], device: torch.device) -> Iterator[T]:
-    """The same items, made by another thread a few steps before they are needed."""
+    """Yield the same items, made by another thread a few steps before they are needed."""
     source: Any = iter(items)
     # A new thread starts on GPU 0, and would open a context there in every process.
     on_own_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
@@ -46,12 +46,12 @@ class Uploader:
         self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def buffer(self, shape: tuple[int, ...], dtype: Any) -> tuple[Tensor, np.ndarray]:
-        """The same memory as a tensor and as an array."""
+        """Return the same memory as a tensor and as an array."""
         tensor = torch.empty(shape, dtype=as_tensor(np.empty(0, dtype)).dtype, pin_memory=self.stream is not None)
         return tensor, tensor.numpy().view(dtype)
 
     def send(self, tensor: Tensor) -> Tensor:
-        """Waits for the copy, so call it from the thread that reads ahead."""
+        """Copy a tensor to the device. This waits for the copy, so call it from the thread that reads ahead."""
         if self.stream is None:
             return tensor
         with torch.cuda.stream(self.stream):
@@ -88,7 +88,7 @@ class DeviceArrays:
                 self.streamed[name] = array
 
     def release(self) -> None:
-        """Frees the device's memory now, whoever still refers to these arrays."""
+        """Free the device's memory now, whoever still refers to these arrays."""
         self.resident.clear()
 
     def _whole(self, array: np.ndarray | CachedArray) -> Tensor:
@@ -109,7 +109,7 @@ class DeviceArrays:
         return batch
 
     def batches(self, order: np.ndarray, count: int) -> Iterator[Batch]:
-        """The rows in `order`, in `count` batches of nearly equal size."""
+        """Yield the rows in `order`, in `count` batches of nearly equal size."""
         parts = np.array_split(order, count)
         read = read_ahead(map(self._read, parts), self.device) if self.streamed else map(self._read, parts)
         indices = torch.from_numpy(order).to(self.device).split([len(part) for part in parts])

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from firstrun.engine import checkpoints
 from firstrun.engine.devices import Runtime, share_weights
-from firstrun.engine.feed import Arrays, DeviceArrays, Feed
+from firstrun.engine.feed import Arrays, Batch, DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
 from firstrun.io.files import unwritable
@@ -29,7 +29,10 @@ SAVING_SHARE, QUICK_SAVE = 0.1, 1.0  # Saving takes at most this share of the ti
 
 
 def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> dict[str, Any]:
-    """A linear warm-up and a cosine decay. It follows the epochs, so a resumed training may change its batch size."""
+    """Add a linear warm-up and a cosine decay to an optimiser.
+
+    A linear warm-up and a cosine decay. It follows the epochs, so a resumed training may change its batch size.
+    """
     trainer = module.trainer
 
     def factor(step: int) -> float:
@@ -70,7 +73,7 @@ class _StageIO(checkpoints.WholeFiles):
         super().__init__({"task": folder.task, "inputs": inputs, "format": FORMAT})
         self.folder = folder
 
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: object = None, weights_only: object = None) -> dict[str, Any]:
         return self.folder.upgrade_stage(checkpoints.load(Path(path), "delete it to train that stage again"))
 
 
@@ -94,7 +97,7 @@ class _Repeatable(Callback):
                 if torch.is_tensor(value) and value.shape == weights.shape and value.stride() != weights.stride():
                     state[name] = torch.empty_like(weights).copy_(value)
 
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int) -> None:
         seed = hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)) % 2**63
         torch.default_generator.manual_seed(seed)
         if module.device.type == "cuda":
@@ -112,7 +115,7 @@ class _EpochEnd(Callback):
         self.steps = 0
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.total_loss += outputs["mean_loss"].double()
         self.steps += 1
         self.advance(1)
@@ -164,7 +167,7 @@ def _epochs_done(earlier: dict[str, Any], stage: Stage, module: LightningModule)
 def fit(
     runtime: Runtime, folder: ModelFolder, stage: Stage, module: LightningModule, feed: Feed, held: Feed | None = None
 ) -> None:
-    """Trains the module, from the stage's checkpoint if there is one, and validates it on `held` at each epoch."""
+    """Train the module, from the stage's checkpoint if there is one, and validate it on `held` at each epoch."""
     path = folder.path / f"{stage.name}.ckpt"
     files = _StageIO(folder, stage.inputs)
     done = _epochs_done(files.load_checkpoint(path) if path.exists() else {}, stage, module)
@@ -198,7 +201,7 @@ def fit(
 
 @torch.no_grad()
 def predict(runtime: Runtime, module: LightningModule, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
-    """The outputs of the module's `predict_step`, for some rows of the arrays or for all."""
+    """Return the outputs of the module's `predict_step`, for some rows of the arrays or for all."""
     rows = np.arange(len(next(iter(arrays.values())))) if rows is None else rows
     module.to(runtime.device)
     on_device = DeviceArrays(arrays, runtime)

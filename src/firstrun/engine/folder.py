@@ -37,7 +37,7 @@ class AlreadyTrained(Exception):
 
 
 def refuse_other(path: Path, header: Mapping[str, Any], task: str | None) -> None:
-    """Raises FileError for a model of another task, or of a newer format."""
+    """Raise FileError for a model of another task, or of a newer format."""
     if task is not None and header.get("task") != task:
         raise FileError(path, f"this model is for {header.get('task')}, not {task}; name another model folder")
     if not isinstance(header["format"], int) or header["format"] > FORMAT:
@@ -45,7 +45,7 @@ def refuse_other(path: Path, header: Mapping[str, Any], task: str | None) -> Non
 
 
 def known_settings(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
-    """A value for each key of the schema: the stored one, or else its default."""
+    """Return a value for each key of the schema: the stored one, or else its default."""
     return {key.name: stored.get(key.name, key.default) for key in fields(schema)}
 
 
@@ -107,7 +107,7 @@ class ModelFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps any other `train` out."""
+        """Lock the folder against any other `train`."""
         if not is_rank_zero():
             yield
             return

@@ -51,14 +51,14 @@ class Tracker:
         return logger
 
     def log(self, stage: str, figures: Mapping[str, Any]) -> None:
-        """Every number among the figures, as STAGE/NAME."""
+        """Log every number among the figures, as STAGE/NAME."""
         if self.kind != "none":
             self._logger = self._logger or self._started()
             self.state["step"] += 1
             self._logger.log_metrics(dict(_numbers(figures, f"{stage}/")), self.state["step"])
 
     def close(self, status: str) -> None:
-        """`status` is "success" or "failed"."""
+        """End the tracker's run, with the `status` "success" or "failed"."""
         if self._logger is not None:
             self._logger.finalize(status)
             if self.kind == "wandb":

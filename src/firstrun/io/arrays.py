@@ -29,7 +29,7 @@ class Table:
 
 
 def name_of(label: object) -> str:
-    """A label as text. Data frames and spreadsheets turn the id 100 into 100.0."""
+    """Return a label as text. Data frames and spreadsheets turn the id 100 into 100.0."""
     text = str(label).strip()
     if is_rounded(text):
         raise InputError(f"the name {quoted(text)} {ROUNDED}")
@@ -106,13 +106,13 @@ def _read_csv(path: Path, items: int, counts: Callable[[int], None], offsets: bo
 
 
 def _shape_in(file: IO[bytes]) -> tuple[int, ...]:
-    """From the header of a .npy."""
+    """Return an array's shape from the header of a .npy."""
     major = np.lib.format.read_magic(file)[0]
     return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
 
 
 def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
-    """Its only array of numbers, or `probabilities`; labelled by `items` and `classes` if it has them."""
+    """Return its only array of numbers, or `probabilities`; labelled by `items` and `classes` if it has them."""
     with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
         labels = [name for name in arrays.files if name in ("items", "item", "index", "ids", "classes", "columns")]
         others = [name for name in arrays.files if name not in labels]
@@ -212,7 +212,7 @@ def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray
 
 
 def read_classes(classes: Any) -> list[str] | None:
-    """From names, from text with commas, or from a file: one a line, or a table with the column species_id or class."""
+    """Read class names from a list, text with commas, or a file: one a line, or a column species_id or class."""
     if isinstance(classes, os.PathLike) or (isinstance(classes, str) and os.path.isfile(classes)):  # noqa: PTH113
         path, titles = Path(classes), ("speciesid", "speciesids", "class", "classes", "classid", "label")
         lines = [line.strip(' \t",;') for line in read_text(path, 16 * MB).splitlines()]
@@ -230,7 +230,7 @@ def column_names(
     spelling: Callable[[str], str],
     implied: Collection[str],
 ) -> list[str] | None:
-    """The name of each column.
+    """Return the name of each column.
 
     A header that names `classes` tells their order. `implied` classes may join them.
     """

@@ -41,7 +41,7 @@ class Checker:
     def rows(
         self, separator: str, form: str, counts: Collection[int], end: str = ""
     ) -> Iterator[tuple[int, list[str]]]:
-        """The lines that have an allowed number of fields, up to a line that reads `end`."""
+        """Yield the lines that have an allowed number of fields, up to a line that reads `end`."""
         for number, raw in enumerate(io.BytesIO(self._text), 1):
             line = raw.decode().removesuffix("\n")
             fields = line.split(separator)
@@ -81,5 +81,5 @@ class Checker:
                 self.fault(line, f"frame {number} is not among the data's {len(known)} frames")
 
     def every_frame(self, seen: Collection[int], known: Collection[int] | None) -> None:
-        """Without the data, frames must at least run from 1 with no gap."""
+        """Check that the run has every frame. Without the data, they must run from 1 with no gap."""
         self.complete(seen, range(1, min(max(seen, default=1), 10**6) + 1) if known is None else known, "frame")

@@ -33,7 +33,7 @@ def _refuse_newer(path: Path, version: object) -> None:
 
 
 def own_record(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file, or if another program wrote it."""
+    """Return a run's JSON; empty if there is none, or if another program wrote it."""
     try:
         record = json.loads(read_text(path, 16 * MB))
     except (FileError, ValueError, RecursionError):
@@ -45,7 +45,7 @@ def own_record(path: Path) -> dict[str, Any]:
 
 
 def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[str, "np.ndarray"]:
-    """All its arrays, or those of `names` that it has."""
+    """Read a run's details: all its arrays, or those of `names` that it has."""
     from zipfile import BadZipFile
 
     import numpy as np
@@ -61,7 +61,9 @@ def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[st
 
 
 def own_stem(path: Path, task: str, ending: str) -> Path | None:
-    """What the names of a run's files start with, if `path` is a run of ours, one of its files, or a folder of one."""
+    """Return what the names of a run's files start with, if `path` is a run of ours, one of its files, or a folder of
+    one.
+    """
     if path.is_dir():
         stems = [stem for run in sorted(path.glob(f"*{ending}")) if (stem := own_stem(run, task, ending))]
         if len(stems) > 1:

@@ -26,7 +26,7 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 
 
 def checked_size(path: Path, limit: int) -> int:
-    """The size of a file that exists, is not empty and is within the limit."""
+    """Return the size of a file that exists, is not empty and is within the limit."""
     if not path.is_file():
         raise FileError(path, "is a folder; name a file" if path.is_dir() else "no such file; check the path")
     size = path.stat().st_size
@@ -38,7 +38,7 @@ def checked_size(path: Path, limit: int) -> int:
 
 
 def is_whole(path: Path) -> bool:
-    """Whether every checksum in a zip file holds. `torch.load` skips them."""
+    """Return whether every checksum in a zip file holds. `torch.load` skips them."""
     import zipfile
 
     try:
@@ -49,7 +49,7 @@ def is_whole(path: Path) -> bool:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """UTF-8 with or without a byte-order mark, and with any line ends."""
+    """Read UTF-8 with or without a byte-order mark, and with any line ends."""
     checked_size(path, limit)
     if path.suffix.lower() in _NOT_TEXT:
         raise FileError(path, f"this is not a text file; {_NOT_TEXT[path.suffix.lower()]}")
@@ -65,7 +65,7 @@ def read_text(path: Path, limit: int) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only once it is whole."""
+    """Open a file for writing, which takes the name `path` only once it is whole."""
     partial = path.with_name(f".{path.name[:80]}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,7 +87,7 @@ def unwritable(path: Path, error: OSError) -> FileError:
 
 
 def require_writable(folder: Path) -> None:
-    """Finds out before the long work, and leaves nothing behind."""
+    """Refuse a folder that cannot be written to, and leave nothing behind."""
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -96,7 +96,7 @@ def require_writable(folder: Path) -> None:
 
 
 def require_space(folder: Path, size: float, what: str) -> None:
-    """Refuses work that would fill the disk."""
+    """Refuse work that would fill the disk."""
     free = shutil.disk_usage(next(place for place in (folder, *folder.absolute().parents) if place.exists())).free
     if size > free:
         way_out = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache)"
@@ -109,28 +109,28 @@ def write_text(path: Path, text: str) -> None:
 
 
 def is_litter(name: str) -> bool:
-    """What operating systems and archivers leave behind."""
+    """Return whether a name is one that operating systems and archivers leave behind."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
 def natural(name: object) -> list[str | int]:
-    """A sort key that puts 2 before 10."""
+    """Return a sort key that puts 2 before 10."""
     return [int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"(\d{1,18})", str(name)))]
 
 
 def folded(name: str) -> str:
-    """A name without the differences that people and file systems introduce: case, spaces and accent encoding."""
+    """Return a name without the differences that people and file systems make: case, spaces and accent encoding."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def stems(text: str) -> set[str]:
-    """Rough stems, so that the label `cooking` answers a topic that says "cooked"."""
+    """Return the rough stems of a text's words, so that `cooking` matches "cooked"."""
     words = re.findall(r"[^\W_]+", text.casefold())
     return {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in words if word not in ("a", "an", "the")}
 
 
 def path_key(name: str) -> str:
-    """A relative path, however it was typed."""
+    """Return one spelling of a relative path, however it was typed."""
     return folded(name.replace("\\", "/").removeprefix("./"))
 
 
@@ -141,7 +141,7 @@ def existing_folder(folder: Path) -> Path:
 
 
 def nothing_here(folder: Path, expected: str, source: str) -> FileError:
-    """For a data folder without its data. `source` says where that comes from."""
+    """Return the error for a data folder without its data. `source` says where that comes from."""
     if not folder.exists():
         return FileError(folder, f"no such folder; check the path. {source}")
     if archives := walk(folder, _ARCHIVES, depth=1) if folder.is_dir() else []:
@@ -154,7 +154,7 @@ def children(folder: Path) -> list[Path]:
 
 
 def walk(folder: Path, endings: Collection[str] | None = None, depth: int | None = None) -> list[Path]:
-    """The files in natural order, with endings in any letter case; with `depth`, only so many folders down."""
+    """Return the files in natural order, with endings in any letter case; with `depth`, only so many folders down."""
     found: list[str] = []
     visited = set()
     count = 0

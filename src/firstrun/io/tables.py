@@ -68,17 +68,17 @@ class DelimitedFile:
         return FileError(self.path, f"{cause}; a line should read `{self.form}`", line)
 
     def rows(self, least: int = 1, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
-        """Line numbers, each with from `least` to `most` fields."""
+        """Yield each row's line number and fields, of which it must have from `least` to `most`."""
         for number, line in self._lines():
             if number >= self._first:
                 yield number, self._row(line, number, least, most)
 
     def count(self) -> int:
-        """How many rows there are."""
+        """Return how many rows there are."""
         return sum(number >= self._first for number, _ in self._lines())
 
     def columns(self, count: int) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
-        """The same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
+        """Yield the same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
         mark, step = self.separator, count + 1
         for first, length, block in self._blocks():
             # Line ends become fields of their own, so one split both cuts the block and shows whether it is regular.
@@ -106,7 +106,7 @@ class DelimitedFile:
         return value
 
     def _refuse_damaged(self, headings: dict[int, str], data: list[str]) -> None:
-        """Dropping a damaged first row would change a score."""
+        """Refuse a line above the data that may be a damaged row, since dropping it would change a score."""
         for number, line in headings.items():
             fields = self._split(line, number)
             in_columns = len(fields) == len(data) or self.separator != " "
@@ -114,7 +114,7 @@ class DelimitedFile:
                 raise self.error(number, f"cannot read {quoted(line)}")
 
     def _blocks(self) -> Iterator[tuple[int, int, str]]:
-        """The number of its first line, how many lines it has, and its text."""
+        """Yield blocks of lines: the first one's number, how many there are, and the text."""
         start, first = 0, 1
         while start < len(self._text):
             end = self._text.find("\n", start + _BLOCK) + 1 or len(self._text)
@@ -147,7 +147,7 @@ class DelimitedFile:
 
 
 def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Where each of `names` stands in the header; empty unless it names each once."""
+    """Return where each of `names` stands in the header; empty unless it names each once."""
     matches = [[n for n, title in enumerate(header) if re.search(name, title, re.IGNORECASE)] for name in names]
     order = [columns[0] for columns in matches if len(columns) == 1]
     return order if len(order) == len(names) and sorted(order) == list(range(len(header))) else []
@@ -195,7 +195,7 @@ def named_rows(
 
 
 def has_columns(path: Path, columns: Mapping[str, Collection[str]], wanted: Callable[[Collection[str]], bool]) -> bool:
-    """Whether one of a file's first lines is a header whose keys, among `columns`, are as `wanted`."""
+    """Return whether one of a file's first lines is a header whose keys, among `columns`, are as `wanted`."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = [line for line in file.read(_BLOCK).splitlines() if line.strip(' \t;,|"')][: _MOST_HEADER_ROWS + 1]
     for line, marks in product(lines, (r"[\t;,|]", r"\s")):
@@ -206,7 +206,7 @@ def has_columns(path: Path, columns: Mapping[str, Collection[str]], wanted: Call
 
 
 def recognised(paths: Sequence[Path], test: Callable[[Path], bool], what: str) -> list[Path]:
-    """The files that hold what a reader looks for. Those of other tools are passed over, with a note."""
+    """Return the files that hold what a reader looks for. Those of other tools are passed over, with a note."""
     verdicts = list(map(test, paths))
     if others := [path for path, good in zip(paths, verdicts, strict=True) if not good]:
         note(f"Passed over {some(others, 3)}: no {what}")
@@ -214,7 +214,7 @@ def recognised(paths: Sequence[Path], test: Callable[[Path], bool], what: str) -
 
 
 def is_missing(text: str) -> bool:
-    """Empty, or NA as R, pandas, databases and spreadsheets write it."""
+    """Return whether a cell is empty, or NA as R, pandas, databases and spreadsheets write it."""
     return text.strip().lower() in _MISSING
 
 
@@ -228,7 +228,7 @@ def inert(text: str) -> str:
 
 
 def as_number(text: str) -> float | None:
-    """A finite number, with a decimal point or a decimal comma."""
+    """Parse a finite number, with a decimal point or a decimal comma; or return None."""
     try:
         value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -237,18 +237,18 @@ def as_number(text: str) -> float | None:
 
 
 def has_two_readings(text: str) -> bool:
-    """7,231 may be about seven, or about seven thousand."""
+    """Return whether a number is ambiguous, as 7,231 is: about seven, or about seven thousand."""
     return bool(re.fullmatch(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*", text))
 
 
 def is_rounded(text: str) -> bool:
-    """1.36E+06 gives three digits of a number that has seven."""
+    """Return whether a number has lost digits, as 1.36E+06 has."""
     match = re.fullmatch(r"\s*\+?[0-9](?:[.,]([0-9]*))?e\+([0-9]+)\s*", text, re.IGNORECASE)
     return bool(match and len(match[1] or "") < int(match[2]))
 
 
 def as_whole(text: str) -> int | None:
-    """7, 007, 7.0 or NumPy's 7.000000e+00; but not 7,000 or 7.000, which may be seven or seven thousand."""
+    """Parse 7, 007, 7.0 or NumPy's 7.000000e+00. Return None for all else, also for the ambiguous 7,000 and 7.000."""
     if match := re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*", text):
         return int(match[1])
     if re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE) and float(text).is_integer():
@@ -257,7 +257,7 @@ def as_whole(text: str) -> int | None:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    """For a spreadsheet. None is an empty field, and a truth value is true or false."""
+    """Return a CSV for a spreadsheet. None is an empty field, and a truth value is true or false."""
 
     def field(value: object) -> object:
         if isinstance(value, float):

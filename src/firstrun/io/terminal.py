@@ -49,14 +49,14 @@ def cell(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns that are never wrapped or cut, so that they can be piped."""
+    """Format aligned columns that are never wrapped or cut, so that they can be piped."""
     lines = [[cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def tabulated(metrics: Mapping[str, Any]) -> Iterator[tuple[list[str], list[list[Any]]]]:
-    """Headers and rows: one table for the single values, and one for each dict of values or dict of dicts."""
+    """Return headers and rows: one table for the single values, and one for each dict of values or dict of dicts."""
     if single := [[name, value] for name, value in metrics.items() if not isinstance(value, Mapping)]:
         yield ["figure", "value"], single
     for name, rows in metrics.items():
@@ -72,7 +72,7 @@ def figures(metrics: Mapping[str, Any]) -> str:
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that counts finished work: a bar on a terminal, and an occasional line in a log."""
+    """Yield a function that counts finished work: a bar on a terminal, and an occasional line in a log."""
     if total and is_rank_zero() and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress, TextColumn

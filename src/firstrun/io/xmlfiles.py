@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from firstrun.errors import FileError
 from firstrun.io.files import checked_size
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 _SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False, "remove_comments": True, "remove_pis": True}
 
@@ -17,22 +20,22 @@ def _plain(name: str) -> str:
     return name.rpartition("}")[2].lower().replace("-", "").replace("_", "")
 
 
-def tag(element: Any) -> str:
-    """Without namespace, case, hyphens and underscores: `image-id`, `Image_ID` and `imageId` are one tag."""
+def tag(element: "Element") -> str:
+    """Return a tag without namespace, case, hyphens and underscores: `image-id` and `imageId` are one."""
     return _plain(element.tag)
 
 
 def spellings(name: str) -> list[str]:
-    """For lxml's own, faster, matching of tags."""
+    """Return the usual spellings of a tag, for lxml's own, faster, matching."""
     return [f"{{*}}{spelling}" for spelling in (name, name.upper(), name.title())]
 
 
-def text_of(element: Any) -> str:
+def text_of(element: "Element") -> str:
     return " ".join((element.text or "").split())
 
 
-def leaves(element: Any) -> dict[str, str]:
-    """The first text that each tag has below an element, and the element's own attributes."""
+def leaves(element: "Element") -> dict[str, str]:
+    """Return the first text that each tag has below an element, and the element's own attributes."""
     texts = {name.lower(): value.strip() for name, value in element.attrib.items()}
     for child in element.iterdescendants("*"):
         if text := text_of(child):
@@ -40,7 +43,7 @@ def leaves(element: Any) -> dict[str, str]:
     return texts
 
 
-def _refuse_entities(path: Path, element: Any) -> None:
+def _refuse_entities(path: Path, element: "Element") -> None:
     declared = element.getroottree().docinfo.internalDTD
     if declared is not None and declared.entities():
         raise FileError(path, "declares XML entities, which are never expanded; write their text in place", 1)
@@ -51,7 +54,7 @@ def _broken(path: Path, error: Any) -> FileError:
     return FileError(path, f"broken XML ({cause}); mend it or copy it again", error.lineno)
 
 
-def parse_bytes(path: Path, data: bytes) -> Any:
+def parse_bytes(path: Path, data: bytes) -> "Element":
     """Return the root element of the XML that a file holds."""
     from lxml import etree
 
@@ -63,13 +66,13 @@ def parse_bytes(path: Path, data: bytes) -> Any:
     return root
 
 
-def parse(path: Path, limit: int) -> Any:
+def parse(path: Path, limit: int) -> "Element":
     checked_size(path, limit)
     return parse_bytes(path, path.read_bytes())
 
 
 def stream(path: Path, name: str, limit: int) -> Iterator[Any]:
-    """Each element with this tag, whole; it is emptied once the next one is asked for."""
+    """Yield each element with this tag, whole; it is emptied once the next one is asked for."""
     from lxml import etree
 
     checked_size(path, limit)

@@ -65,7 +65,10 @@ class Capture:
 
 
 def parse_stamp(text: str) -> datetime | None:
-    """A year-first date and time as cameras write it, hour 24 and padding included. None for zeros and nonsense."""
+    """Return a year-first date and time as cameras write it, hour 24 and padding included.
+
+    None for zeros and nonsense.
+    """
     if not (match := _STAMP.fullmatch(text.replace("\0", ""))):
         return None
     year, month, day, hour, minute = map(int, match.groups()[:5])
@@ -144,7 +147,7 @@ def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
 
 
 def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[list[float], str]:
-    """The seconds since midnight that a counter of samples or frames may mean; none if it is not set."""
+    """Return the seconds since midnight that a counter of samples or frames may mean; none if it is not set."""
     reference = tags.get("time_reference", "")
     if sample_rate and reference.isdecimal() and 0 < int(reference[:18]) < 2 * _DAY * sample_rate:
         return [int(reference) / sample_rate], TIME_REFERENCE
@@ -158,7 +161,7 @@ def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -
 
 
 def _counted(capture: Capture, readings: Sequence[float], source: str, midnight: datetime | None) -> Capture:
-    """With the counter's time, which is finer than a stamp, unless it is a time code that counts something else."""
+    """Return the capture with the counter's finer time, unless it is a time code that counts something else."""
     capture = replace(capture, counter=readings[0])
     if not capture.time:
         time = (midnight or NO_DATE) + timedelta(seconds=readings[0])
@@ -213,7 +216,7 @@ def _of_recording(path: Path) -> Capture:
 
 
 def read_capture(path: Path) -> Capture:
-    """Never raises: a file that cannot be read gets its `fault`."""
+    """Read a file's capture time and kind. This never raises: a file that cannot be read gets its `fault`."""
     try:
         return _of_photo(path) if photos.is_photo(path) else _of_recording(path)
     except FileError as error:
@@ -232,7 +235,7 @@ def read_captures(paths: Sequence[Path]) -> list[Capture]:
 
 
 def time_in_name(path: Path) -> datetime | None:
-    """As phones name their files: VID_20150516_100026.mp4."""
+    """Return the time in a name such as VID_20150516_100026.mp4, or None."""
     digits = re.search(r"(\d{4})(\d\d)(\d\d)[_-](\d\d)(\d\d)(\d\d)", path.stem)
     if digits is None or path.name.startswith("PXL"):  # Pixel phones name their files in UTC.
         return None

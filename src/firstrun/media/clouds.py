@@ -8,7 +8,8 @@ import struct
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from types import ModuleType
+from typing import BinaryIO
 
 import numpy as np
 
@@ -104,7 +105,7 @@ def _check_text(path: Path, body: bytes, header: Header) -> None:
 
 
 @cache
-def _open3d() -> Any:
+def _open3d() -> ModuleType:
     try:
         import open3d
     except ModuleNotFoundError as error:
@@ -124,7 +125,7 @@ def _is_png(path: Path) -> bool:
 
 
 def is_depth(path: Path) -> bool:
-    """Whether a file is a point cloud or a 16-bit PNG, rather than a photo."""
+    """Return whether a file is a point cloud or a 16-bit PNG, rather than a photo."""
     if not _is_png(path):
         return path.suffix.lower() == ".pcd"
     with photos.opened(path) as image:
@@ -165,7 +166,7 @@ def _refuse_other_axes(path: Path, points: np.ndarray) -> None:
 
 
 def read_depth(path: Path, unit: str = "auto", checked: bool = False) -> np.ndarray:
-    """Metres along the camera's axis, as rows x columns, and NaN where nothing was measured."""
+    """Read metres along the camera's axis, as rows x columns, with NaN where nothing was measured."""
     if _is_png(path):
         depth = _png_values(path) * np.float32(UNITS.get(unit, UNITS["mm"]))
     else:
@@ -180,7 +181,7 @@ def read_depth(path: Path, unit: str = "auto", checked: bool = False) -> np.ndar
 
 
 def camera_depth(path: Path, unit: str) -> np.ndarray:
-    """As `read_depth`, but refuses depth whose axes or unit cannot be a camera's."""
+    """Read depth as `read_depth` does, but refuse axes or a unit that cannot be a camera's."""
     depth = read_depth(path, unit, checked=True)
     measured = depth[np.isfinite(depth)]
     median = float(np.median(measured[:: len(measured) // 5000 + 1])) if len(measured) else 1.0
@@ -192,7 +193,7 @@ def camera_depth(path: Path, unit: str) -> np.ndarray:
 
 
 def _projected(points: np.ndarray) -> np.ndarray:
-    """An unorganised cloud as the Kinect would see it; the nearest point wins a pixel."""
+    """Project an unorganised cloud as the Kinect would see it; the nearest point wins a pixel."""
     x, y, z = points[np.isfinite(points).all(axis=1) & (points[:, 2] > 0)].T
     height, width = KINECT_SIZE
     rows, columns = (np.floor(KINECT_FOCAL * side / z + size / 2) for side, size in ((y, height), (x, width)))

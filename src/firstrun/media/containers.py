@@ -4,11 +4,15 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from firstrun.errors import FileError, first_line, unreadable
 from firstrun.io.files import MB, checked_size
 from firstrun.io.terminal import warn
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+    from av.stream import Stream
 
 MOST_BYTES, MOST_HOURS = 512 * 1024 * MB, 24
 _MOST_FAILURES = 10_000  # Packets in a row.
@@ -38,7 +42,7 @@ def refuse_long(path: Path, seconds: float) -> None:
         raise FileError(path, f"is over the limit of {MOST_HOURS} hours; cut it into parts")
 
 
-def duration(container: Any) -> float:
+def duration(container: "InputContainer") -> float:
     """Return the length in seconds. Where the header cannot tell, the packets are read, and the file is rewound.
 
     A browser's recording has no length in its header. That of MPEG streams is a guess from the first and last stamps,
@@ -59,29 +63,29 @@ def duration(container: Any) -> float:
     return last
 
 
-def origin(container: Any) -> float:
-    """The time stamp that a player shows as 0:00. Edit lists and priming are already taken out of the stamps."""
+def origin(container: "InputContainer") -> float:
+    """Return the time stamp that a player shows as 0:00. Edit lists and priming are already taken out of the stamps."""
     return (container.start_time or 0) / 1e6
 
 
-def moving_picture(container: Any) -> Any:
-    """The first video stream that is not an album cover, or None."""
+def moving_picture(container: "InputContainer") -> "Stream | None":
+    """Return the first video stream that is not an album cover, or None."""
     from av.stream import Disposition
 
     streams = [stream for stream in container.streams.video if stream.codec_context is not None]
     return next((s for s in streams if Disposition.attached_pic not in s.disposition), None)
 
 
-def sound_tracks(container: Any) -> list[Any]:
-    """Those that can be decoded, with the default one first."""
+def sound_tracks(container: "InputContainer") -> list["Stream"]:
+    """Return the sound tracks that can be decoded, with the default one first."""
     from av.stream import Disposition
 
     tracks = [track for track in container.streams.audio if track.codec_context is not None]
     return sorted(tracks, key=lambda track: Disposition.default not in track.disposition)
 
 
-def frames(container: Any, stream: Any) -> Iterator[Any]:
-    """Passes over damaged packets, as a player does, and yields None in their place."""
+def frames(container: "InputContainer", stream: "Stream") -> Iterator[Any]:
+    """Yield a stream's frames, and None in place of a damaged packet."""
     import av
 
     failures = 0

@@ -27,7 +27,7 @@ class Decoder(ABC):
     @staticmethod
     @abstractmethod
     def check_file(path: Path) -> bytes | None:
-        """Raises FileError for a missing, empty or cut file, at much less than the cost of decoding it.
+        """Raise FileError for a missing, empty or cut file, at much less than the cost of decoding it.
 
         Returns the file's bytes if it has read them, so that they need not be read again for the digest.
         """

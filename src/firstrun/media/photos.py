@@ -46,7 +46,7 @@ def _formats(heif: bool) -> tuple[str, ...]:
 
 
 def is_photo(path: Path) -> bool:
-    """By its ending, or by its first bytes: cameras give JPEG, TIFF and HEIF many names."""
+    """Return whether a file is a photo, by its ending or by its first bytes."""
     if path.suffix.lower() in ENDINGS:
         return True
     checked_size(path, sys.maxsize)
@@ -56,7 +56,7 @@ def is_photo(path: Path) -> bool:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    """A photo, told by its content rather than its name. Damage found while it is open becomes a FileError."""
+    """Open a photo, by its content and not its name. Damage found while it is open becomes a FileError."""
     checked_size(path, MOST_BYTES)
     too_large = f"the photo is over the limit of {MOST_PIXELS // 10**6} megapixels; scale it down"
     try:
@@ -122,7 +122,7 @@ def exif_of(path: Path) -> Iterator[Image.Exif]:
 
 
 def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:
-    """The whole photo squeezed to `size`, or with `crop` its largest central part of that shape."""
+    """Return the whole photo squeezed to `size`, or with `crop` its largest central part of that shape."""
     with opened(path) as image:
         if size:
             image.draft("RGB", (max(size), max(size)))

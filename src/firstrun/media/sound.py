@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from firstrun.media import containers
+
+if TYPE_CHECKING:
+    from av.container import InputContainer
+    from av.stream import Stream
 
 RATE = 8000  # Speech and music share most of their energy below 4 kHz, and a sample is an eighth of a millisecond.
 _BLOCK_SECONDS = 20
@@ -16,8 +20,8 @@ _SLIP, _SLIP_AFTER_DAMAGE = 0.05, 0.002  # Seconds by which stamps may run ahead
 _FRAME, _LIVELY, _AS_LIVELY = 512, 0.13, 0.4
 
 
-def _blocks(container: Any, track: Any) -> Iterator[tuple[float | None, np.ndarray]]:
-    """(channels, samples), with a time for the first block and wherever the stamps or the format jump."""
+def _blocks(container: "InputContainer", track: "Stream") -> Iterator[tuple[float | None, np.ndarray]]:
+    """Yield (channels, samples) blocks, with a time for the first and wherever the stamps or the format jump."""
     import av
 
     fifo: Any = None
@@ -52,7 +56,7 @@ def _blocks(container: Any, track: Any) -> Iterator[tuple[float | None, np.ndarr
 
 
 def _changes(block: np.ndarray) -> np.ndarray:
-    """(2, channels): the summed change of log power, and the number of frames that are not digital silence."""
+    """Return (2, channels): the summed change of log power, and the number of frames that are not digital silence."""
     count = block.shape[1] // _FRAME
     frames = block[:, : count * _FRAME].reshape(len(block), count, _FRAME)
     power = (np.vecdot(frames, frames) / _FRAME - (frames.sum(2) / _FRAME) ** 2).clip(min=0)
@@ -61,7 +65,7 @@ def _changes(block: np.ndarray) -> np.ndarray:
 
 
 def _mixing_weights(covariance: np.ndarray, liveliness: np.ndarray) -> np.ndarray:
-    """Leaves out channels that hold only hiss or time code, and turns those in opposite phase, which would cancel."""
+    """Return each channel's weight: 0 for hiss or time code, and negative for one in opposite phase."""
     used = liveliness >= min(_AS_LIVELY * liveliness.max(), _LIVELY)
     loudest = (covariance.diagonal() * used).argmax()
     agreement = covariance[loudest] / (np.sqrt(covariance.diagonal() * covariance[loudest, loudest]) + 1e-20)
@@ -69,7 +73,7 @@ def _mixing_weights(covariance: np.ndarray, liveliness: np.ndarray) -> np.ndarra
 
 
 def _read_track(path: Path, number: int) -> tuple[np.ndarray, float]:
-    """Its samples, and the liveliness of its liveliest channel."""
+    """Return a track's samples, and the liveliness of its liveliest channel."""
     parts, count = [np.empty(0, np.float16)], 0
     covariance, changes, liveliness = np.zeros((0, 0)), np.zeros((2, 0)), np.zeros(1)
     with containers.opened(path) as container:
@@ -89,7 +93,7 @@ def _read_track(path: Path, number: int) -> tuple[np.ndarray, float]:
 
 
 def read_sound(path: Path) -> np.ndarray:
-    """float16 samples of the first track that holds lively sound, or else of the liveliest; none without a track."""
+    """Return float16 samples of the first track with lively sound, or else of the liveliest; none without a track."""
     with containers.opened(path) as container:
         tracks = len(containers.sound_tracks(container))
     best, most = np.empty(0, np.float16), -1.0

@@ -45,7 +45,7 @@ def _time(text: str, day_first: bool) -> datetime | None:
 
 
 def _time_text(cells: Sequence[str]) -> str:
-    """The first cells that make a whole time, and any am, pm or zone after them. Further cells are remarks."""
+    """Return the first cells that make a whole time, and any am, pm or zone after them. Further cells are remarks."""
     for count in range(1, min(len(cells), 6) + 1):
         if _time(" ".join(cells[:count]), True):
             return " ".join([*cells[:count], *takewhile(_ADDITION.fullmatch, cells[count:])])
@@ -66,7 +66,7 @@ def _day_first(path: Path, texts: Mapping[int, str]) -> bool:
 
 
 def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
-    """Each line's number, file and time. An empty time makes the file undated."""
+    """Yield each line's number, file and time. An empty time makes the file undated."""
 
     def is_data(row: list[str]) -> bool:
         undated = not any(row[1:2]) and bool(re.fullmatch(r"[^\t;,|:]+\.[^\W_]{2,4}", row[0]))
@@ -86,7 +86,7 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
 
 
 def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | None]:
-    """By position in `media`, from the timestamps.csv in the folder and those in its subfolders."""
+    """Return the times in a folder's timestamps.csv and those of its subfolders, by position in `media`."""
     times: dict[int, datetime | None] = {}
     for path in walk(folder, [TIMESTAMPS], depth=1):
         if path.name.lower() != TIMESTAMPS:

@@ -20,7 +20,7 @@ def _upright(frame: Any, size: int, colours: str) -> np.ndarray:
 
 
 def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
-    """Each frame's own time, since frame rates vary within a file, and its grey pixels."""
+    """Yield each frame's own time, since frame rates vary within a file, and its grey pixels."""
     with containers.opened(path) as container:
         if (stream := containers.moving_picture(container)) is not None:
             stream.codec_context.thread_type, last = "AUTO", -np.inf

@@ -60,7 +60,7 @@ def _head(model: Stored, branch: str) -> Head:
     return bank.head(branch)
 
 
-def _plants(model: Stored, settings: Any, task: str) -> PlantBaseline:
+def _plants(model: Stored, settings: Settings, task: str) -> PlantBaseline:
     backbone, head = _backbone(model["backbone"], model["tuned"], settings), _head(model, "photo")
     names = [name or code for name, code in zip(model["species_names"], model["species"], strict=True)]
     if "calibration" in model:
@@ -90,7 +90,7 @@ def _plants(model: Stored, settings: Any, task: str) -> PlantBaseline:
     return baseline
 
 
-def _rooms(model: Stored, settings: Any) -> Baseline[Any]:
+def _rooms(model: Stored, settings: Settings) -> Baseline[Any]:
     known = {"rooms": model["rooms"], "objects": model["objects"], "calibrated_on": model.get("calibrated_on", [])}
     if "svm" in model:
         machines = OrganisersBaseline(settings, inputs=model["inputs"], **known)
@@ -111,7 +111,7 @@ def _rooms(model: Stored, settings: Any) -> Baseline[Any]:
     return rooms
 
 
-def _places(model: Stored, settings: Any) -> PlaceBaseline:
+def _places(model: Stored, settings: Settings) -> PlaceBaseline:
     backbone, rooms = _backbone(model["backbone"], model["tuned"], settings), model["rooms"]
     if "logistic" in model:
         plain = PlaceBaseline(backbone, settings, rooms)
@@ -146,7 +146,7 @@ def _lifelog(path: Path, model: Stored, settings: Any, task: str, version: int) 
     return LifelogBaseline(backbone, settings, task, concepts, head, spellings, rule)
 
 
-def _events(model: Stored, settings: Any) -> EventBaseline:
+def _events(model: Stored, settings: Settings) -> EventBaseline:
     baseline = EventBaseline(settings)
     baseline.scorer.change.data = model["weights"] - baseline.scorer.untrained
     return baseline

@@ -20,7 +20,7 @@ _TRUE_NAMES = ("species_name", "species", "true_room")  # The keys of an item th
 
 
 def comparable(ours: Scores, theirs: Scores) -> bool:
-    """Whether both were scored on the same items."""
+    """Return whether both were scored on the same items."""
     return [next(iter(item.values())) for item in ours.items] == [next(iter(item.values())) for item in theirs.items]
 
 
@@ -161,7 +161,7 @@ def write_reports(
     options: Mapping[str, Any],
     differences: Differences | None = None,
 ) -> list[Path]:
-    """The first run goes to `out`, and each other one to a page beside it that bears the run's name."""
+    """Write the first run's page to `out`, and each other's beside it, under the run's name."""
     options = task.only_options("report", options)
     scored = {path: _scores(task, path, truth, options) for place in runs for path in runs_in(task, place)}
     pages: list[Path] = []

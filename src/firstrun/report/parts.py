@@ -52,7 +52,7 @@ class Section:
 
     @contextmanager
     def figure(self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
-        """Yields matplotlib axes, and adds what is drawn on them."""
+        """Yield matplotlib axes, and add what is drawn on them."""
         import matplotlib
         from matplotlib.figure import Figure
 
@@ -119,12 +119,12 @@ def thumbnail(path: Path | None) -> str | None:
 
 
 def short(name: object) -> str:
-    """For an axis."""
+    """Shorten a name for an axis."""
     return str(name) if len(str(name)) <= 28 else str(name)[:27] + "…"
 
 
 def costliest(items: Iterable[Item]) -> list[Item]:
-    """The items that lost points, the most first."""
+    """Return the items that lost points, the most first."""
     return sorted((item for item in items if item["lost"] > 1e-12), key=lambda item: -item["lost"])
 
 
@@ -134,7 +134,7 @@ def share_of_loss(some: Iterable[Item], items: Iterable[Item]) -> str:
 
 
 def loss_table(title: str, items: Sequence[Item], group_of: Callable[[Item], object]) -> Table:
-    """The groups that lost the most points."""
+    """Return the groups that lost the most points."""
     groups = defaultdict(list)
     for item in costliest(items):
         groups[group_of(item)].append(item)

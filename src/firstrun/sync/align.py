@@ -37,7 +37,7 @@ class Placement(TypedDict):
 
 
 def _recordings(named: Sequence[Path]) -> list[tuple[Path, Capture]]:
-    """A folder stands for the recordings in it."""
+    """Return the recordings that are named, or that lie in a named folder."""
     files = []
     for path in named:
         if not path.exists() and len(named) > 1:
@@ -78,7 +78,10 @@ def are_photos(named: Sequence[Path]) -> bool:
 
 
 def align_files(named: Sequence[Path]) -> list[Placement]:
-    """Starts are in the seconds of the file that they count from. A positive drift means more samples than it."""
+    """Place each recording against the others.
+
+    Starts are in the seconds of the file that they count from. A positive drift means more samples than it.
+    """
     paths, captures = zip(*_recordings(named), strict=True)
     recordings = Recordings.of(paths, captures)
     links = recording_links(Arrays(), recordings, recordings.sounds(), lambda a, b: True, MATCH_WEIGHTS)

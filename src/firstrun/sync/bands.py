@@ -31,18 +31,18 @@ def _filters() -> np.ndarray:
 
 
 def moving_mean(values: np.ndarray, reach: int) -> np.ndarray:
-    """Along the first axis, over `reach` frames to each side."""
+    """Return the moving mean along the first axis, over `reach` frames to each side."""
     return uniform_filter1d(values, 2 * reach + 1, axis=0, mode="mirror")
 
 
 def fluctuations(values: np.ndarray, near: int, far: int, floor: float) -> np.ndarray:
-    """Each value against its `near` neighbours, in units of the spread among the `far` ones."""
+    """Return each value less its `near` neighbours' mean, in units of the spread among the `far` ones."""
     change = values - moving_mean(values, near)
     return (change / np.sqrt(moving_mean(change**2, far).clip(min=0) + floor**2)).clip(-3, 3)
 
 
 def band_series(samples: np.ndarray) -> np.ndarray:
-    """(frames, bands), as float16. Digital silence gives no frames."""
+    """Return the rise and fall of each band, as float16 (frames, bands). Digital silence gives no frames."""
     if len(samples) < 4 * WINDOW:
         return np.empty((0, BANDS), np.float16)
     taper, parts = np.hanning(WINDOW).astype(np.float32), []

@@ -46,7 +46,7 @@ def agreeing(edges: np.ndarray, positions: np.ndarray, parts: np.ndarray) -> np.
 
 
 def _support(edges: np.ndarray, implied: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """For each shift, the summed weight of the edges whose `implied` shift is near it. Edges are sorted by family."""
+    """Return, for each shift, the summed weight of the edges that imply one near it. Edges are sorted by family."""
     misses = ((shifts[:, None] - implied) / edges["reach"]).clip(-7, 7).astype(np.float32)
     votes = edges["weight"].astype(np.float32) * np.exp(-np.square(misses))
     starts = np.flatnonzero(np.append(True, edges["family"][1:] != edges["family"][:-1]))
@@ -55,7 +55,10 @@ def _support(edges: np.ndarray, implied: np.ndarray, shifts: np.ndarray) -> np.n
 
 
 def _shifts(edges: np.ndarray, implied: np.ndarray) -> np.ndarray:
-    """The residuals of the heaviest edges, without near duplicates. With many edges, the best on a sample of them."""
+    """Return the residuals of the heaviest edges, without near duplicates.
+
+    With many edges, the best on a sample of them.
+    """
     best = np.lexsort((edges["reach"], -edges["weight"]))[:MOST_SHIFTS]
     cells = np.round(2 * implied[best] / edges["reach"][best]) + 1j * np.round(np.log2(edges["reach"][best]))
     shifts = implied[best[np.sort(np.unique(cells, return_index=True)[1])]]
@@ -67,7 +70,7 @@ def _shifts(edges: np.ndarray, implied: np.ndarray) -> np.ndarray:
 
 
 def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple[float, float, float, float]:
-    """For edges that each have one end `moving`: the best shift of that side, its support, a rival's, and that of 0."""
+    """Return the best shift of the `moving` side, its support, a rival's, and that of no shift."""
     order = np.argsort(edges["family"], kind="stable")
     edges, implied = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
     shifts = np.append(_shifts(edges, implied), 0)
@@ -82,7 +85,7 @@ def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple
 
 
 def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np.ndarray, np.ndarray]:
-    """Rough positions, and a number for each part that evidence of more than `least` holds together.
+    """Return rough positions, and a number for each part that evidence of more than `least` holds together.
 
     Merging is greedy, so where edges conflict it is tried again with the stamps first, and the better result is kept.
     """
@@ -104,7 +107,7 @@ def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np
 
 
 def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The two parts with the clearest evidence merge first, and their evidence about the others is pooled."""
+    """Merge the parts, those with the clearest evidence first, and pool their evidence about the others."""
     positions, parts = np.zeros(count), np.arange(count)
     between: dict[int, dict[int, list[int]]] = defaultdict(dict)
     for row, (a, b) in enumerate(zip(edges["first"].tolist(), edges["second"].tolist(), strict=True)):
@@ -142,7 +145,7 @@ def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.
 
 
 def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]) -> None:
-    """Every part that ever existed may move, if the evidence as a whole outvotes the link that placed it."""
+    """Move any part that ever existed, if the evidence as a whole outvotes the link that placed it."""
     firsts, seconds = edges["first"].copy(), edges["second"].copy()
     for _ in range(4):
         moved = False
@@ -160,7 +163,7 @@ def _outvote(edges: np.ndarray, positions: np.ndarray, history: list[np.ndarray]
 
 
 def adjust(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The best fit to the edges under Huber's loss, by IRLS. Each connected part keeps one position as it is."""
+    """Return the best fit to the edges under Huber's loss, by IRLS. Each connected part keeps one position as it is."""
     from scipy.sparse import coo_array, diags_array
     from scipy.sparse.csgraph import connected_components
     from scipy.sparse.linalg import spsolve

@@ -14,7 +14,7 @@ from firstrun.sync.method import CLEAR_Z, MOST_PEAKS, PEAKS
 
 
 def _workers(array: np.ndarray) -> int:
-    """Small transforms come from threads of their own."""
+    """Return the number of threads for a transform. Small ones come from threads of their own."""
     return cores() if array.ndim > 2 or array.size > 1 << 20 else 1
 
 
@@ -58,7 +58,7 @@ class _Piece:
 
 
 def _spectra(xp: Arrays, series: Sequence[np.ndarray], pieces: Sequence[_Piece], size: int) -> Any:
-    """(frequencies, pieces, features)."""
+    """Return the pieces' spectra, as (frequencies, pieces, features)."""
     padded = np.zeros((len(pieces), series[pieces[0].series].shape[1], max(p.length for p in pieces)), np.float32)
     for row, piece in zip(padded, pieces, strict=True):
         row[:, : piece.length] = series[piece.series][piece.start : piece.start + piece.length].T
@@ -68,7 +68,7 @@ def _spectra(xp: Arrays, series: Sequence[np.ndarray], pieces: Sequence[_Piece],
 def _block(
     xp: Arrays, series: Sequence[np.ndarray], left: Sequence[_Piece], right: Sequence[_Piece], least: int, apart: int
 ) -> Iterator[tuple[_Piece, _Piece, float, float]]:
-    """The highest peaks of every piece on the left with every piece on the right."""
+    """Yield the highest peaks of every piece on the left with every piece on the right."""
     ahead = max(piece.length for piece in left)
     size = scipy.fft.next_fast_len(ahead + max(piece.length for piece in right), real=True)
     cross = _spectra(xp, series, left, size) @ _spectra(xp, series, right, size).conj().swapaxes(1, 2)
@@ -112,7 +112,7 @@ def peaks(
     apart: int,
     floor: float,
 ) -> dict[tuple[int, int], list[Peak]]:
-    """For each wanted pair of series (frames, features), its highest peaks above the z-score `floor`, best first.
+    """Return, for each wanted pair of (frames, features) series, its peaks above the z-score `floor`, best first.
 
     Series are cut into pieces of at most `piece` frames, which bounds both the memory and the blur that drift causes.
     Peaks overlap by at least `least` frames, and lie more than `apart` frames from each other.
@@ -141,7 +141,7 @@ def peaks(
 
 
 def _distinct(candidates: list[Peak], apart: int) -> list[Peak]:
-    """Several pieces of two long series find the same match, a little shifted by drift."""
+    """Drop the peaks that several pieces of two long series found again, a little shifted by drift."""
     kept: list[Peak] = []
     for peak in sorted(candidates, key=lambda p: -p.z):
         if len(kept) < MOST_PEAKS and all(abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept):
@@ -150,7 +150,7 @@ def _distinct(candidates: list[Peak], apart: int) -> list[Peak]:
 
 
 def curve(first: np.ndarray, second: np.ndarray, lag: int, at: int, reach: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every lag with its z-score, for the parts of two series within `reach` of where they meet."""
+    """Return every lag with its z-score, for the parts of two series within `reach` of where they meet."""
     starts = max(0, at - reach), max(0, at - lag - reach)
     a, b = (
         series[start : start + 2 * reach].astype(np.float32)

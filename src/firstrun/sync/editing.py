@@ -76,7 +76,7 @@ def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
 
 
 def write_timeline(path: Path, placements: Sequence[Placement]) -> None:
-    """Writes the timeline, at the commonest rate of the videos.
+    """Write the timeline, at the commonest rate of the videos.
 
     Groups follow each other, and files that match nothing are left out.
     """

@@ -10,7 +10,7 @@ _SAME_PLACE = 2.5  # Seconds. A gap is located only to within a window or two.
 
 
 def _runs_through(link: Link, gap: Gap) -> bool:
-    """Whether the link holds on both sides of this place, with no step there."""
+    """Return whether the link holds on both sides of this place, with no step there."""
     spans = dict(zip((link.first, link.second), link.spans, strict=False))
     start, stop = spans.get(gap.file, (0, 0))
     sees_it = any(own.file == gap.file and abs(own.at - gap.at) <= _SAME_PLACE for own in link.gaps)
@@ -18,7 +18,7 @@ def _runs_through(link: Link, gap: Gap) -> bool:
 
 
 def refuted(links: Sequence[Link]) -> set[Link]:
-    """Those with a gap where a surer link has none: they have strung repeats together. Give the surest first."""
+    """Return the links with a gap where a surer one has none: they strung repeats together. Give the surest first."""
     false: set[Link] = set()
     for n, link in enumerate(links):
         if any(_runs_through(surer, gap) and surer not in false for gap in link.gaps for surer in links[:n]):
@@ -27,7 +27,10 @@ def refuted(links: Sequence[Link]) -> set[Link]:
 
 
 def gaps_of(links: Iterable[Link]) -> dict[int, list[Gap]]:
-    """Each file's gaps, in order. Give the surest links first: where two see a gap in one place, the first counts."""
+    """Return each file's gaps, in order.
+
+    Give the surest links first: where two see a gap in one place, the first counts.
+    """
     gaps: dict[int, list[Gap]] = defaultdict(list)
     for link in links:
         known = {file: list(gaps[file]) for file in (link.first, link.second)}
@@ -37,8 +40,10 @@ def gaps_of(links: Iterable[Link]) -> dict[int, list[Gap]]:
     return {file: sorted(own) for file, own in gaps.items() if own}
 
 
-def unbroken(link: Link, gaps: Mapping[int, Sequence[Gap]]) -> Link:
-    """The link as if both files had been filled with silence at their gaps, so that its lag is that of their starts."""
+def gapless(link: Link, gaps: Mapping[int, Sequence[Gap]]) -> Link:
+    """Return the link as if both files had been filled with silence at their gaps, so that its lag is that of their
+    starts.
+    """
 
     def lost_before(file: int, time: float) -> float:
         return sum(gap.seconds for gap in gaps.get(file, ()) if gap.at < time)

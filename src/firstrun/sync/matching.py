@@ -37,17 +37,17 @@ class Link:
     spans: tuple[tuple[float, float], ...] = ()  # The seconds of each file that overlap.
 
     def match_odds(self, weights: np.ndarray) -> float:
-        """The log-odds that the two files hold the same sound, motion or view at this lag."""
+        """Return the log-odds that the two files hold the same sound, motion or view at this lag."""
         constant, *slopes = weights[KINDS.index(self.kind)].tolist()
         return min(SURE, constant + sum(map(float.__mul__, slopes, map(float, self.cues)))) + self.opinion
 
     def odds(self, weights: np.ndarray) -> float:
-        """The log-odds that the match is real and simultaneous."""
+        """Return the log-odds that the match is real and simultaneous."""
         match, moment = self.match_odds(weights), self._moment_odds
         return -float(np.logaddexp.reduce([-match, -moment, -match - moment])) if self.overlap else match
 
     def solver_weight(self, weights: np.ndarray) -> float:
-        """Its weight in the solver. A sure match is used once it is likelier one moment than a repeat."""
+        """Return the link's weight in the solver. A sure match is used once it is likelier one moment than a repeat."""
         if not self.overlap or self._moment_odds < LEAST_MOMENT:
             return self.odds(weights)
         return min(self.match_odds(weights), self._moment_odds + LEAST_MERIT)

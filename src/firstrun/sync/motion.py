@@ -25,7 +25,7 @@ def _resampled(frames: Iterable[tuple[float, np.ndarray]]) -> Iterable[np.ndarra
 
 
 def motion_series(frames: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
-    """(ticks, features): how much moves, how the brightness changes, and the net flow across and down.
+    """Return (ticks, features): how much moves, how the brightness changes, and the net flow across and down.
 
     Each goes through a square root, so that one near object does not drown the rest. A still picture gives no ticks.
     """

@@ -87,7 +87,7 @@ def _audible(powers: np.ndarray) -> np.ndarray:
 
 
 def _powers(windows: np.ndarray) -> np.ndarray:
-    """The median of short blocks, so that a window which is mostly silence counts as silent."""
+    """Return each window's power as the median of short blocks, so that one which is mostly silence is silent."""
     blocks = windows[:, :7168].reshape(len(windows), 7, -1)
     return np.sort(np.einsum("wbs,wbs->wb", blocks, blocks))[:, 3]
 
@@ -98,7 +98,7 @@ def _loudness(windows: np.ndarray) -> np.ndarray:
 
 
 def _unexplained(loudness: np.ndarray) -> float:
-    """1 less the correlation of two recordings' loudness.
+    """Return 1 less the correlation of two recordings' loudness.
 
     Any beep matches any other, but one that is missed shows here.
     """
@@ -134,7 +134,7 @@ def _lines(xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Se
 
 
 def _step_from(line: _Line, lines: Sequence[_Line]) -> Fit | None:
-    """A parallel line that two windows in a row show, where no known line does as well."""
+    """Return a parallel line that two windows in a row show, where no known line does as well."""
     offsets = line.spike_lags - line.lags
     known = np.fmax.reduce([other.scores for other in lines])
     strong = (line.spike_scores > method.STEP_Z) & (line.spike_scores > 2 * known)
@@ -147,7 +147,7 @@ def _step_from(line: _Line, lines: Sequence[_Line]) -> Fit | None:
 
 
 def _viterbi(lines: Sequence[_Line], hop: float) -> np.ndarray:
-    """Each window's line, or -1 outside the overlap and where the first recording has a gap."""
+    """Return each window's line, or -1 outside the overlap and where the first recording has a gap."""
     scores, lags = np.array([line.scores for line in lines]).T, np.array([line.lags for line in lines]).T
     inside, audible = ~np.isnan(scores), np.array([line.audible for line in lines]).T
     best = np.nan_to_num(np.fmax.reduce(scores, 1))
@@ -224,7 +224,7 @@ def _overlap(lines: Sequence[_Line], path: np.ndarray, starts: np.ndarray, pair:
 
 
 def _windows(first: Sound, second: Sound, fits: Sequence[Fit]) -> np.ndarray:
-    """Starts in the second recording, wherever some line may overlap."""
+    """Return the windows' starts in the second recording, wherever some line may overlap."""
     start = max(0, round(-max(fit.lag for fit in fits)))
     stop = min(len(second.samples()), round(len(first.samples()) - min(fit.lag for fit in fits)))
     count = max(1, -(-(stop - start) // _LENGTH))
@@ -232,13 +232,13 @@ def _windows(first: Sound, second: Sound, fits: Sequence[Fit]) -> np.ndarray:
 
 
 def _may_step(line: _Line, cues: OverlapCues) -> bool:
-    """Whether windows that are far apart leave room for a gap between them."""
+    """Return whether windows that are far apart leave room for a gap between them."""
     elsewhere = line.audible & (line.spike_scores > method.STEP_Z) & (line.spike_scores > 3 * line.scores)
     return cues.agreement < 0.9 or bool((elsewhere & (abs(line.spike_lags - line.lags) > _NEAR)).any())
 
 
 def repetition(xp: Arrays, sound: Sound) -> float:
-    """The mean z-score with which a recording matches itself at its best other lag; about 0 unless it has loops."""
+    """Return the mean z-score of a recording against itself at its best other lag; about 0 unless it has loops."""
     lags, heights = curve(sound.series, sound.series, 0, len(sound.series) // 2, round(method.PIECE_SECONDS * FPS))
     heights[(lags < FPS) | (lags > lags[-1] - 2 * FPS)] = 0
     tops = np.flatnonzero(heights == maximum_filter1d(heights, 17))
@@ -252,7 +252,7 @@ def repetition(xp: Arrays, sound: Sound) -> float:
 
 
 def follow(xp: Arrays, first: Sound, second: Sound, fits: Sequence[Fit], repeats: Sequence[float]) -> list[Overlap]:
-    """The best path through these lines; and then each line that it does not use, by itself.
+    """Return the best path through these lines; and then each line that it does not use, by itself.
 
     `repeats` has each recording's `repetition`.
     """

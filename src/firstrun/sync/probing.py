@@ -22,7 +22,7 @@ _LENGTH = 16384 - REACH - 1
 
 
 def _coarse_lags(first: np.ndarray, second: np.ndarray, frames: np.ndarray, lag: int) -> np.ndarray:
-    """(probes, lags): where in the first series each probe of the second fits best, in frames."""
+    """Return (probes, lags): where in the first series each probe of the second fits best, in frames."""
     reach = round(method.PIECE_SECONDS * FPS)
     start = max(0, frames[0] + lag - reach)
     stretch = first[start : max(frames[-1] + lag + reach, 2 * _FRAMES)].astype(np.float32)
@@ -38,7 +38,7 @@ def _coarse_lags(first: np.ndarray, second: np.ndarray, frames: np.ndarray, lag:
 
 
 def local_fits(xp: Arrays, first: Sound, second: Sound, known: Sequence[Fit], probes: int) -> list[Fit]:
-    """Lines that beat all the known ones somewhere. They take the drift of the first known one."""
+    """Return the lines that beat all the known ones somewhere. They take the drift of the first known one."""
     leader, reach = known[0], round(method.PIECE_SECONDS * FPS / 2)
     centre = round((leader.middle - leader.lag) / HOP)
     start, stop = max(0, centre - reach), min(len(second.series), centre + reach)

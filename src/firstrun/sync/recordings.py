@@ -22,7 +22,7 @@ from firstrun.media.video import TINY, tiny_frames
 from firstrun.sync import bands, motion, verification
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, curve
-from firstrun.sync.gaps import gaps_of, refuted, unbroken
+from firstrun.sync.gaps import gapless, gaps_of, refuted
 from firstrun.sync.matching import SOUND, Gap, Link
 from firstrun.sync.method import BANDS, DOUBTFUL, HOP, LEAST_MERIT, WINDOW
 from firstrun.sync.motion import motion_links, motion_series
@@ -55,7 +55,10 @@ class Recordings:
         return cls(paths, captures, [known.get(path) for path in paths], workers)
 
     def _kept(self, kind: str, rows: Sequence[int], compute: Callable[[Path, str], np.ndarray]) -> ArrayCache:
-        """A cache with an array of any length for each of these files. One that fails is reported and left out."""
+        """Return a cache with an array of any length for each of these files.
+
+        One that fails is reported and left out.
+        """
         cache, paths = ArrayCache(kind, _RECIPES[kind]), {str(self.digests[row]): self.paths[row] for row in rows}
         threads = self.workers or cores()
 
@@ -108,7 +111,7 @@ class Recordings:
 def recording_links(
     xp: Arrays, recordings: Recordings, sounds: Sequence[Sound], wanted: Callable[[int, int], bool], weights: np.ndarray
 ) -> list[Link]:
-    """By sound; and by motion, between the videos that sound leaves apart."""
+    """Link recordings by sound; and by motion, the videos that sound leaves apart."""
     links, groups = sound_links(xp, sounds, wanted, weights), DisjointSet(range(len(sounds)))
     for row in sorted(range(len(links)), key=lambda row: -links[row].odds(weights)):
         link = links[row]
@@ -128,21 +131,21 @@ def recording_links(
 
 
 def without_gaps(links: Sequence[Link], weights: np.ndarray, count: int) -> tuple[list[Link], dict[int, list[Gap]]]:
-    """The links between the files' starts, and each file's gaps. A link that the others outvote shows no gap."""
+    """Return the links between the files' starts, and each file's gaps. A link that the others outvote shows no gap."""
     usable = sorted((link for link in links if link.solver_weight(weights) > 0), key=lambda link: -link.odds(weights))
     false = refuted(usable)
     sure = [link for link in usable if link.solver_weight(weights) > LEAST_MERIT and link not in false]
     gaps = gaps_of(sure)
     if gaps:
-        kept = set(timeline([unbroken(link, gaps) for link in sure], weights, range(count), 0).links)
-        gaps = gaps_of(link for link in sure if unbroken(link, gaps) in kept)
-    return [unbroken(link, gaps) for link in links if link not in false], gaps
+        kept = set(timeline([gapless(link, gaps) for link in sure], weights, range(count), 0).links)
+        gaps = gaps_of(link for link in sure if gapless(link, gaps) in kept)
+    return [gapless(link, gaps) for link in links if link not in false], gaps
 
 
 def curves(
     links: Sequence[Link], sounds: Sequence[Sound], motions: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each link, to be drawn: lags in seconds, and the highest coarse z-score around each."""
+    """Return, for drawing each link, lags in seconds and the highest coarse z-score around each."""
     lags, heights = np.zeros((2, len(links), _CURVE_POINTS), np.float32)
     for row, link in enumerate(links):
         first, second = [sounds[n].series if link.kind == SOUND else motions[n] for n in (link.first, link.second)]

@@ -44,7 +44,7 @@ def cut(samples: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
 
 @cache
 def _filters(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """A taper, and a band-pass whose output has a deviation of 1 for unrelated sounds."""
+    """Return a taper, and a band-pass whose output has a deviation of 1 for unrelated sounds."""
     taper = np.minimum(1, np.minimum(np.arange(length), np.arange(length)[::-1]) / (length / 16))
     size = 1 << (length + REACH).bit_length()
     band = np.interp(np.fft.rfftfreq(size, 1 / RATE), [40, 120, 3400, 3900], [0, 1, 1, 0])
@@ -52,7 +52,7 @@ def _filters(length: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def whitened(xp: Arrays, windows: np.ndarray) -> Any:
-    """The phase of each window's spectrum."""
+    """Return the phase of each window's spectrum."""
     taper, band = _filters(windows.shape[1])
     spectra = xp.rfft(xp.load(windows * taper), 2 * (len(band) - 1))
     spectra *= xp.load(np.sqrt(band)) / (abs(spectra) + 1e-12)
@@ -60,13 +60,13 @@ def whitened(xp: Arrays, windows: np.ndarray) -> Any:
 
 
 def gcc_phat(xp: Arrays, first: Any, second: Any) -> np.ndarray:
-    """For pairs of `whitened` windows: (windows, 2 * REACH + 1) z-scores of their correlation, around a lag of 0."""
+    """Correlate pairs of `whitened` windows. Returns (windows, 2 * REACH + 1) z-scores around a lag of 0."""
     both = xp.fetch(xp.irfft(first * second.conj(), 2 * (first.shape[1] - 1)))
     return np.hstack([both[:, -REACH:], both[:, : REACH + 1]])
 
 
 def _best_line(spikes: np.ndarray, times: np.ndarray, bases: np.ndarray) -> tuple[np.ndarray, float]:
-    """Each window's column on the line with the largest sum, and that sum's sign. Lines join top spikes."""
+    """Return each window's column on the line with the largest sum, and that sum's sign. Lines join top spikes."""
     count = len(spikes)
     tops = np.argpartition(-abs(spikes), 3, 1)[:, :3]
     where, lag = np.repeat(times, 3), (tops + bases[:, None]).ravel()
@@ -110,7 +110,10 @@ def _fit(xp: Arrays, first: np.ndarray, second: np.ndarray, guess: Fit, start: i
 
 
 def refine(xp: Arrays, first: np.ndarray, second: np.ndarray, lag: float, at: float) -> Fit:
-    """`lag` is where the second starts in the first, as seen around the first's sample `at`."""
+    """Refine a lag by GCC-PHAT.
+
+    `lag` is where the second starts in the first, as seen around the first's sample `at`.
+    """
     fit, stretch = Fit(lag, at), FIRST_STRETCH_SECONDS * RATE
     start, stop = max(0, round(lag)), min(len(first), round(lag) + len(second))
     if stop - start < RATE // 4:

@@ -26,7 +26,7 @@ _PAIRS_AT_ONCE = 16
 
 
 def _closeness(sounds: Sequence[Sound], peak: Peak) -> float:
-    """The mean product of the two series around the peak, with a little credit for a long overlap."""
+    """Return the mean product of the two series around the peak, with a little credit for a long overlap."""
     first, second, lag = sounds[peak.first].series, sounds[peak.second].series, round(peak.lag)
     reach = round(method.PIECE_SECONDS * FPS / 2)
     start, stop = max(lag, 0, round(peak.at) - reach), min(len(first), lag + len(second), round(peak.at) + reach)
@@ -34,7 +34,7 @@ def _closeness(sounds: Sequence[Sound], peak: Peak) -> float:
 
 
 def _candidates(sounds: Sequence[Sound], rivals: Sequence[Peak]) -> list[Peak]:
-    """The highest peaks and the closest, in turn.
+    """Return the highest peaks and the closest, in turn.
 
     Looped music matches at every repeat, and the z-score then favours the longest overlap, not the true one.
     """
@@ -70,7 +70,7 @@ def _followed(peaks_by_fit: dict[Fit, Peak], overlap: Overlap) -> Link:
 
 
 def _at_hand(sound: Sound) -> Sound:
-    """Converting from float16 is slow, so a short recording is converted once, not window by window."""
+    """Return a short recording in float32, since converting it window by window is slow."""
     samples = np.asarray(sound.samples())
     return replace(
         sound, samples=(samples.astype(np.float32, copy=False) if len(samples) < 300 * RATE else samples).view
@@ -80,7 +80,7 @@ def _at_hand(sound: Sound) -> Sound:
 def _links(
     xp: Arrays, sounds: Sequence[Sound], rivals: Sequence[Peak], weights: np.ndarray, repeats: Callable[[int], float]
 ) -> list[Link]:
-    """Rivals that hold up stay in, since other files or the clocks may speak for them."""
+    """Return every candidate lag that holds up; the solver chooses among them."""
     first, second = sounds[rivals[0].first], sounds[rivals[0].second]
     if rivals[0].z >= CLEAR_Z:
         first, second = _at_hand(first), _at_hand(second)
@@ -110,7 +110,7 @@ def _links(
 def sound_links(
     xp: Arrays, sounds: Sequence[Sound], wanted: Callable[[int, int], bool], weights: np.ndarray
 ) -> list[Link]:
-    """Every match that was looked at closely, unlikely ones too."""
+    """Return every match that was looked at closely, unlikely ones too."""
     series = [sound.series for sound in sounds]
     by_pair = peaks(
         xp, series, wanted, round(method.PIECE_SECONDS * FPS), round(method.LEAST_OVERLAP * FPS), 8, method.LEAST_Z

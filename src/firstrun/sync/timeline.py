@@ -23,7 +23,7 @@ class Timeline:
 
 
 def edge_of(link: Link, weight: float, drifts: np.ndarray | None = None) -> Edge:
-    """Until the rates are known, a lag is vague by the drift that can build up over it."""
+    """Turn a link into the solver's edge. Until the rates are known, its error includes the drift that can build up."""
     if drifts is None:
         reach = (0.05 if link.kind == SOUND else 0.3) + 3e-4 * abs(link.lag)
         pair = link.first << 20 | link.second
@@ -37,7 +37,7 @@ def edge_of(link: Link, weight: float, drifts: np.ndarray | None = None) -> Edge
 
 
 def _drifts(links: Sequence[Link], devices: Sequence[int], reference: int) -> np.ndarray:
-    """Relative to the device `reference`. Where links do not reach it, the devices are taken to be right on average."""
+    """Return each device's drift against `reference`; or, where links do not reach it, against their mean."""
     count, own = len(devices), max(devices) + 1
     edges = [
         (link.first, link.second, link.drift * 1e6, link.drift_error * 1e6 + 0.05)
@@ -57,7 +57,7 @@ def _drifts(links: Sequence[Link], devices: Sequence[int], reference: int) -> np
 def timeline(
     links: Sequence[Link], weights: np.ndarray, devices: Sequence[int], reference: int, least: float = LEAST_MERIT
 ) -> Timeline:
-    """`devices` numbers the device of each file. Only the links that agree with the result are kept."""
+    """Solve for each file's start, and keep the links that agree. `devices` numbers each file's device."""
     links = [link for link in links if link.solver_weight(weights) > 0]
     edges = table(edge_of(link, link.solver_weight(weights)) for link in links)
     starts, parts = agree(len(devices), edges, least)
@@ -67,7 +67,7 @@ def timeline(
 
 
 def confidences(placed: Timeline, links: Sequence[Link], weights: np.ndarray, origin: int) -> np.ndarray:
-    """For each file, the probability of the weakest step on its way to `origin`; 0 if there is no way.
+    """Return, for each file, the probability of the weakest step on its way to `origin`; 0 if there is no way.
 
     The steps are those of the maximum spanning tree. Each parts the files in two. The other links across that cut add a
     little to the step's odds if they agree with it, and the surest one that disagrees is taken off.
@@ -85,7 +85,7 @@ def confidences(placed: Timeline, links: Sequence[Link], weights: np.ndarray, or
                 reached.append(other)
 
     def across(some: Sequence[Link]) -> np.ndarray:
-        """(links, steps): each link's merit where it crosses the step's cut, and 0 elsewhere."""
+        """Return (links, steps): each link's merit where it crosses the step's cut, and 0 elsewhere."""
         inner = [link for link in some if placed.parts[link.first] == placed.parts[link.second]]
         rows = [(way[link.first] ^ way[link.second]) * max(link.solver_weight(weights), 0) for link in inner]
         return np.array([np.zeros(len(tree)), *rows])

@@ -13,7 +13,7 @@ _HOP, _MOST_SECONDS, _MOST_SAY = 128, 60, 4.0
 
 
 def _features(samples: np.ndarray) -> list[np.ndarray]:
-    """Mel bands, chroma and onset strength, each as (frames, values)."""
+    """Return mel bands, chroma and onset strength, each as (frames, values)."""
     import librosa
 
     with warnings.catch_warnings(action="ignore"):
@@ -24,7 +24,7 @@ def _features(samples: np.ndarray) -> list[np.ndarray]:
 
 
 def second_opinion(link: Link, first: np.ndarray, second: np.ndarray) -> float:
-    """Log-odds to add: whether the overlap agrees better as the link has it than when rolled against itself."""
+    """Return log-odds to add: whether the overlap agrees better as the link has it than when rolled against itself."""
     lag, middle, half = round(link.lag * RATE), round(link.middle * RATE), _MOST_SECONDS * RATE // 2
     start, stop = max(lag, 0, middle - half), min(len(first), lag + len(second), middle + half)
     if stop - start < RATE:
@@ -39,7 +39,7 @@ def second_opinion(link: Link, first: np.ndarray, second: np.ndarray) -> float:
 
 
 def describe(samples: np.ndarray) -> np.ndarray:
-    """A unit vector for what a recording's middle sounds like: its spectrum, which bands are busy, and its key."""
+    """Return a unit vector for the sound of a recording's middle: its spectrum, which bands are busy, and its key."""
     start = max(0, len(samples) - _MOST_SECONDS * RATE) // 2
     mel, chroma, _ = _features(samples[start : start + _MOST_SECONDS * RATE])
     return unit(np.concatenate([unit(part - part.mean()) for part in (mel.mean(0), mel.std(0), chroma.mean(0))]))

@@ -48,9 +48,11 @@ def test_a_model_that_was_tuned_further_opens_with_its_new_weights(demo, trained
     torch.testing.assert_close(again(images), module.eval()(images))
 
 
-def test_a_method_that_does_not_export_says_so(trained, tmp_path):
+def test_a_method_that_does_not_export_says_so(tmp_path):
+    from firstrun.models.rooms.svm import OrganisersBaseline
+
     with pytest.raises(firstrun.InputError, match="does not export"):
-        firstrun.load(trained("sem2015")[0]).to_onnx(tmp_path / "a.onnx")
+        OrganisersBaseline({"method": "svm"}, ["a"], ["b"], ["photo"]).to_onnx(tmp_path / "a.onnx")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -94,6 +96,6 @@ def test_a_hub_backbones_revision_is_pinned_and_recorded(demo, tmp_path):
     [backbone] = json.loads((tmp_path / "firstrun_run1.json").read_text())["backbones"]
     assert (
         backbone["revision"]
-        == REVISIONS[backbone["name"]]
+        == REVISIONS["facebook/dinov2-small"]
         == firstrun.load(tmp_path / "model").hparams.backbone["revision"]
     )

@@ -50,10 +50,10 @@ def test_a_large_observation_is_sampled_in_training_and_whole_in_a_batch_of_its_
     assert max(mask.numel() for mask in masks) == 40 and sum(int(mask.sum()) for mask in masks) == 60
 
 
-def test_rows_for_observations_write_no_image_run(demo, tmp_path):
-    test = demo("plant2014").test
+def test_rows_for_observations_write_no_image_run(demo, trained, tmp_path):
+    test, classes = demo("plant2014").test, firstrun.load(trained("plant2014")[0]).classes[:2]
     count = len(set(firstrun.features("plant2014", test, config="smoke")["observation"]))
-    runs = firstrun.write_run("plant2014", np.tile([0.7, 0.3], (count, 1)), test, tmp_path, ["1", "2"], run=12)
+    runs = firstrun.write_run("plant2014", np.tile([0.7, 0.3], (count, 1)), test, tmp_path, classes, run=12)
     assert [run.name for run in runs] == ["firstrun_run12.run"] and not list(tmp_path.glob("*_image.run"))
     assert "1 to 4" in " ".join(fault.message for fault in firstrun.check("plant2014", runs[0]))
 

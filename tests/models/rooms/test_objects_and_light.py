@@ -58,11 +58,13 @@ def test_an_object_lies_in_the_hottest_cell():
 
 
 def test_depth_takes_over_in_the_dark(demo, trained, tmp_path):
-    def score(**settings):
-        run = firstrun.predict("robot2014", demo("robot2014").test, tmp_path, trained("robot2014")[0], **settings)[0]
-        return firstrun.score("robot2014", run, demo("robot2014").truth).score
-
-    assert score(degrade="dark:0.002") >= 0.9 * score(inputs="depth") > score(degrade="dark:0.002", inputs="photo")
+    data, scores = demo("robot2014"), {}
+    for inputs in ("both", "photo", "depth"):
+        model = trained("robot2014")[0] if inputs == "both" else tmp_path / inputs
+        firstrun.train("robot2014", data.train, model, "smoke", inputs=inputs)
+        [run] = firstrun.predict("robot2014", data.test, tmp_path / "runs", model, degrade="dark:0.002")
+        scores[inputs] = firstrun.score("robot2014", run, data.truth).score
+    assert scores["both"] >= 0.9 * scores["depth"] > scores["photo"]
 
 
 def test_a_flip_moves_photo_depth_and_points_together(demo):

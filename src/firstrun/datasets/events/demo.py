@@ -20,7 +20,7 @@ _PIECES = {0: {"01": (0, 25), "02": (6, 24)}, 1800: {"02": (9, 20), "03": (0, 22
 
 
 def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> np.ndarray:
-    """Plucked notes at random times."""
+    """Synthesise plucked notes at random times."""
     sound, times = np.zeros(int((seconds + 1) * rate), np.float32), np.arange(rate // 2) / rate
     for start in generator.integers(int(seconds * rate), size=int(6 * seconds)):
         pitch = 110 * 2 ** generator.uniform(0, 3)
@@ -32,7 +32,7 @@ def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> n
 
 
 def write_wav(path: Path, samples: np.ndarray, rate: int = RATE) -> None:
-    """`samples` is one channel, or (samples, channels)."""
+    """Write a WAV file of one channel, or of (samples, channels)."""
     with replacing(path) as file, wave.open(file, "wb") as sound:
         sound.setparams((samples.size // len(samples), 2, rate, len(samples), "NONE", ""))
         sound.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())

@@ -46,7 +46,10 @@ def media_in(folder: Path, depth: int | None = None) -> list[Path]:
 
 
 def list_event(folder: Path) -> Event:
-    """The files, without their times. A folder around the galleries, as unpacking leaves it, is stepped through."""
+    """Return the files, without their times.
+
+    A folder around the galleries, as unpacking leaves it, is stepped through.
+    """
     galleries = {child.name: media for child in children(folder) if child.is_dir() and (media := media_in(child))}
     if len(galleries) == 1 and not media_in(inner := folder / next(iter(galleries)), depth=0):
         return list_event(inner)
@@ -68,7 +71,7 @@ def list_event(folder: Path) -> Event:
 
 
 def with_given_times(folder: Path, items: list[Item], every: Sequence[Item] = ()) -> list[Item]:
-    """Those of the folder's timestamps.csv. `every` is all of its files, if `items` are only the first."""
+    """Apply the folder's timestamps.csv to the items. `every` is all of its files, if `items` are only the first."""
     times = given_times(folder, [item.path for item in every or items])
 
     def dated(item: Item, time: datetime | None) -> Item:
@@ -80,7 +83,7 @@ def with_given_times(folder: Path, items: list[Item], every: Sequence[Item] = ()
 
 
 def _with_dates(items: list[Item]) -> list[Item]:
-    """A file that gives only a time of day is put on its gallery's commonest date, or else on the event's."""
+    """Give each file that has only a time of day its gallery's commonest date, or else the event's."""
     days = [(item.gallery, item.capture.time[:10]) for item in items if item.capture.time and not item.capture.dateless]
 
     def dated(item: Item) -> Item:
@@ -96,7 +99,10 @@ def _with_dates(items: list[Item]) -> list[Item]:
 
 
 def doubts_of(event: Event) -> list[Fault]:
-    """A later chapter's time code runs on from the stamp that it shares, so only the first chapter's counts."""
+    """Return what is doubtful about the files' stamps.
+
+    A later chapter's time code runs on from the stamp that it shares, so only the first chapter's counts.
+    """
     firsts = {(item.gallery, item.capture.stamp or item.name): item for item in reversed(event.items)}
     return [Fault(item.path, None, item.capture.doubt) for item in reversed(firsts.values()) if item.capture.doubt]
 
@@ -124,7 +130,7 @@ def faults_of(event: Event) -> list[Fault]:
 
 
 def picture_rows(event: Event) -> tuple[list[int], list[float]]:
-    """The file of each photo and then of each video's key frames, and the picture's time within that file."""
+    """Return the file of each photo and then of each video's key frames, and the picture's time within that file."""
     from firstrun.media.video import key_times
 
     rows = [(row, 0.0) for row, item in enumerate(event.items) if item.capture.photo]
@@ -134,7 +140,7 @@ def picture_rows(event: Event) -> tuple[list[int], list[float]]:
 
 
 def items(data: Path) -> list[str]:
-    """The galleries."""
+    """Return the galleries."""
     return list_event(data).galleries
 
 

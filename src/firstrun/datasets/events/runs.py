@@ -27,7 +27,7 @@ def clusters_text(clusters: Mapping[str, int]) -> str:
 
 
 def times_text(times: Mapping[str, datetime | None]) -> str:
-    """Each file's start by the reference's clock, in the form of timestamps.csv. It is empty where that is unknown."""
+    """Return the text of a timestamps.csv with each file's start by the reference's clock, or nothing if unknown."""
     lines = io.StringIO()
     writer = csv.writer(lines, lineterminator="\n")
     writer.writerow(["file", "time"])
@@ -45,12 +45,12 @@ def clusters_beside(offsets: Path) -> Path:
 
 
 def gallery_key(name: str) -> str:
-    """A spreadsheet turns the gallery 01 into 1."""
+    """Return the gallery's name without leading zeros, which spreadsheets drop."""
     return (name.lstrip("0") or "0") if name.isdecimal() else path_key(name)
 
 
 def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[str, float | None]:
-    """With `galleries`, names are respelled as they are there, and any other is an error."""
+    """Read each gallery's offset. With `galleries`, names are respelled as there, and any other is an error."""
 
     def is_data(row: list[str]) -> bool:
         return len(row) == 2 and (row[1].lower() in _NO_OFFSET or as_number(row[1]) is not None)
@@ -74,7 +74,7 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
 
 
 def cluster_of(name: str, label: object) -> str:
-    """1, 01 and 1.0 are one cluster. A file whose cluster is NA is alone."""
+    """Return a cluster's name in one spelling: 1, 01 and 1.0 are one. A file whose cluster is NA is alone."""
     text = str(label).casefold()
     if text in (*_NO_OFFSET, "none"):
         return f"{NA} {name}"

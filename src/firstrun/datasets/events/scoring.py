@@ -26,7 +26,10 @@ def _pairs(labels: Iterable[object]) -> int:
 
 
 def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[str, float]:
-    """A file that the run leaves out is alone. Where neither side pairs anything, they agree fully."""
+    """Score the clusters over pairs of files.
+
+    A file that the run leaves out is alone. Where neither side pairs anything, they agree fully.
+    """
     listed = [name for name in truth if name in run]
     both = _pairs((run[n], truth[n]) for n in listed)
     said = _pairs(run[n] for n in listed)
@@ -37,7 +40,7 @@ def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[st
 
 
 def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> Scores:
-    """Both sides are taken relative to `reference`, so a run may have used another gallery as its own."""
+    """Score offsets relative to `reference`, so a run may have used another gallery as its own."""
     zero, true_zero = run.get(reference, 0.0), truth.get(reference) or 0.0
     rows: dict[str, dict[str, Any]] = {}
     for name in sorted(truth.keys() - {reference}, key=natural):

@@ -28,7 +28,7 @@ def read_topic(table: DelimitedFile, text: str, line: int, known: Collection[int
 
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, tuple[int, int]]:
-    """Each topic's times and minutes."""
+    """Return each topic's times and minutes."""
     table = DelimitedFile(path, FORM, ",", lambda row: len(row) == 3 and topic_number(row[0]) is not None, names=_NAMES)
     run = {}
     for line, fields in table.rows():

@@ -54,7 +54,7 @@ def _day(folder: Path, day: int, generator: np.random.Generator, episodes: list[
 
 
 def make_collection(folder: Path) -> tuple[list[Episode], Path]:
-    """The episodes, and the file of labelled pictures."""
+    """Return the episodes, and the file of labelled pictures."""
     generator, episodes = np.random.default_rng(0), list[Episode]()
     days = "\n".join(line for day in range(DAYS) for line in _day(folder, day, generator, episodes))
     write_text(folder / "metadata.xml", f'<users><user id="u1"><days>\n{days}\n</days></user></users>\n')

@@ -28,7 +28,7 @@ def _is_data(row: list[str]) -> bool:
 
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[str]]:
-    """Each topic's image ids, best first."""
+    """Return each topic's image ids, best first."""
     table = DelimitedFile(path, FORM, ",", _is_data, names=("topic", "image|picture|photo", "conf|score"))
     run: dict[int, dict[str, str]] = defaultdict(dict)
     last: dict[int, float] = {}
@@ -48,7 +48,7 @@ def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[st
 
 
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
-    """For each topic, the clusters of each relevant picture."""
+    """Return, for each topic, the clusters of each relevant picture."""
     form = "topic, image id, cluster"
     table = DelimitedFile(
         path,

@@ -26,7 +26,10 @@ def topic_figures(ranking: Sequence[str], relevant: Relevant, listed: set[int]) 
 
 
 def best_f1(relevant: Relevant, listed: set[int]) -> float:
-    """Below 1 for a topic with fewer than ten pictures, or more than ten clusters. Pictures are picked greedily."""
+    """Return the highest F1@10 that a topic allows.
+
+    Below 1 for a topic with fewer than ten pictures, or more than ten clusters. Pictures are picked greedily.
+    """
     unseen = set[int]().union(*relevant.values())
     hits, every = 0, len(unseen | listed)
     for _ in range(10):
@@ -36,7 +39,7 @@ def best_f1(relevant: Relevant, listed: set[int]) -> float:
 
 
 def score(run: Mapping[int, Sequence[str]], truth: Mapping[int, Relevant], clusters: Mapping[int, set[int]]) -> Scores:
-    """`clusters` may add clusters that have no picture in the truth."""
+    """Score each topic's ranking. `clusters` may add clusters that have no picture in the truth."""
     rows = {t: topic_figures(run.get(t, ()), truth[t], clusters.get(t, set())) for t in sorted(truth)}
     means = {name: fmean(row[name] for row in rows.values()) for name in next(iter(rows.values()))}
     per_topic = {str(t): {name: row[name] for name in ("P@10", "CR@10", HEADLINE)} for t, row in rows.items()}

@@ -16,13 +16,16 @@ _APART = 30  # Minutes between undated photos, so that none is another's context
 
 
 def _identifier(path: Path, folder: Path) -> str:
-    """The path within the folder, with what a run cannot carry written as %20 and the like."""
+    """Return the path within the folder, with what a run cannot carry written as %20 and the like."""
     name = path.relative_to(folder).as_posix()
     return re.sub(r"""[,;|"'%\s\ud800-\udfff]""", lambda match: quote(match[0], errors="surrogateescape"), name)
 
 
 def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
-    """Scoring forgives letter case, so where paths differ in nothing else, capitals become %41 and the like."""
+    """Return each photo's id.
+
+    Where paths differ only in case, which scoring forgives, capitals become %41 and so on.
+    """
     names = [_identifier(path, folder) for path in paths]
     alike = Counter(name.lower() for name in names)
 
@@ -33,7 +36,7 @@ def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
 
 
 def local_times(folder: Path, photos: Sequence[Path]) -> list[datetime | None]:
-    """From timestamps.csv, or else from EXIF, or else from a name such as IMG_20150516_100026.jpg."""
+    """Return each photo's local time: from timestamps.csv, EXIF, or a name such as IMG_20150516_100026.jpg."""
     given = given_times(folder, photos)
     times = []
     for row, (path, capture) in enumerate(zip(photos, read_captures(photos), strict=True)):

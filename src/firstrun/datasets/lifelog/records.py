@@ -10,7 +10,7 @@ from datetime import date, datetime
 from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read
 from firstrun.io.tables import as_number, as_whole, recognised
 from firstrun.io.terminal import warn
 from firstrun.media.capture import time_in_name
+
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
 
 MOST_DAYS, MOST_BYTES = 5000, 4096 * MB
 SOURCE = "The collection comes from imageclef.org, by signed agreement; `firstrun demo` makes a small one"
@@ -126,24 +129,24 @@ class _Reader:
         self.folder, self.collection = folder, Collection(metadata)
         self.listing = cache(self._listing)
 
-    def error(self, element: Any, message: str) -> FileError:
+    def error(self, element: "Element", message: str) -> FileError:
         return FileError(self.collection.metadata, message, element.sourceline)
 
     def _listing(self, inner: str, user: str, directory: str) -> tuple[Path, dict[str, str]]:
-        """Where a day's pictures lie, and their names in lower case. The XML may or may not give the `u1/`."""
+        """Return where a day's pictures lie, and their names in lower case. The XML may or may not give the `u1/`."""
         bases = dict.fromkeys([self.collection.metadata.parent, self.folder])
         for home in (base / part for base in bases for part in (inner or directory, f"{user}/{inner or directory}")):
             if home.is_dir():
                 return home, {entry.name.lower(): entry.name for entry in os.scandir(home)}
         return self.collection.metadata.parent / inner, {}
 
-    def inside(self, element: Any, text: str) -> str:
+    def inside(self, element: "Element", text: str) -> str:
         path = posixpath.normpath(text.replace("\\", "/").lstrip("/") or ".")
         if path.split("/")[0] == ".." or re.match(r"\w:", path):
             raise self.error(element, f"the path {quoted(text)} leads out of the data folder; make it relative to it")
         return path
 
-    def day(self, element: Any) -> None:
+    def day(self, element: "Element") -> None:
         collection = self.collection
         own = {xmlfiles.tag(child): xmlfiles.text_of(child) for child in element.iterchildren("*")}
         written = own.get("date") or element.get("date", "")
@@ -170,7 +173,7 @@ class _Reader:
         collection.days.append(today)
         collection.users.append(user)
 
-    def minute(self, element: Any, record: Any, slot: int, homes: tuple[str, str]) -> None:
+    def minute(self, element: "Element", record: np.void, slot: int, homes: tuple[str, str]) -> None:
         collection = self.collection
         for child in element.iterchildren("*"):
             name = xmlfiles.tag(child)
@@ -188,7 +191,7 @@ class _Reader:
             for key in tags.keys() & _NUMBERS.keys():
                 record[_NUMBERS[key]] = min(max(as_number(tags[key]) or 0, -1e3), 1e3)
 
-    def picture(self, element: Any, slot: int, homes: tuple[str, str]) -> None:
+    def picture(self, element: "Element", slot: int, homes: tuple[str, str]) -> None:
         tags = xmlfiles.leaves(element)
         if "imagepath" in tags:
             inner, name = posixpath.split(self.inside(element, tags["imagepath"]))

@@ -60,7 +60,7 @@ class _Clause:
 
 
 def parse_span(text: str) -> Span:
-    """A text that is nothing but a span. Raises ValueError unless the grammar accounts for every word."""
+    """Parse a text that is nothing but a span. Raises ValueError unless the grammar accounts for every word."""
     tokens = time_words.tokens(time_words.spelled_out(text, only_span=True))
     clauses = list(_clauses(tokens, only_span=True))
     used = {n for clause in clauses for n in range(clause.start, clause.stop)}
@@ -72,7 +72,7 @@ def parse_span(text: str) -> Span:
 
 
 def find_span(sentence: str) -> Reading:
-    """The span within a sentence. Raises ValueError for one that is impossible or ambiguous."""
+    """Return the span within a sentence. Raises ValueError for one that is impossible or ambiguous."""
     text = time_words.spelled_out(sentence, only_span=False)
     tokens = time_words.tokens(text)
     clauses = [clause for clause in _clauses(tokens, only_span=False) if _speaks_of_time(clause, tokens, text)]
@@ -86,7 +86,7 @@ def find_span(sentence: str) -> Reading:
 
 
 def _speaks_of_time(clause: _Clause, tokens: Sequence[Token], text: str) -> bool:
-    """False for "last Monday", and for a time word that describes a thing, as in "the morning paper"."""
+    """Return whether time words set a span. They do not in "last Monday" or "the morning paper"."""
     first = next(n for n in range(clause.start, clause.stop) if tokens[n].kind in TIMES)
     if _VAGUE.search(text[: tokens[first].start]):
         return False
@@ -124,7 +124,7 @@ def _clauses(tokens: Sequence[Token], only_span: bool) -> Iterator[_Clause]:
 
 
 def _clause(tokens: Sequence[Token], at: int, floor: int, only_span: bool) -> _Clause | None:
-    """The clause around the time at `at`, reaching back no further than `floor`."""
+    """Return the clause around the time at `at`, reaching back no further than `floor`."""
     kinds = [token.kind for token in tokens] + ["end"]
 
     def back(n: int) -> int:
@@ -168,7 +168,7 @@ def _clause(tokens: Sequence[Token], at: int, floor: int, only_span: bool) -> _C
 
 
 def _denies(tokens: Sequence[Token], n: int, only_span: bool) -> bool:
-    """`but` denies only in the likes of "any day but Sunday", and in a sentence `outside` is a place."""
+    """Return whether a word leaves times out, as `but` does in "any day but Sunday"."""
     if tokens[n].text == "but":
         return n > 0 and (tokens[n - 1].kind in TIMES or bool(re.fullmatch("days?|times?|all", tokens[n - 1].text)))
     return tokens[n].kind == "not" or (only_span and tokens[n].text == "outside")
@@ -190,7 +190,7 @@ def _span(clauses: Sequence[_Clause]) -> Span:
 
 
 def _enclosures(clauses: Sequence[_Clause]) -> Iterator[tuple[_Clause, _Clause | None]]:
-    """Each clause alone; or a lower bound with the upper bound next to it, unless "or" parts them."""
+    """Group the clauses: each alone, or a lower bound with the upper bound next to it, unless "or" parts them."""
     waiting = list(clauses)
     while waiting:
         clause = waiting.pop(0)
@@ -261,7 +261,10 @@ def _minutes(clauses: Sequence[_Clause]) -> set[int]:
 
 def _window(clause: _Clause, upper: _Clause | None, part: str) -> set[int]:
     def readings(text: str, side: int) -> list[int]:
-        """`side` is 0 for the start of a part of the day, and 1 for its end."""
+        """Return the minutes that a bound may mean.
+
+        `side` is 0 for the start of a part of the day, and 1 for its end.
+        """
         return [part_of(text)[side]] if text.removesuffix("s") in time_words.PARTS else readings_of(text, part)
 
     closing = upper or clause

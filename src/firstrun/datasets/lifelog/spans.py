@@ -25,11 +25,11 @@ class Span:
 
     @classmethod
     def of(cls, dates: Iterable[Dates], weekdays: Collection[int], minutes: Collection[int]) -> "Span":
-        """The one form of these days and minutes, so that equal spans compare and print equal."""
+        """Return the one form of these days and minutes, so that equal spans compare and print equal."""
         return cls(_merged(dates), frozenset(weekdays if len(weekdays) < 7 else ()), _windows(minutes))
 
     def __or__(self, other: "Span") -> "Span":
-        """Each part from this span if it has it, and otherwise from the other."""
+        """Combine two spans: each part from this one if it has it, and otherwise from the other."""
         return Span(self.dates or other.dates, self.weekdays or other.weekdays, self.hours or other.hours)
 
     def has_day(self, day: date) -> bool:
@@ -41,7 +41,7 @@ class Span:
         return dated and (not self.weekdays or day.weekday() in self.weekdays)
 
     def minutes(self) -> list[bool]:
-        """Whether each minute of the day is inside."""
+        """Return whether each minute of the day is inside."""
         inside = {minute for ends in self.hours or [(0, MINUTES)] for minute in window(*ends)}
         return [minute in inside for minute in range(MINUTES)]
 
@@ -54,12 +54,12 @@ class Span:
 
 
 def window(start: int, stop: int) -> set[int]:
-    """The minutes from `start` up to `stop`, across midnight if need be."""
+    """Return the minutes from `start` up to `stop`, across midnight if need be."""
     return set(range(start, stop)) if start < stop else {*range(start, MINUTES), *range(stop)}
 
 
 def shifted(day: Day, days: int) -> Day:
-    """A day so many days later. Raises OverflowError beyond the calendar."""
+    """Return a day so many days later. Raises OverflowError beyond the calendar."""
     moved = date(day[0] or LEAP_YEAR, *day[1:]) + timedelta(days)
     return day[0] and moved.year, moved.month, moved.day
 

@@ -32,21 +32,21 @@ class Tags:
     confidence: np.ndarray
 
     def targets(self) -> tuple[np.ndarray, np.ndarray]:
-        """The pictures that are listed, and their (pictures, concepts) confidences."""
+        """Return the pictures that are listed, and their (pictures, concepts) confidences."""
         rows = np.unique(self.picture)
         targets = np.zeros((len(rows), len(self.names)), np.float32)
         targets[np.searchsorted(rows, self.picture), self.concept] = self.confidence
         return rows, targets
 
     def strongest(self, concepts: Sequence[int], pictures: int) -> np.ndarray:
-        """For each picture, its highest confidence in any of these concepts."""
+        """Return each picture's highest confidence in any of these concepts."""
         confidences, rows = np.zeros(pictures, np.float32), np.isin(self.concept, concepts)
         np.maximum.at(confidences, self.picture[rows], self.confidence[rows])
         return confidences
 
 
 def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
-    """One concept's lines."""
+    """Return one concept's lines."""
     csv.writer(field := io.StringIO(), lineterminator="").writerow([inert(concept)])
     name = field.getvalue()
     return "".join(f"{image},{name},{value:.6g}\n" for image, value in zip(ids, confidences.tolist(), strict=True))

@@ -67,7 +67,7 @@ class Token:
 
 
 def spelled_out(text: str, only_span: bool) -> str:
-    """In lower case, with short forms in full: `Mon-Fri`, `15-19 Aug`, `Aug 15-19` and `4-8pm`."""
+    """Return the text in lower case, with short forms in full: `Mon-Fri`, `15-19 Aug`, `Aug 15-19` and `4-8pm`."""
     text = " ".join(re.sub("[\u2010-\u2015]", "-", text.lower()).split())
 
     def full_days(match: re.Match[str]) -> str:
@@ -96,7 +96,7 @@ def spelled_out(text: str, only_span: bool) -> str:
 
 
 def tokens(text: str) -> list[Token]:
-    """Of a text that is `spelled_out`."""
+    """Split a text that is `spelled_out` into tokens."""
     return [Token(str(match.lastgroup), match[0], *match.span()) for match in _TOKEN.finditer(text)]
 
 
@@ -127,20 +127,20 @@ def days_of(text: str) -> Dates:
 
 
 def weekdays_of(text: str) -> list[int]:
-    """Monday is 0."""
+    """Return the weekdays that a word names, with Monday as 0."""
     if "end" in text:
         return [5, 6]
     return [n for n, name in enumerate(WEEKDAYS) if text.startswith(name)] or [0, 1, 2, 3, 4]
 
 
 def part_of(text: str) -> tuple[int, int]:
-    """The first minute of a part of the day, and the minute after its last."""
+    """Return the first minute of a part of the day, and the minute after its last."""
     start, stop = PARTS[text.removesuffix("s")]
     return 60 * start, 60 * stop
 
 
 def readings_of(text: str, part: str = "") -> list[int]:
-    """The minutes that a time of day may mean: two for `7:00`, unless am, pm or a part of the day settles it."""
+    """Return the minutes that a time of day may mean: two for `7:00`, unless am, pm or a part of the day settles it."""
     if text.isalpha():
         return [0 if text == "midnight" else 720]
     hour, minute = [*map(int, re.findall(r"\d+", text)), 0][:2]

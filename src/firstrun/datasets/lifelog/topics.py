@@ -42,7 +42,7 @@ class Topic:
 
 
 def topic_number(text: str) -> int | None:
-    """`T.001`, `001` and `1` are the same topic."""
+    """Return a topic's number. `T.001`, `001` and `1` are the same."""
     match = re.fullmatch(r"(?:T\.?)?0*([0-9]{1,9})(?:\.0)?", text.strip(), re.IGNORECASE)
     return int(match[1]) or None if match else None
 
@@ -146,5 +146,5 @@ class TopicChecker(Checker):
         return number
 
     def every_topic(self, seen: Collection[int], wanted: Collection[int] | None) -> None:
-        """Without --topics, topics must run from 1 with no gap."""
+        """Check that the run has every topic. Without --topics, they must run from 1 with no gap."""
         self.complete(seen, range(1, min(max(seen, default=1), 10**4) + 1) if wanted is None else wanted, "topic")

@@ -45,7 +45,7 @@ def read_frames(data: Sequence[Path], validation: Path | None = None, limit: int
 def read_checked(
     data: Sequence[Path], settings: Settings, validation: Path | None = None
 ) -> tuple[tuple[Frames, Sources], list[str]]:
-    """The frames, their checked files, and the fingerprint of both."""
+    """Return the frames, their checked files, and the fingerprint of both."""
     frames = read_frames(data, validation, settings.limit)
     if len(frames.rooms) == 1:
         warn(f"all training frames are in {frames.rooms[0]}, so the boundary of unknown rooms is a guess")

@@ -46,7 +46,7 @@ def read_sequence(folder: Path) -> Sequence:
 
 
 def room_code(name: str) -> str:
-    """In upper case. `Unknown` is another spelling of UK."""
+    """Return a room's code in upper case. `Unknown` is another spelling of UK."""
     return UNKNOWN if name.upper() == "UNKNOWN" else name.upper()
 
 
@@ -71,7 +71,7 @@ def read_rooms(sequence: Sequence) -> list[str]:
 
 
 def items(data: Path) -> list[int]:
-    """Each frame's number, in time order."""
+    """Return each frame's number, in time order."""
     return list(range(1, len(read_sequence(data).photos) + 1))
 
 

@@ -17,7 +17,7 @@ def text(answers: Sequence[str | None]) -> str:
 
 
 def recorded_rooms(path: Path) -> list[str] | None:
-    """The training rooms, from the JSON that `predict` wrote beside the run."""
+    """Return the training rooms, from the JSON that `predict` wrote beside the run."""
     rooms = own_record(path.with_name(path.stem.removesuffix("_optional") + RECORD)).get("known_rooms")
     return list(map(str, rooms)) if isinstance(rooms, list) else None
 
@@ -29,7 +29,7 @@ def _other_room(room: str, known: Sequence[str]) -> str:
 def read(
     path: Path, known_rooms: Sequence[str] | None = None, frames: Collection[int] | None = None
 ) -> dict[int, str | None]:
-    """Each frame's room, or None. With `known_rooms` and `frames`, anything outside them is an error."""
+    """Return each frame's room, or None. With `known_rooms` and `frames`, anything outside them is an error."""
     table = DelimitedFile(
         path, FORM, " ", lambda row: len(row) <= 2 and as_whole(row[0]) is not None, names=("frame|number", "room")
     )

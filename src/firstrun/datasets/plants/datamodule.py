@@ -60,7 +60,7 @@ class PlantDataset(Dataset):
         classes: Sequence[str] | None = None,
         taxonomy: Sequence[Photo] = (),
     ) -> None:
-        """The photos of `taxonomy` give the lists of genera and families; by default, the folder's own."""
+        """Read the folder. The photos of `taxonomy` give the lists of genera and families; by default, its own."""
         self.photos = list(folder) if isinstance(folder, list | tuple) else _read_any(Path(folder))  # type: ignore[arg-type]
         self.transform = transform or photo_transform(crop=True)
         self.classes = read_classes(classes) or sorted({photo.species for photo in self.photos} - {""}, key=natural)

@@ -136,7 +136,9 @@ def _each_counts_from_one(owners: set[tuple[str | None, str]]) -> bool:
 
 
 def _root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Path, bool]:
-    """The folder that holds the species' folders, below any that unpacking added; or, if it is loose, the photos."""
+    """Return the folder that holds the species' folders, below any that unpacking added; or, if it is loose, the
+    photos.
+    """
     homes = [Path(*parts) for parts in dict.fromkeys(path.parts[:-1] for path in paths)]
     root = folder / os.path.commonpath([home.relative_to(folder) for home in homes])
     below = [parts for home in homes if (parts := home.relative_to(root).parts)]

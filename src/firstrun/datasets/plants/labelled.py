@@ -28,7 +28,7 @@ Reader = Callable[[Path, bool, int | None], tuple[list[Photo], list[Fault]]]  # 
 def read_checked(
     folder: Path, settings: Settings, labelled: bool, read: Reader = read_folder
 ) -> tuple[list[Photo], Sources]:
-    """The photos and their digests. Bad files are refused, unless the settings skip them."""
+    """Return the photos and their digests. Bad files are refused, unless the settings skip them."""
     photos, faults = read(folder, labelled, settings.limit)
     sources = hash_and_check([photo.path for photo in photos], PhotoDecoder, settings.workers)
     refuse_bad(faults + sources.faults, settings)
@@ -140,7 +140,7 @@ def fold_column(photos: Sequence[Photo], sources: Sources, settings: ImageSettin
 
 
 def read_single_training(data: Path, settings: Settings, table: Path | None = None) -> tuple[LabelledPhotos, list[str]]:
-    """The training set of PlantCLEF 2025, and its fingerprint."""
+    """Return the training set of PlantCLEF 2025, and its fingerprint."""
     labelled = read_labelled(data, None, settings, partial(read_single_plants, table=table))
     observations = [photo.observation for photo in labelled.photos]
     return labelled, [digest_of(labelled.sources.fingerprint, labelled.species, labelled.labels.tolist(), observations)]

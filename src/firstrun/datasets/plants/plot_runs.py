@@ -27,7 +27,7 @@ def text(answers: Mapping[str, Sequence[str]]) -> str:
 
 
 def species_id(label: object) -> str:
-    """From a number of any type, or its text."""
+    """Return a species' id as text, from a number of any type or its text."""
     text = str(label)
     if (number := as_whole(text)) is None:
         raise InputError(f"the species {quoted(text)} {ROUNDED if is_rounded(text) else 'is not a whole number'}")
@@ -35,7 +35,7 @@ def species_id(label: object) -> str:
 
 
 def _cells(table: DelimitedFile, line: int, fields: list[str]) -> tuple[list[str], int]:
-    """The row with its list in one cell, and where that is. Without quotes, a list falls apart at its commas."""
+    """Return the row with its list in one cell, and where that is. Without quotes, a list falls apart at its commas."""
     start = max((n for n, field in enumerate(fields) if field.startswith("[")), default=len(fields) - 1)
     stop = next((n + 1 for n in range(start, len(fields)) if fields[n].endswith("]")), len(fields))
     listed = ",".join(fields[start:stop])
@@ -51,7 +51,7 @@ def _column(header: Sequence[str], title: str) -> int | None:
 def read_with_transects(
     path: Path, known: Collection[str] | None = None
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Each quadrat's species, and its transect if the file names any. With `known`, ids must be among those.
+    """Return each quadrat's species, and its transect if the file names any. With `known`, ids must be among those.
 
     A header tells the columns apart. Without one they are the quadrat, the list and the transect.
     """

@@ -17,7 +17,7 @@ Answers = Mapping[str, Collection[str]]
 
 
 def score(run: Answers, truth: Answers, transects: Mapping[str, str]) -> Scores:
-    """Without `transects`, every photo counts alike."""
+    """Score the species lists by F1, averaged over transects; without `transects`, over photos."""
     groups = defaultdict(list)
     for name in truth:
         groups[transects.get(name, name)].append(name)

@@ -48,7 +48,7 @@ class Quadrat:
         return "-".join(re.split(r"[-_ ]", self.name)[: 1 + self.name.upper().startswith("CBN")])
 
     def is_at(self, site: str) -> bool:
-        """Whether the id starts with these whole words."""
+        """Return whether the id starts with these whole words."""
         return bool(re.match(rf"{re.escape(folded(site))}(?![^\W\d_])(?!(?<=\d)\d)", folded(self.name)))
 
 
@@ -75,7 +75,7 @@ def _listed(table: Path) -> list[str]:
 
 
 def read_quadrats(folder: Path) -> list[Quadrat]:
-    """In the order of the test table. Without one, every photo is a quadrat."""
+    """Return the quadrats in the order of the test table. Without one, every photo is a quadrat."""
     from firstrun.media.photos import ENDINGS
 
     table = _only(folder, "_test.csv")
@@ -105,13 +105,13 @@ def _species_id(table: Path, text: str, line: int) -> str:
 
 
 def read_species_names(table: Path) -> dict[str, str]:
-    """From the organisers' species_id_to_name.txt."""
+    """Read the species' names from the organisers' species_id_to_name.txt."""
     rows = named_rows(table, _SPECIES_ID | {"species": ("species", "name")}, required=["species_id"])
     return {_species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows}
 
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
-    """Each site's weight for each species. Those without a site are under ""."""
+    """Return each site's weight for each species. Those without a site are under ""."""
     columns = {
         "site": ("site",),
         **_SPECIES_ID,
@@ -134,7 +134,7 @@ def read_prior(table: Path) -> dict[str, dict[str, float]]:
 
 
 def read_species(folder: Path | None, species: Path | None = None) -> list[str] | None:
-    """The ids that a run may name, in the file's order: from `species`, or the folder's list if it has one."""
+    """Return the ids that a run may name, in the file's order: from `species`, or the folder's list if it has one."""
     table = species or (folder and _only(folder, SPECIES_LIST))
     if not table:
         return None
@@ -156,14 +156,14 @@ def read_species(folder: Path | None, species: Path | None = None) -> list[str] 
 
 
 def items(data: Path) -> list[str]:
-    """Each quadrat's id; or in a training folder, each photo's name."""
+    """Return each quadrat's id; or in a training folder, each photo's name."""
     if is_training_folder(data):
         return [photo.name for photo in single_plants.read_single_plants(data)[0]]
     return [quadrat.name for quadrat in read_quadrats(data)]
 
 
 def is_test_folder(data: Path) -> bool:
-    """Whether it has Kaggle's table of quadrats."""
+    """Return whether it has Kaggle's table of quadrats."""
     return bool(_only(data, "_test.csv"))
 
 
@@ -172,7 +172,7 @@ def is_training_folder(data: Path) -> bool:
 
 
 def inspect(data: Path, table: Path | None = None) -> Inspection:
-    """A test folder, or else a training folder."""
+    """Inspect a test folder, or else a training folder."""
     from firstrun.media.photos import PhotoDecoder
 
     if table or is_training_folder(data):

@@ -35,7 +35,7 @@ def _tags(xml: Path) -> dict[str, str]:
 
 
 def _record(xml: Path) -> tuple[dict[str, str] | None, int | None, str | None]:
-    """The tags that are used, or None for another tool's XML; or else the line and the cause of its fault."""
+    """Return the tags that are used, or None for another tool's XML; or else the line and the cause of its fault."""
     try:
         tags = _tags(xml)
     except FileError as error:
@@ -44,12 +44,12 @@ def _record(xml: Path) -> tuple[dict[str, str] | None, int | None, str | None]:
 
 
 def _stem(path: Path) -> str:
-    """With its folder. Text is many times as quick as pathlib."""
+    """Return a file's path without its ending, as text, which is many times as quick as pathlib."""
     return str(path).rpartition(".")[0].lower()
 
 
 def _has_xml_layout(xmls: Sequence[Path], pictures: Sequence[Path]) -> bool:
-    """Whether XML files describe the photos. A few, among photos in several folders, have strayed there."""
+    """Return whether XML files describe the photos. A few, among photos in several folders, have strayed there."""
     photos = set(map(_stem, pictures)) if xmls else set()
     if 2 * len(xmls) < len(photos) and len({path.parent for path in pictures}) > 1:
         return False

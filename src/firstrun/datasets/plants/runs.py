@@ -38,7 +38,7 @@ class Ranking:
 
     @classmethod
     def of(cls, lists: Mapping[str, Sequence[str]]) -> "Ranking":
-        """From each query's species, best first."""
+        """Make a ranking from each query's species, best first."""
         lists = {str(query): list(map(str, names)) for query, names in lists.items() if len(names)}
         if not lists or any(len({*names}) < len(names) for names in lists.values()):
             raise InputError("a plant run must list some species for a query, and none twice")
@@ -55,13 +55,13 @@ class Ranking:
         return cls(query_names.tolist(), names.tolist(), query, codes, np.minimum(ranks, 2**31 - 1), np.array(lines))
 
     def lists(self) -> dict[str, list[str]]:
-        """Each query's species, best first."""
+        """Return each query's species, best first."""
         order = np.lexsort((self.rank, self.query))
         parts = np.split(self.species[order], np.flatnonzero(np.diff(self.query[order])) + 1)
         return {q: [self.species_names[n] for n in part] for q, part in zip(self.query_names, parts, strict=True)}
 
     def repeats(self, column: np.ndarray) -> np.ndarray:
-        """The rows whose query has had the same value in `column` before."""
+        """Return the rows whose query has had the same value in `column` before."""
         pairs = self.query.astype(np.int64) << 32 | column
         if np.diff(np.sort(pairs)).all():
             return np.empty(0, int)
@@ -69,7 +69,7 @@ class Ranking:
         return np.sort(order[1:][np.diff(pairs[order]) == 0])
 
     def gaps(self) -> np.ndarray:
-        """For each query whose ranks skip a number, the row of its highest rank."""
+        """Return, for each query whose ranks skip a number, the row of its highest rank."""
         rows = np.flatnonzero(self.rank > np.bincount(self.query)[self.query])
         return rows[np.unique(self.query[rows], return_index=True)[1]]
 
@@ -120,7 +120,10 @@ def _stripped(names: dict[str, int], codes: np.ndarray) -> tuple[list[str], np.n
 
 
 def _swapped(queries: Sequence[str], third: Sequence[str], fourth: Sequence[str]) -> bool:
-    """Whether the first query's ranks stand in the fourth column. Scores may be whole numbers too, but they fall."""
+    """Return whether the first query's ranks stand in the fourth column.
+
+    Scores may be whole numbers too, but they fall.
+    """
 
     def ranks(column: Sequence[str]) -> bool:
         own = [as_whole(text) for query, text in zip(queries, column, strict=True) if query == queries[0]]

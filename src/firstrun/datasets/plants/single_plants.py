@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 def tables_in(folder: Path) -> list[Path]:
-    """Kaggle and the organisers give the table different names."""
+    """Find the training tables in a folder, under Kaggle's name or the organisers'."""
     tables = walk(folder, ["metadata.csv", "trainingdata.csv"], depth=1) if folder.exists() else []
     columns = {name: [name.replace("_", "")] for name in _COLUMNS[:2]}
     return recognised(
@@ -43,7 +43,7 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def _header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
-    """Its line number, its separator and its titles."""
+    """Return the header's line number, separator and titles."""
     for number in range(1, _MOST_TITLE_ROWS + 2):
         line = file.readline(MB // 16).lower()
         for separator in ";,\t":
@@ -89,7 +89,7 @@ def _rows(path: Path, file: TextIO) -> Iterator[Row]:
 
 
 def read_table(path: Path, limit: int | None = None) -> list[Row]:
-    """Only the columns that training uses are kept."""
+    """Read the columns of the table that training uses."""
     checked_size(path, _MOST_BYTES)
     usual = csv.field_size_limit(_LONGEST_FIELD)
     try:
@@ -105,7 +105,7 @@ def read_table(path: Path, limit: int | None = None) -> list[Row]:
 
 
 def _species_folders(folder: Path, species: Collection[str]) -> dict[str, list[Path]]:
-    """Found without listing the photos in them. A species has several if the photos come split into parts."""
+    """Find each species' folders, without listing their photos. It has several if the photos come in parts."""
     homes = defaultdict(list)
     for parent, folders, _ in os.walk(folder, followlinks=True):
         for name in sorted(name for name in folders if name in species):
@@ -118,7 +118,7 @@ def _species_folders(folder: Path, species: Collection[str]) -> dict[str, list[P
 def read_single_plants(
     folder: Path, labelled: bool = True, limit: int | None = None, table: Path | None = None
 ) -> tuple[list[Photo], list[Fault]]:
-    """The table's photos, and a fault for each species without a folder."""
+    """Return the table's photos, and a fault for each species without a folder."""
     tables = [table] if table else tables_in(folder)
     if not tables:
         table_names = "ending in metadata.csv or trainingdata.csv, or named with --table"

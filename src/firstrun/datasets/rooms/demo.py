@@ -17,7 +17,7 @@ _DISCS = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 0, 1), (0, 1, 1), (1, 
 
 
 def write_cloud(path: Path, depth: np.ndarray) -> None:
-    """An organised binary PCD, as a camera with a focal length of one image width sees this depth."""
+    """Write an organised binary PCD of this depth, for a camera with a focal length of one image width."""
     height, width = depth.shape
     y, x = np.mgrid[:height, :width]
     points = np.stack([(x - width / 2) * depth / width, (y - height / 2) * depth / width, depth], 2)

@@ -11,7 +11,7 @@ from firstrun.media.clouds import LEAST_VALID, UNITS, DepthDecoder, camera_depth
 
 
 def survey_depth(paths: Sequence[Path], unit: str) -> tuple[int, list[Fault]]:
-    """How many of the files have usable depth, and the faults of those that cannot be read or believed."""
+    """Return how many of the files have usable depth, and the faults of those that cannot be read or believed."""
     if unit not in ("auto", *UNITS):
         raise InputError(f"--depth-unit must be auto, {' or '.join(UNITS)}")
 

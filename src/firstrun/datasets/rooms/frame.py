@@ -51,6 +51,6 @@ class Configuration:
 
 
 def official(name: str) -> str:
-    """A name as a run spells it: the task page's word for it, and never with a space."""
+    """Return a name as a run spells it: the task page's word for it, and never with a space."""
     name = "".join(name.split())
     return _SPELLINGS.get(name.lower(), name)

@@ -87,7 +87,7 @@ def read_labelled(data: Path, labels: Path | None, validation: Path | None, limi
 def read_checked(
     data: Path, settings: Any, labels: Path | None = None, validation: Path | None = None
 ) -> tuple[tuple[LabelledFrames, dict[str, Sources]], list[str]]:
-    """The frames, the checked files of the inputs that the settings name, and the fingerprint of both."""
+    """Return the frames, the checked files of the inputs that the settings name, and the fingerprint of both."""
     labelled = read_labelled(data, labels, validation, settings.limit)
     sources = checked_sources(labelled.frames, labelled.inputs(settings.inputs), settings)
     files = [source.fingerprint for source in sources.values()]

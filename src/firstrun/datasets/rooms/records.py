@@ -41,7 +41,7 @@ def is_table(path: Path) -> bool:
 
 
 def read_configuration(path: Path) -> Configuration:
-    """Frames have their paths as the file gives them. Test frames may lack labels."""
+    """Read a .mat, with the frames' paths as it gives them. Test frames may lack labels."""
     if is_table(path):
         return read_table(path)
     struct = read_mat(path, "Configuration")
@@ -92,7 +92,7 @@ def _number(path: Path) -> int:
 
 
 def find_labels(folder: Path) -> Path | None:
-    """The folder's .mat, or else its CSV."""
+    """Return the folder's .mat, or else its CSV."""
     mats, tables = (
         walk(folder, [ending], depth) if folder.exists() else [] for ending, depth in ((".mat", 2), (".csv", 1))
     )
@@ -113,14 +113,14 @@ def find_labels(folder: Path) -> Path | None:
 
 
 def _configuration(place: Path, labels: Path | None = None) -> Configuration:
-    """From a .mat, or from the folder that holds one."""
+    """Read the configuration from a .mat, or from the folder that holds one."""
     if (path := labels or (find_labels(place) if place.is_dir() or not place.suffix else place)) is None:
         raise nothing_here(place, "a Configuration*.mat or a labels.csv (or add --labels FILE)", SOURCE)
     return read_configuration(path)
 
 
 def _located(configuration: Configuration, frames: list[Frame], folder: Path, part: str) -> list[Frame]:
-    """The .mat gives bare names. They are sought, in any letter case, in the part's own folder and then in others."""
+    """Find the files that the .mat names, in any letter case: in the part's own folder, and then in others."""
     if is_table(configuration.path):
         return frames
     homes: dict[Path, dict[str, Path]] = defaultdict(dict)
@@ -165,7 +165,7 @@ def read_validation(place: Path, labels: Labels) -> list[Frame]:
 
 
 def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer]]:
-    """A table names only the rooms and objects that occur in it, so it gives no list of those that are allowed."""
+    """Read the true answers; and the allowed rooms and objects, if it is a .mat and no table."""
     configuration = _configuration(place)
     frames = _labelled(configuration, configuration.test, "testInfo")
     allowed = None if is_table(configuration.path) else configuration.labels
@@ -173,7 +173,7 @@ def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer]]:
 
 
 def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, list[Frame]]:
-    """The frames to predict, without their labels: from the .mat if there is one, else from the test folders."""
+    """Return the frames to predict, without their labels: from the .mat if there is one, else from the test folders."""
     path = labels or find_labels(folder)
     configuration = read_configuration(path) if path else None
     if configuration is None or not configuration.test:
@@ -208,7 +208,7 @@ def _listed(folder: Path) -> list[Frame]:
 
 
 def items(data: Path, labels: Path | None = None) -> list[int]:
-    """Each test frame's number."""
+    """Return each test frame's number."""
     return [frame.number for frame in read_test(data, labels)[1]]
 
 

@@ -26,7 +26,7 @@ def text(run: Mapping[int, Answer], objects: Sequence[str], visio_name: str = VI
 
 
 def read(path: Path, labels: Labels | None = None, frames: Collection[int] | None = None) -> dict[int, Answer]:
-    """Each frame's answer. With `labels` and `frames`, anything outside them is an error."""
+    """Return each frame's answer. With `labels` and `frames`, anything outside them is an error."""
     table = DelimitedFile(path, FORM, " ", lambda row: len(row) > 1 and as_whole(row[0]) is not None)
     respelled = set()
 
@@ -94,7 +94,7 @@ def _advice(word: str, known: Sequence[str]) -> str:
 
 
 def _vocabulary(rows: list[tuple[int, list[str]]], path: Path) -> tuple[Sequence[str], Sequence[str]]:
-    """The names in the run's own JSON; or else the organisers', unless the run is plainly about other objects."""
+    """Return the names in the run's own JSON; or the organisers', unless the run is plainly about other objects."""
     record = own_record(path.with_suffix(RECORD))
     if isinstance(record.get("rooms"), list) and isinstance(record.get("objects"), list):
         return record["rooms"], record["objects"]

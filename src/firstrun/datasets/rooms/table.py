@@ -19,7 +19,7 @@ _PARTS = {"train": "training", "training": "training", "test": "test", "val": "t
 
 
 def lists_frames(path: Path) -> bool:
-    """Whether it is such a table. A list of photos alone is one only if it has nothing else."""
+    """Return whether a CSV lists frames. A list of photos alone does only if it has nothing else."""
     alone = has_columns(path, _COLUMNS, lambda keys: "photo" in keys) and not re.search(
         rb"[,;\t]", path.read_bytes()[:4096]
     )
@@ -27,7 +27,10 @@ def lists_frames(path: Path) -> bool:
 
 
 def read_table(path: Path) -> Configuration:
-    """Paths start at the table's folder. Without a `split` column, every row serves both `train` and `predict`."""
+    """Read the frames of a labels.csv.
+
+    Paths start at the table's folder. Without a `split` column, every row serves both `train` and `predict`.
+    """
     parts: dict[str, list[Frame]] = {"training": [], "test": []}
     spellings: dict[str, str] = {}
 

@@ -184,7 +184,7 @@ class Backbone(nn.Module):
     std: Tensor
 
     def __init__(self, net: Any, spec: BackboneSpec, loader: Callable[[], "Backbone"] | None = None) -> None:
-        """Without a `net`, `loader` fetches the published one when it is first needed."""
+        """Wrap a network. Without a `net`, `loader` fetches the published one when it is first needed."""
         super().__init__()
         self.net: Any = net
         self.spec, self.size, self._loader = spec, spec["size"], loader

@@ -49,7 +49,7 @@ class Bank:
     split: Split
 
     def _item_weights(self, usable: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """Loss weights as (items, branches, heads): 0 where an item lacks a branch, or a head must not see it."""
+        """Return loss weights as (items, branches, heads): 0 where an item lacks a branch, or a head skips it."""
         weights = self.weights[:, None, None] * usable[:, :, None] * masks.T[:, None, :]
         return (weights / np.maximum(weights.mean(0), 1e-12)).astype(np.float32)
 

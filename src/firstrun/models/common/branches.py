@@ -108,7 +108,7 @@ class Branch(nn.Module):
         return CachedArray(cache, sources.digests, next(shapes, (1, self.backbone.blocks[-1])), np.float16)
 
     def adapt(self, sources: Sources, count: int, settings: Settings) -> None:
-        """Lets a backbone that learns without gradients see some of the first `count` photos."""
+        """Let a backbone that learns without gradients see some of the first `count` photos."""
         backbone = self.backbone
         if not hasattr(backbone.net, "adapt"):
             return

@@ -68,7 +68,7 @@ class PhotoEncoder(nn.Module):
         return self.backbone(self.prepare(stored, geometry, colour))
 
     def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
-        """The mean of the features of several views (test-time augmentation)."""
+        """Return the mean of the features of several views (test-time augmentation)."""
         features = []
         for view in views:
             geometry = None if view == "whole" else stored.new_tensor(VIEWS[view], dtype=torch.float32)
@@ -99,7 +99,7 @@ class DepthEncoder(PhotoEncoder):
         return ((stored > 0).float().mean((1, 2, 3)) > LEAST_VALID)[:, None]
 
     def as_stored(self, images: Tensor) -> Tensor:
-        """From (B, 1, H, W) metres to (B, H, W, 1) millimetres."""
+        """Convert (B, 1, H, W) metres to (B, H, W, 1) millimetres."""
         return 1000 * images.permute(0, 2, 3, 1)
 
     def planes(self, stored: Tensor) -> Tensor:

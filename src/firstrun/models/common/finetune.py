@@ -18,7 +18,7 @@ from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
 from firstrun.config import TuningSettings
 from firstrun.datasets.splits import SPLIT, Split, read_split, write_split
 from firstrun.engine.devices import Runtime
-from firstrun.engine.feed import DeviceArrays, Feed
+from firstrun.engine.feed import Batch, DeviceArrays, Feed
 from firstrun.engine.fitting import Stage, fit
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
@@ -34,7 +34,9 @@ T = TypeVar("T")
 
 
 def weight_averaging(device: torch.device, span: float) -> WeightAveraging:
-    """A plain mean of the weights for `span` steps, and then their exponential moving average (Polyak averaging)."""
+    """Return a plain mean of the weights for `span` steps, and then their exponential moving average (Polyak
+    averaging).
+    """
 
     def update(averages: list[Tensor], weights: list[Tensor], count: Tensor) -> None:
         decay = 1 - 1 / max(1.0, min(float(count) + 1, span))
@@ -75,7 +77,7 @@ class _Augmentation(Callback):
     def __init__(self, network: Tunable, items: int, seed: int) -> None:
         self.network, self.items, self.seed = network, items, seed
 
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int) -> None:
         if batch_idx == 0:
             drawn = np.random.default_rng([self.seed, trainer.current_epoch, 1]).random(
                 (self.items, CHANCES), np.float32
@@ -103,7 +105,7 @@ class Tuning:
     split: Split
 
     def finetune(self) -> Tunable:
-        """Tunes the backbones, in place, on the items that are not held out."""
+        """Tune the backbones, in place, on the items that are not held out."""
         encoders = {name: branch.encoder for name, branch in self.branches.items()}
         if not all(list(encoder.parameters()) for encoder in encoders.values()):
             raise InputError(f"the backbone {self.settings.backbone} has nothing to fine-tune; add finetune=false")
@@ -114,7 +116,7 @@ class Tuning:
         return network
 
     def refit(self, network: Tunable) -> None:
-        """Tunes on, for a third as many epochs, with the held-out items too."""
+        """Tune on, for a third as many epochs, with the held-out items too."""
         self._stage(network, "backbone-refit", max(1, self.settings.epochs // 3), self.split.final, np.empty(0, int))
         gc.collect()
 

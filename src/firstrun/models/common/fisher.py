@@ -17,13 +17,13 @@ _SAMPLES = 60_000
 
 
 def _cells(planes: Tensor, across: int) -> Tensor:
-    """Patches of across x across cells, one every cell: (photos, values, rows, columns)."""
+    """Return patches of across x across cells, one every cell, as (photos, values, rows, columns)."""
     cells = F.avg_pool2d(planes, CELL)
     return F.unfold(cells, across).unflatten(2, (cells.shape[2] - across + 1, cells.shape[3] - across + 1))
 
 
 def _gradients(images: Tensor) -> Tensor:
-    """Dense RootSIFT (Arandjelović and Zisserman 2012)."""
+    """Compute dense RootSIFT (Arandjelović and Zisserman 2012)."""
     grey = F.pad(images.mean(1, keepdim=True), (1, 1, 1, 1), "replicate")
     dx, dy = grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2], grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
     angles = torch.arange(ORIENTATIONS, device=images.device).view(1, -1, 1, 1) * (2 * math.pi / ORIENTATIONS)
@@ -34,7 +34,7 @@ def _gradients(images: Tensor) -> Tensor:
 
 
 def _colours(images: Tensor) -> Tensor:
-    """The mean and the spread of opponent colours in each cell."""
+    """Return the mean and the spread of opponent colours in each cell."""
     red, green, blue = images.unbind(1)
     opponents = torch.stack([(red + green + blue) / 6, red - green, (red + green) / 2 - blue], 1)
     mean = _cells(opponents, 2)
@@ -95,7 +95,7 @@ class FisherVectors(nn.Module):
         return {"fisher": [ORIENTATIONS, CELL, SCALES, CENTRE_SPREAD]}
 
     def _described(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each kind: descriptors as (photos, places, values), and how much each place counts."""
+        """Return, for each kind, descriptors as (photos, places, values), and how much each place counts."""
         scaled = [
             F.interpolate(images, scale_factor=scale, mode="area")
             for scale in SCALES

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,7 @@ def _hub_id(name: str) -> str:
 
 @contextmanager
 def fetching(name: str, key: str = "backbone") -> Iterator[None]:
-    """Turns whatever goes wrong in loading a model into advice."""
+    """Turn whatever goes wrong in loading a model into advice."""
     try:
         yield
     except InputError:
@@ -117,14 +118,17 @@ def _loaded_revision(name: str, file: str, revision: str | None) -> BackboneSpec
 
 
 def cached_first(load: Callable[..., Any], where: str, **arguments: Any) -> Any:
-    """Asks the hub only for what is not on disk: without a network, each question takes many seconds to fail."""
+    """Load from the hub's cache, and ask the hub only for what is not there.
+
+    Asks the hub only for what is not on disk: without a network, each question takes many seconds to fail.
+    """
     with suppress(Exception):
         return load(where, local_files_only=True, **arguments)
     return load(where, **arguments)
 
 
 def source(name: str) -> tuple[str, str]:
-    """The library that loads a backbone, and what that library calls it."""
+    """Return the library that loads a backbone, and what that library calls it."""
     if name in BUILT_IN:
         return "builtin", name
     place = _on_disk(name)
@@ -142,7 +146,7 @@ def source(name: str) -> tuple[str, str]:
     return ("own", name) if names_own_class(name) else ("timm", name.removeprefix("timm/").partition("@")[0])
 
 
-def timm_model(name: str, size: int, pretrained: bool, revision: str | None = None, **arguments: Any) -> Any:
+def timm_model(name: str, size: int, pretrained: bool, revision: str | None = None, **arguments: Any) -> nn.Module:
     """Create a timm network with no classifier. Published weights come from the hub's cache if they are there."""
     import timm
     from huggingface_hub import try_to_load_from_cache
@@ -167,7 +171,7 @@ def _code_of(network: nn.Module) -> str:
     return digest_of(repr(network))
 
 
-def pretrained_model(transformers: Any, where: str, revision: str | None, used: Callable[[str], bool]) -> Any:
+def pretrained_model(transformers: ModuleType, where: str, revision: str | None, used: Callable[[str], bool]) -> Any:
     """Load a transformers model, and refuse one whose file lacks tensors that are `used`, which would stay random."""
     load = partial(cached_first, transformers.AutoModel.from_pretrained, where, revision=revision, dtype=torch.float32)
     model, facts = load(output_loading_info=True)
@@ -183,7 +187,7 @@ def _in_image_features(key: str) -> bool:
     return not re.match(r"pooler\.dense|text_|logit_|.*(mask_token|num_batches_tracked)$", key)
 
 
-def _processor_colours(transformers: Any, where: str, revision: str | None) -> dict[str, Any]:
+def _processor_colours(transformers: ModuleType, where: str, revision: str | None) -> dict[str, Any]:
     """Measure the mean, deviation and channel order that the model's own processor applies to flat colours."""
     processor = cached_first(transformers.AutoImageProcessor.from_pretrained, where, revision=revision)
     probe = (200, 120, 40)
@@ -221,15 +225,15 @@ def _transformers_net(
 
 
 def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> dict[str, Any]:
-    """A timm network's part of a spec."""
+    """Return a timm network's part of a spec."""
     known = model.pretrained_cfg
     facts = {"library": "timm", "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")]))}
     facts |= {part: list(known[part]) for part in IMAGENET}  # type: ignore[misc]
     return facts | (saved.colours | ({"arguments": saved.arguments} if saved.arguments else {}) if saved else {})
 
 
-def saved_model(saved: saved_weights.Saved, size: int) -> Any:
-    """The network for some saved weights, still random. A tag that timm does not know is passed over."""
+def saved_model(saved: saved_weights.Saved, size: int) -> nn.Module:
+    """Return the network for some saved weights, still random. A tag that timm does not know is passed over."""
     import timm
 
     name = saved.architecture
@@ -239,7 +243,7 @@ def saved_model(saved: saved_weights.Saved, size: int) -> Any:
 
 
 def _refuse_random(backbone: Backbone) -> None:
-    """Some models mask or shuffle their input even in eval mode."""
+    """Refuse a backbone that masks or shuffles its input even in eval mode."""
     picture = torch.rand(1, 3, backbone.size, backbone.size)
     with torch.no_grad():
         if not torch.allclose(backbone(picture), backbone(picture), rtol=1e-3, atol=1e-4, equal_nan=True):

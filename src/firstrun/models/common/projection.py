@@ -13,8 +13,8 @@ from torch import Tensor
 from firstrun.errors import InputError
 from firstrun.models.common.heads import Head, unit_blocks
 
-# Added to every direction, in units of the mean variance. In cross-validation on `leaves` and on the training set of
-# 2011, 0.03 to 0.3 score alike.
+# Added to every direction, in units of its block's mean variance. In cross-validation on `leaves` and on the training
+# set of 2011, 0.03 to 0.3 score alike.
 SHRINKAGE = 0.15
 USUAL_LOGIT = 10.0  # That of a class's own mean, before any calibration.
 WIDEST = 16_384  # Of the features. Time grows with the cube of their width, and memory with its square.
@@ -55,12 +55,11 @@ class Scatter:
         seen, mean = counts > 0, sums.sum(0) / counts.sum()
         means = sums / counts.clamp(min=1e-9)[:, None] * seen[:, None]
         within, offsets = (products - sums.T @ means) / counts.sum(), (means - mean) * seen[:, None]
-        heads = []
+        # Earlier layers vary less. With one photo of each class nothing varies, so the classes' spread is a floor.
+        variances = torch.cat([own.mean().expand(len(own)) for own in within.diagonal().split(self.blocks)])
+        variances, heads = variances.clamp(min=1e-3 * float(offsets.square().mean()) + 1e-12), []
         for width in widths:
-            own = within[:width, :width].clone()
-            # With one photo of each class nothing varies within them, so the spread between them gives the scale.
-            variance = own.diagonal().mean().clamp(min=1e-3 * float(offsets[:, :width].square().mean()) + 1e-12)
-            own.diagonal().add_(shrinkage * variance)
+            own = within[:width, :width] + shrinkage * variances[:width].diag()
             lower, failed = torch.linalg.cholesky_ex(own)
             if failed:
                 raise InputError("the backbone's features hardly vary from photo to photo; choose another backbone")

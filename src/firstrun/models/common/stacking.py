@@ -12,7 +12,9 @@ from scipy.special import expit, log_softmax
 def fit_stack(
     sources: np.ndarray, targets: np.ndarray, start: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """`sources` is (items, outputs, sources). `targets` holds a class for each item, or a 0 or 1 for each output.
+    """Fit the weight of each source of logits, by penalised maximum likelihood.
+
+    `sources` is (items, outputs, sources). `targets` holds a class for each item, or a 0 or 1 for each output.
 
     A weak pull towards `start` keeps a few easy items from making the model sure of everything.
     """

@@ -73,13 +73,13 @@ class Supervised(TaskModule[Records]):
         raise NotImplementedError
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
-        """Logs `train/loss`."""
+        """Return the loss, and log it as `train/loss`."""
         loss = weighted(self.losses(self.outputs(batch), batch), batch).mean()
         self.log("train/loss", loss, batch_size=len(batch["label"]))
         return {"loss": loss, "mean_loss": loss.detach()}
 
     def validation_step(self, batch: Batch) -> None:
-        """Collects what `val/score` and `val/loss` are computed from, once the epoch is over."""
+        """Collect what `val/score` and `val/loss` are computed from, once the epoch is over."""
         outputs = self.outputs(batch)
         self.collect(batch, self.probabilities(outputs.float()), outputs)
 
@@ -91,7 +91,7 @@ class Supervised(TaskModule[Records]):
         self._validated.append({key: value.cpu().numpy() for key, value in kept.items()})
 
     def on_validation_epoch_end(self) -> None:
-        """Logs `val/score`, `val/loss` and `val/items`, alike in every process."""
+        """Log `val/score`, `val/loss` and `val/items`, alike in every process."""
         batches, self._validated = self._validated, []
         if self.trainer.world_size > 1:
             everyone: list[Any] = [None] * self.trainer.world_size

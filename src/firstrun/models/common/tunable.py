@@ -17,7 +17,7 @@ from firstrun.models.common.encoders import PhotoEncoder, stored_size
 
 
 def _layers(encoder: nn.Module) -> list[list[nn.Parameter]]:
-    """Parameters come in the order of the forward pass, and a numbered block is a layer in any library."""
+    """Group the parameters into layers, in the order of the forward pass. A numbered block is a layer."""
     layers: list[list[nn.Parameter]] = []
     current = None
     for name, parameter in encoder.named_parameters():
@@ -76,7 +76,7 @@ class Tunable(nn.Module):
         return random_geometry(chance, self.augment), random_colour(chance, self.augment)
 
     def forward(self, photo: Tensor | None = None, depth: Tensor | None = None) -> Tensor:
-        """Logits as (items, outputs); with two branches, as (items, branches, outputs)."""
+        """Return logits as (items, outputs); with two branches, as (items, branches, outputs)."""
         inputs = {name: stored for name, stored in (("photo", photo), ("depth", depth)) if stored is not None}
         changes = self.changes(next(iter(inputs.values())))
         logits = []
@@ -86,7 +86,7 @@ class Tunable(nn.Module):
         return torch.stack(logits, 1).squeeze(1)
 
     def parameter_groups(self, settings: TuningSettings) -> list[dict[str, Any]]:
-        """For AdamW: layer-wise decay of the rate (Clark et al. 2020), and no weight decay on biases and norms."""
+        """Return AdamW's groups: layer-wise decay of the rate (Clark et al. 2020), and no decay on biases and norms."""
         # One group for each pair of values, since the optimiser launches its kernels once for each group.
         groups = {(settings.lr / 10, 0.0): list(self.heads.parameters())}
         for encoder in self.encoders.values():

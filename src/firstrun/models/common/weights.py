@@ -41,7 +41,7 @@ class Saved:
     size: int | None = None  # Of the input that it was trained on.
 
     def fill(self, network: Any) -> dict[str, Tensor]:
-        """Loads the weights into a network that has no classifier, and returns the classifier's."""
+        """Load the weights into a network that has no classifier, and return the classifier's."""
         # timm's own filter renames other libraries' tensors, and resamples position embeddings to the input's size.
         convert = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", lambda state, _: state)
         state, names = dict(convert(self.state, network)), network.pretrained_cfg["classifier"]
@@ -55,7 +55,7 @@ class Saved:
 
 
 def checkpoint_in(place: Path) -> Path | None:
-    """The file itself, the only one in a folder, or the usual one in the organisers' pretrained_models/."""
+    """Return the file itself, the only one in a folder, or the usual one in the organisers' pretrained_models/."""
     if not place.is_dir():
         return place if place.name.lower().endswith(ENDINGS) and place.exists() else None
     if (place / MODEL).exists():
@@ -89,7 +89,7 @@ def read_contents(path: Path) -> Any:
 
 
 def _weights(path: Path, contents: Any) -> dict[str, Tensor]:
-    """The weight average if there is one, as timm itself prefers."""
+    """Return the weight average if there is one, as timm itself prefers."""
     if isinstance(contents, Mapping):
         state = contents.get("state_dict_ema") or contents.get("state_dict") or contents
         if isinstance(state, Mapping) and state and all(map(torch.is_tensor, state.values())):
@@ -98,14 +98,14 @@ def _weights(path: Path, contents: Any) -> dict[str, Tensor]:
 
 
 def _size(state: Mapping[str, Tensor]) -> int | None:
-    """That of a vision transformer's input, which its position embedding fixes."""
+    """Return the input size of a vision transformer, which its position embedding fixes."""
     if "pos_embed" in state and "patch_embed.proj.weight" in state and state["pos_embed"].ndim == 3:
         return math.isqrt(state["pos_embed"].shape[1]) * state["patch_embed.proj.weight"].shape[-1]
     return None
 
 
 def of_checkpoint(path: Path, contents: Any, architecture: str | None = None) -> Saved:
-    """As timm's training script saves one. The architecture is the one that it records, or else the organisers'."""
+    """Read a checkpoint of timm's training script. The architecture is the one that it records, or the organisers'."""
     import timm
 
     state, arguments = _weights(path, contents), contents.get("args")
@@ -117,7 +117,7 @@ def of_checkpoint(path: Path, contents: Any, architecture: str | None = None) ->
 
 
 def _of_open_clip(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The timm architecture of an open_clip model's image tower, and its arguments."""
+    """Return the timm architecture of an open_clip model's image tower, and its arguments."""
     tower = config["vision_cfg"]
     if "timm_model_name" in tower:
         return tower["timm_model_name"], {}
@@ -142,7 +142,7 @@ def _of_open_clip(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def read_saved(place: Path) -> Saved:
-    """From a folder or a checkpoint file."""
+    """Read weights from a folder or a checkpoint file."""
     if (path := checkpoint_in(place)) is None:
         raise FileError(place, "holds no weights, such as model.safetensors, or several; copy the whole folder again")
     contents = read_contents(path)

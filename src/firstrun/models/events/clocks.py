@@ -60,7 +60,10 @@ class _Graph:
         return self.nodes[main] if main else None
 
     def _anchor(self, row: int) -> tuple[int, float]:
-        """A node, and the file's start from it. A dated photo hangs on its clock: no match can date it better."""
+        """Return a file's node, and its start from it.
+
+        A dated photo hangs on its clock: no match can date it better.
+        """
         item = self.items[row]
         if item.capture.time and not (item.capture.sound or item.capture.video):
             return self.nodes[item.gallery, item.capture.zoned], item.capture.reading
@@ -77,7 +80,7 @@ class _Graph:
         return edges
 
     def zones(self) -> dict[str, tuple[Zone, Edge]]:
-        """For each gallery that has two clocks."""
+        """Return the constraints between the two clocks of each gallery that has two."""
         zones = {}
         for gallery in [gallery for gallery, zoned in self.clocks if zoned and (gallery, False) in self.clocks]:
             zoned, local = ([self.items[row] for row in self.clocks[gallery, kind]] for kind in (True, False))
@@ -87,7 +90,7 @@ class _Graph:
         return zones
 
     def marking_ends(self, links: list[Edge]) -> frozenset[int]:
-        """The clocks whose stamps agree with more links if they mark the other end of each recording."""
+        """Return the clocks whose stamps agree with more links if they mark the other end of each recording."""
 
         def conflicts(flipped: frozenset[int]) -> int:
             edges = table(self.stamps(flipped) + links)
@@ -106,7 +109,7 @@ class _Graph:
     def votes(
         self, pictures: Pictures, links: list[Link], weights: np.ndarray, window: float
     ) -> Iterator[tuple[Link, Edge]]:
-        """Each match votes that its pictures were taken during one stay and, if it is very sure, in one moment.
+        """Return each match's votes: that its pictures are of one stay and, if it is very sure, of one moment.
 
         All votes from one place form a family and count about once, so a second visit cannot outvote the rest.
         """
@@ -136,7 +139,7 @@ class _Graph:
 def _place_undated(
     graph: _Graph, pictures: Pictures, links: list[Link], weights: np.ndarray, starts: np.ndarray, parts: np.ndarray
 ) -> None:
-    """An undated photo takes the time of the picture that it is most like."""
+    """Give each undated photo the time of the picture that it is most like."""
     dated = ~np.isnan(starts)
     links = [link for link in links if not dated[pictures.files[link.first]] & dated[pictures.files[link.second]]]
     for link in sorted((link for link in links if link.odds(weights) > -2), key=lambda link: link.odds(weights)):
@@ -147,7 +150,10 @@ def _place_undated(
 
 
 def _shared_drift(placed: Timeline, stamps: np.ndarray, positions: np.ndarray) -> float:
-    """How fast the reference's own samples run. Only stamps that are exact, such as time codes, can tell; else 0."""
+    """Return how fast the reference's own samples run.
+
+    Only stamps that are exact, such as time codes, can tell; else 0.
+    """
     stamps, step, misfits = stamps.copy(), 1e-4, []
     stamps["knee"] = stamps["error"]
     for drifts in (placed.drifts, placed.drifts + step):
@@ -177,7 +183,7 @@ def _offsets(graph: _Graph, positions: np.ndarray, parts: np.ndarray, fallback: 
 def _join_by_photos(
     graph: _Graph, pictures: Pictures, positions: np.ndarray, parts: np.ndarray, recipe: Recipe, least: float
 ) -> list[tuple[Match, Edge]]:
-    """Moves and merges, in place, the parts that many weak matches of pictures tie together."""
+    """Move and merge, in place, the parts that many weak matches of pictures tie together."""
     nodes, after_node = (np.array(column)[pictures.files] for column in zip(*graph.anchors, strict=True))
     has_clock = np.isin(parts[nodes], parts[len(graph.items) :])
     times = np.where(has_clock, positions[nodes] + after_node + pictures.times, np.nan)
@@ -195,7 +201,7 @@ def _join_by_photos(
 
 
 def _certainty(graph: _Graph, edges: np.ndarray) -> dict[str, tuple[float, float]]:
-    """Along the best way to the reference's clock: the probability of its weakest step, and its errors added up."""
+    """Return the probability of the weakest step on the best way to the reference's clock, and its summed errors."""
     reference, certainty = graph.main_clock(graph.reference), {graph.reference: (1.0, 0.0)}
     if reference is None:
         return certainty
@@ -203,7 +209,7 @@ def _certainty(graph: _Graph, edges: np.ndarray) -> dict[str, tuple[float, float
     edges = edges[edges["family"] < _PICTURE_FAMILIES]  # Votes sharpen an offset, but real ones overrate themselves.
 
     def matrix(costs: np.ndarray) -> coo_array:
-        """With the cheapest of parallel edges."""
+        """Return the graph's matrix of costs, with the cheapest of parallel edges."""
         order = np.argsort(costs, kind="stable")
         ends = np.sort(np.stack([edges["first"], edges["second"]], 1), 1)[order]
         ends, firsts = np.unique(ends, axis=0, return_index=True)
@@ -232,7 +238,7 @@ def solve(
     fallback: str = "none",
     recipe: Recipe = Recipe(),  # noqa: B008
 ) -> Solution:
-    """`recordings` are links between files, and `matches` between rows of `pictures`."""
+    """Find each file's start and each clock's offset, from links between `recordings` and `matches` of `pictures`."""
     recordings = [link for link in recordings if link.solver_weight(weights) > 0]
     graph = _Graph(with_chapters(items, recordings), reference)
 
@@ -270,7 +276,7 @@ def solve(
         times = np.where(file_parts == parts[clock], starts - positions[clock], np.nan)
 
     def matters(edge: Edge) -> bool:
-        """False if content has tied the two clocks together at another difference."""
+        """Return False if content has tied the two clocks together at another difference."""
         return parts[edge.first] != parts[edge.second] or bool(agreeing(table([edge]), positions, parts)[0])
 
     used_votes = dict.fromkeys(link for (link, _), agrees in zip(votes, votes_agree, strict=True) if agrees)

@@ -52,7 +52,10 @@ def frozen_branch(backbone: Backbone) -> Branch:
 
 
 def contrastive(embeddings: Tensor, same: Tensor) -> Tensor:
-    """The supervised contrastive loss (Khosla et al. 2020). `same` is (B, B), and true for the positive pairs."""
+    """Return the supervised contrastive loss (Khosla et al. 2020).
+
+    `same` is (B, B), and true for the positive pairs.
+    """
     points = F.normalize(embeddings)
     logits = points @ points.T / TEMPERATURE - 1e4 * torch.eye(len(points), device=points.device)
     return -(logits.log_softmax(1) * same).sum() / same.sum().clamp(min=1)
@@ -168,7 +171,7 @@ class GallerySynchronizer(TaskModule[Media]):
         return loss
 
     def validation_step(self, event: EventDataset) -> None:
-        """Logs `val/score`."""
+        """Log `val/score`."""
         if event.truth is not None and not self.trainer.sanity_checking:
             scores = scoring.score(self.offsets(event), event.truth, event.event.galleries[0])
             self.log("val/score", scores.score, batch_size=1, prog_bar=True)

@@ -53,7 +53,7 @@ def _files(
 
 
 def certainties(solution: Solution) -> dict[str, dict[str, float | None]]:
-    """For each gallery: its offset, the error bar in seconds, and the probability that it is within Emax."""
+    """Return each gallery's offset, its error bar in seconds, and the probability that it is within Emax."""
     galleries = {}
     for name, offset in solution.offsets.items():
         confidence, error = solution.certainty.get(name, (0.0, None))
@@ -62,7 +62,7 @@ def certainties(solution: Solution) -> dict[str, dict[str, float | None]]:
 
 
 def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, Any]:
-    """Each join's pairs of files and its support over the lags, in rows that start with the join's number."""
+    """Return each join's pairs of files and its support over the lags, in rows that start with the join's number."""
     pairs = [(n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]]
     support = [(n, *point) for n, join in enumerate(solution.joins) for point in join.curve.T]
     return {
@@ -145,7 +145,7 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
 def write_run(
     values: np.ndarray, data: Path, classes: Sequence[str] | None, reference: str | None = None
 ) -> Prediction:
-    """An offset for each gallery, or NaN. They are shifted so that the reference is at 0."""
+    """Make the run for an offset for each gallery, or NaN. They are shifted so that the reference is at 0."""
     event = dated_event(data)
     reference = event.reference(reference)
     seconds = values[:, 0] - values[event.galleries.index(reference), 0]

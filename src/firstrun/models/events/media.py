@@ -32,7 +32,7 @@ def cached_captures(paths: Sequence[Path]) -> list[Capture]:
 
 
 def dated_event(data: Path, limit: int | None = None) -> Event:
-    """With a warning for each stamp that is missing or doubtful."""
+    """Read an event with its capture times, and warn of each that is missing or doubtful."""
     event = read_event(data, limit, cached_captures)
     for fault in (*faults_of(event), *doubts_of(event)):
         warn(fault)
@@ -40,7 +40,7 @@ def dated_event(data: Path, limit: int | None = None) -> Event:
 
 
 def readings_of(captures: Sequence[Capture]) -> np.ndarray:
-    """What each file's own clock read at its start, or NaN."""
+    """Return what each file's own clock read at its start, or NaN."""
     return np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in captures])
 
 
@@ -72,7 +72,7 @@ class Media:
         return self.recordings.sounds()
 
     def pictures(self, features: np.ndarray, token_width: int | None = None) -> Pictures:
-        """`features` has a row for each photo and then each key frame, which is 0 if that could not be read."""
+        """Return the readable pictures. `features` has a row for each photo and key frame, and zeros for a bad one."""
         files, times = map(np.array, picture_rows(self.event))
         files, readable = files.astype(int), features.any(1)
         return Pictures(
@@ -89,7 +89,7 @@ class Media:
         return recording_links(xp, self.recordings, self.sounds, wanted, weights)
 
     def picture_links(self, pictures: Pictures) -> list[Link]:
-        """A gallery's own pictures are compared where that is of use: across its clocks, or for the undated."""
+        """Match pictures between galleries; and within one, across its clocks and for the undated."""
         owners = [2 * self.galleries[n] + c.zoned if c.time else -1 - n for n, c in enumerate(self.captures)]
         return picture_links(pictures, np.array(owners)[pictures.files])
 
@@ -97,7 +97,7 @@ class Media:
 def read_training(
     data: Path, settings: Settings, truth: Path | None = None
 ) -> tuple[tuple[Media, Mapping[str, float | None] | None], list[str]]:
-    """The media, the true offsets if they are given, and the fingerprint of both."""
+    """Return the media, the true offsets if they are given, and the fingerprint of both."""
     media = Media(dated_event(data, settings.limit), settings.workers)
     offsets = runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries) if truth else None
     return (media, offsets), [digest_of(media.fingerprint, truth and file_digest(truth_file(truth)))]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,19 +20,19 @@ class TorchArrays(Arrays):
         self.device = device
         self.block = 64 if device.type == "cuda" else Arrays.block
 
-    def load(self, array: np.ndarray) -> Any:
+    def load(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def fetch(self, array: Any) -> np.ndarray:
+    def fetch(self, array: torch.Tensor) -> np.ndarray:
         return array.cpu().numpy()
 
-    def rfft(self, array: Any, size: int) -> Any:
+    def rfft(self, array: torch.Tensor, size: int) -> torch.Tensor:
         return torch.fft.rfft(array, size)
 
-    def irfft(self, array: Any, size: int) -> Any:
+    def irfft(self, array: torch.Tensor, size: int) -> torch.Tensor:
         return torch.fft.irfft(array, size)
 
-    def arranged(self, array: Any, *axes: int) -> Any:
+    def arranged(self, array: torch.Tensor, *axes: int) -> torch.Tensor:
         return array.permute(axes).contiguous()
 
 
@@ -63,13 +62,16 @@ def arrays_on(device: torch.device) -> Arrays:
 
 
 def link_arrays(links: Sequence[Link]) -> dict[str, np.ndarray]:
-    """What a match scorer takes."""
+    """Return the links as the arrays that a match scorer takes."""
     kinds = np.array([KINDS.index(link.kind) for link in links], np.int64)
     return {"kind": kinds, "cues": np.array([link.cues for link in links], np.float32).reshape(-1, 4)}
 
 
 def balanced(examples: Sequence[Example]) -> tuple[list[Example], dict[str, np.ndarray]]:
-    """A kind with only real matches, or only false ones, is left out: it would be pushed towards always or never."""
+    """Balance the real and the false matches of each kind.
+
+    A kind with only real matches, or only false ones, is left out: it would be pushed towards always or never.
+    """
     counts = Counter((link.kind, real) for link, real in examples)
     kept = [(link, real) for link, real in examples if counts[link.kind, not real]]
     weights = [len(kept) / 2 / counts[link.kind, real] for link, real in kept]

@@ -126,7 +126,7 @@ class Outing:
         recipe: Recipe,
         readings: np.ndarray | None = None,
     ) -> None:
-        """`readings` are what each picture's own clock showed."""
+        """Centre the pictures' features. `readings` are what each picture's own clock showed."""
         self.readings = times if readings is None else readings
         tokens = unit(pictures.features[:, : pictures.token_width])
         self.points = unit(tokens - tokens.sum(0) / max(1, len(tokens) + recipe.usual_photos)).astype(np.float32)
@@ -168,13 +168,17 @@ class Outing:
         own, support = pairs.best_of_each(1)
         order = np.argsort(self.times[sides[1][own]], kind="stable")
         times, weights = self.times[sides[1][own]][order], support[:, order]
-        changes = abs(pairs.lags - pairs.lags[:, None])
+        forwards = pairs.lags[:, None] - pairs.lags
+        changes = abs(forwards)
         costs = np.where(changes < LEAST_CHANGE, np.inf, SWITCH * (1 + (error_odds(changes) < 0)))
         np.fill_diagonal(costs, 0)
         totals, sources = np.zeros(len(costs)), []
-        for gains in (weights * _shares(times, self.recipe.occasion)).T:
-            sources.append((totals - costs).argmax(1))
-            totals = (totals - costs).max(1) + gains
+        pauses = np.diff(times, prepend=times[0])
+        for gains, pause in zip((weights * _shares(times, self.recipe.occasion)).T, pauses, strict=True):
+            # A clock that is put forward skips that much time. Without such a pause, places were only visited again.
+            options = np.where(forwards > pause + LEAST_CHANGE, -np.inf, totals - costs)
+            sources.append(options.argmax(1))
+            totals = options.max(1) + gains
         path = [int(totals.argmax())]
         for source in sources[:0:-1]:
             path.append(int(source[path[-1]]))
@@ -213,7 +217,7 @@ class Outing:
         return Match(first, second, float(lags[top]), float(error), confidence, tuple(map(float, cues)), pairs, curve)
 
     def _affinities(self) -> dict[int, dict[int, float]]:
-        """For each two parts, the sum over the first's pictures of their squared best cosine with the second's."""
+        """Return, for each two parts, the sum of the squared best cosines of the first's pictures in the second."""
         parts, sizes = list(self.rows), [len(rows) for rows in self.rows.values()]
         points, starts = self.points[np.concatenate(list(self.rows.values()))], np.cumsum(sizes) - sizes
         affinities = {}
@@ -223,7 +227,7 @@ class Outing:
         return affinities
 
     def joins(self, reference: int | None, least: float) -> Iterator[Match]:
-        """Matches of at least this confidence, surest first. Each makes one part of two, named as the first.
+        """Yield matches of at least this confidence, surest first. Each makes one part of two, named as the first.
 
         A part is tried with its few likeliest neighbours and with the reference, so the work grows in line with the
         parts, and not with their pairs.

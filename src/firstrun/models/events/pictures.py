@@ -28,14 +28,14 @@ class Pictures:
 
 
 def metres(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Between (latitude, longitude) in degrees."""
+    """Return the distance in metres between (latitude, longitude) in degrees."""
     (lat, lon), (other_lat, other_lon) = np.radians(a).T, np.radians(b).T
     chord = np.sin((lat - other_lat) / 2) ** 2 + np.cos(lat) * np.cos(other_lat) * np.sin((lon - other_lon) / 2) ** 2
     return 2 * 6_371_000 * np.arcsin(np.sqrt(chord).clip(0, 1))
 
 
 def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
-    """Each picture with its most alike ones from other `owners`. A link's `first` and `second` are rows of pictures."""
+    """Link each picture with its most alike ones from other `owners`. `first` and `second` are rows of pictures."""
     points, pairs, usual = pictures.points(), [], np.zeros((len(owners), 2))
     for start in range(0, len(points), 512):
         cosines = points[start : start + 512] @ points.T
@@ -59,6 +59,6 @@ def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
 
 
 def scenes(links: list[Link], used: np.ndarray, count: int) -> list[int]:
-    """A number for each picture, shared by those that the `used` links connect."""
+    """Return a number for each picture, shared by those that the `used` links connect."""
     ends = np.array([(link.first, link.second) for link in links], int).reshape(-1, 2)[used]
     return connected_components(coo_array((np.ones(len(ends)), ends.T), (count, count)), directed=False)[1].tolist()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,13 +15,16 @@ from firstrun.io.files import walk
 from firstrun.media.photos import ENDINGS
 from firstrun.report.parts import BAD, GOOD, INK, Card, Run, Scale, Section, costliest, short, thumbnail
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _COLOURS = {"sound": INK, "motion": GOOD, "picture": "#d98a1f"}
 _MOST_GALLERIES, _MOST_JOINS = 200, 40
 Details = Mapping[str, np.ndarray]
 
 
-def _squeeze(axes: Any, hours: float) -> None:
-    """Linear for so many hours around 0, and logarithmic beyond. Labels keep an eighth of the axis apart."""
+def _squeeze(axes: "Axes", hours: float) -> None:
+    """Make an axis linear for so many hours around 0, and logarithmic beyond."""
     axes.set_xscale("symlog", linthresh=hours)
     low, high = axes.get_xlim()
     along = axes.xaxis.get_transform().transform
@@ -110,7 +113,7 @@ def _peaks(details: Details) -> Section:
 
 
 def _joins(run: Run) -> Iterator[Section]:
-    """A section for each time that photos tied one group of galleries to another, the least sure first."""
+    """Yield a section for each time that photos tied one group of galleries to another, the least sure first."""
     details, folder = run.details, list_event(run.data).folder if run.data else None
     times = details["readings"] - details["offsets"][details["gallery_of"]]
     for n in np.argsort(details["join_confidences"], kind="stable")[:_MOST_JOINS]:

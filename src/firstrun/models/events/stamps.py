@@ -19,7 +19,7 @@ _TRACK = re.compile(r"[\W_](tr(ack)?[\W_]?\d+|lr|mix)$", re.IGNORECASE)  # As fi
 
 
 def sharing_a_stamp(items: Sequence[Item]) -> list[list[int]]:
-    """Sets of recordings, each of one gallery and kind of file, in the order of their names."""
+    """Return the sets of recordings that share a stamp, each of one gallery and kind, in the order of their names."""
     rows = defaultdict(list)
     for row, item in enumerate(items):
         if item.capture.seconds and item.capture.time and not _TRACK.search(item.path.stem):
@@ -28,7 +28,7 @@ def sharing_a_stamp(items: Sequence[Item]) -> list[list[int]]:
 
 
 def with_chapters(items: Sequence[Item], links: Sequence[Link]) -> list[Item]:
-    """Recordings that share a stamp follow each other, unless a link shows that they ran side by side."""
+    """Put recordings that share a stamp one after another, unless a link shows that they ran side by side."""
     parallel = {(link.first, link.second) for link in links if abs(link.lag) < STAMP_REACH}
     restamped = list(items)
     for rows in sharing_a_stamp(items):
@@ -70,7 +70,7 @@ def _stated_zone(item: Item) -> float | None:
 
 
 def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
-    """As a stamp or a file's name gives it, or else whatever puts the two kinds of file closest together."""
+    """Return a gallery's time zone: from a stamp or a name, or else the one that puts its kinds of file closest."""
     for item in zoned:
         if (stated := _stated_zone(item)) is not None:
             return Zone(stated)
@@ -84,7 +84,7 @@ def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
 
 
 def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> list[datetime | None]:
-    """Seconds by the reference's clock, as dates in the zone of its nearest stamp, if that has one."""
+    """Convert seconds by the reference's clock to dates, in the zone of its nearest stamp if that has one."""
     own = [item.capture for item in items if item.gallery == reference and item.capture.time]
     clocks = [[capture for capture in own if capture.zoned == zoned] for zoned in (False, True)]
     main = max(clocks, key=claim_of)
@@ -101,5 +101,8 @@ def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> li
 
 
 def claim_of(captures: Sequence[Capture]) -> tuple[int, int]:
-    """A gallery's main clock is the one that stamps the photos, or else the most files."""
+    """Return what a file's stamp claims, and on which clock.
+
+    A gallery's main clock is the one that stamps the photos, or else the most files.
+    """
     return sum(capture.photo for capture in captures), len(captures)

@@ -11,7 +11,7 @@ _AROUND = 5  # Files compared on each side of a gap.
 
 
 def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
-    """The gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if any.
+    """Return the gap that ends a sub-event: the middle of the emptiest stretch between short and long gaps, if any.
 
     `likeness` is that of the pictures across each gap, or -1. Gaps that mostly leave the scene as it was are only the
     pauses between bursts of photos, however clearly they stand out.
@@ -27,7 +27,7 @@ def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
 
 
 def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
-    """Log-odds of a break. In an event with no pauses, a change between two steady scenes is enough for one."""
+    """Return the log-odds of a break. In an event with no pauses, a change between two steady scenes is enough."""
     across = float((before @ after.T).max())
     coherent = unbroken and all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
     return float(np.clip((SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
@@ -50,7 +50,7 @@ def subevents(
     describe: Callable[[int], np.ndarray | None],
     gap: float | None = None,
 ) -> list[int]:
-    """A number for each file, from 1. `describe` gives a file's sound, and is asked only in doubt."""
+    """Return a number for each file, from 1. `describe` gives a file's sound, and is asked only in doubt."""
     order = np.lexsort((starts, parts))
     runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]

@@ -15,7 +15,7 @@ def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np
     odds, switches = seen / (1 - seen), np.where(apart, 1, SWITCH)
 
     def carried(odds: np.ndarray, switches: np.ndarray) -> np.ndarray:
-        """For each picture, the odds from those before it."""
+        """Return each picture's odds from those before it."""
         priors = [1.0]
         for own, switch in zip(odds.tolist(), switches.tolist(), strict=False):
             belief = (1 - switch) * priors[-1] * own / (1 + priors[-1] * own) + switch / 2

@@ -23,7 +23,7 @@ _FRAMES_AT_ONCE = 64
 
 
 def grey_world(planes: Tensor) -> Tensor:
-    """Scales each channel to the same mean (Buchsbaum 1980)."""
+    """Scale each channel to the same mean (Buchsbaum 1980)."""
     return (planes * 0.45 / planes.mean((2, 3), keepdim=True).clamp(min=0.02)).clamp(0, 1)
 
 

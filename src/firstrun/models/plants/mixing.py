@@ -47,7 +47,7 @@ class _Run:
         return Tiles(self.details["tile_species"], self.details["tile_probabilities"], self.details["grids"].tolist())
 
     def presence(self, settings: PlotSettings, quadrats: Sequence[str], species: Sequence[str]) -> np.ndarray:
-        """Before any list, prior or other visit, as (quadrats, species)."""
+        """Return each species' presence before any list, prior or other visit, as (quadrats, species)."""
         key, tiles = presence_key(settings), self.tiles
         stored = read_details(self.path, [key, "presence"])
         presence = stored.get(key, stored.get("presence"))
@@ -77,7 +77,10 @@ def mix_runs(
     weights: Sequence[float] | None = None,
     **files: Path,
 ) -> Prediction:
-    """The first run's rule, list and prior hold, unless others are given. `settings_over` adds the user's to a rule."""
+    """Make a run from earlier ones, by a weighted mean of their probabilities.
+
+    The first run's rule, list and prior hold, unless others are given. `settings_over` adds the user's to a rule.
+    """
     runs, shares = list(map(_Run.read, stems)), np.array(weights or [1.0] * len(stems))
     if len(shares) != len(runs):
         raise InputError(f"--weights has {len(shares)} number(s), for {len(runs)} run(s)")

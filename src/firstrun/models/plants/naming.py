@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from firstrun.cache.sources import check_or_raise
+from firstrun.config import Settings
 from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import Photo
 from firstrun.datasets.plants.records import observations
@@ -51,7 +52,7 @@ def _photos(places: Sequence[Path]) -> list[Photo]:
     return photos
 
 
-def _named(model: "PlantBaseline", photos: Sequence[Photo], settings: Any) -> Iterator[_Named]:
+def _named(model: "PlantBaseline", photos: Sequence[Photo], settings: Settings) -> Iterator[_Named]:
     sources = {"photo": check_or_raise([photo.path for photo in photos], PhotoDecoder, settings)}
     features = cached_features(model.branches, sources, settings)["photo"]
     views, readable, alike = decision.view_codes(photos), present(features), model.sureness.likeness(features)

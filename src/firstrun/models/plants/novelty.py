@@ -62,7 +62,7 @@ class Sureness(Fitted):
         split: Split,
         logits: np.ndarray,
     ) -> None:
-        """`logits` are those of the held-out photos, and `final` the features of the backbone that is kept."""
+        """Fit the rule. `logits` are the held-out photos', and `final` the features of the backbone that is kept."""
         cues, right, usable = [], [], features.present
         for fold in split.folds:
             held = _some(usable & (split.held == fold), ENOUGH_HELD_OUT // len(split.folds))

@@ -51,12 +51,12 @@ class Tiles:
 
     @staticmethod
     def width(count: int, grid: int) -> int:
-        """That of one grid's part of a row, for so many species."""
+        """Return the width of one grid's part of a row, for so many species."""
         return 2 * count + 2 * grid**2 * min(KEPT, count)
 
     @classmethod
     def of(cls, rows: np.ndarray, count: int, grids: Sequence[int]) -> tuple["Tiles", dict[str, np.ndarray]]:
-        """From the rows that `PlotModel.predict_step` gives; with every species' exact presence, for each `pool`."""
+        """Unpack the rows of `PlotBaseline.predict_step`, with every species' exact presence for each `pool`."""
         parts = np.split(rows, np.cumsum([cls.width(count, grid) for grid in grids])[:-1], 1)
         maxima, means = (np.stack([part[:, n * count : (n + 1) * count] for part in parts], 1) for n in (0, 1))
         likeliest = np.concatenate(
@@ -66,7 +66,7 @@ class Tiles:
         return cls(likeliest[:, 0].astype(np.int32), likeliest[:, 1], grids), exact
 
     def pooled(self, count: int, pool: str) -> np.ndarray:
-        """The presence from these species alone, as (photos, count): over each grid's tiles, then the grids."""
+        """Return the presence from these species alone, as (photos, count): over each grid's tiles, then the grids."""
         presence: np.ndarray = np.zeros((len(self.species), count), np.float32)
         photos, start = np.arange(len(presence))[:, None, None], 0
         for grid in self.grids:
@@ -83,7 +83,7 @@ class Tiles:
 def with_visits(
     presence: np.ndarray, plots: Sequence[str], readable: np.ndarray, share: float, pool: str = "mean"
 ) -> np.ndarray:
-    """Mixes in `share` of the mean, or the maximum, over the plot's visits.
+    """Mix in `share` of the mean, or the maximum, over the plot's visits.
 
     A photo that could not be read gets that alone, or, if no visit could be read, the mean over all photos.
     """
@@ -99,7 +99,7 @@ def with_visits(
 
 
 def _likeliest(presence: np.ndarray, count: int) -> np.ndarray:
-    """Best first, and in their own order where they tie."""
+    """Return the likeliest species, best first, and in their own order where they tie."""
     least = np.partition(presence, -count)[-count] if count < len(presence) else 0
     some = np.flatnonzero(presence >= least if least else presence > 0)
     some = some if len(some) >= count else np.union1d(some, np.arange(min(count, len(presence))))
@@ -107,7 +107,7 @@ def _likeliest(presence: np.ndarray, count: int) -> np.ndarray:
 
 
 def best_list(presence: np.ndarray) -> np.ndarray:
-    """The k likeliest species of one photo, with k of at least 1 chosen for the expected F1.
+    """Return the k likeliest species of one photo, with k of at least 1 chosen for the expected F1.
 
     That is taken as the ratio of expectations: 2 E[right] / (k + E[true species]).
     """
@@ -118,14 +118,14 @@ def best_list(presence: np.ndarray) -> np.ndarray:
 
 
 def listed_species(presence: np.ndarray, settings: PlotSettings) -> np.ndarray:
-    """One photo's list, best first. It is never empty, since the organisers may refuse that."""
+    """Return one photo's list, best first. It is never empty, since the organisers may refuse that."""
     if settings.threshold is None:
         return best_list(presence)[: settings.top]
     return _likeliest(presence, int(np.sum(presence > settings.threshold)) or 1)[: settings.top]
 
 
 def allowed(species: Sequence[str], plots: Plots) -> np.ndarray:
-    """The positions of the species that a run may name."""
+    """Return the positions of the species that a run may name."""
     kept = np.ones(len(species), bool)
     for what, listed in {SPECIES_LIST: plots.listed, "the list of --only": plots.only}.items():
         if not (kept := kept & np.isin(species, listed or species)).any():
@@ -134,7 +134,10 @@ def allowed(species: Sequence[str], plots: Plots) -> np.ndarray:
 
 
 def prior_weights(plots: Plots, species: Sequence[str]) -> np.ndarray:
-    """(photos, species). A photo takes the longest site that its id starts with. What has no weight gets 1."""
+    """Return the prior's weights.
+
+    (photos, species). A photo takes the longest site that its id starts with. What has no weight gets 1.
+    """
     everywhere, sites = plots.prior.get("", {}), sorted(plots.prior, key=len, reverse=True)
     by_site = {site: [own.get(one, everywhere.get(one, 1)) for one in species] for site, own in plots.prior.items()}
     found = [next((site for site in sites if not site or quadrat.is_at(site)), None) for quadrat in plots.quadrats]
@@ -158,7 +161,7 @@ def describe_pool(settings: PlotSettings) -> str:
 
 
 def describe_rule(plots: Plots, settings: PlotSettings) -> str:
-    """For the run's paragraph on the method."""
+    """Describe the rule, for the run's paragraph on the method."""
     sentences = [f"Only {len(plots.only):,} listed species are kept."] if plots.only else []
     if plots.prior:
         sentences.append("Probabilities are multiplied by the user's prior.")
@@ -179,7 +182,7 @@ def run(
     settings: PlotSettings,
     tiles: Tiles | None = None,
 ) -> Prediction:
-    """`presence` is (photos, species), with a row of zeros for a photo that could not be read."""
+    """Make the run. `presence` is (photos, species), with zeros for a photo that could not be read."""
     quadrats, named, readable = plots.quadrats, allowed(species, plots), np.asarray(presence.any(1))
     if unlisted := len({*species} - {*(plots.listed or species)}):
         warn(f"{unlisted} of the model's species are not in {SPECIES_LIST}, and are never named")
@@ -219,7 +222,7 @@ def run(
 
 
 def presence_key(settings: PlotSettings) -> str:
-    """The name of the presence that the settings read, in a run's details.
+    """Return the name of the presence that the settings read, in a run's details.
 
     The expected F1 counts only each tile's likeliest species: thousands of small probabilities would lengthen the
     lists.
@@ -235,7 +238,7 @@ def write_run(
     weights: Any = None,
     **files: Path,
 ) -> Prediction:
-    """A row for each quadrat, with each species' probability to be in it. Without `classes`, as in species_ids.csv."""
+    """Make the run for (quadrats, species) probabilities. Without `classes`, the columns are as in species_ids.csv."""
     plots = Plots.read(data, **files)
     columns = classes or plots.listed
     if weights:

@@ -38,7 +38,7 @@ _DIMMED = 0.2  # The brightness of a tile in which the species has no chance.
 
 
 def _names(run: Run) -> dict[str, str]:
-    """From the run's details; for anyone else's, from a training table in the data folder or in train/ beside it."""
+    """Return the species' names: from the run's details, or from a training table in or beside the data folder."""
     if run.details and (run.details["species"] != run.details["species_names"]).any():
         return dict(zip(run.details["species"], run.details["species_names"], strict=True))
     tables = tables_in(run.data) + tables_in(run.data.resolve().parent / "train") if run.data else []
@@ -56,7 +56,7 @@ def _named(species: str, names: Mapping[str, str]) -> str:
 
 
 def _lit(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) -> str:
-    """The photo, as bright in each tile as the species is likely there."""
+    """Return the photo, as bright in each tile as the species is likely there."""
     light = np.zeros((_SIDE, _SIDE))
     for grid, own in zip(grids, np.split(probabilities, np.cumsum(np.square(grids))[:-1]), strict=True):
         cells = np.arange(_SIDE) * grid // _SIDE
@@ -66,7 +66,7 @@ def _lit(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[int]) ->
 
 
 def _photo(run: Run, path: Path | None) -> Image.Image | None:
-    """The part that was cut into tiles."""
+    """Return the part that was cut into tiles."""
     with suppress(FileError):
         if path:
             return central_square(read_photo(path)) if run.details.get("tiling") == "square" else read_photo(path)
@@ -74,7 +74,7 @@ def _photo(run: Run, path: Path | None) -> Image.Image | None:
 
 
 def _tiles(details: Mapping[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
-    """For each species that some tile of the photo may show, its probability in every tile."""
+    """Return, for each species that some tile of the photo may show, its probability in every tile."""
     for row in np.flatnonzero(details["quadrats"] == name) if "grids" in details else ():
         if "tiles" in details:  # Only the ten likeliest species were kept.
             return dict(zip(details["species"][details["best"][row]], details["tiles"][row], strict=True))
@@ -93,7 +93,7 @@ def _best_tile(photo: Image.Image, probabilities: np.ndarray, grids: Sequence[in
 def _changed_plot(
     run: Run, name: str, path: Path | None, changes: Mapping[str, str], names: Mapping[str, str]
 ) -> Section:
-    """Each species that only one run names, with the tile in which this run finds it likeliest."""
+    """Return each species that only one run names, with the tile in which this run finds it likeliest."""
     photo, tiles, cards = _photo(run, path), _tiles(run.details, name), []
     for species, line in list(changes.items())[:_SPECIES]:
         seen = species in tiles
@@ -108,7 +108,9 @@ def _changed_plot(
 
 
 def differences(paths: Sequence[Path], run: Run | None) -> list[Section]:
-    """How runs differ from the first: list lengths by site, the commonest species, and the plots that changed most."""
+    """Return how runs differ from the first: list lengths by site, the commonest species, and the plots that changed
+    most.
+    """
     labels = [path.name if len({path.name for path in paths}) == len(paths) else str(path) for path in paths]
     lists, names = [plot_runs.read(path) for path in paths], _names(run) if run else _names_beside(paths[0])
     first = lists[0]
@@ -171,7 +173,7 @@ def _plot(
 
 
 def _by_species(items: Sequence[Item], key: str, title: str, names: Mapping[str, str]) -> Table:
-    """A photo's loss is shared equally among its missed and its wrong species."""
+    """Return the loss by species. A photo's is shared equally among its missed and its wrong ones."""
     each = [
         {"species": species, "lost": item["lost"] / (len(item["missed"]) + len(item["wrong"]))}
         for item in items

@@ -21,7 +21,7 @@ CLASS_MAPPING, NAMES = "class_mapping.txt", "species_id_to_name.txt"
 
 
 def _beside(checkpoint: Path, name: str) -> Path | None:
-    """The organisers keep their lists one folder above the checkpoint's."""
+    """Find one of the organisers' lists, which lie beside the checkpoint or one folder above."""
     return next((folder / name for folder in checkpoint.absolute().parents[:2] if (folder / name).is_file()), None)
 
 

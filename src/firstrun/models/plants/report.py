@@ -59,7 +59,7 @@ class _Queries:
 
 
 def _names(run: Run) -> dict[str, str]:
-    """From the run's details; for anyone else's run, from the training folder beside the data. And from the truth."""
+    """Return the species' names: from the run's details or the training folder beside the data, and from the truth."""
     names = {}
     if run.details and (run.details["species"] != run.details["species_names"]).any():
         names = dict(zip(run.details["species"], run.details["species_names"], strict=True))

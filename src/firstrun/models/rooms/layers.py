@@ -84,7 +84,7 @@ class Stack(nn.Module):
         self.register_buffer("weights", torch.zeros(2, 2, 2, len(SOURCES)))  # With photo, with depth, part, source.
 
     def set_weights(self, inputs: Sequence[str], sources: Sequence[str], weights: Tensor) -> None:
-        """`weights` is (2, sources): for the rooms, and for the objects."""
+        """Set the weights for a set of inputs, as (2, sources): for the rooms, and for the objects."""
         self.weights[int("photo" in inputs), int("depth" in inputs)][:, list(map(SOURCES.index, sources))] = weights
 
     def sources(self, logits: Mapping[str, Tensor]) -> Tensor:
@@ -99,7 +99,10 @@ class Stack(nn.Module):
         return torch.stack([parts.get(name, zeros) for name in SOURCES], 2)
 
     def forward(self, sources: Tensor, photo: Tensor, depth: Tensor) -> Tensor:
-        """`photo` and `depth` say, as (B,) from 0 to 1, how far each frame has that input, and can trust it."""
+        """Return the logits.
+
+        `photo` and `depth` say, as (B,) from 0 to 1, how far each frame can rely on that input.
+        """
         shares = [torch.stack([1 - own, own], 1) for own in (photo, depth)]
         weights = ((shares[0][:, :, None] * shares[1][:, None]).flatten(1) @ self.weights.reshape(4, -1)).unflatten(
             1, (2, -1)

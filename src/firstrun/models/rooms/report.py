@@ -103,7 +103,7 @@ def _where(run: Run) -> Iterator[Section]:
 
 
 def _mistakes(item: Item) -> Iterator[Item]:
-    """A frame's loss, in its parts."""
+    """Yield a frame's loss, in its parts."""
     rooms = f"{item['true_room']} → {item['room'] or runs.ABSTAIN}"
     yield {"part": "rooms", "what": rooms, "lost": 1 - room_points(item["room"], item["true_room"])}
     for key, cost in (("missed", FOUND - MISTAKE), ("false", -MISTAKE)):

@@ -259,12 +259,16 @@ def _fit_stack(
     sources, by_inputs = model.stack.sources(logits), {}
     for inputs in subsets(model.inputs):
         own = [name for name in logits if name.replace("names", "photo").removesuffix("_patches") in inputs]
-        used, start = ["prior", "more", "fewer", *own], np.array([1, 0, 0] + [1 / max(1, len(own))] * len(own))
+        # Adding any other source to the photo's patches loses object points on `kinect`.
+        for_objects = ["photo_patches"] if "photo_patches" in own else own
         rows = np.all([np.ones(len(rooms)), *(has[name].numpy() for name in inputs)], 0)
-        chosen = sources[rows][..., list(map(SOURCES.index, used))].double().numpy()
-        for_rooms, for_objects = np.split(chosen, [len(model.rooms)], 1)
-        weights = np.stack([fit_stack(for_rooms, rooms[rows], start), fit_stack(for_objects, objects[rows], start)])
-        model.stack.set_weights(inputs, used, torch.from_numpy(weights).float())
+        parts = np.split(sources[rows].double().numpy(), [len(model.rooms)], 1)
+        weights = torch.zeros(2, len(SOURCES))
+        for part, (names, targets) in enumerate([(own, rooms), (for_objects, objects)]):
+            used = list(map(SOURCES.index, ["prior", "more", "fewer", *names]))
+            start = np.array([1, 0, 0] + [1 / max(1, len(names))] * len(names))
+            weights[part, used] = torch.from_numpy(fit_stack(parts[part][..., used], targets[rows], start)).float()
+        model.stack.set_weights(inputs, SOURCES, weights)
     for inputs in subsets(model.inputs)[1:]:
         by_inputs["+".join(inputs)] = model.stack(sources, *(has[name] * (name in inputs) for name in BACKBONE_KEYS))
     return by_inputs
