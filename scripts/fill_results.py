@@ -40,7 +40,9 @@ def headline(starts: list[str]) -> Iterator[list[object]]:
 def table(starts: list[str]) -> Iterator[list[object]]:
     rows = [row for start in starts for row in ROWS.values() if row.name.startswith(start)]
     yield ["Row", *(figure.name.capitalize() for figure in rows[0].figures)]
-    yield from ([f"`{row.name}`", *(figure.expected for figure in row.figures)] for row in rows)
+    for row in rows:
+        figures = [figure.expected for figure in row.figures]
+        yield [f"`{row.name}`", *figures, *[None] * (len(rows[0].figures) - len(figures))]
 
 
 def classes(match: re.Match[str]) -> str:

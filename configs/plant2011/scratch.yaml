@@ -1,7 +1,7 @@
-# No pretrained weights, as the 2014 rules ask: Fisher vectors, the method that won that year.
+# No pretrained weights, as the campaigns' rules ask: Fisher vectors, the method that won in 2014.
 backbone: fisher
 pretrained: false
 image_size: 288
-epochs: 40
-tta: 4
+lda: true
+tta: 2
 batch_size: 16

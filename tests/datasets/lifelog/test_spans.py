@@ -74,7 +74,7 @@ def topics_file(folder, field):
 
 IMPOSSIBLE = ["05/09/2016", "2016-02-30", "2016-08-19 to 2016-08-15", "at 25:00", "from 9:00 to 5:00"]
 IMPOSSIBLE += ["Saturday mornings and Sunday evenings", "weekends or after 4pm", "not on Sunday mornings"]
-VAGUE = ["last week", "from 9 to 5", "last Monday", "on the 15th", "at 4pm", "after Friday", "early September"]
+VAGUE = ["from 9 to 5", "on the 15th", "at 4pm", "after Friday", "early September"]
 
 
 @pytest.mark.parametrize("text", [*IMPOSSIBLE, *VAGUE, "weekends and holidays", "16:00 to", "Sunday-", "not"])
@@ -94,6 +94,12 @@ def test_time_words_that_a_description_does_not_use_stay_and_are_named(text, cap
     topic = from_query(f"I was reading {text}")
     assert (str(topic.span), topic.description) == ("all days", f"i was reading {text.lower()}")
     assert "did not narrow the time" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["last week", "last Monday", "yesterday", "two years ago"])
+def test_a_time_that_depends_on_today_is_refused(text):
+    with pytest.raises(InputError, match="depends on when it is asked"):
+        from_query(f"I was reading {text}")
 
 
 def test_outside_in_a_sentence_is_a_place():

@@ -35,7 +35,7 @@ SEM2015 = Benchmark(
             "NAME",
             str,
         ),
-        Option("truth", ("train",), "the event's true offsets; without it, training uses degraded copies"),
+        Option("truth", ("train",), "the event's true offsets, from which the match scorer learns"),
         Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),
     ),
 )

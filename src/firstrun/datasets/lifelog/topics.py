@@ -15,6 +15,10 @@ from firstrun.io.checker import Checker
 from firstrun.io.files import MB
 from firstrun.io.terminal import warn
 
+_RELATIVE = re.compile(
+    r"\b(?:yesterday|(?:day|week|month|year)s? ago"
+    r"|(?:last|this|past) (?:week(?:end)?|month|year|night|(?:mon|tues|wednes|thurs|fri|satur|sun)day))\b(?!'s)"
+)
 MOST_TOPICS, MOST_CHARACTERS, MOST_ENTRIES = 1000, 4000, 100
 _EXAMPLE = "write a span such as `2016-08-15 to 2016-08-19, weekdays, 16:00 to 20:00`"
 _TEXTS = ("id", "uid", "title", "adl", "context", "span", "description", "narrative")
@@ -74,6 +78,8 @@ def _topic(fields: _Fields) -> Topic:
             continue
         texts[key] = reading.rest
         span |= reading.span
+        if not texts["span"] and (relative := _RELATIVE.search(reading.rest)):
+            raise ValueError(f"{quoted(relative[0])} depends on when it is asked; {_EXAMPLE}")
         if reading.unused:
             words = some(map(quoted, reading.unused))
             warn(f"topic {number}: {words} in its {key} did not narrow the time; to narrow it, {_EXAMPLE}")

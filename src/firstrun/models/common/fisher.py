@@ -1,4 +1,4 @@
-"""Fisher vectors (Perronnin et al. 2010) of dense gradient and colour descriptors, for few photos and no weights.
+"""Fisher vectors (Perronnin et al. 2010) of dense gradient, outline and colour descriptors, which need no weights.
 
 Each kind of descriptor is projected by PCA and compared with a Gaussian mixture. Both are fitted to the training
 photos by `adapt`; there is nothing to train by gradient.
@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ORIENTATIONS, CELL, SCALES = 8, 4, (1.0, 0.5, 0.25)
+OUTLINE_SCALES = (0.5, 0.25, 0.125)  # From cross-validation on the training set of 2011, as is the outline itself.
 CENTRE_SPREAD = 0.35  # Photographers put the plant in the middle; 1 is half the photo's width.
 _SAMPLES = 60_000
 
@@ -31,6 +32,11 @@ def _gradients(images: Tensor) -> Tensor:
     along = (dx * angles.cos() + dy * angles.sin()).relu() / (length + 1e-6)
     patches = _cells(length * along.square().square(), 4)
     return (patches / (patches.sum(1, keepdim=True) + 0.5)).sqrt()
+
+
+def _outlines(images: Tensor) -> Tensor:
+    """Compute dense RootSIFT of green less blue, in which a plant stands out from paper, sky, stone and shadow."""
+    return _gradients(1.5 * (images[:, 1:2] - images[:, 2:3]))
 
 
 def _colours(images: Tensor) -> Tensor:
@@ -85,25 +91,27 @@ class _Vocabulary(nn.Module):
 
 
 class FisherVectors(nn.Module):
-    def __init__(self) -> None:
+    """Gives two blocks: shape, from gradients and, with `outline`, outlines; and colour."""
+
+    def __init__(self, outline: bool = False) -> None:
         super().__init__()
         self.vocabularies = nn.ModuleList([_Vocabulary(16 * ORIENTATIONS, 48, 48), _Vocabulary(24, 16, 64)])
+        self.kinds = [(_gradients, SCALES), (_colours, SCALES)]
+        if outline:
+            self.vocabularies.append(_Vocabulary(16 * ORIENTATIONS, 32, 40))
+            self.kinds.append((_outlines, OUTLINE_SCALES))
 
     @property
     def constants(self) -> dict[str, object]:
         """They shape the features without showing in the weights, so they go into the cache's key."""
-        return {"fisher": [ORIENTATIONS, CELL, SCALES, CENTRE_SPREAD]}
+        return {"fisher": [ORIENTATIONS, CELL, SCALES, CENTRE_SPREAD, *(scales for _, scales in self.kinds[2:])]}
 
     def _described(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return, for each kind, descriptors as (photos, places, values), and how much each place counts."""
-        scaled = [
-            F.interpolate(images, scale_factor=scale, mode="area")
-            for scale in SCALES
-            if scale * images.shape[-1] >= 4 * CELL
-        ]
-        kinds = []
-        for describe in (_gradients, _colours):
-            grids, importance = [describe(image) for image in scaled], []
+        kinds, least = [], 4 * CELL / images.shape[-1]
+        for describe, scales in self.kinds:
+            usable = [scale for scale in scales if scale >= least] or [1.0]
+            grids, importance = [describe(F.interpolate(images, scale_factor=own, mode="area")) for own in usable], []
             for grid in grids:
                 line = torch.exp(
                     -torch.linspace(-1, 1, grid.shape[-1], device=grid.device).square() / CENTRE_SPREAD**2 / 2
@@ -126,4 +134,6 @@ class FisherVectors(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[list[Tensor], None]:
         with torch.autocast(images.device.type, enabled=False):  # Differences of moments do not survive bf16.
-            return [words(*kind) for words, kind in zip(self.vocabularies, self._described(images), strict=True)], None
+            kinds = zip(self.vocabularies, self._described(images), strict=True)
+            gradients, colours, *outlines = (words(*kind) for words, kind in kinds)
+        return [torch.cat([gradients, *outlines], 1), colours], None

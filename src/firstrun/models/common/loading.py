@@ -268,7 +268,8 @@ def load_backbone(
         net: nn.Module
         if library == "builtin":
             facts = {"architecture": name, "pretrained": False, "mean": [0.5], "std": [0.25]}
-            return Backbone(BUILT_IN[name](), spec | facts)
+            arguments = {"arguments": {"outline": True}} if name == "fisher" else {}
+            return Backbone(BUILT_IN[name](**arguments.get("arguments", {})), spec | facts | arguments)
         if library == "own":
             model = build_own(where)
             net, facts = OwnNet(model), {"architecture": _code_of(model), **IMAGENET}
@@ -304,7 +305,7 @@ def backbone_of(settings: Settings) -> Backbone:
 def _empty_net(spec: BackboneSpec, name: str, key: str) -> nn.Module:
     architecture, size, layers = spec["architecture"], spec["size"], spec.get("layers", 1)
     if spec["library"] == "builtin":
-        return BUILT_IN[architecture]()
+        return BUILT_IN[architecture](**spec.get("arguments", {}))
     if spec["library"] == "own":
         if not names_own_class(name):
             raise InputError(f"this model needs its network's class; add {key}=package.module:Name")
