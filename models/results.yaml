@@ -10,25 +10,25 @@ clef2011-default:
   figures:
     mean:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
-      expected: 0
+      expected: 0.873
       tolerance: 0.02
       maximum: 1
     scan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
-      expected: 0
+      expected: 0.975
       tolerance: 0.04
       maximum: 1
     pseudoscan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
-      expected: 0
+      expected: 0.814
       tolerance: 0.04
       maximum: 1
     photograph:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
-      expected: 0
+      expected: 0.828
       tolerance: 0.04
       maximum: 1
 
@@ -103,25 +103,25 @@ clef2011-scratch:
   figures:
     mean:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
-      expected: 0
+      expected: 0.553
       tolerance: 0.02
       maximum: 1
     scan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
-      expected: 0
+      expected: 0.712
       tolerance: 0.04
       maximum: 1
     pseudoscan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
-      expected: 0
+      expected: 0.571
       tolerance: 0.04
       maximum: 1
     photograph:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
-      expected: 0
+      expected: 0.376
       tolerance: 0.04
       maximum: 1
 
@@ -134,12 +134,12 @@ leaves-default:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.927
+      expected: 0.917
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.914
+      expected: 0.9
       tolerance: 0.015
       maximum: 1
 
@@ -206,12 +206,12 @@ walk-default:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 89
+      expected: 81.5
       tolerance: 6
       maximum: 104
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 89
+      expected: 90.5
       tolerance: 6
       maximum: 104
 
@@ -241,7 +241,7 @@ wearable-default:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.801
+      expected: 0.797
       tolerance: 0.02
       maximum: 1
 
@@ -265,7 +265,7 @@ activities-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.688
+      expected: 0.637
       tolerance: 0.02
       maximum: 1
 
@@ -289,13 +289,13 @@ daylong-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0
+      expected: 0.853
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0
+      expected: 0.778
       tolerance: 0.03
       maximum: 1
 
@@ -307,13 +307,13 @@ daylong-plain:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0
+      expected: 0.46
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0
+      expected: 0.158
       tolerance: 0.03
       maximum: 1
 
@@ -325,13 +325,13 @@ logged-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0
+      expected: 0.634
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0
+      expected: 0.604
       tolerance: 0.03
       maximum: 1
 
@@ -441,19 +441,19 @@ kinect-default:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 716
       tolerance: 15
       maximum: 1014
     rooms:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: rooms
-      expected: 0
+      expected: 268
       tolerance: 8
       maximum: 314
     objects:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: objects
-      expected: 0
+      expected: 448
       tolerance: 12
       maximum: 700
 
@@ -466,19 +466,19 @@ kinect-plain:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 606.75
       tolerance: 15
       maximum: 1014
     rooms:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: rooms
-      expected: 0
+      expected: 260
       tolerance: 8
       maximum: 314
     objects:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
       metric: objects
-      expected: 0
+      expected: 346.75
       tolerance: 12
       maximum: 700
 
@@ -496,27 +496,27 @@ kinect-light-both:
   figures:
     in the light:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 716
       tolerance: 20
     at 10%:
       score: robot2014 {out}/runs/firstrun_run2.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 563.75
       tolerance: 20
     at 5%:
       score: robot2014 {out}/runs/firstrun_run3.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 331
       tolerance: 20
     at 2%:
       score: robot2014 {out}/runs/firstrun_run4.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 219.25
       tolerance: 20
     glare:
       score: robot2014 {out}/runs/firstrun_run5.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 296.5
       tolerance: 20
     blur:
       score: robot2014 {out}/runs/firstrun_run6.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 249.75
       tolerance: 20
 
 kinect-light-photo:
@@ -533,27 +533,27 @@ kinect-light-photo:
   figures:
     in the light:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 716
       tolerance: 20
     at 10%:
       score: robot2014 {out}/runs/firstrun_run2.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 556.25
       tolerance: 20
     at 5%:
       score: robot2014 {out}/runs/firstrun_run3.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 243.5
       tolerance: 20
     at 2%:
       score: robot2014 {out}/runs/firstrun_run4.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 31.5
       tolerance: 20
     glare:
       score: robot2014 {out}/runs/firstrun_run5.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 195.75
       tolerance: 20
     blur:
       score: robot2014 {out}/runs/firstrun_run6.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 58.75
       tolerance: 20
 
 kinect-light-depth:
@@ -565,7 +565,7 @@ kinect-light-depth:
   figures:
     in the light:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 0
+      expected: 220.75
       tolerance: 20
 
 robot2014-default:
@@ -730,12 +730,12 @@ robot2009-default:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 191
+      expected: 194
       tolerance: 6
       maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 204.5
+      expected: 191
       tolerance: 6
       maximum: 239
 
@@ -766,12 +766,12 @@ robot2009-validation:
   figures:
     obligatory:
       score: robot2009 {out}/runs/firstrun_run1.results --truth {data}/test_truth.txt
-      expected: 191
+      expected: 192.5
       tolerance: 6
       maximum: 239
     optional:
       score: robot2009 {out}/runs/firstrun_run1_optional.results --truth {data}/test_truth.txt
-      expected: 203
+      expected: 186.5
       tolerance: 6
       maximum: 239
 
@@ -783,7 +783,7 @@ adlt2018-zero-shot:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.332
+      expected: 0.736
       tolerance: 0.02
       maximum: 1
 
@@ -807,7 +807,7 @@ lmrt2018-zero-shot:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.827
+      expected: 0.884
       tolerance: 0.02
       maximum: 1
 

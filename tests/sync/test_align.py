@@ -183,7 +183,7 @@ def test_every_group_is_shown_and_goes_on_the_timeline(tmp_path, cli):
 def test_an_hours_drift_stays_within_half_a_frame_and_a_hash_keeps_its_link(ppm, tmp_path):
     import opentimelineio as otio
 
-    from firstrun.sync.otio import write_timeline
+    from firstrun.sync.editing import write_timeline
 
     write_wav(path := tmp_path / "take #1.wav", tune(1))
     common = {"path": str(path), "group": 1, "duration": 3600.0, "gaps": []}

@@ -34,7 +34,7 @@ from firstrun.models.common.backbones import (
 )
 from firstrun.models.common.fisher import FisherVectors
 
-BUILT_IN: dict[str, Callable[[], nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
 _WRAPPERS = r"^((module|_orig_mod)\.)+"  # What DataParallel, DDP and torch.compile put before a tensor's name.
 
 

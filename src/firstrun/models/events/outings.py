@@ -31,7 +31,7 @@ class Recipe:
     pairs: int = 1000  # The most alike pairs, which alone are counted.
     real_errors: bool = False  # Whether clocks are mostly right, or whole hours off. The benchmark's are made up.
     # A logistic regression on trials, of whether a lag is right: a constant, then a weight for each of `Match.cues`.
-    confidence: tuple[float, ...] = (-9.18, 5.17, 7.71, 2.56)
+    confidence: tuple[float, ...] = (-11.22, 7.29, 9.11, 2.92)
 
 
 PLAIN = Recipe(power=2, seconds=300, occasion=0, temperature=0, usual_photos=0, together=False, pairs=50_000)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import binary_closing, gaussian_filter1d
 from scipy.special import logsumexp
 
 from firstrun.datasets.lifelog.records import Collection, plain_words
@@ -23,10 +23,15 @@ from firstrun.vectors import unit
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 
+def covered(known: np.ndarray) -> np.ndarray:
+    """Return the known minutes, and those in short gaps between them."""
+    return known | binary_closing(known, np.ones(constants.PICTURE_GAP + 1))
+
+
 def smoothed_minutes(values: np.ndarray, known: np.ndarray, minutes: float) -> np.ndarray:
-    """Return the Gaussian mean of the known minutes, at each minute that is known or next to one; elsewhere 0."""
+    """Return the Gaussian mean of the known minutes, at each that is `covered`; elsewhere 0."""
     total, weight = (gaussian_filter1d(own, minutes, mode="constant") for own in (values * known, known * 1.0))
-    return np.where(np.convolve(known, [1, 1, 1], "same") > 0, total / np.maximum(weight, 1e-9), 0)
+    return np.where(covered(known), total / np.maximum(weight, 1e-9), 0)
 
 
 def minute_means(values: np.ndarray, slots: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from firstrun.io.files import folded
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog import settings as constants
 from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.log import Embed, Log, minute_means, smoothed_minutes
+from firstrun.models.lifelog.log import Embed, Log, covered, minute_means, smoothed_minutes
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
 
@@ -81,7 +81,7 @@ class Search:
         minutes, pictures, relevance = np.zeros(count), np.zeros(len(slots)), np.zeros(len(slots))
         if cues:
             from_log = expit(np.dot(constants.LOG_CALIBRATION, log.regressors(*cues)))
-            minutes = np.where(np.convolve(log.observed, [1, 1, 1], "same") > 0, from_log, 0)
+            minutes = from_log * log.observed
             pictures = minutes[slots]
             relevance = pictures * constants.LOG_RELEVANCE
         if seen.any() or not cues:
@@ -105,8 +105,7 @@ class Search:
         if not (self.evidence.embed and method.competition):
             return minute_means(pictures, slots, count)[0]
         means, known = minute_means(pictures[seen], slots[seen], count)
-        near = np.convolve(known, [1, 1, 1], "same") > 0
-        return np.where(near, smoothed_minutes(means, known, constants.PICTURE_MINUTES), from_log)
+        return np.where(covered(known), smoothed_minutes(means, known, constants.PICTURE_MINUTES), from_log)
 
     def judge_topic(self, topic: Topic, method: Method) -> Judgement:
         return self.judge(wording_of(topic, method), method, self.judged.get(topic.number, {}))

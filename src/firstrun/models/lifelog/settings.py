@@ -88,6 +88,7 @@ PROMPT_BIAS = 0.5  # The share of a prompt's mean cosine over the collection tha
 SYNONYM = 0.5  # An everyday activity whose text is this like the topic's is no rival.
 USUAL_STANDING = 0.6  # At which a picture neither gains nor loses.
 PICTURE_MINUTES = 1.0  # The deviation of the Gaussian that smooths the pictures' probabilities.
+PICTURE_GAP = 4  # Minutes without a picture that those on both sides still speak for.
 LOG_BESIDE_PICTURES, USUAL_AFFINITY = 6.0, 0.1  # Log-odds for the log's affinity, and the one that is neutral.
 
 # The log alone. Affinities are cosines between sentences, less their common part.
