@@ -1,4 +1,4 @@
-# No pretrained weights, as the campaigns' rules ask: Fisher vectors, the method that won in 2014.
+# No pretrained weights, as in 2011: Fisher vectors of the whole picture and its mirror image, with LDA.
 backbone: fisher
 pretrained: false
 image_size: 288

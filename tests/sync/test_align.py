@@ -189,7 +189,8 @@ def test_an_hours_drift_stays_within_half_a_frame_and_a_hash_keeps_its_link(ppm,
     common = {"path": str(path), "group": 1, "duration": 3600.0, "gaps": []}
     takes = [{"start_in_group": 0.0, "drift_ppm_in_group": 0.0}, {"start_in_group": 10.0, "drift_ppm_in_group": ppm}]
     write_timeline(tmp_path / "a.otio", [common | own for own in takes])
-    clips = otio.adapters.read_from_file(str(tmp_path / "a.otio")).tracks[1].find_clips()
+    edit = otio.adapters.read_from_file(str(tmp_path / "a.otio"))
+    clips = edit.tracks[1].find_clips()
     for clip in clips:
         for edge in ("start_time", "end_time_exclusive"):
             there, own = (getattr(span, edge) for span in (clip.range_in_parent(), clip.source_range))

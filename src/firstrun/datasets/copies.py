@@ -3,17 +3,28 @@
 Thumbnails are hashed by random hyperplanes (Charikar 2002), and only neighbours in a hash's order are compared.
 """
 
+from dataclasses import dataclass
+from pathlib import Path
+
 import numpy as np
 
 from firstrun.cache.sources import Sources, decoded
 from firstrun.config import Settings
-from firstrun.media.photos import PhotoDecoder
+from firstrun.media.photos import PhotoDecoder, read_photo
 
 THUMBNAIL = 16
-# The distance between two thumbnails, as a share of their contrast. On the practice sets, copies at half the size and
-# a JPEG quality of 60 lie below it, and nearly all different leaves above.
-COPY_DISTANCE = 0.1
+# The distance between two thumbnails, as a share of their contrast. On the practice sets, over nine in ten copies at
+# half the size and a JPEG quality of 60 lie below it, and no photos of different plants.
+COPY_DISTANCE = 0.15
 _TABLES, _BITS, _NEIGHBOURS, _AT_ONCE = 12, 16, 3, 1 << 14
+
+
+@dataclass(frozen=True)
+class ThumbnailDecoder(PhotoDecoder):
+    """Averages a larger picture down. JPEG's own coarse scaling would shift a copy's pixels by part of a block."""
+
+    def decode(self, path: Path) -> np.ndarray:
+        return np.asarray(read_photo(path, (6 * self.size,) * 2).reduce(6))
 
 
 def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -47,5 +58,5 @@ def copies_among(sources: Sources, settings: Settings) -> np.ndarray:
     """Return (pairs, 2) rows of files that have the same bytes, or show the same picture."""
     first: dict[str, int] = {}
     same = [(first[own], row) for row, own in enumerate(sources.digests) if own and first.setdefault(own, row) != row]
-    pairs = copy_pairs(decoded(sources, PhotoDecoder(THUMBNAIL), settings).all())
+    pairs = copy_pairs(decoded(sources, ThumbnailDecoder(THUMBNAIL), settings).all())
     return np.unique(np.vstack([np.array(same, int).reshape(-1, 2), pairs]), axis=0)

@@ -38,8 +38,9 @@ def test_labels_come_from_a_table(header, row, download):
     assert {(own.path.stem, own.species) for own in data.labelled.photos} == {(str(n), "abc"[n % 3]) for n in range(12)}
 
 
-def test_a_table_with_two_possible_labels_is_refused(download):
-    written(download, "train.csv", "image,rust,scab\n" + "".join(f"{n}.jpg,{n % 2},{n % 3}\n" for n in range(12)))
+@pytest.mark.parametrize("text", ["image,rust,scab\n0.jpg,0,1\n1.jpg,1,0\n", "image,label\n", "image\n0.jpg\n"])
+def test_a_table_without_one_clear_label_is_refused(text, download):
+    written(download, "train.csv", text)
     with pytest.raises(firstrun.InputError, match=r"train\.csv"):
         PlantDataModule(download)
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import firstrun
 from firstrun.datasets.lifelog.records import read_collection
+from firstrun.datasets.lifelog.tags import read_feedback
 from firstrun.datasets.lifelog.topics import from_query
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
@@ -63,6 +64,15 @@ def test_a_part_of_a_day_never_counts_more_than_the_whole(chances, start, stop):
     spans, minutes = decision.likeliest_episodes(np.array(chances), Method()), np.arange(len(chances))
     part, whole = (decision.within(spans, own) for own in ((start <= minutes) & (minutes < stop), minutes >= 0))
     assert len(part) <= len(whole) and sum(map(len, part)) <= sum(map(len, whole))
+
+
+def test_feedback_as_people_save_it_and_with_a_damaged_first_line(demo, tmp_path):
+    collection = read_collection(demo("lmrt2018").test)
+    first, second = collection.ids[:2]
+    path = written(tmp_path, "a.csv", f"Image;Topic;Relevant\r\n{first};T.001;YES\r\n\r\n{second};1;no\r\n")
+    assert read_feedback(path, collection, [1]) == {1: {0: True, 1: False}}
+    with pytest.raises(firstrun.InputError, match="line 1"):
+        read_feedback(written(tmp_path, "b.csv", f"n/a,{first},yes\n1,{second},no\n"), collection, [1])
 
 
 def test_feedback_moves_the_query():

@@ -86,7 +86,7 @@ def read_feedback(path: Path, collection: Collection, topics: Sequence[int]) -> 
         path,
         "topic,image id,yes|no",
         ",",
-        lambda row: len(row) == 3 and bool(topic_number(row[0])),
+        lambda row: len(row) == 3 and (bool(topic_number(row[0])) or find(row[1]) is not None),
         names=("topic", "image|picture|photo", "yes|relev|judg|verdict|answer"),
         quiet=True,
     )

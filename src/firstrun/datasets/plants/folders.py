@@ -53,6 +53,8 @@ def _table_labels(path: Path, spellings: dict[str, list[Path]]) -> dict[Path, st
             quiet=True,
         )
     except FileError:
+        if path.name.lower() in ("train.csv", "labels.csv"):
+            raise
         return {}
     rows = list(table.rows())
     titles = [re.sub("[^a-z]", "", title.lower()) for title in table.header]
@@ -136,9 +138,7 @@ def _each_counts_from_one(owners: set[tuple[str | None, str]]) -> bool:
 
 
 def _root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Path, bool]:
-    """Return the folder that holds the species' folders, below any that unpacking added; or, if it is loose, the
-    photos.
-    """
+    """Return the folder of the species' folders, below any that unpacking added; and whether its photos are loose."""
     homes = [Path(*parts) for parts in dict.fromkeys(path.parts[:-1] for path in paths)]
     root = folder / os.path.commonpath([home.relative_to(folder) for home in homes])
     below = [parts for home in homes if (parts := home.relative_to(root).parts)]
