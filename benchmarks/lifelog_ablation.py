@@ -47,7 +47,9 @@ def searched(model: LifelogBaseline, folder: Path, task: str) -> Search:
     return model.search(items, *estimate([model], items))
 
 
-def mean_score(search: Search, task: str, truth: dict[int, Any], method: Method) -> float:
+def mean_score(search: Search, task: str, truth: dict[int, Any], method: Method) -> float | None:
+    if not (method.pictures or search.collection.has_log):
+        return None
     return fmean(TASKS[task][1](search, topic, method, truth[topic.number]) for topic in search.topics)
 
 

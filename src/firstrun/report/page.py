@@ -1,5 +1,6 @@
 """`firstrun report`: one self-contained page for each run."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -96,7 +97,8 @@ def _rival(
     ours, theirs = scored[path], scored[other]
     if other == path or not (ours and theirs and comparable(ours, theirs)):
         return []
-    names = (str(path), str(other)) if path.name == other.name else (path.name, other.name)
+    shared = os.path.commonpath([path.resolve(), other.resolve()])
+    names = [os.path.relpath(own.resolve(), shared) if path.name == other.name else own.name for own in (path, other)]
     return [where_each_wins(names[0], ours, names[1], theirs, cards)]
 
 

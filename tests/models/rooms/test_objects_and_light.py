@@ -12,7 +12,7 @@ from firstrun.datasets import RoomDataset
 from firstrun.datasets.rooms.frame import Labels
 from firstrun.media.clouds import DepthDecoder
 from firstrun.models.rooms import decision
-from firstrun.models.rooms.layers import PatchHeads, Stack, log_mean_exp
+from firstrun.models.rooms.layers import PatchHead, PatchHeads, Stack, log_mean_exp
 
 
 def test_log_mean_exp():
@@ -27,6 +27,14 @@ def test_a_kept_patch_head_gives_what_it_gave_in_the_bank():
     expected = (standard @ bank.linears["photo"].weight[6:].T).exp().mean(1).log()
     torch.testing.assert_close(bank.head("photo", 1)(tokens), expected, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(bank({"photo": tokens})[:, 0, 1], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_heat_map_tells_two_sure_patches_apart():
+    head = PatchHead(1, 1)
+    head.linear.weight.data += 1
+    assert head.maps(torch.tensor([[[20.0], [21], [0], [0]]])).flatten().tolist() == pytest.approx(
+        [0.368, 1, 0, 0], abs=1e-3
+    )
 
 
 def test_the_stack_blends_by_the_trust_in_the_photo():

@@ -28,9 +28,9 @@ class PatchHead(nn.Module):
         self.linear = zero_linear(width, objects)
 
     def maps(self, patches: Tensor) -> Tensor:
-        """Return the patches' logits as (B, objects, rows, columns)."""
-        side = math.isqrt(patches.shape[1])
-        return self.linear(patches.to(self.linear.weight)).mT.unflatten(2, (side, side))
+        """Return each patch's weight in the pooling, with 1 for the strongest, as (B, objects, rows, columns)."""
+        logits, side = self.linear(patches.to(self.linear.weight)).mT, math.isqrt(patches.shape[1])
+        return (logits - logits.amax(2, keepdim=True)).exp().unflatten(2, (side, side))
 
     def forward(self, patches: Tensor) -> Tensor:
         return log_mean_exp(self.linear(patches.to(self.linear.weight)))
