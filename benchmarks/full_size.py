@@ -14,7 +14,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-from generated import fill_cache, jpegs, write_photos, write_plants
+import torch
+from generated import distinct_jpegs, fill_cache, jpegs, write_photos, write_plants
 from measuring import Row, cost, firstrun, run
 
 from firstrun.datasets.plants import runs as plant2014
@@ -23,7 +24,7 @@ from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import load_backbone
-from firstrun.models.lifelog.model import picture_branch
+from firstrun.models.lifelog.custom import picture_branch
 from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 
@@ -51,8 +52,8 @@ def plant_scoring(folder: Path) -> Iterator[Row]:
 
 
 def plants(folder: Path) -> Iterator[Row]:
-    generator, photos = np.random.default_rng(0), jpegs((16, 16))
-    branch = Branch.of_photos(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4), crop=True)
+    generator, photos = np.random.default_rng(0), distinct_jpegs()
+    branch = Branch.of_photos(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4))
     centres = generator.normal(0, 0.12, (500, branch.encoder.width))
     for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
         species = write_plants(folder / part, count, observations, 500, photos)
@@ -121,9 +122,11 @@ def organisers(folder: Path) -> Iterator[Row]:
         ]
         for part in ("Training", "Test")
     )
-    machines = svm.fit(training[0], training[1].astype(int) - 1, training[2].T, len(ROOMS))
     # The score depends on numbers alone, so any names will do.
-    said = decide(*svm.classify(machines, test[0]), Labels(ROOMS, OBJECTS))
+    machines = svm.OrganisersBaseline({"method": "svm"}, ROOMS, OBJECTS, ["photo"])
+    machines.fit(training[0], training[1].astype(int) - 1, training[2].T)
+    answers = machines.classify({"photo": torch.tensor(test[0])}).sigmoid().numpy()
+    said = decide(*np.split(answers, [len(ROOMS)], 1), Labels(ROOMS, OBJECTS))
     true = [
         Answer(ROOMS[int(room) - 1], frozenset(np.array(OBJECTS)[seen > 0]))
         for room, seen in zip(test[1], test[2].T, strict=True)

@@ -30,6 +30,14 @@ def jpegs(size: tuple[int, int]) -> Iterator[bytes]:
         yield picture[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8) + picture[2:]
 
 
+def distinct_jpegs() -> Iterator[bytes]:
+    """Endless tiny photos of noise, of which none is a copy of another."""
+    generator = np.random.default_rng(0)
+    while True:
+        Image.fromarray(generator.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(data := io.BytesIO(), "JPEG")
+        yield data.getvalue()
+
+
 def write_photos(paths: Sequence[Path], photos: Iterator[bytes]) -> Sequence[Path]:
     for folder in {path.parent for path in paths}:
         folder.mkdir(parents=True, exist_ok=True)

@@ -12,12 +12,11 @@ import numpy as np
 from generated import fill_cache, jpegs, write_photos
 from measuring import Row, cost, firstrun, run
 
-from firstrun.config import Settings
 from firstrun.engine.checkpoints import save_model
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.heads import Heads
-from firstrun.models.common.loading import backbone_of, store_backbone
-from firstrun.models.plants.plot_model import tiled
+from firstrun.models.common.heads import Head
+from firstrun.models.common.loading import backbone_of
+from firstrun.models.plants.plot_model import PlotBaseline, tiled
 from firstrun.models.plants.settings import PlotSettings
 
 SPECIES, PHOTOS, QUADRATS = [str(1_355_868 + n) for n in range(7806)], 1_408_033, 2105
@@ -28,18 +27,6 @@ HEADER = (
 _READ = """import sys, pathlib
 from firstrun.datasets.plants.single_plants import read_table
 print(len(read_table(pathlib.Path(sys.argv[1]))))"""
-# `train` itself, with one strength of penalty and no fold, so that its bank has one head.
-_ONE_HEAD = """import dataclasses, sys, time, numpy, firstrun
-from firstrun.models.common.bank import Bank
-
-def one_head(bank, features, blocks, refitted):
-    start, everything = time.perf_counter(), bank.split.final[None]
-    heads = dataclasses.replace(bank, strengths=[15.0]).fitted("heads", features, blocks, everything, ~everything)
-    print(time.perf_counter() - start)
-    return heads, numpy.zeros((len(bank.split.held_rows), 1, bank.outputs), numpy.float32)
-
-Bank.heads = one_head
-firstrun.train("plant2025", sys.argv[1], sys.argv[2], epochs=1, logger="none")"""
 
 
 def _write_table(folder: Path, count: int) -> Path:
@@ -62,35 +49,12 @@ def table(folder: Path) -> Iterator[Row]:
     yield what, "reading the table", spent.seconds, f"s, {spent.megabytes:.0f} MB"
 
 
-def heads(folder: Path) -> Iterator[Row]:
-    branch, generator = Branch.of_photos(backbone_of(Settings()), crop=True), np.random.default_rng(0)
-    photos, width = jpegs((16, 16)), branch.encoder.width
-    paths: list[Path] = []
-    for count in (100_000, 400_000):
-        more = [folder / "train" / SPECIES[n // 2 % len(SPECIES)] / f"{n:040x}.jpg" for n in range(len(paths), count)]
-        paths += write_photos(more, photos)
-        _write_table(folder / "train", count)
-        fill_cache(branch, paths, lambda rows: generator.standard_normal((len(rows), width), np.float32))
-        spent = cost(sys.executable, "-c", _ONE_HEAD, folder / "train", folder / f"model{count}")
-        unit = f"s ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
-        yield f"{count:,} photos, 7,806 species", "one epoch of one head", float(spent.output), unit
-
-
 def deciding(folder: Path) -> Iterator[Row]:
     settings, generator = PlotSettings(grids="4,5,6", jpeg_quality=85, visits=0.5), np.random.default_rng(0)
     branch = Branch.of_photos(backbone_of(settings))
-    head = Heads({"photo": branch.backbone.blocks}, len(SPECIES))
-    head.linears["photo"].weight.data.normal_(0, 0.5)
-    model = {
-        "method": "heads",
-        "species": SPECIES,
-        "species_names": SPECIES,
-        "tuned": False,
-        "tta": 1,
-        "heads": head.stored(),
-        "validation": {},
-    }
-    save_model(folder, "plant2025", vars(settings), model | {"backbone": store_backbone(branch.backbone, False)})
+    weights = generator.normal(0, 1.5, (len(SPECIES), branch.encoder.width))
+    head = Head.with_weights(weights, np.zeros(len(SPECIES)), branch.backbone.blocks)
+    save_model(folder, PlotBaseline(branch.backbone, settings, SPECIES, SPECIES, head))
     names = [folder / f"test/P{n // 5}-202{n % 5}0701.jpg" for n in range(QUADRATS)]
     paths = write_photos(names, jpegs((16, 16)))
     for grid in settings.grid_sides:
@@ -124,7 +88,7 @@ def deciding(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (table, heads, deciding)}
+    parts = {part.__name__: part for part in (table, deciding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--out", type=Path, default=Path("runs/plots.json"))
