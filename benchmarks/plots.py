@@ -1,6 +1,6 @@
 """PlantCLEF 2025 at full size, with made-up features in the cache: python benchmarks/plots.py [PART ...]
 
-Each figure is a whole process. `heads` and `deciding` load DINOv2-S, and fill the cache in its name.
+Each figure is a whole process. `deciding` loads DINOv2-S, and fills the cache in its name.
 """
 
 import argparse

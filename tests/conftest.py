@@ -56,6 +56,8 @@ def pytest_runtest_makereport():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("traces") and pytest.importorskip("torch").cuda.is_available.__module__ != "torch.cuda":
+        pytest.skip("torch cannot trace through a pretend card")
     if item.get_closest_marker("download") and not hub_answers():
         pytest.skip("the Hugging Face hub does not answer, or FIRSTRUN_TEST_DOWNLOADS=0")
 

@@ -48,6 +48,7 @@ def test_bf16_stays_close_and_gives_float32():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
+@pytest.mark.traces
 def test_compiling_keeps_results_and_checkpoint_keys():
     backbone, images = tiny(), torch.rand(2, 3, 32, 32)
     with torch.no_grad():

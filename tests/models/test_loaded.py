@@ -78,6 +78,7 @@ def test_the_loaded_objects_are_those_of_the_truth(demo, trained):
     ("task", "settings"),
     [("plant2014", {"tta": 4, "lda": True}), ("plant2014", {"backbone": "fisher"}), ("robot2014", {})],
 )
+@pytest.mark.traces
 def test_onnx_gives_the_probabilities_of_predict(task, settings, demo, tmp_path):
     import onnxruntime
 

@@ -19,10 +19,11 @@ def module(trained):
     return firstrun.load(trained("plant2014")[0])
 
 
-def test_a_shuffled_loader_gives_the_same_run(module, demo, trained, tmp_path):
-    data = module.datamodule(demo("plant2014").test)
-    outputs = predicted(module, torch.utils.data.DataLoader(data.test_set, 7, shuffle=True))
-    assert_same_answers("plant2014", module.write_run(outputs, data, tmp_path)[0], trained("plant2014")[1][0])
+def test_a_shuffled_loader_gives_the_same_run(module, demo, tmp_path):
+    data, runs = module.datamodule(demo("plant2014").test), []
+    for number, loader in enumerate([data, torch.utils.data.DataLoader(data.test_set, 7, shuffle=True)], 1):
+        runs.append(module.write_run(predicted(module, loader), data, tmp_path, run=number)[0])
+    assert_same_answers("plant2014", *runs)
 
 
 def test_outputs_for_other_photos_are_refused(module, demo, tmp_path):

@@ -89,6 +89,7 @@ def test_a_model_without_the_threshold_leaves_sure_empty(model, tmp_path):
     assert firstrun.identify(tmp_path / "model", [draw(tmp_path / "a.jpg", (0, 0, 0), 0)], each=True)[0]["sure"] is None
 
 
+@pytest.mark.traces
 def test_an_onnx_file_tells_all_that_its_user_needs(model, tmp_path):
     import onnxruntime
 

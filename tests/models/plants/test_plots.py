@@ -170,7 +170,13 @@ def test_a_published_checkpoint_answers_as_timm_does(demo, tmp_path):
     data, network = demo("plant2025"), stand_in(tmp_path / "model_best.pth.tar", len(SPECIES))
     listed = written(tmp_path, "ids.csv", "\n".join(["species_id", *SPECIES[::-1]]))
     firstrun.predict(
-        "plant2025", data.test, tmp_path / "runs", tmp_path / "model_best.pth.tar", "plain", species=listed
+        "plant2025",
+        data.test,
+        tmp_path / "runs",
+        tmp_path / "model_best.pth.tar",
+        "plain",
+        species=listed,
+        device="cpu",
     )
     transform = timm.data.create_transform(
         **timm.data.resolve_model_data_config(network) | {"input_size": 48, "crop_pct": 1}
