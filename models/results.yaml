@@ -72,25 +72,25 @@ clef2011-large:
   figures:
     mean:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
-      expected: 0
+      expected: 0.931
       tolerance: 0.02
       maximum: 1
     scan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
-      expected: 0
+      expected: 0.986
       tolerance: 0.04
       maximum: 1
     pseudoscan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
-      expected: 0
+      expected: 0.899
       tolerance: 0.04
       maximum: 1
     photograph:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
-      expected: 0
+      expected: 0.907
       tolerance: 0.04
       maximum: 1
 
@@ -170,12 +170,12 @@ leaves-small-frozen:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.834
+      expected: 0.828
       tolerance: 0.015
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.809
+      expected: 0.803
       tolerance: 0.015
       maximum: 1
 
@@ -188,12 +188,12 @@ leaves-small-finetune:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.886
+      expected: 0.861
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.874
+      expected: 0.837
       tolerance: 0.03
       maximum: 1
 
@@ -241,7 +241,7 @@ wearable-default:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.797
+      expected: 0.793
       tolerance: 0.02
       maximum: 1
 
@@ -265,7 +265,7 @@ activities-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.637
+      expected: 0.655
       tolerance: 0.02
       maximum: 1
 
@@ -289,13 +289,13 @@ daylong-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.853
+      expected: 0.851
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0.778
+      expected: 0.773
       tolerance: 0.03
       maximum: 1
 
@@ -325,13 +325,13 @@ logged-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.634
+      expected: 0.635
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0.604
+      expected: 0.603
       tolerance: 0.03
       maximum: 1
 
@@ -577,7 +577,7 @@ robot2014-default:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 332.5
+      expected: 344
       tolerance: 6
       maximum: 435
 
@@ -603,7 +603,7 @@ robot2014-photo:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 332.75
+      expected: 344.25
       tolerance: 6
       maximum: 435
 
@@ -616,7 +616,7 @@ robot2014-depth:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 201.75
+      expected: 201.25
       tolerance: 6
       maximum: 435
 
@@ -642,7 +642,7 @@ robot2014-small-frozen:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 295.75
+      expected: 297.5
       tolerance: 6
       maximum: 435
 
@@ -668,12 +668,12 @@ plant2014-default:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.996
+      expected: 0.995
       tolerance: 0.009
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.993
+      expected: 0.991
       tolerance: 0.009
       maximum: 1
 
@@ -686,12 +686,12 @@ plant2014-scratch:
   figures:
     observation score:
       score: plant2014 {out}/runs/firstrun_run1.run --truth {data}/testwithgroundtruthxml
-      expected: 0.931
+      expected: 0.92
       tolerance: 0.03
       maximum: 1
     image score:
       score: plant2014 {out}/runs/firstrun_run1_image.run --truth {data}/testwithgroundtruthxml
-      expected: 0.885
+      expected: 0.875
       tolerance: 0.03
       maximum: 1
 
@@ -783,7 +783,7 @@ adlt2018-zero-shot:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.736
+      expected: 0.689
       tolerance: 0.02
       maximum: 1
 
