@@ -41,25 +41,25 @@ clef2011-plain:
   figures:
     mean:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
-      expected: 0
+      expected: 0.853
       tolerance: 0.02
       maximum: 1
     scan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: scan
-      expected: 0
+      expected: 0.954
       tolerance: 0.04
       maximum: 1
     pseudoscan:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: pseudoscan
-      expected: 0
+      expected: 0.774
       tolerance: 0.04
       maximum: 1
     photograph:
       score: plant2011 {out}/runs/firstrun_run1.txt --truth {data}
       metric: photograph
-      expected: 0
+      expected: 0.829
       tolerance: 0.04
       maximum: 1
 
