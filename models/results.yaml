@@ -655,7 +655,7 @@ robot2014-small-finetune:
   figures:
     total:
       score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
-      expected: 294.25
+      expected: 294
       tolerance: 15
       maximum: 435
 
