@@ -215,7 +215,8 @@ def test_the_view_tag_is_declared_and_can_be_switched_off(demo, trained, tmp_pat
     assert ["view tag" in record(run)["method"] for run in (tagged, off, blank)] == [True, False, False]
 
 
-def test_the_official_validation_figure_is_what_score_gives(demo, tmp_path):
+def test_the_official_validation_figure_is_what_score_gives(demo, tmp_path, monkeypatch):
+    monkeypatch.setattr("firstrun.datasets.copies.COPY_DISTANCE", 0)  # Validation would skip one drawing as a copy.
     data = demo("plant2014")
     named = shutil.copytree(data.test, tmp_path / "validation")
     shutil.copytree(data.truth, named, dirs_exist_ok=True)
