@@ -73,7 +73,7 @@ def tuning(folder: Path, small: bool) -> Iterator[Row]:
             raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-300:]}")
         return ""
 
-    data = find("plant2014").benchmark.demo().make(folder / "plants")
+    data = find("plant2014").benchmark.make_demo(folder / "plants")
     train = ["train", "plant2014", "--data", data.train, "--config", "smoke", "backbone=test_vit", "image_size=32"]
     for setting in ["precision=auto"] + ["devices=2", "compile=true", "precision=fp16"] * (not small):
         if setting == "devices=2" and torch.cuda.device_count() == 1:
@@ -82,7 +82,7 @@ def tuning(folder: Path, small: bool) -> Iterator[Row]:
         words = [*train, "finetune=true", "epochs=1", setting, "--out", folder / setting.replace("=", "-")]
         yield attempt(f"finetune=true {setting}", partial(command, *words))
     if not small:
-        plots, model = find("plant2025").benchmark.demo().make(folder / "plots"), folder / "plot-model"
+        plots, model = find("plant2025").benchmark.make_demo(folder / "plots"), folder / "plot-model"
         command("train", "plant2025", "--data", plots.train, "--config", "smoke", "--out", model)
         words = ["predict", "plant2025", "--data", plots.test, "--checkpoint", model, "--config", "published"]
         yield attempt("predict --config published", partial(command, *words, "--out", folder / "runs"))

@@ -30,7 +30,7 @@ from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
 from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.branches import Branch
-from firstrun.models.events.network import TorchArrays
+from firstrun.models.events.matches import TorchArrays
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, peaks
 

@@ -22,15 +22,15 @@ from firstrun.config import ImageSettings
 from firstrun.datasets.splits import Split
 from firstrun.engine import devices
 from firstrun.engine.feed import DeviceArrays, Feed
+from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models import PlantClassifier
 from firstrun.models.common import augment
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.finetune import Tuning
+from firstrun.models.common.finetune import Tunable, Tuning
 from firstrun.models.common.loading import load_backbone
-from firstrun.models.common.tunable import Tunable
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8
@@ -135,7 +135,8 @@ class Bench:
         folder = ModelFolder(self.folder / f"{name}-{pixels}", "benchmark", settings)
         labels, split = {"label": np.arange(count) % CLASSES}, Split.named(count, 0, self.settings)
         module = partial(PlantClassifier, classes=range(CLASSES))
-        Tuning(runtime, folder, settings, branches, sources, module, CLASSES, labels, np.ones(count), split).finetune()
+        training = Training(runtime, folder, settings, split, labels, np.ones(count))
+        Tuning(training, branches, sources, module, CLASSES).finetune()
         return meter.rate
 
     def our_extraction(self, name: str, steps: int, cached: bool) -> float:

@@ -98,7 +98,7 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """A task's demo data. Tests must not change it."""
-    return cache(lambda task: find(task).benchmark.demo().make(tmp_path_factory.mktemp(task) / "data"))
+    return cache(lambda task: find(task).benchmark.make_demo(tmp_path_factory.mktemp(task) / "data"))
 
 
 @pytest.fixture(scope="session")

@@ -29,22 +29,20 @@ def read_run(task: str, run: PathLike) -> Any:
     return find(task).benchmark.runs().read(Path(run))
 
 
-def check(task: str, run: PathLike, data: PathLike | None = None, **options: Any) -> list[Fault]:
+def check(task: str, run: PathLike, data: PathLike | None = None, **options: object) -> list[Fault]:
     """Return everything for which the organisers would refuse the run; an empty list if they would accept it."""
-    named = find(task)
-    faults = named.benchmark.runs().check(
-        Path(run), Path(data) if data else None, **named.benchmark.only_options("check", options)
-    )
+    benchmark = find(task).benchmark
+    faults = benchmark.runs().check(Path(run), Path(data) if data else None, **benchmark.only_options("check", options))
     return sorted(faults, key=lambda fault: (fault.path != Path(run), fault.line or 0))
 
 
-def score(task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: Any) -> Scores:
+def score(task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: object) -> Scores:
     """Return the official score of a run file, or of answers in the form that `read_run` gives."""
     named, answers = find(task), run if isinstance(run, Mapping) else Path(run)
     return named.benchmark.scoring().score_files(answers, Path(truth), **named.benchmark.only_options("score", options))
 
 
-def items(task: str, data: PathLike, **options: Any) -> list[Any]:
+def items(task: str, data: PathLike, **options: object) -> list[Any]:
     """Return what each row stands for in `write_run`, and in a DataModule's predictions."""
     named = find(task)
     known = {key: value for key, value in named.benchmark.only_options("write-run", options).items() if key == "labels"}
@@ -66,7 +64,7 @@ def _long_work() -> Iterator[None]:
 
 
 def train(
-    task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: Any
+    task: str, data: PathLike | Sequence[PathLike], out: PathLike, config: PathLike | None = None, **values: object
 ) -> dict[str, Any]:
     """Train, or resume, the model in the folder `out`, and return its validation figures."""
     from firstrun.configuring import Request
@@ -85,9 +83,8 @@ def train(
     refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
     folder = ModelFolder(Path(out), named.name, settings, request.preset, list(request.own), earlier, upgrade_stage)
     with _long_work(), folder.held():
-        labelled, fingerprints = named.read_training()(
-            folders if named.several_folders else folders[0], settings, **options
-        )
+        given = folders if named.several_folders else folders[0]
+        labelled, fingerprints = named.read_training()(given, settings, **options)
         try:
             folder.begin(*fingerprints)
         except AlreadyTrained:
@@ -111,7 +108,7 @@ def predict(
     config: PathLike | None = None,
     team: str = "firstrun",
     run: int = 1,
-    **values: Any,
+    **values: object,
 ) -> Any:
     """Write the run into the folder `out`, and return the paths of its run files, the headline one first.
 
@@ -129,7 +126,7 @@ def predict_and_answer(
     config: PathLike | None,
     team: str,
     run: int,
-    **values: Any,
+    **values: object,
 ) -> tuple[list[Path], QueryAnswer | None]:
     """Do what `predict` does, and return both the run files and the answer to a query."""
     from firstrun.configuring import Request
@@ -169,7 +166,7 @@ def predict_and_answer(
 
 
 def features(
-    task: str, data: PathLike, model: PathLike | None = None, config: PathLike | None = None, **values: Any
+    task: str, data: PathLike, model: PathLike | None = None, config: PathLike | None = None, **values: object
 ) -> dict[str, "np.ndarray"]:
     """Return the backbone's features for each of `items`, from the cache, and what the data says of each.
 
@@ -186,10 +183,8 @@ def features(
         if model is None:
             settings = Request.of(named, config, overrides).for_training()
             if getattr(settings, "finetune", False) or settings.backbone == "fisher":
-                raise InputError(
-                    "with these settings the backbone learns from the data; train first, and name the model"
-                )
-            branches: Mapping[str, Any] = named.model().new_branches(settings)
+                raise InputError("this backbone learns from the data; train first, and name the model")
+            branches = named.model().new_branches(settings)
         else:
             from firstrun.restoring import restore
 
@@ -203,14 +198,14 @@ def features(
 
 def write_run(
     task: str,
-    probabilities: Any,
+    probabilities: object,
     data: PathLike,
     out: PathLike,
     classes: Sequence[str] | PathLike | None = None,
     team: str = "firstrun",
     run: int = 1,
     config: PathLike | None = None,
-    **values: Any,
+    **values: object,
 ) -> list[Path]:
     """Write the official files for your own model's probabilities (offsets for SEM), the headline one first.
 
@@ -241,15 +236,15 @@ def write_run(
     return destination.write_checked(prediction, record, folder, **options)
 
 
-def load(model: PathLike, **settings: Any) -> "Baseline[Any]":
+def load(model: PathLike, **settings: object) -> "Baseline[Any]":
     """Return a trained model as a Lightning module, in eval mode. It is the one that `predict` runs."""
     from firstrun.restoring import restore
 
-    return restore(Path(model), None, None, settings).load_weights()
+    return restore(Path(model), None, None, settings).load_weights().eval()
 
 
 def identify(
-    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: Any
+    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: object
 ) -> list[Any]:
     """Return the species of some photos of one plant, or the room and objects of one frame, best first.
 
@@ -275,7 +270,7 @@ def compare(
     metrics: Sequence[str] = (),
     published: bool = True,
     by: str | None = None,
-    **options: Any,
+    **options: object,
 ) -> "Comparison":
     """Rank run files, or folders of them. The result has `rows`, and `text(format)` for a table; `by` splits it.
 

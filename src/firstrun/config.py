@@ -9,20 +9,20 @@ from typing import Any, Literal, get_args
 
 from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
 from firstrun.io.files import MB, read_text
-from firstrun.io.tables import TWO_READINGS, as_number, as_whole, has_two_readings
+from firstrun.io.tables import TRUTH_VALUES, TWO_READINGS, as_number, as_whole, has_two_readings
 from firstrun.io.terminal import warn
 
 # model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
 Scope = Literal["model", "decision", "command"]
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
-OWN_CLASSES: dict[
-    str, Callable[[], object]
-] = {}  # Those that Python code gave as a backbone, by the name that is stored.
+PRECISIONS, LOGGERS = ("auto", "32", "bf16", "fp16"), ("auto", "none", "tensorboard", "wandb", "mlflow")
+SHARED_PRESETS = {"plant2011": "plant2014"}  # An edition takes from another the presets that it lacks.
+# The classes that Python code gave as a backbone, by the name that is stored.
+OWN_CLASSES: dict[str, Callable[[], object]] = {}
 
 
 def setting(
-    default: Any,
+    default: object,
     about: str,
     *,
     scope: Scope = "model",
@@ -49,21 +49,11 @@ class Settings:
     batch_size: int = setting(64, "items in a batch, on each device", scope="decision", least=1)
     device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda", "mps"))
     devices: int = setting(1, "GPUs, or CPU processes, on this machine", scope="command", least=1, most=64)
-    precision: str = setting(
-        "auto",
-        "of the backbone; auto is bf16 on a GPU that has it",
-        scope="command",
-        choices=("auto", "32", "bf16", "fp16"),
-    )
+    precision: str = setting("auto", "auto is bf16 on a GPU that has it", scope="command", choices=PRECISIONS)
     compile: bool = setting(False, "run the backbone through torch.compile", scope="command")
     workers: int = setting(0, "threads that decode files; 0 for one a core", scope="command", most=512)
     limit: int | None = setting(None, "use only the first N items, for a quick try", scope="command", least=1)
-    logger: str = setting(
-        "auto",
-        "experiment tracker; auto is TensorBoard if installed",
-        scope="command",
-        choices=("auto", "none", "tensorboard", "wandb", "mlflow"),
-    )
+    logger: str = setting("auto", "auto is TensorBoard if installed", scope="command", choices=LOGGERS)
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
     def unused_keys(self) -> set[str]:
@@ -113,7 +103,7 @@ def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
     return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
 
 
-def lasting(settings: Settings) -> dict[str, Any]:
+def lasting(settings: Settings) -> dict[str, object]:
     """Return the settings that a model keeps, and that `predict` inherits."""
     return {key: getattr(settings, key) for key in keys_in(type(settings), "model", "decision")}
 
@@ -130,7 +120,9 @@ def shipped(in_wheel: str, in_checkout: str) -> Path:
 
 
 def presets(task: str) -> dict[str, Path]:
-    return {path.stem: path for path in sorted((shipped("configs", "configs") / task).glob("*.yaml"))}
+    """Return the files of a task's presets, by name."""
+    paths = sorted((shipped("configs", "configs") / task).glob("*.yaml"))
+    return (presets(SHARED_PRESETS[task]) if task in SHARED_PRESETS else {}) | {path.stem: path for path in paths}
 
 
 def read_preset(schema: type[Settings], task: str, config: str | Path, retired: Collection[str] = ()) -> dict[str, Any]:
@@ -197,14 +189,14 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
     return values
 
 
-def _convert(text: str, annotation: Any, rules: Mapping[str, Any]) -> Any:
+def _convert(text: str, annotation: object, rules: Mapping[str, Any]) -> str | float | None:
     kind, *optional = get_args(annotation) or [annotation]
     if optional and text.lower() in ("", "none", "null", "~", "auto"):
         return None
     if kind is bool:
-        if text.lower() not in _TRUTH:
+        if text.lower() not in TRUTH_VALUES:
             raise ValueError("true or false")
-        return _TRUTH[text.lower()]
+        return TRUTH_VALUES[text.lower()]
     if rules["choices"]:
         if text.lower() not in rules["choices"]:
             raise ValueError(f"one of {', '.join(rules['choices'])}")

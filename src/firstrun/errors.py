@@ -59,8 +59,8 @@ def some(things: Iterable[object], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 120 else text[:117] + "...")
+def quoted(text: object) -> str:
+    return repr(text[:117] + "..." if isinstance(text, str) and len(text) > 120 else text)
 
 
 def unreadable(error: OSError) -> str:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from firstrun.configuring import Request
 from firstrun.engine.checkpoints import load_model
@@ -16,20 +15,20 @@ from firstrun.tasks import Task, all_tasks, find
 ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
 
 
-def _class_of(task: Task[Any, Any], name: str) -> type[Baseline[Any]]:
+def _class_of(task: Task, name: str) -> type[Baseline]:
     """Return the baseline that a checkpoint names."""
     if name == task.model().__name__:
         return task.model()
     from firstrun.migrations.methods import AdaptingPlaces, AttentionPlants, LearnedBoundary
     from firstrun.models.rooms.svm import OrganisersBaseline
 
-    others: list[type[Baseline[Any]]] = [OrganisersBaseline, AdaptingPlaces, AttentionPlants, LearnedBoundary]
+    others: list[type[Baseline]] = [OrganisersBaseline, AdaptingPlaces, AttentionPlants, LearnedBoundary]
     return {kind.__name__: kind for kind in others}[name]
 
 
 def restore(
-    place: Path, task: str | None, config: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
-) -> Baseline[Any]:
+    place: Path, task: str | None, config: str | os.PathLike[str] | None, overrides: Mapping[str, object]
+) -> Baseline:
     """Return the model in a folder or a checkpoint file. Without `task`, it may be of any."""
     for named in [find(task)] if task else all_tasks().values() if checkpoint_in(place) else []:
         if named.foreign_model:

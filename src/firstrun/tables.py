@@ -19,7 +19,7 @@ def files_of(given: Any) -> list[Path]:
     return [Path(path) for path in several] if all(isinstance(path, str | os.PathLike) for path in several) else []
 
 
-def earlier_runs(task: Task[Any, Any], given: Any) -> list[Path]:
+def earlier_runs(task: Task, given: object) -> list[Path]:
     """Return what the names of each run's files start with; nothing if `given` is a table."""
     stems = {path: own_stem(path, task.name, task.benchmark.run_files[0]) for path in files_of(given)}
     if len(stems) > 1 and (others := [path for path, stem in stems.items() if stem is None]):
@@ -30,7 +30,7 @@ def earlier_runs(task: Task[Any, Any], given: Any) -> list[Path]:
 
 
 def ordered_table(
-    task: Task[Any, Any], given: Any, classes: Any, data: Path, items: Sequence[object]
+    task: Task, given: object, classes: Sequence[str] | os.PathLike[str] | None, data: Path, items: Sequence[object]
 ) -> tuple[np.ndarray, list[str] | None]:
     """Return the values, with a row for each item (or each group of items) in their order; and the columns' names."""
     benchmark, files = task.benchmark, files_of(given)

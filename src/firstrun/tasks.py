@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from firstrun.config import Settings
 from firstrun.datasets import places as place_data
@@ -37,11 +37,11 @@ class Task(Generic[Own, Labelled]):
     settings: type[Own]
     # From (data, settings, **options) to the checked training data, and its fingerprints.
     read_training: Callable[[], Callable[..., tuple[Labelled, list[str]]]]
-    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline[Any]"]]
-    model: Callable[[], type["Baseline[Any]"]]
+    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline"]]
+    model: Callable[[], type["Baseline"]]
     write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
     report: Callable[[], "Report"]
-    foreign_model: Callable[[], Callable[..., "Baseline[Any] | None"]] | None = None  # Another program's checkpoint.
+    foreign_model: Callable[[], Callable[..., "Baseline | None"]] | None = None  # Another program's checkpoint.
     score_held_out: Callable[[], Callable[..., "Scores"]] | None = None  # From the columns of a held_out.npz.
     mix_runs: Callable[[], Callable[..., "Prediction"]] | None = None  # For `write_run` on earlier runs.
     rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.

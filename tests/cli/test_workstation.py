@@ -13,7 +13,7 @@ import firstrun
 from firstrun import cluster
 from firstrun.config import Settings
 from firstrun.engine import devices, feed
-from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.branches import PhotoEncoder
 from firstrun.models.common.learner import Learner
 from firstrun.models.common.loading import fetching, load_backbone
 

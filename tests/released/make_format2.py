@@ -37,7 +37,7 @@ if __name__ == "__main__":
         shutil.unpack_archive(Path(__file__).with_name("format1.tar.xz"), scratch, filter="data")
         os.chdir(scratch)
         first = json.loads(Path("index.json").read_text())
-        plots = find("plant2025").benchmark.demo().make(Path("format2/plots-data"))
+        plots = find("plant2025").benchmark.make_demo(Path("format2/plots-data"))
         places = {"train": str(plots.train), "test": str(plots.test), "truth": str(plots.truth)}
         data = {task: case for task, case in first.items() if task != "tuned"}
         data["plant2025"] = {"task": "plant2025", **places, "options": {}}

@@ -210,7 +210,7 @@ def test_a_clear_case_loads_no_heavy_library(demo):
 def test_torch_correlates_as_numpy_does(device):
     import torch
 
-    from firstrun.models.events.network import TorchArrays
+    from firstrun.models.events.matches import TorchArrays
 
     piece = tune(40, rate=8000)
     sounds = [Sound(part.view, band_series(part)) for part in (piece[:240000], piece[50001:], piece[9000:70000])]

@@ -135,12 +135,13 @@ def test_subevents_of_an_hour_and_of_three_weeks(within, between):
     generator = np.random.default_rng(0)
     truth = np.repeat(np.arange(15), 8)
     starts = np.cumsum(generator.uniform(0.1, 1, len(truth)) * within + between * np.diff(truth, prepend=0))
-    found = subevents(starts, 0 * starts, 0 * truth, np.full((120, 2), np.nan), pictures_of([], []), lambda _: None)
+    found = subevents(starts, 0 * truth, [Capture()] * 120)
     assert found == (truth + 1).tolist()
 
 
 def test_without_pauses_content_and_gps_cut_subevents():
     items = [photo("a", 10 * n, (48.0 + (n >= 16), 2.0)) for n in range(24)]
     pictures = pictures_of(items, [0] * 8 + [1] * 16)
-    found = subevents(10.0 * np.arange(24), np.zeros(24), np.zeros(24), pictures.positions, pictures, lambda _: None)
+    captures = [Capture(lat=lat, lon=lon) for lat, lon in pictures.positions]
+    found = subevents(10.0 * np.arange(24), np.zeros(24), captures, pictures)
     assert found == [1] * 8 + [2] * 8 + [3] * 8

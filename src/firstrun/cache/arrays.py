@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
@@ -42,7 +41,7 @@ class ChunkLock:
 
 
 class ArrayCache:
-    def __init__(self, kind: str, recipe: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, recipe: Mapping[str, object]) -> None:
         self.folder = cache_root() / "shelves" / f"{kind}-{digest_of(FORMAT, recipe)}"
         self._rows: dict[str, tuple[_Shard, int]] = {}
         self._seen: set[str] = set()
@@ -158,9 +157,8 @@ class ArrayCache:
 
     def _refresh(self) -> None:
         new = [path for path in sorted(self.folder.glob("*.shard")) if path.name not in self._seen]
-        for path, digest in zip(
-            new, memoize_per_file("shard", new, _digest_if_there, "Checking the cache"), strict=True
-        ):
+        digests = memoize_per_file("shard", new, _digest_if_there, "Checking the cache")
+        for path, digest in zip(new, digests, strict=True):
             if digest == path.stem:
                 self._index(path)
             else:
@@ -212,3 +210,6 @@ class CachedArray:
 
     def all(self) -> np.ndarray:
         return self.take(range(len(self)))
+
+
+Rows = np.ndarray | CachedArray  # A row for each item, in memory or on disk.

@@ -5,26 +5,46 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from firstrun.cache import cache_root, digest_of
 from firstrun.cache.workers import LARGE_JOB, mapped, worker_count
-from firstrun.errors import UNREADABLE, FileError
+from firstrun.errors import UNREADABLE, Fault, FileError, unreadable
 from firstrun.io.files import write_text
 from firstrun.io.terminal import progress
 
+T = TypeVar("T")
 _AT_ONCE = 256
 
 
-def _learn_all(learn: Callable[[Path], Any], paths: Sequence[str]) -> list[Any]:
+def _learn_all(learn: Callable[[Path], T], paths: Sequence[str]) -> list[T]:
     return [learn(Path(path)) for path in paths]
 
 
+def _fact_or_fault(learn: Callable[[Path], T], path: Path) -> tuple[T | None, int | None, str | None]:
+    try:
+        return learn(path), None, None
+    except FileError as error:
+        return None, error.fault.line, error.fault.message
+    except OSError as error:
+        return None, None, unreadable(error)
+
+
+def memoize_or_fault(
+    fact: str, paths: Sequence[Path], learn: Callable[[Path], T], title: str, workers: int = 0
+) -> tuple[list[T | None], list[Fault]]:
+    """Return what `memoize_per_file` does, with None for each file that cannot be read; and those files' faults."""
+    known = memoize_per_file(fact, paths, partial(_fact_or_fault, learn), title, workers)
+    faults = [Fault(path, line, cause) for path, (_, line, cause) in zip(paths, known, strict=True) if cause]
+    return [value for value, _, _ in known], faults
+
+
 def memoize_per_file(
-    fact: str, paths: Sequence[Path], learn: Callable[[Path], Any], title: str = "Reading files", workers: int = 0
-) -> list[Any]:
+    fact: str, paths: Sequence[Path], learn: Callable[[Path], T], title: str, workers: int = 0
+) -> list[T]:
     """Return `learn(path)` for each path, computed in a pool and remembered. It must give plain values.
 
     There is no lock: when two commands write at once, the loser's answers are merely learned again.

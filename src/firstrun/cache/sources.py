@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,15 +13,17 @@ import numpy as np
 
 from firstrun.cache import digest_of, file_digest, refuse_changed
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
-from firstrun.cache.memo import memoize_per_file
+from firstrun.cache.memo import memoize_or_fault, memoize_per_file
 from firstrun.cache.workers import LARGE_JOB, pool, worker_count
 from firstrun.config import Settings
-from firstrun.errors import Fault, FileError, refuse_files, unreadable
+from firstrun.errors import Fault, FileError, refuse_files
 from firstrun.io.files import MB, require_space
 from firstrun.io.terminal import progress, warn
+from firstrun.media.capture import Capture, read_capture, with_sidecar
 from firstrun.media.decoder import Decoder
 
 Label = TypeVar("Label")
+_Decoded = tuple[np.ndarray | None, list[Fault | None]]
 _TASK_BYTES = 10 * MB  # Of decoded files, for one worker at a time: some 64 photos.
 
 
@@ -41,21 +43,22 @@ class Sources:
     def fingerprint(self) -> str:
         return digest_of(self.digests)
 
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Sources":
+        return Sources([self.paths[row] for row in rows], [self.digests[row] for row in rows])
+
 
 def hash_and_check(paths: Sequence[Path], decoder: type[Decoder], workers: int = 0) -> Sources:
-    def learn(path: Path) -> list[str | int | None]:
-        try:
-            return [file_digest(path, decoder.check_file(path)), None, None]
-        except FileError as error:
-            return [None, error.fault.line, error.fault.message]
-        except OSError as error:
-            return [None, None, unreadable(error)]
+    def digest(path: Path) -> str:
+        return file_digest(path, decoder.check_file(path))
 
-    facts = memoize_per_file(
-        f"{decoder.__name__} {decoder.version} screened", paths, learn, f"Checking {decoder.noun}", workers
-    )
-    faults = [Fault(path, line, cause) for path, (digest, line, cause) in zip(paths, facts, strict=True) if not digest]
-    return Sources(paths, [fact[0] for fact in facts], faults)
+    fact = f"{decoder.__name__} {decoder.version} screened"
+    return Sources(paths, *memoize_or_fault(fact, paths, digest, f"Checking {decoder.noun}", workers))
+
+
+def read_captures(paths: Sequence[Path]) -> list[Capture]:
+    """Return each file's capture time and kind, as a sidecar corrects them."""
+    facts = memoize_per_file("capture 4", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
+    return [with_sidecar(path, Capture(**each)) for path, each in zip(paths, facts, strict=True)]
 
 
 def refuse_bad(faults: Sequence[Fault], settings: Settings) -> None:
@@ -71,11 +74,8 @@ def check_or_raise(paths: Sequence[Path], decoder: type[Decoder], settings: Sett
     return sources
 
 
-def _decode(decoder: Decoder, paths: Sequence[str], shared: tuple[str, int] | None) -> tuple[Any, list[Fault | None]]:
-    """Return the files' arrays, and each one's fault.
-
-    A process writes the arrays into `shared`, a file and an offset.
-    """
+def _decode(decoder: Decoder, paths: Sequence[str], shared: tuple[str, int] | None) -> _Decoded:
+    """Return the files' arrays and each one's fault. A process writes the arrays into `shared`, a file and offset."""
     values: np.ndarray = np.zeros((len(paths), *decoder.shape), decoder.dtype)
     faults: list[Fault | None] = [None] * len(paths)
     for row, path in enumerate(paths):
@@ -106,7 +106,7 @@ class Decoding:
         large = missing * np.prod(decoder.shape[:-3]) * decoder.cost >= LARGE_JOB
         self._processes = bool(large) and hasattr(os, "memfd_create")
         self._faults: list[Fault] = []
-        self._tasks: deque[tuple[Future[Any], int, Sequence[str]]] = deque()
+        self._tasks: deque[tuple[Future[_Decoded], int, Sequence[str]]] = deque()
         self._free_slots: list[int] = []
         self._stack = ExitStack()
 

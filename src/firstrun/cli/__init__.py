@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from firstrun.cli import commands
 from firstrun.cluster import Terminated, WorkerDone, keep_freed_memory
+from firstrun.config import typed
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import plain
 from firstrun.tasks import all_tasks, find
@@ -52,27 +53,15 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command in ("check", "score"):
         parser.path("run", "RUN", "the run file")
     if command == "compare":
-        parser.path(
-            "runs",
-            "RUN",
-            "run files, or folders of them; or without a truth, models and held-out .npz files",
-            nargs="+",
-        )
+        parser.path("runs", "RUN", "run files or folders; without a truth, models and held-out .npz files", nargs="+")
         parser.add_argument("--by", metavar="WHAT", help="split the table, as by view, species, room or topic")
         parser.add_argument("--group-by", choices=("team",), help="one row for a team's runs, with mean and deviation")
-        parser.add_argument(
-            "--baseline", metavar="NAME", help="the row that the others are tested against; the best by default"
-        )
+        parser.add_argument("--baseline", metavar="NAME", help="the row to test the others against; else the best")
         parser.add_argument("--metrics", metavar="A,B", default="", help="further columns, as `score` names them")
         parser.switch("--no-published", "leave out the published scores")
         parser.add_argument("--format", choices=("table", "csv", "markdown", "latex"), default="table")
     if command == "report":
-        parser.path(
-            "runs",
-            "RUNS",
-            "run files, or folders of them, of which two are also compared; or a model folder",
-            nargs="+",
-        )
+        parser.path("runs", "RUNS", "run files or folders, of which two are also compared; or a model", nargs="+")
         parser.path("--out", "FILE.html", "the page to write; for a model, report.html in its folder by default")
     if command == "train":
         parser.path("--data", "DIR", "the training data", required=True, **several)
@@ -95,7 +84,7 @@ def _task_arguments(command: str, parser: _Parser) -> None:
     if command == "features":
         parser.path("--checkpoint", "MODEL", "the model whose features to write; else the frozen backbone's")
         parser.path("--out", "FILE.npz", "the file to write", required=True)
-    if command in ("train", "predict", "features", "write-run"):
+    if command in _WITH_SETTINGS:
         parser.add_argument("--config", metavar="NAME|FILE", help="a preset, or a YAML file of settings")
         parser.epilog = "Add key=value to change a setting; `firstrun list TASK` shows them."
     if command in ("score", "inspect"):
@@ -165,7 +154,7 @@ def _run(words: list[str]) -> int:
     arguments = vars(_parser().parse_args(words))
     name = arguments.pop("command")
     if name in _WITH_SETTINGS:
-        arguments["overrides"] = overrides
+        arguments |= typed(find(arguments["task"]).settings, overrides) if name in _WITH_TASK else {"keys": overrides}
     return getattr(commands, "listing" if name == "list" else name.replace("-", "_"))(**arguments) or 0
 
 

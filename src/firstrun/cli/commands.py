@@ -9,24 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from firstrun import api
-from firstrun.config import presets, read_preset, typed
-from firstrun.datasets.writing import refuse_inside, refuse_overwriting
+from firstrun.config import presets, read_preset
+from firstrun.datasets.writing import refuse_output
 from firstrun.errors import FileError, InputError, MissingLibrary
-from firstrun.io.files import replacing, require_writable, write_text
+from firstrun.io.files import replacing, write_text
+from firstrun.io.tables import csv_text
 from firstrun.io.terminal import figures, note, plain, table
 from firstrun.tasks import all_tasks, find
 
 
-def _print_json(value: Mapping[str, Any]) -> None:
+def _print_json(value: Mapping[str, object]) -> None:
     print(jsonlib.dumps(value, allow_nan=False))
 
 
-def train(
-    task: str, data: list[Path], out: Path, config: str | None, overrides: dict[str, str], **options: Any
-) -> None:
+def train(task: str, data: list[Path], out: Path, config: str | None, **values: object) -> None:
     from firstrun.report import held_out
 
-    validation = api.train(task, data, out, config, **options | typed(find(task).settings, overrides))
+    validation = api.train(task, data, out, config, **values)
     held = held_out.read(out)
     if shown := held_out.summary(held, validation) if held else validation:
         print(figures(shown))
@@ -35,67 +34,43 @@ def train(
         note(f"To see what it gets wrong: firstrun report {task} {shlex.quote(str(out))}")
 
 
-def predict(task: str, overrides: dict[str, str], **arguments: Any) -> None:
-    paths, answer = api.predict_and_answer(task, **arguments | typed(find(task).settings, overrides))
+def predict(**arguments: Any) -> None:
+    paths, answer = api.predict_and_answer(**arguments)
     print(*[answer.text] if answer else [], *map(plain, paths), sep="\n")
 
 
-def features(
-    task: str,
-    data: Path,
-    out: Path,
-    checkpoint: Path | None,
-    config: str | None,
-    overrides: dict[str, str],
-    **options: Any,
-) -> None:
+def features(task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object) -> None:
     import numpy as np
 
-    if out.suffix.lower() != ".npz":
-        raise FileError(out, "the name must end in .npz")
-    refuse_inside(out, [data])
-    refuse_overwriting([out], [checkpoint, config, *options.values()])
-    require_writable(out.parent)
-    columns: dict[str, Any] = api.features(
-        task, data, checkpoint, config, **options | typed(find(task).settings, overrides)
-    )
+    refuse_output(out, [".npz"], [checkpoint, config, *values.values()], data)
+    columns = api.features(task, data, checkpoint, config, **values)
     with replacing(out) as file:
-        np.savez(file, **columns)
+        np.savez(file, **columns)  # type: ignore[arg-type]
     print(plain(out))
 
 
-def write_run(task: str, values: list[Path], overrides: dict[str, str], **arguments: Any) -> None:
-    for path in api.write_run(task, values, **arguments | typed(find(task).settings, overrides)):
-        print(plain(path))
+def write_run(task: str, values: list[Path], **arguments: Any) -> None:
+    print(*map(plain, api.write_run(task, values, **arguments)), sep="\n")
 
 
 def identify(
-    model: Path,
-    files: list[Path],
-    json: bool,
-    each: bool,
-    csv: Path | None,
-    picture: Path | None,
-    overrides: dict[str, str],
+    model: Path, files: list[Path], json: bool, each: bool, csv: Path | None, picture: Path | None, keys: dict[str, str]
 ) -> None:
-    from firstrun.io.tables import csv_text
-
     if csv:
-        if csv.suffix.lower() != ".csv" or csv.name.lower() == "observations.csv":
-            raise FileError(csv, "the table's name must end in .csv, and not be observations.csv")
-        from firstrun.datasets.plants.folders import tables_read
+        from firstrun.datasets.plants.folders import OBSERVATIONS, tables_read
 
-        refuse_overwriting(
-            [csv], [*files, *(table for place in files if place.is_dir() for table in tables_read(place))]
-        )
-        require_writable(csv.parent)
-    answers = api.identify(model, files, each=each or csv is not None, **overrides)
+        if csv.name.lower() == OBSERVATIONS:
+            raise FileError(csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads")
+        tables = [own for place in files if place.is_dir() for own in tables_read(place)]
+        refuse_output(csv, [".csv"], files + tables)
+    if picture:
+        refuse_output(picture, [".png"], files)
+    answers = api.identify(model, files, each=each or csv is not None, **keys)
     header = [key for key in dict.fromkeys(key for answer in answers for key in answer) if key != "heat_map"]
     rows = [[answer.get(key) for key in header] for answer in answers]
     if picture:
         from firstrun.models.rooms.report import write_heat_maps
 
-        refuse_overwriting([picture], files)
         write_heat_maps(picture, files, answers)
     if csv:
         write_text(csv, csv_text(header, rows))
@@ -105,14 +80,14 @@ def identify(
         print(plain(csv) if csv else table(header, rows))
 
 
-def doctor(task: str | None, config: str | None, overrides: dict[str, str]) -> None:
+def doctor(task: str | None, config: str | None, keys: dict[str, str]) -> None:
     from firstrun.cli.doctor import findings
 
-    for line in findings(task, config, overrides):
+    for line in findings(task, config, keys):
         print(plain(line), flush=True)
 
 
-def check(task: str, run: Path, data: Path | None, **options: Any) -> int:
+def check(task: str, run: Path, data: Path | None, **options: object) -> int:
     faults = api.check(task, run, data, **options)
     for fault in faults:
         print(plain(fault))
@@ -121,7 +96,7 @@ def check(task: str, run: Path, data: Path | None, **options: Any) -> int:
     return int(bool(faults))
 
 
-def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: Any) -> None:
+def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: object) -> None:
     scores = api.score(task, run, truth, **options)
     if json:
         items = {"items": scores.items} if per_item else {}
@@ -132,19 +107,17 @@ def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **optio
         print("\n" + table(list(scores.items[0]), [list(item.values()) for item in scores.items]))
 
 
-def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> int:
+def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -> int:
     from firstrun.cache.sources import hash_and_check
+    from firstrun.media.photos import PhotoDecoder
 
     if items:
-        print(
-            *map(plain, api.items(task, data, **{"labels": options["labels"]} if "labels" in options else {})), sep="\n"
-        )
+        labels = {"labels": options["labels"]} if "labels" in options else {}
+        print(*map(plain, api.items(task, data, **labels)), sep="\n")
         return 0
-    named = find(task)
-    inspection = named.benchmark.records().inspect(
-        named.benchmark.data_folder(data), **named.benchmark.only_options("inspect", options)
-    )
-    faults = inspection.faults + [fault for files in inspection.media for fault in hash_and_check(*files).faults]
+    benchmark = find(task).benchmark
+    inspection = benchmark.records().inspect(benchmark.data_folder(data), **benchmark.only_options("inspect", options))
+    faults = inspection.faults + hash_and_check(inspection.photos, PhotoDecoder).faults
     if json:
         listed = [{"path": str(fault.path), "line": fault.line, "message": fault.message} for fault in faults]
         _print_json({"task": task, **inspection.facts, "faults": listed})
@@ -161,7 +134,7 @@ def compare(
 
 
 def report(
-    task: str, runs: list[Path], out: Path | None, data: Path | None, truth: Path | None, **options: Any
+    task: str, runs: list[Path], out: Path | None, data: Path | None, truth: Path | None, **options: object
 ) -> None:
     from firstrun.report import held_out
     from firstrun.report.page import write_reports
@@ -170,10 +143,7 @@ def report(
     if out is None and not of_model:
         raise InputError("name the page to write, with --out FILE.html")
     out = out or runs[0] / "report.html"
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise FileError(out, "the page's name must end in .html")
-    refuse_inside(out, [data] if data else [])
-    refuse_overwriting([out], [*runs, truth, *options.values()])
+    refuse_output(out, [".html", ".htm"], [*runs, truth, *options.values()], data)
     named = find(task)
     if of_model:
         from firstrun.engine.folder import read_description
@@ -186,13 +156,11 @@ def report(
         print(plain(path))
 
 
-def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | None, overrides: dict[str, str]) -> None:
+def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | None, keys: dict[str, str]) -> None:
     from firstrun.configuring import Request
     from firstrun.models.events.cameras import align_cameras
 
-    task = find("sem2015")
-    settings: Any = Request.of(task, None, typed(task.settings, overrides)).for_training()
-    cameras = align_cameras(files, settings, reference, xmp)
+    cameras = align_cameras(files, Request.of(find("sem2015"), None, keys).for_training(), reference, xmp)
     if json:
         _print_json({"cameras": cameras})
         return
@@ -205,7 +173,7 @@ def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | Non
 
 
 def align(
-    files: list[Path], json: bool, timeline: Path | None, xmp: bool, reference: str | None, overrides: dict[str, str]
+    files: list[Path], json: bool, timeline: Path | None, xmp: bool, reference: str | None, keys: dict[str, str]
 ) -> None:
     from firstrun.sync.align import align_files, are_photos
     from firstrun.sync.editing import write_timeline
@@ -213,11 +181,11 @@ def align(
     if xmp or are_photos(files):
         if timeline:
             raise InputError("--timeline is for recordings, and these are aligned as photos")
-        return _align_photos(files, json, xmp, reference, overrides)
-    if reference or overrides:
+        return _align_photos(files, json, xmp, reference, keys)
+    if reference or keys:
         raise InputError("--reference and settings are for photos; recordings are placed against the first file")
-    if timeline and timeline.suffix.lower() != ".otio":
-        raise FileError(timeline, "the timeline's name must end in .otio")
+    if timeline:
+        refuse_output(timeline, [".otio"], files)
     if timeline and not find_spec("opentimelineio"):
         raise MissingLibrary("--timeline needs OpenTimelineIO; run `pip install opentimelineio`")
     placements = align_files(files)
@@ -226,19 +194,10 @@ def align(
     if json:
         _print_json({"files": placements})
         return
-    rows = [
-        (
-            p["group"],
-            p["path"],
-            p["start_in_group"],
-            p["duration"],
-            p["drift_ppm"],
-            p["confidence_in_group"],
-            len(p["gaps"]),
-        )
-        for p in sorted(placements, key=lambda placement: placement["group"] or len(placements))
-    ]
-    print(table(["group", "path", "start", "duration", "drift_ppm", "confidence", "gaps"], rows))
+    ordered = sorted(placements, key=lambda placement: placement["group"] or len(placements))
+    shown = ("group", "path", "start_in_group", "duration", "drift_ppm", "confidence_in_group")
+    rows = [[*map(placement.get, shown), len(placement["gaps"])] for placement in ordered]
+    print(table([*(key.removesuffix("_in_group") for key in shown), "gaps"], rows))
     if any(placement["start"] is None for placement in placements):
         note("Starts count from each group's first file. Nothing ties one group to another, or to a file without one.")
 
@@ -257,32 +216,23 @@ def reproduce(names: list[str], data: Path | None, table: Path | None, out: Path
 
 def listing(task: str | None) -> None:
     if task is None:
-        rows = [
-            (
-                t.name,
-                ", ".join(presets(t.name)),
-                " ".join(dict.fromkeys(o.flag for o in t.benchmark.options)),
-                t.benchmark.title,
-            )
-            for t in all_tasks().values()
-        ]
-        print(
-            table(["task", "presets", "options", "about"], rows) + "\n\n`firstrun list TASK` shows a task's settings."
-        )
+        rows = []
+        for name, own in all_tasks().items():
+            flags = " ".join(dict.fromkeys(option.flag for option in own.benchmark.options))
+            rows.append((name, ", ".join(presets(name)), flags, own.benchmark.title))
+        print(table(["task", "presets", "options", "about"], rows))
+        print("\n`firstrun list TASK` shows a task's settings.")
         return
     named = find(task)
     default = read_preset(named.settings, named.name, "default")
+    options = [(option.flag, ", ".join(option.commands), option.about) for option in named.benchmark.options]
     keys = [
         (key.name, str(default.get(key.name, key.default)), " | ".join(key.metadata["choices"]), key.metadata["about"])
         for key in fields(named.settings)
     ]
     print(f"{named.benchmark.title}\nPresets: {', '.join(presets(named.name))}\n")
-    print(
-        table(
-            ["option", "commands", "about"], [(o.flag, ", ".join(o.commands), o.about) for o in named.benchmark.options]
-        )
-    )
-    print("\n" + table(["setting", "default", "choices", "about"], keys))
+    print(table(["option", "commands", "about"], options) + "\n")
+    print(table(["setting", "default", "choices", "about"], keys))
 
 
 def cache(action: str) -> None:

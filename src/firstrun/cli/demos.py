@@ -26,7 +26,7 @@ def _emptied(folder: Path) -> Path:
 
 def run_demo(task: Task, folder: Path) -> tuple[float, float, str]:
     """Return the run's score, that of a blind run, and the first fault that `check` finds, or OK."""
-    demo = task.benchmark.demo().make(folder / "data")
+    demo = task.benchmark.make_demo(folder / "data")
     training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
     api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
     runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", precision=32, **predicting)

@@ -17,9 +17,9 @@ from firstrun.engine import devices
 from firstrun.errors import InputError, first_line
 from firstrun.io.companions import versions
 from firstrun.models.common.baseline import BACKBONE_KEYS
-from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder, stored_size
+from firstrun.models.common.branches import DepthEncoder, PhotoEncoder, stored_size
+from firstrun.models.common.finetune import Tunable
 from firstrun.models.common.loading import load_backbone
-from firstrun.models.common.tunable import Tunable
 from firstrun.tasks import find
 
 _ITEMS, _OUTPUTS, _STEPS, _BATCH = 10_000, 1000, 10, 4

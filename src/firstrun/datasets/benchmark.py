@@ -3,14 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from firstrun.datasets.scores import Scores
+from firstrun.datasets.scores import Scores, split_items
 from firstrun.errors import Fault, InputError
 from firstrun.io.files import existing_folder, nothing_here
-
-if TYPE_CHECKING:
-    from firstrun.media.decoder import Decoder
 
 SCORING = ("score", "compare", "report")
 
@@ -32,11 +29,11 @@ class Option:
 
 @dataclass
 class Inspection:
-    """What `inspect` tells: numbers and tables, as in `Scores.metrics`; faults; and the media left to be screened."""
+    """What `inspect` tells: numbers and tables, as in `Scores.metrics`; faults; and the photos left to be checked."""
 
-    facts: dict[str, Any]
+    facts: dict[str, object]
     faults: list[Fault] = field(default_factory=list)
-    media: Sequence[tuple[Sequence[Path], "type[Decoder]"]] = ()
+    photos: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -75,13 +72,6 @@ class Scoring(Protocol):
 
 
 @dataclass(frozen=True)
-class Demos:
-    """`make` fills a folder with generated data in the real layout, with a signal to learn."""
-
-    make: Callable[[Path], Demo]
-
-
-@dataclass(frozen=True)
 class Benchmark:
     """One edition. Its parts are imported on first use, so that a command pays only for what it needs."""
 
@@ -94,11 +84,11 @@ class Benchmark:
     records: Callable[[], Records]
     runs: Callable[[], Runs]
     scoring: Callable[[], Scoring]
-    demo: Callable[[], Demos]
+    make_demo: Callable[[Path], Demo]  # Fills a folder with generated data in the real layout, with a signal to learn.
     options: tuple[Option, ...] = ()
 
     splits: tuple[str, ...] = ()  # What `compare --by` takes: keys of `Scores.items`, unless `split` reads them.
-    split: Callable[[], Callable[[Scores, str], dict[str, Scores]]] | None = None
+    split: Callable[[Scores, str], dict[str, Scores]] = split_items
     scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
     published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
     groups: Callable[[Path], Sequence[str]] | None = None  # Groups of items, which `write_run` also takes as rows.

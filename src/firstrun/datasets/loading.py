@@ -39,15 +39,6 @@ def photo_transform(
     return v2.Compose([*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)])
 
 
-def read_transformed(transform: Transform, path: Path) -> Any:
-    return transform(read_photo(path))
-
-
-def normalised(pixels: np.ndarray) -> Tensor:
-    """Convert (..., H, W, 3) bytes to (..., 3, H, W) floats, normalised as for ImageNet."""
-    return v2.functional.normalize(torch.tensor(pixels).movedim(-1, -3) / 255, **IMAGENET)
-
-
 def read_decoded(decoder: Decoder, path: Path, skip_bad: bool = False) -> Tensor:
     """Decode a file into the DataModules' form: a photo normalised, and depth as (1, H, W) metres.
 
@@ -62,9 +53,9 @@ def read_decoded(decoder: Decoder, path: Path, skip_bad: bool = False) -> Tensor
 
 
 def _as_tensor(decoder: Decoder, values: np.ndarray) -> Tensor:
-    if values.dtype == np.uint8:
-        return normalised(values)
     floats = torch.from_numpy(values.astype(np.float32))
+    if values.dtype == np.uint8:
+        return v2.functional.normalize(floats.movedim(-1, -3) / 255, **IMAGENET)
     return floats.permute(2, 0, 1) / 1000 if decoder.dtype is DepthDecoder.dtype else floats
 
 
@@ -73,24 +64,34 @@ def file_key(path: Path) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(os.path.realpath(path))).digest()[:7])
 
 
-class FileDataset(Dataset):
-    """An item has `index`, the `key` of its file among `named`, and what each reader makes of its own file."""
+class DecodedDataset(Dataset):
+    """An item has `index`, the `key` of its file among `named`, and what each decoder makes of its own file."""
 
     def __init__(
-        self, named: Sequence[Path], files: Mapping[str, tuple[Sequence[Path], Callable[[Path], Any]]]
+        self, named: Sequence[Path], files: Mapping[str, tuple[Sequence[Path], Decoder]], skip_bad: bool
     ) -> None:
-        self.named, self.files = named, files
+        self.named, self.files, self.skip_bad = named, files, skip_bad
 
     def __len__(self) -> int:
         return len(self.named)
 
     def __getitem__(self, index: int) -> Sample:
-        sample = {name: read(paths[index]) for name, (paths, read) in self.files.items()}
-        return sample | {"index": index, "key": file_key(self.named[index])}
+        read = {name: read_decoded(own, paths[index], self.skip_bad) for name, (paths, own) in self.files.items()}
+        return {**read, "index": index, "key": file_key(self.named[index])}
 
 
-def _with_tensors(batch: Sample) -> Sample:
-    return {name: torch.from_numpy(own) if isinstance(own, np.ndarray) else own for name, own in batch.items()}
+class PhotoDataset(Dataset):
+    """An item has `image`, which is what `transform` makes of the PIL image, `index`, and its file's `key`."""
+
+    def __init__(self, photos: Sequence[Path], transform: Transform) -> None:
+        self.photos, self.transform = photos, transform
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def __getitem__(self, index: int) -> Sample:
+        photo = self.photos[index]
+        return {"image": self.transform(read_photo(photo)), "index": int(index), "key": file_key(photo)}
 
 
 class _Piped:
@@ -100,13 +101,14 @@ class _Piped:
 
         self.collate, self.samples = collate, samples
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         arrays = [{k: v.numpy() if isinstance(v, Tensor) else v for k, v in own.items()} for own in self.samples]
         return _collated, (self.collate, arrays)
 
 
 def _collated(collate: Callable[[list[Sample]], Sample], samples: list[Sample]) -> Sample:
-    return collate(list(map(_with_tensors, samples)))
+    tensors = [{k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in own.items()} for own in samples]
+    return collate(tensors)
 
 
 def as_path(path: PathLike | None) -> Path | None:
@@ -141,6 +143,13 @@ class DataModule(LightningDataModule):
         self.image_size, self.eval_transform = image_size, eval_transform
 
     collate: Callable[[list[Sample]], Sample] = staticmethod(default_collate)
+
+    @staticmethod
+    def of_test(dataset: Dataset, batch_size: int) -> "DataModule":
+        """Return a DataModule that can only predict."""
+        module = DataModule(batch_size, num_workers=0)
+        module.test_set = dataset
+        return module
 
     def loader(self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
         """Return a DataLoader. Override it for a sampler or a `collate_fn` of your own."""

@@ -33,6 +33,16 @@ class Split:
         return np.flatnonzero(self.held >= 0)
 
     @property
+    def train_masks(self) -> np.ndarray:
+        """(folds + 1, items): what each fold's head learns from, and last the final head."""
+        return np.vstack([self.fit, self.final])
+
+    @property
+    def held_masks(self) -> np.ndarray:
+        """(folds + 1, items): what each of those heads is judged on. The last row is empty."""
+        return self.held == np.arange(len(self.fit) + 1)[:, None]
+
+    @property
     def folds(self) -> list[int]:
         """Those that hold something out."""
         return np.unique(self.held[self.held_rows]).tolist()
@@ -99,9 +109,8 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
     for fold, train_mask in enumerate(split.fit):
         rows, held = np.flatnonzero(train_mask), points[split.held == fold]
         if len(held):
-            likeness = np.concatenate(
-                [(points[part] @ held.T).max(1) for part in np.array_split(rows, len(rows) // 2048 + 1)]
-            )
+            parts = np.array_split(rows, len(rows) // 2048 + 1)
+            likeness = np.concatenate([(points[part] @ held.T).max(1) for part in parts])
             # A weak backbone finds everything alike, so no more than a quarter may go.
             train_mask[rows[likeness > max(NEAR_DUPLICATE, np.quantile(likeness, 0.75))]] = False
     return split
@@ -139,21 +148,12 @@ def _is_fold(text: str) -> bool:
     return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
 
 
-def write_held_out(
-    path: Path,
-    items: Sequence[object],
-    classes: Sequence[str],
-    probabilities: np.ndarray,
-    photos: Sequence[Path],
-    **columns: Any,
-) -> None:
-    """Write the probabilities that each held-out item got from a model that had not seen it.
+def write_held_out(path: Path, items: Sequence[object], photos: Sequence[Path], **columns: Any) -> None:
+    """Write the `probabilities` of the `classes` that each held-out item got from a model that had not seen it.
 
-    `columns` has `labels`, the classes' `names`, each item's `fold`, and whatever the family's score needs.
+    `columns` also has `labels`, the classes' `names`, each item's `fold`, and whatever the family's score needs.
     """
+    columns["photos"] = np.array([str(photo.absolute()) for photo in photos], str)
+    columns |= {key: columns[key].astype(np.float32) for key in columns.keys() & {"probabilities", "fused"}}
     with replacing(path) as file:
-        places = np.array([str(photo.absolute()) for photo in photos], str)
-        names = np.array(list(map(str, items)), str)
-        np.savez(
-            file, items=names, classes=classes, probabilities=probabilities.astype(np.float32), photos=places, **columns
-        )
+        np.savez(file, items=np.array(list(map(str, items)), str), **columns)

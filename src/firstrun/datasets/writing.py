@@ -20,7 +20,7 @@ from firstrun.version import FORMAT
 class QueryAnswer(NamedTuple):
     """The answer to --query: as plain values for a program, and as text for the terminal."""
 
-    values: dict[str, Any] | list[dict[str, Any]]
+    values: Mapping[str, object] | Sequence[Mapping[str, object]]
     text: str
 
 
@@ -32,7 +32,7 @@ class Prediction:
     details: dict[str, Any]  # Arrays for `report`.
     method: str = ""
     own_prompts: bool = False
-    notes: dict[str, Any] = field(default_factory=dict)  # More for the run's JSON.
+    notes: dict[str, object] = field(default_factory=dict)  # More for the run's JSON.
     answer: QueryAnswer | None = None
     also: Sequence[str] = ()  # Which of `files`, besides the run itself, the user asked for.
 
@@ -46,9 +46,7 @@ def relative(paths: Iterable[Path], data: Path) -> list[str]:
 def refuse_inside(out: Path, folders: Sequence[Path]) -> None:
     for folder in folders:
         if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
-            raise FileError(
-                out, f"lies inside the data folder {folder}, which is never written to; choose another --out"
-            )
+            raise FileError(out, f"lies inside the data folder {folder}, which is only read; choose another --out")
 
 
 def refuse_overwriting(written: Iterable[Path], read: Iterable[object]) -> None:
@@ -57,6 +55,15 @@ def refuse_overwriting(written: Iterable[Path], read: Iterable[object]) -> None:
     for path in filter(Path.is_file, written):
         if any(map(path.samefile, inputs)):
             raise FileError(path, "is read by this command, and would be written over; choose another place to write")
+
+
+def refuse_output(out: Path, endings: Sequence[str], read: Iterable[object], data: Path | None = None) -> None:
+    """Refuse a file to write that has another ending, lies in the data, is also read, or cannot be written."""
+    if out.suffix.lower() not in endings:
+        raise FileError(out, f"the name must end in {endings[0]}")
+    refuse_inside(out, [data] if data else [])
+    refuse_overwriting([out], read)
+    require_writable(out.parent)
 
 
 @dataclass(frozen=True)
@@ -91,42 +98,27 @@ class Destination:
             for ending in set(self.benchmark.run_files) - prediction.files.keys():
                 self.path(ending).unlink(missing_ok=True)
 
-    def write(self, prediction: Prediction, record: Mapping[str, Any]) -> list[Path]:
+    def write(self, prediction: Prediction, record: Mapping[str, object]) -> list[Path]:
         """Write the run's files. None takes its name until all are whole, so a full disk leaves an earlier run."""
         import numpy as np
 
         benchmark = self.benchmark
-        head = {
-            "format": FORMAT,
-            "task": benchmark.name,
-            "team": self.team,
-            "run": self.run,
-            "method": prediction.method,
-        }
-        whole = {
-            **head,
-            "official_format": benchmark.official_format,
-            **record,
-            **prediction.notes,
-            "versions": versions(),
-        }
+        head = {"format": FORMAT, "task": benchmark.name, "team": self.team, "run": self.run}
+        head |= {"method": prediction.method, "official_format": benchmark.official_format}
+        whole = {**head, **record, **prediction.notes, "versions": versions()}
         texts = {**prediction.files, RECORD: json.dumps(whole, indent=2) + "\n"}
         with ExitStack() as files:
             for ending, text in texts.items():
                 file = files.enter_context(replacing(self.path(ending)))
                 file.writelines(part.encode() for part in ([text] if isinstance(text, str) else text))
                 file.flush()
-            np.savez(
-                files.enter_context(replacing(self.path(DETAILS))),
-                format=FORMAT,
-                task=benchmark.name,
-                **prediction.details,
-            )
+            details = files.enter_context(replacing(self.path(DETAILS)))
+            np.savez(details, format=FORMAT, task=benchmark.name, **prediction.details)
         self._remove_stale(prediction)
         return [self.path(ending) for ending in (*benchmark.run_files, *prediction.also) if ending in prediction.files]
 
     def write_checked(
-        self, prediction: Prediction, record: Mapping[str, Any], data: Path, **options: Any
+        self, prediction: Prediction, record: Mapping[str, object], data: Path, **options: object
     ) -> list[Path]:
         """Write the answers of a user's model, unless `check` would refuse them."""
         options = {name: value for name, value in options.items() if name in self.benchmark.options_of("check")}

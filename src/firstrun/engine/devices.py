@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -59,19 +60,13 @@ class Runtime:
         else:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
-        silent: dict[str, Any] = dict.fromkeys(
-            ["enable_progress_bar", "enable_model_summary", "enable_checkpointing", "logger"], False
-        )
-        return Trainer(
-            accelerator=self.device.type, plugins=plugins, use_distributed_sampler=False, **silent | arguments
-        )
+        arguments |= dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
+        arguments |= {"logger": False, "use_distributed_sampler": False}
+        return Trainer(accelerator=self.device.type, plugins=plugins, **arguments)
 
 
 def _environment() -> list[Any]:
-    """Return the cluster plugin that Lightning needs, if any.
-
-    Lightning takes any SLURM job for `srun`, and would then start no processes in a plain batch script.
-    """
+    # Lightning takes any SLURM job for `srun`, and would then start no processes in a plain batch script.
     return [] if has_launcher() else [LightningEnvironment()]
 
 
@@ -115,6 +110,20 @@ def quiet() -> Iterator[None]:
 
 
 @contextmanager
+def quiet_transformers() -> Iterator[ModuleType]:
+    """Yield the transformers library, with its notes and progress bars off for the while."""
+    import transformers
+
+    log = transformers.logging
+    with ExitStack() as undo:
+        undo.callback(log.set_verbosity, log.get_verbosity())
+        undo.callback(log.enable_progress_bar if log.is_progress_bar_enabled() else log.disable_progress_bar)
+        log.set_verbosity_error()
+        log.disable_progress_bar()
+        yield transformers
+
+
+@contextmanager
 def _fast_kernels(tf32: bool) -> Iterator[None]:
     """Set cuDNN's autotuner and TensorFloat-32, and put the caller's settings back afterwards.
 
@@ -142,10 +151,7 @@ def _fast_kernels(tf32: bool) -> Iterator[None]:
 
 @contextmanager
 def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, int, int]]:
-    """Start the processes, and yield this one's device, rank and their number.
-
-    The others repeat the command to here.
-    """
+    """Start the processes, which repeat the command to here. Yield this one's device and rank, and their number."""
     machines, each = layout(settings.devices)
     if 0 < gpus < each:
         raise InputError(f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices")
@@ -154,14 +160,9 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
         return
     if gpus and has_little_shared_memory():
         os.environ.setdefault("NCCL_SHM_DISABLE", "1")
+    kind = "cuda" if gpus else "cpu"
     try:
-        fabric = Fabric(
-            accelerator="cuda" if gpus else "cpu",
-            strategy="ddp",
-            devices=each,
-            num_nodes=machines,
-            plugins=_environment(),
-        )
+        fabric = Fabric(accelerator=kind, strategy="ddp", devices=each, num_nodes=machines, plugins=_environment())
     except RuntimeError as error:
         raise InputError(f"devices={each} needs the command line or a script ({first_line(error)})") from None
     fabric.launch()

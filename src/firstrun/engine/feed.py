@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from firstrun.cache.arrays import CachedArray
@@ -24,7 +25,7 @@ _AHEAD, _BATCH_BYTES = 3, 32 * MB
 
 def read_ahead(items: Iterable[T], device: torch.device) -> Iterator[T]:
     """Yield the same items, made by another thread a few steps before they are needed."""
-    source: Any = iter(items)
+    source = iter(items)
     # A new thread starts on GPU 0, and would open a context there in every process.
     on_own_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
     with ThreadPoolExecutor(1, initializer=on_own_gpu) as pool:
@@ -45,7 +46,7 @@ class Uploader:
         self.device = device
         self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def buffer(self, shape: tuple[int, ...], dtype: Any) -> tuple[Tensor, np.ndarray]:
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Tensor, np.ndarray]:
         """Return the same memory as a tensor and as an array."""
         tensor = torch.empty(shape, dtype=as_tensor(np.empty(0, dtype)).dtype, pin_memory=self.stream is not None)
         return tensor, tensor.numpy().view(dtype)

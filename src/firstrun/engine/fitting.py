@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.precision import MixedPrecision
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
+from firstrun.config import TuningSettings
+from firstrun.datasets.splits import Split
 from firstrun.engine import checkpoints
 from firstrun.engine.devices import Runtime, share_weights
 from firstrun.engine.feed import Arrays, Batch, DeviceArrays, Feed
@@ -28,11 +30,8 @@ WARM_UP = 0.08  # Of all steps.
 SAVING_SHARE, QUICK_SAVE = 0.1, 1.0  # Saving takes at most this share of the time, unless it takes under a second.
 
 
-def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> dict[str, Any]:
-    """Add a linear warm-up and a cosine decay to an optimiser.
-
-    A linear warm-up and a cosine decay. It follows the epochs, so a resumed training may change its batch size.
-    """
+def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> OptimizerLRScheduler:
+    """Add a linear warm-up and a cosine decay. They follow the epochs, so a resumed training may change its batch."""
     trainer = module.trainer
 
     def factor(step: int) -> float:
@@ -48,10 +47,20 @@ def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> 
         return min(done / WARM_UP, (1 + math.cos(math.pi * min(done, 1))) / 2)
 
     _ = trainer.estimated_stepping_batches  # Asking makes Lightning count the batches, which it would do only later.
-    return {
-        "optimizer": optimizer,
-        "lr_scheduler": {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"},
-    }
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the stages of one supervised training share. `targets` and `weights` have a row for each item."""
+
+    runtime: Runtime
+    folder: ModelFolder
+    settings: TuningSettings
+    split: Split
+    targets: Mapping[str, np.ndarray]
+    weights: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -66,21 +75,10 @@ class Stage:
     scales_loss: bool = False  # For fp16.
 
 
-class _StageIO(checkpoints.WholeFiles):
-    """Marks a stage's checkpoints with the task and inputs, and reads older formats through the folder."""
-
-    def __init__(self, folder: ModelFolder, inputs: str) -> None:
-        super().__init__({"task": folder.task, "inputs": inputs, "format": FORMAT})
-        self.folder = folder
-
-    def load_checkpoint(self, path: Any, map_location: object = None, weights_only: object = None) -> dict[str, Any]:
-        return self.folder.upgrade_stage(checkpoints.load(Path(path), "delete it to train that stage again"))
-
-
 class _LossScaling(MixedPrecision):
     """Only the scaler: the backbones autocast themselves, and heads and losses stay in float32."""
 
-    def autocast_context_manager(self) -> Any:
+    def autocast_context_manager(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
 
 
@@ -115,7 +113,7 @@ class _EpochEnd(Callback):
         self.steps = 0
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: object, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.total_loss += outputs["mean_loss"].double()
         self.steps += 1
         self.advance(1)
@@ -144,11 +142,7 @@ class _EpochEnd(Callback):
             self.saving_took = self.saved_at - now
 
 
-def _own_randomness(runtime: Runtime) -> AbstractContextManager[None]:
-    return torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else [])
-
-
-def _epochs_done(earlier: dict[str, Any], stage: Stage, module: LightningModule) -> int:
+def _epochs_done(earlier: checkpoints.Checkpoint, stage: Stage, module: LightningModule) -> int:
     """Return how many epochs a checkpoint has done, and load its weights: Lightning does not if no epoch is left."""
     if earlier.get("inputs") != stage.inputs:
         return 0
@@ -169,17 +163,19 @@ def fit(
 ) -> None:
     """Train the module, from the stage's checkpoint if there is one, and validate it on `held` at each epoch."""
     path = folder.path / f"{stage.name}.ckpt"
-    files = _StageIO(folder, stage.inputs)
+    header = {"task": folder.task, "inputs": stage.inputs, "format": FORMAT}
+    files = checkpoints.WholeFiles(header, folder.upgrade_stage)
     done = _epochs_done(files.load_checkpoint(path) if path.exists() else {}, stage, module)
     if done == stage.epochs:
         module.eval()
         return
-    plugins: list[Any] = [files]
+    plugins: list[object] = [files]
     if stage.scales_loss:
         plugins.append(_LossScaling("16-mixed", runtime.device.type, torch.GradScaler(runtime.device.type)))
     held = held if held is not None and len(held.rows) else None
     steps = (stage.epochs - done) * len(feed)
-    with progress(f"Training ({stage.name}), steps", steps) as advance, _own_randomness(runtime):
+    cards = [runtime.device] if runtime.device.type == "cuda" else []
+    with progress(f"Training ({stage.name}), steps", steps) as advance, torch.random.fork_rng(cards):
         trainer = runtime.trainer(
             together=feed.world > 1,
             max_epochs=stage.epochs,

@@ -11,24 +11,17 @@ from filelock import FileLock, Timeout
 
 from firstrun.cluster import is_rank_zero
 from firstrun.config import Settings, keys_in
+from firstrun.datasets.splits import SPLIT, Split, read_split, write_split
 from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
+from firstrun.io.companions import refuse_newer
 from firstrun.io.files import MB, PARTIAL, is_whole, read_text, unwritable, write_text
 from firstrun.version import FORMAT
 
 MODEL, DESCRIPTION = "model.ckpt", "model.json"
 # They say where and how to train, not what.
-MAY_CHANGE = (
-    "batch_size",
-    "total_batch",
-    "devices",
-    "device",
-    "workers",
-    "compile",
-    "pixels",
-    "checkpointing",
-    "logger",
-)
+MAY_CHANGE = {"batch_size", "total_batch", "checkpointing", "compile", "pixels"}
+MAY_CHANGE |= {"device", "devices", "workers", "logger"}
 _AFRESH = "choose another --out, or delete the folder"
 
 
@@ -36,15 +29,14 @@ class AlreadyTrained(Exception):
     """The folder holds this very training, finished, and no longer the stages to repeat its end."""
 
 
-def refuse_other(path: Path, header: Mapping[str, Any], task: str | None) -> None:
+def refuse_other(path: Path, header: Mapping[str, object], task: str | None) -> None:
     """Raise FileError for a model of another task, or of a newer format."""
     if task is not None and header.get("task") != task:
         raise FileError(path, f"this model is for {header.get('task')}, not {task}; name another model folder")
-    if not isinstance(header["format"], int) or header["format"] > FORMAT:
-        raise FileError(path, f"this model has format {header['format']}, newer than {FORMAT}; upgrade firstrun")
+    refuse_newer(path, header["format"])
 
 
-def known_settings(stored: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
+def known_settings(stored: Mapping[str, object], schema: type[Settings]) -> dict[str, Any]:
     """Return a value for each key of the schema: the stored one, or else its default."""
     return {key.name: stored.get(key.name, key.default) for key in fields(schema)}
 
@@ -139,7 +131,17 @@ class ModelFolder:
             raise AlreadyTrained
         self.describe()
 
-    def describe(self, **finished: Any) -> None:
+    def kept_split(self, items: Sequence[object], validation: int, make: Callable[[], Split]) -> Split:
+        """Return the split that the folder's stages were trained with; or else make one, and write it there."""
+        path = self.path / SPLIT
+        if self.earlier and path.exists():
+            return read_split(path, items, validation, getattr(self.settings, "refit", False))
+        split = make()
+        if is_rank_zero():
+            write_split(path, items, split)
+        return split
+
+    def describe(self, **finished: object) -> None:
         """Write model.json. A finished model keeps its own until another has finished."""
         if is_rank_zero() and (finished or not self._finished):
             description = {
@@ -153,7 +155,7 @@ class ModelFolder:
             }
             write_text(self.path / DESCRIPTION, json.dumps(description | finished, indent=2) + "\n")
 
-    def finish(self, validation: Mapping[str, Any]) -> None:
+    def finish(self, validation: Mapping[str, object]) -> None:
         """Record the validation figures, and delete the refit's large checkpoint, which more epochs would repeat."""
         self.tracker.log("final", validation)
         refit = self.path / "backbone-refit.ckpt"

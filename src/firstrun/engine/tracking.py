@@ -10,7 +10,7 @@ from firstrun.cluster import is_rank_zero
 from firstrun.errors import InputError
 
 
-def _numbers(figures: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, float]]:
     for name, value in figures.items():
         key = prefix + "".join(letter if letter.isalnum() or letter in "_-./" else "_" for letter in str(name))
         if isinstance(value, Mapping):
@@ -22,7 +22,7 @@ def _numbers(figures: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, flo
 class Tracker:
     """`state` is kept in the model folder, so that a resumed training goes on in the same run."""
 
-    def __init__(self, kind: str, folder: Path, settings: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, folder: Path, settings: Mapping[str, object], state: Mapping[str, object]) -> None:
         if kind == "auto":
             kind = "tensorboard" if find_spec("tensorboard") else "none"
         if kind != "none" and not find_spec(kind):
@@ -50,7 +50,7 @@ class Tracker:
             logger.log_hyperparams(dict(self.settings))
         return logger
 
-    def log(self, stage: str, figures: Mapping[str, Any]) -> None:
+    def log(self, stage: str, figures: Mapping[str, object]) -> None:
         """Log every number among the figures, as STAGE/NAME."""
         if self.kind != "none":
             self._logger = self._logger or self._started()

@@ -12,10 +12,12 @@ from typing import IO, Any
 import numpy as np
 
 from firstrun.errors import FileError, InputError, first_line, quoted, some
+from firstrun.io import tables
 from firstrun.io.files import MB, checked_size, folded, read_text
-from firstrun.io.tables import ROUNDED, DelimitedFile, as_number, as_whole, is_missing, is_rounded, named_rows
+from firstrun.io.tables import DelimitedFile, as_number, as_whole, find_header, is_missing, named_rows
 
 MOST_COLUMNS = 50_000
+_CLASS_COLUMN = {"class": ("speciesid", "speciesids", "class", "classes", "classid", "label")}
 _ID_TITLE = re.compile(r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id")
 
 
@@ -31,8 +33,8 @@ class Table:
 def name_of(label: object) -> str:
     """Return a label as text. Data frames and spreadsheets turn the id 100 into 100.0."""
     text = str(label).strip()
-    if is_rounded(text):
-        raise InputError(f"the name {quoted(text)} {ROUNDED}")
+    if tables.is_rounded(text):
+        raise InputError(f"the name {quoted(text)} {tables.ROUNDED}")
     return text if text.isdigit() or as_whole(text) is None else str(as_whole(text))
 
 
@@ -153,7 +155,7 @@ def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
     return Table(given.iloc[:, kept].to_numpy(float), [titles[n] for n in kept], [*named, *index])
 
 
-def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
+def read_table(given: object, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
     """Read the numbers and their labels. `counts` refuses a wrong number of rows before they are loaded."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
@@ -163,10 +165,10 @@ def read_table(given: Any, items: int, counts: Callable[[int], None], offsets: b
             with path.open("rb") as file:
                 _refuse_shape(path, _shape_in(file), counts)
             table = Table(np.load(path))
+        elif path.suffix.lower() == ".npz":
+            table = _read_npz(path, counts)
         else:
-            table = (
-                _read_npz(path, counts) if path.suffix.lower() == ".npz" else _read_csv(path, items, counts, offsets)
-            )
+            table = _read_csv(path, items, counts, offsets)
         values = np.array(table.values, float)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path or 'the values'}: not an array of numbers ({first_line(error)})") from None
@@ -211,14 +213,13 @@ def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray
     return table.values
 
 
-def read_classes(classes: Any) -> list[str] | None:
+def read_classes(classes: Iterable[object] | os.PathLike[str] | None) -> list[str] | None:
     """Read class names from a list, text with commas, or a file: one a line, or a column species_id or class."""
     if isinstance(classes, os.PathLike) or (isinstance(classes, str) and os.path.isfile(classes)):  # noqa: PTH113
-        path, titles = Path(classes), ("speciesid", "speciesids", "class", "classes", "classid", "label")
-        lines = [line.strip(' \t",;') for line in read_text(path, 16 * MB).splitlines()]
-        if any(re.sub("[^a-z]", "", cell.lower()) in titles for line in lines[:7] for cell in re.split("[,;\t]", line)):
-            lines = [row["class"] for _, row in named_rows(path, {"class": titles}, required=["class"])]
-        classes = list(filter(None, lines))
+        path = Path(classes)
+        classes = [line.strip(' \t",;') for line in read_text(path, 16 * MB).splitlines()]
+        if find_header(path, _CLASS_COLUMN):
+            classes = [row["class"] for _, row in named_rows(path, _CLASS_COLUMN, required=["class"])]
     if classes is None:
         return None
     return list(filter(None, map(name_of, classes.split(",") if isinstance(classes, str) else classes)))

@@ -27,9 +27,9 @@ def versions() -> dict[str, str]:
     return installed
 
 
-def _refuse_newer(path: Path, version: object) -> None:
+def refuse_newer(path: Path, version: object) -> None:
     if not isinstance(version, int) or version > FORMAT:
-        raise FileError(path, f"has format {version}, and this release reads up to {FORMAT}; upgrade firstrun")
+        raise FileError(path, f"has format {version}, newer than {FORMAT}; upgrade firstrun")
 
 
 def own_record(path: Path) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def own_record(path: Path) -> dict[str, Any]:
         return {}
     if not isinstance(record, dict) or not {"format", "task", "versions"} <= record.keys():
         return {}
-    _refuse_newer(path, record["format"])
+    refuse_newer(path, record["format"])
     return record
 
 
@@ -54,16 +54,14 @@ def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[st
     try:
         with np.load(path) as archive:
             details = {name: archive[name] for name in archive.files if names is None or name in names}
-            _refuse_newer(path, int(archive["format"]))
+            refuse_newer(path, int(archive["format"]))
     except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
         raise FileError(path, f"the file is damaged ({first_line(error)}); run `predict` again") from None
     return details
 
 
 def own_stem(path: Path, task: str, ending: str) -> Path | None:
-    """Return what the names of a run's files start with, if `path` is a run of ours, one of its files, or a folder of
-    one.
-    """
+    """Return what the names of a run's files start with, for one of our runs, a file of it, or a folder of one."""
     if path.is_dir():
         stems = [stem for run in sorted(path.glob(f"*{ending}")) if (stem := own_stem(run, task, ending))]
         if len(stems) > 1:

@@ -4,20 +4,25 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from firstrun.errors import FileError, quoted, some
-from firstrun.io.files import MB, read_text
+from firstrun.io.files import MB, checked_size, read_text
 from firstrun.io.terminal import note, plain, warn
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_BLANKS = ' \t;,|"\xa0\x1a'
 _MOST_HEADER_ROWS = 6
-_BLOCK = 1 << 16
+_BLOCK, _LONGEST_FIELD = 1 << 16, 16 * MB
+Columns = Mapping[str, Sequence[str]]  # The titles that each column may have, as lower-case letters and digits.
 _STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
 TWO_READINGS = "may have a decimal comma or a thousands separator; write it with a decimal point, or without a mark"
 ROUNDED = "has been rounded, as spreadsheets do; save the ids as text, or with all their digits"
+TRUTH_VALUES = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
+TRUTH_VALUES |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 
 
@@ -105,6 +110,13 @@ class DelimitedFile:
             raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
         return value
 
+    def refuse_key(self, key: object, what: str, line: int, seen: Container, known: Container | None = None) -> None:
+        """Refuse a run's frame, topic or gallery that is already `seen`, or that the truth does not know."""
+        if key in seen:
+            raise FileError(self.path, f"{what} {quoted(key)} is there twice; keep one line", line)
+        if known is not None and key not in known:
+            raise FileError(self.path, f"{what} {quoted(key)} is not in the truth; is it the right truth?", line)
+
     def _refuse_damaged(self, headings: dict[int, str], data: list[str]) -> None:
         """Refuse a line above the data that may be a damaged row, since dropping it would change a score."""
         for number, line in headings.items():
@@ -153,59 +165,72 @@ def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
     return order if len(order) == len(names) and sorted(order) == list(range(len(header))) else []
 
 
-def named_rows(
-    path: Path,
-    columns: Mapping[str, Collection[str]],
-    required: Sequence[str],
-    limit: int = 64 * MB,
-    strict: bool = False,
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the rows of a file whose header names its columns. `columns` has each one's letters and digits.
+class Header(NamedTuple):
+    """The line that names a table's columns. `places` has the position of each column that is understood."""
 
-    If `strict`, a column with any other title is refused.
-    """
+    line: int
+    separator: str
+    titles: list[str]
+    places: dict[str, int]
 
-    def keys(header: Sequence[str]) -> dict[str, int]:
-        titles = [re.sub("[^a-z0-9]", "", title.lower()) for title in header]
-        spelled = {key: [titles.index(name) for name in names if name in titles] for key, names in columns.items()}
-        return {key: places[0] for key, places in spelled.items() if places}
 
-    form = ",".join(columns)
+def find_header(path: Path, columns: Columns, required: Collection[str] = ()) -> Header | None:
+    """Return the first of a file's top lines that names the `required` columns, or else any of `columns`."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        start = file.read(_BLOCK)
+    for number, line in islice(_filled_lines(1, start), _MOST_HEADER_ROWS + 1):
+        for separator in sorted(_SEPARATORS, key=lambda mark: mark == " " or mark not in line):
+            titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            bare = [re.sub("[^a-z0-9]", "", title.lower()) for title in titles]
+            places = {key: bare.index(name) for key, names in columns.items() for name in names[::-1] if name in bare}
+            if places and places.keys() >= {*required}:
+                return Header(number, separator, titles, places)
+    return None
+
+
+def _csv_rows(path: Path, header: Header, limit: int) -> Iterator[tuple[int, int, list[str]]]:
+    """Stream the rows below the header, each after its first and last line number."""
+    usual_limit, last = csv.field_size_limit(_LONGEST_FIELD), header.line
     try:
-        table = DelimitedFile(path, form, ",", lambda row: keys(row).keys() >= {*required}, limit=limit, quiet=True)
-    except FileError as error:
-        if form not in str(error):
-            raise
-        raise FileError(path, f"needs a header that names its columns, as in `{form}`", 1) from None
-    rows = table.rows()
-    line, header = next(rows)
-    places = keys(header)
-    if strict and (strays := [title for n, title in enumerate(header) if title and n not in places.values()]):
-        raise FileError(
-            path, f"the column {quoted(strays[0])} is not understood; the columns are {some(columns)}", line
-        )
-    for line, fields in rows:
-        row = {key: fields[column] if column < len(fields) else "" for key, column in places.items()}
-        row |= {key: "" for key in row if key not in required and is_missing(row[key])}
-        if empty := [key for key in required if not row[key]]:
-            raise FileError(path, f"the column {empty[0]} is empty", line)
-        if len(fields) > len(header):
-            raise FileError(path, f"has {len(fields)} fields under a header of {len(header)}; quote the text", line)
+        with path.open(encoding="utf-8-sig") as file:
+            reader = csv.reader(islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True)
+            for fields in reader:
+                yield last + 1, (last := header.line + reader.line_num), fields
+    except (UnicodeDecodeError, csv.Error) as error:
+        read_text(path, limit)  # It names the line that is not UTF-8.
+        raise FileError(path, f"cannot be read as a table ({error}); is a quote missing?", last + 1) from None
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def named_rows(
+    path: Path, columns: Columns, required: Sequence[str], limit: int = 64 * MB, exported: bool = False
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Stream the line number and the cells of each row of a file whose header names its columns.
+
+    A table that a database has `exported` may have line ends within quotes, and must have every field in every row.
+    """
+    checked_size(path, limit)
+    if (header := find_header(path, columns, required)) is None:
+        read_text(path, limit)  # It names a file that is not text.
+        raise FileError(path, f"needs a header that names its columns, as in `{','.join(columns)}`", 1)
+    width = len(header.titles)
+    for line, last, fields in _csv_rows(path, header, limit):
+        if not any(field.strip(_BLANKS) for field in fields):
+            continue
+        if any(map(str.strip, fields[width:])) or (len(fields) < width if exported else last > line):
+            cause = f"has {len(fields)} fields under a header of {width}"
+            raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
+        row = {key: fields[place].strip() if place < len(fields) else "" for key, place in header.places.items()}
+        for key, text in row.items():
+            if "\0" in text or (key in required and not text):
+                raise FileError(path, f"the column {key} {'holds zero bytes' if text else 'is empty'}", line)
+            if key not in required and text.lower() in _MISSING:
+                row[key] = ""
         yield line, row
 
 
-def has_columns(path: Path, columns: Mapping[str, Collection[str]], wanted: Callable[[Collection[str]], bool]) -> bool:
-    """Return whether one of a file's first lines is a header whose keys, among `columns`, are as `wanted`."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line for line in file.read(_BLOCK).splitlines() if line.strip(' \t;,|"')][: _MOST_HEADER_ROWS + 1]
-    for line, marks in product(lines, (r"[\t;,|]", r"\s")):
-        titles = {re.sub("[^a-z0-9]", "", title) for title in re.split(marks, line.lower())}
-        if wanted({key for key, names in columns.items() if titles & {*names}}):
-            return True
-    return False
-
-
-def recognised(paths: Sequence[Path], test: Callable[[Path], bool], what: str) -> list[Path]:
+def recognised(paths: Sequence[Path], test: Callable[[Path], object], what: str) -> list[Path]:
     """Return the files that hold what a reader looks for. Those of other tools are passed over, with a note."""
     verdicts = list(map(test, paths))
     if others := [path for path, good in zip(paths, verdicts, strict=True) if not good]:
@@ -219,7 +244,7 @@ def is_missing(text: str) -> bool:
 
 
 def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
-    return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(' \t;,|"\xa0\x1a'))
+    return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(_BLANKS))
 
 
 def inert(text: str) -> str:
@@ -256,12 +281,12 @@ def as_whole(text: str) -> int | None:
     return None
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]], digits: int | None = 6) -> str:
     """Return a CSV for a spreadsheet. None is an empty field, and a truth value is true or false."""
 
     def field(value: object) -> object:
-        if isinstance(value, float):
-            return round(value, 6)
+        if isinstance(value, float) and digits:
+            return round(value, digits)
         return str(value).lower() if isinstance(value, bool) else inert(value) if isinstance(value, str) else value
 
     csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(map(field, row) for row in [header, *rows])

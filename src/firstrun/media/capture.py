@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from firstrun.errors import FileError, unreadable
-from firstrun.io.terminal import progress
 from firstrun.media import containers, photos, xmp
 
 NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8", ".otio"}
@@ -223,15 +222,6 @@ def read_capture(path: Path) -> Capture:
         return Capture(fault=error.fault.message)
     except OSError as error:
         return Capture(fault=unreadable(error))
-
-
-def read_captures(paths: Sequence[Path]) -> list[Capture]:
-    captures = []
-    with progress("Reading capture times", len(paths)) as advance:
-        for path in paths:
-            captures.append(with_sidecar(path, read_capture(path)))
-            advance(1)
-    return captures
 
 
 def time_in_name(path: Path) -> datetime | None:

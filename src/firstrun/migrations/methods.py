@@ -14,8 +14,7 @@ from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone, Described
 from firstrun.models.common.baseline import cached_features
-from firstrun.models.common.branches import Branch
-from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.branches import Branch, PhotoEncoder
 from firstrun.models.common.heads import Fitted
 from firstrun.models.common.loading import restore_backbone
 from firstrun.models.common.module import Items
@@ -85,9 +84,8 @@ class AttentionPlants(PlantBaseline):
         evidence, prior = self.evidence(probabilities, views)
         codes = views if self.settings.views else np.full(len(views), NO_VIEW)
         own, tags = (torch.from_numpy(array).to(self.device) for array in (evidence, codes))
-        pooled = torch.stack(
-            [self.pooling(own[rows], tags[rows]) for rows in (row[row >= 0].tolist() for row in members)]
-        )
+        groups = (row[row >= 0].tolist() for row in members)
+        pooled = torch.stack([self.pooling(own[rows], tags[rows]) for rows in groups])
         return softmax(evidence + prior.astype(float), 1), softmax(pooled.cpu().numpy() + prior.astype(float), 1)
 
 
@@ -127,10 +125,8 @@ class LearnedBoundary(PlaceBaseline):
         own, memory, share = self.boundary, self.memory, self.settings.unknown_share
         points = F.normalize((features.unflatten(1, (GRID**2, -1)) - own["mean"]) @ own["whitening"], dim=2)
         likeness = memory(points.flatten(1))
-        wholes, nearest = (
-            F.normalize(points.mean(1)) @ F.normalize(memory["regions"].float().mean(1)).T,
-            likeness.clone(),
-        )
+        wholes = F.normalize(points.mean(1)) @ F.normalize(memory["regions"].float().mean(1)).T
+        nearest = likeness.clone()
         for room in memory["rooms"].unique():
             nearest[:, room] = wholes[:, memory["rooms"] == room].sort(1)[0][:, -2:].mean(1)
         rooms = (torch.stack([likeness, nearest], 2) - own["centre"]) / own["spread"] @ own["known"]

@@ -67,40 +67,34 @@ def _plants(model: Stored, settings: Settings, task: str) -> PlantBaseline:
         head = Head.weighted_sum([head], model["calibration"]["mix"][:1].tolist())
     if projection := model.get("projection"):
         projected = Head(projection["blocks"], len(names), directions=projection["matrix"].shape[1])
-        layer = {
-            "projection.weight": projection["matrix"].T,
-            "projection.bias": -projection["centre"] @ projection["matrix"],
-        }
-        projected.load_state_dict(head.state_dict() | layer)
+        weight, bias = projection["matrix"].T, -projection["centre"] @ projection["matrix"]
+        projected.load_state_dict(head.state_dict() | {"projection.weight": weight, "projection.bias": bias})
         head = projected
     baseline: PlantBaseline
     if "calibration" in model:
-        baseline = methods.AttentionPlants(
-            backbone, settings, model["species"], names, head, task, model["validation"]["rule"]
-        )
+        rule = model["validation"]["rule"]
+        baseline = methods.AttentionPlants(backbone, settings, model["species"], names, head, task, rule)
         baseline.pooling.load_state_dict(model["pooling"]["state_dict"])
         baseline.class_prior.copy_(model["calibration"]["prior"])
         baseline.view_logs[:-1] = model["calibration"]["mix"][1] * model["view_logs"][:-1]
     else:
-        baseline = (PlotBaseline if task == "plant2025" else PlantBaseline)(
-            backbone, settings, model["species"], names, head
-        )
+        kind = PlotBaseline if task == "plant2025" else PlantBaseline
+        baseline = kind(backbone, settings, model["species"], names, head)
     if known := model.get("known"):  # An answer was sure by its likeness alone.
         baseline.sureness.fill(tokens=known["tokens"], rule=torch.tensor([0.0, 0, -1]), floor=known["threshold"])
     return baseline
 
 
-def _rooms(model: Stored, settings: Settings) -> Baseline[Any]:
+def _rooms(model: Stored, settings: Settings) -> Baseline:
     known = {"rooms": model["rooms"], "objects": model["objects"], "calibrated_on": model.get("calibrated_on", [])}
     if "svm" in model:
         machines = OrganisersBaseline(settings, inputs=model["inputs"], **known)
         machines.machines.fill(**{name: model["svm"][name] for name in ("vectors", "duals", "intercepts")})
         return machines
-    keys = {name: BACKBONE_KEYS[name] for name in model["backbones"]}
-    backbones: dict[str, Any] = {
-        key: _backbone(model["backbones"][name], model["tuned"], settings, key) for name, key in keys.items()
-    }
-    rooms = RoomBaseline(settings, heads={name: _head(model, name) for name in keys}, **known, **backbones)
+    backbones: dict[str, Any] = {}
+    for name, stored in model["backbones"].items():
+        backbones[BACKBONE_KEYS[name]] = _backbone(stored, model["tuned"], settings, BACKBONE_KEYS[name])
+    rooms = RoomBaseline(settings, heads={own: _head(model, own) for own in model["backbones"]}, **known, **backbones)
     if "names" in model:
         rooms.names.fill(**model["names"])
     if "logistic" not in model:
@@ -152,10 +146,10 @@ def _events(model: Stored, settings: Settings) -> EventBaseline:
     return baseline
 
 
-def upgrade_model(path: Path, contents: Stored, settings: Settings) -> Baseline[Any]:
+def upgrade_model(path: Path, contents: Stored, settings: Settings) -> Baseline:
     """Return the module for the contents of a model.ckpt of formats 1 to 3."""
     model, task = contents["model"], contents["task"]
-    baseline: Baseline[Any]
+    baseline: Baseline
     if task in ("plant2014", "plant2025"):
         baseline = _plants(model, settings, task)
     elif task in ("adlt2018", "lmrt2018"):

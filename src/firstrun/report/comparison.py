@@ -12,13 +12,38 @@ import numpy as np
 from scipy import stats
 
 from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.scores import Scores, split_items
+from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, InputError, suggestion
 from firstrun.io.files import natural
-from firstrun.io.terminal import plain, table
-from firstrun.report.formats import Rows, as_csv, as_latex, as_markdown, latex_text
+from firstrun.io.tables import csv_text
+from firstrun.io.terminal import cell, plain, table
 
+Rows = Sequence[Sequence[object]]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
+_LATEX |= {mark: f"${mark}$" for mark in "<>|"}
 DRAWS, _AT_ONCE = 1 << 14, 200
+
+
+def as_markdown(header: Sequence[str], rows: Rows) -> str:
+    def line(row: Sequence[object]) -> str:
+        texts = (re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", cell(v)) if isinstance(v, str) else cell(v) for v in row)
+        return "| " + " | ".join(" ".join(text.split()) for text in texts) + " |"
+
+    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
+
+
+def latex_text(text: str) -> str:
+    escaped = re.sub(r"[\\~^<>|\[*&%$#_{}]", lambda match: _LATEX.get(match[0], "\\" + match[0]), cell(text))
+    return " ".join(escaped.split())
+
+
+def as_latex(header: Sequence[str], blocks: Sequence[Sequence[Sequence[str]]], texts: int = 1) -> str:
+    """Return a booktabs tabular, with a rule between the blocks of rows. The cells are LaTeX already."""
+    columns = "l" * texts + "r" * (len(header) - texts)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", " & ".join(header) + r" \\"]
+    for block in filter(None, blocks):
+        lines += [r"\midrule", *(" & ".join(row) + r" \\" for row in block)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def interval(units: np.ndarray, like: Scores, draws: int = DRAWS) -> tuple[float, float]:
@@ -75,7 +100,7 @@ class Comparison:
             header = sorted(header, key="note".__eq__)
         cells = [[row.get(name) for name in header] for row in self.rows]
         if format == "csv":
-            return as_csv(header, cells)
+            return csv_text(header, cells, digits=None).rstrip("\n")
         if format == "latex" and not self.more:
             return self._latex()
         if format not in ("table", "markdown"):
@@ -169,10 +194,10 @@ def _ranked(
         if teams:
             row["runs"] = len(groups[name])
             row["deviation"] = stdev(scores.score for scores in groups[name]) if row["runs"] > 1 else None
-        row["difference"] = None if name == base else means[name] - means[base]
-        row["diff_low"], row["diff_high"] = (
-            (None, None) if name == base else interval(units[name] - units[base], first, draws)
-        )
+        row |= dict.fromkeys(["difference", "diff_low", "diff_high"])
+        if name != base:
+            row["difference"] = means[name] - means[base]
+            row["diff_low"], row["diff_high"] = interval(units[name] - units[base], first, draws)
         row["p_holm"] = corrected.get(name)
         rows.append(row | {metric: _mean_metric(groups[name], metric) for metric in metrics})
     return rows
@@ -200,8 +225,7 @@ def compare_scores(
     if by:
         if by not in benchmark.splits:
             raise InputError(f"{benchmark.name} cannot be split by {by}; {suggestion(by, benchmark.splits)}")
-        split = benchmark.split() if benchmark.split else split_items
-        parts = {name: [split(scores, by) for scores in members] for name, members in groups.items()}
+        parts = {name: [benchmark.split(scores, by) for scores in members] for name, members in groups.items()}
         rows = [{by: "all"} | row for row in rows]
         for key in sorted(parts[base][0], key=natural):
             own = {name: [each[key] for each in members] for name, members in parts.items()}

@@ -63,9 +63,7 @@ def is_model(task: Benchmark, folder: Path) -> bool:
 
 def holds_predictions(task: Benchmark, place: Path) -> bool:
     """Return whether `compare` was given a model, or a file in the form of its held_out.npz."""
-    return (
-        is_model(task, place) if place.is_dir() else place.suffix.lower() == ".npz" and not place.name.endswith(DETAILS)
-    )
+    return is_model(task, place) or (place.suffix.lower() == ".npz" and not place.name.endswith(DETAILS))
 
 
 def _columns(place: Path) -> dict[str, np.ndarray]:
@@ -81,9 +79,8 @@ def _columns(place: Path) -> dict[str, np.ndarray]:
             raise ValueError("it needs a row for each item, named once, and a column for each class")
         refuse_values(columns["probabilities"], items.tolist())
     except (OSError, ValueError, EOFError, BadZipFile, KeyError, TypeError, InputError) as error:
-        raise FileError(
-            path, f"is not in the form of {HELD_OUT}, with items, classes and probabilities ({first_line(error)})"
-        ) from None
+        cause = f"is not in the form of {HELD_OUT}, with items, classes and probabilities"
+        raise FileError(path, f"{cause} ({first_line(error)})") from None
     if "fold" not in columns and (path.with_name(SPLIT)).exists() and path.name == HELD_OUT:
         columns["fold"] = read_split(path.with_name(SPLIT), items.tolist()).held
     return columns | {"items": items, "classes": classes}
@@ -98,11 +95,7 @@ def shared_columns(places: Sequence[Path]) -> tuple[list[dict[str, np.ndarray]],
     common = set.intersection(*({*own["items"].tolist()} for own in files))
     truth = next((own for own in files if "labels" in own), None)
     if truth is None or not common:
-        cause = (
-            "none of these has `labels`; add a model folder"
-            if common
-            else "these share no held-out item; they have different splits"
-        )
+        cause = "none of these has `labels`; add a model" if common else "these share no held-out item, so no split"
         raise InputError(f"{cause} (give your DataModule split=MODEL)")
     names, classes, shared = [name for name in truth["items"].tolist() if name in common], truth["classes"].tolist(), []
     for place, own in zip(places, files, strict=True):
@@ -124,9 +117,7 @@ def shared_columns(places: Sequence[Path]) -> tuple[list[dict[str, np.ndarray]],
         having = [(place, own[key]) for place, own in zip(places, shared, strict=True) if key in own]
         if other := next((place for place, values in having if (values != having[0][1]).any()), None):
             raise FileError(other, f"{cause} than {having[0][0]}; train both with the same data, folds and split_seed")
-    known = {
-        key: values for own in reversed(shared) for key, values in own.items() if key not in ("probabilities", "fused")
-    }
+    known = {key: own[key] for own in reversed(shared) for key in own.keys() - {"probabilities", "fused"}}
     known |= {key: truth[key] for key in ("classes", "names") if key in truth}
     return [own | known for own in shared], f"On the {len(names):,} held-out training items that all share."
 
@@ -140,9 +131,8 @@ def read(model: Path) -> HeldOut | None:
         return None
     folder = Path(os.path.commonpath([Path(photo).parent for photo in arrays["photos"]]))
     files = [Path(photo).relative_to(folder).as_posix() for photo in arrays["photos"]]
-    return HeldOut(
-        files, folder, arrays["names"], arrays["labels"], arrays["probabilities"][:, : len(arrays["names"])], arrays
-    )
+    names = arrays["names"]
+    return HeldOut(files, folder, names, arrays["labels"], arrays["probabilities"][:, : len(names)], arrays)
 
 
 def summary(held: HeldOut, validation: Mapping[str, Any]) -> dict[str, Any]:
@@ -167,18 +157,14 @@ def _by_class(held: HeldOut) -> Section:
         usual = [held.names[other] for other, _ in Counter(answers[answers != label]).most_common(1)]
         rows.append((held.names[label], len(answers), float(np.mean(answers == label)), "".join(usual)))
     rows.sort(key=lambda row: row[2])
-    return Section(
-        "Accuracy by class",
-        "The worst first.",
-        tables=[(("class", "items", "accuracy", "most often taken for"), rows[:_MOST_ROWS])],
-    )
+    header = ("class", "items", "accuracy", "most often taken for")
+    return Section("Accuracy by class", "The worst first.", tables=[(header, rows[:_MOST_ROWS])])
 
 
 def _pairs(held: HeldOut) -> Section:
     wrong, cards = suspects(held), []
-    for (label, answer), count in Counter(zip(held.labels[wrong], held.answers[wrong], strict=True)).most_common(
-        _SHOWN
-    ):
+    confused = Counter(zip(held.labels[wrong], held.answers[wrong], strict=True))
+    for (label, answer), count in confused.most_common(_SHOWN):
         missed = wrong[(held.labels[wrong] == label) & (held.answers[wrong] == answer)][0]
         others = np.flatnonzero(held.labels == answer)
         typical = others[np.argsort(-held.of_label[others])[:1]]
@@ -226,47 +212,29 @@ def _fusion(held: HeldOut) -> list[Section]:
         means = {key: np.mean(own, 0).tolist() for key, own in table.items()}
         lines = [(key, len(table[key]), one, both, both - one) for key, (one, both) in means.items()]
         tables.append(((title, "observations", "one photo", "fused", "gain"), lines[:_MOST_ROWS]))
-    return [
-        Section(
-            "What fusion gains", "The share of right first answers, with each observation counting once.", tables=tables
-        )
-    ]
+    text = "The share of right first answers, with each observation counting once."
+    return [Section("What fusion gains", text, tables=tables)]
 
 
 def write_report(task: Benchmark, model: Path, out: Path, data: Path | None) -> list[Path]:
     """Write the page, and beside it the table of suspect labels. `data` is where the training photos have moved."""
     if not (held := read(model)):
-        raise FileError(
-            model,
-            "has no labelled held-out predictions. Plant and robot2014 models have them; "
-            "for a model of an earlier release, run its `train` command again",
-        )
+        cause = "has no labelled held-out predictions. Plant and robot2014 models have them"
+        raise FileError(model, f"{cause}; for a model of an earlier release, run its `train` command again")
     if data and (data / held.files[0]).exists():
         held = replace(held, folder=data)
-    answers, of_label, rows = held.answers, held.of_label, suspects(held)
+    rows, labels, answers = suspects(held), held.names[held.labels], held.names[held.answers]
+    of_label, of_answer = held.of_label.tolist(), held.probabilities.max(1).tolist()
     header = ("file", "label", "looks_like", "probability_of_label", "probability")
-    lines = [
-        (
-            held.files[row],
-            *held.names[[held.labels[row], answers[row]]],
-            float(of_label[row]),
-            float(held.probabilities[row].max()),
-        )
-        for row in rows
-    ]
+    lines = [(held.files[row], labels[row], answers[row], of_label[row], of_answer[row]) for row in rows]
     table = out.with_name(out.stem + SUSPECTS)
     cards = [
         Card(str(name), [f"labelled {label}, {own:.0%}", f"looks like {other}, {best:.0%}"], [held.picture(row)])
         for row, (name, label, other, own, best) in zip(rows[: 2 * _SHOWN], lines, strict=False)
     ]
     text = f"The most suspect first; {table.name} has all {len(lines)}. Many are the model's mistakes, so look first."
-    sections = [
-        _by_class(held),
-        *_fusion(held),
-        _pairs(held),
-        Section("Labels that look wrong", text, cards=cards),
-        _calibration(held),
-    ]
+    doubts = Section("Labels that look wrong", text, cards=cards)
+    sections = [_by_class(held), *_fusion(held), _pairs(held), doubts, _calibration(held)]
     about = f"Top-1 {held.top(1):.3f} and top-5 {held.top(5):.3f}, on {len(answers):,} held-out training items."
     write_text(table, csv_text(header, lines))
     write_text(out, render(task, model.resolve().name, sections, record={}, about=about))

@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +13,18 @@ from firstrun.errors import FileError
 from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
-from firstrun.report.parts import Card, Differences, Report, Run, Section, Table
+from firstrun.report.parts import Differences, Report, Run, Section, Table
 
-_SHOWN, _PICTURED = 15, 5
+_SHOWN, _PICTURED, _MOST_ROWS = 15, 5, 300
 _TRUE_NAMES = ("species_name", "species", "true_room")  # The keys of an item that may name its truth.
 
 
-def comparable(ours: Scores, theirs: Scores) -> bool:
-    """Return whether both were scored on the same items."""
-    return [next(iter(item.values())) for item in ours.items] == [next(iter(item.values())) for item in theirs.items]
-
-
 def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
-    won = [
-        (
-            next(iter(own.values())),
-            next((own[key] for key in _TRUE_NAMES if own.get(key)), ""),
-            own["score"],
-            other["score"],
-            other["lost"] - own["lost"],
-        )
-        for own, other in zip(ours.items, theirs.items, strict=True)
-        if other["lost"] - own["lost"] > 1e-12
-    ]
+    won = []
+    for own, other in zip(ours.items, theirs.items, strict=True):
+        if (gain := other["lost"] - own["lost"]) > 1e-12:
+            truth = next((own[key] for key in _TRUE_NAMES if own.get(key)), "")
+            won.append((next(iter(own.values())), truth, own["score"], other["score"], gain))
     won.sort(key=lambda row: -row[-1])
     kind = next(iter(ours.items[0])) if ours.items else "item"
     header = (f"{kind}, won by {winner}", "truth", "its score", "the other's", "points gained")
@@ -45,22 +33,23 @@ def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
     return table, f"{winner} wins {len(won)} item(s), worth {cell(float(sum(row[-1] for row in won)))}"
 
 
-def where_each_wins(
-    name: str, ours: Scores, other_name: str, theirs: Scores, cards: Callable[[Sequence[object]], list[Card]]
-) -> Section:
+def where_each_wins(run: Run, other: Path, theirs: Scores | None, report: Report) -> list[Section]:
+    """Return the section that sets a run against another, if both were scored on the same items."""
+    if not (run.scores and theirs) or list(run.items) != [next(iter(item.values())) for item in theirs.items]:
+        return []
+    ours, shared = run.scores, os.path.commonpath([run.path.resolve(), other.resolve()])
+    name, other_name = run.path.name, other.name
+    if name == other_name:
+        name, other_name = (os.path.relpath(own.resolve(), shared) for own in (run.path, other))
     (won, our_total), (lost, their_total) = _wins(name, ours, theirs), _wins(other_name, theirs, ours)
     text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}. Cards show this run."
     shown = [
         replace(card, lines=[f"won by {winner}", *card.lines], right=winner == name)
         for winner, (_, rows) in ((name, won), (other_name, lost))
-        for card in cards([row[0] for row in rows[:_PICTURED]])
+        for card in report.cards(run, [row[0] for row in rows[:_PICTURED]])
     ]
-    return Section(
-        f"Where each run wins: against {other_name}", text, tables=[own for own in (won, lost) if own[1]], cards=shown
-    )
-
-
-_MOST_ROWS = 300
+    tables = [own for own in (won, lost) if own[1]]
+    return [Section(f"Where each run wins: against {other_name}", text, tables=tables, cards=shown)]
 
 
 def _stem(task: Benchmark, path: Path) -> Path:
@@ -81,7 +70,7 @@ def runs_in(task: Benchmark, runs: Path) -> list[Path]:
     return found
 
 
-def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[str, Any]) -> Scores | None:
+def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[str, object]) -> Scores | None:
     if (other := _record(task, path).get("task", task.name)) != task.name:
         raise FileError(path, f"is a run of {other}, not {task.name}")
     task.runs().read(path)
@@ -89,20 +78,7 @@ def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[st
     return task.scoring().score_files(path, truth, **scoring) if truth else None
 
 
-def _rival(
-    path: Path, scored: Mapping[Path, Scores | None], cards: Callable[[Sequence[object]], list[Card]]
-) -> list[Section]:
-    """Set a run against the first, and the first against the second."""
-    other = next((other for other in scored if other != path), path)
-    ours, theirs = scored[path], scored[other]
-    if other == path or not (ours and theirs and comparable(ours, theirs)):
-        return []
-    shared = os.path.commonpath([path.resolve(), other.resolve()])
-    names = [os.path.relpath(own.resolve(), shared) if path.name == other.name else own.name for own in (path, other)]
-    return [where_each_wins(names[0], ours, names[1], theirs, cards)]
-
-
-def render(task: Benchmark, name: str, sections: Sequence[Section], **known: Any) -> str:
+def render(task: Benchmark, name: str, sections: Sequence[Section], **known: object) -> str:
     from jinja2 import Environment
 
     environment = Environment(autoescape=True, trim_blocks=True)
@@ -111,46 +87,44 @@ def render(task: Benchmark, name: str, sections: Sequence[Section], **known: Any
     return template.render(task=task, name=cell(name), sections=sections, **known)
 
 
-def _page(
-    task: Benchmark,
-    report: Report,
-    path: Path,
-    data: Path | None,
-    truth: Path | None,
-    scored: Mapping[Path, Scores | None],
-    options: Mapping[str, Any],
-    differences: Differences | None,
-) -> str:
-    record, scores = _record(task, path), scored[path]
-    stem = _stem(task, path)
-    details = dict(read_details(beside)) if (beside := Path(f"{stem}{DETAILS}")).exists() else {}
+def _with_details(run: Run) -> Run:
+    """Return the run with the details beside it, and with the data folder that it remembers if none is given."""
+    beside, task, data = run.sibling(DETAILS), run.benchmark, run.data
+    details = dict(read_details(beside)) if beside.exists() else {}
     if str(details.pop("task", task.name)) != task.name:
         raise FileError(beside, f"belongs to another task than {task.name}; delete it, or run `predict` again")
     details.pop("format", None)
-    if data is None and (remembered := record.get("data", {}).get("path")) and Path(remembered).is_dir():
+    remembered = _record(task, run.path).get("data", {}).get("path")
+    if data is None and remembered and Path(remembered).is_dir():
         data = Path(remembered)
     if not details:
         warn(f"{beside} is not there or empty, so the page has fewer pictures")
     elif data is None:
         warn("add --data to see the photos on the page")
-    run = Run(task, path, stem, details, data, truth, scores, options)
+    return replace(run, details=details, data=data)
+
+
+def _page(run: Run, report: Report, scored: Mapping[Path, Scores | None], differences: Differences | None) -> str:
+    """Return a run's page. It is set against the first of the other runs."""
+    sections, scores = [], run.scores
     try:
-        others = [other for other in scored if other != path]
-        changes = differences([path, others[0]], run) if differences and others and not truth else []
-        sections = [*_rival(path, scored, partial(report.cards, run)), *changes, *report.sections(run)]
+        for other in [path for path in scored if path != run.path][:1]:
+            sections += where_each_wins(run, other, scored[other], report)
+            sections += differences([run.path, other], run) if differences and not run.truth else []
+        sections += report.sections(run)
     except KeyError as error:
-        if details and error.args[0] not in details:  # Not every such file names its task.
-            raise FileError(beside, f"lacks {error}, so it belongs to another run; delete it") from None
+        if run.details and error.args[0] not in run.details:  # Not every such file names its task.
+            raise FileError(run.sibling(DETAILS), f"lacks {error}, so it belongs to another run; delete it") from None
         raise
     if scores:
         # A breakdown with one row, as by author where there are none, repeats the score.
         single = [name for name, value in scores.metrics.items() if name.startswith("per_") and len(value) < 2]
         metrics = {name: value for name, value in scores.metrics.items() if name not in ("confusion", *single)}
-        sections.append(
-            Section("All figures", tables=[(header, rows[:_MOST_ROWS]) for header, rows in tabulated(metrics)])
-        )
-    known = {"scores": scores, "scale": scores and report.scale(run, scores), "truth": truth and cell(truth.name)}
-    return render(task, path.name, sections, record=record, **known)
+        tables = [(header, rows[:_MOST_ROWS]) for header, rows in tabulated(metrics)]
+        sections.append(Section("All figures", tables=tables))
+    scale, truth = scores and report.scale(run, scores), run.truth and cell(run.truth.name)
+    record = _record(run.benchmark, run.path)
+    return render(run.benchmark, run.path.name, sections, record=record, scores=scores, scale=scale, truth=truth)
 
 
 def write_reports(
@@ -160,15 +134,16 @@ def write_reports(
     out: Path,
     data: Path | None,
     truth: Path | None,
-    options: Mapping[str, Any],
+    options: Mapping[str, object],
     differences: Differences | None = None,
 ) -> list[Path]:
     """Write the first run's page to `out`, and each other's beside it, under the run's name."""
     options = task.only_options("report", options)
     scored = {path: _scores(task, path, truth, options) for place in runs for path in runs_in(task, place)}
     pages: list[Path] = []
-    for number, path in enumerate(scored, 1):
-        page = out.with_stem(f"{out.stem}_{_stem(task, path).name}") if pages else out
+    for number, (path, scores) in enumerate(scored.items(), 1):
+        run = _with_details(Run(task, path, _stem(task, path), {}, data, truth, scores, options))
+        page = out.with_stem(f"{out.stem}_{run.stem.name}") if pages else out
         pages.append(page.with_stem(f"{page.stem}_{number}") if page in pages else page)
-        write_text(pages[-1], _page(task, report, path, data, truth, scored, options, differences))
+        write_text(pages[-1], _page(run, report, scored, differences))
     return pages

@@ -4,11 +4,12 @@ import base64
 import io
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -20,8 +21,9 @@ from firstrun.media.photos import read_photo
 
 INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
 _THUMBNAIL, _GROUPS = 220, 10
+T = TypeVar("T")
 Item = Mapping[str, Any]  # One of `Scores.items`.
-Table = tuple[Sequence[str], Sequence[Sequence[Any]]]
+Table = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ class Run:
     scores: Scores | None
     options: Mapping[str, Any]
 
+    @cached_property
+    def items(self) -> dict[Any, Item]:
+        """The scored items, by the name that each starts with; none without a truth."""
+        return {next(iter(item.values())): item for item in self.scores.items} if self.scores else {}
+
     def sibling(self, ending: str) -> Path:
         return self.stem.with_name(self.stem.name + ending)
 
@@ -93,7 +100,7 @@ class Report(Protocol):
 
     def scale(self, run: Run, scores: Scores) -> Scale: ...
 
-    def cards(self, run: Run, names: Sequence[object]) -> list[Card]:
+    def cards(self, run: Run, names: Sequence[Any]) -> list[Card]:
         """Return the names and pictures of some of `Scores.items`, which are given by their first value."""
 
 
@@ -105,6 +112,14 @@ def _embedded(data: io.BytesIO, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
+def photo_at(path: Path | None) -> Image.Image | None:
+    """Return a photo, or None for one that cannot be read: a page does without it."""
+    try:
+        return read_photo(path) if path else None
+    except FileError:
+        return None
+
+
 def picture(image: Image.Image, side: int = _THUMBNAIL) -> str:
     image.thumbnail((side, side))
     image.save(data := io.BytesIO(), "JPEG", quality=80)
@@ -112,15 +127,18 @@ def picture(image: Image.Image, side: int = _THUMBNAIL) -> str:
 
 
 def thumbnail(path: Path | None) -> str | None:
-    try:
-        return picture(read_photo(path)) if path else None
-    except FileError:
-        return None
+    return picture(photo) if (photo := photo_at(path)) else None
 
 
 def short(name: object) -> str:
     """Shorten a name for an axis."""
     return str(name) if len(str(name)) <= 28 else str(name)[:27] + "…"
+
+
+def spread(things: Iterable[T], most: int) -> list[T]:
+    """Return about so many, evenly spaced."""
+    every = list(things)
+    return every[:: len(every) // most + 1]
 
 
 def costliest(items: Iterable[Item]) -> list[Item]:
@@ -133,7 +151,7 @@ def share_of_loss(some: Iterable[Item], items: Iterable[Item]) -> str:
     return f"{sum(item['lost'] for item in some) / total:.0%}" if total > 1e-12 else "0%"
 
 
-def loss_table(title: str, items: Sequence[Item], group_of: Callable[[Item], object]) -> Table:
+def loss_table(title: str, items: Collection[Item], group_of: Callable[[Item], object]) -> Table:
     """Return the groups that lost the most points."""
     groups = defaultdict(list)
     for item in costliest(items):

@@ -15,6 +15,7 @@ from firstrun import config, configuring
 from firstrun.config import ImageSettings, presets
 from firstrun.datasets.splits import Split
 from firstrun.engine import devices, fitting
+from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.models import PlantClassifier
 from firstrun.models.common import finetune
@@ -164,8 +165,8 @@ def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path
     def logits_of(name, targets):
         with devices.running(settings) as runtime:
             folder = ModelFolder(tmp_path / name, "test", settings)
-            bank = Bank(runtime, folder, settings, class_loss, [3], {"label": targets}, np.ones(240), split)
-            heads = [own["a"] for own in bank.heads({"a": features}, {"a": [8]})]
+            bank = Bank(Training(runtime, folder, settings, split, {"label": targets}, np.ones(240)), class_loss, [3])
+            heads = [own["a"] for own in bank.heads({"a": features}, {"a": features}, {"a": [8]})]
         return held_out_logits(heads, features, split.held)[:80].numpy()
 
     logits = logits_of("true", labels)

@@ -13,7 +13,8 @@ from helpers import finished, written
 from PIL import Image
 
 import firstrun
-from firstrun.media.capture import Capture, _counted, _time_of_day, read_captures
+from firstrun.cache.sources import read_captures
+from firstrun.media.capture import Capture, _counted, _time_of_day
 from firstrun.models.events.outings import PLAIN, Outing, Recipe, _shares, _to_nearest
 from firstrun.models.events.pictures import Pictures
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import finished, write_video, written
 from PIL import Image
 
-from firstrun.media.capture import read_captures
+from firstrun.cache.sources import read_captures
 from firstrun.media.xmp import time_in, update_sidecar
 
 UNTRAINED = ["backbone=tiny", "pretrained=false", "image_size=48", "device=cpu"]

@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import events
-from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
+from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 from firstrun.errors import InputError, quoted
 from firstrun.io.tables import TWO_READINGS, as_number, has_two_readings
 
@@ -26,7 +26,7 @@ SEM2015 = Benchmark(
     records=lambda: events.records,
     runs=lambda: events.runs,
     scoring=lambda: events.scoring,
-    demo=lambda: Demos(events.demo.make),
+    make_demo=lambda folder: events.demo.make(folder),
     options=(
         Option(
             "reference",

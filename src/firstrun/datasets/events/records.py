@@ -2,16 +2,17 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from firstrun.cache.sources import read_captures
 from firstrun.datasets.benchmark import Inspection
 from firstrun.errors import Fault, FileError, InputError, suggestion
 from firstrun.io.files import children, folded, nothing_here, walk
 from firstrun.io.terminal import warn
-from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture, read_captures
+from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture
 from firstrun.media.timestamps import TIMESTAMPS, given_times
 
 MOST_MEDIA = 50_000
@@ -107,19 +108,12 @@ def doubts_of(event: Event) -> list[Fault]:
     return [Fault(item.path, None, item.capture.doubt) for item in reversed(firsts.values()) if item.capture.doubt]
 
 
-def read_event(
-    folder: Path, limit: int | None = None, captures: Callable[[Sequence[Path]], list[Capture]] = read_captures
-) -> Event:
+def read_event(folder: Path, limit: int | None = None) -> Event:
     event = list_event(folder)
-    items = event.items[:limit]
-    items = [
-        replace(item, capture=capture) for item, capture in zip(items, captures([i.path for i in items]), strict=True)
-    ]
-    return Event(
-        event.folder,
-        list(dict.fromkeys(item.gallery for item in items)),
-        _with_dates(with_given_times(event.folder, items, event.items)),
-    )
+    captures = read_captures([item.path for item in event.items[:limit]])
+    items = [replace(item, capture=capture) for item, capture in zip(event.items, captures, strict=False)]
+    galleries = list(dict.fromkeys(item.gallery for item in items))
+    return Event(event.folder, galleries, _with_dates(with_given_times(event.folder, items, event.items)))
 
 
 def faults_of(event: Event) -> list[Fault]:

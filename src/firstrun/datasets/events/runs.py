@@ -1,7 +1,5 @@
 """SEM runs and truth, in this project's own format: `gallery<TAB>seconds or NA`, and `gallery/file<TAB>cluster`."""
 
-import csv
-import io
 import re
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -11,7 +9,7 @@ from firstrun.datasets.events.records import list_event
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.checker import Checker
 from firstrun.io.files import path_key
-from firstrun.io.tables import DelimitedFile, as_number, inert
+from firstrun.io.tables import DelimitedFile, as_number, csv_text, inert
 
 OFFSETS, CLUSTERS, NA = "gallery<TAB>seconds", "gallery/file<TAB>cluster", "NA"
 _NO_OFFSET = ("na", "n/a", "#n/a", "nan")
@@ -28,14 +26,9 @@ def clusters_text(clusters: Mapping[str, int]) -> str:
 
 def times_text(times: Mapping[str, datetime | None]) -> str:
     """Return the text of a timestamps.csv with each file's start by the reference's clock, or nothing if unknown."""
-    lines = io.StringIO()
-    writer = csv.writer(lines, lineterminator="\n")
-    writer.writerow(["file", "time"])
-    for name, time in times.items():
-        writer.writerow(
-            [name if inert(name) == name else f"./{name}", time.isoformat(" ", "microseconds") if time else ""]
-        )
-    return lines.getvalue()
+    names = (name if inert(name) == name else f"./{name}" for name in times)
+    stamps = (time and time.isoformat(" ", "microseconds") for time in times.values())
+    return csv_text(["file", "time"], zip(names, stamps, strict=True))
 
 
 def clusters_beside(offsets: Path) -> Path:
@@ -55,21 +48,16 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
     def is_data(row: list[str]) -> bool:
         return len(row) == 2 and (row[1].lower() in _NO_OFFSET or as_number(row[1]) is not None)
 
-    table, offsets = (
-        DelimitedFile(path, OFFSETS, "\t", is_data, names=("galler|name", "second|offset")),
-        dict[str, float | None](),
-    )
+    table = DelimitedFile(path, OFFSETS, "\t", is_data, names=("galler|name", "second|offset"))
+    offsets: dict[str, float | None] = {}
     known = {gallery_key(name): name for name in galleries or ()} | {name: name for name in galleries or ()}
     for line, (written, seconds) in table.rows(2, 2):
-        name = known.get(written) or known.get(gallery_key(written))
-        if name is None and galleries is not None:
-            raise FileError(path, f"gallery {quoted(written)} is not in the truth; is it the right truth?", line)
-        if (name or written) in offsets:
-            raise FileError(path, f"gallery {quoted(written)} is there twice; keep one line", line)
+        name = known.get(written) or known.get(gallery_key(written), written)
+        table.refuse_key(name, "gallery", line, offsets, None if galleries is None else known)
         offset = None if seconds.lower() in _NO_OFFSET else table.number(seconds, "offset", line)
         if abs(offset or 0) > MOST_SECONDS:
             raise FileError(path, f"the offset {quoted(seconds)} is over {MOST_SECONDS:g}; is it in seconds?", line)
-        offsets[name or written] = offset
+        offsets[name] = offset
     return offsets
 
 
@@ -87,15 +75,12 @@ def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str,
         return len(row) == 2 and bool(re.search(r"[/\\].*\.", row[0]))
 
     table = DelimitedFile(path, CLUSTERS, "\t", is_data, names=("file|name|path", "cluster|event"))
-    clusters = {}
+    clusters: dict[str, str] = {}
     known = {path_key(name): name for name in files or ()} | {name: name for name in files or ()}
     for line, (written, cluster) in table.rows(2, 2):
-        name = known.get(written) or known.get(path_key(written))
-        if name is None and files is not None:
-            raise FileError(path, f"the file {quoted(written)} is not in the truth; is it the right truth?", line)
-        if (name or written) in clusters:
-            raise FileError(path, f"the file {quoted(written)} is there twice; keep one line", line)
-        clusters[name or written] = cluster_of(name or written, cluster)
+        name = known.get(written) or known.get(path_key(written), written)
+        table.refuse_key(name, "the file", line, clusters, None if files is None else known)
+        clusters[name] = cluster_of(name, cluster)
     return clusters
 
 

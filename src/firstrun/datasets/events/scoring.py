@@ -26,10 +26,7 @@ def _pairs(labels: Iterable[object]) -> int:
 
 
 def cluster_figures(run: Mapping[str, str], truth: Mapping[str, str]) -> dict[str, float]:
-    """Score the clusters over pairs of files.
-
-    A file that the run leaves out is alone. Where neither side pairs anything, they agree fully.
-    """
+    """Score the clusters over pairs of files. A file that the run leaves out is alone; with no pair, all agree."""
     listed = [name for name in truth if name in run]
     both = _pairs((run[n], truth[n]) for n in listed)
     said = _pairs(run[n] for n in listed)
@@ -46,12 +43,8 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
     for name in sorted(truth.keys() - {reference}, key=natural):
         said, true = run.get(name), truth[name]
         error = None if said is None or true is None or zero is None else abs(said - zero - (true - true_zero))
-        rows[name] = {
-            "offset": said,
-            "true_offset": true,
-            "error": error,
-            "score": float(error is not None and error < emax),
-        }
+        hit = error is not None and error < emax
+        rows[name] = {"offset": said, "true_offset": true, "error": error, "score": float(hit)}
     errors = [row["error"] for row in rows.values() if row["error"] is not None]
     hits = [error for error in errors if error < emax]
     metrics = {
@@ -66,17 +59,14 @@ def score(run: Offsets, truth: Offsets, reference: str, emax: float = EMAX) -> S
         "per_gallery": rows,
     }
     items = [{"gallery": name, **row, "lost": (1 - row["score"]) / len(rows)} for name, row in rows.items()]
-    return Scores(
-        "sem2015", ratio(len(hits), len(rows)), metrics, items, {name: row["score"] for name, row in rows.items()}
-    )
+    units = {name: row["score"] for name, row in rows.items()}
+    return Scores("sem2015", ratio(len(hits), len(rows)), metrics, items, units)
 
 
 def truth_file(truth: Path) -> Path:
-    tables = (
-        [p for p in walk(truth, ["offsets.txt"], depth=2) if p.name.lower() == "offsets.txt"]
-        if truth.is_dir()
-        else [truth]
-    )
+    if not truth.is_dir():
+        return truth
+    tables = [path for path in walk(truth, ["offsets.txt"], depth=2) if path.name.lower() == "offsets.txt"]
     if len(tables) != 1:
         raise FileError(truth, f"holds {len(tables)} files called offsets.txt; name one event's truth folder")
     return tables[0]
@@ -112,10 +102,8 @@ def score_files(run: Path | Mapping[str, Any], truth: Path, emax: float = EMAX, 
     truth = truth_file(truth)
     true = runs.read_offsets(truth)
     zeros = sorted((name for name, offset in true.items() if offset == 0), key=natural)
-    reference = next(
-        (n for n in true if reference and runs.gallery_key(n) == runs.gallery_key(reference)),
-        reference or next(iter(zeros), None),
-    )
+    named = [name for name in true if reference and runs.gallery_key(name) == runs.gallery_key(reference)]
+    reference = next(filter(None, [*named, reference, *zeros]), None)
     if reference is None:
         raise FileError(
             truth, "no gallery has an offset of 0; add the reference gallery's line, or name it with --reference"

@@ -1,14 +1,6 @@
 from . import adlt_runs as adlt_runs
 from . import adlt_scoring as adlt_scoring
-from . import datamodule as datamodule
 from . import demo as demo
-from . import editions as editions
 from . import lmrt_runs as lmrt_runs
 from . import lmrt_scoring as lmrt_scoring
-from . import photo_folder as photo_folder
 from . import records as records
-from . import span_grammar as span_grammar
-from . import spans as spans
-from . import tags as tags
-from . import time_words as time_words
-from . import topics as topics

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from firstrun.datasets.lifelog.topics import TopicChecker, read_topics, topic_number
-from firstrun.errors import Fault, FileError, quoted
+from firstrun.errors import Fault, quoted
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
 
@@ -22,22 +22,20 @@ def text(run: Mapping[int, tuple[int, int]]) -> str:
 def read_topic(table: DelimitedFile, text: str, line: int, known: Collection[int] | None = None) -> int:
     if (topic := topic_number(text)) is None:
         raise table.error(line, f"the topic {quoted(text)} is not a number")
-    if known is not None and topic not in known:
-        raise FileError(table.path, f"topic {topic} is not in the truth; is it the right truth?", line)
+    table.refuse_key(topic, "topic", line, (), known)
     return topic
 
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, tuple[int, int]]:
     """Return each topic's times and minutes."""
     table = DelimitedFile(path, FORM, ",", lambda row: len(row) == 3 and topic_number(row[0]) is not None, names=_NAMES)
-    run = {}
+    run: dict[int, tuple[int, int]] = {}
     for line, fields in table.rows():
         if fields == [END]:
             break
         if len(fields) != 3:
             raise table.error(line, f"{len(fields)} field(s)")
-        if (topic := read_topic(table, fields[0], line, topics)) in run:
-            raise FileError(path, f"topic {topic} is there twice; keep one line", line)
+        table.refuse_key(topic := read_topic(table, fields[0], line), "topic", line, run, topics)
         run[topic] = table.whole(fields[1], "number of times", line), table.whole(fields[2], "number of minutes", line)
     return run
 

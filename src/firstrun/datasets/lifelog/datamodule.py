@@ -5,29 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Subset
 
 from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import read_topics
-from firstrun.datasets.loading import (
-    USUAL_SIZE,
-    DataModule,
-    PathLike,
-    Sample,
-    Transform,
-    as_path,
-    file_key,
-    photo_transform,
-)
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, PhotoDataset, Sample, Transform, photo_transform
 from firstrun.errors import InputError, some
-from firstrun.media.photos import read_photo
 
 _TRUTHS = {"adlt2018": adlt_runs.read, "lmrt2018": lmrt_runs.read_truth}
 
 
-class LifelogDataset(Dataset):
+class LifelogDataset(PhotoDataset):
     """A collection's pictures, in time order. An item has `image`, `index`, and `minute`, counted from the first day.
 
     With `labels`, a CSV of `image id, concept`, it also has `label`: a confidence for each of `classes`.
@@ -37,18 +27,13 @@ class LifelogDataset(Dataset):
         self, folder: PathLike | Collection, transform: Transform | None = None, labels: PathLike | Tags | None = None
     ) -> None:
         self.collection = folder if isinstance(folder, Collection) else read_collection(Path(folder))
-        self.transform = transform or photo_transform()
+        super().__init__(self.collection.paths, transform or photo_transform())
         self.tags = labels if labels is None or isinstance(labels, Tags) else read_tags(Path(labels), self.collection)
         self.classes = self.tags.names if self.tags else []
         self._targets = dict(zip(*self.tags.targets(), strict=True)) if self.tags else {}
 
-    def __len__(self) -> int:
-        return len(self.collection.ids)
-
     def __getitem__(self, index: int) -> Sample:
-        image = self.transform(read_photo(self.collection.paths[index]))
-        sample = {"image": image, "index": int(index), "minute": int(self.collection.slots[index])}
-        sample["key"] = file_key(self.collection.paths[index])
+        sample = super().__getitem__(index) | {"minute": int(self.collection.slots[index])}
         if self.tags:
             sample["label"] = self._targets.get(index, np.zeros(len(self.classes), np.float32))
         return sample
@@ -78,7 +63,7 @@ class LifelogDataModule(DataModule):
         if task not in _TRUTHS or (truth and not topics):
             raise InputError(f"task must be {' or '.join(_TRUTHS)}, and a truth needs its topics")
         self.task, self.collection = task, read_collection(Path(data))
-        self.test_folder, self.options = Path(data), {"topics": as_path(topics)}
+        self.test_folder, self.options = Path(data), {"topics": topics and Path(topics)}
         self.topics = read_topics(Path(topics)) if topics else []
         self.truth: Mapping[int, Any] = _TRUTHS[task](Path(truth)) if truth else {}  # type: ignore[operator]
         if truth and (absent := [topic.number for topic in self.topics if topic.number not in self.truth]):

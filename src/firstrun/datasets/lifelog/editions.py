@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from firstrun.datasets import lifelog
-from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
+from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 from firstrun.errors import InputError
 from firstrun.io.files import MB, folded, read_text
 
@@ -43,7 +43,7 @@ ADLT2018 = Benchmark(
     records=lambda: lifelog.records,
     runs=lambda: lifelog.adlt_runs,
     scoring=lambda: lifelog.adlt_scoring,
-    demo=lambda: Demos(lifelog.demo.make_adlt),
+    make_demo=lambda folder: lifelog.demo.make_adlt(folder),
     options=_OPTIONS,
     published={"score": {"CIE@UTB": 0.556}},
 )
@@ -58,6 +58,6 @@ LMRT2018 = Benchmark(
     records=lambda: lifelog.records,
     runs=lambda: lifelog.lmrt_runs,
     scoring=lambda: lifelog.lmrt_scoring,
-    demo=lambda: Demos(lifelog.demo.make_lmrt),
+    make_demo=lambda folder: lifelog.demo.make_lmrt(folder),
     options=(*_OPTIONS, Option("clusters", SCORING, "the list of clusters, if some have no picture in the truth")),
 )

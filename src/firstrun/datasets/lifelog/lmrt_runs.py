@@ -49,14 +49,8 @@ def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[st
 
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
     """Return, for each topic, the clusters of each relevant picture."""
-    form = "topic, image id, cluster"
-    table = DelimitedFile(
-        path,
-        form,
-        ",",
-        lambda row: _is_data(row) and as_whole(row[1]) is None,
-        names=("topic", "image|picture|photo", "cluster"),
-    )
+    form, names = "topic, image id, cluster", ("topic", "image|picture|photo", "cluster")
+    table = DelimitedFile(path, form, ",", lambda row: _is_data(row) and as_whole(row[1]) is None, names=names)
     truth: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for line, (first, image, cluster) in table.rows(3, 3):
         truth[read_topic(table, first, line)][image.lower()].add(table.whole(cluster, "cluster", line))
@@ -67,10 +61,8 @@ def read_clusters(path: Path) -> dict[int, set[int]]:
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and topic_number(row[0]) is not None and as_whole(row[1]) is not None
 
-    table, clusters = (
-        DelimitedFile(path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name")),
-        defaultdict(set),
-    )
+    table = DelimitedFile(path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name"))
+    clusters = defaultdict(set)
     for line, (first, cluster, *_) in table.rows(2):
         clusters[read_topic(table, first, line)].add(table.whole(cluster, "cluster", line))
     return dict(clusters)

@@ -1,15 +1,15 @@
 """The table by the minute that later editions of the collection have, in place of the XML."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from firstrun.errors import FileError, quoted, some
 from firstrun.io.files import MB, walk
-from firstrun.io.tables import has_columns, named_rows
+from firstrun.io.tables import find_header, named_rows
+from firstrun.media.capture import parse_stamp
 
 _COLUMNS = {
     "local_time": ("localtime",),
@@ -37,21 +37,17 @@ class Minute(NamedTuple):
 
 
 def find_table(folder: Path) -> Path | None:
-    tables = [path for path in walk(folder, [".csv"], depth=2) if has_columns(path, _COLUMNS, _is_table)]
+    headers = {path: find_header(path, _COLUMNS, ["local_time"]) for path in walk(folder, [".csv"], depth=2)}
+    tables = [path for path, header in headers.items() if header and header.places.keys() & {"minute_id", "utc_time"}]
     if len(tables) > 1:
         raise FileError(folder, f"holds several tables by the minute ({some(tables, 4)}); keep one")
     return tables[0] if tables else None
 
 
-def _is_table(keys: Collection[str]) -> bool:
-    return "local_time" in keys and ("minute_id" in keys or "utc_time" in keys)
-
-
 def _time(text: str) -> datetime | None:
-    if parts := re.search(r"(\d{4})-?(\d\d)-?(\d\d)[_ T](\d\d?):?(\d\d)", text):
-        with suppress(ValueError):
-            return datetime(*map(int, parts.groups()))  # type: ignore[arg-type]
-    return None
+    """Return the minute in a cell such as UTC_2018-06-01_00:55 or 20180601_0055."""
+    parts = re.search(r"(\d{4})-?(\d\d)-?(\d\d)[_ T](\d\d?):?(\d\d)", text)
+    return parse_stamp("{}-{}-{} {}:{}".format(*parts.groups())) if parts else None
 
 
 def read_minutes(path: Path) -> Iterator[Minute]:

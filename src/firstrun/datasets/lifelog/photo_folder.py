@@ -7,8 +7,9 @@ from datetime import date, datetime
 from pathlib import Path
 from urllib.parse import quote
 
+from firstrun.cache.sources import read_captures
 from firstrun.datasets.lifelog.spans import MINUTES
-from firstrun.media.capture import read_captures, time_in_name
+from firstrun.media.capture import time_in_name
 from firstrun.media.timestamps import given_times
 
 UNDATED = date.min  # The day of photos that have no time.

@@ -23,7 +23,7 @@ from firstrun.io import xmlfiles
 from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read_text, walk
 from firstrun.io.tables import as_number, as_whole, recognised
 from firstrun.io.terminal import warn
-from firstrun.media.capture import time_in_name
+from firstrun.media.capture import parse_stamp, time_in_name
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
@@ -150,18 +150,13 @@ class _Reader:
         collection = self.collection
         own = {xmlfiles.tag(child): xmlfiles.text_of(child) for child in element.iterchildren("*")}
         written = own.get("date") or element.get("date", "")
-        try:
-            year, month, day = map(int, re.split("[-/.]", re.split("[T ]", written)[0]))
-            today = date(year if year > 999 else 0, month, day)
-        except (ValueError, OverflowError):
-            raise self.error(element, f"the day's date {quoted(written)} must be written like 2016-08-15") from None
+        if (midnight := parse_stamp(f"{re.split('[T ]', written)[0]} 0:00")) is None:
+            raise self.error(element, f"the day's date {quoted(written)} must be written like 2016-08-15")
         user = next((up.get("id", "") for up in element.iterancestors() if xmlfiles.tag(up) == "user"), "").lower()
         if len(collection.days) == MOST_DAYS:
             raise self.error(element, f"over the limit of {MOST_DAYS} days; split the collection")
-        homes = (
-            self.inside(element, user or "u1"),
-            self.inside(element, own.get("imagedirectory") or own.get("imagesdirectory", "")),
-        )
+        directory = own.get("imagedirectory") or own.get("imagesdirectory", "")
+        homes = self.inside(element, user or "u1"), self.inside(element, directory)
         collection.minutes.append(minutes := np.zeros(MINUTES, MINUTE))
         for minute in element.iter(*xmlfiles.spellings("minute")):
             if not len(minute):
@@ -170,7 +165,7 @@ class _Reader:
             if number is None or number >= MINUTES:
                 raise self.error(minute, "a minute needs an id from 0 to 1439")
             self.minute(minute, minutes[number], len(collection.days) * MINUTES + number, homes)
-        collection.days.append(today)
+        collection.days.append(midnight.date())
         collection.users.append(user)
 
     def minute(self, element: "Element", record: np.void, slot: int, homes: tuple[str, str]) -> None:
@@ -237,10 +232,8 @@ def _of_table(folder: Path, table: Path) -> Collection:
     for row in rows:
         slot = days[row.user, row.local.date()] * MINUTES + 60 * row.local.hour + row.local.minute
         by_local[row.local] = by_utc[row.utc] = slot
-        place, movement = (
-            collection.places[row.cells.get("name", "")],
-            collection.movements[row.cells.get("activity", "").lower()],
-        )
+        place = collection.places[row.cells.get("name", "")]
+        movement = collection.movements[row.cells.get("activity", "").lower()]
         numbers = (as_number(row.cells.get(key, "")) or 0 for key in ("pulse", "lat", "lon"))
         minutes.flat[slot] = (place, movement, bool(row.cells.get("song")), *np.clip(list(numbers), -1e3, 1e3))
         for name in row.pictures:
@@ -293,9 +286,8 @@ def read_collection(folder: Path, limit: int | None = None) -> Collection:
         raise FileError(
             collection.metadata, "lists no pictures, places or movement for its minutes; is it the right file?"
         )
-    if repeated := [
-        str(day) for (_, day), n in Counter(zip(collection.users, collection.days, strict=True)).items() if n > 1
-    ]:
+    entries = Counter(zip(collection.users, collection.days, strict=True))
+    if repeated := [day for (_, day), count in entries.items() if count > 1]:
         raise FileError(collection.metadata, f"lists {some(repeated)} twice; merge each day's entries")
     order = np.argsort(collection.slots, kind="stable")[:limit]
     collection.ids, collection.paths = [collection.ids[n] for n in order], [collection.paths[n] for n in order]
@@ -305,11 +297,9 @@ def read_collection(folder: Path, limit: int | None = None) -> Collection:
 
 def read_ids(data: Path) -> set[str]:
     """Return the pictures' ids, from the collection's folder or from the organisers' list."""
-    return (
-        set(read_collection(data).ids) - {""}
-        if data.is_dir()
-        else set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
-    )
+    if data.is_dir():
+        return set(read_collection(data).ids) - {""}
+    return set(re.findall(r'[^\s,;"]+', read_text(data, 256 * MB)))
 
 
 def items(data: Path) -> list[str]:
@@ -318,8 +308,6 @@ def items(data: Path) -> list[str]:
 
 
 def inspect(data: Path, topics: Path | None = None) -> Inspection:
-    from firstrun.media.photos import PhotoDecoder
-
     collection = read_collection(data)
     minutes = collection.minutes.ravel()
     days = [str(day) for day, dated in zip(collection.days, collection.dated, strict=True) if dated]
@@ -328,7 +316,7 @@ def inspect(data: Path, topics: Path | None = None) -> Inspection:
         counts = Counter(dict(zip(names, np.bincount(minutes[key], minlength=len(names)).tolist(), strict=True)))
         return {name: total for name, total in counts.most_common(21) if name}
 
-    facts: dict[str, Any] = {
+    facts: dict[str, object] = {
         "days": len(days),
         "first_day": min(days, default=None),
         "last_day": max(days, default=None),
@@ -344,6 +332,4 @@ def inspect(data: Path, topics: Path | None = None) -> Inspection:
     if topics:
         facts["topics"] = {str(t.number): {"about": t.name, "span": str(t.span)} for t in read_topics(topics)}
     facts["has_picture_files"] = collection.has_pictures
-    return Inspection(
-        facts, [], [(collection.paths, PhotoDecoder)] * (collection.has_pictures or not collection.has_log)
-    )
+    return Inspection(facts, photos=collection.paths if collection.has_pictures or not collection.has_log else ())

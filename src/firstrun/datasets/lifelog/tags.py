@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from firstrun.datasets.lifelog.records import Collection
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import FileError, quoted
 from firstrun.io.files import MB, folded, path_key
-from firstrun.io.tables import DelimitedFile, as_number, inert
+from firstrun.io.tables import TRUTH_VALUES, DelimitedFile, as_number, inert
 from firstrun.io.terminal import warn
 
 _NAMES = ("image|picture|photo", "concept|label", "conf|score|remark|note|comment")
@@ -66,11 +67,8 @@ def _finder(collection: Collection) -> Callable[[str], int | None]:
         same = by_name.get(parts[-1], [])
         for depth in range(2, len(parts) + 1):  # Folders are compared only until one picture is left.
             if len(same) > 1:
-                same = [
-                    row
-                    for row in same
-                    if [own.casefold() for own in collection.paths[row].parts[-depth:]] == parts[-depth:]
-                ]
+                tails = {row: "/".join(collection.paths[row].parts[-depth:]).casefold() for row in same}
+                same = [row for row, tail in tails.items() if tail == "/".join(parts[-depth:])]
         return same[0] if len(same) == 1 else None
 
     return find
@@ -78,35 +76,28 @@ def _finder(collection: Collection) -> Callable[[str], int | None]:
 
 def read_feedback(path: Path, collection: Collection, topics: Sequence[int]) -> dict[int, dict[int, bool]]:
     """Read lines of `topic, image id, yes|no`, into each topic's judgement of some pictures' rows."""
-    verdicts, find = (
-        {"yes": True, "y": True, "1": True, "true": True, "no": False, "n": False, "0": False, "false": False},
-        _finder(collection),
-    )
-    table = DelimitedFile(
-        path,
-        "topic,image id,yes|no",
-        ",",
-        lambda row: len(row) == 3 and (bool(topic_number(row[0])) or find(row[1]) is not None),
-        names=("topic", "image|picture|photo", "yes|relev|judg|verdict|answer"),
-        quiet=True,
-    )
+    find = _finder(collection)
+
+    def is_data(row: list[str]) -> bool:
+        return len(row) == 3 and (bool(topic_number(row[0])) or find(row[1]) is not None)
+
+    names = ("topic", "image|picture|photo", "yes|relev|judg|verdict|answer")
+    table = DelimitedFile(path, "topic,image id,yes|no", ",", is_data, names=names, quiet=True)
     judged: dict[int, dict[int, bool]] = defaultdict(dict)
     for line, (topic, name, verdict) in table.rows(3, 3):
         if (number := topic_number(topic)) is None or number not in topics:
             raise FileError(path, f"the topic {quoted(topic)} is not among those that are asked", line)
         if (row := find(name)) is None:
             raise FileError(path, f"the image {quoted(name)} is not in the collection", line)
-        if verdict.lower() not in verdicts:
+        if verdict.lower() not in TRUTH_VALUES:
             raise table.error(line, f"{quoted(verdict)} is neither yes nor no")
-        if judged[number].setdefault(row, verdicts[verdict.lower()]) != verdicts[verdict.lower()]:
+        if judged[number].setdefault(row, TRUTH_VALUES[verdict.lower()]) != TRUTH_VALUES[verdict.lower()]:
             raise FileError(path, f"{quoted(name)} is judged both ways; keep one line", line)
     return dict(judged)
 
 
 def read_tags(path: Path, collection: Collection) -> Tags:
     """Read lines of `image id or path, concept[, confidence]`."""
-    from array import array
-
     find = _finder(collection)
 
     def is_data(row: list[str]) -> bool:

@@ -4,26 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Dataset, Subset
+from torch.utils.data import ConcatDataset, Subset
 
-from firstrun.datasets.loading import (
-    USUAL_SIZE,
-    DataModule,
-    PathLike,
-    Sample,
-    Transform,
-    as_path,
-    file_key,
-    photo_transform,
-)
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, PhotoDataset, Sample, Transform, photo_transform
 from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence, room_code
 from firstrun.io.arrays import read_classes
-from firstrun.media.photos import read_photo
 
 HELD_OUT = 0.2  # Of each room's frames, without a validation sequence. They are its last, since neighbours look alike.
 
 
-class PlaceDataset(Dataset):
+class PlaceDataset(PhotoDataset):
     """One sequence, in time order. An item has `image`, `index` and `label`.
 
     `label` is a position in `classes`; `len(classes)` for any other room; and -1 for a frame without one.
@@ -34,22 +24,13 @@ class PlaceDataset(Dataset):
     ) -> None:
         sequence = read_sequence(Path(folder))
         rooms = listed_rooms(sequence)
-        self.photos, self.transform = sequence.photos, transform or photo_transform()
+        super().__init__(sequence.photos, transform or photo_transform())
         self.classes = read_classes(classes) or sorted({*filter(None, rooms)} - {UNKNOWN})
         codes = {room_code(room): code for code, room in enumerate(self.classes)}
         self.labels = np.array([codes.get(room, len(codes)) if room else -1 for room in rooms])
 
-    def __len__(self) -> int:
-        return len(self.photos)
-
     def __getitem__(self, index: int) -> Sample:
-        image = self.transform(read_photo(self.photos[index]))
-        return {
-            "image": image,
-            "label": int(self.labels[index]),
-            "index": int(index),
-            "key": file_key(self.photos[index]),
-        }
+        return super().__getitem__(index) | {"label": int(self.labels[index])}
 
 
 class PlaceDataModule(DataModule):
@@ -87,5 +68,5 @@ class PlaceDataModule(DataModule):
             self.val_set = Subset(PlaceDataset(folders[-1], eval_transform, self.classes), sorted(held.tolist()))
         parts = [Subset(drive, np.flatnonzero(mask).tolist()) for drive, mask in zip(drives, masks, strict=True)]
         self.train_set = ConcatDataset(parts)
-        self.test_folder = as_path(test)
+        self.test_folder = Path(test) if test else None
         self.test_set = PlaceDataset(test, eval_transform, self.classes) if test else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from firstrun.datasets import places
-from firstrun.datasets.benchmark import SCORING, Benchmark, Demos, Option
+from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 
 
 def _rooms(names: str | Iterable[str]) -> list[str]:
@@ -18,11 +18,11 @@ ROBOT2009 = Benchmark(
     unit="stretch of frames",
     official_format=False,
     splits=("room",),
-    split=lambda: places.scoring.split,
+    split=lambda scores, by: places.scoring.split(scores, by),
     records=lambda: places.records,
     runs=lambda: places.runs,
     scoring=lambda: places.scoring,
-    demo=lambda: Demos(places.demo.make),
+    make_demo=lambda folder: places.demo.make(folder),
     class_name=lambda name: places.records.room_code(name),
     implied_classes=("UK",),
     options=(

@@ -76,8 +76,6 @@ def items(data: Path) -> list[int]:
 
 
 def inspect(data: Path) -> Inspection:
-    from firstrun.media.photos import PhotoDecoder
-
     sequence = read_sequence(data)
     rooms = listed_rooms(sequence)
     faults: list[Fault] = []
@@ -89,4 +87,4 @@ def inspect(data: Path) -> Inspection:
         "room_changes": sum(before != after for before, after in pairwise(filter(None, rooms))),
         "rooms": dict(sorted(Counter(filter(None, rooms)).items())),
     }
-    return Inspection(facts, faults, [(sequence.photos, PhotoDecoder)])
+    return Inspection(facts, faults, sequence.photos)

@@ -36,12 +36,7 @@ def read(
     run: dict[int, str | None] = {}
     for line, (first, *said) in table.rows(1, 2):
         number, room = table.whole(first, "frame number", line, least=1), room_code(said[0]) if said else None
-        if number in run:
-            raise FileError(path, f"frame {number} is answered twice; keep one line", line)
-        if frames is not None and number not in frames:
-            raise FileError(
-                path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line
-            )
+        table.refuse_key(number, "frame", line, run, frames)
         if room and known_rooms is not None and room not in (*known_rooms, UNKNOWN):
             raise FileError(path, _other_room(room, known_rooms), line)
         run[number] = room

@@ -1,10 +1,6 @@
-from . import datamodule as datamodule
 from . import demo as demo
-from . import editions as editions
-from . import folders as folders
 from . import labelled as labelled
 from . import leaves as leaves
-from . import photo as photo
 from . import plot_demo as plot_demo
 from . import plot_runs as plot_runs
 from . import plot_scoring as plot_scoring
@@ -12,4 +8,3 @@ from . import plots as plots
 from . import records as records
 from . import runs as runs
 from . import scoring as scoring
-from . import single_plants as single_plants

@@ -10,17 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from firstrun.config import ImageSettings
-from firstrun.datasets.loading import (
-    USUAL_SIZE,
-    DataModule,
-    PathLike,
-    Sample,
-    Transform,
-    as_path,
-    file_key,
-    fold_of,
-    photo_transform,
-)
+from firstrun.datasets import loading
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
 from firstrun.datasets.plants.labelled import read_labelled, score_keys
 from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
 from firstrun.datasets.plants.plots import is_test_folder, read_quadrats
@@ -93,7 +84,7 @@ class PlantDataset(Dataset):
             "latitude": torch.tensor(photo.latitude),
             "longitude": torch.tensor(photo.longitude),
             "index": index,
-            "key": file_key(photo.path),
+            "key": loading.file_key(photo.path),
             **{name: int(numbers[index]) for name, numbers in self._keys.items()},
         }
 
@@ -172,7 +163,7 @@ class PlantDataModule(DataModule):
         eval_transform = eval_transform or photo_transform(image_size, crop=True)
         both = (PlantDataset(labelled.photos, each, self.classes) for each in (transform, eval_transform))
         parts = read_split(Path(split), labelled.names, labelled.validation) if split else labelled.split(settings)
-        self.train_set, self.val_set = fold_of(parts, fold, *both)
+        self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
         self.labelled, self.fold, self.most_photos = labelled, fold, most_photos
         self.held_rows = np.array(self.val_set.indices, int)
         self.genera, self.families = self.train_set.dataset.genera, self.train_set.dataset.families

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from firstrun.datasets import plants
-from firstrun.datasets.benchmark import Benchmark, Demos, Option
+from firstrun.datasets.benchmark import Benchmark, Option
 from firstrun.errors import InputError
 from firstrun.io.tables import as_number
 
@@ -26,11 +26,11 @@ PLANT2011 = Benchmark(
     unit="author",
     official_format=True,
     splits=("type", "view", "species", "author", "photos"),
-    split=lambda: plants.leaves.split,
+    split=lambda scores, by: plants.leaves.split(scores, by),
     records=lambda: plants.leaves,
     runs=lambda: plants.leaves,
     scoring=lambda: plants.leaves,
-    demo=lambda: Demos(plants.demo.make_2011),
+    make_demo=lambda folder: plants.demo.make_2011(folder),
     options=(_VALIDATION, _ANSWERS),
     published={"mean": {"IFSC USP, with human help (unchecked)": 0.50, "INRIA, automatic (unchecked)": 0.45}},
 )
@@ -44,11 +44,11 @@ PLANT2014 = Benchmark(
     unit="author",
     official_format=True,
     splits=("view", "type", "species", "author", "photos"),
-    split=lambda: plants.scoring.split,
+    split=lambda scores, by: plants.scoring.split(scores, by),
     records=lambda: plants.records,
     runs=lambda: plants.runs,
     scoring=lambda: plants.scoring,
-    demo=lambda: Demos(plants.demo.make),
+    make_demo=lambda folder: plants.demo.make(folder),
     groups=lambda data: list(plants.records.observations(plants.records.read_all(data))),
     options=(
         _VALIDATION,
@@ -83,7 +83,7 @@ PLANT2025 = Benchmark(
     records=lambda: plants.plots,
     runs=lambda: plants.plot_runs,
     scoring=lambda: plants.plot_scoring,
-    demo=lambda: Demos(plants.plot_demo.make),
+    make_demo=lambda folder: plants.plot_demo.make(folder),
     options=(
         Option("table", ("train", "inspect", "features"), "the training table, if it is not in the data folder"),
         Option(

@@ -10,7 +10,7 @@ from firstrun.datasets.plants.photo import VIEWS, Photo, view_of
 from firstrun.errors import FileError, quoted, some
 from firstrun.io.arrays import name_of
 from firstrun.io.files import natural, path_key, walk
-from firstrun.io.tables import DelimitedFile, has_columns, is_missing, named_rows, recognised
+from firstrun.io.tables import DelimitedFile, find_header, is_missing, named_rows, recognised
 from firstrun.io.terminal import note, warn
 
 OBSERVATIONS = "observations.csv"
@@ -25,7 +25,8 @@ _COLUMNS = {
 
 
 def _describes_photos(table: Path) -> bool:
-    return has_columns(table, _COLUMNS, lambda keys: "file" in keys and len(keys) > 1)
+    header = find_header(table, _COLUMNS, ["file"])
+    return header is not None and len(header.places) > 1
 
 
 def tables_read(folder: Path) -> list[Path]:
@@ -44,14 +45,12 @@ def _spellings(paths: Sequence[Path], *homes: Path) -> dict[str, list[Path]]:
 
 def _table_labels(path: Path, spellings: dict[str, list[Path]]) -> dict[Path, str]:
     """Return the label of each photo that a table lists; none if it names no photo, or has no other column."""
+
+    def names_a_photo(row: list[str]) -> bool:
+        return len(row) > 1 and any(path_key(cell) in spellings for cell in row)
+
     try:
-        table = DelimitedFile(
-            path,
-            "file,label",
-            ",",
-            lambda row: len(row) > 1 and any(path_key(cell) in spellings for cell in row),
-            quiet=True,
-        )
+        table = DelimitedFile(path, "file,label", ",", names_a_photo, quiet=True)
     except FileError:
         if path.name.lower() in ("train.csv", "labels.csv"):
             raise
@@ -124,9 +123,8 @@ def _details(folder: Path, root: Path, paths: Sequence[Path]) -> dict[Path, dict
 
 
 def _organ(name: str) -> str:
-    return view_of(name) or view_of(
-        {"leaves": "leaf", "branches": "branch"}.get(name.lower(), name[:-1] if name[-1:] in "sS" else "")
-    )
+    singular = {"leaves": "leaf", "branches": "branch"}.get(name.lower(), name.lower().removesuffix("s"))
+    return view_of(singular)
 
 
 def _each_counts_from_one(owners: set[tuple[str | None, str]]) -> bool:

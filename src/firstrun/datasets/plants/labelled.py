@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +66,16 @@ class LabelledPhotos:
 
     photos: list[Photo]
     sources: Sources
-    species: list[str]
-    labels: np.ndarray
-    validation: int
+    validation: int = 0
+
+    @cached_property
+    def species(self) -> list[str]:
+        return sorted({photo.species for photo in self.photos}, key=natural)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        codes = {name: code for code, name in enumerate(self.species)}
+        return np.array([codes[photo.species] for photo in self.photos])
 
     @property
     def names(self) -> list[str]:
@@ -81,9 +88,9 @@ class LabelledPhotos:
         photos = [self.photos[row] for row in rows]
         columns = columns_of(photos, "observation", "author", "view", "type")
         columns |= {"labels": self.labels[rows], "names": np.array(self.species_names), "fold": folds}
-        columns |= {} if fused is None else {"fused": fused.astype(np.float32)}
+        columns |= {"probabilities": by_photo} | ({} if fused is None else {"fused": fused})
         names, paths = [photo.name for photo in photos], [photo.path for photo in photos]
-        write_held_out(path, names, self.species, by_photo, paths, **columns)
+        write_held_out(path, names, paths, classes=self.species, **columns)
 
     @property
     def species_names(self) -> list[str]:
@@ -98,9 +105,8 @@ class LabelledPhotos:
         if clashes := [[self.photos[row] for row in pair] for pair in copies if np.ptp(self.labels[pair])]:
             named = (f"{one.path} ({one.species}) and {other.path} ({other.species})" for one, other in clashes)
             warn(f"the same photo stands under two species: {some(named, 5)}")
-        folds = stratified_group_folds(
-            inseparable(self.photos, copies), self.labels, settings.folds, settings.split_seed
-        )
+        groups = inseparable(self.photos, copies)
+        folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
         return Split.of_folds(folds, settings)
 
 
@@ -109,8 +115,7 @@ def read_labelled(
 ) -> LabelledPhotos:
     """Read the training photos. Validation photos that are also in training, or of other species, are passed over."""
     photos, sources = read_checked(data, settings, labelled=True, read=read)
-    species, count = sorted({photo.species for photo in photos}, key=natural), len(photos)
-    codes, spellings = {name: code for code, name in enumerate(species)}, {folded(name): name for name in species}
+    count, spellings = len(photos), {folded(photo.species): photo.species for photo in photos}
     if validation:
         named, more = read_checked(validation, settings, labelled=True, read=read)
         both = Sources([*sources.paths, *more.paths], sources.digests + more.digests)
@@ -127,16 +132,7 @@ def read_labelled(
             warn(f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species")
         photos += [photo for photo, _ in kept]
         sources = Sources([photo.path for photo in photos], sources.digests + [digest for _, digest in kept])
-    labels = np.array([codes[photo.species] for photo in photos])
-    return LabelledPhotos(photos, sources, species, labels, len(photos) - count)
-
-
-def fold_column(photos: Sequence[Photo], sources: Sources, settings: ImageSettings) -> np.ndarray:
-    """Return the fold in which `train` holds out each photo, or -1."""
-    species = sorted({photo.species for photo in photos}, key=natural)
-    codes = {name: code for code, name in enumerate(species)}
-    labels = np.array([codes[photo.species] for photo in photos])
-    return LabelledPhotos(list(photos), sources, species, labels, 0).split(settings).held
+    return LabelledPhotos(photos, sources, len(photos) - count)
 
 
 def read_single_training(data: Path, settings: Settings, table: Path | None = None) -> tuple[LabelledPhotos, list[str]]:

@@ -1,11 +1,15 @@
 """One plant photo, with what its XML file or its folder says of it."""
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from functools import cache
 from math import nan
 from pathlib import Path
+from typing import Any
+
+from dateutil import parser
 
 from firstrun.errors import FileError, quoted
 
@@ -44,18 +48,28 @@ class Photo:
     longitude: float = nan
 
 
+def photos_of(columns: Mapping[str, Sequence[Any]]) -> list[Photo]:
+    """Return photos that have no files, for scoring. `columns` has some of Photo's fields, with `observation`."""
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [Photo(Path(), Path(), row.pop("name", ""), **row) for row in rows]
+
+
+def are_of_2011(photos: Sequence[Photo]) -> bool:
+    return any(photo.type for photo in photos)
+
+
 def view_of(text: str) -> str:
     """Return the view that a word names, or ""."""
     return _VIEW_SPELLINGS.get(text.lower().replace(" ", ""), "")
 
 
+@cache
 def day_of_year(text: str) -> int:
     """Return the day, from 1, of a date such as 20/10/11 (day first) or 2015-4-19; or -1 if it has none."""
-    if parts := re.match(r"(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})\b", text):
-        first, month, last = map(int, parts.groups())
-        year, day = (first, last) if len(parts[1]) == 4 else (last if len(parts[3]) == 4 else 2000 + last, first)
-        with suppress(ValueError):
-            return date(year, month, day).timetuple().tm_yday if year > 1800 else -1
+    with suppress(ValueError, OverflowError):
+        if written := re.match(r"(\d{1,4})[-/.]\d\d?[-/.]\d{1,4}\b", text):
+            day = parser.parse(written[0], dayfirst=len(written[1]) < 4)
+            return day.timetuple().tm_yday if day.year > 1800 else -1
     return -1
 
 

@@ -55,19 +55,13 @@ def read_with_transects(
 
     A header tells the columns apart. Without one they are the quadrat, the list and the transect.
     """
-    table = DelimitedFile(
-        path,
-        FORM,
-        ",",
-        is_data=lambda row: (
-            len(row) > 1 and any(field.startswith("[") for field in row) and not re.search(r"[;\t]\W*\[", " ".join(row))
-        ),
-        is_heading=lambda line: not re.search(r"\d{5}|[][]", line),
-        quiet=True,
-    )
-    quadrat_at, list_at, transect_at = (
-        _column(table.header, title) for title in ("quadrat|plot", "species", "transect")
-    )
+
+    def is_data(row: list[str]) -> bool:
+        listed = any(field.startswith("[") for field in row)
+        return len(row) > 1 and listed and not re.search(r"[;\t]\W*\[", " ".join(row))
+
+    table = DelimitedFile(path, FORM, ",", is_data, lambda line: not re.search(r"\d{5}|[][]", line), quiet=True)
+    quadrat_at, list_at, transect_at = (_column(table.header, own) for own in ("quadrat|plot", "species", "transect"))
     spellings = {folded(name): name for name in known or ()}
     answers, transects = {}, {}
     lines: dict[str, int] = {}
@@ -79,11 +73,8 @@ def read_with_transects(
         name = cells[abs(at - 1) if quadrat_at is None else quadrat_at]
         unnamed = "".join(cells[at + 1 : at + 2]) if list_at is None else ""
         transect = unnamed if transect_at is None else cells[transect_at]
-        if known is not None and folded(name) not in spellings:
-            raise FileError(path, f"the quadrat {quoted(name)} is not in the truth; is it the right truth?", line)
         name = spellings.setdefault(folded(name), name)
-        if name in lines:
-            raise FileError(path, f"the quadrat {quoted(name)} is already on line {lines[name]}; keep one", line)
+        table.refuse_key(name, "the quadrat", line, lines, known)
         words = re.findall(r"""[^\s,;|'"()[\]]+""", re.sub(r"\b(np|numpy)\.\w+\(", "(", cells[at]))
         species = (str(table.whole(word.removesuffix("."), "species", line)) for word in words)
         answers[name], lines[name] = list(dict.fromkeys(species)), line

@@ -10,25 +10,18 @@ from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants import single_plants
+from firstrun.datasets.plants.records import photo_facts
 from firstrun.errors import FileError, quoted, some
+from firstrun.io import tables
 from firstrun.io.files import folded, nothing_here, walk
-from firstrun.io.tables import (
-    ROUNDED,
-    TWO_READINGS,
-    DelimitedFile,
-    as_number,
-    as_whole,
-    has_columns,
-    has_two_readings,
-    is_rounded,
-    named_rows,
-    recognised,
-)
+from firstrun.io.tables import DelimitedFile, as_number, as_whole, find_header, named_rows, recognised
 
 SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
 SPECIES_LIST = "species_ids.csv"
 _SPECIES_ID = {"species_id": ("speciesid", "speciesids")}
 _QUADRAT_ID = {"quadrat_id": ("quadratid", "plotid")}
+_NAMED = _SPECIES_ID | {"species": ("species", "name")}
+_PRIOR = {"site": ("site",), **_NAMED, "weight": ("weight", "prior", "factor"), "note": ("note", "comment", "remark")}
 
 
 @dataclass(frozen=True)
@@ -53,14 +46,14 @@ class Quadrat:
 
 
 def _only(folder: Path, ending: str) -> Path | None:
-    tables = walk(folder, [ending], depth=2) if folder.exists() else []
-    if ending != SPECIES_LIST:
-        tables = recognised(
-            tables, lambda path: "plantclef" in path.name.lower() or has_columns(path, _QUADRAT_ID, bool), "quadrat_id"
-        )
-    if len(tables) > 1:
-        raise FileError(folder, f"holds several tables ({some(tables, 4)}); name a folder that holds one test set")
-    return tables[0] if tables else None
+    def lists_quadrats(path: Path) -> bool:
+        return "plantclef" in path.name.lower() or bool(find_header(path, _QUADRAT_ID))
+
+    found = walk(folder, [ending], depth=2) if folder.exists() else []
+    found = found if ending == SPECIES_LIST else recognised(found, lists_quadrats, "quadrat_id")
+    if len(found) > 1:
+        raise FileError(folder, f"holds several tables ({some(found, 4)}); name a folder that holds one test set")
+    return found[0] if found else None
 
 
 def _listed(table: Path) -> list[str]:
@@ -99,31 +92,29 @@ def read_quadrats(folder: Path) -> list[Quadrat]:
 
 def _species_id(table: Path, text: str, line: int) -> str:
     if not (number := as_whole(text)):
-        cause = ROUNDED if is_rounded(text) else "is not a whole number above 0"
+        cause = tables.ROUNDED if tables.is_rounded(text) else "is not a whole number above 0"
         raise FileError(table, f"the species_id {quoted(text)} {cause}", line)
     return str(number)
 
 
 def read_species_names(table: Path) -> dict[str, str]:
     """Read the species' names from the organisers' species_id_to_name.txt."""
-    rows = named_rows(table, _SPECIES_ID | {"species": ("species", "name")}, required=["species_id"])
+    rows = named_rows(table, _NAMED, required=["species_id"])
     return {_species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows}
 
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
     """Return each site's weight for each species. Those without a site are under ""."""
-    columns = {
-        "site": ("site",),
-        **_SPECIES_ID,
-        "weight": ("weight", "prior", "factor"),
-        "species": ("species", "name"),
-        "note": ("note", "comment", "remark"),
-    }
     prior: dict[str, dict[str, float]] = {}
-    for line, row in named_rows(table, columns, ["species_id", "weight"], strict=True):
+    if table.is_file() and (header := find_header(table, _PRIOR, ["species_id", "weight"])):
+        strays = [title for n, title in enumerate(header.titles) if title.strip() and n not in header.places.values()]
+        if strays:
+            cause = f"the column {quoted(strays[0])} is not understood; the columns are {some(_PRIOR)}"
+            raise FileError(table, cause, header.line)
+    for line, row in named_rows(table, _PRIOR, ["species_id", "weight"]):
         weight, own = as_number(row["weight"]), prior.setdefault(folded(row.get("site", "")), {})
-        if has_two_readings(row["weight"]):
-            raise FileError(table, f"the weight {quoted(row['weight'])} {TWO_READINGS}", line)
+        if tables.has_two_readings(row["weight"]):
+            raise FileError(table, f"the weight {quoted(row['weight'])} {tables.TWO_READINGS}", line)
         if weight is None or not 0 <= weight <= 1e6:
             raise FileError(table, f"the weight {quoted(row['weight'])} is not a number from 0 to a million", line)
         if own.setdefault(species := _species_id(table, row["species_id"], line), weight) != weight:
@@ -139,7 +130,7 @@ def read_species(folder: Path | None, species: Path | None = None) -> list[str] 
     if not table:
         return None
     lines: dict[str, int] = {}
-    if has_columns(table, _SPECIES_ID, bool):
+    if find_header(table, _SPECIES_ID):
         cells = [(line, row["species_id"]) for line, row in named_rows(table, _SPECIES_ID, required=["species_id"])]
     else:  # The organisers' class_mapping.txt has an id on each line, and no header.
         bare = DelimitedFile(
@@ -173,16 +164,15 @@ def is_training_folder(data: Path) -> bool:
 
 def inspect(data: Path, table: Path | None = None) -> Inspection:
     """Inspect a test folder, or else a training folder."""
-    from firstrun.media.photos import PhotoDecoder
-
     if table or is_training_folder(data):
-        return single_plants.inspect(data, table)
+        photos, faults = single_plants.read_single_plants(data, table=table)
+        return Inspection(photo_facts(photos), faults, [photo.path for photo in photos])
     quadrats = read_quadrats(data)
     visits = Counter(quadrat.plot for quadrat in quadrats)
-    facts = {
+    facts: dict[str, object] = {
         "quadrats": len(quadrats),
         "plots": len(visits),
         "most_visits_to_a_plot": max(visits.values()),
         "listed_species": len(read_species(data) or ()),
     }
-    return Inspection(facts, media=[([quadrat.path for quadrat in quadrats], PhotoDecoder)])
+    return Inspection(facts, photos=[quadrat.path for quadrat in quadrats])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import nan
 from pathlib import Path
 
-from firstrun.cache.memo import memoize_per_file
+from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import TYPE_VIEWS, TYPES, Photo, day_of_year, refuse_uncarriable, view_of
@@ -34,13 +34,10 @@ def _tags(xml: Path) -> dict[str, str]:
     return {name: text for name, text in tags.items() if not is_missing(text)} if tags.keys() & own else {}
 
 
-def _record(xml: Path) -> tuple[dict[str, str] | None, int | None, str | None]:
-    """Return the tags that are used, or None for another tool's XML; or else the line and the cause of its fault."""
-    try:
-        tags = _tags(xml)
-    except FileError as error:
-        return None, error.fault.line, error.fault.message
-    return {name: tags[name] for name in _USED if name in tags} if tags else None, None, None
+def _used_tags(xml: Path) -> dict[str, str] | None:
+    """Return the tags that are used, or None for another tool's XML."""
+    tags = _tags(xml)
+    return {name: tags[name] for name in _USED if name in tags} if tags else None
 
 
 def _stem(path: Path) -> str:
@@ -131,19 +128,19 @@ def _with_xml(
     xmls: Sequence[Path], files: Sequence[Path], labelled: bool, limit: int | None, year: int | None
 ) -> tuple[list[Photo], list[Fault]]:
     pictures, xmls = {_stem(path): path for path in files if str(path).lower().endswith(_PHOTOS)}, xmls[:limit]
-    photos, faults, undescribed, foreign = [], [], [], []
-    records = memoize_per_file("plant tags", xmls, _record, "Reading XML")
-    of_2011 = any(_is_of_2011(tags) for tags, _, _ in records if tags)
-    if year and of_2011 != (year == 2011) and any(tags for tags, _, _ in records):
+    records, faults = memoize_or_fault("plant tags", xmls, _used_tags, "Reading XML")
+    photos, undescribed, foreign, damaged = [], [], [], {fault.path for fault in faults}
+    of_2011 = any(map(_is_of_2011, filter(None, records)))
+    if year and of_2011 != (year == 2011) and any(records):
         edition, task = ("ImageCLEF 2011", "plant2011") if of_2011 else ("a later PlantCLEF", "plant2014")
         raise FileError(xmls[0].parent, f"holds the XML of {edition}; use the task {task}")
-    for xml, (tags, line, cause) in zip(xmls, records, strict=True):
+    for xml, tags in zip(xmls, records, strict=True):
         picture = pictures.pop(_stem(xml), None)
         try:
-            if cause:
-                raise FileError(xml, cause, line)
             if tags is not None:
                 photos.append(_photo(xml, picture, tags, of_2011))
+            elif xml in damaged:
+                undescribed += [picture] if picture else []
             elif picture:
                 raise FileError(xml, "has no ObservationId, MediaId, FileName or ClassId; restore the file")
             else:
@@ -232,11 +229,7 @@ def _disagreements(photos: Sequence[Photo]) -> list[Fault]:
     first: dict[str, Photo] = {}
     label = "Species" if any(photo.type for photo in photos) else "ClassId"
     return [
-        Fault(
-            photo.xml,
-            None,
-            f"{label} differs from that in {twin.xml.name}, of the same observation; mend one",
-        )
+        Fault(photo.xml, None, f"{label} differs from that in {twin.xml.name}, of the same observation; mend one")
         for photo in photos
         if photo.species and (twin := first.setdefault(photo.observation, photo)).species != photo.species
     ]
@@ -253,18 +246,12 @@ def items(data: Path, year: int = 2014) -> list[str]:
     return [photo.name for photo in read_all(data, year)]
 
 
-def inspect(data: Path, year: int = 2014) -> Inspection:
-    from firstrun.media.photos import PhotoDecoder
-
-    photos, faults = read_folder(data, year=year)
-    if (train := package_part(data, "Train")) != data:
-        training, more = read_folder(train, year=year)
-        photos, faults = training + photos, more + faults
+def photo_facts(photos: Sequence[Photo]) -> dict[str, object]:
+    """Return what `inspect` tells of the photos of any edition."""
     species = Counter(photo.species for photo in photos if photo.species)
     sizes = [len(group) for group in observations(photos).values()]
-    truth_only = bool(species) and not any(photo.path.exists() for photo in photos)
-    facts = {
-        "photos": 0 if truth_only else len(photos),
+    return {
+        "photos": len(photos),
         "xml_files": sum(photo.xml != photo.path for photo in photos),
         "observations": len(sizes),
         "largest_observation": max(sizes, default=0),
@@ -274,8 +261,17 @@ def inspect(data: Path, year: int = 2014) -> Inspection:
         "photos_of_commonest_species": max(species.values(), default=0),
         "views": dict(sorted(Counter(photo.view or "(empty)" for photo in photos).items())),
     }
+
+
+def inspect(data: Path, year: int = 2014) -> Inspection:
+    photos, faults = read_folder(data, year=year)
+    if (train := package_part(data, "Train")) != data:
+        training, more = read_folder(train, year=year)
+        photos, faults = training + photos, more + faults
+    facts, labelled = photo_facts(photos), sum(bool(photo.species) for photo in photos)
     if year == 2011:
-        facts["labelled_photos"], facts["types"] = species.total(), dict(Counter(photo.type for photo in photos))
+        facts["labelled_photos"], facts["types"] = labelled, dict(Counter(photo.type for photo in photos))
         del facts["views"]
-    media = [] if truth_only else [([photo.path for photo in photos], PhotoDecoder)]
-    return Inspection(facts, faults + _disagreements(photos), media)
+    if labelled and not any(photo.path.exists() for photo in photos):  # A truth has only the XML files.
+        return Inspection(facts | {"photos": 0}, faults + _disagreements(photos))
+    return Inspection(facts, faults + _disagreements(photos), [photo.path for photo in photos])

@@ -1,10 +1,6 @@
-from . import datamodule as datamodule
 from . import demo as demo
-from . import depth as depth
-from . import editions as editions
 from . import frame as frame
 from . import labelled as labelled
 from . import records as records
 from . import runs as runs
 from . import scoring as scoring
-from . import table as table

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,17 +13,8 @@ from torchvision.transforms import v2
 
 from firstrun.cache.sources import decoded
 from firstrun.config import ImageSettings, Settings
-from firstrun.datasets.loading import (
-    USUAL_SIZE,
-    DataModule,
-    PathLike,
-    Sample,
-    Transform,
-    as_path,
-    file_key,
-    fold_of,
-    photo_transform,
-)
+from firstrun.datasets import loading
+from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
 from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
 from firstrun.datasets.rooms.records import read_test, read_training
@@ -39,23 +29,17 @@ _PHOTO_ONLY = (v2.AutoAugment, v2.RandAugment, v2.TrivialAugmentWide, v2.AugMix,
 LEAST_AREA = 0.7  # Of a training crop. A smaller one would often cut away an object that the label names.
 
 
-def _steps(transform: Any) -> list[Any]:
-    parts = getattr(transform, "transforms", None)
-    return [transform] if parts is None else [step for part in parts for step in _steps(part)]
-
-
 def _moves_together(transform: Transform) -> bool:
     """Return whether the transform takes the depth along, as torchvision's v2 transforms do."""
-    return all(
-        isinstance(step, v2.Transform) and not isinstance(step, _PHOTO_ONLY) for step in [transform, *_steps(transform)]
-    )
+    own = isinstance(transform, v2.Transform) and not isinstance(transform, _PHOTO_ONLY)
+    return own and all(map(_moves_together, getattr(transform, "transforms", ())))
 
 
 def _refuse_moving(transform: Transform) -> None:
     """Refuse a transform that cannot take the depth along, if it moves what is in the photo."""
     pattern = np.kron(np.random.default_rng(0).integers(64, 192, (12, 12)), np.ones((40, 54))).astype(np.uint8)
 
-    def small(picture: Any) -> Tensor:
+    def small(picture: Image.Image | Tensor) -> Tensor:
         planes = torch.as_tensor(v2.functional.to_image(picture)).float().mean(0)
         return torch.nn.functional.adaptive_avg_pool2d(planes[None], 12).flatten()
 
@@ -64,9 +48,7 @@ def _refuse_moving(transform: Transform) -> None:
         torch.manual_seed(0)
         alike = [float(torch.stack([small(photo), small(transform(photo))]).corrcoef()[0, 1]) for _ in range(16)]
     if min(alike) < 0.8:
-        raise InputError(
-            "this transform moves the photo, and would leave the depth behind; build it of torchvision.transforms.v2"
-        )
+        raise InputError("this transform moves the photo without the depth; build it of torchvision.transforms.v2")
 
 
 class RoomDataset(Dataset):
@@ -108,17 +90,14 @@ class RoomDataset(Dataset):
     def __len__(self) -> int:
         return len(self.frames)
 
-    def _moved(self, photo: Image.Image, planes: Tensor) -> tuple[Any, Tensor]:
+    def _moved(self, photo: Image.Image, planes: Tensor) -> tuple[Tensor, Tensor]:
         """Return the photo and the planes after the same transform."""
         # The transform moves a map of the planes' cells, from 1. So no value is blended, scaled or recoloured.
         size, cells = self._size, torch.arange(1, self._size**2 + 1, dtype=torch.int32)
         rows, columns = (((torch.arange(side) + 0.5) * size / side).long() for side in photo.size[::-1])
         image, moved = self.transform(photo, tv_tensors.Mask(cells.view(size, size)[rows][:, columns]))
-        moved = (
-            torch.nn.functional.interpolate(moved[None, None].float(), (size, size), mode="nearest-exact")[0, 0]
-            .round()
-            .long()
-        )
+        moved = torch.nn.functional.interpolate(moved[None, None].float(), (size, size), mode="nearest-exact")
+        moved = moved[0, 0].round().long()
         planes = torch.nn.functional.pad(planes.flatten(1), (1, 0))[:, moved]
         across = ((moved - 1) % size).diff(dim=1)[(moved[:, 1:] > 0) & (moved[:, :-1] > 0)]
         if len(planes) > 1 and across.sum() < 0:
@@ -131,7 +110,7 @@ class RoomDataset(Dataset):
         planes = torch.from_numpy(millimetres.astype(np.float32)).permute(2, 0, 1) / 1000
         image, planes = self._moved(photo, planes) if self._together else (self.transform(photo), planes)
         depth = self.depth_transform(planes[:1]) if self.depth_transform else planes[:1]
-        sample = {"image": image, "depth": depth, "index": index, "key": file_key(frame.photo)}
+        sample = {"image": image, "depth": depth, "index": index, "key": loading.file_key(frame.photo)}
         if len(planes) > 1:
             sample["points"] = planes[1:]
         if frame.truth:
@@ -172,10 +151,9 @@ class RoomDataModule(DataModule):
         self.classes = [*self.rooms, *self.objects]
 
         def dataset(frames: Sequence[Frame], own: Transform | None) -> RoomDataset:
+            labelled_frames = labelled.vocabulary, frames
             own = own or photo_transform(image_size)
-            return RoomDataset(
-                (labelled.vocabulary, frames), own, depth_size=image_size, depth_unit=depth_unit, points=points
-            )
+            return RoomDataset(labelled_frames, own, depth_size=image_size, depth_unit=depth_unit, points=points)
 
         if split:
             parts = read_split(Path(split), labelled.numbers, labelled.validation)
@@ -183,7 +161,7 @@ class RoomDataModule(DataModule):
             parts = labelled.split(ImageSettings(folds=folds, split_seed=split_seed))
         transform = transform or photo_transform(image_size, augment=True, least_area=LEAST_AREA)
         both = (dataset(labelled.frames, each) for each in (transform, eval_transform))
-        self.train_set, self.val_set = fold_of(parts, fold, *both)
+        self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
         self.points = points
         self.labelled, self.fold, self.held_rows = labelled, fold, np.array(self.val_set.indices, int)
         try:

@@ -1,7 +1,7 @@
 """The editions of this benchmark."""
 
 from firstrun.datasets import rooms
-from firstrun.datasets.benchmark import Benchmark, Demos, Option
+from firstrun.datasets.benchmark import Benchmark, Option
 
 ROBOT2014 = Benchmark(
     name="robot2014",
@@ -11,11 +11,11 @@ ROBOT2014 = Benchmark(
     unit="frame",
     official_format=True,
     splits=("room", "object"),
-    split=lambda: rooms.scoring.split,
+    split=lambda scores, by: rooms.scoring.split(scores, by),
     records=lambda: rooms.records,
     runs=lambda: rooms.runs,
     scoring=lambda: rooms.scoring,
-    demo=lambda: Demos(rooms.demo.make),
+    make_demo=lambda folder: rooms.demo.make(folder),
     class_name=lambda name: rooms.frame.official(name),
     options=(
         Option(

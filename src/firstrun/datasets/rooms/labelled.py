@@ -1,6 +1,6 @@
 """Labelled frames for training, and their split. `train` and the DataModule both read them here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,12 @@ class LabelledFrames:
         rooms, frames = list(self.vocabulary.rooms), [self.frames[row] for row in rows]
         columns = {"labels": self.rooms[rows], "objects": self.objects[rows], "names": rooms, "fold": folds}
         items, photos = [frame.number for frame in frames], [frame.photo for frame in frames]
-        write_held_out(path, items, [*rooms, *self.vocabulary.objects], probabilities, photos, **columns)
+        classes = [*rooms, *self.vocabulary.objects]
+        write_held_out(path, items, photos, classes=classes, probabilities=probabilities, **columns)
+
+    def calibrated_on(self, sources: Mapping[str, Sources]) -> list[str]:
+        """Return the digests of the validation set's frames."""
+        return list(filter(None, next(iter(sources.values())).digests[len(self.frames) - self.validation :]))
 
     def inputs(self, requested: str) -> list[str]:
         """Choose the inputs to train on: "photo", "depth" or "both". Frames without depth learn from their photos."""

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
 from firstrun.datasets.rooms.table import lists_frames, read_table
-from firstrun.errors import FileError, first_line, some
+from firstrun.errors import FileError, InputError, first_line, some
 from firstrun.io.files import MB, checked_size, nothing_here, walk
 from firstrun.io.tables import recognised
 from firstrun.io.terminal import warn
+from firstrun.media.clouds import LEAST_VALID, UNITS, DepthDecoder, camera_depth
 from firstrun.media.decoder import NO_DEPTH
 
 _ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
@@ -93,19 +95,14 @@ def _number(path: Path) -> int:
 
 def find_labels(folder: Path) -> Path | None:
     """Return the folder's .mat, or else its CSV."""
-    mats, tables = (
-        walk(folder, [ending], depth) if folder.exists() else [] for ending, depth in ((".mat", 2), (".csv", 1))
-    )
-
-    def named(files: list[Path]) -> list[Path]:
-        return [path for path in files if path.name.lower().startswith(("configuration", "labels"))]
-
-    files = (
-        named(mats)
-        or named(tables)
-        or mats
-        or recognised(tables, lists_frames, "header with `photo` and a room or depth")
-    )
+    if not folder.exists():
+        return None
+    mats, tables = walk(folder, [".mat"], depth=2), walk(folder, [".csv"], depth=1)
+    for candidates in (mats, tables):
+        if files := [path for path in candidates if path.name.lower().startswith(("configuration", "labels"))]:
+            break
+    else:
+        files = mats or recognised(tables, lists_frames, "header with `photo` and a room or depth")
     if len(files) > 1:
         listed = some(path.relative_to(folder) for path in files)
         raise FileError(folder, f"holds several files of labels ({listed}); name one, with --labels FILE for the data")
@@ -181,10 +178,8 @@ def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, 
     frames = [replace(frame, truth=None) for frame in _located(configuration, configuration.test, folder, "test")]
     if any(frame.photo.parent.name.lower().startswith("train") for frame in frames):
         warn(f"{path}: the frames to predict lie in the training folders, so their score will be far too high")
-    partial = is_table(configuration.path) and [f.photo for f in configuration.training] in (
-        [],
-        [f.photo for f in frames],
-    )
+    trained = [frame.photo for frame in configuration.training]
+    partial = is_table(configuration.path) and trained in ([], [frame.photo for frame in frames])
     return None if partial else configuration.labels, sorted(frames, key=lambda frame: frame.number)
 
 
@@ -199,12 +194,10 @@ def _listed(folder: Path) -> list[Frame]:
         kind[number] = path
     if not photos and not clouds:
         raise nothing_here(folder, "testVisual/ and testDepth/, or a .mat or labels.csv that lists test frames", SOURCE)
-    return [
-        Frame(
-            n, photos.get(n, folder / f"testVisual/visual_{n}.png"), clouds.get(n, folder / f"testDepth/depth_{n}.pcd")
-        )
-        for n in sorted({*photos, *clouds})
-    ]
+    for number in {*photos, *clouds}:
+        photos.setdefault(number, folder / f"testVisual/visual_{number}.png")
+        clouds.setdefault(number, folder / f"testDepth/depth_{number}.pcd")
+    return [Frame(number, photos[number], clouds[number]) for number in sorted(photos)]
 
 
 def items(data: Path, labels: Path | None = None) -> list[int]:
@@ -213,9 +206,8 @@ def items(data: Path, labels: Path | None = None) -> list[int]:
 
 
 def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") -> Inspection:
-    from firstrun.datasets.rooms.depth import survey_depth
-    from firstrun.media.photos import PhotoDecoder
-
+    if depth_unit not in ("auto", *UNITS):
+        raise InputError(f"--depth-unit must be auto, {' or '.join(UNITS)}")
     path = labels or find_labels(data)
     parts: dict[str, list[Frame]] = {"training": [], "test": []}
     inspection = Inspection({"labels": str(path) if path else None})
@@ -234,8 +226,13 @@ def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") ->
         "rooms": dict(sorted(Counter(str(truth.room) for truth in truths).items())),
         "objects": dict(sorted(Counter(name for truth in truths for name in truth.objects).items())),
     }
-    usable, faults = survey_depth([frame.cloud for frame in frames if frame.cloud != NO_DEPTH], depth_unit)
-    inspection.facts["frames_without_usable_depth"] = len(frames) - usable
+
+    def is_usable(cloud: Path) -> bool:
+        return bool(np.isfinite(camera_depth(cloud, depth_unit)).mean() > LEAST_VALID)
+
+    clouds = [frame.cloud for frame in frames if frame.cloud != NO_DEPTH]
+    usable, faults = memoize_or_fault(f"depth {DepthDecoder.version} {depth_unit}", clouds, is_usable, "Reading depth")
+    inspection.facts["frames_without_usable_depth"] = len(frames) - usable.count(True)
     inspection.faults += faults
-    inspection.media = [(list(dict.fromkeys(frame.photo for frame in frames)), PhotoDecoder)]
+    inspection.photos = [frame.photo for frame in frames]
     return inspection

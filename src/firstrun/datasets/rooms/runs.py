@@ -40,15 +40,10 @@ def read(path: Path, labels: Labels | None = None, frames: Collection[int] | Non
         return found
 
     rooms, objects = [*(labels.rooms if labels else ()), ABSTAIN], labels.objects if labels else ()
-    run, short = {}, 0
+    run, short = dict[int, Answer](), 0
     for line, (first, word, *rest) in table.rows(least=2):
         number = table.whole(first, "frame number", line, least=1)
-        if number in run:
-            raise FileError(path, f"frame {number} is answered twice; keep one line", line)
-        if frames is not None and number not in frames:
-            raise FileError(
-                path, f"frame {number} is not among the truth's {len(frames)}; is it the right truth?", line
-            )
+        table.refuse_key(number, "frame", line, run, frames)
         words = re.sub(r"!\s+", "!", " ".join(rest)).split()
         claims = {(name(word.removeprefix("!"), objects, "object", line), word[0] != "!") for word in words}
         if len(dict(claims)) < len(claims):

@@ -47,13 +47,7 @@ def score(
         cases = [(name in said.objects, name in true.objects) for said, true in pairs]
         hits, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
         points = FOUND * hits + MISTAKE * (false + missed)
-        per_object[name] = {
-            "present": hits + missed,
-            "found": hits,
-            "false": false,
-            "missed": missed,
-            "score": points,
-        }
+        per_object[name] = {"present": hits + missed, "found": hits, "false": false, "missed": missed, "score": points}
     total = sum(for_rooms) + sum(for_objects)
     metrics = {
         "total": total,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels, official
 from firstrun.errors import FileError, quoted
-from firstrun.io.tables import has_columns, named_rows
+from firstrun.io.tables import find_header, named_rows
 from firstrun.media.decoder import NO_DEPTH
 
 _COLUMNS = {
@@ -20,10 +20,8 @@ _PARTS = {"train": "training", "training": "training", "test": "test", "val": "t
 
 def lists_frames(path: Path) -> bool:
     """Return whether a CSV lists frames. A list of photos alone does only if it has nothing else."""
-    alone = has_columns(path, _COLUMNS, lambda keys: "photo" in keys) and not re.search(
-        rb"[,;\t]", path.read_bytes()[:4096]
-    )
-    return alone or has_columns(path, _COLUMNS, lambda keys: "photo" in keys and len(keys) > 1)
+    header = find_header(path, _COLUMNS, ["photo"])
+    return header is not None and (len(header.places) > 1 or len(header.titles) == 1)
 
 
 def read_table(path: Path) -> Configuration:

@@ -3,8 +3,8 @@
 import hashlib
 import inspect
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple, TypedDict
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 from torch import Tensor, nn
 
+from firstrun.engine.devices import quiet_transformers
 from firstrun.errors import InputError
 
 _PROBE_DIGITS = 4  # Of a network's output for fixed pictures; rounding differs between machines beyond that.
@@ -158,23 +159,6 @@ class TransformersNet(nn.Module):
             return Described(blocks, normed[0])
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[Any]:
-    """Yield the transformers library, with its notes and progress bars off for the while."""
-    import transformers
-
-    logging = transformers.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 class Backbone(nn.Module):

@@ -6,7 +6,7 @@ must not learn from it. With 5 folds and 4 strengths, head 4 * fold + strength o
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,12 +14,8 @@ from torch import Tensor, nn
 
 from firstrun.cache import digest_of
 from firstrun.cache.arrays import CachedArray
-from firstrun.config import TuningSettings
-from firstrun.datasets.splits import Split
-from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import DeviceArrays, Feed, as_tensor
-from firstrun.engine.fitting import Stage, fit
-from firstrun.engine.folder import ModelFolder
+from firstrun.engine.fitting import Stage, Training, fit
 from firstrun.models.common.branches import present
 from firstrun.models.common.heads import Head, Heads, is_present
 from firstrun.models.common.learner import ItemLoss, Learner
@@ -37,30 +33,29 @@ def head_batch_size(items: int) -> int:
 
 @dataclass(frozen=True)
 class Bank:
-    """Fits heads by `loss`, which reads `targets`. `parts` has the number of outputs in each part of that loss."""
+    """Fits heads by `loss`, which reads the targets. `parts` has the number of outputs in each part of that loss."""
 
-    runtime: Runtime
-    folder: ModelFolder
-    settings: TuningSettings
+    training: Training
     loss: ItemLoss
     parts: Sequence[int]
-    targets: Mapping[str, np.ndarray]
-    weights: np.ndarray
-    split: Split
+
+    @property
+    def epochs(self) -> int:
+        settings = self.training.settings
+        return settings.head_epochs if settings.finetune else settings.epochs
 
     def _item_weights(self, usable: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Return loss weights as (items, branches, heads): 0 where an item lacks a branch, or a head skips it."""
-        weights = self.weights[:, None, None] * usable[:, :, None] * masks.T[:, None, :]
+        weights = self.training.weights[:, None, None] * usable[:, :, None] * masks.T[:, None, :]
         return (weights / np.maximum(weights.mean(0), 1e-12)).astype(np.float32)
 
     def train(
         self,
-        name: str,
+        stage: Stage,
         learner: Learner,
         features: Features,
         train: np.ndarray,
         held: np.ndarray,
-        epochs: int,
         size: int | None = None,
         usable: np.ndarray | None = None,
     ) -> None:
@@ -71,12 +66,12 @@ class Bank:
         rows = np.flatnonzero(train.any(0))
         usable = np.stack([present(array) for array in features.values()], 1) if usable is None else usable
         weights = {"weight": self._item_weights(usable, train), "held_weight": self._item_weights(usable, held)}
-        arrays = DeviceArrays({**features, **self.targets, **weights}, self.runtime)
-        feed = Feed(arrays, rows, size or head_batch_size(len(rows)), self.settings.seed)
+        arrays = DeviceArrays({**features, **self.training.targets, **weights}, self.training.runtime)
+        feed = Feed(arrays, rows, size or head_batch_size(len(rows)), self.training.settings.seed)
         held_feed = Feed(arrays, np.flatnonzero(held.any(0)), arrays.batch_size)
-        probed = np.arange(0, len(self.weights), len(self.weights) // 64 + 1)
+        probed = np.arange(0, len(usable), len(usable) // 64 + 1)
         inputs = digest_of(self.parts, [float(array[probed].sum(dtype=np.float64)) for array in features.values()])
-        fit(self.runtime, self.folder, Stage(name, epochs, inputs), learner, feed, held_feed)
+        fit(self.training.runtime, self.training.folder, replace(stage, inputs=inputs), learner, feed, held_feed)
         arrays.release()
 
     def _fitted(self, name: str, features: Features, blocks: Blocks, train: np.ndarray, held: np.ndarray) -> Heads:
@@ -87,18 +82,17 @@ class Bank:
         for branch, array in features.items():
             if len(sample := np.flatnonzero(present(array) & train[-1])):
                 bank.standardise(branch, torch.from_numpy(array[sample[:: len(sample) // 8192 + 1]]))
-        epochs = self.settings.head_epochs if self.settings.finetune else self.settings.epochs
-        self.train(name, Learner(bank, self.loss, self.settings.lr), features, train, held, epochs)
+        self.train(Stage(name, self.epochs), Learner(bank, self.loss, self.training.settings.lr), features, train, held)
         return bank
 
     @torch.no_grad()
     def _best_strengths(self, bank: Heads, features: Features) -> Tensor:
         """Choose, for each branch and part, the strength with the least held-out loss. Returns (branches, outputs)."""
-        split, count = self.split, len(STRENGTHS)
+        split, count = self.training.split, len(STRENGTHS)
         losses = torch.zeros(len(features), count, len(self.parts))
         for fold in split.folds:
             rows = np.flatnonzero(split.held == fold)
-            targets = {name: as_tensor(values[rows]) for name, values in self.targets.items()}
+            targets = {name: as_tensor(values[rows]) for name, values in self.training.targets.items()}
             for branch, (name, array) in enumerate(features.items()):
                 points = torch.from_numpy(array[rows])
                 logits = torch.stack([bank.head(name, fold * count + n)(points) for n in range(count)], 1)
@@ -106,19 +100,16 @@ class Bank:
         best = losses.argmin(1) if split.folds else torch.ones_like(losses[:, 0], dtype=torch.long)
         return best.repeat_interleave(torch.tensor(self.parts), 1)
 
-    def heads(self, features: Features, blocks: Blocks, refitted: Features | None = None) -> list[dict[str, Head]]:
-        """Return each branch's head for each fold, and last the final ones.
-
-        `refitted` are the features of backbones that have since seen the held-out items; the final heads use those.
-        """
-        split, count = self.split, len(STRENGTHS)
-        held = split.held == np.arange(len(split.fit) + 1)[:, None]
-        bank = self._fitted("heads", features, blocks, np.vstack([split.fit, split.final]), held)
-        best = dict(zip(features, self._best_strengths(bank, features), strict=True))
-        heads = [{name: bank.head(name, fold * count + best[name]) for name in features} for fold in range(len(held))]
-        if refitted is not None:
-            final = self._fitted("heads-refit", refitted, blocks, split.final[None], held[-1:])
-            heads[-1] = {name: final.head(name, best[name]) for name in features}
+    def heads(self, tested: Features, kept: Features, blocks: Blocks) -> list[dict[str, Head]]:
+        """Return each branch's head for each fold, and last the final ones, which are for the features `kept`."""
+        split, count = self.training.split, len(STRENGTHS)
+        train, held = split.train_masks, split.held_masks
+        bank = self._fitted("heads", tested, blocks, train, held)
+        best = dict(zip(tested, self._best_strengths(bank, tested), strict=True))
+        heads = [{name: bank.head(name, fold * count + best[name]) for name in tested} for fold in range(len(held))]
+        if any(kept[name] is not tested[name] for name in tested):
+            final = self._fitted("heads-refit", kept, blocks, train[-1:], held[-1:])
+            heads[-1] = {name: final.head(name, best[name]) for name in tested}
         return heads
 
 

@@ -6,32 +6,37 @@ to the same `predict_step`.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NotRequired, Self, TypedDict
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from firstrun.cache.sources import Sources
 from firstrun.cluster import exit_unless_rank_zero
 from firstrun.config import OWN_CLASSES, Settings, lasting, names_own_class
 from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.loading import DataModule, PathLike, Transform, read_decoded
+from firstrun.datasets.loading import DataModule, DecodedDataset, PathLike, Transform
 from firstrun.datasets.writing import Destination, Prediction
 from firstrun.engine import devices, fitting
+from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.devices import Runtime
 from firstrun.engine.folder import known_settings
 from firstrun.errors import InputError
 from firstrun.io.files import replacing, require_writable
+from firstrun.media.decoder import Decoder
+from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.module import Items, Records, TaskModule
+from firstrun.models.common.loading import backbone_of
+from firstrun.models.common.module import BATCH_KEYS, Items, Records, TaskModule
 from firstrun.version import FORMAT, __version__
 
 BACKBONE_KEYS = {"photo": "backbone", "depth": "depth_backbone"}  # Each input's setting, and hyperparameter.
+Columns = dict[str, ArrayLike]  # Of `firstrun.features`, with a row for each item.
 GivenSettings = Settings | Mapping[str, Any]  # As `train` has them, or as a checkpoint keeps them.
 
 
@@ -51,7 +56,7 @@ class Baseline(TaskModule[Records]):
 
     schema: ClassVar[type[Settings]]
     not_exportable: ClassVar[str] = ""  # Why the method is no network that ONNX can hold.
-    validation: Mapping[str, Any] = {}  # The figures that `train` printed.
+    validation: dict[str, object]  # The figures that `train` printed.
 
     @classmethod
     def settings_of(cls, given: GivenSettings) -> Any:
@@ -65,7 +70,7 @@ class Baseline(TaskModule[Records]):
 
     def keep_arguments(self, settings: Settings, **arguments: object) -> None:
         """Make the constructor's arguments, as plain values, the hyperparameters."""
-        self.settings = settings
+        self.settings, self.validation = settings, {}
         specs = {BACKBONE_KEYS[name]: branch.backbone.spec for name, branch in self.branches.items()}
         self.hparams.clear()
         self.hparams.update(arguments | specs | {"settings": lasting(settings)})
@@ -77,6 +82,11 @@ class Baseline(TaskModule[Records]):
         return {"photo": self.network}
 
     @property
+    def decoders(self) -> dict[str, Decoder]:
+        """How each input's files are read for `predict_step`."""
+        return {name: branch.decoder for name, branch in self.branches.items()}
+
+    @property
     def class_names(self) -> Sequence[str]:
         """The classes as people call them."""
         return self.classes
@@ -84,9 +94,14 @@ class Baseline(TaskModule[Records]):
     # What a family defines.
 
     @classmethod
+    def branch_of(cls, backbone: Backbone, settings: Any) -> Branch:
+        """Return the photos' branch around a backbone."""
+        raise NotImplementedError
+
+    @classmethod
     def new_branches(cls, settings: Any) -> dict[str, Branch]:
         """Return the branches before any training."""
-        raise NotImplementedError
+        return {"photo": cls.branch_of(backbone_of(settings), settings)}
 
     @classmethod
     def untrained(cls, benchmark: Benchmark, settings: Any) -> Self:
@@ -96,7 +111,7 @@ class Baseline(TaskModule[Records]):
     @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: Any, *args: Any, **options: Any
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return the columns of `firstrun.features`."""
         raise NotImplementedError
 
@@ -104,7 +119,7 @@ class Baseline(TaskModule[Records]):
         """Return the answers for some loose files, best first."""
         raise InputError(f"this is a model of {self.benchmark.name}; `identify` takes a plant or a robot2014 model")
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
         """Return a row of answers for each photo in these files and folders."""
         raise InputError(f"this is a model of {self.benchmark.name}; --each takes a plant model")
 
@@ -114,7 +129,7 @@ class Baseline(TaskModule[Records]):
 
     # The checkpoint.
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Mark the checkpoint, and leave out the published weights that are unchanged."""
         kind = next(own for own in type(self).__mro__ if own.__module__.startswith("firstrun."))
         checkpoint |= {"format": FORMAT, "task": self.benchmark.name, "firstrun": __version__}
@@ -126,23 +141,23 @@ class Baseline(TaskModule[Records]):
             if backbone.named and not spec["tuned"]:
                 checkpoint["state_dict"] = {k: v for k, v in state.items() if not k.startswith(prefixes[backbone])}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.validation = checkpoint.get("validation", {})
-        self.load_weights(eval_mode=False)
+        self.load_weights()
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Mapping[str, Any], settings: Settings) -> Self:
+    def from_checkpoint(cls, checkpoint: Checkpoint, settings: Settings) -> Self:
         """Rebuild the baseline with these settings. Unlike `load_from_checkpoint`, it defers published weights."""
         model = cls(**checkpoint["hyper_parameters"] | {"settings": settings})
         model.load_state_dict(checkpoint["state_dict"])
         model.validation = checkpoint["validation"]
         return model
 
-    def load_weights(self, eval_mode: bool = True) -> Self:
+    def load_weights(self) -> Self:
         """Load the published weights that were deferred."""
         for branch in self.branches.values():
             branch.backbone.load()
-        return self.eval() if eval_mode else self
+        return self
 
     # The two ways to predict.
 
@@ -156,13 +171,11 @@ class Baseline(TaskModule[Records]):
             raise InputError("a stored model decodes as it was trained, so it takes neither image_size nor transform")
         return super().datamodule(data, **options)
 
-    def readers(self, size: int, transform: Transform) -> dict[str, Callable[[Path], Any]]:
-        read = partial(read_decoded, skip_bad=self.settings.skip_bad)
-        return {name: partial(read, branch.decoder) for name, branch in self.branches.items()}
-
     def items_datamodule(self, items: Items[Records], size: int, transform: Transform) -> DataModule:
         """Return a DataModule that decodes as `predict` does."""
-        return TaskModule.items_datamodule(self, items, size, transform)
+        files = {BATCH_KEYS[name]: (items.sources[name].paths, own) for name, own in self.decoders.items()}
+        dataset = DecodedDataset(self.item_files(items), files, self.settings.skip_bad)
+        return DataModule.of_test(dataset, self.settings.batch_size)
 
     def write_prediction(self, destination: Destination, prediction: Prediction, items: Items[Records]) -> list[Path]:
         return destination.write(prediction, record_of([self], items, prediction))
@@ -175,7 +188,7 @@ class Baseline(TaskModule[Records]):
         """Export for any batch size. The file's metadata has the classes and the preprocessing, as JSON."""
         if self.not_exportable:
             raise InputError(f"this model does not export to ONNX: {self.not_exportable}")
-        self.load_weights(eval_mode=False)
+        self.load_weights()
         options.setdefault("dynamo", True)
         if input_sample is None:
             input_sample = self.example_inputs(2)  # torch.export would fix a size of 1.
@@ -193,11 +206,7 @@ class Baseline(TaskModule[Records]):
         Path(file_path).parent.mkdir(parents=True, exist_ok=True)
         program = super().to_onnx(file_path, input_sample, **options)
         preprocessing = {name: branch.preprocessing for name, branch in self.branches.items()}
-        metadata = {
-            "classes": list(self.classes),
-            "class_names": list(self.class_names),
-            "preprocessing": preprocessing,
-        }
+        metadata = {"classes": [*self.classes], "class_names": [*self.class_names], "preprocessing": preprocessing}
         exported = onnx.load(file_path, load_external_data=False)
         onnx.helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
         with replacing(Path(file_path)) as file:
@@ -220,7 +229,7 @@ def estimate(models: Sequence[Baseline[Records]], items: Items[Records]) -> list
 
 def record_of(
     models: Sequence[Baseline[Records]], items: Items[Records], prediction: Prediction, places: Sequence[Path] = ()
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Return what the run's JSON says of how it was made. `places` are the models' folders."""
     methods = dict.fromkeys(model.describe(items) for model in models)
     ensemble = f"The mean of the probabilities of {len(models)} models." if len(models) > 1 else ""

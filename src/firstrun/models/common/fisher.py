@@ -113,9 +113,8 @@ class FisherVectors(nn.Module):
             usable = [scale for scale in scales if scale >= least] or [1.0]
             grids, importance = [describe(F.interpolate(images, scale_factor=own, mode="area")) for own in usable], []
             for grid in grids:
-                line = torch.exp(
-                    -torch.linspace(-1, 1, grid.shape[-1], device=grid.device).square() / CENTRE_SPREAD**2 / 2
-                )
+                across = torch.linspace(-1, 1, grid.shape[-1], device=grid.device)
+                line = torch.exp(-across.square() / CENTRE_SPREAD**2 / 2)
                 importance.append(torch.outer(line, line).flatten() / line.sum().square() / len(grids))
             kinds.append((torch.cat([grid.flatten(2).mT for grid in grids], 1), torch.cat(importance)[:, None]))
         return kinds

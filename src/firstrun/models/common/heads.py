@@ -175,6 +175,4 @@ def refuse_constant(features: np.ndarray) -> None:
     """Refuse features that are the same for every photo, from which a head could learn nothing."""
     sample = features[features.any(1)]
     if not len(sample) or (len(sample) > 1 and np.ptp(sample, axis=0).max() <= 1e-6 * abs(sample).max()):
-        raise InputError(
-            "the backbone gives every photo the same features; check the photos, or choose another backbone"
-        )
+        raise InputError("the backbone gives every photo the same features; check the photos, or choose another")

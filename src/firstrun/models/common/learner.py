@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
@@ -42,9 +43,6 @@ class Learner(LightningModule):
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch)
 
-    def predict_step(self, batch: Batch) -> Tensor:
-        return self(batch)
-
     def _weighted(self, batch: Batch, weight: Tensor) -> Tensor:
         losses = self.loss(self(batch), batch).sum(-1)
         if losses.shape != weight.shape:
@@ -66,10 +64,9 @@ class Learner(LightningModule):
         self._held.clear()
         self.log("val/loss", total / weight)
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         decayed = [p for name, p in self.network.named_parameters() if not name.endswith("bias")]
         biases = [p for name, p in self.network.named_parameters() if name.endswith("bias")]
-        groups: Any = (
-            [{"params": decayed}, {"params": biases, "weight_decay": 0}] if self.weight_decay else self.parameters()
-        )
+        groups: Any = [{"params": decayed}, {"params": biases, "weight_decay": 0}]
+        groups = groups if self.weight_decay else self.parameters()  # As stored stages have them.
         return with_schedule(torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=True), self)

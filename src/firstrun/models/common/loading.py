@@ -19,19 +19,12 @@ from torch import nn
 
 from firstrun.cache import digest_of
 from firstrun.config import OWN_CLASSES, Settings, names_own_class
+from firstrun.engine.devices import quiet_transformers
 from firstrun.errors import FileError, InputError, first_line, some
 from firstrun.io.terminal import note
 from firstrun.media.photos import IMAGENET
 from firstrun.models.common import weights as saved_weights
-from firstrun.models.common.backbones import (
-    Backbone,
-    BackboneSpec,
-    OwnNet,
-    TimmNet,
-    Tiny,
-    TransformersNet,
-    quiet_transformers,
-)
+from firstrun.models.common.backbones import Backbone, BackboneSpec, OwnNet, TimmNet, Tiny, TransformersNet
 from firstrun.models.common.fisher import FisherVectors
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
@@ -118,10 +111,7 @@ def _loaded_revision(name: str, file: str, revision: str | None) -> BackboneSpec
 
 
 def cached_first(load: Callable[..., Any], where: str, **arguments: Any) -> Any:
-    """Load from the hub's cache, and ask the hub only for what is not there.
-
-    Asks the hub only for what is not on disk: without a network, each question takes many seconds to fail.
-    """
+    """Load from the hub's cache, and only then ask the hub, which takes many seconds to fail without a network."""
     with suppress(Exception):
         return load(where, local_files_only=True, **arguments)
     return load(where, **arguments)
@@ -224,7 +214,7 @@ def _transformers_net(
         return net, facts | (_processor_colours(transformers, where, revision) if checked else IMAGENET)
 
 
-def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> dict[str, Any]:
+def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> Any:
     """Return a timm network's part of a spec."""
     known = model.pretrained_cfg
     facts = {"library": "timm", "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")]))}
@@ -236,10 +226,8 @@ def saved_model(saved: saved_weights.Saved, size: int) -> nn.Module:
     """Return the network for some saved weights, still random. A tag that timm does not know is passed over."""
     import timm
 
-    name = saved.architecture
-    return timm_model(
-        name if name in timm.list_pretrained() else name.partition(".")[0], size, False, **saved.arguments
-    )
+    name = saved.architecture if saved.architecture in timm.list_pretrained() else saved.architecture.partition(".")[0]
+    return timm_model(name, size, False, **saved.arguments)
 
 
 def _refuse_random(backbone: Backbone) -> None:

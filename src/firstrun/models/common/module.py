@@ -8,14 +8,14 @@ read -> encode -> classify -> aggregate -> run
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
-from torch import nn
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 
 from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources
@@ -24,22 +24,72 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import (
     USUAL_SIZE,
     DataModule,
-    FileDataset,
     PathLike,
+    PhotoDataset,
     Transform,
+    file_key,
     photo_transform,
-    read_transformed,
 )
 from firstrun.datasets.writing import Destination, Prediction, refuse_inside
 from firstrun.engine import fitting
-from firstrun.engine.checkpoints import unwrapped
+from firstrun.engine.checkpoints import Checkpoint, unwrapped
+from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
 from firstrun.io.arrays import refuse_values
-from firstrun.models.common.outputs import in_item_order
 
 Records = TypeVar("Records")
-MakeOptimizer = Callable[[Any], torch.optim.Optimizer]
+MakeOptimizer = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+Predictions = Tensor | np.ndarray | Sequence[Tensor | np.ndarray]  # What `Trainer.predict` returns.
 BATCH_KEYS = {"photo": "image", "depth": "depth"}
+
+
+class Outputs(Tensor):
+    """A batch's predictions, with each row's `index` and `key` as `identity`. It follows them through `torch.cat`."""
+
+    identity: Tensor
+
+    @classmethod
+    def of(cls, values: Tensor, batch: Batch) -> Tensor:
+        """Return the values on the CPU, marked with the batch's items if it names them."""
+        if "index" not in batch or "key" not in batch:
+            return values.cpu()
+        return cls._marked(values.cpu(), torch.stack([batch["index"], batch["key"]], 1).cpu())
+
+    @classmethod
+    def _marked(cls, values: Tensor, identity: Tensor) -> "Outputs":
+        marked = values.as_subclass(cls)
+        marked.identity = identity
+        return marked
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Every other operation gives a plain tensor, since it may move the rows.
+        result = Tensor.__torch_function__(function, (Tensor,), args, kwargs)
+        if function is torch.cat and all(hasattr(part, "identity") for part in args[0]):
+            identity = torch.cat([part.identity for part in args[0]])
+            return cls._marked(result, identity) if len(identity) == len(result) else result
+        return result
+
+
+def in_item_order(
+    outputs: Predictions, files: Sequence[Path], folder: Path, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Return a row of outputs for each of the files, which may be only some `rows` of their Dataset.
+
+    Outputs that carry no identity go by their position.
+    """
+    batches = outputs if isinstance(outputs, Sequence) else [outputs]
+    joined = torch.cat([batch if torch.is_tensor(batch) else torch.as_tensor(batch) for batch in batches])
+    values = joined.detach().to("cpu", torch.promote_types(joined.dtype, torch.float32)).numpy()
+    if hasattr(joined, "identity"):
+        indexes = joined.identity[:, 0].numpy()
+        wanted = zip(range(len(files)) if rows is None else rows.tolist(), map(file_key, files), strict=True)
+        if not {*map(tuple, joined.identity.tolist())} <= {*wanted}:
+            raise InputError(f"these outputs are for other data than {folder}; predict on the DataModule that you name")
+        values = values[np.unique(indexes, return_index=True)[1]]
+    if len(values) != len(files):
+        raise InputError(f"got {len(values)} outputs, but {folder} has {len(files)} items; predict on one device")
+    return values
 
 
 @dataclass
@@ -70,7 +120,7 @@ class TaskModule(LightningModule, Generic[Records]):
     benchmark: Benchmark
     classes: Sequence[str] = ()
     settings: Any = Settings(batch_size=32)
-    image_size: int = USUAL_SIZE  # These two are for a user's network, and follow the DataModule that it was fitted on.
+    image_size: int = USUAL_SIZE  # These two are for a user's network, and follow its training's DataModule.
     eval_transform: Transform | None = None
     crops: ClassVar[bool] = False  # Whether the usual transform takes a photo's centre, or squeezes all of it.
 
@@ -143,21 +193,12 @@ class TaskModule(LightningModule, Generic[Records]):
         module.classes, module.test_folder, module.items = self.classes, folder, items
         return module
 
-    def readers(self, size: int, transform: Transform) -> dict[str, Callable[[Path], Any]]:
-        """Return, for each input, the function that reads one of its files."""
-        return {"photo": partial(read_transformed, transform)}
-
     def items_datamodule(self, items: Items[Records], size: int, transform: Transform) -> DataModule:
-        """Return a DataModule whose batches have `image`, `depth` if the model reads that, `index` and `key`."""
-        files = {
-            BATCH_KEYS[name]: (items.sources[name].paths, read) for name, read in self.readers(size, transform).items()
-        }
-        module = DataModule(self.settings.batch_size, 0)
-        module.test_set = FileDataset(self.item_files(items), files)
-        return module
+        """Return a DataModule whose batches have `image`, `index` and `key`."""
+        return DataModule.of_test(PhotoDataset(self.item_files(items), transform), self.settings.batch_size)
 
     def write_run(
-        self, outputs: Any, data: DataModule, out: PathLike, team: str = "firstrun", run: int = 1
+        self, outputs: Predictions, data: DataModule, out: PathLike, team: str = "firstrun", run: int = 1
     ) -> list[Path]:
         """Write the run for what `Trainer.predict(self, data)` returned, and return its files, headline first."""
         items = self.items_of(data)
@@ -183,10 +224,10 @@ class TaskModule(LightningModule, Generic[Records]):
         if isinstance(data, DataModule):
             self.image_size, self.eval_transform = data.image_size, data.eval_transform
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint["image_size"] = int(self.image_size)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Match the checkpoint's tensor names to a network that was wrapped or compiled then, or is now."""
         self.image_size = checkpoint.get("image_size", self.image_size)
         own = {unwrapped(key): key for key in self.state_dict()}
@@ -194,7 +235,7 @@ class TaskModule(LightningModule, Generic[Records]):
             state = checkpoint["state_dict"]
             checkpoint["state_dict"] = {own.get(unwrapped(key), key): value for key, value in state.items()}
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> OptimizerLRScheduler:
         """Return AdamW, or `optimizer(parameters)`, with a warm-up and a cosine decay."""
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
         if self.make_optimizer:

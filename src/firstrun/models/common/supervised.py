@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
-from firstrun.models.common.module import MakeOptimizer, Records, TaskModule
-from firstrun.models.common.outputs import Outputs
+from firstrun.models.common.module import MakeOptimizer, Outputs, Records, TaskModule
 
 Loss = Callable[..., Tensor]
 Gathered = dict[str, np.ndarray]
@@ -28,7 +28,9 @@ def weighted(losses: Tensor, batch: Batch) -> Tensor:
 
 
 class Supervised(TaskModule[Records]):
-    """A module that learns from labels. A subclass gives `losses`, `probabilities` and `score`."""
+    """A module that learns from labels. A subclass gives `score`, and other `losses` and `probabilities` if needed."""
+
+    label_smoothing = 0.0
 
     scored_keys: tuple[str, ...] = ("label",)  # What `score` needs from each batch.
 
@@ -61,12 +63,14 @@ class Supervised(TaskModule[Records]):
         return self(features=batch["photo_features"]) if "photo_features" in batch else self(batch["image"])
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return a loss for each item, or their mean."""
-        raise NotImplementedError
+        """Return a loss for each item, or their mean: the user's `loss`, or else the cross-entropy."""
+        if self.loss:
+            return self.loss(outputs, batch["label"])
+        return F.cross_entropy(outputs, batch["label"], reduction="none", label_smoothing=self.label_smoothing)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         """Return a row for each item, as `firstrun.write_run` takes them."""
-        raise NotImplementedError
+        return outputs.softmax(1)
 
     def score(self, gathered: Gathered) -> float | None:
         """Return the official metric, from the `probabilities` and `scored_keys` of all validation items, in order."""

@@ -10,8 +10,9 @@ import torch
 
 from firstrun.cache import digest_of
 from firstrun.cache.arrays import ArrayCache, ChunkLock
+from firstrun.engine.devices import quiet_transformers
 from firstrun.io.terminal import progress
-from firstrun.models.common.backbones import Backbone, quiet_transformers
+from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.loading import cached_first, fetching, hub_revision, pretrained_model, source
 
 _ENGLISH_VOCABULARY = 100_000  # Tokens. SigLIP has 32,000 and CLIP 49,000; the multilingual models have 250,000.
@@ -30,16 +31,14 @@ class TextTower:
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         self.name, self.device = backbone.load().source_name, device
-        self.revision = hub_revision(self.name, backbone.spec.get("revision"))
+        self.where, self.revision = source(self.name)[1], hub_revision(self.name, backbone.spec.get("revision"))
         self.cache = ArrayCache("text", {"weights": backbone.spec["digest"], "version": 1})
         self._known: dict[str, np.ndarray] = {}
 
     @cached_property
     def _tokenizer(self) -> Any:
         with fetching(self.name), quiet_transformers() as transformers:
-            return cached_first(
-                transformers.AutoTokenizer.from_pretrained, source(self.name)[1], revision=self.revision
-            )
+            return cached_first(transformers.AutoTokenizer.from_pretrained, self.where, revision=self.revision)
 
     def reads(self, text: str) -> bool:
         """Return False for text in another language than English, if the model's vocabulary is an English one.
@@ -59,9 +58,7 @@ class TextTower:
     @cached_property
     def _model(self) -> Any:
         with fetching(self.name), quiet_transformers() as transformers:
-            model = pretrained_model(
-                transformers, source(self.name)[1], self.revision, lambda key: key.startswith("text_")
-            )
+            model = pretrained_model(transformers, self.where, self.revision, lambda key: key.startswith("text_"))
             del model.vision_model
             return model.eval().to(self.device)
 

@@ -3,29 +3,27 @@
 No code from a file is ever run, and a file that does not fill the network is refused.
 """
 
-import argparse
 import json
 import math
 import sys
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
-from firstrun.engine.checkpoints import unwrapped
+from firstrun.engine import checkpoints
 from firstrun.engine.folder import MODEL
-from firstrun.errors import FileError, first_line, some
-from firstrun.io.files import MB, checked_size, children, is_whole, read_text, walk
+from firstrun.errors import FileError, some
+from firstrun.io.files import MB, children, read_text, walk
 from firstrun.media.photos import IMAGENET
 
 ORGANISERS = "vit_base_patch14_reg4_dinov2.lvd142m"  # PlantCLEF's checkpoints, in Zenodo record 10848263.
 ENDINGS = (".pth.tar", ".pth", ".pt", ".safetensors", ".bin")
 OPEN_CLIP = "open_clip_config.json"
+WAY_OUT = "copy it again, or unpack it if it is an archive"
 _TUNED_WHOLE = "_then_all"  # Ends the folder of the organisers' checkpoint that teams use.
 
 
@@ -63,37 +61,16 @@ def checkpoint_in(place: Path) -> Path | None:
     if inside := walk(place, ENDINGS, depth=0):
         best = [path for path in inside if path.name.startswith("model_best") or path.suffix == ".safetensors"]
         return next((files[0] for files in (inside, best) if len(files) == 1), None)
-    usual = [
-        child for child in children(place) if child.name.endswith(_TUNED_WHOLE) or child.name == "pretrained_models"
-    ]
+    usual = [child for child in children(place) if child.name.endswith((_TUNED_WHOLE, "pretrained_models"))]
     return checkpoint_in(usual[0]) if len(usual) == 1 else None
 
 
-def read_contents(path: Path) -> Any:
-    checked_size(path, 65536 * MB)
-    zipped = zipfile.is_zipfile(path)
-    if zipped and not is_whole(path):
-        raise FileError(path, "this is not a whole checkpoint (its checksums fail); copy it again")
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
-    except Exception as error:  # torch raises anything from OSError to KeyError for a damaged file.
-        if "Unsupported global" in str(error):
-            raise FileError(
-                path, "holds code or objects besides weights, which are never run; save its state_dict"
-            ) from None
-        way_out = "copy it again, or unpack it if it is an archive"
-        raise FileError(path, f"this is not a whole checkpoint ({first_line(error)[:80]}); {way_out}") from None
-
-
-def _weights(path: Path, contents: Any) -> dict[str, Tensor]:
+def _weights(path: Path, contents: object) -> dict[str, Tensor]:
     """Return the weight average if there is one, as timm itself prefers."""
     if isinstance(contents, Mapping):
         state = contents.get("state_dict_ema") or contents.get("state_dict") or contents
         if isinstance(state, Mapping) and state and all(map(torch.is_tensor, state.values())):
-            return {unwrapped(name): value for name, value in state.items()}
+            return {checkpoints.unwrapped(name): value for name, value in state.items()}
     raise FileError(path, "holds no state_dict; name a checkpoint of timm's, or a model folder from `train`")
 
 
@@ -121,14 +98,8 @@ def _of_open_clip(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     tower = config["vision_cfg"]
     if "timm_model_name" in tower:
         return tower["timm_model_name"], {}
-    other = {
-        "attentional_pool",
-        "no_ln_pre",
-        "final_ln_after_pool",
-        "ls_init_value",
-        "global_average_pool",
-        "act_kwargs",
-    }
+    other = ["attentional_pool", "global_average_pool", "no_ln_pre", "final_ln_after_pool", "ls_init_value"]
+    other += ["act_kwargs"]
     if not isinstance(tower["layers"], int) or tower.get("pool_type", "tok") != "tok" or any(map(tower.get, other)):
         raise ValueError("its image tower is no standard vision transformer")
     return "vit_base_patch16_clip_224", {
@@ -145,7 +116,7 @@ def read_saved(place: Path) -> Saved:
     """Read weights from a folder or a checkpoint file."""
     if (path := checkpoint_in(place)) is None:
         raise FileError(place, "holds no weights, such as model.safetensors, or several; copy the whole folder again")
-    contents = read_contents(path)
+    contents = checkpoints.read(path, WAY_OUT)
     if (place / OPEN_CLIP).is_file():
         config = json.loads(read_text(place / OPEN_CLIP, MB))
         architecture, arguments = _of_open_clip(config["model_cfg"])
@@ -155,10 +126,8 @@ def read_saved(place: Path) -> Saved:
     elif (place / "config.json").is_file():
         config = json.loads(read_text(place / "config.json", 16 * MB))
         state, known = _weights(path, contents), config.get("pretrained_cfg", config)
-        architecture, arguments = (
-            ".".join(filter(None, [config["architecture"], known.get("tag")])),
-            config.get("model_args", {}),
-        )
+        architecture = ".".join(filter(None, [config["architecture"], known.get("tag")]))
+        arguments = config.get("model_args", {})
     else:
         return of_checkpoint(path, contents)
     if ":" in architecture:

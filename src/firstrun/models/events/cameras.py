@@ -122,9 +122,7 @@ def align_cameras(
             media, solved = _solved(runtime, model, _event(named[0], items, media.reference))
         exit_unless_rank_zero()
     if unclear := [name for name, own in (copies | changes).items() if own is None]:
-        warn(
-            f"left alone, since it is unclear which clock, or which side of its change, they are on: {some(unclear, 3)}"
-        )
+        warn(f"left alone, since it is unclear which clock, or side of its change, they are on: {some(unclear, 3)}")
     if undated := [item.name for item in every if not item.capture.time]:
         warn(f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {some(undated, 3)}")
 

@@ -54,16 +54,12 @@ class _Graph:
 
     def main_clock(self, gallery: str) -> int | None:
         own = [clock for clock in ((gallery, False), (gallery, True)) if clock in self.clocks]
-        main = max(
-            own, key=lambda clock: claim_of([self.items[row].capture for row in self.clocks[clock]]), default=None
-        )
+        claims = {clock: claim_of([self.items[row].capture for row in self.clocks[clock]]) for clock in own}
+        main = max(claims, key=claims.__getitem__, default=None)
         return self.nodes[main] if main else None
 
     def _anchor(self, row: int) -> tuple[int, float]:
-        """Return a file's node, and its start from it.
-
-        A dated photo hangs on its clock: no match can date it better.
-        """
+        """Return a file's node, and its start from it. A dated photo hangs on its clock: no match dates it better."""
         item = self.items[row]
         if item.capture.time and not (item.capture.sound or item.capture.video):
             return self.nodes[item.gallery, item.capture.zoned], item.capture.reading
@@ -150,10 +146,7 @@ def _place_undated(
 
 
 def _shared_drift(placed: Timeline, stamps: np.ndarray, positions: np.ndarray) -> float:
-    """Return how fast the reference's own samples run.
-
-    Only stamps that are exact, such as time codes, can tell; else 0.
-    """
+    """Return how fast the reference's own samples run, or 0. Only exact stamps, such as time codes, can tell."""
     stamps, step, misfits = stamps.copy(), 1e-4, []
     stamps["knee"] = stamps["error"]
     for drifts in (placed.drifts, placed.drifts + step):
@@ -189,9 +182,8 @@ def _join_by_photos(
     times = np.where(has_clock, positions[nodes] + after_node + pictures.times, np.nan)
     clock, joins = graph.main_clock(graph.reference), []
     readings = np.array([item.capture.reading if item.capture.time else np.nan for item in graph.items])
-    for match in Outing(pictures, times, parts[nodes], recipe, readings[pictures.files] + pictures.times).joins(
-        None if clock is None else int(parts[clock]), least
-    ):
+    outing = Outing(pictures, times, parts[nodes], recipe, readings[pictures.files] + pictures.times)
+    for match in outing.joins(None if clock is None else int(parts[clock]), least):
         positions[parts == match.second] -= match.lag
         parts[parts == match.second] = match.first
         a, b = nodes[match.pairs[0]].tolist()

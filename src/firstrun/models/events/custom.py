@@ -15,7 +15,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, default_collate
 
-from firstrun.cache.sources import Sources
 from firstrun.datasets.events import scoring
 from firstrun.datasets.events.datamodule import EventDataModule, EventDataset
 from firstrun.datasets.events.editions import SEM2015
@@ -27,14 +26,13 @@ from firstrun.io.arrays import refuse_values
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import backbone_of
-from firstrun.models.common.module import Items, MakeOptimizer, TaskModule
-from firstrun.models.common.outputs import Outputs
+from firstrun.models.common.module import Items, MakeOptimizer, Outputs, TaskModule
 from firstrun.models.common.supervised import Loss
-from firstrun.models.events import decision, examples
+from firstrun.models.events import decision
 from firstrun.models.events.clocks import solve
 from firstrun.models.events.decision import Solved
+from firstrun.models.events.matches import MatchModel, arrays_on, balanced, examples_of, link_arrays
 from firstrun.models.events.media import Media, dated_event
-from firstrun.models.events.network import MatchModel, arrays_on, balanced, link_arrays
 from firstrun.models.events.outings import PLAIN, Recipe
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
@@ -52,10 +50,7 @@ def frozen_branch(backbone: Backbone) -> Branch:
 
 
 def contrastive(embeddings: Tensor, same: Tensor) -> Tensor:
-    """Return the supervised contrastive loss (Khosla et al. 2020).
-
-    `same` is (B, B), and true for the positive pairs.
-    """
+    """Return the supervised contrastive loss (Khosla et al. 2020). `same` (B, B) marks the positive pairs."""
     points = F.normalize(embeddings)
     logits = points @ points.T / TEMPERATURE - 1e4 * torch.eye(len(points), device=points.device)
     return -(logits.log_softmax(1) * same).sum() / same.sum().clamp(min=1)
@@ -102,9 +97,8 @@ class GallerySynchronizer(TaskModule[Media]):
 
     def pictures(self, media: Media, features: np.ndarray) -> Pictures:
         """Return the pictures, with features at length 1 and the same weight for each of a backbone's blocks."""
-        blocks = (
-            self.network.backbone.blocks if isinstance(self.network, Branch) and len(features) else [features.shape[1]]
-        )
+        in_blocks = isinstance(self.network, Branch) and len(features)
+        blocks = self.network.backbone.blocks if in_blocks else [features.shape[1]]
         return media.pictures(unit(unit_parts(features, blocks)), blocks[0])
 
     @torch.no_grad()
@@ -116,11 +110,8 @@ class GallerySynchronizer(TaskModule[Media]):
         if not isinstance(self.scorer, MatchModel):
             recordings, matches = self._rescored(recordings), self._rescored(matches)
         recordings, gaps = without_gaps(recordings, weights, len(media.items))
-        rule = (
-            self.settings.photo_window,
-            self.settings.fallback,
-            PLAIN if self.settings.method == "plain" else self.recipe,
-        )
+        recipe = PLAIN if self.settings.method == "plain" else self.recipe
+        rule = self.settings.photo_window, self.settings.fallback, recipe
         solution = solve(media.items, media.reference, recordings, pictures, matches, weights, *rule)
         media.solved = Solved(solution, pictures, weights, gaps)
         return media.solved
@@ -140,9 +131,7 @@ class GallerySynchronizer(TaskModule[Media]):
         scores = self.scorer(self._on_device(link_arrays(links))).tolist() if links else []
         usual = [link.match_odds(MATCH_WEIGHTS) - link.opinion for link in links]
         changes = np.minimum(scores, SURE) - usual
-        return [
-            replace(link, opinion=link.opinion + float(change)) for link, change in zip(links, changes, strict=True)
-        ]
+        return [replace(link, opinion=link.opinion + float(changes[n])) for n, link in enumerate(links)]
 
     def offsets(self, event: EventDataset) -> dict[str, float | None]:
         """Return each gallery's offset against the first."""
@@ -152,16 +141,15 @@ class GallerySynchronizer(TaskModule[Media]):
         """Learn from the event's matches, which are found afresh in each epoch's first step."""
         if batch_idx == 0 or not self._matches:
             media, features = self._embedded(event)
-            known = examples.of_event(media, self.pictures(media, features), arrays_on(self.device), event.truth or {})
+            known = examples_of(media, self.pictures(media, features), arrays_on(self.device), event.truth or {})
             self._matches = self._on_device(balanced(known)[1])
         losses = []
         if len(self._matches["real"]):
             odds = self.scorer(self._matches)
             losses.append(F.binary_cross_entropy_with_logits(odds, self._matches["real"], self._matches["weight"]))
         if len(event) > 1 and any(parameter.requires_grad for parameter in self.network.parameters()):
-            batch = default_collate(
-                [event[row] for row in torch.randperm(len(event))[: self.settings.batch_size].tolist()]
-            )
+            rows = torch.randperm(len(event))[: self.settings.batch_size].tolist()
+            batch = default_collate([event[row] for row in rows])
             same = ((batch["time"][:, None] - batch["time"]).abs() < SAME_MOMENT).fill_diagonal_(False)
             losses.append(self.loss(self(batch["image"].to(self.device)), same.to(self.device)))
         if not any(loss.requires_grad for loss in losses):
@@ -216,9 +204,8 @@ class GallerySynchronizer(TaskModule[Media]):
     def describe(self, items: Items[Media]) -> str:
         name = self.network.backbone.spec["name"] if isinstance(self.network, Branch) else "the user's own network"
         trained = not isinstance(self.scorer, MatchModel) or self.scorer.change.any()
-        voting = f" Photos and key frames, described by {name}, vote for offsets." * bool(
-            picture_rows(items.records.event)[0]
-        )
+        has_pictures = bool(picture_rows(items.records.event)[0])
+        voting = f" Photos and key frames, described by {name}, vote for offsets." * has_pictures
         return (
             f"Recordings are matched by cross-correlation of sound, with drift, or of motion.{voting} A "
             f"{'trained' if trained else 'fixed'} logistic model weighs each match, and one "
@@ -227,5 +214,4 @@ class GallerySynchronizer(TaskModule[Media]):
 
 
 def _items(data: Path, media: Media) -> Items[Media]:
-    recordings = Sources(media.recordings.paths, list(media.recordings.digests))
-    return Items(SEM2015, data, media, {"photo": media.photo_sources, "recordings": recordings})
+    return Items(SEM2015, data, media, {"photo": media.photo_sources, "recordings": media.recording_sources})

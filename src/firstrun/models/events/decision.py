@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event
@@ -61,7 +61,7 @@ def certainties(solution: Solution) -> dict[str, dict[str, float | None]]:
     return galleries
 
 
-def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, Any]:
+def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, ArrayLike]:
     """Return each join's pairs of files and its support over the lags, in rows that start with the join's number."""
     pairs = [(n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]]
     support = [(n, *point) for n, join in enumerate(solution.joins) for point in join.curve.T]
@@ -72,13 +72,11 @@ def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, Any]:
     }
 
 
-def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: list[int]) -> dict[str, Any]:
+def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: list[int]) -> dict[str, ArrayLike]:
     links, items = solution.links, media.items
     shown = sorted((link for link in links if link.kind != PICTURE), key=lambda link: link.odds(weights))[:12]
-    motions = media.recordings.motions(
-        [end for link in shown if link.kind == MOTION for end in (link.first, link.second)]
-    )
-    lags, heights = curves(shown, media.sounds, motions)
+    moving = [end for link in shown if link.kind == MOTION for end in (link.first, link.second)]
+    lags, heights = curves(shown, media.sounds, media.recordings.motions(moving))
     return {
         "galleries": list(solution.offsets),
         "offsets": np.array(list(solution.offsets.values()), float),
@@ -114,9 +112,8 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
             f"{use}, and may be hours off. To settle it, give one file's local time with its zone in timestamps.csv"
         )
     galleries = certainties(solution)
-    note(
-        table(["gallery", "offset", "error", "confidence"], [(name, *own.values()) for name, own in galleries.items()])
-    )
+    rows = [(name, *own.values()) for name, own in galleries.items()]
+    note(table(["gallery", "offset", "error", "confidence"], rows))
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
         note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=best would write the likeliest lag.")
 
@@ -124,9 +121,7 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
     def describe(row: int) -> np.ndarray | None:
         return verification.describe(samples) if len(samples := media.sounds[row].samples()) > RATE else None
 
-    clusters = subevents(
-        solution.starts, media.seconds, solution.parts, media.positions, pictures, describe, settings.gap
-    )
+    clusters = subevents(solution.starts, solution.parts, media.captures, pictures, describe, settings.gap)
     measured = {end for link in solution.links if link.drift_error < 50e-6 for end in (link.first, link.second)}
     return Prediction(
         files=_files(media.event, reference, solution.offsets, solution.times, clusters),
@@ -157,11 +152,7 @@ def write_run(
     times = readings - seconds[galleries]
     # A gallery without an offset keeps its own clock, and a file without a time is alone.
     parts = np.where(np.isnan(readings), -1 - np.arange(len(times)), np.isnan(times) * (1 + galleries))
-    lengths, positions = np.array([c.seconds for c in captures]), np.array([(c.lat, c.lon) for c in captures], float)
-    unseen = Pictures(np.empty(0, int), np.empty(0), np.empty((0, 1)), np.empty((0, 2)))
-    clusters = subevents(
-        np.where(np.isnan(times), readings, times), lengths, parts, positions, unseen, lambda row: None
-    )
+    clusters = subevents(np.where(np.isnan(times), readings, times), parts, captures)
     offsets = {name: None if np.isnan(s) else float(s) for name, s in zip(event.galleries, seconds, strict=True)}
     method = "Sub-events are cut at gaps in corrected time."
     return Prediction(_files(event, reference, offsets, times, clusters), {}, method, notes={"reference": reference})

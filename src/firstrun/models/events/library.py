@@ -8,33 +8,30 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 
+from firstrun.cache.sources import read_captures
 from firstrun.datasets.events.records import MOST_MEDIA, Item, media_in, with_given_times
 from firstrun.errors import FileError, InputError
 from firstrun.media.capture import SIDECAR
 from firstrun.media.timestamps import TIMESTAMPS
-from firstrun.models.events.media import cached_captures
 
 NUMBER_GAP, NUMBERS = 500, 10_000  # Files that may be missing from one camera's count, which starts again after 9999.
-_PART_OF_ONE_CAMERA = re.compile(
-    r"\d{3}[A-Z_\d]{5}|(?i:day)[\W_]?\d+.*|\d{4}\D?\d\d\D?\d\d.*"
-)  # A card's folder, or a day's.
+_CARD_OR_DAY = re.compile(r"\d{3}[A-Z_\d]{5}|(?i:day)[\W_]?\d+.*|\d{4}\D?\d\d\D?\d\d.*")  # Folders of one camera.
 
 
 def read_items(named: Sequence[Path]) -> list[Item]:
     """Return the files, each with its folder for a gallery: the one that was named, or of a lone one, its subfolder."""
     if absent := [path for path in named if not path.exists()]:
         raise FileError(absent[0], "no such file or folder; check the path")
-    homes = {
-        path: home if home.is_dir() else home.parent
-        for home in named
-        for path in (media_in(home) if home.is_dir() else [home])
-    }
+    homes: dict[Path, Path] = {}
+    for home in named:
+        homes |= dict.fromkeys(media_in(home), home) if home.is_dir() else {home: home.parent}
     if not 0 < len(homes) <= MOST_MEDIA:
         raise FileError(named[0], f"holds {len(homes):,} media files; `align` takes from 2 to {MOST_MEDIA:,}")
     by_home = defaultdict(list)
-    for (path, home), capture in zip(homes.items(), cached_captures(list(homes)), strict=True):
+    for (path, home), capture in zip(homes.items(), read_captures(list(homes)), strict=True):
         inner = path.relative_to(home).parts[0] if len(named) == 1 and path.parent != home else ""
         by_home[home].append(Item(str(path), inner or str(home), path, capture))
     items = []
@@ -88,16 +85,10 @@ def _continues(first: Sequence[Item], second: Sequence[Item]) -> bool:
         return True
     if _overlap(first, second) or _pattern(first[0]) != _pattern(second[0]):
         return False
-    earlier, later = sorted(
-        (sorted(own, key=lambda item: item.capture.time) for own in (first, second)),
-        key=lambda own: own[0].capture.time,
-    )
-    last, then = _number(earlier[-1]), _number(later[0])
-    if (
-        all(_PART_OF_ONE_CAMERA.fullmatch(own[0].path.parent.name) for own in (first, second))
-        or last is None
-        or then is None
-    ):
+    by_time = attrgetter("capture.time")
+    earlier, later = sorted((first, second), key=lambda own: min(map(by_time, own)))
+    last, then = _number(sorted(earlier, key=by_time)[-1]), _number(min(later, key=by_time))
+    if last is None or then is None or all(_CARD_OR_DAY.fullmatch(own[0].path.parent.name) for own in (first, second)):
         return True
     return 0 < (then - last) % NUMBERS <= NUMBER_GAP
 
@@ -106,9 +97,8 @@ def _originals(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None
     """Return the files that are no copies from another folder; and each copy's original, where that is clear."""
     takes = defaultdict(list)
     for item in items:
-        takes[
-            (item.capture.camera, item.capture.time) if item.capture.camera and item.capture.time else item.name
-        ].append(item)
+        camera, time = item.capture.camera, item.capture.time
+        takes[(camera, time) if camera and time else item.name].append(item)
     shared = [own for own in takes.values() if len({item.gallery for item in own}) > 1]
     copies: dict[str, Item | None] = {item.name: None for own in shared for item in own}
     numbers = defaultdict(list)
@@ -140,20 +130,15 @@ def clocks_of(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]
         # A recording names no camera. It goes with its folder's photos, if those are from one.
         lone = not item.capture.photo and len(cameras[item.gallery]) == 1
         camera = next(iter(cameras[item.gallery])) if lone else item.capture.camera
-        groups[item.gallery, camera, _pattern(item) if camera and not (item.capture.serial or lone) else ""].append(
-            item
-        )
+        pattern = _pattern(item) if camera and not (item.capture.serial or lone) else ""
+        groups[item.gallery, camera, pattern].append(item)
     clocks: list[list[Item]] = []
-    for (folder, camera, pattern), own in sorted(
-        groups.items(), key=lambda group: not group[1][0].capture.camera and bool(group[0][1])
-    ):
+    photos_first = sorted(groups.items(), key=lambda group: not group[1][0].capture.camera and bool(group[0][1]))
+    for (folder, camera, pattern), own in photos_first:
         for part in _by_numbering(own) if pattern else [own]:
             if part[0].capture.camera:
-                fellows = (
-                    c
-                    for c in clocks
-                    if c[0].capture.camera == camera and _continues([i for i in c if i.capture.camera], part)
-                )
+                alike = (c for c in clocks if c[0].capture.camera == camera)
+                fellows = (c for c in alike if _continues([item for item in c if item.capture.camera], part))
             else:
                 fellows = (c for c in clocks if camera and any(item.gallery == folder for item in c))
             if clock := next(fellows, None):

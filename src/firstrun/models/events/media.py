@@ -1,7 +1,6 @@
 """An event's media, read and checked, and the links between them. No bad file stops it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from firstrun.cache import digest_of, file_digest
-from firstrun.cache.memo import memoize_per_file
 from firstrun.cache.sources import Sources, hash_and_check
 from firstrun.config import Settings
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event, doubts_of, faults_of, picture_rows, read_event
 from firstrun.datasets.events.scoring import truth_file
 from firstrun.io.terminal import warn
-from firstrun.media.capture import Capture, read_capture, with_sidecar
+from firstrun.media.capture import Capture
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.events.pictures import Pictures, picture_links
 from firstrun.models.events.stamps import sharing_a_stamp
@@ -26,14 +24,9 @@ from firstrun.sync.recordings import Recordings, recording_links
 from firstrun.sync.sound import Sound
 
 
-def cached_captures(paths: Sequence[Path]) -> list[Capture]:
-    facts = memoize_per_file("capture 4", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
-    return [with_sidecar(path, Capture(**each)) for path, each in zip(paths, facts, strict=True)]
-
-
 def dated_event(data: Path, limit: int | None = None) -> Event:
     """Read an event with its capture times, and warn of each that is missing or doubtful."""
-    event = read_event(data, limit, cached_captures)
+    event = read_event(data, limit)
     for fault in (*faults_of(event), *doubts_of(event)):
         warn(fault)
     return event
@@ -56,15 +49,10 @@ class Media:
         self.videos = [row for row, capture in enumerate(self.captures) if capture.video]
         photos = [item.path for item in self.items if item.capture.photo]
         self.photo_sources = hash_and_check(photos, PhotoDecoder, workers)
-        self.video_sources = Sources(
-            [self.items[row].path for row in self.videos], [self.recordings.digests[row] for row in self.videos]
-        )
-        self.fingerprint = digest_of(
-            self.recordings.digests, self.photo_sources.digests, [c.time for c in self.captures]
-        )
+        self.recording_sources = Sources(self.recordings.paths, list(self.recordings.digests))
+        self.video_sources = self.recording_sources.take(self.videos)
         self.galleries = np.array([event.galleries.index(item.gallery) for item in self.items])
         self.positions = np.array([(c.lat, c.lon) for c in self.captures], float)
-        self.seconds = np.array([c.seconds for c in self.captures])
         self.readings = readings_of(self.captures)
 
     @cached_property
@@ -74,10 +62,9 @@ class Media:
     def pictures(self, features: np.ndarray, token_width: int | None = None) -> Pictures:
         """Return the readable pictures. `features` has a row for each photo and key frame, and zeros for a bad one."""
         files, times = map(np.array, picture_rows(self.event))
-        files, readable = files.astype(int), features.any(1)
-        return Pictures(
-            files[readable], times[readable], features[readable], self.positions[files[readable]], token_width
-        )
+        readable = features.any(1)
+        files = files[readable].astype(int)
+        return Pictures(files, times[readable], features[readable], self.positions[files], token_width)
 
     def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
         takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}
@@ -100,4 +87,5 @@ def read_training(
     """Return the media, the true offsets if they are given, and the fingerprint of both."""
     media = Media(dated_event(data, settings.limit), settings.workers)
     offsets = runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries) if truth else None
-    return (media, offsets), [digest_of(media.fingerprint, truth and file_digest(truth_file(truth)))]
+    files = digest_of(media.recordings.digests, media.photo_sources.digests, [own.time for own in media.captures])
+    return (media, offsets), [digest_of(files, truth and file_digest(truth_file(truth)))]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import nn
@@ -14,10 +14,10 @@ from firstrun.datasets.events.records import picture_rows
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.media.video import KeyFrameDecoder
-from firstrun.models.common.backbones import BackboneSpec
-from firstrun.models.common.baseline import Baseline, GivenSettings
+from firstrun.models.common.backbones import Backbone, BackboneSpec
+from firstrun.models.common.baseline import Baseline, Columns, GivenSettings
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.loading import backbone_of, restore_backbone
+from firstrun.models.common.loading import restore_backbone
 from firstrun.models.common.module import Items
 from firstrun.models.events.custom import NO_PICTURES, GallerySynchronizer, frozen_branch
 from firstrun.models.events.media import Media, dated_event
@@ -49,11 +49,11 @@ class EventBaseline(Baseline[Media], GallerySynchronizer):
     def branches(self) -> dict[str, Branch]:
         return super().branches if isinstance(self.network, Branch) else {}
 
-    def load_weights(self, eval_mode: bool = True) -> Self:
+    def load_weights(self) -> Self:
         if not self.branches:
             self.network = self.new_branches(self.settings)["photo"].to(self.device)
             self.network.backbone.named = True
-        return super().load_weights(eval_mode)
+        return super().load_weights()
 
     def cached_pictures(self, runtime: Runtime, media: Media) -> np.ndarray:
         if not (media.photo_sources.paths or media.videos):
@@ -75,13 +75,13 @@ class EventBaseline(Baseline[Media], GallerySynchronizer):
         return cls(settings)
 
     @classmethod
-    def new_branches(cls, settings: EventSettings) -> dict[str, Branch]:
-        return {"photo": frozen_branch(backbone_of(settings))}
+    def branch_of(cls, backbone: Backbone, settings: EventSettings) -> Branch:
+        return frozen_branch(backbone)
 
     @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: EventSettings
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return a row for each photo and key frame. `time` is in seconds since 1970, by the gallery's own clock."""
         media = Media(dated_event(data, settings.limit), settings.workers)
         with devices.running(settings) as runtime:

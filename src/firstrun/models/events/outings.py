@@ -138,9 +138,8 @@ class Outing:
         """Count how often both sides took a picture at about one time. People who went apart seldom do."""
         times = self.times[sides[0]], self.times[sides[1]] - lag
         span = self.recipe.seconds
-        return (
-            sum(np.exp(-_to_nearest(own, other) / span) @ _shares(own, span) for own, other in (times, times[::-1])) / 2
-        )
+        both = (np.exp(-_to_nearest(own, other) / span) @ _shares(own, span) for own, other in (times, times[::-1]))
+        return sum(both) / 2
 
     def _pairs(self, sides: list[np.ndarray]) -> _Pairs | None:
         cosines = self.points[sides[0]] @ self.points[sides[1]].T

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import list_event
@@ -15,15 +15,12 @@ from firstrun.io.files import walk
 from firstrun.media.photos import ENDINGS
 from firstrun.report.parts import BAD, GOOD, INK, Card, Run, Scale, Section, costliest, short, thumbnail
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _COLOURS = {"sound": INK, "motion": GOOD, "picture": "#d98a1f"}
 _MOST_GALLERIES, _MOST_JOINS = 200, 40
 Details = Mapping[str, np.ndarray]
 
 
-def _squeeze(axes: "Axes", hours: float) -> None:
+def _squeeze(axes: Axes, hours: float) -> None:
     """Make an axis linear for so many hours around 0, and logarithmic beyond."""
     axes.set_xscale("symlog", linthresh=hours)
     low, high = axes.get_xlim()
@@ -38,23 +35,18 @@ def _squeeze(axes: "Axes", hours: float) -> None:
 
 
 def _timelines(details: Details) -> Section:
-    section = Section(
-        "Before and after", "Each mark is a file, coloured by its sub-event. Galleries that are NA have no place after."
-    )
+    text = "Each mark is a file, coloured by its sub-event. Galleries that are NA have no place after."
+    section = Section("Before and after", text)
     names, gallery = details["galleries"][:_MOST_GALLERIES], details["gallery_of"]
     after = details["readings"] - details["offsets"][gallery]
     if np.isnan(after).all():
         return Section(section.title, "No file has a capture time.")
     zero = np.nanmin(after)
     with section.figure(10, 1.3 + 0.24 * len(names), 1, 2, sharey=True) as (left, right):
-        for axes, times, title in (
-            (left, details["readings"], "by each gallery's own clock"),
-            (right, after, "corrected"),
-        ):
-            axes.scatter(
-                (times - zero) / 3600, gallery, 60, details["clusters"] % 10, "|", "tab10", vmin=0, vmax=9, linewidths=2
-            )
-            axes.set(title=title, xlabel="hours")
+        for axes, times in ((left, details["readings"]), (right, after)):
+            colours = details["clusters"] % 10
+            axes.scatter((times - zero) / 3600, gallery, 60, colours, "|", "tab10", vmin=0, vmax=9, linewidths=2)
+            axes.set(title="corrected" if axes is right else "by each gallery's own clock", xlabel="hours")
         if np.nanmax(abs(details["readings"] - zero)) > 5 * max(np.nanmax(after) - zero, 3600):
             _squeeze(left, max(1, (np.nanmax(after) - zero) / 3600))
         left.set_yticks(range(len(names)), map(short, names))
@@ -65,9 +57,8 @@ def _timelines(details: Details) -> Section:
 def _graph(details: Details) -> Section:
     section = Section("The graph of evidence", "A line is thicker the more its matches weigh. Red galleries are NA.")
     weights: dict[tuple[int, int, str], float] = defaultdict(float)
-    for ends, kind, odds in zip(
-        details["gallery_of"][details["links"]], details["link_kinds"], details["link_odds"], strict=True
-    ):
+    linked = details["gallery_of"][details["links"]]
+    for ends, kind, odds in zip(linked, details["link_kinds"], details["link_odds"], strict=True):
         weights[min(ends), max(ends), str(kind)] += odds
     for _, *ends in details.get("join_pairs", np.empty((0, 3), int)):
         weights[details["gallery_of"][ends].min(), details["gallery_of"][ends].max(), "picture"] += 1
@@ -79,9 +70,8 @@ def _graph(details: Details) -> Section:
             axes.plot(*points[[a, b]].T, color=_COLOURS[kind], linewidth=0.4 + np.log1p(weight) / 1.5, alpha=0.65)
         for name, point, offset in zip(names[:_MOST_GALLERIES], points, details["offsets"], strict=False):
             box = {"boxstyle": "round", "facecolor": "white", "edgecolor": BAD if np.isnan(offset) else "grey"}
-            axes.text(
-                *point, short(name), ha="center", va="center", bbox=box, color=BAD if np.isnan(offset) else "black"
-            )
+            colour = BAD if np.isnan(offset) else "black"
+            axes.text(*point, short(name), ha="center", va="center", bbox=box, color=colour)
         for kind, colour in _COLOURS.items():
             axes.plot([], [], color=colour, label=kind)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -99,12 +89,8 @@ def _peaks(details: Details) -> Section:
                 axes.axis("off")
                 continue
             link = details["curve_links"][n]
-            axes.plot(
-                details["curve_lags"][n],
-                details["curves"][n],
-                color=_COLOURS[details["link_kinds"][link]],
-                linewidth=0.8,
-            )
+            colour = _COLOURS[details["link_kinds"][link]]
+            axes.plot(details["curve_lags"][n], details["curves"][n], color=colour, linewidth=0.8)
             axes.plot(details["curve_peaks"][n], details["curves"][n].max() * 1.12, "v", color=BAD)
             axes.set_title("\n".join(map(short, details["files"][details["links"][link]])), fontsize=8)
             axes.set(xlabel="lag in seconds", ylabel="z-score")
@@ -120,19 +106,16 @@ def _joins(run: Run) -> Iterator[Section]:
         pairs, curve = (details[key][details[key][:, 0] == n, 1:] for key in ("join_pairs", "join_support"))
         first, second = details["galleries"][details["gallery_of"][pairs[0]]]
         text = f"Confidence {details['join_confidences'][n]:.2f}. A sure offset has one tall peak, which is at 0."
-        section = Section(f"The photos that tie {second} to {first}", text)
+        cards: list[Card] = []
+        section = Section(f"The photos that tie {second} to {first}", text, cards=cards)
         with section.figure(10, 1.8) as axes:
             axes.vlines(curve[:, 0] / 3600, 0, curve[:, 1], color=INK)
             _squeeze(axes, 1)
             axes.set(ylabel="support", xlabel="hours from the lag that was chosen, squeezed far from 0")
-        section.cards = [
-            Card(
-                " and ".join(details["files"][pair]),
-                [f"{apart:.0f} s apart" for apart in abs(np.diff(times[pair])) if np.isfinite(apart)],
-                [thumbnail(replace(run, data=folder).file(name)) for name in details["files"][pair]],
-            )
-            for pair in pairs
-        ]
+        for pair in pairs:
+            names, gaps = details["files"][pair], abs(np.diff(times[pair]))
+            images = [thumbnail(replace(run, data=folder).file(name)) for name in names]
+            cards.append(Card(" and ".join(names), [f"{gap:.0f} s apart" for gap in gaps if np.isfinite(gap)], images))
         yield section
 
 
@@ -151,12 +134,13 @@ def cards(run: Run, names: Sequence[object]) -> list[Card]:
     return [Card(f"Gallery {name}", images=[thumbnail(first_photo(name))]) for name in names]
 
 
+def _or_na(seconds: float | None) -> float | str:
+    return runs.NA if seconds is None else seconds
+
+
 def sections(run: Run) -> Iterator[Section]:
-    if missed := costliest(run.scores.items if run.scores else [])[:_MOST_GALLERIES]:
-        rows = [
-            (item["gallery"], runs.NA if item["offset"] is None else item["offset"], item["true_offset"], item["lost"])
-            for item in missed
-        ]
+    if missed := costliest(run.items.values())[:_MOST_GALLERIES]:
+        rows = [(own["gallery"], _or_na(own["offset"]), own["true_offset"], own["lost"]) for own in missed]
         yield Section("Where the points go", tables=[(("gallery", "offset", "true offset", "points lost"), rows)])
     if run.details:
         yield _timelines(run.details)
@@ -166,7 +150,5 @@ def sections(run: Run) -> Iterator[Section]:
         if len(run.details["curves"]):
             yield _peaks(run.details)
     if not run.scores:
-        offsets = [
-            (name, runs.NA if seconds is None else seconds) for name, seconds in runs.read_offsets(run.path).items()
-        ]
+        offsets = [(name, _or_na(seconds)) for name, seconds in runs.read_offsets(run.path).items()]
         yield Section("Offsets", tables=[(["gallery", "seconds"], offsets)])

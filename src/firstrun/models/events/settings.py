@@ -11,10 +11,7 @@ class EventSettings(Settings):
         "full", "for photos: the whole method, or the plain recipe", scope="decision", choices=("full", "plain")
     )
     fallback: str = setting(
-        "none",
-        "for a gallery that is not sure: NA, its own clock, or its likeliest lag",
-        scope="decision",
-        choices=("none", "clock", "best"),
+        "none", "if unsure: NA, the own clock, or the best lag", scope="decision", choices=("none", "clock", "best")
     )
     photo_window: float = setting(
         20.0, "seconds that two photos of one view typically lie apart", scope="decision", least=0.1

@@ -101,8 +101,5 @@ def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> li
 
 
 def claim_of(captures: Sequence[Capture]) -> tuple[int, int]:
-    """Return what a file's stamp claims, and on which clock.
-
-    A gallery's main clock is the one that stamps the photos, or else the most files.
-    """
+    """Return a clock's claim to be its gallery's main one: how many photos it stamps, and then how many files."""
     return sum(capture.photo for capture in captures), len(captures)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from firstrun.media.capture import Capture
 from firstrun.models.events.pictures import Pictures, metres
 from firstrun.sync.method import FAR_METRES, LEAST_BREAK, MOST_BREAK, NEAR_METRES, SAME_SCENE, SAME_SOUND
 
+_NO_PICTURES = Pictures(np.empty(0, int), np.empty(0), np.empty((0, 1)), np.empty((0, 2)))
 _AROUND = 5  # Files compared on each side of a gap.
 
 
@@ -43,14 +45,14 @@ def _by_position(before: np.ndarray, after: np.ndarray) -> float:
 
 def subevents(
     starts: np.ndarray,
-    seconds: np.ndarray,
     parts: np.ndarray,
-    positions: np.ndarray,
-    pictures: Pictures,
-    describe: Callable[[int], np.ndarray | None],
+    captures: Sequence[Capture],
+    pictures: Pictures = _NO_PICTURES,
+    describe: Callable[[int], np.ndarray | None] = lambda file: None,
     gap: float | None = None,
 ) -> list[int]:
     """Return a number for each file, from 1. `describe` gives a file's sound, and is asked only in doubt."""
+    seconds, positions = np.array([c.seconds for c in captures]), np.array([(c.lat, c.lon) for c in captures], float)
     order = np.lexsort((starts, parts))
     runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]
@@ -71,16 +73,12 @@ def subevents(
     threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_BREAK))
 
     def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
-        total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5) + _by_position(
-            positions[before], positions[after[:1]]
-        )
+        total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5)
+        total += _by_position(positions[before], positions[after[:1]])
         if len(seen(before)) and len(seen(after)):
             return total + _by_pictures(seen(before), seen(after), clear is None)
-        if (
-            abs(total) < 1.5
-            and (last := describe(before[-1])) is not None
-            and (first := describe(after[0])) is not None
-        ):
+        last = describe(before[-1]) if abs(total) < 1.5 else None
+        if last is not None and (first := describe(after[0])) is not None:
             return total + float(np.clip(6 * (SAME_SOUND - last @ first), -1.5, 1.5))
         return total
 
@@ -88,10 +86,8 @@ def subevents(
     for run, waits in zip(runs, pauses, strict=True):
         files, since = run.tolist(), 0
         for n, file in enumerate(files):
-            # Files that overlap in time are never parted.
-            if n == 0 or (
-                waits[n - 1] > 0 and odds(waits[n - 1], files[max(since, n - _AROUND) : n], files[n : n + _AROUND]) > 0
-            ):
+            before, after = files[max(since, n - _AROUND) : n], files[n : n + _AROUND]
+            if n == 0 or (waits[n - 1] > 0 and odds(waits[n - 1], before, after) > 0):  # Overlapping files stay one.
                 number, since = number + 1, n
             clusters[file] = number
     return clusters

@@ -14,10 +14,9 @@ from firstrun.engine.folder import ModelFolder
 from firstrun.errors import FileError
 from firstrun.io.terminal import note
 from firstrun.models.common.learner import Learner
-from firstrun.models.events import examples
+from firstrun.models.events.matches import arrays_on, balanced, examples_of
 from firstrun.models.events.media import Media
 from firstrun.models.events.model import EventBaseline
-from firstrun.models.events.network import arrays_on, balanced
 from firstrun.models.events.settings import EventSettings
 from firstrun.sync.method import MATCH_WEIGHTS
 
@@ -29,6 +28,7 @@ def _match_loss(odds: Tensor, batch: Batch) -> Tensor:
 def train(
     data: tuple[Media, Mapping[str, float | None] | None], folder: ModelFolder, settings: EventSettings
 ) -> EventBaseline:
+    """Train the match scorer on the event's real and false matches, and count those that it gets wrong."""
     (media, truth), model = data, EventBaseline(settings)
     if truth is None:
         exit_unless_rank_zero()
@@ -38,7 +38,7 @@ def train(
     with devices.running(settings) as runtime:
         pictures = model.pictures(media, model.cached_pictures(runtime, media))
         exit_unless_rank_zero()
-        if not (known := examples.of_event(media, pictures, arrays_on(runtime.device), truth)):
+        if not (known := examples_of(media, pictures, arrays_on(runtime.device), truth)):
             raise FileError(media.event.folder, "yields no match to learn from; `predict` works without training")
         kept, arrays = balanced(known)
         if kept:
@@ -51,9 +51,7 @@ def train(
     for kind in dict.fromkeys(link.kind for link, _ in known):
         reals = [real for link, real in known if link.kind == kind]
         own = [(link, real) for link, real in kept if link.kind == kind]
-        wrong = {
-            name: sum(bool(link.odds(weights) > 0) != real for link, real in own) for name, weights in both.items()
-        }
+        wrong = {name: sum(bool(link.odds(both[name]) > 0) != real for link, real in own) for name in both}
         figures[kind] = {"real": sum(reals), "false": reals.count(False), **wrong}
     model.validation = {"matches_trained_on": figures}
     return model

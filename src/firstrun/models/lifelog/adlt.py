@@ -11,6 +11,7 @@ from firstrun.datasets.lifelog.adlt_scoring import closeness
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
+from firstrun.io.tables import csv_text
 from firstrun.io.terminal import table
 from firstrun.models.lifelog.decision import episodes, likeliest_episodes, within
 from firstrun.models.lifelog.search import Search, search_folder
@@ -51,36 +52,28 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
             listed.append((topic.number, collection.clock(slots[0]), collection.clock(slots[-1]), len(slots)))
             photos.append(collection.paths[start + relevance[start:stop].argmax()] if stop > start else Path())
 
-    prediction = search.prediction(
-        files={
-            ".csv": runs.text(answers),
-            "_episodes.csv": "".join(",".join(map(str, row)) + "\n" for row in [_HEADER, *listed]),
-        },
-        details={
-            "days": [str(day) for day in collection.days],
-            "minutes": np.stack(timelines),
-            "episodes": np.array(spans, int).reshape(-1, 3),
-            "photos": relative(photos, data),
-            "place": collection.minutes["place"],
-            "place_names": list(collection.places),
-            "movement": collection.minutes["movement"],
-            "movement_names": list(collection.movements),
-        },
-        method=method,
-        described=(
-            f"A minute counts if its probability is above {method.threshold or 0.5:g}. Gaps of up to {method.bridge} "
-            "minutes are bridged, and the episodes are counted and summed."
-        ),
-    )
+    files = {".csv": runs.text(answers), "_episodes.csv": csv_text(_HEADER, listed)}
+    details = {
+        "days": [str(day) for day in collection.days],
+        "minutes": np.stack(timelines),
+        "episodes": np.array(spans, int).reshape(-1, 3),
+        "photos": relative(photos, data),
+        "place": collection.minutes["place"],
+        "place_names": list(collection.places),
+        "movement": collection.minutes["movement"],
+        "movement_names": list(collection.movements),
+    }
+    described = f"A minute counts if its probability is above {method.threshold or 0.5:g}. "
+    described += f"Gaps of up to {method.bridge} minutes are bridged, and the episodes are counted and summed."
+    prediction = search.prediction(files, details, method, described)
     if search.topics:
         (times, total), rows = answers[search.topics[0].number], [row[1:] for row in listed]
         doubtful = bool(listed and np.nanmax(timelines[0]) < 0.5)
         text = "Probably never: no minute is likelier than not. If it did happen:\n" * doubtful
         text += f"{times} time(s), {total} minute(s)\n{table(_HEADER[1:], rows)}"
         values = {"times": times, "minutes": total, "probably_never": doubtful or not listed}
-        prediction.answer = QueryAnswer(
-            values | {"episodes": [dict(zip(_HEADER[1:], row, strict=True)) for row in rows]}, text
-        )
+        found = [dict(zip(_HEADER[1:], row, strict=True)) for row in rows]
+        prediction.answer = QueryAnswer({**values, "episodes": found}, text)
     return prediction
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Patch
 
 from firstrun.datasets.lifelog import adlt_runs as runs
 from firstrun.datasets.lifelog.adlt_scoring import closeness, score
@@ -24,10 +27,6 @@ def _clock(slot: int) -> str:
 
 
 def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, details: Mapping[str, np.ndarray]) -> None:
-    from matplotlib import colormaps
-    from matplotlib.colors import to_rgba
-    from matplotlib.patches import Patch
-
     days = np.flatnonzero(~np.isnan(minutes).all(1))
     if not len(days := np.sort(days[np.argsort(-np.nansum(minutes[days], 1), kind="stable")[:_MOST_DAYS]])):
         return
@@ -79,16 +78,14 @@ def _topic(run: Run, row: int, said: tuple[int, int], item: Item | None) -> Sect
 def scale(run: Run, scores: Scores) -> Scale:
     truth = {item["topic"]: (item["true_times"], item["true_minutes"]) for item in scores.items}
     # Each half of the score peaks at one of the true values.
-    times, minutes = (
-        max(own, key=lambda said: sum(closeness(said, true) for true in own))
-        for own in zip(*truth.values(), strict=True)
-    )
+    halves = zip(*truth.values(), strict=True)
+    times, minutes = (max(own, key=lambda said: sum(closeness(said, true) for true in own)) for own in halves)
     trivial = score(dict.fromkeys(truth, (times, minutes)), truth).score
     return Scale(1.0, trivial, f"{times} time(s) and {minutes} minutes for every topic")
 
 
 def sections(run: Run) -> Iterator[Section]:
-    answers, items = runs.read(run.path), run.scores.items if run.scores else []
+    answers, items = runs.read(run.path), run.items.values()
 
     def lost_on(item: Item, half: str) -> float:
         earned = 0.0 if item[half] is None else closeness(item[half], item[f"true_{half}"])
@@ -101,6 +98,6 @@ def sections(run: Run) -> Iterator[Section]:
         rows = [(topic, *said) for topic, said in answers.items()]
         yield Section("Answers", tables=[(("topic", "times", "minutes"), rows)])
         return
-    by_topic, topics = {item["topic"]: item for item in items}, run.details["topics"].tolist()
-    for topic in sorted(topics, key=lambda topic: -by_topic.get(topic, {}).get("lost", 0)):
-        yield _topic(run, topics.index(topic), answers.get(topic, (0, 0)), by_topic.get(topic))
+    topics = run.details["topics"].tolist()
+    for topic in sorted(topics, key=lambda topic: -run.items.get(topic, {}).get("lost", 0)):
+        yield _topic(run, topics.index(topic), answers.get(topic, (0, 0)), run.items.get(topic))

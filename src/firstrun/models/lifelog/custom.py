@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,13 @@ from firstrun.datasets.lifelog.tags import read_feedback
 from firstrun.datasets.lifelog.topics import from_query, read_topics
 from firstrun.datasets.loading import DataModule, PathLike
 from firstrun.datasets.writing import Prediction
+from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
 from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
-from firstrun.models.common.branches import Branch
-from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.branches import Branch, PhotoEncoder
 from firstrun.models.common.loading import load_backbone
 from firstrun.models.common.module import Items, MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
@@ -34,7 +35,7 @@ from firstrun.models.lifelog.search import Search, search_of
 from firstrun.models.lifelog.settings import BACKGROUND, PROMPT, Method
 
 BENCHMARKS = {"adlt2018": ADLT2018, "lmrt2018": LMRT2018}
-RULES: dict[str, Any] = {"adlt2018": adlt, "lmrt2018": lmrt}
+RULES: dict[str, ModuleType] = {"adlt2018": adlt, "lmrt2018": lmrt}
 IMAGE_TEXT_MODEL = "hf:google/siglip-base-patch16-224"
 _SCALE = 40.0  # From a lead in cosine to a logit; low enough that float32 probabilities keep the pictures' order.
 
@@ -72,9 +73,8 @@ class ZeroShot(nn.Module):
         prompts = tower([PROMPT.format(name) for name in classes])
         self.features = picture_branch(backbone).requires_grad_(False)
         self.prompts = nn.Parameter(torch.from_numpy(prompts))
-        self.register_buffer(
-            "rivals", torch.from_numpy(tower([PROMPT.format(own) for own in BACKGROUND])), persistent=False
-        )
+        rivals = tower([PROMPT.format(own) for own in BACKGROUND])
+        self.register_buffer("rivals", torch.from_numpy(rivals), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         pictures = F.normalize(self.features(images)[:, : self.prompts.shape[1]])
@@ -138,7 +138,7 @@ class ConceptDetector(Supervised[Lifelog]):
         if isinstance(data := getattr(self.trainer, "datamodule", None), LifelogDataModule) and self.any_task:
             self.benchmark = BENCHMARKS[data.task]
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)
         if isinstance(self.network, ZeroShot):
             checkpoint["state_dict"].pop("network.background", None)  # Constant, but a checkpoint may hold it.

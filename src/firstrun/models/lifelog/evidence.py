@@ -72,11 +72,7 @@ class Evidence:
             scores -= constants.DENIAL * self._denied(wording)
         yes, no = ([row for row, verdict in judged.items() if verdict == wanted] for wanted in (True, False))
         if self.embed and method.feedback and not yes:
-            best = [
-                row
-                for row in np.argsort(-scores, kind="stable")[: constants.FEEDBACK_PICTURES + len(no)]
-                if row not in no
-            ]
+            best = np.setdiff1d(np.argsort(-scores, kind="stable"), no, assume_unique=True).tolist()
             scores = standardised(scores + method.feedback * self._likeness_to(best[: constants.FEEDBACK_PICTURES]))
         for rows, weight in ((yes, constants.JUDGED_YES), (no, -constants.JUDGED_NO)):
             scores = standardised(scores + weight * self._likeness_to(rows)) if rows else scores

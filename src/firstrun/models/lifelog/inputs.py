@@ -52,9 +52,10 @@ def checked_pictures(collection: Collection, given: Tags | None, settings: Setti
 
 def log_topics(collection: Collection, topics: Sequence[Topic], method: Method) -> None:
     """Tell the user how each topic is understood."""
+    observed = Log(collection).observed
     for topic in topics:
         note(f"Topic {topic.number}, {topic.name}\n  when: {topic.span}\n  what: {wording_of(topic, method)}")
-        if not (collection.allowed(topic).ravel() & Log(collection).observed).any():
+        if not (collection.allowed(topic).ravel() & observed).any():
             warn(f"topic {topic.number}: the collection has no picture in this span, or at these places")
         if not method.whole_topic and (topic.prompts or topic.exclude):
             warn(f"topic {topic.number}: `prompts` and `exclude` do nothing with method=plain")
@@ -70,9 +71,7 @@ def read_training(
 ) -> tuple[Lifelog, list[str]]:
     """Return the checked data, and the fingerprints by which a folder may know it: with the metadata, or without."""
     if bool(topics) != bool(truth) or not (topics or labels):
-        raise InputError(
-            "train on --topics FILE with --truth FILE, on --labels FILE, or on both; `predict` needs neither"
-        )
+        raise InputError("train on --topics FILE with --truth FILE, on --labels FILE, or both; `predict` needs neither")
     asked = read_topics(topics) if topics else []
     read_truth = lmrt_runs.read_truth if isinstance(settings, RetrievalSettings) else adlt_runs.read
     answers: Mapping[int, Any] = read_truth(truth) if truth else {}
@@ -83,7 +82,5 @@ def read_training(
     log_topics(collection, asked, method_of(settings))
     sources = checked_pictures(collection, given, settings)
     files = digest_of(sources.fingerprint, [path and file_digest(path) for path in (topics, truth, labels, concepts)])
-    return Lifelog(collection, sources, asked, given, labelled, answers), [
-        digest_of(files, collection.fingerprint),
-        files,
-    ]
+    fingerprints = [digest_of(files, collection.fingerprint), files]
+    return Lifelog(collection, sources, asked, given, labelled, answers), fingerprints

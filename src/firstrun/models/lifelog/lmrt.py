@@ -48,18 +48,15 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
     times = [collection.clock(collection.slots[row]) for _, row, _ in top]
     lines = [(collection.ids[r], t, round(c, 3), collection.paths[r]) for (_, r, c), t in zip(top, times, strict=True)]
-    prediction = search.prediction(
-        files={".csv": runs.text(run)},
-        details={
-            "topic_of": np.array([topic for topic, _, _ in top], int),
-            "ids": [collection.ids[row] for _, row, _ in top],
-            "times": times,
-            "confidences": [confidence for _, _, confidence in top],
-            "photos": relative((collection.paths[row] for _, row, _ in top), data),
-        },
-        method=method,
-        described=_method(method, search.evidence.embed is not None),
-    )
+    details = {
+        "topic_of": np.array([topic for topic, _, _ in top], int),
+        "ids": [collection.ids[row] for _, row, _ in top],
+        "times": times,
+        "confidences": [confidence for _, _, confidence in top],
+        "photos": relative((collection.paths[row] for _, row, _ in top), data),
+    }
+    described = _method(method, search.evidence.embed is not None)
+    prediction = search.prediction({".csv": runs.text(run)}, details, method, described)
     # A run must be filled up with pictures from outside the span. An answer in the terminal leaves them out.
     in_span = collection.allowed(search.topics[0]).ravel()[collection.slots]
     lines = [line for line, (_, row, _) in zip(lines, top, strict=True) if in_span[row]]

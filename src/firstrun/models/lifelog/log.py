@@ -7,8 +7,10 @@ everyday activity.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.ndimage import binary_closing, gaussian_filter1d
 from scipy.special import logsumexp
 
@@ -23,15 +25,11 @@ from firstrun.vectors import unit
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 
-def covered(known: np.ndarray) -> np.ndarray:
-    """Return the known minutes, and those in short gaps between them."""
-    return known | binary_closing(known, np.ones(constants.PICTURE_GAP + 1))
-
-
-def smoothed_minutes(values: np.ndarray, known: np.ndarray, minutes: float) -> np.ndarray:
-    """Return the Gaussian mean of the known minutes, at each that is `covered`; elsewhere 0."""
+def smoothed_minutes(values: np.ndarray, known: np.ndarray, minutes: float, elsewhere: ArrayLike = 0) -> np.ndarray:
+    """Return the Gaussian mean of the known minutes, at each of them and in the short gaps between them."""
     total, weight = (gaussian_filter1d(own, minutes, mode="constant") for own in (values * known, known * 1.0))
-    return np.where(covered(known), total / np.maximum(weight, 1e-9), 0)
+    covered = known | binary_closing(known, np.ones(constants.PICTURE_GAP + 1))
+    return np.where(covered, total / np.maximum(weight, 1e-9), elsewhere)
 
 
 def minute_means(values: np.ndarray, slots: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +74,7 @@ class Log:
     collection: Collection
     tags: Tags | None = None
 
-    @property
+    @cached_property
     def observed(self) -> np.ndarray:
         """The minutes that have a picture's entry; and on a day with none, those that have a place or a movement."""
         minutes = self.collection.minutes
@@ -90,9 +88,8 @@ class Log:
 
         def named(names: Sequence[str], before: str) -> np.ndarray:
             # "At home" names the place Home; "at a friend's home" and "in a shop window" name none.
-            patterns = (
-                rf"\b(?:{before}) {re.escape(_name(name))}(?= (?:in|at|on|with|while|and|or)\b|$)" for name in names
-            )
+            ending = r"(?= (?:in|at|on|with|while|and|or)\b|$)"
+            patterns = (rf"\b(?:{before}) {re.escape(_name(name))}{ending}" for name in names)
             return np.array([bool(name and re.search(own, text)) for name, own in zip(names, patterns, strict=True)])
 
         chances = np.ones(len(minutes))
@@ -134,12 +131,9 @@ class Log:
         affinity, leads = np.zeros(count), np.zeros(count)
         affinity[rows], leads[rows] = logged[:, 0], lead(constants.LOG_SCALE * logged)
         by_picture, listed = minute_means(lead(constants.LOG_SCALE * (logged[at] + seen)), collection.slots, count)
-        detected = smoothed_minutes(
-            minute_means(seen[:, 0], collection.slots, count)[0], observed, constants.LOG_MINUTES
-        )
-        return affinity + detected, smoothed_minutes(
-            np.where(listed, by_picture, leads), observed, constants.LOG_MINUTES
-        )
+        detected = minute_means(seen[:, 0], collection.slots, count)[0]
+        affinity += smoothed_minutes(detected, observed, constants.LOG_MINUTES)
+        return affinity, smoothed_minutes(np.where(listed, by_picture, leads), observed, constants.LOG_MINUTES)
 
     def regressors(self, affinity: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """Return a row for each weight of LOG_CALIBRATION."""

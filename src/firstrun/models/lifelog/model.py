@@ -7,7 +7,7 @@ embeddings against each topic's words, `log.py` does the same for place, movemen
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from firstrun.errors import InputError, some
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Baseline, GivenSettings, cached_features
+from firstrun.models.common.baseline import Baseline, Columns, GivenSettings, cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec
 from firstrun.models.common.loading import backbone_of, restore_backbone
@@ -101,9 +101,7 @@ class LifelogBaseline(Baseline[Lifelog], ConceptDetector):
             for what, text in (texts | {name: name for name in items.options.get("detect", ())}).items():
                 if not tower.reads(text):
                     way_out = "write it in English, or add backbone=hf:google/siglip2-base-patch16-224"
-                    raise InputError(
-                        f"{what} seems not to be in English, which is all that {tower.name} reads; {way_out}"
-                    )
+                    raise InputError(f"{what} seems not to be in English, which is all {tower.name} reads; {way_out}")
         log_topics(items.records.collection, topics, self.method)
 
     def predict_cached(self, runtime: Runtime, items: Items[Lifelog]) -> np.ndarray:
@@ -117,22 +115,20 @@ class LifelogBaseline(Baseline[Lifelog], ConceptDetector):
         readable = np.array([bool(digest) for digest in lifelog.sources.digests], np.float32)[:, None]
         if self.head and readable.any():
             heads = dict(zip(self.spellings, logit(outputs.T.clip(1e-300, 1 - 1e-16)), strict=True))
-            embeddings = (
-                cached_features(self.branches, items.sources, self.settings)["photo"] if self.reads_text else readable
-            )
+            embeddings = readable
+            if self.reads_text:
+                embeddings = cached_features(self.branches, items.sources, self.settings)["photo"]
         if self.reads_text:
             on_gpu = self.settings.device != "cpu" and torch.cuda.is_available()
             tower = TextTower(self.network.backbone, torch.device("cuda" if on_gpu else "cpu"))
             tower(all_prompts(wordings))  # Together, which is quicker than as they are needed.
         lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings)).clip(min=1e-12)
         embeddings /= lengths[:, None]  # In place, since they are large.
-        evidence = Evidence(
-            embeddings, lifelog.collection.slots, tower if readable.any() else None, heads, lifelog.given
-        )
+        embed = tower if readable.any() else None
+        evidence = Evidence(embeddings, lifelog.collection.slots, embed, heads, lifelog.given)
         from_log = tower and self.method.competition and (lifelog.collection.has_log or lifelog.given)
-        if unseen := [
-            t.number for t, own in zip(lifelog.topics, wordings, strict=True) if not (from_log or evidence.sees(own))
-        ]:
+        unseen = [topic.number for topic, own in zip(lifelog.topics, wordings, strict=True) if not evidence.sees(own)]
+        if unseen and not from_log:
             way_out = "use an image-text backbone, or --labels or --concepts with names that the topic holds"
             warn(f"topic {some(unseen)}: nothing can see it, so its answer is a blind guess; {way_out}")
         return Search(lifelog.collection, evidence, lifelog.topics, tower, lifelog.judged)
@@ -166,18 +162,17 @@ class LifelogBaseline(Baseline[Lifelog], ConceptDetector):
         return cls(backbone_of(settings), settings, benchmark.name)
 
     @classmethod
-    def new_branches(cls, settings: LifelogSettings) -> dict[str, Branch]:
-        return {"photo": picture_branch(backbone_of(settings))}
+    def branch_of(cls, backbone: Backbone, settings: LifelogSettings) -> Branch:
+        return picture_branch(backbone)
 
     @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: LifelogSettings
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return the embeddings. `time` is in seconds since 1970, by the local clock; NaN for an undated picture."""
         collection = read_collection(data, settings.limit)
-        features = cached_features(
-            branches, {"photo": check_or_raise(collection.paths, PhotoDecoder, settings)}, settings
-        )
+        sources = check_or_raise(collection.paths, PhotoDecoder, settings)
+        features = cached_features(branches, {"photo": sources}, settings)
         days, minutes = np.divmod(collection.slots, MINUTES)
         midnights = np.where(collection.dated, np.array(collection.days, "datetime64[s]").astype(float), np.nan)
         return {"item": collection.ids, **features, "time": midnights[days] + 60 * minutes}

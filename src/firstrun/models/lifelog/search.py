@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from firstrun.io.files import folded
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog import settings as constants
 from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.log import Embed, Log, covered, minute_means, smoothed_minutes
+from firstrun.models.lifelog.log import Embed, Log, minute_means, smoothed_minutes
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
 
@@ -52,12 +53,12 @@ class Search:
     embed: Embed | None = None  # For the log, which needs no picture.
     judged: Mapping[int, Mapping[int, bool]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def log(self) -> Log:
         return Log(self.collection, self.evidence.tags)
 
     def prediction(
-        self, files: Mapping[str, str], details: dict[str, Any], method: Method, described: str
+        self, files: Mapping[str, str], details: dict[str, object], method: Method, described: str
     ) -> Prediction:
         """Return a task's files and details, with how each topic was understood."""
         understood = {
@@ -105,7 +106,7 @@ class Search:
         if not (self.evidence.embed and method.competition):
             return minute_means(pictures, slots, count)[0]
         means, known = minute_means(pictures[seen], slots[seen], count)
-        return np.where(covered(known), smoothed_minutes(means, known, constants.PICTURE_MINUTES), from_log)
+        return smoothed_minutes(means, known, constants.PICTURE_MINUTES, from_log)
 
     def judge_topic(self, topic: Topic, method: Method) -> Judgement:
         return self.judge(wording_of(topic, method), method, self.judged.get(topic.number, {}))
@@ -142,10 +143,8 @@ def search_of(
 ) -> Search:
     """Return the search for another model's probabilities. A column is a topic, or a concept that topics name."""
     if classes is not None and (order := _topic_columns(topics, classes)):
-        probabilities, classes = (
-            probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities,
-            None,
-        )
+        probabilities = probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities
+        classes = None
     if classes is None:
         classes = [f"column{n}" for n in range(len(topics))]
         wordless = {"adl": "", "context": "", "description": "", "narrative": "", "prompts": (), "exclude": ()}

@@ -10,11 +10,7 @@ class LifelogSettings(Settings):
     method: str = setting("full", "the whole method, or the plain recipe", choices=("full", "plain"))
 
     threshold: float | None = setting(
-        None,
-        "probability above which a minute counts; unset, 0.5",
-        scope="decision",
-        least=0.001,
-        most=0.999,
+        None, "probability above which a minute counts; unset, 0.5", scope="decision", least=0.001, most=0.999
     )
 
     bridge: int | None = setting(

@@ -26,6 +26,7 @@ _HEAD_STRENGTH = 50.0  # As scikit-learn's C.
 
 
 def train(lifelog: Lifelog, folder: ModelFolder, settings: LifelogSettings) -> LifelogBaseline:
+    """Fit the concepts' head if there are labels, and score the development topics if there are any."""
     with devices.running(settings) as runtime:
         branch = LifelogBaseline.new_branches(settings)["photo"]
         features = branch.features(runtime, lifelog.sources)

@@ -47,9 +47,8 @@ def _affirmed(text: str) -> str:
 
 
 def whole_wording(topic: Topic) -> Wording:
-    texts = [
-        _NOBODY.sub("with no people", own.lower()) for own in (topic.title, topic.adl, topic.context, topic.description)
-    ]
+    parts = topic.title, topic.adl, topic.context, topic.description
+    texts = [_NOBODY.sub("with no people", own.lower()) for own in parts]
     title, adl, context, description = map(_affirmed, texts)
     activity = f"{adl} {context}".strip()
     denials = [match for text in texts for match in _DENIAL.finditer(text)]

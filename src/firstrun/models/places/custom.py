@@ -13,7 +13,6 @@ from firstrun.datasets.places.editions import ROBOT2009
 from firstrun.datasets.places.records import UNKNOWN, read_sequence
 from firstrun.datasets.room_points import room_points
 from firstrun.datasets.writing import Prediction
-from firstrun.engine.feed import Batch
 from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.module import Items, MakeOptimizer
@@ -28,7 +27,7 @@ class PlaceRecognizer(Supervised[None]):
 
     A prediction has a column for each of `classes`, and a last one for UK, whose logit is that of the cosine
     `unknown_cosine`. `val/score` is the official score of the obligatory task. `loss(logits, labels)` replaces the
-    cross-entropy. The network is called once on a frame of `image_size`, to find D.
+    cross-entropy, in which UK takes part. The network is called once on a frame of `image_size`, to find D.
     """
 
     benchmark = ROBOT2009
@@ -76,16 +75,6 @@ class PlaceRecognizer(Supervised[None]):
             return F.pad(features, (0, 1))
         cosines = F.normalize(features) @ F.normalize(self.prototypes.weight).T
         return SCALE * F.pad(cosines, (0, 1), value=self.unknown_cosine)
-
-    def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the cross-entropy. UK takes part, so that a known room's cosine is pushed above it."""
-        if self.loss:
-            return self.loss(outputs, batch["label"])
-        return F.cross_entropy(outputs, batch["label"], reduction="none", label_smoothing=self.label_smoothing)
-
-    def probabilities(self, outputs: Tensor) -> Tensor:
-        """Return the probability of each room, and then of UK."""
-        return outputs.softmax(1)
 
     def score(self, gathered: Gathered) -> float:
         """Return the sum of the frames' points."""

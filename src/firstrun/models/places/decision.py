@@ -12,6 +12,8 @@ from firstrun.datasets.writing import Prediction, relative
 from firstrun.errors import InputError, some
 from firstrun.models.places.settings import NEIGHBOURS, STAY
 
+RULE = "An answer is given above a probability of 1/3."
+
 
 def neighbours(sequence: np.ndarray) -> np.ndarray:
     """Return (frames, frames), true for frames so close in one sequence that they show the same view."""
@@ -33,28 +35,18 @@ def forward_filter(likelihoods: np.ndarray, stay: float = STAY) -> np.ndarray:
 def decide(probabilities: np.ndarray, rooms: Sequence[str]) -> list[str | None]:
     """Return each frame's answer. One about which nothing is known gets none, however few the rooms."""
     names = [*rooms, UNKNOWN]
-    return [
-        names[row.argmax()] if row.max() > WORTH_ANSWERING + 1e-9 and np.ptp(row) else None for row in probabilities
-    ]
+    worth = (probabilities.max(1) > WORTH_ANSWERING + 1e-9) & (np.ptp(probabilities, axis=1) > 0)
+    return [names[best] if said else None for best, said in zip(probabilities.argmax(1), worth, strict=True)]
 
 
 def run(
     data: Path, photos: Sequence[Path], rooms: Sequence[str], alone: np.ndarray, filtered: np.ndarray
 ) -> Prediction:
-    return Prediction(
-        files={
-            ".results": runs.text(decide(alone, rooms)),
-            "_optional.results": runs.text(decide(filtered, rooms)),
-        },
-        details={
-            "photos": relative(photos, data),
-            "rooms": rooms,
-            "obligatory": alone.astype(np.float32),
-            "optional": filtered.astype(np.float32),
-        },
-        method="An answer is given above a probability of 1/3.",
-        notes={"known_rooms": list(rooms)},
-    )
+    """Make both runs, from each frame's own probabilities and from those that were filtered in time."""
+    files = {".results": runs.text(decide(alone, rooms)), "_optional.results": runs.text(decide(filtered, rooms))}
+    details: dict[str, object] = {"photos": relative(photos, data), "rooms": rooms}
+    details |= {"obligatory": alone.astype(np.float32), "optional": filtered.astype(np.float32)}
+    return Prediction(files, details, RULE, notes={"known_rooms": list(rooms)})
 
 
 def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None) -> Prediction:

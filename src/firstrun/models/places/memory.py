@@ -6,7 +6,6 @@ seen from elsewhere.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +13,7 @@ from scipy.special import logit
 from torch import Tensor
 
 from firstrun.models.common.backbones import on_grid
-from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.branches import PhotoEncoder
 from firstrun.models.common.heads import Fitted
 from firstrun.models.places.settings import GRID, LEAD, SHARPNESS, USUAL_UNKNOWN_SHARE
 
@@ -37,7 +36,7 @@ class RegionEncoder(PhotoEncoder):
         return GRID**2 * self.backbone.blocks[-1]
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> dict[str, object]:
         return super().recipe | {"grid": GRID, "change": None}
 
     def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:

@@ -6,7 +6,6 @@ stands out. The optional run filters those probabilities forward in time.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +16,10 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.places.records import listed_rooms, read_sequence
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Baseline, GivenSettings, cached_features
-from firstrun.models.common.branches import Branch
-from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.baseline import Baseline, Columns, GivenSettings, cached_features
+from firstrun.models.common.branches import Branch, PhotoEncoder
 from firstrun.models.common.heads import Head, is_present
-from firstrun.models.common.loading import backbone_of, restore_backbone
+from firstrun.models.common.loading import restore_backbone
 from firstrun.models.common.module import Items
 from firstrun.models.places.custom import PlaceRecognizer
 from firstrun.models.places.memory import Memory, RegionEncoder
@@ -71,16 +69,13 @@ class PlaceBaseline(Baseline[None], PlaceRecognizer):
         return Branch(encoder(backbone), PhotoDecoder(backbone.size))
 
     @classmethod
-    def new_branches(cls, settings: PlaceSettings) -> dict[str, Branch]:
-        return {"photo": cls.branch_of(backbone_of(settings), settings)}
-
-    @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: PlaceSettings
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return the frames' features: with the memory, those of a frame's 16 regions, side by side."""
         sequence = read_sequence(data)
         sources = check_or_raise(sequence.photos[: settings.limit], PhotoDecoder, settings)
         rooms, times = listed_rooms(sequence)[: settings.limit], sequence.times[: settings.limit]
         features = cached_features(branches, {"photo": sources}, settings)
-        return {"item": range(1, len(rooms) + 1), **features, "time": times} | ({"label": rooms} if all(rooms) else {})
+        labels = {"label": np.array(rooms)} if all(rooms) else {}
+        return {"item": range(1, len(rooms) + 1), **features, "time": times, **labels}

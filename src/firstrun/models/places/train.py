@@ -14,6 +14,7 @@ from firstrun.datasets.places.records import UNKNOWN
 from firstrun.datasets.room_points import room_points
 from firstrun.datasets.splits import SPLIT, Split, write_split
 from firstrun.engine import devices
+from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
@@ -29,6 +30,7 @@ _NOT_COVERED = "other light than these frames have, and rooms unlike any in trai
 
 
 def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings) -> PlaceBaseline:
+    """Train the baseline: remember each training frame's regions, and set the levels of known and unknown rooms."""
     frames, sources = data
     split = Split.named(frames.trains.sum(), (~frames.trains).sum(), settings)
     if is_rank_zero():
@@ -38,12 +40,10 @@ def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSett
         backbone = backbone_of(settings)
         if settings.finetune:
             # On the training frames only, even with `refit`, or validation would judge frames that the backbone knows.
-            branches, files = {"photo": Branch.of_photos(backbone, tuned=True)}, {"photo": sources}
-            module = partial(
-                PlaceRecognizer, classes=frames.rooms, label_smoothing=settings.label_smoothing, gives_logits=True
-            )
-            targets, weights, outputs = {"label": frames.labels}, np.ones(len(frames.labels)), len(frames.rooms)
-            Tuning(runtime, folder, settings, branches, files, module, outputs, targets, weights, split).finetune()
+            training = Training(runtime, folder, settings, split, {"label": frames.labels}, np.ones(len(frames.labels)))
+            smoothing, branches = settings.label_smoothing, {"photo": Branch.of_photos(backbone, tuned=True)}
+            module = partial(PlaceRecognizer, classes=frames.rooms, label_smoothing=smoothing, gives_logits=True)
+            Tuning(training, branches, {"photo": sources}, module, len(frames.rooms)).finetune()
         model = PlaceBaseline(backbone, settings, frames.rooms)
         features = model.network.features(runtime, sources).all()
         exit_unless_rank_zero()
@@ -62,11 +62,8 @@ def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSett
 
     judged = named if named.any() else taught
     scores = _scores_by_unknown_room(model, likeness[judged], frames.labels[judged].tolist())
-    model.validation = {
-        "held_out_frames": int(judged.sum()),
-        "not_covered": _NOT_COVERED,
-        "score_with_this_room_unknown": scores,
-    }
+    model.validation = {"held_out_frames": int(judged.sum()), "not_covered": _NOT_COVERED}
+    model.validation |= {"score_with_this_room_unknown": scores}
     return model
 
 

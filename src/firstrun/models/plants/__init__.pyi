@@ -1,4 +1,3 @@
-from . import custom as custom
 from . import decision as decision
 from . import mixing as mixing
 from . import model as model

@@ -8,23 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from firstrun.cache.sources import Sources, check_or_raise
+from firstrun.cache.sources import check_or_raise
 from firstrun.config import Settings
 from firstrun.datasets.loading import DataModule, PathLike, Transform
-from firstrun.datasets.plants import runs
-from firstrun.datasets.plants.datamodule import (
-    PER_PHOTO,
-    ObservationDataset,
-    PlantDataModule,
-    PlantDataset,
-    pad_observations,
-)
+from firstrun.datasets.plants import datamodule, runs
+from firstrun.datasets.plants.datamodule import PER_PHOTO, ObservationDataset, PlantDataModule, PlantDataset
 from firstrun.datasets.plants.editions import PLANT2011, PLANT2014, PLANT2025
 from firstrun.datasets.plants.labelled import read_checked
-from firstrun.datasets.plants.photo import NO_VIEW, TYPES, Photo
+from firstrun.datasets.plants.photo import NO_VIEW, TYPES, Photo, are_of_2011, photos_of
 from firstrun.datasets.plants.plots import is_test_folder
 from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.writing import Prediction
@@ -32,12 +25,13 @@ from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
 from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.common.module import Items, MakeOptimizer
-from firstrun.models.common.outputs import Outputs, in_item_order
+from firstrun.models.common.module import Items, MakeOptimizer, Outputs, Predictions, in_item_order
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.plants import decision, plot_decision
 from firstrun.models.plants.plot_decision import Plots
 from firstrun.models.plants.settings import PlotSettings
+
+PlantItems = Items[Any]  # The records are a list of Photo, or Plots.
 
 
 class PlantClassifier(Supervised[Any]):
@@ -75,16 +69,6 @@ class PlantClassifier(Supervised[Any]):
             raise ValueError(f"the network must give (B, {len(self.classes)}) logits, not {tuple(features.shape)}")
         return features + self.class_prior
 
-    def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the cross-entropy, or your loss."""
-        if self.loss:
-            return self.loss(outputs, batch["label"])
-        return F.cross_entropy(outputs, batch["label"], reduction="none", label_smoothing=self.label_smoothing)
-
-    def probabilities(self, outputs: Tensor) -> Tensor:
-        """Return the probability of each species."""
-        return outputs.softmax(1)
-
     def fuse(self, probabilities: np.ndarray, views: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each photo's probabilities, and each observation's: their product, with the prior counted once."""
         prior = self.class_prior.float().cpu().numpy()
@@ -93,34 +77,31 @@ class PlantClassifier(Supervised[Any]):
     def score(self, gathered: Gathered) -> float:
         """Return the observation score, or for 2011 the mean over types. Without observations, each photo is one."""
         labels = gathered["label"]
-        numbers = zip(gathered.get("observation", range(len(labels))), gathered.get("author", 0 * labels), strict=True)
-        types = np.take(TYPES, gathered["type"]) if "type" in gathered else [""] * len(labels)
-        photos = [
-            Photo(Path(), Path(), "", str(observation), author=str(author), type=kind)
-            for (observation, author), kind in zip(numbers, types, strict=True)
-        ]
-        members = decision.padded(list(observations(photos).values()))
-        by_photo, fused = self.fuse(gathered["probabilities"], gathered.get("view", 0 * labels + NO_VIEW), members)
+        columns = {key: gathered[key].astype(str).tolist() for key in gathered.keys() & {"observation", "author"}}
+        columns.setdefault("observation", list(map(str, range(len(labels)))))
+        if "type" in gathered:
+            columns["type"] = np.take(TYPES, gathered["type"]).tolist()
+        photos, views = photos_of(columns), gathered.get("view", 0 * labels + NO_VIEW)
+        by_photo, fused = self.fuse(gathered["probabilities"], views, decision.members_of(photos))
         return decision.official_scores(photos, labels, by_photo, None if "type" in gathered else fused).score
 
-    def read(self, data: Path) -> Items[Any]:
+    def read(self, data: Path) -> PlantItems:
         """Read the photos of either edition; or Kaggle's plots, each of which is then classified whole."""
         return read_plots(data, self.settings) if is_test_folder(data) else read_photos(data, self.settings, None)
 
-    def write_held_out(self, outputs: Any, data: PlantDataModule, path: PathLike) -> None:
+    def write_held_out(self, outputs: Predictions, data: PlantDataModule, path: PathLike) -> None:
         """Write what `Trainer.predict(self, data.val_dataloader())` returned, for `firstrun compare`."""
         rows, labelled = data.held_rows, data.labelled
         photos = [labelled.photos[row] for row in rows]
-        sources = Sources([photo.path for photo in photos], [labelled.sources.digests[row] for row in rows])
+        sources = labelled.sources.take(rows)
         items = Items(self.benchmark, Path("the validation set"), photos, {"photo": sources})
         values = in_item_order(outputs, sources.paths, items.folder, rows)
         self.check_outputs(values, items)
         by_photo, fused = self.aggregate(values, items)
-        labelled.write_held_out(
-            Path(path), rows, np.full(len(rows), data.fold), by_photo, fused[decision.owners(photos)]
-        )
+        folds = np.full(len(rows), data.fold)
+        labelled.write_held_out(Path(path), rows, folds, by_photo, fused[decision.owners(photos)])
 
-    def aggregate(self, outputs: np.ndarray, items: Items[Any]) -> tuple[np.ndarray, ...]:
+    def aggregate(self, outputs: np.ndarray, items: PlantItems) -> tuple[np.ndarray, ...]:
         if items.benchmark is PLANT2025:
             return (outputs,)
         digests = items.sources["photo"].digests
@@ -128,7 +109,7 @@ class PlantClassifier(Supervised[Any]):
         groups = [sorted(group, key=lambda row: digests[row] or "") for group in observations(items.records).values()]
         return self.fuse(outputs, decision.view_codes(items.records), decision.padded(groups))
 
-    def run(self, items: Items[Any], *arrays: np.ndarray) -> Prediction:
+    def run(self, items: PlantItems, *arrays: np.ndarray) -> Prediction:
         if items.benchmark is PLANT2025:
             return plot_decision.write_run(arrays[0], items.folder, self.classes, PlotSettings())
         (by_photo, fused), top = arrays, getattr(self.settings, "top", runs.MOST_LINES)
@@ -149,9 +130,7 @@ class ObservationClassifier(PlantClassifier):
 
     def outputs(self, batch: Batch) -> Tensor:
         if "mask" not in batch:
-            raise InputError(
-                "an ObservationClassifier takes observations; add observations=True to the PlantDataModule"
-            )
+            raise InputError("an ObservationClassifier needs a PlantDataModule with observations=True")
         return self(batch["image"], batch["mask"], batch["view"])
 
     def _by_photo(self, batch: Batch) -> tuple[Batch, Tensor]:
@@ -176,23 +155,23 @@ class ObservationClassifier(PlantClassifier):
         by_photo, fused = np.split(probabilities, 2, 1)
         return by_photo, fused[members[:, 0]]
 
-    def check_outputs(self, values: np.ndarray, items: Items[Any], columns: int | None = None) -> None:
+    def check_outputs(self, values: np.ndarray, items: PlantItems, columns: int | None = None) -> None:
         super().check_outputs(values, items, 2 * len(self.classes))
 
-    def read(self, data: Path) -> Items[Any]:
+    def read(self, data: Path) -> PlantItems:
         return read_photos(data, self.settings, None)
 
-    def items_datamodule(self, items: Items[Any], size: int, transform: Transform) -> DataModule:
-        module = DataModule(batch_size=1, num_workers=0)
-        module.test_set = ObservationDataset(PlantDataset(items.records, transform), range(len(items.records)))
-        module.collate = pad_observations
+    def items_datamodule(self, items: PlantItems, size: int, transform: Transform) -> DataModule:
+        photos = PlantDataset(items.records, transform)
+        module = DataModule.of_test(ObservationDataset(photos, range(len(photos))), batch_size=1)
+        module.collate = datamodule.pad_observations
         return module
 
 
 def read_photos(data: Path, settings: Settings, year: int | None) -> Items[list[Photo]]:
     """Read and check the photos of single plants, of one edition or of either."""
     photos, sources = read_checked(data, settings, labelled=False, read=partial(read_folder, year=year))
-    return Items(PLANT2011 if any(photo.type for photo in photos) else PLANT2014, data, photos, {"photo": sources})
+    return Items(PLANT2011 if are_of_2011(photos) else PLANT2014, data, photos, {"photo": sources})
 
 
 def read_plots(data: Path, settings: Settings, **files: Path) -> Items[Plots]:

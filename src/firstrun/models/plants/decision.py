@@ -6,13 +6,12 @@ An observation is a row of `members`: positions of photos, padded with -1.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from firstrun.datasets.plants import leaves, runs, scoring
-from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES, Photo
+from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES, Photo, are_of_2011, photos_of
 from firstrun.datasets.plants.records import observations, read_all
 from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Prediction, relative
@@ -38,6 +37,10 @@ def padded(groups: Sequence[Sequence[int]]) -> np.ndarray:
     for row, group in zip(members, groups, strict=True):
         row[: len(group)] = group
     return members
+
+
+def members_of(photos: Sequence[Photo]) -> np.ndarray:
+    return padded(list(observations(photos).values()))
 
 
 def log_shares(labels: np.ndarray, weights: np.ndarray, species: int) -> np.ndarray:
@@ -66,19 +69,16 @@ def calibrate(
     return np.maximum(scales, 0.05 * (sum(scales) < 0.05)), view, power
 
 
-def fuse(rule: str, evidence: np.ndarray, prior: np.ndarray, members: np.ndarray) -> np.ndarray:
+def fuse(rule: str, evidence: np.ndarray, prior: np.ndarray | float, members: np.ndarray) -> np.ndarray:
     """Return each observation's probabilities, by one of the RULES."""
     sizes = (members >= 0).sum(1)
     photos, starts = evidence[members[members >= 0]], np.cumsum(sizes) - sizes
     if rule == "product":
         return softmax(np.add.reduceat(photos, starts, dtype=np.float64) + prior, 1)
-    fused = {"mean": np.add, "max": np.maximum}[rule].reduceat(softmax(photos + prior.astype(np.float64), 1), starts)
+    fused = {"mean": np.add, "max": np.maximum}[rule].reduceat(
+        softmax(photos + np.asarray(prior, np.float64), 1), starts
+    )
     return fused / fused.sum(1, keepdims=True)
-
-
-def product(probabilities: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Return each observation's probabilities, as the product of its photos'."""
-    return fuse("product", logs_of(probabilities), np.zeros(1), members)
 
 
 def true_ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -86,21 +86,15 @@ def true_ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return (probabilities >= np.take_along_axis(probabilities, labels[:, None], 1)).sum(1)
 
 
-def edition_of(photos: Sequence[Photo]) -> Any:
-    """Return the module that scores these photos: only those of 2011 have a type."""
-    return leaves if any(photo.type for photo in photos) else scoring
-
-
 def official_scores(
     photos: Sequence[Photo], labels: np.ndarray, by_photo: np.ndarray, fused: np.ndarray | None
 ) -> Scores:
     """Score each photo's own probabilities; or, if `fused` has a row for each observation, those."""
-    edition, groups = edition_of(photos), list(observations(photos).values())
     if fused is None:
-        return edition.score(photos, true_ranks(by_photo, labels), True)
-    firsts = [rows[0] for rows in groups]
+        return (leaves if are_of_2011(photos) else scoring).score(photos, true_ranks(by_photo, labels), True)
+    firsts = members_of(photos)[:, 0]
     ranks = true_ranks(fused, labels[firsts])
-    if edition is leaves:  # Its measure is over pictures, so each takes its plant's answer.
+    if are_of_2011(photos):  # Its measure is over pictures, so each takes its plant's answer.
         return leaves.score(photos, ranks[owners(photos)])
     return scoring.score([photos[row] for row in firsts], ranks, False, photos)
 
@@ -115,24 +109,17 @@ def score_held_out(held: Mapping[str, np.ndarray], answers: str | None = None) -
     """Score the columns of a held_out.npz. `answers` is photo or observation; by default, as the edition judges."""
     if answers not in (None, "photo", "observation"):
         raise InputError(f"--answers must be photo or observation, not {answers}")
-    known = {key: held[key].tolist() for key in ("author", "view", "type") if key in held}
-    photos = [
-        Photo(
-            Path(),
-            Path(),
-            str(name),
-            str(held.get("observation", held["items"])[row]),
-            species=str(held["classes"][label]),
-            species_name=str(held.get("names", held["classes"])[label]),
-            **{key: values[row] for key, values in known.items()},
-        )
-        for row, (name, label) in enumerate(zip(held["items"], held["labels"], strict=True))
-    ]
-    if answers == "photo" or (answers is None and edition_of(photos) is leaves):
-        return official_scores(photos, held["labels"], held["probabilities"], None)
-    members = padded(list(observations(photos).values()))
-    fused = held["fused"][members[:, 0]] if "fused" in held else product(held["probabilities"], members)
-    return official_scores(photos, held["labels"], held["probabilities"], fused)
+    columns = {key: held[key].tolist() for key in ("author", "view", "type") if key in held}
+    columns["name"] = held["items"].astype(str).tolist()
+    columns["observation"] = held.get("observation", held["items"]).astype(str).tolist()
+    columns["species"] = held["classes"][held["labels"]].tolist()
+    columns["species_name"] = held.get("names", held["classes"])[held["labels"]].tolist()
+    photos, by_photo = photos_of(columns), held["probabilities"]
+    if answers == "photo" or (answers is None and are_of_2011(photos)):
+        return official_scores(photos, held["labels"], by_photo, None)
+    members = members_of(photos)
+    fused = held["fused"][members[:, 0]] if "fused" in held else fuse("product", logs_of(by_photo), 0, members)
+    return official_scores(photos, held["labels"], by_photo, fused)
 
 
 def run(
@@ -144,25 +131,23 @@ def run(
     top: int,
 ) -> Prediction:
     """Make the run for (observations, species) probabilities, and each photo's own if there are any."""
-    files = (leaves if edition_of(photos) is leaves else runs).run_files(photos, species, by_photo, fused, top)
+    files = (leaves if are_of_2011(photos) else runs).run_files(photos, species, by_photo, fused, top)
     groups = observations(photos)
-    if edition_of(photos) is leaves and by_photo is not None:
+    if are_of_2011(photos) and by_photo is not None:
         groups, fused = {photo.name: [row] for row, photo in enumerate(photos)}, by_photo
     some_best = np.sort(np.argpartition(-fused, min(SHOWN, len(species)) - 1, axis=1)[:, :SHOWN])
     best = np.take_along_axis(some_best, np.argsort(-np.take_along_axis(fused, some_best, 1), kind="stable"), 1)
-    return Prediction(
-        files=files,
-        details={
-            "observations": list(groups),
-            "members": padded(list(groups.values())).astype(np.int32),
-            "photos": relative((photo.path for photo in photos), data),
-            "views": [photo.view for photo in photos],
-            "species": species,
-            "species_names": species,
-            "best": best,
-            "probabilities": np.take_along_axis(fused, best, 1).astype(np.float32),
-        },
-    )
+    details = {
+        "observations": list(groups),
+        "members": padded(list(groups.values())).astype(np.int32),
+        "photos": relative((photo.path for photo in photos), data),
+        "views": [photo.view for photo in photos],
+        "species": species,
+        "species_names": species,
+        "best": best,
+        "probabilities": np.take_along_axis(fused, best, 1).astype(np.float32),
+    }
+    return Prediction(files, details)
 
 
 def write_run(
@@ -174,10 +159,9 @@ def write_run(
     if rule not in (None, *RULES):
         raise InputError(f"the rule {rule} is unknown here; {suggestion(str(rule), RULES)}")
     photos, by_photo = read_all(data, year), None
-    groups = observations(photos)
     if len(values) == len(photos):
         by_photo = values
-        fused = fuse(rule or "product", logs_of(values), np.zeros(len(classes)), padded(list(groups.values())))
+        fused = fuse(rule or "product", logs_of(values), 0, members_of(photos))
         method = f"An observation's photos are fused by the {rule or 'product'} rule." * (year == 2014)
     elif rule:
         raise InputError("these rows are observations, so there is nothing to fuse; leave out the rule")

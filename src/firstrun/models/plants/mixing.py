@@ -15,16 +15,8 @@ from firstrun.models.plants import plot_decision
 from firstrun.models.plants.plot_decision import Plots, Tiles, presence_key
 from firstrun.models.plants.settings import PlotSettings
 
-_SMALL = (
-    "quadrats",
-    "species",
-    "species_names",
-    "restrictions",
-    "grids",
-    "tile_species",
-    "tile_probabilities",
-    "tiling",
-)
+_SMALL = ["quadrats", "species", "species_names", "restrictions"]  # Of a run's details; the presences are read later.
+_SMALL += ["grids", "tiling", "tile_species", "tile_probabilities"]
 
 
 @dataclass(frozen=True)
@@ -54,17 +46,13 @@ class _Run:
         if presence is None and tiles and "runs" not in self.record and len(self.record.get("checkpoints", ())) < 2:
             presence = tiles.pooled(len(self.details["species"]), settings.pool)
         if presence is None:
-            raise FileError(
-                self.path, f"was written with another pool than {settings.pool}; name the runs from `predict`"
-            )
+            raise FileError(self.path, f"was written with another pool than {settings.pool}; name `predict`'s runs")
         for axis, (name, wanted) in enumerate({"quadrats": quadrats, "species": species}.items()):
             places = {label: place for place, label in enumerate(self.details[name].tolist())}
             if absent := [label for label in wanted if label not in places]:
                 raise FileError(self.path, f"lacks the {name} {some(absent, 3)}; mix runs of the same data and species")
             if name == "species" and (more := places.keys() - {*wanted}):
-                raise FileError(
-                    self.path, f"also has the species {some(sorted(more), 3)}; mix runs of the same species"
-                )
+                raise FileError(self.path, f"also has the species {some(sorted(more), 3)}; mix runs of the same ones")
             if list(places) != list(wanted):
                 presence = presence.take([places[label] for label in wanted], axis)
         return presence
@@ -73,7 +61,7 @@ class _Run:
 def mix_runs(
     stems: Sequence[Path],
     data: Path,
-    settings_over: Callable[[Mapping[str, Any]], PlotSettings],
+    settings_over: Callable[[Mapping[str, object]], PlotSettings],
     weights: Sequence[float] | None = None,
     **files: Path,
 ) -> Prediction:
@@ -93,24 +81,18 @@ def mix_runs(
     quadrats, species = [quadrat.name for quadrat in plots.quadrats], first.details["species"].tolist()
 
     # Both kinds of presence are kept, so that the new run in turn takes a threshold, or does without.
-    mixed = {
-        presence_key(own): sum(
-            np.float32(share) * run.presence(own, quadrats, species) for share, run in zip(shares, runs, strict=True)
-        )
-        for own in (replace(settings, threshold=threshold) for threshold in (None, 0))
-    }
+    mixed = {}
+    for own in (replace(settings, threshold=None), replace(settings, threshold=0)):
+        each = (run.presence(own, quadrats, species) for run in runs)
+        mixed[presence_key(own)] = sum(map(np.multiply, shares.astype(np.float32), each))
     tiles = first.tiles if first.details["quadrats"].tolist() == quadrats else None
     prediction = plot_decision.run(data, plots, species, np.asarray(mixed[presence_key(settings)]), settings, tiles)
     prediction.details |= mixed | {"species_names": first.details["species_names"]}
     sources = " ".join(dict.fromkeys(run.record.get("source", "") for run in runs))
     if len(runs) > 1:
-        sources = (
-            f"A mean of {len(runs)} runs, with the weights {', '.join(f'{share:.3g}' for share in shares)}. {sources}"
-        )
+        sources = f"A mean of {len(runs)} runs, with the weights {', '.join(f'{own:.3g}' for own in shares)}. {sources}"
     prediction.method = f"{sources} {plot_decision.describe_pool(settings)} {prediction.method}"
     pretrained = any(run.record.get("pretrained") for run in runs)
     prediction.notes |= {"source": sources, "pretrained": pretrained, "external_data": pretrained}
-    prediction.notes["runs"] = [
-        {"path": str(stem), "weight": float(share)} for stem, share in zip(stems, shares, strict=True)
-    ]
+    prediction.notes["runs"] = [{"path": str(stem), "weight": float(shares[n])} for n, stem in enumerate(stems)]
     return prediction

@@ -6,7 +6,7 @@ The class prior and each photo's view are further evidence, and a fixed rule fus
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,23 +17,22 @@ from firstrun.cache.sources import Sources
 from firstrun.config import ImageSettings
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.plants.editions import PLANT2011, PLANT2014, YEARS
-from firstrun.datasets.plants.labelled import columns_of, fold_column
+from firstrun.datasets.plants.labelled import LabelledPhotos, columns_of
 from firstrun.datasets.plants.photo import VIEW_CODES, Photo
 from firstrun.datasets.writing import Prediction
 from firstrun.io.terminal import warn
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Answer, Baseline, GivenSettings, cached_features
+from firstrun.models.common.baseline import Answer, Baseline, Columns, GivenSettings, cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec, is_present
-from firstrun.models.common.loading import backbone_of, restore_backbone
-from firstrun.models.common.module import Items
+from firstrun.models.common.loading import restore_backbone
 from firstrun.models.plants import decision, naming
-from firstrun.models.plants.custom import PlantClassifier, read_photos
+from firstrun.models.plants.custom import PlantClassifier, PlantItems, read_photos
 from firstrun.models.plants.novelty import Sureness
 from firstrun.models.plants.settings import RULES, PlantSettings
 
 
-class PlantBaseline(Baseline[Any], PlantClassifier):
+class PlantBaseline(Baseline, PlantClassifier):
     """Its logits are calibrated, and come from pixels alone; `fuse` adds the views. `rule` is what validation chose."""
 
     schema: ClassVar[type[ImageSettings]] = PlantSettings
@@ -82,18 +81,18 @@ class PlantBaseline(Baseline[Any], PlantClassifier):
         evidence, prior = self.evidence(probabilities, views)
         return softmax(evidence + prior.astype(float), 1), decision.fuse(self.rule, evidence, prior, members)
 
-    def read(self, data: Path) -> Items[Any]:
+    def read(self, data: Path) -> PlantItems:
         return read_photos(data, self.settings, YEARS[self.benchmark.name])
 
-    def is_benchmark(self, items: Items[Any]) -> bool:
+    def is_benchmark(self, items: PlantItems) -> bool:
         return any(photo.xml != photo.path for photo in items.records)
 
-    def run(self, items: Items[Any], *arrays: np.ndarray) -> Prediction:
+    def run(self, items: PlantItems, *arrays: np.ndarray) -> Prediction:
         prediction = super().run(items, *arrays)
         prediction.details["species_names"] = self.species_names
         return prediction
 
-    def describe(self, items: Items[Any]) -> str:
+    def describe(self, items: PlantItems) -> str:
         head = "shrinkage LDA" if self.settings.lda else "a linear head with a balanced softmax"
         head = "logistic regression on its class token" if self.plain else head
         sentences = [f"Each photo is described by {self.network.describe()}, and classified by {head}."]
@@ -109,7 +108,7 @@ class PlantBaseline(Baseline[Any], PlantClassifier):
     def identify(self, files: Sequence[Path]) -> list[Answer]:
         return naming.one_plant(self, files)
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
         return naming.each_plant(self, files)
 
     @classmethod
@@ -117,24 +116,21 @@ class PlantBaseline(Baseline[Any], PlantClassifier):
         return Branch.of_photos(backbone, settings.finetune, settings.tta, getattr(settings, "crop", True))
 
     @classmethod
-    def new_branches(cls, settings: ImageSettings) -> dict[str, Branch]:
-        return {"photo": cls.branch_of(backbone_of(settings), settings)}
-
-    @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: ImageSettings
-    ) -> dict[str, Any]:
+    ) -> Columns:
         items = read_photos(data, settings, YEARS[benchmark.name])
         return photo_table(items.records, items.sources["photo"], branches, settings)
 
 
 def photo_table(
     photos: Sequence[Photo], sources: Sources, branches: Mapping[str, Branch], settings: ImageSettings
-) -> dict[str, Any]:
+) -> Columns:
     """Return the columns of `firstrun.features` for photos of single plants."""
-    columns: dict[str, Any] = {"item": [photo.name for photo in photos]}
+    columns: Columns = {"item": [photo.name for photo in photos]}
     columns |= cached_features(branches, {"photo": sources}, settings)
     if all(photo.species for photo in photos):
-        columns |= {"label": [photo.species for photo in photos], "fold": fold_column(photos, sources, settings)}
+        columns["label"] = [photo.species for photo in photos]
+        columns["fold"] = LabelledPhotos(list(photos), sources).split(settings).held
     columns |= columns_of(photos, "observation", "genus", "family", "day_of_year", "latitude", "longitude")
     return columns | {name: own for name, own in columns_of(photos, "view", "type", "author").items() if any(own)}

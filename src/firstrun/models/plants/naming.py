@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -89,14 +89,14 @@ def one_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[Answer]:
     return [Answer(name=n, probability=p, kind="species") for n, p in _likeliest(model, named.fused, decision.SHOWN)]
 
 
-def each_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[dict[str, Any]]:
+def each_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[dict[str, object]]:
     """Return a row for each file. An observation's photos share its answer; a file that cannot be read has none."""
     photos = _photos(places)
     keys = [(f"species{ending}", f"probability{ending}") for ending in ("", *(f"_{n}" for n in range(2, GUESSES + 1)))]
     columns = [*keys[0], "sure", *(key for pair in keys[1:] for key in pair)]
-    rows: list[dict[str, Any]] = [{"file": photo.name} | dict.fromkeys(columns) for photo in photos]
+    rows: list[dict[str, object]] = [{"file": photo.name} | dict.fromkeys(columns) for photo in photos]
     for named in _named(model, photos, replace(model.settings, skip_bad=True)):
-        answer: dict[str, Any] = {"sure": named.sure}
+        answer: dict[str, object] = {"sure": named.sure}
         for pair, guess in zip(keys, _likeliest(model, named.fused, GUESSES), strict=False):
             answer.update(zip(pair, guess, strict=True))
         for row in named.rows:

@@ -4,8 +4,6 @@ A logistic regression joins the two (for the second, see Sun et al. 2022). It le
 once as it is, and once with its own species taken out of the answers and of the training photos.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from scipy.special import logit, softmax
@@ -54,22 +52,16 @@ class Sureness(Fitted):
         super().__init__("tokens", "rule", "floor")
 
     def fit(
-        self,
-        features: CachedArray,
-        final: CachedArray,
-        blocks: Sequence[int],
-        labels: np.ndarray,
-        split: Split,
-        logits: np.ndarray,
+        self, tested: CachedArray, kept: CachedArray, width: int, labels: np.ndarray, split: Split, logits: np.ndarray
     ) -> None:
-        """Fit the rule. `logits` are the held-out photos', and `final` the features of the backbone that is kept."""
-        cues, right, usable = [], [], features.present
+        """Fit the rule. `logits` are the held-out photos', and the class token is the first `width` features."""
+        cues, right, usable = [], [], tested.present
         for fold in split.folds:
             held = _some(usable & (split.held == fold), ENOUGH_HELD_OUT // len(split.folds))
             seen = _some(usable & split.fit[fold], MOST_KEPT)
             if not (len(held) and len(seen)):
                 continue
-            cosines = unit(features[held][:, : blocks[0]]) @ unit(features[seen][:, : blocks[0]]).T
+            cosines = unit(tested[held][:, :width]) @ unit(tested[seen][:, :width]).T
             own = logits[np.searchsorted(split.held_rows, held)]
             without = np.where(np.arange(own.shape[1]) == labels[held, None], -1e4, own)
             others = np.where(labels[held, None] == labels[seen], -1, cosines)
@@ -80,7 +72,7 @@ class Sureness(Fitted):
         known, unknown = (np.concatenate(part) for part in zip(*cues, strict=True))
         is_right = np.concatenate([*right, np.zeros(len(unknown), bool)])
         weights = np.repeat([1 - UNKNOWN_SHARE, UNKNOWN_SHARE], len(known))
-        tokens = unit(final[_some(final.present & split.final, MOST_KEPT)][:, : blocks[0]])
+        tokens = unit(kept[_some(kept.present & split.final, MOST_KEPT)][:, :width])
         rule = sure_rule(np.vstack([known, unknown]), is_right, weights).astype(np.float32)
         self.fill(tokens=tokens.astype(np.float16), rule=rule, floor=float(np.quantile(known[:, 1], UNLIKE_SHARE)))
 
@@ -96,6 +88,5 @@ class Sureness(Fitted):
         if not len(self["tokens"]):
             return None
         *slopes, least = self["rule"].tolist()
-        return bool(
-            _cues(probabilities, likeness).mean(0) @ slopes >= least and likeness.mean() >= float(self["floor"])
-        )
+        weighed = _cues(probabilities, likeness).mean(0) @ slopes
+        return bool(weighed >= least and likeness.mean() >= float(self["floor"]))

@@ -59,9 +59,8 @@ class Tiles:
         """Unpack the rows of `PlotBaseline.predict_step`, with every species' exact presence for each `pool`."""
         parts = np.split(rows, np.cumsum([cls.width(count, grid) for grid in grids])[:-1], 1)
         maxima, means = (np.stack([part[:, n * count : (n + 1) * count] for part in parts], 1) for n in (0, 1))
-        likeliest = np.concatenate(
-            [part[:, 2 * count :].reshape(len(rows), 2, -1, min(KEPT, count)) for part in parts], 2
-        )
+        by_tile = [part[:, 2 * count :].reshape(len(rows), 2, -1, min(KEPT, count)) for part in parts]
+        likeliest = np.concatenate(by_tile, 2)
         exact = {"max": maxima.mean(1), "mean": means.mean(1), "all": maxima.max(1)}
         return cls(likeliest[:, 0].astype(np.int32), likeliest[:, 1], grids), exact
 
@@ -134,20 +133,13 @@ def allowed(species: Sequence[str], plots: Plots) -> np.ndarray:
 
 
 def prior_weights(plots: Plots, species: Sequence[str]) -> np.ndarray:
-    """Return the prior's weights.
-
-    (photos, species). A photo takes the longest site that its id starts with. What has no weight gets 1.
-    """
+    """Return (photos, species) weights, 1 by default. A photo takes the longest site that its id starts with."""
     everywhere, sites = plots.prior.get("", {}), sorted(plots.prior, key=len, reverse=True)
     by_site = {site: [own.get(one, everywhere.get(one, 1)) for one in species] for site, own in plots.prior.items()}
     found = [next((site for site in sites if not site or quadrat.is_at(site)), None) for quadrat in plots.quadrats]
     if not any(own.keys() & {*species} for own in plots.prior.values()):
         raise InputError(f"--prior has a weight for none of the species {some(species, 3)}; is it the right file?")
-    if not any(site is not None for site in found):
-        raise InputError(f"no quadrat's id starts with a site of --prior ({some(sites, 4)}); is it the right file?")
-    if lacking := dict.fromkeys(
-        quadrat.site for quadrat, site in zip(plots.quadrats, found, strict=True) if site is None
-    ):
+    if lacking := {quadrat.site: None for quadrat, site in zip(plots.quadrats, found, strict=True) if site is None}:
         warn(f"--prior has no weights for {some(lacking)}, whose photos keep their probabilities")
     rows = np.array([*(by_site[site] for site in sites), [1] * len(species)], np.float32)
     return rows[[-1 if site is None else sites.index(site) for site in found]]
@@ -168,9 +160,9 @@ def describe_rule(plots: Plots, settings: PlotSettings) -> str:
     if settings.visits:
         pooled = {"max": "maximum", "mean": "mean"}[settings.visit_pool]
         sentences.append(f"The {pooled} over test photos whose ids differ only in the date weighs {settings.visits:g}.")
-    rule = (
-        "is chosen for expected F1" if settings.threshold is None else f"has the species above {settings.threshold:g}"
-    )
+    rule = "is chosen for expected F1"
+    if settings.threshold is not None:
+        rule = f"has the species above {settings.threshold:g}"
     return " ".join([*sentences, f"Each list {rule}" + (f", and at most {settings.top}." if settings.top else ".")])
 
 
@@ -191,14 +183,14 @@ def run(
     presence = presence[:, named]
     if plots.prior:
         presence = presence * prior_weights(plots, [species[n] for n in named])
-    presence = with_visits(
-        presence, [quadrat.plot for quadrat in quadrats], readable, settings.visits, settings.visit_pool
-    )
+    visited = [quadrat.plot for quadrat in quadrats]
+    presence = with_visits(presence, visited, readable, settings.visits, settings.visit_pool)
     lists = {
-        q.name: [species[n] for n in named[listed_species(row, settings)]]
-        for q, row in zip(quadrats, presence, strict=True)
+        quadrat.name: [species[n] for n in named[listed_species(row, settings)]]
+        for quadrat, row in zip(quadrats, presence, strict=True)
     }
     best = np.stack([_likeliest(row, min(_SHOWN, len(named))) for row in presence])
+    restrictions = json.dumps({"only": plots.only, "prior": plots.prior, "listed": plots.listed})
     details: dict[str, Any] = {
         "quadrats": list(lists),
         "photos": relative((quadrat.path for quadrat in quadrats), data),
@@ -206,26 +198,19 @@ def run(
         "species_names": species,
         "best": named[best],
         "probabilities": np.take_along_axis(presence, best, 1).astype(np.float32),
-        "restrictions": np.frombuffer(
-            json.dumps({"only": plots.only, "prior": plots.prior, "listed": plots.listed}).encode(), np.uint8
-        ),
+        "restrictions": np.frombuffer(restrictions.encode(), np.uint8),
     }
     if tiles:
-        details |= {
-            "grids": tiles.grids,
-            "tile_species": tiles.species,
-            "tile_probabilities": tiles.probabilities,
-            "tiling": settings.tiling,
-        }
-    notes = {"rule": {key: getattr(settings, key) for key in LIST_KEYS}}
+        details |= {"grids": tiles.grids, "tiling": settings.tiling}
+        details |= {"tile_species": tiles.species, "tile_probabilities": tiles.probabilities}
+    notes: dict[str, object] = {"rule": {key: getattr(settings, key) for key in LIST_KEYS}}
     return Prediction({".csv": plot_runs.text(lists)}, details, describe_rule(plots, settings), notes=notes)
 
 
 def presence_key(settings: PlotSettings) -> str:
     """Return the name of the presence that the settings read, in a run's details.
 
-    The expected F1 counts only each tile's likeliest species: thousands of small probabilities would lengthen the
-    lists.
+    The expected F1 counts only each tile's likeliest species, since thousands of small probabilities add up.
     """
     return f"presence_{settings.pool}" + "_likeliest" * (settings.threshold is None)
 
@@ -235,7 +220,7 @@ def write_run(
     data: Path,
     classes: Sequence[str] | None,
     settings: PlotSettings,
-    weights: Any = None,
+    weights: Sequence[float] | None = None,
     **files: Path,
 ) -> Prediction:
     """Make the run for (quadrats, species) probabilities. Without `classes`, the columns are as in species_ids.csv."""

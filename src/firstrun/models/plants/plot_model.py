@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -14,7 +13,7 @@ from torch import Tensor
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
 from firstrun.cache.sources import Sources
 from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.loading import DataModule, FileDataset, Transform, read_decoded
+from firstrun.datasets.loading import DataModule, Transform
 from firstrun.datasets.plants.editions import PLANT2025
 from firstrun.datasets.plants.labelled import read_single_training
 from firstrun.datasets.plants.plots import SPECIES_LIST, is_training_folder
@@ -23,20 +22,18 @@ from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
 from firstrun.errors import FileError, InputError
 from firstrun.io.terminal import warn
+from firstrun.media.decoder import Decoder
 from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Answer, GivenSettings, cached_features
+from firstrun.models.common.baseline import Answer, Columns, GivenSettings, cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec
-from firstrun.models.common.module import Items
-from firstrun.models.common.outputs import Outputs
+from firstrun.models.common.module import Items, Outputs
 from firstrun.models.plants import plot_decision
 from firstrun.models.plants.custom import read_plots
 from firstrun.models.plants.model import PlantBaseline, photo_table
 from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles, presence_key
-from firstrun.models.plants.settings import PlotSettings
-
-POOLS = ("max", "mean", "all")
+from firstrun.models.plants.settings import POOLS, PlotSettings
 
 
 def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branch:
@@ -80,7 +77,7 @@ class PlotBaseline(PlantBaseline):
         rows = torch.cat([self.pool_grid(own) for own in by_grid], 1)
         return Outputs.of(rows * features.flatten(1).any(1, keepdim=True), batch)
 
-    def check_outputs(self, values: np.ndarray, items: Items[Any], columns: int | None = None) -> None:
+    def check_outputs(self, values: np.ndarray, items: Items[Plots], columns: int | None = None) -> None:
         width = sum(Tiles.width(len(self.classes), grid) for grid in self.settings.grid_sides)
         if values.shape[1:] != (width,) or not (values >= 0).all():
             raise InputError("these are not the rows that this model's `predict_step` gives for plots")
@@ -110,29 +107,25 @@ class PlotBaseline(PlantBaseline):
             def work(claims: Iterator[ChunkLock]) -> None:
                 self.to(runtime.device)
                 for claim in claims:
-                    rows = [
-                        self.pool_grid(torch.tensor(features.get(key)[None], device=self.device)) for key in claim.keys
-                    ]
-                    cache.commit(claim, torch.cat(rows).cpu().numpy())
+                    plots = (torch.tensor(features.get(key)[None], device=self.device) for key in claim.keys)
+                    cache.commit(claim, torch.cat(list(map(self.pool_grid, plots))).cpu().numpy())
                 self.cpu()
 
             cache.fill([key for key in missing if key in features], work)
         return CachedArray(cache, sources.digests, (Tiles.width(len(self.classes), grid),), np.float32).all()
 
-    def predict_cached(self, runtime: Runtime, items: Items[Any]) -> np.ndarray:
+    def predict_cached(self, runtime: Runtime, items: Items[Plots]) -> np.ndarray:
         """Return the plots' rows, grid by grid, so that adding a grid computes only that one."""
-        return np.hstack(
-            [self._pooled_grid(runtime, items.sources["photo"], grid) for grid in self.settings.grid_sides]
-        )
+        sources = items.sources["photo"]
+        return np.hstack([self._pooled_grid(runtime, sources, grid) for grid in self.settings.grid_sides])
+
+    @property
+    def decoders(self) -> dict[str, Decoder]:
+        return {"photo": tiled(self.network, self.settings, self.settings.grid_sides).decoder}
 
     def items_datamodule(self, items: Items[Plots], size: int, transform: Transform) -> DataModule:
         """Return a DataModule whose batch is one plot, with all its tiles."""
-        decoder = tiled(self.branches["photo"], self.settings, self.settings.grid_sides).decoder
-        module, paths = DataModule(batch_size=1, num_workers=0), items.sources["photo"].paths
-        module.test_set = FileDataset(
-            paths, {"image": (paths, partial(read_decoded, decoder, skip_bad=self.settings.skip_bad))}
-        )
-        return module
+        return DataModule.of_test(super().items_datamodule(items, size, transform).test_set, batch_size=1)
 
     def is_benchmark(self, items: Items[Plots]) -> bool:
         return True
@@ -145,7 +138,7 @@ class PlotBaseline(PlantBaseline):
         self._warn_of_numbers()
         return super().identify(files)
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, Any]]:
+    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
         self._warn_of_numbers()
         return super().identify_each(files)
 
@@ -160,9 +153,7 @@ class PlotBaseline(PlantBaseline):
                 raise FileError(items.folder, cause)
             if len(listed) != len(self.classes):
                 lists = f"{items.options.get('species', SPECIES_LIST)} lists {len(listed)} species"
-                raise InputError(
-                    f"the checkpoint has {len(self.classes)} outputs, but {lists}; to keep some, use --only"
-                )
+                raise InputError(f"the checkpoint has {len(self.classes)} outputs, but {lists}; --only keeps some")
             self.classes, self.species_names = listed, [self.published["names"].get(one) or one for one in listed]
         plot_decision.allowed(self.classes, items.records)
 
@@ -185,19 +176,17 @@ class PlotBaseline(PlantBaseline):
     def describe(self, items: Items[Plots]) -> str:
         settings, grids = self.settings, self.settings.grid_sides
         photo = "The central square of each photo" if settings.tiling == "square" else "Each photo"
-        parts = (
-            "taken whole" if grids == (1,) else "cut into grids of " + ", ".join(f"{n} x {n}" for n in grids) + " tiles"
-        )
+        cut = "cut into grids of " + ", ".join(f"{n} x {n}" for n in grids) + " tiles"
         jpeg = f", saved as JPEG of quality {settings.jpeg_quality} and read again" if settings.jpeg_quality else ""
         head = "the checkpoint's own classifier" if self.published else "a linear head trained on single plants"
         backbone = self.branches["photo"].describe()
         classified = f"classified by {backbone} with {head}, at temperature {settings.temperature:g}"
-        return f"{photo} is {parts}{jpeg}, and {classified}."
+        return f"{photo} is {'taken whole' if grids == (1,) else cut}{jpeg}, and {classified}."
 
     @classmethod
     def feature_table(
         cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: Any, table: Path | None = None
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return the features of a training folder's photos; or of plots, as (plots, tiles, D)."""
         if table or is_training_folder(data):
             labelled = read_single_training(data, settings, table)[0]
@@ -205,7 +194,4 @@ class PlotBaseline(PlantBaseline):
         items = read_plots(data, settings)
         by_grid = {str(grid): tiled(branches["photo"], settings, [grid]) for grid in settings.grid_sides}
         features = cached_features(by_grid, dict.fromkeys(by_grid, items.sources["photo"]), settings)
-        return {
-            "item": [quadrat.name for quadrat in items.records.quadrats],
-            "photo": np.hstack(list(features.values())),
-        }
+        return {"item": [quadrat.name for quadrat in items.records.quadrats], "photo": np.hstack([*features.values()])}

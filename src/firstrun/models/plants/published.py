@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import timm
 import torch
 
 from firstrun.datasets.plants.plots import read_species, read_species_names
+from firstrun.engine import checkpoints
 from firstrun.errors import FileError
 from firstrun.models.common import weights
 from firstrun.models.common.backbones import Backbone, TimmNet
@@ -38,12 +38,12 @@ def from_timm_checkpoint(place: Path, settings: PlotSettings, typed: Collection[
     """Return the checkpoint as a model, or None for one from `train`. `typed` has the keys that the user set."""
     if (path := weights.checkpoint_in(place) if place.is_dir() else place) is None:
         return None
-    contents = weights.read_contents(path)
+    contents = checkpoints.read(path, weights.WAY_OUT)
     if isinstance(contents, Mapping) and "format" in contents:
         return None
     saved = weights.of_checkpoint(path, contents, settings.backbone if "backbone" in typed else None)
     try:
-        usual: Any = timm.get_pretrained_cfg(saved.architecture)
+        usual = timm.get_pretrained_cfg(saved.architecture)
         size = settings.image_size if "image_size" in typed else int(saved.size or usual.input_size[-1])
         with torch.random.fork_rng([]):
             network = saved_model(saved, size)
@@ -55,13 +55,7 @@ def from_timm_checkpoint(place: Path, settings: PlotSettings, typed: Collection[
         raise FileError(path, f"{cause}; name its timm architecture with backbone=NAME, and its image_size") from None
     if not all(part.isfinite().all() for part in classifier.values()):
         raise FileError(path, "its classifier's weights are not finite; copy it again")
-    spec: Any = {
-        "name": saved.architecture,
-        "size": size,
-        "pretrained": True,
-        "tuned": True,
-        **timm_facts(network, saved),
-    }
+    spec = timm_facts(network, saved) | {"name": saved.architecture, "size": size, "pretrained": True, "tuned": True}
     settings = replace(settings, backbone=saved.architecture, image_size=size, layers=1)
     species, published = _species(path, head.spec["outputs"])
     names = [published["names"].get(one) or one for one in species]

@@ -1,7 +1,7 @@
 """The plant page: which authors, species and confusions cost the points, and the queries behind them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,21 +11,21 @@ from firstrun.datasets.plants import runs
 from firstrun.datasets.plants.records import read_folder, training_beside
 from firstrun.datasets.plants.scoring import score_files
 from firstrun.datasets.scores import Scores
-from firstrun.report.parts import (
-    INK,
-    Card,
-    Item,
-    Run,
-    Scale,
-    Section,
-    costliest,
-    loss_table,
-    share_of_loss,
-    short,
-    thumbnail,
-)
+from firstrun.report import parts
+from firstrun.report.parts import INK, Card, Item, Run, Scale, Section, loss_table
 
 _SHOWN, _TOP = 20, 3
+
+
+def named(species: str, names: Mapping[str, str]) -> str:
+    """Return a species' name with its id, or the id alone."""
+    return species if names.get(species, "") in (species, "") else f"{names[species]} ({species})"
+
+
+def names_in(details: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """Return the species' names, if a run's details have any besides their ids."""
+    pairs = zip(details.get("species", ()), details.get("species_names", ()), strict=False)
+    return {species: name for species, name in pairs if name != species}
 
 
 @dataclass(frozen=True)
@@ -37,36 +37,29 @@ class _Queries:
     probabilities: Mapping[str, Mapping[str, float]]
     names: Mapping[str, str]
 
-    def named(self, species: str) -> str:
-        name = self.names.get(species) or species
-        return species if name == species else f"{name} ({species})"
-
     def first(self, query: str) -> str:
-        return self.named(self.lists[query][0]) if query in self.lists else "no answer"
+        return named(self.lists[query][0], self.names) if query in self.lists else "no answer"
 
     def card(self, query: str, item: Item | None) -> Card:
         photos, probabilities = self.photos.get(query, []), self.probabilities.get(query, {})
         lines = [
-            f"{rank}. {self.named(species)}" + (f" {probabilities[species]:.0%}" if species in probabilities else "")
+            f"{rank}. {named(species, self.names)}"
+            + (f" {probabilities[species]:.0%}" if species in probabilities else "")
             for rank, species in enumerate(self.lists.get(query, [])[:_TOP], 1)
         ]
         if item and item["rank"] != 1:
-            lines += [f"true: {self.named(item['species'])}, at rank {item['rank'] or 'none'}"]
+            lines += [f"true: {named(item['species'], self.names)}, at rank {item['rank'] or 'none'}"]
             lines += [f"points lost: {item['lost']:.4f}"]
         views = ", ".join(dict.fromkeys(view for _, view in photos if view))
-        pictures = [thumbnail(path) for path, _ in photos[:3]]
+        pictures = [parts.thumbnail(path) for path, _ in photos[:3]]
         return Card(f"{query} {views}", lines, pictures, item["rank"] == 1 if item else None)
 
 
 def _names(run: Run) -> dict[str, str]:
     """Return the species' names: from the run's details or the training folder beside the data, and from the truth."""
-    names = {}
-    if run.details and (run.details["species"] != run.details["species_names"]).any():
-        names = dict(zip(run.details["species"], run.details["species_names"], strict=True))
-    elif folder := run.data or run.truth:
+    if not (names := names_in(run.details)) and (folder := run.data or run.truth):
         names = {photo.species: photo.species_name for photo in training_beside(folder)}
-    items = run.scores.items if run.scores else []
-    return names | {item["species"]: item["species_name"] for item in items if item["species_name"]}
+    return names | {item["species"]: item["species_name"] for item in run.items.values() if item["species_name"]}
 
 
 def _queries(run: Run) -> _Queries:
@@ -94,7 +87,7 @@ def _by_view(path: Path, truth: Path) -> Iterator[Section]:
     text = f"From {path.name}, whose image score is {scores.score:.4f}. These do not average to it."
     section = Section("Scores by view", text)
     with section.figure(7, 0.7 + 0.3 * len(views)) as axes:
-        labels = [f"{short(view)} ({row['photos']})" for view, row in views.items()]
+        labels = [f"{parts.short(view)} ({row['photos']})" for view, row in views.items()]
         bars = axes.barh(labels, [row["score"] for row in views.values()], color=INK)
         axes.bar_label(bars, fmt="%.3f", padding=3)
         axes.set(xlim=(0, 1.08), xlabel="image score")
@@ -102,20 +95,20 @@ def _by_view(path: Path, truth: Path) -> Iterator[Section]:
     yield section
 
 
-def _losses(items: Sequence[Item], queries: _Queries) -> Iterator[Section]:
+def _losses(items: Collection[Item], queries: _Queries) -> Iterator[Section]:
     def pair(item: Item) -> str:
-        return f"{queries.named(item['species'])} → {queries.first(item['query'])}"
+        return f"{named(item['species'], queries.names)} → {queries.first(item['query'])}"
 
-    if missed := costliest(items)[:_SHOWN]:
+    if missed := parts.costliest(items)[:_SHOWN]:
         authors = len({item["author"] for item in items}) > 1
         tables = [
             *[loss_table("author", items, lambda item: item["author"] or "(none)")] * authors,
-            loss_table("true species", items, lambda item: queries.named(item["species"])),
+            loss_table("true species", items, lambda item: named(item["species"], queries.names)),
             loss_table("confused pair: true → first answer", items, pair),
         ]
         weighing = "Every author weighs the same, so a miss costs most where an author has few observations."
         yield Section("Where the points go", weighing * authors, tables=tables)
-        text = f"These {len(missed)} explain {share_of_loss(missed, items)} of the points lost."
+        text = f"These {len(missed)} explain {parts.share_of_loss(missed, items)} of the points lost."
         yield Section("Costliest misses", text, cards=[queries.card(item["query"], item) for item in missed])
 
 
@@ -129,17 +122,15 @@ def scale(run: Run, scores: Scores) -> Scale:
     return Scale(1.0, float(trivial), "the species that weigh most, first for every query")
 
 
-def cards(run: Run, names: Sequence[object]) -> list[Card]:
-    queries, items = _queries(run), {item["query"]: item for item in run.scores.items} if run.scores else {}
-    return [queries.card(str(name), items.get(name)) for name in names]
+def cards(run: Run, names: Sequence[str]) -> list[Card]:
+    queries = _queries(run)
+    return [queries.card(name, run.items.get(name)) for name in names]
 
 
 def sections(run: Run) -> Iterator[Section]:
-    queries, items = _queries(run), run.scores.items if run.scores else []
-    yield from _losses(items, queries)
+    queries = _queries(run)
+    yield from _losses(run.items.values(), queries)
     if run.truth and len(run.benchmark.run_files) > 1 and run.sibling("_image.run").exists():
         yield from _by_view(run.sibling("_image.run"), run.truth)
-    by_query = {item["query"]: item for item in items}
-    shown = list(queries.lists)[:: len(queries.lists) // _SHOWN + 1]
-    cards = [queries.card(query, by_query.get(query)) for query in shown]
-    yield Section("Top species", f"{len(shown)} of the {len(queries.lists):,} queries.", cards=cards)
+    shown = [queries.card(query, run.items.get(query)) for query in parts.spread(queries.lists, _SHOWN)]
+    yield Section("Top species", f"{len(shown)} of the {len(queries.lists):,} queries.", cards=shown)

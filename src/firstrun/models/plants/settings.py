@@ -7,7 +7,8 @@ from firstrun.config import ImageSettings, setting
 from firstrun.errors import InputError, quoted
 
 RULES = ("product", "mean", "max")  # Kittler et al. 1998, "On combining classifiers".
-MOST_TILES = 400
+_RULE_CHOICES = ("auto", *RULES, "attention")  # Only models of format 3 or earlier have the last.
+MOST_TILES, POOLS = 400, ("max", "mean", "all")
 LIST_KEYS = ("pool", "visits", "visit_pool", "threshold", "top")  # Of PlotSettings: those that need no network.
 
 
@@ -20,12 +21,7 @@ class PlantSettings(ImageSettings):
     lda: bool | None = setting(None, "shrinkage LDA, or else a trained head; unset, LDA if the backbone is pretrained")
     crop: bool = setting(False, "look at each photo's central square, and not at the whole of it, squeezed")
     views: bool = setting(True, "use each photo's view tag as evidence", scope="decision")
-    rule: str = setting(
-        "auto",
-        "how photos are fused; auto asks validation; only models of format 3 or earlier have attention",
-        scope="decision",
-        choices=("auto", *RULES, "attention"),
-    )
+    rule: str = setting("auto", "how photos are fused; auto asks validation", scope="decision", choices=_RULE_CHOICES)
     vote_weights: bool = setting(False, "weigh each training photo by its quality vote")
     least_vote: float = setting(0.0, "leave out training photos voted below this", most=5)
     top: int = setting(500, "species listed for each query", scope="decision", least=1, most=500)
@@ -48,18 +44,12 @@ class PlantSettings(ImageSettings):
 class PlotSettings(ImageSettings):
     grids: str = setting("1", "tiles along a side, for each scale, as 4,5,6; 1 is the whole photo", scope="decision")
     tiling: str = setting(
-        "whole",
-        "what is cut: the whole photo, tile by tile; or its central square, resized and saved as one",
-        scope="decision",
-        choices=("whole", "square"),
+        "whole", "cut the whole photo, or its central square", scope="decision", choices=("whole", "square")
     )
     jpeg_quality: int = setting(0, "of the tiles' JPEG round trip; 0 for none", scope="decision", most=100)
     temperature: float = setting(1.0, "divides each tile's logits", scope="decision", least=0.01, most=100)
     pool: str = setting(
-        "max",
-        "over each grid's tiles, before the mean of the grids; all is the maximum of all tiles",
-        scope="decision",
-        choices=("max", "mean", "all"),
+        "max", "over each grid's tiles; all is the maximum over all grids", scope="decision", choices=POOLS
     )
     visits: float = setting(0.0, "weight of all of a plot's visits, beside the photo's own", scope="decision", most=1)
     visit_pool: str = setting("mean", "over a plot's visits", scope="decision", choices=("mean", "max"))

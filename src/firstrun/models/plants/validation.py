@@ -63,9 +63,7 @@ def read_training(
 def view_weights(photos: Sequence[Photo], shape: TestShape) -> np.ndarray:
     """Return how much commoner each photo's view is in the test than here, within limits."""
     here, total = Counter(photo.view for photo in photos), sum(shape.views.values())
-    ratios = {
-        view: shape.views.get(view, 0) / total * len(photos) / count if view else 1 for view, count in here.items()
-    }
+    ratios = {view: shape.views.get(view, 0) / total * len(photos) / here[view] if view else 1 for view in here}
     return np.array([ratios[photo.view] for photo in photos], float).clip(0.1, 3)
 
 

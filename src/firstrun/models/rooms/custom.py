@@ -18,12 +18,12 @@ from firstrun.datasets.rooms.frame import VISIO_SPELLINGS, Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.writing import Prediction
+from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError, suggestion
 from firstrun.io.terminal import note, warn
 from firstrun.models.common.branches import present
-from firstrun.models.common.module import Items, MakeOptimizer
-from firstrun.models.common.outputs import in_item_order
+from firstrun.models.common.module import Items, MakeOptimizer, Predictions, in_item_order
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.rooms import decision
 
@@ -60,6 +60,7 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
         self.rooms, self.objects = [str(name) for name in rooms], [str(name) for name in objects]
+        self.vocabulary = Labels(self.rooms, self.objects)
         self.classes, self.label_smoothing = [*self.rooms, *self.objects], label_smoothing
         self.keep_hyperparameters(rooms=self.rooms, objects=self.objects, label_smoothing=label_smoothing)
 
@@ -112,22 +113,22 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
     def score(self, gathered: Gathered) -> float:
         """Return the official total."""
         truth = gathered["label"], gathered["objects"]
-        return decision.score_probabilities(gathered["probabilities"], *truth, Labels(self.rooms, self.objects)).score
+        return decision.score_probabilities(gathered["probabilities"], *truth, self.vocabulary).score
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
         if isinstance(data := getattr(self.trainer, "datamodule", None), RoomDataModule):
             self.points = data.points
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["points"] = self.points
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)
         self.points = checkpoint.get("points", False)
 
-    def write_held_out(self, outputs: Any, data: RoomDataModule, path: PathLike) -> None:
+    def write_held_out(self, outputs: Predictions, data: RoomDataModule, path: PathLike) -> None:
         """Write what `Trainer.predict(self, data.val_dataloader())` returned, for `firstrun compare`."""
         rows, frames = data.held_rows, [data.labelled.frames[row] for row in data.held_rows]
         items: Frames = Items(ROBOT2014, Path("the validation set"), (None, frames), {})
@@ -145,9 +146,8 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
             raise InputError(f"visio_name is not a known spelling; {suggestion(self.visio_name, VISIO_SPELLINGS)}")
         if listed and ({*listed.rooms} != {*self.rooms} or {*listed.objects} != {*self.objects}):
             warn(f"{items.folder} lists other rooms or objects than the model knows; the run uses the model's")
-        items.sources |= checked_sources(
-            frames, [name for name in self.inputs if name not in items.sources], self.settings
-        )
+        unchecked = [name for name in self.inputs if name not in items.sources]
+        items.sources |= checked_sources(frames, unchecked, self.settings)
         if any({*self.calibrated_on} & {*own.digests} for own in items.sources.values()):
             warn("the model was calibrated on some of these frames (--validation), so their score will be too high")
 
@@ -159,16 +159,12 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
         return [frame.photo for frame in items.records[1]]
 
     def items_datamodule(self, items: Frames, size: int, transform: Transform) -> DataModule:
-        module, frames = DataModule(self.settings.batch_size, 0), [replace(own, truth=None) for own in items.records[1]]
-        module.test_set = RoomDataset(
-            (Labels(self.rooms, self.objects), frames), transform, depth_size=size, points=self.points
-        )
-        return module
+        frames = [replace(own, truth=None) for own in items.records[1]]
+        dataset = RoomDataset((self.vocabulary, frames), transform, depth_size=size, points=self.points)
+        return DataModule.of_test(dataset, self.settings.batch_size)
 
     def run(self, items: Frames, *arrays: np.ndarray) -> Prediction:
-        return decision.run(
-            items.folder, items.records[1], Labels(self.rooms, self.objects), arrays[0], self.visio_name
-        )
+        return decision.run(items.folder, items.records[1], self.vocabulary, arrays[0], self.visio_name)
 
 
 def tell_missing_depth(features: Mapping[str, np.ndarray | CachedArray]) -> None:

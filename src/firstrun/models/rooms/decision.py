@@ -48,10 +48,8 @@ def score_probabilities(
         Answer(labels.rooms[room], frozenset(labels.objects[n] for n in np.flatnonzero(seen).tolist()))
         for room, seen in zip(rooms, objects, strict=True)
     ]
-    numbers = frames or range(len(true))
-    return score(
-        dict(zip(numbers, said, strict=True)), dict(zip(numbers, true, strict=True)), labels.rooms, labels.objects
-    )
+    run, truth = (dict(zip(frames or range(len(true)), own, strict=True)) for own in (said, true))
+    return score(run, truth, labels.rooms, labels.objects)
 
 
 def score_held_out(held: Mapping[str, np.ndarray]) -> Scores:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
 from firstrun.models.common.heads import zero_linear
+from firstrun.models.common.learner import class_loss, presence_loss
 
 INPUTS = ("photo", "depth")
 # What is added up: the prior, a shift each way, and what each head, and the labels' names, add to the prior.
@@ -18,6 +19,11 @@ SOURCES = ("prior", "more", "fewer", "photo", "names", "photo_patches", "depth",
 def log_mean_exp(logits: Tensor) -> Tensor:
     """Pool (B, patches, ...) logits into a soft maximum (Pinheiro and Collobert 2015), so a small object counts."""
     return logits.logsumexp(1) - math.log(logits.shape[1])
+
+
+def frame_loss(rooms: int, output: Tensor, batch: Batch) -> Tensor:
+    """Return a bank's cross-entropy for the rooms, and the sum of the objects' binary ones, along a last axis."""
+    return torch.cat([class_loss(output[..., :rooms], batch), presence_loss(output[..., rooms:], batch)], -1)
 
 
 class PatchHead(nn.Module):
@@ -42,10 +48,9 @@ class PatchHeads(nn.Module):
     def __init__(self, samples: Mapping[str, Tensor], heads: int, prior: Tensor) -> None:
         super().__init__()
         self.shape = heads, len(prior)
-        self.linears = nn.ModuleDict(
-            {name: zero_linear(own.shape[2], heads * len(prior)) for name, own in samples.items()}
-        )
+        self.linears = nn.ModuleDict()
         for name, sample in samples.items():
+            self.linears[name] = zero_linear(sample.shape[2], heads * len(prior))
             self.register_buffer(f"{name}_mean", sample.float().mean((0, 1)))
             self.register_buffer(f"{name}_spread", sample.float().std((0, 1)).nan_to_num(1).clamp(min=1e-3))
             self.linears[name].get_parameter("bias").data.copy_(prior.repeat(heads))
@@ -99,13 +104,9 @@ class Stack(nn.Module):
         return torch.stack([parts.get(name, zeros) for name in SOURCES], 2)
 
     def forward(self, sources: Tensor, photo: Tensor, depth: Tensor) -> Tensor:
-        """Return the logits.
-
-        `photo` and `depth` say, as (B,) from 0 to 1, how far each frame can rely on that input.
-        """
-        shares = [torch.stack([1 - own, own], 1) for own in (photo, depth)]
-        weights = ((shares[0][:, :, None] * shares[1][:, None]).flatten(1) @ self.weights.reshape(4, -1)).unflatten(
-            1, (2, -1)
-        )
+        """Return the logits. `photo` and `depth` say, as (B,) from 0 to 1, how far each frame can rely on them."""
+        by_photo, by_depth = (torch.stack([1 - own, own], 1) for own in (photo, depth))
+        shares = (by_photo[:, :, None] * by_depth[:, None]).flatten(1)
+        weights = (shares @ self.weights.reshape(4, -1)).unflatten(1, (2, -1))
         rooms, objects = sources[:, : self.rooms] * weights[:, :1], sources[:, self.rooms :] * weights[:, 1:]
         return torch.cat([rooms, objects], 1).sum(2)

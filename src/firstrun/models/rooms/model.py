@@ -29,11 +29,18 @@ from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, is_depth, read_points
 from firstrun.media.decoder import NO_DEPTH
 from firstrun.media.degraded import DegradedDecoder
-from firstrun.media.photos import read_photo
+from firstrun.media.photos import PhotoDecoder, read_photo
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import BACKBONE_KEYS, Answer, Baseline, GivenSettings, cached_features, estimate
-from firstrun.models.common.branches import Branch
-from firstrun.models.common.encoders import DepthEncoder, stored_size
+from firstrun.models.common.baseline import (
+    BACKBONE_KEYS,
+    Answer,
+    Baseline,
+    Columns,
+    GivenSettings,
+    cached_features,
+    estimate,
+)
+from firstrun.models.common.branches import Branch, DepthEncoder, PhotoEncoder, stored_size
 from firstrun.models.common.heads import Fitted, Head, HeadSpec, is_present
 from firstrun.models.common.loading import load_backbone, restore_backbone
 from firstrun.models.common.module import Items
@@ -43,17 +50,7 @@ from firstrun.models.rooms.layers import PatchHead, Stack
 from firstrun.models.rooms.settings import RoomSettings
 
 
-def branch_of(name: str, backbone: Backbone, settings: RoomSettings) -> Branch:
-    if name == "depth":
-        decoder = DepthDecoder(stored_size(backbone.size, settings.finetune), settings.depth_unit)
-        return Branch(DepthEncoder(backbone), decoder, settings.tta)
-    branch = Branch.of_photos(backbone, settings.finetune, settings.tta)
-    if settings.degrade:
-        branch.decoder = DegradedDecoder(branch.decoder.shape[0], change=settings.degrade)
-    return branch
-
-
-class RoomBaseline(Baseline[Any], RoomObjectClassifier):
+class RoomBaseline(Baseline, RoomObjectClassifier):
     """Its logits are calibrated. With `method=plain`, they are those of one head.
 
     `heads` has each input's head, and perhaps `trust`. `patches` has the token width of each input with a patch head.
@@ -72,25 +69,21 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
         patches: Mapping[str, int] | None = None,
         calibrated_on: Sequence[str] = (),
     ) -> None:
-        own, branches = self.settings_of(settings), {}
+        own, branches, patches = self.settings_of(settings), {}, dict(patches or {})
         for (name, key), given in zip(BACKBONE_KEYS.items(), (backbone, depth_backbone), strict=True):
             if given:
-                branches[name] = branch_of(name, restore_backbone(given, getattr(own, key), key), own)
+                branches[name] = self.branch_of(restore_backbone(given, getattr(own, key), key), own, name)
         super().__init__(nn.ModuleDict(branches), rooms, objects)
         self.inputs, self.calibrated_on, self.plain = list(branches), list(calibrated_on), own.method == "plain"
         self.heads: Any = nn.ModuleDict({name: Head.of(head) for name, head in heads.items()})
-        self.patch_heads: Any = nn.ModuleDict(
-            {name: PatchHead(width, len(objects)) for name, width in (patches or {}).items()}
-        )
+        self.patch_heads: Any = nn.ModuleDict({name: PatchHead(width, len(objects)) for name, width in patches.items()})
         self.names = Fitted("vectors", "mean", "spread")  # Of the labels' names, and of their cosines with photos.
         self.stack = Stack(len(rooms), len(objects))
         self.seen = self.inputs  # The inputs that the last prediction had.
         self.maps: np.ndarray | None = None  # Where its objects were.
-        specs, labels = (
-            {name: head.spec for name, head in self.heads.items()},
-            {"rooms": self.rooms, "objects": self.objects},
-        )
-        self.keep_arguments(own, **labels, heads=specs, patches=dict(patches or {}), calibrated_on=self.calibrated_on)
+        specs = {name: head.spec for name, head in self.heads.items()}
+        labels = {"rooms": self.rooms, "objects": self.objects}
+        self.keep_arguments(own, **labels, heads=specs, patches=patches, calibrated_on=self.calibrated_on)
 
     @property
     def branches(self) -> dict[str, Branch]:
@@ -110,10 +103,8 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
         """Return the standardised cosines between photos and the labels' names, if the backbone reads text."""
         if not len(vectors := self.names["vectors"]):
             return {}
-        return {
-            "names": (F.normalize(photos[:, : vectors.shape[1]]) @ vectors.T - self.names["mean"])
-            / self.names["spread"]
-        }
+        cosines = F.normalize(photos[:, : vectors.shape[1]]) @ vectors.T
+        return {"names": (cosines - self.names["mean"]) / self.names["spread"]}
 
     def classify(self, features: Features) -> Tensor:
         """Return the rooms' logits, and then the objects'. A frame that could not be read claims no object."""
@@ -131,9 +122,8 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
         return self.stack(self.stack.sources(logits), photo, depth)
 
     def example_inputs(self, count: int) -> tuple[Tensor, ...]:
-        photo, depth = (
-            self.branches.get(name, self.network[self.inputs[0]]).decoder.shape[-2] for name in BACKBONE_KEYS
-        )
+        sizes = {name: branch.decoder.shape[-2] for name, branch in self.branches.items()}
+        photo, depth = (sizes.get(name, sizes[self.inputs[0]]) for name in BACKBONE_KEYS)
         return torch.ones(count, 3, photo, photo), torch.ones(count, 1, depth, depth)
 
     @torch.no_grad()
@@ -161,9 +151,7 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
             return f"Logistic regressions on the class token of the {inputs}.{changed}"
         patches = ", linear heads on its patch tokens with log-mean-exp pooling" * bool(self.patch_heads)
         names = ", and zero-shot matches between the photo and the labels' names," * bool(len(self.names["vectors"]))
-        trust = " The photo counts as far as a head that learned from degraded copies trusts it." * (
-            "trust" in self.heads
-        )
+        trust = " The photo counts as far as a head trained on degraded copies trusts it." * ("trust" in self.heads)
         return (
             f"Features of the {inputs}. Linear room and object heads for each input{patches}{names} are stacked into "
             f"calibrated probabilities on held-out frames.{trust}{changed}"
@@ -181,13 +169,21 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
         return answers
 
     @classmethod
+    def branch_of(cls, backbone: Backbone, settings: RoomSettings, name: str = "photo") -> Branch:
+        size = stored_size(backbone.size, settings.finetune)
+        if name == "depth":
+            return Branch(DepthEncoder(backbone), DepthDecoder(size, settings.depth_unit), settings.tta)
+        decoder = DegradedDecoder(size, change=settings.degrade) if settings.degrade else PhotoDecoder(size)
+        return Branch(PhotoEncoder(backbone), decoder, settings.tta)
+
+    @classmethod
     def new_branches(cls, settings: RoomSettings) -> dict[str, Branch]:
         branches, sizes = {}, {"photo": settings.image_size, "depth": settings.depth_size}
         for name, key in BACKBONE_KEYS.items():
             if settings.inputs in ("both", name):
                 named = getattr(settings, key)
                 backbone = load_backbone(named, sizes[name], settings.pretrained, settings.seed, key, settings.layers)
-                branches[name] = branch_of(name, backbone, settings)
+                branches[name] = cls.branch_of(backbone, settings, name)
         return branches
 
     @classmethod
@@ -199,19 +195,17 @@ class RoomBaseline(Baseline[Any], RoomObjectClassifier):
         settings: RoomSettings,
         labels: Path | None = None,
         part: str = "test",
-    ) -> dict[str, Any]:
+    ) -> Columns:
         """Return each input's features. For training frames, `objects` has a 0 or 1 for each of `object_names`."""
         if part not in ("test", "training"):
             raise InputError(f"part must be test or training, not {part}")
         labelled = read_labelled(data, labels, None, settings.limit) if part == "training" else None
         frames = labelled.frames if labelled else read_test(data, labels)[1][: settings.limit]
-        columns: dict[str, Any] = {"item": [each.number for each in frames]}
+        columns: Columns = {"item": [each.number for each in frames]}
         columns |= cached_features(branches, checked_sources(frames, list(branches), settings), settings)
         if labelled:
-            columns |= {
-                "label": np.take(labelled.vocabulary.rooms, labelled.rooms),
-                "fold": labelled.split(settings).held,
-            }
+            columns["label"] = np.take(labelled.vocabulary.rooms, labelled.rooms)
+            columns["fold"] = labelled.split(settings).held
             columns |= {"objects": labelled.objects, "object_names": labelled.vocabulary.objects}
         return columns
 
@@ -224,6 +218,7 @@ def cached_inputs(
     from_pixels: bool = False,
 ) -> dict[str, CachedArray]:
     """Return each input's features, and the patch tokens of those in `patches`, as `encode` names them."""
+    patches = [name for name in patches if name in branches]
     tokens = {f"{name}_patches": branches[name].patches(runtime, sources[name], from_pixels) for name in patches}
     return {name: branch.features(runtime, sources[name], from_pixels) for name, branch in branches.items()} | tokens
 
@@ -237,7 +232,5 @@ def identify_frame(model: Any, files: Sequence[Path]) -> tuple[list[Answer], Fra
     frame = Frame(1, photos[0], next(iter(depths), NO_DEPTH))
     probabilities = estimate([model], Items(ROBOT2014, Path(), (None, [frame]), {}))[0][0].tolist()
     kinds = ["room"] * len(model.rooms) + ["object"] * len(model.objects)
-    answers = [
-        Answer(name=n, probability=p, kind=k) for n, p, k in zip(model.classes, probabilities, kinds, strict=True)
-    ]
+    answers = [Answer(name=name, probability=probabilities[n], kind=kinds[n]) for n, name in enumerate(model.classes)]
     return sorted(answers, key=lambda answer: -answer["probability"]), frame

@@ -34,19 +34,8 @@ class RoomSettings(ImageSettings):
     def unused_keys(self) -> set[str]:
         unused = super().unused_keys()
         if self.method == "svm":
-            return unused | {
-                "backbone",
-                "image_size",
-                "epochs",
-                "lr",
-                "finetune",
-                "tta",
-                "folds",
-                "layers",
-                "name_prior",
-                "depth_backbone",
-                "depth_size",
-            }
+            unused |= {"backbone", "image_size", "depth_backbone", "depth_size", "layers", "name_prior"}
+            return unused | {"epochs", "lr", "finetune", "tta", "folds"}
         unused |= {"depth_backbone", "depth_size", "depth_unit"} if self.inputs == "photo" else set()
         unused |= {"backbone", "image_size", "name_prior"} if self.inputs == "depth" else set()
         return unused | ({"epochs", "lr", "name_prior"} if self.method == "plain" and not self.finetune else set())

@@ -3,22 +3,26 @@
 They used an online SVM and rescaled its margins over the test set; this is scikit-learn's SVC, unscaled.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 import torch
+from sklearn.metrics.pairwise import chi2_kernel
+from sklearn.svm import SVC
 from torch import Tensor, nn
 
 from firstrun.cache.sources import Sources, decoded
-from firstrun.datasets.loading import Transform, read_decoded
+from firstrun.cluster import exit_unless_rank_zero
+from firstrun.datasets.rooms.labelled import LabelledFrames
+from firstrun.datasets.splits import Split
 from firstrun.engine import fitting
 from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, camera_depth
+from firstrun.media.decoder import Decoder
 from firstrun.media.photos import PhotoDecoder, read_photo
 from firstrun.models.common.baseline import Answer, Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
@@ -62,7 +66,7 @@ class DepthHistogram(DepthDecoder):
         return _shares(np.minimum(metres[np.isfinite(metres)], self.size - 1), self.size)
 
 
-class OrganisersBaseline(Baseline[Any], RoomObjectClassifier):
+class OrganisersBaseline(Baseline, RoomObjectClassifier):
     """One SVM for each room against the rest, and one for each object. Its decoders give the histograms."""
 
     schema, not_exportable = RoomSettings, "the organisers' SVMs are no network"
@@ -77,33 +81,26 @@ class OrganisersBaseline(Baseline[Any], RoomObjectClassifier):
     ) -> None:
         own = self.settings_of(settings)
         super().__init__(nn.Identity(), rooms, objects)
-        self.inputs, self.calibrated_on, self.machines = (
-            list(inputs),
-            list(calibrated_on),
-            Fitted("vectors", "duals", "intercepts"),
-        )
-        self.decoders = {
-            name: GreyHistogram() if name == "photo" else DepthHistogram(unit=own.depth_unit) for name in inputs
-        }
-        self.keep_arguments(
-            own, rooms=self.rooms, objects=self.objects, inputs=self.inputs, calibrated_on=self.calibrated_on
-        )
+        self.inputs, self.calibrated_on = list(inputs), list(calibrated_on)
+        self.machines = Fitted("vectors", "duals", "intercepts")
+        labels = {"rooms": self.rooms, "objects": self.objects}
+        self.keep_arguments(own, **labels, inputs=self.inputs, calibrated_on=self.calibrated_on)
 
     @property
     def branches(self) -> dict[str, Branch]:
         return {}
 
+    @property
+    def decoders(self) -> dict[str, Decoder]:
+        both = {"photo": GreyHistogram(), "depth": DepthHistogram(unit=self.settings.depth_unit)}
+        return {name: both[name] for name in self.inputs}
+
     def histograms(self, sources: Mapping[str, Sources]) -> dict[str, np.ndarray]:
-        features = {
-            name: decoded(sources[name], own, self.settings, "features").all() for name, own in self.decoders.items()
-        }
-        tell_missing_depth(features)
+        cached = {name: decoded(sources[name], own, self.settings, "features") for name, own in self.decoders.items()}
+        tell_missing_depth(features := {name: rows.all() for name, rows in cached.items()})
         return features
 
     def fit(self, histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray) -> None:
-        from sklearn.metrics.pairwise import chi2_kernel
-        from sklearn.svm import SVC
-
         kernel = chi2_kernel(histograms, gamma=GAMMA)
         targets = np.hstack([np.eye(len(self.rooms))[rooms], objects]).T > 0
         duals, intercepts = np.zeros(targets.shape), np.where(targets.all(1), 1.0, -1.0)
@@ -119,26 +116,18 @@ class OrganisersBaseline(Baseline[Any], RoomObjectClassifier):
 
     def classify(self, features: Features) -> Tensor:
         """Return logits that are as good as certain, since that baseline never abstains."""
-        from sklearn.metrics.pairwise import chi2_kernel
-
         histograms, cut = torch.cat([features[name] for name in self.inputs], 1), len(self.rooms)
         vectors, duals, intercepts = (own.cpu().numpy() for own in self.machines.buffers())
         margins = chi2_kernel(histograms.cpu().numpy(), vectors, gamma=GAMMA) @ duals.T + intercepts
         answers = np.hstack([np.eye(cut)[margins[:, :cut].argmax(1)], margins[:, cut:] > 0])
         return torch.from_numpy(200 * answers - 100).to(histograms)
 
-    def configure_optimizers(self) -> Any:
+    def configure_optimizers(self) -> NoReturn:
         raise InputError("the organisers' SVMs have nothing to tune by gradient; train them again on more frames")
 
     def predict_cached(self, runtime: Runtime, items: Frames) -> np.ndarray:
-        return fitting.predict(
-            runtime, self, {f"{name}_features": rows for name, rows in self.histograms(items.sources).items()}
-        )
-
-    def readers(self, size: int, transform: Transform) -> dict[str, Callable[[Path], Any]]:
-        return {
-            name: partial(read_decoded, own, skip_bad=self.settings.skip_bad) for name, own in self.decoders.items()
-        }
+        histograms = self.histograms(items.sources)
+        return fitting.predict(runtime, self, {f"{name}_features": rows for name, rows in histograms.items()})
 
     def identify(self, files: Sequence[Path]) -> list[Answer]:
         return identify_frame(self, files)[0]
@@ -148,3 +137,13 @@ class OrganisersBaseline(Baseline[Any], RoomObjectClassifier):
             f"An approximation of the organisers' baseline: histograms of the {' and '.join(self.inputs)}, and "
             "scikit-learn SVMs with an exponential chi-square kernel, one for each room and each object."
         )
+
+
+def train(labelled: LabelledFrames, sources: Mapping[str, Sources], settings: RoomSettings) -> OrganisersBaseline:
+    rooms, objects = labelled.vocabulary.rooms, labelled.vocabulary.objects
+    model = OrganisersBaseline(settings, rooms, objects, list(sources), labelled.calibrated_on(sources))
+    histograms = np.hstack(list(model.histograms(sources).values()))
+    exit_unless_rank_zero()
+    rows = Split.named(len(labelled.frames) - labelled.validation, labelled.validation, settings).final
+    model.fit(histograms[rows], labelled.rooms[rows], labelled.objects[rows])
+    return model

@@ -1,7 +1,7 @@
-"""The torch parts of synchronisation: correlation on a GPU, and the model of whether a match is real."""
+"""Whether a match is real: the model that judges it, its examples from an event's truth, and correlation on a GPU."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -9,10 +9,29 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
-from firstrun.models.events.examples import Example
+from firstrun.models.events.media import Media
+from firstrun.models.events.pictures import Pictures
 from firstrun.sync.correlation import Arrays
-from firstrun.sync.matching import KINDS, Link
+from firstrun.sync.matching import KINDS, MOTION, PICTURE, SOUND, Link
 from firstrun.sync.method import MATCH_WEIGHTS
+
+Example = tuple[Link, bool]
+# How far a match may be from the true lag and still be real. True starts come from stamps, which are whole seconds.
+_TOLERANCES = {SOUND: 1.5, MOTION: 1.5, PICTURE: 1200.0}
+
+
+def from_truth(links: Sequence[Link], starts: np.ndarray) -> Iterator[Example]:
+    """Judge each link. `starts` holds the true start of whatever the links connect, or NaN."""
+    for link in links:
+        if not np.isnan(error := starts[link.second] - starts[link.first] - link.lag):
+            yield link, bool(abs(error) < _TOLERANCES[link.kind])
+
+
+def examples_of(media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]) -> list[Example]:
+    """Judge every link of an event whose offsets are known."""
+    starts = media.readings - np.array([truth.get(item.gallery) for item in media.items], float)
+    between_recordings = from_truth(media.recording_links(xp, MATCH_WEIGHTS), starts)
+    return [*between_recordings, *from_truth(media.picture_links(pictures), starts[pictures.files])]
 
 
 class TorchArrays(Arrays):
