@@ -64,3 +64,136 @@ def test_the_real_drafts_fail_for_the_right_reasons(real, cli):
         assert "suffix" not in out
         status, out, _ = cli("check", "lmrt2018", folder / "draft_run_wrong_image_ids.csv", *data)
         assert status == 1 and "lacks its suffix" in out
+
+
+IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "text", "faults"),
+    [
+        (
+            "robot2014",
+            "a.results",
+            f"1 Videoconference {OBJECTS}\n2 Unknown {OBJECTS} Trash\n3 Hal {OBJECTS} Fone\n4\n",
+            [
+                "2: Trash is listed 2 times",
+                "3: unknown room 'Hal'; did you mean Hall?",
+                "3: unknown object 'Fone'; did you mean Phone?",
+                "4: '4' does not have the form `number Room",
+            ],
+        ),
+        (
+            "robot2009",
+            "a.results",
+            "01 kt\n1 KT\n3 XX\n4 KT CR\n",
+            [
+                "None: no line for frame 2",
+                "2: frame 1 is already on line 1",
+                "3: 'XX' is neither UK nor one of BO, CR,",
+                "4: '4 KT CR' does not have the form `number [ROOM]`",
+            ],
+        ),
+        (
+            "plant2011",
+            "a.txt",
+            "1.png A b 1 1\n2.jpg A b 0 1\n3.jpg A b 1 x\n3.jpg A c 1 1\n4.jpg A 1 1\n",
+            [
+                "1: the picture '1.png' is not named",
+                "2: the rank '0'",
+                "3: the score 'x'",
+                "4: query 3.jpg has this rank twice",
+                "5: '4.jpg A 1 1' does not have the form `N.jpg",
+            ],
+        ),
+        (
+            "plant2014",
+            "a_run1_image.run",
+            '1;7;1;1\n1;8;3;x\n2;7;0;1\n"3"; 9;1;1\n4;7\n',
+            [
+                "None: the queries are observations, so the file name must end in .run, without _image",
+                "2: the score 'x'",
+                "2: query 1 has a gap",
+                "3: the rank '0'",
+                "4: the query '\"3\"' has spaces or",
+                "4: the class ' 9' has spaces or",
+                "5: '4;7' does not have the form `query;",
+            ],
+        ),
+        ("plant2014", "a_run1.run", "1;7;1;1\n1;8;0.5;2\n1;9;0.2;3\n", ["2: the rank and score columns are swapped"]),
+        ("plant2025", "a.csv", '"quadrat_id","species_ids"\n', ["None: names no quadrat"]),
+        (
+            "adlt2018",
+            "a.csv",
+            "1,2,3\n1,x,3\n3,2,0\n4,1\n",
+            [
+                "None: no line for topic 2",
+                "2: topic 1 is already on line 1",
+                "2: the number of times 'x'",
+                "3: the number of minutes '0'",
+                "4: '4,1' does not have the form `topic,times,minutes`",
+            ],
+        ),
+        (
+            "lmrt2018",
+            "a.csv",
+            f"{IDS}1,u1_2016-08-15_050800_1,0\n1,u1_2016-08-15_050900,1\n1,cat,x\n1,dog,-0.1\n1\n",
+            [
+                "None: topic 1 has 9 distinct valid image ids",
+                "10: in topic 1, image u1_2016-08-15_050800_1 is already",
+                "11: the image id u1_2016-08-15_050900 lacks its suffix",
+                "12: the confidence 'x'",
+                "12: 'cat' is not an image id like u1_",
+                "13: the confidence -0.1 is not between",
+                "13: 'dog' is not",
+                "14: '1' does not have the form `topic,image id,confidence`",
+            ],
+        ),
+        (
+            "sem2015",
+            "a_offsets.txt",
+            "a\t0\na\t0\nb\t2e12\nc\tx\nd\n",
+            [
+                "2: gallery a is already on line 1",
+                "3: the offset is over 1e+12",
+                "4: the offset 'x' is not a number",
+                "5: 'd' does not have the form `gallery<TAB>seconds`",
+                "None: no line for gallery c",
+            ],
+        ),
+    ],
+)
+def test_check_lists_every_fault_with_its_line(task, name, text, faults, tmp_path):
+    written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\n")
+    found = [f"{fault.line}: {fault.message}" for fault in firstrun.check(task, written(tmp_path, name, text))]
+    assert len(found) == len(faults) and all(map(str.startswith, found, faults)), found
+
+
+def test_an_event_is_checked_against_its_folder_and_its_reference(tmp_path):
+    for name in ("event/a/1.jpg", "event/b/1.jpg"):
+        written(tmp_path, name, "")
+    written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\na/2.jpg\t1\n")
+    run = written(tmp_path, "a_offsets.txt", "a\t5\nc\t0\n")
+    faults = firstrun.check("sem2015", run, tmp_path / "event", reference="a")
+    assert sorted((fault.line or 0, fault.message.split(";")[0]) for fault in faults) == [
+        (0, "no line for file b/1.jpg"),
+        (0, "no line for gallery b"),
+        (1, "the reference gallery a must have an offset of 0"),
+        (2, "the file 'a/2.jpg' is not in the event"),
+        (2, "the gallery 'c' is not in the event"),
+    ]
+
+
+@pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])
+def test_a_lifelog_run_is_checked_against_its_topics(task, text, tmp_path):
+    topics = written(tmp_path, "topics.xml", "<topics><topic><id>2</id><title>Cooking</title></topic></topics>")
+    faults = firstrun.check(task, written(tmp_path, "a.csv", text), topics=topics)
+    assert faults[0].message.startswith("no line for topic 2") and faults[1].line == 1
+
+
+def test_rising_confidences_pass_with_a_warning(tmp_path, caplog):
+    run = written(tmp_path, "a.csv", TEN)
+    assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run) and not caplog.messages
+    run = written(tmp_path, "a.csv", TEN.replace("0.5", "0.4", 2))
+    assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run)
+    assert [own.split(": confidences rise")[0] for own in caplog.messages] == [f"{run}", f"{run}, line 3"]

@@ -1,3 +1,4 @@
+import re
 from contextlib import suppress
 
 import pytest
@@ -84,3 +85,75 @@ def test_doubtful_numbers_are_no_numbers(text):
 
 def test_thousands_are_not_mistaken_for_units():
     assert [as_whole(text) for text in ("7", "007", "7.0", "7,000", "7.5")] == [7, 7, 7, None, None]
+
+
+@pytest.mark.parametrize(
+    ("task", "text", "fault"),
+    [
+        ("robot2014", "1 Hall Chair\n1 Hall Chair\n", "frame 1 is there twice"),
+        ("robot2014", "1 Hall Chair\n0 Hall Chair\n", "the frame number '0' is not a whole number of at least 1"),
+        ("robot2014", "1 Hall Chair\n2 Hall Chair !Chair\n", "an object is claimed both present and absent"),
+        ("robot2014", "1 Hall Chair\n2\n", "'2' has 1 field(s); a line should read `number Room Object"),
+        ("robot2009", "1 KT\n1 KT\n", "frame 1 is there twice"),
+        ("robot2009", "1 KT\n0 KT\n", "the frame number '0' is not a whole number of at least 1"),
+        ("robot2009", "1 KT\n2 KT CR\n", "'2 KT CR' has 3 field(s); a line should read `number [ROOM]`"),
+        ("plant2011", "1.jpg A b 1 1\n1.jpg A c 0 1\n", "the rank '0' is not a whole number of at least 1"),
+        ("plant2011", "1.jpg A b 1 1\n1.jpg A c 2 x\n", "the score 'x' is not a number; a line should read `N.jpg"),
+        ("plant2011", "1.jpg A b 1 1\n1.jpg A b 2 1\n", "query 1.jpg has this class twice"),
+        ("plant2014", "1;7;1;0.5\n1;8;1;0.5\n", "query 1 has this rank twice"),
+        (
+            "plant2014",
+            "1;7;1;0.5\n1;8;x;0.5\n",
+            "the rank 'x' is not a whole number of at least 1; a line should read `q",
+        ),
+        ("plant2014", "1;7;1;0.5\n2;8;0;0.5\n", "some queries' ranks start at 0 and some do not"),
+        ("adlt2018", "1,2,3\n1,2,3\n", "topic 1 is there twice"),
+        ("adlt2018", "1,2,3\nx,2,3\n", "the topic 'x' is not a number; a line should read `topic,times,minutes`"),
+        ("adlt2018", "1,2,3\n2,x,3\n", "the number of times 'x'"),
+        ("adlt2018", "1,2,3\n2,2,x\n", "the number of minutes 'x'"),
+        ("adlt2018", "1,2,3\n2,2\n", "2 field(s)"),
+        ("lmrt2018", "1,a,1\n1,A,1\n", "topic 1 lists 'A' twice"),
+        ("lmrt2018", "1,a,1\n1,b,x\n", "the confidence 'x' is not a number; a line should read `topic,image id"),
+        ("lmrt2018", "1,a,1\n1,b,1,2\n", "'1,b,1,2' has 4 field(s)"),
+        ("sem2015", "a\t0\na\t1\n", "gallery 'a' is there twice"),
+        ("sem2015", "a\t0\nb\tx\n", "the offset 'x' is not a number; a line should read `gallery<TAB>seconds`"),
+        ("sem2015", "a\t0\nb\t-2e12\n", "the offset '-2e12' is over 1e+12"),
+        ("sem2015", "a\t0\nb\t1\t2\n", r"'b\t1\t2' has 3 field(s)"),
+    ],
+)
+def test_a_line_that_cannot_be_scored_is_named_with_its_cause(task, text, fault, tmp_path):
+    with pytest.raises(firstrun.InputError, match=re.escape(f"run.txt, line 2: {fault}")):
+        firstrun.read_run(task, written(tmp_path, "run.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("task", "run", "truth", "fault"),
+    [
+        ("robot2014", "1 Hall Chair\n2 Hall Chair\n", "photo,room,objects\n1.png,Hall,Chair\n", "frame 2"),
+        ("robot2009", "1 KT\n2 KT\n", "1 KT\n", "frame 2"),
+        ("adlt2018", "1,2,3\n2,2,3\n", "1,2,3\n", "topic 2"),
+        ("lmrt2018", "1,a,1\n2,a,1\n", "1,a,1\n", "topic 2"),
+        ("sem2015", "a\t0\nb\t1\n", "a\t0\n", "gallery 'b'"),
+    ],
+)
+def test_a_line_that_the_truth_lacks_is_named(task, run, truth, fault, tmp_path):
+    with pytest.raises(firstrun.InputError, match=f"run.txt, line 2: {fault} is not in the truth"):
+        firstrun.score(task, written(tmp_path, "run.txt", run), written(tmp_path, "truth.csv", truth))
+
+
+@pytest.mark.parametrize(
+    ("task", "header"),
+    [
+        ("robot2009", "frame room"),
+        ("plant2014", "query;ClassId;rank;score"),
+        ("adlt2018", "topic,times,minutes"),
+        ("lmrt2018", "topic,image id,confidence"),
+        ("sem2015", "gallery\tseconds"),
+    ],
+)
+def test_a_header_sets_the_order_of_the_columns(task, header, tmp_path, caplog):
+    text, separator = RUNS[task]
+    clean = firstrun.read_run(task, written(tmp_path, "run.txt", text))
+    assert not caplog.messages
+    turned = "".join(separator.join(line.split(separator)[::-1]) + "\n" for line in [header, *text.splitlines()])
+    assert firstrun.read_run(task, written(tmp_path, "run.txt", turned)) == clean

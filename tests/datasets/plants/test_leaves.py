@@ -73,3 +73,20 @@ def test_check_names_a_missing_picture_and_a_tie(demo, trained, tmp_path):
 def test_a_folder_of_the_other_edition_is_named(task, other, demo, tmp_path):
     with pytest.raises(firstrun.InputError, match=other):
         firstrun.train(task, demo(other).train, tmp_path, "smoke")
+
+
+def test_every_figure_on_paper():
+    """Ann has a right and a wrong scan, of two plants. Bo has a right scan, and the only photograph, which is wrong."""
+    rows = [("1", "Ann", "scan"), ("2", "Ann", "scan"), ("3", "Bo", "scan"), ("3", "Bo", "photograph")]
+    pictures = [
+        Photo(None, None, f"{n}.jpg", plant, author=who, type=kind) for n, (plant, who, kind) in enumerate(rows)
+    ]
+    scores = leaves.score(pictures, np.array([1, 2, 1, 0]))
+    assert scores.metrics == {"mean": 0.375, "scan": 0.75, "photograph": 0, "top1": 0.5, "pictures": 4, "authors": 2}
+    assert (scores.task, scores.units, scores.weights) == (
+        "plant2011",
+        {"Ann": 0.25, "Bo": 0.5},
+        {"Ann": 0.5, "Bo": 1.5},
+    )
+    assert [(item["query"], item["lost"]) for item in scores.items[1::2]] == [("1.jpg", 0.125), ("3.jpg", 0.5)]
+    assert {name: own.score for name, own in leaves.split(scores, "author").items()} == {"Ann": 0.5, "Bo": 0.5}

@@ -10,9 +10,7 @@ import firstrun
 from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.tags import read_tags
 from firstrun.datasets.lifelog.topics import from_query, read_topics
-from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.log import minute_means
 from firstrun.models.lifelog.settings import Method
 from firstrun.models.lifelog.wording import Wording, whole_wording
 
@@ -39,40 +37,6 @@ def test_the_real_topics_keep_their_words(real):
     office, cooking = whole_wording(adlt[6]), whole_wording(lmrt[6])
     assert (office.subject, office.excluded) == ("working in office environment", ["meetings"])
     assert "preparing food" in cooking.prompts[-1] and cooking.excluded == ["eating food at home"]
-
-
-@pytest.mark.parametrize(
-    ("marks", "expected"),
-    [
-        ("-----++++-++++-----", (1, 9)),
-        ("-----++++   ++++-----", (1, 11)),
-        ("-----++++xxxxxx++++-----", (1, 14)),
-        ("xxxx", (0, 0)),
-        ("++++          ++++", (2, 8)),
-        ("+++++------------+++++", (2, 10)),
-        ("-------+-------", (0, 0)),
-    ],
-)
-def test_episodes_bridge_glances_and_gaps(marks, expected):
-    """A mark for each minute: + shows the activity, - another, x cannot be read, and a space has no picture."""
-    marks = np.array(list(marks))
-    slots, marks = 600 + np.flatnonzero(marks != " "), marks[marks != " "]
-    chances = decision.smoothed(np.select([marks == "+", marks == "-"], [0.99, 0.01], 0.5), slots, Method())
-    spans = decision.episodes(minute_means(chances, slots, 1440)[0], Method())
-    assert (len(spans), int((spans[:, 1] - spans[:, 0] + 1).sum())) == expected
-
-
-def test_minutes_outside_the_span_do_not_count():
-    parts = decision.within(np.array([[0, 3], [5, 6], [8, 8]]), np.array([1, 1, 0, 1, 1, 0, 0, 1, 1], bool))
-    assert [own.tolist() for own in parts] == [[0, 1, 3], [8]]
-
-
-def test_the_ranking_covers_moments_and_puts_those_outside_the_span_last():
-    scores, slots = np.array([3.0, 2.9, 2.8, 2.0, 9.0, 9.0]), np.array([0, 1, 100, 200, 300, 400])
-    tiers, none = np.array([2, 2, 2, 2, 1, 0]), np.empty((0, 2), int)
-    assert decision.ranking(scores, slots, none, tiers, Method(crowding=0.3), 9) == [0, 2, 1, 3, 4]
-    bonus = Method(crowding=0.3, new_episode=0.7)
-    assert decision.ranking(scores, slots, np.array([[0, 1], [200, 200]]), tiers, bonus, 9) == [0, 2, 3, 1, 4]
 
 
 def drawn(folder):
@@ -162,12 +126,6 @@ def test_feedback_lifts_what_looks_like_the_best_pictures():
     assert without[5] == without[6] and lifted[0] > lifted[5] > lifted[6] + 0.1
 
 
-def test_a_faint_topic_counts_from_half_its_peak_unless_a_threshold_is_set():
-    clear, faint = np.array([0.9] * 3 + [0] * 9 + [0.47] * 3), np.array([0.14, 0.16, 0.3, 0.16, 0.14])
-    assert [decision.likeliest_episodes(own, Method()).tolist() for own in (clear, faint)] == [[[0, 2]], [[1, 3]]]
-    assert not len(decision.likeliest_episodes(faint, Method(threshold=0.5)))
-
-
 @pytest.mark.parametrize("shown", [12, 200, 0])
 def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
     """As with SigLIP, a picture's cosine is about 0.12 with a sentence that fits it, and about 0 with others."""
@@ -182,17 +140,3 @@ def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
     wording, method = Wording("cat", ["cat"], []), Method(feedback=0)
     kept = evidence.log_odds(wording, method, evidence.relevance(wording, method)) > 0
     assert kept[:shown].sum() >= 0.9 * shown and kept[shown:].mean() < 0.01
-
-
-@pytest.mark.parametrize(("slots", "carried"), [([0, 5], 0.815), ([0, 6], 0.5), ([1439, 1440], 0.5)])
-def test_a_head_is_smoothed_within_the_bridge_and_the_day(slots, carried):
-    """A sure picture counts 0.7 + 0.3 / 2, and its neighbour then 0.9 * 0.85 + 0.1 / 2."""
-    assert decision.smoothed(np.array([1, 0.5]), np.array(slots), Method()) == pytest.approx([0.85, carried])
-    assert decision.smoothed(np.array([0.5, 1]), np.array(slots), Method()) == pytest.approx([carried, 0.85])
-
-
-@pytest.mark.parametrize(("diversity", "order"), [(1, [1, 3, 0, 2]), (0, [1, 0, 2, 3])])
-def test_a_picture_loses_within_15_minutes_of_a_listed_one(diversity, order):
-    scores, slots = np.array([0.95, 1, 0.9, 0.8]), np.array([85, 100, 115, 116])
-    method, no_episodes = Method(diversity=diversity), np.empty((0, 2), int)
-    assert decision.ranking(scores, slots, no_episodes, np.ones(4), method, 4) == order

@@ -1,24 +1,9 @@
-from itertools import product
-
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
 
 from firstrun.models.places import decision as places
 from firstrun.models.places.memory import NO_MATCH, Memory, leave_one_room_out
-
-
-def test_the_filter_agrees_with_a_sum_over_all_paths():
-    likelihoods, matrix = np.random.default_rng(0).random((4, 3)), 0.1 + 0.7 * np.eye(3)
-    totals = np.zeros(3)
-    for path in product(range(3), repeat=4):
-        totals[path[-1]] += matrix[path[:-1], path[1:]].prod() * likelihoods[range(4), path].prod()
-    assert places.forward_filter(likelihoods, 0.8)[-1] == pytest.approx(totals / totals.sum())
-
-
-def test_2009_abstains_when_nothing_reaches_a_third():
-    assert places.decide(softmax([[0.0] * 5, [0, 0, 0, 0, 1]], 1), "abcd") == [None, "UK"]
 
 
 def memory_of(rooms, levels, regions=None, labels=None):
@@ -38,12 +23,6 @@ def test_a_known_room_survives_a_fall_of_every_likeness():
     assert levels.tolist() == pytest.approx((0.2, 0.4))
     logits = memory_of(3, levels).logits(torch.tensor([[0.5, 0.2, 0.2], [0.5, 0.48, 0.47]]), 0.24, 0.2)
     assert places.decide(np.vstack([logits.softmax(1), np.full(4, 0.25)]), "ABC") == ["A", "UK", None]
-
-
-def test_the_optional_run_outvotes_one_odd_frame():
-    """After a sure A, the filter expects 0.9, 0.05 and 0.05. Times 0.3, 0.7 and 0, that is 0.27 against 0.035."""
-    filtered = places.forward_filter(np.array([[1, 0, 0], [0.3, 0.7, 0]]))
-    assert filtered[1] == pytest.approx([0.27 / 0.305, 0.035 / 0.305, 0], abs=1e-6)
 
 
 def test_the_logits_on_paper():

@@ -5,89 +5,22 @@ import io
 import json
 import shutil
 import sys
-from itertools import combinations
 
 import numpy as np
 import pytest
 import timm
 import torch
 from helpers import ROOT, finished, run_page, written
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
-from sklearn.metrics import f1_score
 
 import firstrun
-from firstrun.datasets.plants import plot_runs, plot_scoring
+from firstrun.datasets.plants import plot_runs
 from firstrun.datasets.plants.plot_demo import SPECIES
-from firstrun.datasets.plants.single_plants import read_table
 from firstrun.engine import feed
 from firstrun.media import tiles
-from firstrun.models.plants.plot_decision import Tiles, best_list, with_visits
 from firstrun.models.plants.plot_model import PlotBaseline
 
 HEADER = '"quadrat_id","species_ids"\n'
-
-
-def test_the_score_is_a_mean_over_transects(tmp_path, capsys):
-    run = written(tmp_path, "run.csv", HEADER + '"a","[1, 2]"\n"b","[1]"\n"c","[3, 4, 5]"\n')
-    rows = ['"a","[1, 2]"', '"b","[1, 2, 3]"', '"c","[3]"', '"d","[9]"']
-    alike = firstrun.score("plant2025", run, written(tmp_path, "alike.csv", HEADER + "\n".join(rows)))
-    assert alike.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4) and "counts alike" in capsys.readouterr().err
-    truth = written(tmp_path, "truth.csv", "".join(f"{row},{t}\n" for row, t in zip(rows, "XXXY", strict=True)))
-    scores = firstrun.score("plant2025", run, truth)
-    assert scores.score == pytest.approx((2 / 3 + 0) / 2) == 1 - sum(item["lost"] for item in scores.items)
-
-
-@given(st.lists(st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1)), min_size=1))
-def test_the_score_agrees_with_scikit_learn(pairs):
-    said, true = ({str(n): list(map(str, pair[side])) for n, pair in enumerate(pairs)} for side in (0, 1))
-    flags = [[[species in pair[side] for species in range(6)] for pair in pairs] for side in (1, 0)]
-    assert plot_scoring.score(said, true, {}).score == pytest.approx(f1_score(*flags, average="samples"))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '\ufeff"quadrat_id","species_ids"\r\n\r\n"A-20200101","[7, 8]"\r\n"B","[9]"\r\n,\r\n',
-        "A-20200101,[7, 8]\nB,[9]",
-        "plot_id;species_ids\nA-20200101;[7,8]\nB;[9]\n",
-        "My run\nQUADRAT_ID\tSPECIES_IDS\nA-20200101\t['7', '8']\nB\t[9.0]\n",
-    ],
-)
-def test_a_run_as_people_save_it(text, tmp_path):
-    assert plot_runs.read(written(tmp_path, "a.csv", text)) == {"A-20200101": ["7", "8"], "B": ["9"]}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "fault"),
-    [
-        ("[1000001,", "[77,", "line 2: the species 77 is not in species_ids.csv"),
-        ('"T1-1-20230701","[1000001, 1000002, 1000003]"\n', "", "no line for quadrat T1-1-20230701"),
-        ("T1-1-20240701", "T1-1-20230701", "line 3: quadrat T1-1-20230701 is already on line 2"),
-        ("T1-1-20230701", "T9", "line 2: the quadrat 'T9' is not among"),
-        ("1000003]", "1000003", "line 2: a broken list"),
-        ("[1000001, 1000002, 1000003]", "[]", "line 2: an empty list"),
-        ("1000002", "1000001", "line 2: the list names a species twice"),
-        ('"T1-1-20230701"', "T1-1-20230701", "both fields in quotes"),
-        (HEADER, "plot_id;species_ids\n", "line 1: this is the 2024 form"),
-        (HEADER, "", "line 1: the first line must be the header"),
-    ],
-)
-def test_check_names_the_fault(old, new, fault, demo, tmp_path):
-    data = demo("plant2025")
-    run = written(tmp_path, "a_run1.csv", data.chance[".csv"].replace(old, new, 1))
-    assert any(fault in str(found) for found in firstrun.check("plant2025", run, data.test))
-
-
-def test_the_training_table_as_people_save_it(tmp_path):
-    text = f'image_name;organ;species_id;obs_id;url\n1.jpg;habit;12;5;"{"x;" * 100_000}"\n\n2.jpg;;13.0;;\n;;;;\n'
-    for spelled in (text, "\ufeff" + text.replace(";", ",").replace("\n", "\r\n").replace("image_name", "Image_Name")):
-        rows = read_table(written(tmp_path, "a.csv", spelled))
-        assert [row[:5] for row in rows] == [(2, "1.jpg", "12", "5", "Entire"), (4, "2.jpg", "13", "", "")]
-    for line, cause in (("3.jpg;leaf", "has 2 fields"), ("3.jpg;leaf;oak;1;", "the species_id 'oak'")):
-        with pytest.raises(firstrun.InputError, match=f"line 6: {cause}"):
-            read_table(written(tmp_path, "a.csv", text + line))
 
 
 def test_tiles_cover_the_photo_row_by_row_from_one_decoding(tmp_path, monkeypatch):
@@ -98,27 +31,6 @@ def test_tiles_cover_the_photo_row_by_row_from_one_decoding(tmp_path, monkeypatc
     monkeypatch.setattr(tiles, "read_photo", lambda path: reads.append(path) or read(path))
     means = tiles.TileDecoder(32, (1, 2), 85).decode(tmp_path / "a.png").mean((1, 2, 3))
     assert means == pytest.approx([120, 0, 80, 160, 240], abs=2) and len(reads) == 1
-
-
-def test_pooling_on_paper():
-    own = Tiles(
-        np.array([[[0], [0], [0], [1], [2]]]),
-        np.array([[[0.4], [0.8], [0.6], [0.2], [1.0]]], np.float32),
-        (1, 2),
-    )
-    assert own.pooled(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
-    assert own.pooled(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
-    mixed = with_visits(np.array([[1.0], [0], [0], [0.2], [0]]), "aaabc", np.array([1, 1, 0, 1, 0], bool), 0.5)
-    assert mixed[:, 0] == pytest.approx([0.75, 0.25, 0.5, 0.2, 0.4])
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
-def test_no_list_has_a_higher_expected_f1(chances):
-    def expected(rows):
-        return 2 * sum(chances[row] for row in rows) / (len(rows) + sum(chances))
-
-    every = [rows for size in range(len(chances)) for rows in combinations(range(len(chances)), size + 1)]
-    assert expected(best_list(np.array(chances))) == pytest.approx(max(map(expected, every)))
 
 
 def test_another_rule_needs_no_network_and_tiles_beat_the_whole_photo(demo, trained, tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def read_with_transects(
         cells = cells[shift:] + [""] * len(table.header)
         at -= shift
         name = cells[abs(at - 1) if quadrat_at is None else quadrat_at]
-        unnamed = "".join(cells[at + 1 : at + 2]) if list_at is None else ""
+        unnamed = "".join(cells[max(at, 1) + 1 :][:1]) if list_at is None else ""
         transect = unnamed if transect_at is None else cells[transect_at]
         name = spellings.setdefault(folded(name), name)
         table.refuse_key(name, "the quadrat", line, lines, known)
