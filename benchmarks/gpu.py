@@ -48,7 +48,7 @@ def machine(folder: Path, small: bool) -> Iterator[Row]:
 
 
 def demo(folder: Path, small: bool) -> Iterator[Row]:
-    from firstrun.cli.demos import run_demo
+    from firstrun.cli.demo import run_demo
     from firstrun.tasks import all_tasks, find
 
     def one(task: str) -> str:

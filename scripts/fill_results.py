@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from firstrun import datasets, models
-from firstrun.cli.reproduction import read_rows
+from firstrun.cli.reproduce import read_rows
 from firstrun.io.files import write_text
 from firstrun.io.terminal import cell
 

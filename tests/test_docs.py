@@ -7,7 +7,7 @@ from helpers import ROOT, finished
 
 import firstrun
 from firstrun import datasets, models
-from firstrun.cli.reproduction import read_rows, shipped_table
+from firstrun.cli.reproduce import read_rows, shipped_table
 from firstrun.config import presets
 from firstrun.tasks import all_tasks
 

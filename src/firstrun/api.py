@@ -3,14 +3,14 @@ that cannot be used. A task's options (`validation`, `topics`, `emax`...) and se
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
 from firstrun.datasets.scores import Scores
-from firstrun.datasets.writing import Destination, QueryAnswer, refuse_inside
+from firstrun.datasets.writing import Destination, refuse_inside
 from firstrun.errors import Fault, InputError
 from firstrun.io.terminal import note
 from firstrun.tasks import find
@@ -108,27 +108,14 @@ def predict(
     config: PathLike | None = None,
     team: str = "firstrun",
     run: int = 1,
+    show: Callable[[str], object] | None = None,
     **values: object,
 ) -> Any:
     """Write the run into the folder `out`, and return the paths of its run files, the headline one first.
 
     With `query` and no `out`, return the answer: for ADLT a dict, and for LMRT a list with a dict for each picture.
+    `show` is called with the same answer as text.
     """
-    paths, answer = predict_and_answer(task, data, out, checkpoint, config, team, run, **values)
-    return answer.values if answer and out is None else paths
-
-
-def predict_and_answer(
-    task: str,
-    data: PathLike,
-    out: PathLike | None,
-    checkpoint: PathLike | Sequence[PathLike] | None,
-    config: PathLike | None,
-    team: str,
-    run: int,
-    **values: object,
-) -> tuple[list[Path], QueryAnswer | None]:
-    """Do what `predict` does, and return both the run files and the answer to a query."""
     from firstrun.configuring import Request
 
     named, places = find(task), _paths(checkpoint)
@@ -156,13 +143,14 @@ def predict_and_answer(
             note("For the organisers' checkpoint, --config published is the recipe with a known score.")
         test = models[0].read(folder, **options)
         prediction = models[0].run(test, *estimate(models, test))
-        answer = prediction.answer if "query" in options else None
+        if show and prediction.answer and "query" in options:
+            show(prediction.answer.text)
         if destination is None:
-            return [], answer
+            return prediction.answer.values if prediction.answer else []
         record = record_of(models, test, prediction, places)
         if record["pretrained"] and models[0].is_benchmark(test):
             note("This run used external data: pretrained weights. Say so when you submit it.")
-        return destination.write(prediction, record), answer
+        return destination.write(prediction, record)
 
 
 def features(

@@ -1,7 +1,7 @@
 """The table of tasks. Each joins one benchmark, from `datasets/`, to the parts of one baseline, from `models/`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -55,47 +55,42 @@ class Task(Generic[Own, Labelled]):
         return self.benchmark.name
 
 
+_ADLT = Task(
+    ADLT2018,
+    lifelog.settings.LifelogSettings,
+    read_training=lambda: lifelog.inputs.read_training,
+    train=lambda: lifelog.train.train,
+    model=lambda: lifelog.model.LifelogBaseline,
+    write_run=lambda: partial(lifelog.search.write_run, lifelog.adlt.answer),
+    report=lambda: lifelog.adlt_report,
+    needs_training=False,
+)
+_PLANTS = Task(
+    PLANT2014,
+    plants.settings.PlantSettings,
+    read_training=lambda: plants.validation.read_training,
+    train=lambda: plants.train.train,
+    model=lambda: plants.model.PlantBaseline,
+    write_run=lambda: plants.decision.write_run,
+    score_held_out=lambda: plants.decision.score_held_out,
+    report=lambda: plants.report,
+)
 TASKS = (
-    Task(
-        ADLT2018,
-        lifelog.settings.LifelogSettings,
-        read_training=lambda: lifelog.inputs.read_training,
-        train=lambda: lifelog.train.train,
-        model=lambda: lifelog.model.LifelogBaseline,
-        write_run=lambda: lifelog.adlt.write_run,
-        report=lambda: lifelog.adlt_report,
-        needs_training=False,
-    ),
-    Task(
-        LMRT2018,
-        lifelog.settings.RetrievalSettings,
-        read_training=lambda: lifelog.inputs.read_training,
-        train=lambda: lifelog.train.train,
-        model=lambda: lifelog.model.LifelogBaseline,
-        write_run=lambda: lifelog.lmrt.write_run,
+    _ADLT,
+    replace(
+        _ADLT,
+        benchmark=LMRT2018,
+        settings=lifelog.settings.RetrievalSettings,
+        write_run=lambda: partial(lifelog.search.write_run, lifelog.lmrt.answer),
         report=lambda: lifelog.lmrt_report,
-        needs_training=False,
     ),
-    Task(
-        PLANT2011,
-        plants.settings.PlantSettings,
+    replace(
+        _PLANTS,
+        benchmark=PLANT2011,
         read_training=lambda: partial(plants.validation.read_training, year=2011),
-        train=lambda: plants.train.train,
-        model=lambda: plants.model.PlantBaseline,
         write_run=lambda: partial(plants.decision.write_run, year=2011),
-        report=lambda: plants.report,
-        score_held_out=lambda: plants.decision.score_held_out,
     ),
-    Task(
-        PLANT2014,
-        plants.settings.PlantSettings,
-        read_training=lambda: plants.validation.read_training,
-        train=lambda: plants.train.train,
-        model=lambda: plants.model.PlantBaseline,
-        write_run=lambda: plants.decision.write_run,
-        score_held_out=lambda: plants.decision.score_held_out,
-        report=lambda: plants.report,
-    ),
+    _PLANTS,
     Task(
         PLANT2025,
         plants.settings.PlotSettings,

@@ -1,4 +1,4 @@
-"""The command line: parsing, and the exit status. What each command does is in `commands`."""
+"""The command line: parsing, and the exit status. What each command does is in `commands`, or its own module."""
 
 import argparse
 import gc
@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -155,7 +156,8 @@ def _run(words: list[str]) -> int:
     name = arguments.pop("command")
     if name in _WITH_SETTINGS:
         arguments |= typed(find(arguments["task"]).settings, overrides) if name in _WITH_TASK else {"keys": overrides}
-    return getattr(commands, "listing" if name == "list" else name.replace("-", "_"))(**arguments) or 0
+    module = import_module(f"firstrun.cli.{name}") if name in ("demo", "doctor", "reproduce") else commands
+    return getattr(module, "listing" if name == "list" else name.replace("-", "_"))(**arguments) or 0
 
 
 def main(words: Sequence[str] | None = None) -> int:

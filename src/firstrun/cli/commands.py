@@ -35,8 +35,9 @@ def train(task: str, data: list[Path], out: Path, config: str | None, **values: 
 
 
 def predict(**arguments: Any) -> None:
-    paths, answer = api.predict_and_answer(**arguments)
-    print(*[answer.text] if answer else [], *map(plain, paths), sep="\n")
+    paths = api.predict(**arguments, show=print)
+    if arguments["out"]:
+        print(*map(plain, paths), sep="\n")
 
 
 def features(task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object) -> None:
@@ -78,13 +79,6 @@ def identify(
         _print_json({"answers": answers})
     else:
         print(plain(csv) if csv else table(header, rows))
-
-
-def doctor(task: str | None, config: str | None, keys: dict[str, str]) -> None:
-    from firstrun.cli.doctor import findings
-
-    for line in findings(task, config, keys):
-        print(plain(line), flush=True)
 
 
 def check(task: str, run: Path, data: Path | None, **options: object) -> int:
@@ -200,18 +194,6 @@ def align(
     print(table([*(key.removesuffix("_in_group") for key in shown), "gaps"], rows))
     if any(placement["start"] is None for placement in placements):
         note("Starts count from each group's first file. Nothing ties one group to another, or to a file without one.")
-
-
-def demo(tasks: list[str], out: Path) -> int:
-    from firstrun.cli.demos import run_demos
-
-    return run_demos([find(name) for name in tasks or all_tasks()], out)
-
-
-def reproduce(names: list[str], data: Path | None, table: Path | None, out: Path | None) -> int:
-    from firstrun.cli.reproduction import reproduce_rows
-
-    return reproduce_rows(names, data, table, out)
 
 
 def listing(task: str | None) -> None:

@@ -16,6 +16,7 @@ from firstrun.configuring import Request
 from firstrun.engine import devices
 from firstrun.errors import InputError, first_line
 from firstrun.io.companions import versions
+from firstrun.io.terminal import plain
 from firstrun.models.common.baseline import BACKBONE_KEYS
 from firstrun.models.common.branches import DepthEncoder, PhotoEncoder, stored_size
 from firstrun.models.common.finetune import Tunable
@@ -102,11 +103,11 @@ def _trial(settings: Settings) -> Iterator[str]:
     yield f"Measured: {rate:.0f} photos a second {passes}, in batches of {_BATCH}"
 
 
-def findings(task: str | None, config: str | None, overrides: Mapping[str, str]) -> Iterator[str]:
+def findings(task: str | None, config: str | None, keys: Mapping[str, str]) -> Iterator[str]:
     """Yield the lines for a bug report."""
-    if task is None and (config or overrides):
+    if task is None and (config or keys):
         raise InputError("name the task whose preset or settings these are")
-    settings = Request.of(find(task), config, overrides).for_training() if task else Settings(backbone="resnet18")
+    settings = Request.of(find(task), config, keys).for_training() if task else Settings(backbone="resnet18")
     yield from _machine()
     try:
         if task:
@@ -115,3 +116,8 @@ def findings(task: str | None, config: str | None, overrides: Mapping[str, str])
         yield from _trial(settings) if devices.usable_gpus(settings) else ["No GPU is in use, so no step was timed"]
     except InputError as error:
         yield f"Problem: {error}"
+
+
+def doctor(task: str | None, config: str | None, keys: Mapping[str, str]) -> None:
+    for line in findings(task, config, keys):
+        print(plain(line), flush=True)

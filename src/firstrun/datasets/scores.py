@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from firstrun.errors import InputError, some
+from firstrun.grouping import grouped
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -52,11 +53,8 @@ def harmonic(precision: float, recall: float) -> float:
 
 def split_items(scores: Scores, by: str) -> dict[str, Scores]:
     """Return the score of each group of items that share a value of `by`. Each item is a unit of its own."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for item in scores.items:
-        groups.setdefault(str(item[by]), []).append(item)
     parts = {}
-    for name, items in groups.items():
+    for name, items in grouped((str(item[by]), item) for item in scores.items).items():
         units = {str(next(iter(item.values()))): item["score"] for item in items}
         total = sum(units.values()) / (1 if scores.summed else len(units))
         parts[name] = Scores(scores.task, total, {}, items, units, scores.summed)

@@ -10,6 +10,7 @@ import numpy as np
 
 from firstrun.config import TuningSettings
 from firstrun.errors import FileError, some
+from firstrun.grouping import grouped, positions
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import DelimitedFile, csv_text, inert
 from firstrun.vectors import unit, unit_parts
@@ -72,12 +73,7 @@ def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count
 
     A class that has a single group is never held out (-1), since nothing could be learned about it.
     """
-    members = defaultdict(list)
-    for row, group in enumerate(groups):
-        members[group].append(row)
-    by_class = defaultdict(list)
-    for rows in members.values():
-        by_class[int(labels[rows[0]])].append(rows)
+    by_class = grouped((int(labels[rows[0]]), rows) for rows in positions(groups).values())
     generator = np.random.default_rng(seed)
     folds, totals = np.full(len(labels), -1), np.zeros(count)
     for label in sorted(by_class):

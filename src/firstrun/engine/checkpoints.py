@@ -20,14 +20,6 @@ from firstrun.io.files import MB, checked_size, is_whole, replacing
 Checkpoint = dict[str, Any]
 
 
-def save(path: Path, contents: Mapping[str, object]) -> None:
-    with replacing(path) as file:
-        try:
-            torch.save(contents, file)
-        except RuntimeError as error:  # That is how torch reports a full disk.
-            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
 def read(path: Path, way_out: str) -> Any:
     """Read a file of tensors and plain values. No code from it is ever run."""
     checked_size(path, 65536 * MB)
@@ -64,7 +56,11 @@ class WholeFiles(TorchCheckpointIO):
         self.header, self.upgrade = header, upgrade
 
     def save_checkpoint(self, checkpoint: Checkpoint, path: str | Path, storage_options: object = None) -> None:
-        save(Path(path), {**checkpoint, **self.header})
+        with replacing(Path(path)) as file:
+            try:
+                torch.save({**checkpoint, **self.header}, file)
+            except RuntimeError as error:  # That is how torch reports a full disk.
+                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
     def load_checkpoint(self, path: str | Path, map_location: object = None, weights_only: object = None) -> Checkpoint:
         return self.upgrade(load(Path(path), "delete it to train that stage again"))

@@ -196,9 +196,9 @@ def fit(
 
 
 @torch.no_grad()
-def predict(runtime: Runtime, module: LightningModule, arrays: Arrays, rows: np.ndarray | None = None) -> np.ndarray:
-    """Return the outputs of the module's `predict_step`, for some rows of the arrays or for all."""
-    rows = np.arange(len(next(iter(arrays.values())))) if rows is None else rows
+def predict(runtime: Runtime, module: LightningModule, arrays: Arrays) -> np.ndarray:
+    """Return the outputs of the module's `predict_step`, for each row of the arrays."""
+    rows = np.arange(len(next(iter(arrays.values()))))
     module.to(runtime.device)
     on_device = DeviceArrays(arrays, runtime)
     outputs = [module.predict_step(batch).cpu() for batch in Feed(on_device, rows, on_device.batch_size)]

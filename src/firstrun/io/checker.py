@@ -70,7 +70,9 @@ class Checker:
         if seen.setdefault(key, line) != line:
             self.fault(line, f"{what} {key} is already on line {seen[key]}; keep one")
 
-    def complete(self, seen: Collection, wanted: Iterable, what: str) -> None:
+    def complete(self, seen: Collection, wanted: Iterable | None, what: str) -> None:
+        """Check that the run has every `wanted` key. If those are not known, they must run from 1 with no gap."""
+        wanted = range(1, min(max(seen, default=1), 10**6) + 1) if wanted is None else wanted
         if self.readable and (absent := [key for key in wanted if key not in seen]):
             self.fault(None, f"no line for {what} {some(absent)}; every {what} needs an answer")
 
@@ -79,7 +81,3 @@ class Checker:
             self.once(seen, number, "frame", line)
             if known is not None and number not in known:
                 self.fault(line, f"frame {number} is not among the data's {len(known)} frames")
-
-    def every_frame(self, seen: Collection[int], known: Collection[int] | None) -> None:
-        """Check that the run has every frame. Without the data, they must run from 1 with no gap."""
-        self.complete(seen, range(1, min(max(seen, default=1), 10**6) + 1) if known is None else known, "frame")

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from firstrun.errors import FileError
+from firstrun.errors import FileError, some
 
 MB = 1 << 20
 PARTIAL = ".partial"
@@ -147,6 +147,13 @@ def nothing_here(folder: Path, expected: str, source: str) -> FileError:
     if archives := walk(folder, _ARCHIVES, depth=1) if folder.is_dir() else []:
         return FileError(folder, f"holds the archive {archives[0].name}, but no {expected}; unpack it first")
     return FileError(folder, f"holds no data: expected {expected}. {source}")
+
+
+def only_one(folder: Path, found: Collection[Path], what: str, way_out: str = "keep one") -> Path | None:
+    """Return the file that was found in a folder, or None. Several are refused."""
+    if len(found) > 1:
+        raise FileError(folder, f"holds several {what} ({some(found, 4)}); {way_out}")
+    return next(iter(found), None)
 
 
 def children(folder: Path) -> list[Path]:

@@ -58,9 +58,14 @@ class Capture:
 
     @property
     def reading(self) -> float:
-        """Seconds since 1970, reading a time without a zone as UTC."""
-        time = datetime.fromisoformat(self.time)
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        """Seconds since 1970, reading a time without a zone as UTC; NaN for an undated file."""
+        time = datetime.fromisoformat(self.time) if self.time else None
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else math.nan
+
+    @property
+    def start(self) -> float:
+        """The same for the file's start, which a stamp may not mark."""
+        return self.reading - self.seconds * self.marks_end
 
 
 def parse_stamp(text: str) -> datetime | None:

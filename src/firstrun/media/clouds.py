@@ -207,17 +207,13 @@ def _projected(points: np.ndarray) -> np.ndarray:
 class DepthDecoder(Decoder):
     """Millimetres, with 0 for no measurement."""
 
-    size: int
     unit: str = "auto"
 
     noun = "clouds"
     version = 3
     cost = 4
     dtype = np.uint16
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size, self.size, 1)
+    channels = 1
 
     @staticmethod
     def check_file(path: Path) -> None:
@@ -257,10 +253,7 @@ class PointDecoder(DepthDecoder):
     """Gives x, y and z in millimetres, from the nearest pixel, with zeros for no measurement."""
 
     dtype = np.int16  # type: ignore[assignment]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size, self.size, 3)
+    channels = 3
 
     def decode(self, path: Path) -> np.ndarray:
         points = read_points(path, self.unit)

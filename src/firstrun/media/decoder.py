@@ -14,15 +14,18 @@ NO_DEPTH = Path("(no depth)")  # The depth file of a frame that is listed withou
 class Decoder(ABC):
     """Turns a file into an array of fixed shape. Its fields and version are its key in the cache."""
 
+    size: int
+
     noun: ClassVar[str]
-    dtype: ClassVar[type]
+    dtype: ClassVar[type] = np.uint8
+    channels: ClassVar[int] = 3
     version: ClassVar[int] = 1
     # Of decoding one frame, in photos. It tells whether a job is worth starting processes for.
     cost: ClassVar[float] = 1
 
     @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        return (self.size, self.size, self.channels)
 
     @staticmethod
     @abstractmethod

@@ -94,29 +94,22 @@ def _canon_exif(start: bytes) -> Image.Exif:
 def exif_of(path: Path) -> Iterator[Image.Exif]:
     """Yield a photo's EXIF; also that of a raw photo, whose pixels Pillow may not know."""
     with path.open("rb") as file:
-        if file.read(12)[4:] == b"ftypcrx ":
-            try:
-                yield _canon_exif(file.read(MB))
-            except _DAMAGE as error:
-                raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None
-            return
+        start, exif = file.read(12), Image.Exif()
         file.seek(0)
-        if file.read(2) not in (b"II", b"MM"):
-            with opened(path) as image:
-                exif = image.getexif()
-                exif.setdefault(XMP, image.info.get("xmp", b""))
-                yield exif
-            return
-        file.seek(0)
-        exif = Image.Exif()
         try:
-            # RW2 and ORF are TIFF but for the magic number.
-            if (start := file.read(4))[2:] in (b"U\0", b"RO", b"RS", b"OR"):
-                exif.load(start[:2] + (b"*\0" if start[:2] == b"II" else b"\0*") + file.read(4 * MB))
+            if start[4:] == b"ftypcrx ":
+                yield _canon_exif(file.read(MB))
+            elif start[:2] not in (b"II", b"MM"):
+                with opened(path) as image:
+                    exif = image.getexif()
+                    exif.setdefault(XMP, image.info.get("xmp", b""))
+                    yield exif
+            elif start[2:4] in (b"U\0", b"RO", b"RS", b"OR"):  # RW2 and ORF are TIFF but for the magic number.
+                exif.load((b"II*\0" if start[:2] == b"II" else b"MM\0*") + file.read(4 * MB)[4:])
+                yield exif
             else:
-                file.seek(0)
                 exif.load_from_fp(file)
-            yield exif
+                yield exif
         except _DAMAGE as error:
             raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None
 
@@ -153,15 +146,9 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 @dataclass(frozen=True)
 class PhotoDecoder(Decoder):
-    size: int
     crop: bool = False
 
     noun = "photos"
-    dtype = np.uint8
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size, self.size, 3)
 
     @staticmethod
     def check_file(path: Path) -> bytes:

@@ -15,12 +15,10 @@ from firstrun.media.photos import PhotoDecoder, read_photo
 class TileDecoder(Decoder):
     """Tiles go grid by grid, and row by row. With a `jpeg_quality`, each is saved as JPEG and read again."""
 
-    size: int
     grids: tuple[int, ...]
     jpeg_quality: int = 0
 
     noun = "tiled photos"
-    dtype = np.uint8
     check_file = staticmethod(PhotoDecoder.check_file)
 
     @property

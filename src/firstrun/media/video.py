@@ -41,10 +41,7 @@ def key_times(seconds: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class KeyFrameDecoder(Decoder):
-    size: int
-
     noun = "videos"
-    dtype = np.uint8
 
     @property
     def shape(self) -> tuple[int, ...]:

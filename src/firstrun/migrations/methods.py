@@ -1,6 +1,5 @@
 """The methods that `train` no longer makes, and that stored models still use."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -43,11 +42,6 @@ def restore_paired(spec: Any, name: str, key: str) -> Backbone:
     if spec.get("paired"):
         backbone.net = _Paired(backbone.net).eval()
     return backbone
-
-
-def source_names(inputs: Sequence[str], names: bool) -> list[str]:
-    """Return the sources of a robot2014 model's stack, in the order of their stored weights."""
-    return ["prior", *(source for own in inputs for source in [own, "names"][: 1 + (names and own == "photo")])]
 
 
 class _AttentionPooling(nn.Module):

@@ -99,9 +99,10 @@ def _rooms(model: Stored, settings: Settings) -> Baseline:
         rooms.names.fill(**model["names"])
     if "logistic" not in model:
         rooms.stack.prior.copy_(model["prior"])
-        for inputs, mix in model["calibration"]["stacks"].items():
-            sources = methods.source_names(inputs.split("+") if inputs else [], "names" in model)
-            rooms.stack.set_weights(inputs.split("+") if inputs else [], sources, mix.float())
+        for key, mix in model["calibration"]["stacks"].items():
+            inputs = key.split("+") if key else []
+            sources = key.replace("photo", "photo+names" if "names" in model else "photo").split("+") if key else []
+            rooms.stack.set_weights(inputs, ["prior", *sources], mix.float())
     return rooms
 
 

@@ -14,6 +14,7 @@ from scipy import stats
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, InputError, suggestion
+from firstrun.grouping import grouped
 from firstrun.io.files import natural
 from firstrun.io.tables import csv_text
 from firstrun.io.terminal import cell, plain, table
@@ -145,12 +146,10 @@ class Comparison:
 def _groups(runs: Scored, group_by: str | None) -> dict[str, list[Scores]]:
     if group_by not in (None, "team"):
         raise InputError(f"runs can be grouped by team, not by {group_by}")
+    if group_by:
+        return grouped((re.sub(r"(?i)(.+)_run\d+.*", r"\1", path.name), scores) for path, scores in runs)
     distinct_names = len({path.name for path, _ in runs}) == len(runs)
-    groups: dict[str, list[Scores]] = {}
-    for path, scores in runs:
-        name = (path.name or path.resolve().name) if distinct_names else str(path)
-        groups.setdefault(re.sub(r"(?i)(.+)_run\d+.*", r"\1", path.name) if group_by else name, []).append(scores)
-    return groups
+    return grouped(((path.name or path.resolve().name) if distinct_names else str(path), own) for path, own in runs)
 
 
 def _refuse_unlike(benchmark: Benchmark, runs: Scored, metrics: Sequence[str]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.splits import HELD_OUT, SPLIT, read_split
 from firstrun.errors import FileError, InputError, first_line, some
+from firstrun.grouping import grouped, positions
 from firstrun.io.arrays import refuse_values
 from firstrun.io.companions import DETAILS
 from firstrun.io.files import MB, checked_size, children, write_text
@@ -191,24 +192,21 @@ def _calibration(held: HeldOut) -> Section:
 
 def _fusion(held: HeldOut) -> list[Section]:
     """Return the tables of what fusion gains, if some observations have several photos."""
-    if "fused" not in held.columns:
-        return []
-    groups: dict[str, list[int]] = {}
-    for row, name in enumerate(held.columns["observation"].tolist()):
-        groups.setdefault(name, []).append(row)
-    if len(groups) == len(held.labels):
+    groups = positions(held.columns["observation"].tolist()).values() if "fused" in held.columns else ()
+    if len(groups) in (0, len(held.labels)):
         return []
     alone, fused = held.answers == held.labels, held.columns["fused"].argmax(1) == held.labels
-    by_size: dict[str, list[tuple[float, float]]] = {}
-    by_views: dict[str, list[tuple[float, float]]] = {}
-    for rows in sorted(groups.values(), key=len):
+
+    def size(rows: list[int]) -> str:
         least = 1 << (len(rows) - 1).bit_length() - 1 if len(rows) > 2 else 0
-        size = f"{least + 1} to {2 * least}" if least else str(len(rows))
-        views = " + ".join(sorted({*held.columns["view"][rows].tolist()} - {""})) or "(no tag)"
-        for table, key in ((by_size, size), (by_views, views)):
-            table.setdefault(key, []).append((alone[rows].mean(), float(fused[rows[0]])))
+        return f"{least + 1} to {2 * least}" if least else str(len(rows))
+
+    def views(rows: list[int]) -> str:
+        return " + ".join(sorted({*held.columns["view"][rows].tolist()} - {""})) or "(no tag)"
+
     tables = []
-    for title, table in {"photos": by_size, "views present": by_views}.items():
+    for title, key_of in {"photos": size, "views present": views}.items():
+        table = grouped((key_of(rows), (alone[rows].mean(), fused[rows[0]])) for rows in sorted(groups, key=len))
         means = {key: np.mean(own, 0).tolist() for key, own in table.items()}
         lines = [(key, len(table[key]), one, both, both - one) for key, (one, both) in means.items()]
         tables.append(((title, "observations", "one photo", "fused", "gain"), lines[:_MOST_ROWS]))

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from PIL import Image
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
+from firstrun.grouping import grouped
 from firstrun.media.photos import read_photo
 
 INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
@@ -153,9 +154,7 @@ def share_of_loss(some: Iterable[Item], items: Iterable[Item]) -> str:
 
 def loss_table(title: str, items: Collection[Item], group_of: Callable[[Item], object]) -> Table:
     """Return the groups that lost the most points."""
-    groups = defaultdict(list)
-    for item in costliest(items):
-        groups[group_of(item)].append(item)
+    groups = grouped((group_of(item), item) for item in costliest(items))
     lost = Counter({name: sum(item["lost"] for item in own) for name, own in groups.items()})
     rows = [(name, len(groups[name]), n, share_of_loss(groups[name], items)) for name, n in lost.most_common(_GROUPS)]
     return (title, "misses", "points lost", "share"), rows

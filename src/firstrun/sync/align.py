@@ -12,7 +12,7 @@ from firstrun.io.terminal import warn
 from firstrun.media.capture import NOT_MEDIA, Capture, read_capture
 from firstrun.media.photos import ENDINGS, RAW_ENDINGS
 from firstrun.sync.correlation import Arrays
-from firstrun.sync.gaps import described
+from firstrun.sync.matching import described
 from firstrun.sync.method import MATCH_WEIGHTS
 from firstrun.sync.recordings import Recordings, recording_links, without_gaps
 from firstrun.sync.timeline import confidences, timeline

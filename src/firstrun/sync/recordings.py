@@ -22,8 +22,7 @@ from firstrun.media.video import TINY, tiny_frames
 from firstrun.sync import bands, motion, verification
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, curve
-from firstrun.sync.gaps import gapless, gaps_of, refuted
-from firstrun.sync.matching import SOUND, Gap, Link
+from firstrun.sync.matching import SOUND, Gap, Link, gapless, gaps_of, refuted
 from firstrun.sync.method import BANDS, DOUBTFUL, HOP, LEAST_MERIT, WINDOW
 from firstrun.sync.motion import motion_links, motion_series
 from firstrun.sync.sound import Sound, sound_links

@@ -14,7 +14,7 @@ import firstrun
 from firstrun import config, configuring
 from firstrun.config import ImageSettings, presets
 from firstrun.datasets.splits import Split
-from firstrun.engine import devices, fitting
+from firstrun.engine import checkpoints, devices, fitting
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.models import PlantClassifier
@@ -125,10 +125,10 @@ def test_refit_frees_the_first_pixels_and_leaves_no_stage_behind(demo, tmp_path,
 
 
 def test_slow_saves_are_spaced_out(demo, tmp_path, monkeypatch):
-    saved, save = [], fitting.checkpoints.save
+    saved, replacing = [], checkpoints.replacing
     monkeypatch.setattr(fitting, "QUICK_SAVE", 0)
     monkeypatch.setattr(fitting, "SAVING_SHARE", 1e-9)
-    monkeypatch.setattr(fitting.checkpoints, "save", lambda path, values: saved.append(path.name) or save(path, values))
+    monkeypatch.setattr(checkpoints, "replacing", lambda path: saved.append(path.name) or replacing(path))
     tuned(demo("plant2014"), tmp_path, epochs=4)
     assert saved.count("backbone.ckpt") == 2  # The first, which shows how long saving takes, and the last.
 

@@ -90,7 +90,7 @@ def test_a_flip_moves_photo_depth_and_points_together(demo):
 
 
 def test_a_transform_that_would_leave_the_depth_behind_is_refused(demo):
-    with pytest.raises(firstrun.InputError, match="leave the depth behind"):
+    with pytest.raises(firstrun.InputError, match="moves the photo without the depth"):
         RoomDataset(
             demo("robot2014").train, transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()])
         )

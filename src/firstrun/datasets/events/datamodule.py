@@ -53,9 +53,7 @@ class EventDataset(Dataset):
         else:
             picture = read_photo(item.path, (size, size) if size else None)
         offset = 0.0 if self.truth is None else self.truth.get(item.gallery)
-        time = math.nan
-        if capture.time and offset is not None:
-            time = capture.reading - capture.seconds * capture.marks_end + self._within[index] - offset
+        time = math.nan if offset is None else capture.start + self._within[index] - offset
         gallery = self.event.galleries.index(item.gallery)
         return {"image": self.transform(picture), "index": int(index), "gallery": gallery, "time": time}
 

@@ -1,11 +1,11 @@
 """Five galleries with wrong clocks. Sound links three, photos a fourth, and the fifth shares nothing."""
 
-import wave
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy.io import wavfile
 
 from firstrun.datasets import drawing
 from firstrun.datasets.benchmark import Demo
@@ -33,9 +33,8 @@ def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> n
 
 def write_wav(path: Path, samples: np.ndarray, rate: int = RATE) -> None:
     """Write a WAV file of one channel, or of (samples, channels)."""
-    with replacing(path) as file, wave.open(file, "wb") as sound:
-        sound.setparams((samples.size // len(samples), 2, rate, len(samples), "NONE", ""))
-        sound.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
+    with replacing(path) as file:
+        wavfile.write(file, rate, (samples.clip(-1, 1) * 32767).astype("<i2"))
 
 
 def make(folder: Path) -> Demo:

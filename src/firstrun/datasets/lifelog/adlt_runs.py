@@ -48,5 +48,5 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
             checker.once(seen, topic, "topic", line)
         checker.whole(times, "number of times", line)
         checker.whole(minutes, "number of minutes", line)
-    checker.every_topic(seen, wanted)
+    checker.complete(seen, wanted, "topic")
     return checker.faults

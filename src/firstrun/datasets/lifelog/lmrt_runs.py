@@ -100,7 +100,7 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
     for topic, seen in valid.items():
         if len(seen) < LEAST:
             checker.fault(None, f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}")
-    checker.every_topic(valid, wanted)
+    checker.complete(valid, wanted, "topic")
     if unsorted and not checker.faults:
         warn(f"{path}: {_RISING}")
     return checker.faults

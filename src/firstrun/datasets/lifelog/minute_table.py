@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from firstrun.errors import FileError, quoted, some
-from firstrun.io.files import MB, walk
+from firstrun.errors import FileError, quoted
+from firstrun.io.files import MB, only_one, walk
 from firstrun.io.tables import find_header, named_rows
 from firstrun.media.capture import parse_stamp
 
@@ -39,9 +39,7 @@ class Minute(NamedTuple):
 def find_table(folder: Path) -> Path | None:
     headers = {path: find_header(path, _COLUMNS, ["local_time"]) for path in walk(folder, [".csv"], depth=2)}
     tables = [path for path, header in headers.items() if header and header.places.keys() & {"minute_id", "utc_time"}]
-    if len(tables) > 1:
-        raise FileError(folder, f"holds several tables by the minute ({some(tables, 4)}); keep one")
-    return tables[0] if tables else None
+    return only_one(folder, tables, "tables by the minute")
 
 
 def _time(text: str) -> datetime | None:

@@ -20,7 +20,7 @@ from firstrun.datasets.lifelog.spans import MINUTES, Span
 from firstrun.datasets.lifelog.topics import Topic, read_topics
 from firstrun.errors import FileError, quoted, some
 from firstrun.io import xmlfiles
-from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, read_text, walk
+from firstrun.io.files import MB, existing_folder, is_litter, nothing_here, only_one, read_text, walk
 from firstrun.io.tables import as_number, as_whole, recognised
 from firstrun.io.terminal import warn
 from firstrun.media.capture import parse_stamp, time_in_name
@@ -116,11 +116,8 @@ def find_metadata(folder: Path) -> Path | None:
         tables = [
             p for p in tables if "metadata" in p.name.lower() and not any(map(is_litter, p.relative_to(folder).parts))
         ]
-        tables = recognised(tables, _lists_days, "users or days of a lifelog")
-        if len(tables) > 1:
-            raise FileError(folder, f"holds several metadata files ({some(tables, 4)}); keep one")
-        if tables:
-            return tables[0]
+        if table := only_one(folder, recognised(tables, _lists_days, "users or days of a lifelog"), "metadata files"):
+            return table
     return None
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from firstrun.datasets.lifelog.records import Collection
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import FileError, quoted
+from firstrun.grouping import positions
 from firstrun.io.files import MB, folded, path_key
 from firstrun.io.tables import TRUTH_VALUES, DelimitedFile, as_number, inert
 from firstrun.io.terminal import warn
@@ -56,9 +57,7 @@ def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
 def _finder(collection: Collection) -> Callable[[str], int | None]:
     """Return a function from a picture's id, or the end of its path, to its row."""
     rows = {identifier.lower(): row for row, identifier in enumerate(collection.ids) if identifier}
-    by_name = defaultdict(list)
-    for row, path in enumerate(collection.paths):
-        by_name[path.name.casefold()].append(row)
+    by_name = positions(path.name.casefold() for path in collection.paths)
 
     def find(name: str) -> int | None:
         if name.lower() in rows:

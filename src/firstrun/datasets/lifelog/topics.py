@@ -150,7 +150,3 @@ class TopicChecker(Checker):
         if number and wanted is not None and number not in wanted:
             self.fault(line, f"topic {number} is not in the topics file")
         return number
-
-    def every_topic(self, seen: Collection[int], wanted: Collection[int] | None) -> None:
-        """Check that the run has every topic. Without --topics, they must run from 1 with no gap."""
-        self.complete(seen, range(1, min(max(seen, default=1), 10**4) + 1) if wanted is None else wanted, "topic")

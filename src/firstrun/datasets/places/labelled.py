@@ -26,11 +26,14 @@ class Frames:
     trains: np.ndarray
 
 
-def read_frames(data: Sequence[Path], validation: Path | None = None, limit: int | None = None) -> Frames:
+def read_checked(
+    data: Sequence[Path], settings: Settings, validation: Path | None = None
+) -> tuple[tuple[Frames, Sources], list[str]]:
+    """Return the frames, their checked files, and the fingerprint of both."""
     drives = []
     for folder in [*data, *filter(None, [validation])]:
         sequence = read_sequence(folder)
-        drives.append(list(zip(sequence.photos, read_rooms(sequence), strict=True))[:limit])
+        drives.append(list(zip(sequence.photos, read_rooms(sequence), strict=True))[: settings.limit])
     rooms = sorted({room for drive in drives[: len(data)] for _, room in drive} - {UNKNOWN})
     if not rooms:
         raise FileError(data[0], f"every frame's room is {UNKNOWN}; train on a sequence of known rooms")
@@ -39,14 +42,7 @@ def read_frames(data: Sequence[Path], validation: Path | None = None, limit: int
     kept = [(n, photo, rooms.index(room)) for n, drive in enumerate(drives) for photo, room in drive if room in rooms]
     numbers = np.array([n for n, _, _ in kept])
     labels = np.array([label for _, _, label in kept])
-    return Frames([photo for _, photo, _ in kept], rooms, labels, numbers, numbers < len(data))
-
-
-def read_checked(
-    data: Sequence[Path], settings: Settings, validation: Path | None = None
-) -> tuple[tuple[Frames, Sources], list[str]]:
-    """Return the frames, their checked files, and the fingerprint of both."""
-    frames = read_frames(data, validation, settings.limit)
+    frames = Frames([photo for _, photo, _ in kept], rooms, labels, numbers, numbers < len(data))
     if len(frames.rooms) == 1:
         warn(f"all training frames are in {frames.rooms[0]}, so the boundary of unknown rooms is a guess")
     sources = check_or_raise(frames.photos, PhotoDecoder, settings)

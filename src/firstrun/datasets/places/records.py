@@ -9,7 +9,7 @@ from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
 from firstrun.errors import Fault, FileError, some
-from firstrun.io.files import nothing_here, walk
+from firstrun.io.files import nothing_here, only_one, walk
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
 
@@ -35,10 +35,9 @@ def read_sequence(folder: Path) -> Sequence:
     timed = sorted((Decimal(match[1]), photo) for photo in photos if (match := _TIME.match(photo.stem)))
     if not timed:
         raise nothing_here(folder, "frames named like t1138915484.666746_rPA_x6.2_y8.5_a-1.6.png", SOURCE)
-    if len(homes := sorted({photo.parent for _, photo in timed})) > 1:
-        raise FileError(folder, f"holds several sequences ({some(homes, 4)}); name a sequence's own folder")
-    if strays := [photo.name for photo in photos if photo.parent == homes[0] and not _TIME.match(photo.stem)]:
-        warn(f"{homes[0]}: passed over {some(strays, 4)}, whose names do not start with t<time>")
+    home = only_one(folder, sorted({photo.parent for _, photo in timed}), "sequences", "name a sequence's own folder")
+    if strays := [photo.name for photo in photos if photo.parent == home and not _TIME.match(photo.stem)]:
+        warn(f"{home}: passed over {some(strays, 4)}, whose names do not start with t<time>")
     for (time, photo), (next_time, next_photo) in pairwise(timed):
         if time == next_time:
             raise FileError(next_photo, f"has the same time as {photo.name}, so their order is unknown; remove one")

@@ -52,5 +52,5 @@ def check(path: Path, data: Path | None = None, known_rooms: Sequence[str] | Non
         checker.frame(number.lstrip("0") or number, seen, frames, line)
         if said and said[0].upper() not in (*known, UNKNOWN):
             checker.fault(line, _other_room(said[0], known))
-    checker.every_frame(seen, frames)
+    checker.complete(seen, frames, "frame")
     return checker.faults

@@ -1,17 +1,26 @@
 """Robot Vision 2009: room points summed over frames. `UK`, the unknown room, is an answer like any other."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from firstrun.datasets.places import runs
 from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_rooms, read_sequence, room_code
 from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.scores import Scores, ratio, source_of, split_items, within_truth
 from firstrun.errors import FileError, InputError
+from firstrun.grouping import grouped
 from firstrun.io.terminal import warn
 
 STRETCHES = 20  # Neighbouring frames fail together, so `compare` resamples this many stretches, not single frames.
+
+
+def _by_stretch(items: Sequence[Mapping[str, Any]], room: str | None = None) -> dict[str, float]:
+    """Return the points in each stretch of the drive: those of all frames, or of one true room's."""
+    own = ((n, item) for n, item in enumerate(items) if room in (None, item["true_room"]))
+    points = grouped((f"stretch {n * STRETCHES // len(items) + 1}", item["score"]) for n, item in own)
+    return {name: sum(earned) for name, earned in points.items()}
 
 
 def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: Sequence[str]) -> Scores:
@@ -29,26 +38,17 @@ def score(run: Mapping[int, str | None], truth: Mapping[int, str], known_rooms: 
         "unknown_precision": ratio(unknown["right"], answers.count(UNKNOWN)),
         **rooms,
     }
-    units: dict[str, float] = defaultdict(float)
-    for position, earned in enumerate(points):
-        units[f"stretch {position * STRETCHES // len(points) + 1}"] += earned
     items = [
         {"frame": number, "room": said, "true_room": true, "score": earned, "lost": 1 - earned}
         for number, said, true, earned in zip(numbers, answers, truths, points, strict=True)
     ]
-    return Scores("robot2009", sum(points), metrics, items, dict(units), summed=True)
+    return Scores("robot2009", sum(points), metrics, items, _by_stretch(items), summed=True)
 
 
 def split(scores: Scores, by: str) -> dict[str, Scores]:
     """Return the points of each true room's frames. A unit is still a stretch of the whole drive."""
     parts = split_items(scores, "true_room")
-    for room, part in parts.items():
-        part.units.clear()
-        for position, item in enumerate(scores.items):
-            if item["true_room"] == room:
-                stretch = str(position * STRETCHES // len(scores.items))
-                part.units[stretch] = part.units.get(stretch, 0) + item["score"]
-    return parts
+    return {room: replace(part, units=_by_stretch(scores.items, room)) for room, part in parts.items()}
 
 
 def score_files(run: Path | Mapping[int, str | None], truth: Path, known_rooms: Sequence[str] | None = None) -> Scores:

@@ -1,7 +1,6 @@
 from . import demo as demo
 from . import labelled as labelled
 from . import leaves as leaves
-from . import plot_demo as plot_demo
 from . import plot_runs as plot_runs
 from . import plot_scoring as plot_scoring
 from . import plots as plots

@@ -83,7 +83,7 @@ PLANT2025 = Benchmark(
     records=lambda: plants.plots,
     runs=lambda: plants.plot_runs,
     scoring=lambda: plants.plot_scoring,
-    make_demo=lambda folder: plants.plot_demo.make(folder),
+    make_demo=lambda folder: plants.demo.make_2025(folder),
     options=(
         Option("table", ("train", "inspect", "features"), "the training table, if it is not in the data folder"),
         Option(

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from firstrun.datasets.plants.photo import VIEWS, Photo, view_of
 from firstrun.errors import FileError, quoted, some
+from firstrun.grouping import grouped
 from firstrun.io.arrays import name_of
-from firstrun.io.files import natural, path_key, walk
+from firstrun.io.files import natural, only_one, path_key, walk
 from firstrun.io.tables import DelimitedFile, find_header, is_missing, named_rows, recognised
 from firstrun.io.terminal import note, warn
 
@@ -36,11 +37,8 @@ def tables_read(folder: Path) -> list[Path]:
 
 def _spellings(paths: Sequence[Path], *homes: Path) -> dict[str, list[Path]]:
     """Return the photos that each way of naming one in a table may mean."""
-    spellings: dict[str, list[Path]] = {}
-    for path in paths:
-        for name in {path.name, path.stem, *(path.relative_to(home).as_posix() for home in homes)}:
-            spellings.setdefault(path_key(name), []).append(path)
-    return spellings
+    names = ({path.name, path.stem, *(path.relative_to(home).as_posix() for home in homes)} for path in paths)
+    return grouped((path_key(name), path) for path, own in zip(paths, names, strict=True) for name in own)
 
 
 def _table_labels(path: Path, spellings: dict[str, list[Path]]) -> dict[Path, str]:
@@ -92,33 +90,30 @@ def _listed_labels(folder: Path, paths: Sequence[Path]) -> dict[Path, str]:
     tables = [table for table in tables if table.name.lower().startswith("train")] or tables
     spellings = _spellings(paths if tables else (), folder, *{home.parent for home in homes if len(homes) == 1})
     found = {table: labels for table in tables if (labels := _table_labels(table, spellings))}
-    if len(found) > 1:
-        raise FileError(folder, f"holds several tables of labels ({some(found, 4)}); keep the one to train on")
-    for table, labels in found.items():
-        note(f"{table} labels {len(labels):,} of the {len(paths):,} photos")
-    return next(iter(found.values()), {})
+    if not (table := only_one(folder, found, "tables of labels", "keep the one to train on")):
+        return {}
+    note(f"{table} labels {len(found[table]):,} of the {len(paths):,} photos")
+    return found[table]
 
 
 def _details(folder: Path, root: Path, paths: Sequence[Path]) -> dict[Path, dict[str, str]]:
     tables = walk(folder, [".csv"], depth=len(root.parts) - len(folder.parts))
     named = [table for table in tables if table.name.lower() == OBSERVATIONS]
     tables = named or recognised(tables, _describes_photos, "header with `file` and an observation, view or author")
-    if len(tables) > 1:
-        raise FileError(folder, f"holds several CSV files; call that of observations and views {OBSERVATIONS}")
-    spellings = _spellings(paths if tables else (), folder, root)
-    details: dict[Path, dict[str, str]] = {}
-    for table in tables:
-        for line, row in named_rows(table, _COLUMNS, required=["file"]):
-            matches = spellings.get(path_key(row["file"]), [])
-            if len(matches) != 1:
-                cause = "is in several folders; write it as SPECIES/FILE" if matches else "is not among the photos"
-                raise FileError(table, f"{quoted(row['file'])} {cause}", line)
-            if details.setdefault(matches[0], row) != row:
-                raise FileError(table, f"{quoted(row['file'])} is there twice; keep one line", line)
+    if not (table := only_one(folder, tables, "CSV files", f"call that of observations and views {OBSERVATIONS}")):
+        return {}
+    spellings, details = _spellings(paths, folder, root), dict[Path, dict[str, str]]()
+    for line, row in named_rows(table, _COLUMNS, required=["file"]):
+        matches = spellings.get(path_key(row["file"]), [])
+        if len(matches) != 1:
+            cause = "is in several folders; write it as SPECIES/FILE" if matches else "is not among the photos"
+            raise FileError(table, f"{quoted(row['file'])} {cause}", line)
+        if details.setdefault(matches[0], row) != row:
+            raise FileError(table, f"{quoted(row['file'])} is there twice; keep one line", line)
     views = {row["view"] for row in details.values() if row.get("view")}
     if unknown := sorted(view for view in views if not view_of(view)):
         known = ", ".join(VIEWS).lower()
-        warn(f"{tables[0]}: {some(unknown)} count(s) as no view; the views are {known}")
+        warn(f"{table}: {some(unknown)} count(s) as no view; the views are {known}")
     return details
 
 

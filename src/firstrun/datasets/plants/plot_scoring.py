@@ -2,7 +2,6 @@
 transect; then the mean over transects. A photo without an answer scores 0.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +10,7 @@ from typing import Any
 from firstrun.datasets.plants.plot_runs import read_with_transects, species_id
 from firstrun.datasets.scores import Scores, ratio, source_of, within_truth
 from firstrun.errors import some
+from firstrun.grouping import grouped
 from firstrun.io.terminal import warn
 
 Answers = Mapping[str, Collection[str]]
@@ -18,9 +18,7 @@ Answers = Mapping[str, Collection[str]]
 
 def score(run: Answers, truth: Answers, transects: Mapping[str, str]) -> Scores:
     """Score the species lists by F1, averaged over transects; without `transects`, over photos."""
-    groups = defaultdict(list)
-    for name in truth:
-        groups[transects.get(name, name)].append(name)
+    groups = grouped((transects.get(name, name), name) for name in truth)
     items: list[dict[str, Any]] = []
     for transect, names in groups.items():
         for name in names:

@@ -13,7 +13,7 @@ from firstrun.datasets.plants import single_plants
 from firstrun.datasets.plants.records import photo_facts
 from firstrun.errors import FileError, quoted, some
 from firstrun.io import tables
-from firstrun.io.files import folded, nothing_here, walk
+from firstrun.io.files import folded, nothing_here, only_one, walk
 from firstrun.io.tables import DelimitedFile, as_number, as_whole, find_header, named_rows, recognised
 
 SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
@@ -51,9 +51,7 @@ def _only(folder: Path, ending: str) -> Path | None:
 
     found = walk(folder, [ending], depth=2) if folder.exists() else []
     found = found if ending == SPECIES_LIST else recognised(found, lists_quadrats, "quadrat_id")
-    if len(found) > 1:
-        raise FileError(folder, f"holds several tables ({some(found, 4)}); name a folder that holds one test set")
-    return found[0] if found else None
+    return only_one(folder, found, "tables", "name a folder that holds one test set")
 
 
 def _listed(table: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import nan
@@ -13,6 +13,7 @@ from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import TYPE_VIEWS, TYPES, Photo, day_of_year, refuse_uncarriable, view_of
 from firstrun.errors import Fault, FileError, quoted, refuse_files, some
+from firstrun.grouping import positions
 from firstrun.io import xmlfiles
 from firstrun.io.files import MB, children, folded, nothing_here, walk
 from firstrun.io.tables import as_number, is_missing
@@ -26,18 +27,13 @@ SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2014"
 SOURCE_2011 = "It is the ImageCLEF2011FinalPackage, from imageclef.org/2011/Plants"
 
 
-def _tags(xml: Path) -> dict[str, str]:
-    """Return the file's tags, or none for another tool's XML, such as an annotation."""
+def _tags(xml: Path) -> dict[str, str] | None:
+    """Return the tags that are used, or None for another tool's XML, such as an annotation."""
     root = xmlfiles.parse(xml, MB)
     tags = xmlfiles.leaves(root)
     own = {"observationid", "individualplantid", "mediaid", "classid", *["filename"] * (xmlfiles.tag(root) == "image")}
-    return {name: text for name, text in tags.items() if not is_missing(text)} if tags.keys() & own else {}
-
-
-def _used_tags(xml: Path) -> dict[str, str] | None:
-    """Return the tags that are used, or None for another tool's XML."""
-    tags = _tags(xml)
-    return {name: tags[name] for name in _USED if name in tags} if tags else None
+    filled = {name: text for name, text in tags.items() if not is_missing(text)}
+    return {name: filled[name] for name in _USED if name in filled} if filled and tags.keys() & own else None
 
 
 def _stem(path: Path) -> str:
@@ -53,7 +49,7 @@ def _has_xml_layout(xmls: Sequence[Path], pictures: Sequence[Path]) -> bool:
 
     def may_be_record(xml: Path) -> bool:
         try:
-            return bool(_tags(xml))
+            return _tags(xml) is not None
         except FileError:
             return not photos or _stem(xml) in photos
 
@@ -128,7 +124,7 @@ def _with_xml(
     xmls: Sequence[Path], files: Sequence[Path], labelled: bool, limit: int | None, year: int | None
 ) -> tuple[list[Photo], list[Fault]]:
     pictures, xmls = {_stem(path): path for path in files if str(path).lower().endswith(_PHOTOS)}, xmls[:limit]
-    records, faults = memoize_or_fault("plant tags", xmls, _used_tags, "Reading XML")
+    records, faults = memoize_or_fault("plant tags", xmls, _tags, "Reading XML")
     photos, undescribed, foreign, damaged = [], [], [], {fault.path for fault in faults}
     of_2011 = any(map(_is_of_2011, filter(None, records)))
     if year and of_2011 != (year == 2011) and any(records):
@@ -218,11 +214,7 @@ def training_beside(folder: Path) -> list[Photo]:
 
 def observations(photos: Sequence[Photo]) -> dict[str, list[int]]:
     """Return the positions of each observation's photos."""
-    groups = defaultdict(list)
-    for position, photo in enumerate(photos):
-        if photo.observation:
-            groups[photo.observation].append(position)
-    return dict(groups)
+    return {name: rows for name, rows in positions(photo.observation for photo in photos).items() if name}
 
 
 def _disagreements(photos: Sequence[Photo]) -> list[Fault]:

@@ -5,7 +5,7 @@ mean over each observation's photos. Top-1 and top-5 are plain shares of the que
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,17 @@ from firstrun.datasets.plants.records import Photo, observations, read_truth
 from firstrun.datasets.plants.runs import Ranking, is_image_run, read_ranking
 from firstrun.datasets.scores import Scores, source_of
 from firstrun.errors import FileError, quoted
+from firstrun.grouping import grouped, positions
 from firstrun.io.files import folded
 from firstrun.io.terminal import warn
 
 
-def group_shares(authors: Sequence[Hashable], observed: Sequence[Hashable]) -> np.ndarray:
-    """Return what each query weighs in the official mean, from its author and observation. The weights sum to 1."""
-    sizes = Counter(zip(authors, observed, strict=True))
-    plants = Counter(author for author, _ in sizes)
-    return np.array([1 / (len(plants) * plants[pair[0]] * sizes[pair]) for pair in zip(authors, observed, strict=True)])
-
-
 def shares(queries: Sequence[Photo]) -> np.ndarray:
-    return group_shares([query.author for query in queries], [query.observation for query in queries])
+    """Return what each query weighs in the official mean, from its author and observation. The weights sum to 1."""
+    pairs = [(query.author, query.observation) for query in queries]
+    sizes = Counter(pairs)
+    plants = Counter(author for author, _ in sizes)
+    return np.array([1 / (len(plants) * plants[pair[0]] * sizes[pair]) for pair in pairs])
 
 
 def reciprocal(ranks: np.ndarray) -> np.ndarray:
@@ -68,11 +66,8 @@ def item_rows(
 
 def split(scores: Scores, by: str, rescore: Callable[..., Scores] | None = None) -> dict[str, Scores]:
     """Score each group of queries by itself, with the official measure."""
-    groups = defaultdict(list)
-    for item in scores.items:
-        groups[str((by == "species" and item["species_name"]) or item[by] or "(none)")].append(item)
-    parts = {}
-    for name, own in groups.items():
+    names, parts = (str((by == "species" and i["species_name"]) or i[by] or "(none)") for i in scores.items), {}
+    for name, own in grouped(zip(names, scores.items, strict=True)).items():
         queries = [Photo(Path(), Path(), i["query"], i["observation"], author=i["author"], type=i["type"]) for i in own]
         parts[name] = (rescore or score)(queries, np.array([item["rank"] or 0 for item in own]), True)
     return parts
@@ -96,8 +91,7 @@ def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool, photos: S
     }
     if by_image:
         metrics["per_view"] = {}
-        for view in sorted({query.view for query in queries}):
-            rows = [row for row, query in enumerate(queries) if query.view == view]
+        for view, rows in sorted(positions(query.view for query in queries).items()):
             earned = float(shares([queries[row] for row in rows]) @ points[rows])
             metrics["per_view"][view or "(empty)"] = {"photos": len(rows), "score": earned}
     items = item_rows(queries, ranks, points, shares(queries), by_image, photos)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from firstrun.datasets.plants.photo import Photo, view_of
-from firstrun.errors import Fault, FileError, quoted, some
-from firstrun.io.files import MB, is_litter, nothing_here, walk
+from firstrun.errors import Fault, FileError, quoted
+from firstrun.io.files import MB, is_litter, nothing_here, only_one, walk
 from firstrun.io.tables import as_whole, find_header, named_rows, recognised
 
 SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2024/single_plant_training_data"
@@ -70,17 +70,14 @@ def read_single_plants(
     folder: Path, labelled: bool = True, limit: int | None = None, table: Path | None = None
 ) -> tuple[list[Photo], list[Fault]]:
     """Return the table's photos, and a fault for each species without a folder."""
-    tables = [table] if table else tables_in(folder)
-    if not tables:
+    if not (table := table or only_one(folder, tables_in(folder), "tables", "choose one with --table")):
         table_names = "ending in metadata.csv or trainingdata.csv, or named with --table"
         expected = f"a folder for each species_id, and their table, {table_names}"
         raise nothing_here(folder, expected, SOURCE)
-    if len(tables) > 1:
-        raise FileError(folder, f"holds several tables ({some(tables, 4)}); choose one with --table")
-    rows = read_table(tables[0], limit)
+    rows = read_table(table, limit)
     homes = _species_folders(folder, {row.species for row in rows})
     if not homes:
-        raise nothing_here(folder, f"a folder for each species_id of {tables[0].name}", SOURCE)
+        raise nothing_here(folder, f"a folder for each species_id of {table.name}", SOURCE)
     photos: list[Photo] = []
     homeless: dict[str, int] = {}
     for row in rows:
@@ -91,5 +88,5 @@ def read_single_plants(
         path = next(chain(filter(Path.exists, others), [last]))
         observation = row.observation or f"{row.species}/{row.image}"
         photos.append(Photo(path, path, row.image, observation, row.view, row.author, row.species, row.species_name))
-    faults = [Fault(tables[0], n, f"the species {name} has no folder in {folder}") for name, n in homeless.items()]
+    faults = [Fault(table, n, f"the species {name} has no folder in {folder}") for name, n in homeless.items()]
     return photos, faults

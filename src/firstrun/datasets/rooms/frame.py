@@ -1,7 +1,8 @@
 """A frame, what is said of it, and the names of rooms and objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 ROOMS = (
@@ -40,6 +41,10 @@ class Frame:
 class Labels:
     rooms: Sequence[str]
     objects: Sequence[str]
+
+    def answer(self, room: int | None, seen: Iterable[object]) -> Answer:
+        """Return the answer for a room's position, and a truth value for each object."""
+        return Answer(None if room is None else self.rooms[room], frozenset(compress(self.objects, seen)))
 
 
 @dataclass(frozen=True)

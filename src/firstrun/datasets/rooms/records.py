@@ -1,4 +1,4 @@
-"""Robot Vision 2014: Kinect frames, listed and labelled in a MATLAB struct called Configuration."""
+"""Robot Vision 2014: Kinect frames, listed and labelled in a MATLAB struct called Configuration, or in a CSV."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,16 +11,57 @@ import numpy as np
 from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
-from firstrun.datasets.rooms.table import lists_frames, read_table
-from firstrun.errors import FileError, InputError, first_line, some
-from firstrun.io.files import MB, checked_size, nothing_here, walk
-from firstrun.io.tables import recognised
+from firstrun.errors import FileError, InputError, first_line, quoted
+from firstrun.io.files import MB, checked_size, nothing_here, only_one, walk
+from firstrun.io.tables import find_header, named_rows, recognised
 from firstrun.io.terminal import warn
 from firstrun.media.clouds import LEAST_VALID, UNITS, DepthDecoder, camera_depth
 from firstrun.media.decoder import NO_DEPTH
 
+_COLUMNS = {
+    "photo": ("photo", "image", "file", "filename", "rgb", "visual"),
+    "depth": ("depth", "cloud", "pcd"),
+    "room": ("room", "label", "class"),
+    "objects": ("objects",),
+    "split": ("split", "set", "part"),
+}
+_PARTS = {"train": "training", "training": "training", "test": "test", "val": "test", "validation": "test"}
 _ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
 SOURCE = "It comes from the ImageCLEF 2014 Robot Vision page at imageclef.org"
+
+
+def lists_frames(path: Path) -> bool:
+    """Return whether a CSV lists frames. A list of photos alone does only if it has nothing else."""
+    header = find_header(path, _COLUMNS, ["photo"])
+    return header is not None and (len(header.places) > 1 or len(header.titles) == 1)
+
+
+def read_table(path: Path) -> Configuration:
+    """Read the frames of a labels.csv.
+
+    Paths start at the table's folder. Without a `split` column, every row serves both `train` and `predict`.
+    """
+    parts: dict[str, list[Frame]] = {"training": [], "test": []}
+    spellings: dict[str, str] = {}
+
+    def name(word: str, line: int) -> str:
+        if official(word).startswith("!") or word.lower() == "unknown" or '"' in word:
+            raise FileError(path, f"a run cannot carry the name {quoted(word)}; choose another", line)
+        return spellings.setdefault(official(word).casefold(), official(word))
+
+    for line, row in named_rows(path, _COLUMNS, required=["photo"]):
+        if "split" in row and row["split"].lower() not in _PARTS:
+            raise FileError(path, f"the split {quoted(row['split'])} is neither train nor test", line)
+        objects = frozenset(name(word, line) for word in re.split(r"[\s,;|]+", row.get("objects", "")) if word)
+        truth = Answer(name(row["room"], line), objects) if row.get("room") else None
+        photo, depth = (path.parent / row.get(key, "").replace("\\", "/") for key in ("photo", "depth"))
+        for part in [_PARTS[row["split"].lower()]] if "split" in row else parts:
+            if parts[part] and (truth is None) != (parts[part][0].truth is None):
+                raise FileError(path, "some of these frames have a room and some have none; label all or none", line)
+            parts[part].append(Frame(len(parts[part]) + 1, photo, depth if row.get("depth") else NO_DEPTH, truth))
+    truths = [frame.truth for frame in parts["training"] or parts["test"] if frame.truth]
+    rooms, things = {str(truth.room) for truth in truths}, {thing for truth in truths for thing in truth.objects}
+    return Configuration(path, Labels(sorted(rooms), sorted(things)), parts["training"], parts["test"])
 
 
 def read_mat(path: Path, variable: str) -> Any:
@@ -79,10 +120,7 @@ def _frames(struct: dict[str, Any], part: str, labels: Labels) -> list[Frame]:
             raise ValueError(f"{part}Info.class must give each frame a number from 1 to {len(labels.rooms)}")
         if len(flags) != len(labels.objects) or flags.shape[1] < count or not np.isin(flags, (0, 1)).all():
             raise ValueError(f"{part}Info.objectAppearance must be objects x frames, of 0 and 1")
-        truths = [
-            Answer(labels.rooms[int(room) - 1], frozenset(labels.objects[n] for n in np.flatnonzero(seen).tolist()))
-            for room, seen in zip(rooms, flags.T, strict=False)
-        ]
+        truths = [labels.answer(int(room) - 1, seen) for room, seen in zip(rooms, flags.T, strict=False)]
     # Runs count from 1, even where the test is the tail of the training folders.
     in_order, named = list(range(1, count + 1)), [_number(photo) for photo in photos[:count]]
     return list(map(Frame, named if sorted(named) == in_order else in_order, photos, clouds, truths))
@@ -103,10 +141,7 @@ def find_labels(folder: Path) -> Path | None:
             break
     else:
         files = mats or recognised(tables, lists_frames, "header with `photo` and a room or depth")
-    if len(files) > 1:
-        listed = some(path.relative_to(folder) for path in files)
-        raise FileError(folder, f"holds several files of labels ({listed}); name one, with --labels FILE for the data")
-    return files[0] if files else None
+    return only_one(folder, files, "files of labels", "name one, with --labels FILE for the data")
 
 
 def _configuration(place: Path, labels: Path | None = None) -> Configuration:

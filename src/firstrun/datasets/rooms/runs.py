@@ -80,7 +80,7 @@ def check(path: Path, data: Path | None = None, labels: Path | None = None) -> l
             checker.fault(line, f"leaves out {', '.join(absent)}; list every object, with ! in front when absent")
         elif sorted(names) == sorted(objects) and names != list(objects):
             checker.fault(line, f"the objects must come in the order {' '.join(objects)}")
-    checker.every_frame(seen, numbers)
+    checker.complete(seen, numbers, "frame")
     return checker.faults
 
 

@@ -122,6 +122,7 @@ class TaskModule(LightningModule, Generic[Records]):
     settings: Any = Settings(batch_size=32)
     image_size: int = USUAL_SIZE  # These two are for a user's network, and follow its training's DataModule.
     eval_transform: Transform | None = None
+    remembered: ClassVar[tuple[str, ...]] = ("image_size",)  # What a checkpoint keeps of that DataModule.
     crops: ClassVar[bool] = False  # Whether the usual transform takes a photo's centre, or squeezes all of it.
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float, optimizer: MakeOptimizer | None) -> None:
@@ -222,14 +223,16 @@ class TaskModule(LightningModule, Generic[Records]):
         """Remember how the network is shown its validation items, for `datamodule`."""
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, DataModule):
-            self.image_size, self.eval_transform = data.image_size, data.eval_transform
+            for name in ("eval_transform", *self.remembered):
+                setattr(self, name, getattr(data, name, getattr(self, name)))
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        checkpoint["image_size"] = int(self.image_size)
+        checkpoint |= {name: int(getattr(self, name)) for name in self.remembered}
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Match the checkpoint's tensor names to a network that was wrapped or compiled then, or is now."""
-        self.image_size = checkpoint.get("image_size", self.image_size)
+        for name in checkpoint.keys() & self.remembered:
+            setattr(self, name, checkpoint[name])
         own = {unwrapped(key): key for key in self.state_dict()}
         if len(own) == len(self.state_dict()):
             state = checkpoint["state_dict"]

@@ -17,7 +17,7 @@ from firstrun.errors import some
 from firstrun.io.terminal import note, warn
 from firstrun.media.timestamps import TIMESTAMPS
 from firstrun.media.xmp import update_sidecar
-from firstrun.models.events.decision import Solved, certainties
+from firstrun.models.events.decision import Solved
 from firstrun.models.events.library import clocks_of, on_one_footing, read_items
 from firstrun.models.events.media import Media
 from firstrun.models.events.model import EventBaseline
@@ -130,7 +130,7 @@ def align_cameras(
     dated = [(item, time) for item, time in zip(media.items, times, strict=True) if time and item.capture.time]
     cameras: list[dict[str, Any]] = []
     corrected: dict[Path, datetime] = {}
-    for name, certainty in certainties(solved.solution).items():
+    for name, certainty in solved.solution.galleries.items():
         leads = [_fast(datetime.fromisoformat(i.capture.time), time) for i, time in dated if i.gallery == name]
         fast = 0.0 if name == media.reference else median(leads) if leads else None
         clock = "the reference" if name == media.reference else said(fast, certainty["error"])

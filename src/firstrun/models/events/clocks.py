@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import breadth_first_order, dijkstra, minimum_spanning
 from scipy.special import expit, logit
 
 from firstrun.datasets.events.records import Item
+from firstrun.grouping import grouped
 from firstrun.models.events.outings import APART, LEAST_CONFIDENCE, Match, Outing, Recipe
 from firstrun.models.events.pictures import Pictures, scenes
 from firstrun.models.events.stamps import Zone, claim_of, with_chapters, zone_of
@@ -40,14 +41,17 @@ class Solution:
     overruled: list[int]  # Files whose stamps disagree with it.
     guessed_zones: dict[str, Zone]  # Those that the result rests on, or that were too unclear to use.
 
+    @property
+    def galleries(self) -> dict[str, dict[str, float | None]]:
+        """Each gallery's offset, its error bar in seconds, and the probability that it is within Emax."""
+        known = {name: (offset, *self.certainty.get(name, (0.0, None))) for name, offset in self.offsets.items()}
+        return {name: {"offset": at, "error": error, "confidence": sure} for name, (at, sure, error) in known.items()}
+
 
 class _Graph:
     def __init__(self, items: Sequence[Item], reference: str) -> None:
         self.items, self.reference = items, reference
-        self.clocks: dict[tuple[str, bool], list[int]] = {}
-        for row, item in enumerate(items):
-            if item.capture.time:
-                self.clocks.setdefault((item.gallery, item.capture.zoned), []).append(row)
+        self.clocks = grouped(((i.gallery, i.capture.zoned), row) for row, i in enumerate(items) if i.capture.time)
         self.nodes = {clock: len(items) + n for n, clock in enumerate(self.clocks)}
         self.count = len(items) + len(self.clocks)
         self.anchors = [self._anchor(row) for row in range(len(items))]
@@ -181,7 +185,7 @@ def _join_by_photos(
     has_clock = np.isin(parts[nodes], parts[len(graph.items) :])
     times = np.where(has_clock, positions[nodes] + after_node + pictures.times, np.nan)
     clock, joins = graph.main_clock(graph.reference), []
-    readings = np.array([item.capture.reading if item.capture.time else np.nan for item in graph.items])
+    readings = np.array([item.capture.reading for item in graph.items])
     outing = Outing(pictures, times, parts[nodes], recipe, readings[pictures.files] + pictures.times)
     for match in outing.joins(None if clock is None else int(parts[clock]), least):
         positions[parts == match.second] -= match.lag

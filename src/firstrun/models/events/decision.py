@@ -15,14 +15,13 @@ from firstrun.errors import InputError, some
 from firstrun.io.terminal import note, table, warn
 from firstrun.media.sound import RATE
 from firstrun.models.events.clocks import Solution
-from firstrun.models.events.media import Media, dated_event, readings_of
+from firstrun.models.events.media import Media, dated_event
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
 from firstrun.models.events.stamps import by_reference
 from firstrun.models.events.subevents import subevents
 from firstrun.sync import verification
-from firstrun.sync.gaps import described
-from firstrun.sync.matching import MOTION, PICTURE, Gap
+from firstrun.sync.matching import MOTION, PICTURE, Gap, described
 from firstrun.sync.recordings import curves
 
 
@@ -52,15 +51,6 @@ def _files(
     }
 
 
-def certainties(solution: Solution) -> dict[str, dict[str, float | None]]:
-    """Return each gallery's offset, its error bar in seconds, and the probability that it is within Emax."""
-    galleries = {}
-    for name, offset in solution.offsets.items():
-        confidence, error = solution.certainty.get(name, (0.0, None))
-        galleries[name] = {"offset": offset, "error": error, "confidence": confidence}
-    return galleries
-
-
 def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, ArrayLike]:
     """Return each join's pairs of files and its support over the lags, in rows that start with the join's number."""
     pairs = [(n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]]
@@ -82,7 +72,7 @@ def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: li
         "offsets": np.array(list(solution.offsets.values()), float),
         "files": [item.name for item in items],
         "gallery_of": media.galleries,
-        "readings": [c.reading if c.time else np.nan for c in media.captures],
+        "readings": [c.reading for c in media.captures],
         "seconds": [c.seconds for c in media.captures],
         "starts": solution.starts,
         "parts": solution.parts,
@@ -111,7 +101,7 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
             f"gallery {gallery}: only some stamps have a time zone. The zone was guessed as {zone}, which "
             f"{use}, and may be hours off. To settle it, give one file's local time with its zone in timestamps.csv"
         )
-    galleries = certainties(solution)
+    galleries = solution.galleries
     rows = [(name, *own.values()) for name, own in galleries.items()]
     note(table(["gallery", "offset", "error", "confidence"], rows))
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
@@ -148,7 +138,7 @@ def write_run(
         raise InputError(f"expected one offset in seconds for each gallery, and a number for the reference {reference}")
     galleries = np.array([event.galleries.index(item.gallery) for item in event.items])
     captures = [item.capture for item in event.items]
-    readings = readings_of(captures)
+    readings = np.array([capture.start for capture in captures])
     times = readings - seconds[galleries]
     # A gallery without an offset keeps its own clock, and a file without a time is alone.
     parts = np.where(np.isnan(readings), -1 - np.arange(len(times)), np.isnan(times) * (1 + galleries))

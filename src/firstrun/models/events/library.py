@@ -14,6 +14,7 @@ from pathlib import Path
 from firstrun.cache.sources import read_captures
 from firstrun.datasets.events.records import MOST_MEDIA, Item, media_in, with_given_times
 from firstrun.errors import FileError, InputError
+from firstrun.grouping import grouped
 from firstrun.media.capture import SIDECAR
 from firstrun.media.timestamps import TIMESTAMPS
 
@@ -95,16 +96,10 @@ def _continues(first: Sequence[Item], second: Sequence[Item]) -> bool:
 
 def _originals(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]]:
     """Return the files that are no copies from another folder; and each copy's original, where that is clear."""
-    takes = defaultdict(list)
-    for item in items:
-        camera, time = item.capture.camera, item.capture.time
-        takes[(camera, time) if camera and time else item.name].append(item)
+    takes = grouped(((c.camera, c.time) if (c := i.capture).camera and c.time else i.name, i) for i in items)
     shared = [own for own in takes.values() if len({item.gallery for item in own}) > 1]
     copies: dict[str, Item | None] = {item.name: None for own in shared for item in own}
-    numbers = defaultdict(list)
-    for item in items:
-        if item.name not in copies:
-            numbers[item.gallery, item.capture.camera, _pattern(item)].append(_number(item))
+    numbers = grouped(((i.gallery, i.capture.camera, _pattern(i)), _number(i)) for i in items if i.name not in copies)
 
     def fits(item: Item) -> bool:
         own, number = numbers.get((item.gallery, item.capture.camera, _pattern(item)), []), _number(item)

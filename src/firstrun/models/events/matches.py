@@ -1,7 +1,8 @@
 """Whether a match is real: the model that judges it, its examples from an event's truth, and correlation on a GPU."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -20,18 +21,13 @@ Example = tuple[Link, bool]
 _TOLERANCES = {SOUND: 1.5, MOTION: 1.5, PICTURE: 1200.0}
 
 
-def from_truth(links: Sequence[Link], starts: np.ndarray) -> Iterator[Example]:
-    """Judge each link. `starts` holds the true start of whatever the links connect, or NaN."""
-    for link in links:
-        if not np.isnan(error := starts[link.second] - starts[link.first] - link.lag):
-            yield link, bool(abs(error) < _TOLERANCES[link.kind])
-
-
 def examples_of(media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]) -> list[Example]:
     """Judge every link of an event whose offsets are known."""
     starts = media.readings - np.array([truth.get(item.gallery) for item in media.items], float)
-    between_recordings = from_truth(media.recording_links(xp, MATCH_WEIGHTS), starts)
-    return [*between_recordings, *from_truth(media.picture_links(pictures), starts[pictures.files])]
+    links = [(link, starts) for link in media.recording_links(xp, MATCH_WEIGHTS)]
+    links += zip(media.picture_links(pictures), repeat(starts[pictures.files]))
+    errors = [(link, own[link.second] - own[link.first] - link.lag) for link, own in links]
+    return [(link, bool(abs(error) < _TOLERANCES[link.kind])) for link, error in errors if not np.isnan(error)]
 
 
 class TorchArrays(Arrays):

@@ -14,7 +14,6 @@ from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event, doubts_of, faults_of, picture_rows, read_event
 from firstrun.datasets.events.scoring import truth_file
 from firstrun.io.terminal import warn
-from firstrun.media.capture import Capture
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.events.pictures import Pictures, picture_links
 from firstrun.models.events.stamps import sharing_a_stamp
@@ -30,11 +29,6 @@ def dated_event(data: Path, limit: int | None = None) -> Event:
     for fault in (*faults_of(event), *doubts_of(event)):
         warn(fault)
     return event
-
-
-def readings_of(captures: Sequence[Capture]) -> np.ndarray:
-    """Return what each file's own clock read at its start, or NaN."""
-    return np.array([c.reading - c.seconds * c.marks_end if c.time else np.nan for c in captures])
 
 
 class Media:
@@ -53,7 +47,7 @@ class Media:
         self.video_sources = self.recording_sources.take(self.videos)
         self.galleries = np.array([event.galleries.index(item.gallery) for item in self.items])
         self.positions = np.array([(c.lat, c.lon) for c in self.captures], float)
-        self.readings = readings_of(self.captures)
+        self.readings = np.array([capture.start for capture in self.captures])
 
     @cached_property
     def sounds(self) -> Sequence[Sound]:

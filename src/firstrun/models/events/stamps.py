@@ -1,7 +1,6 @@
 """What a gallery's stamps mean: which files are chapters of one take, and in which zone its local times are."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from firstrun.datasets.events.records import Item
+from firstrun.grouping import grouped
 from firstrun.media.capture import NO_DATE, Capture, time_in_name
 from firstrun.sync.matching import Link
 from firstrun.sync.method import STAMP_REACH, ZONE_MARGIN
@@ -20,10 +20,11 @@ _TRACK = re.compile(r"[\W_](tr(ack)?[\W_]?\d+|lr|mix)$", re.IGNORECASE)  # As fi
 
 def sharing_a_stamp(items: Sequence[Item]) -> list[list[int]]:
     """Return the sets of recordings that share a stamp, each of one gallery and kind, in the order of their names."""
-    rows = defaultdict(list)
-    for row, item in enumerate(items):
-        if item.capture.seconds and item.capture.time and not _TRACK.search(item.path.stem):
-            rows[item.gallery, item.path.suffix.lower(), item.capture.stamp or item.capture.time].append(row)
+    rows = grouped(
+        ((item.gallery, item.path.suffix.lower(), item.capture.stamp or item.capture.time), row)
+        for row, item in enumerate(items)
+        if item.capture.seconds and item.capture.time and not _TRACK.search(item.path.stem)
+    )
     return [some for some in rows.values() if len(some) > 1]
 
 

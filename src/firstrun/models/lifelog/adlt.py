@@ -14,7 +14,7 @@ from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.io.tables import csv_text
 from firstrun.io.terminal import table
 from firstrun.models.lifelog.decision import episodes, likeliest_episodes, within
-from firstrun.models.lifelog.search import Search, search_folder
+from firstrun.models.lifelog.search import Search
 from firstrun.models.lifelog.settings import Method
 
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
@@ -75,7 +75,3 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         found = [dict(zip(_HEADER[1:], row, strict=True)) for row in rows]
         prediction.answer = QueryAnswer({**values, "episodes": found}, text)
     return prediction
-
-
-def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None = None) -> Prediction:
-    return answer(search_folder(values, data, classes, topics), Method(), data)

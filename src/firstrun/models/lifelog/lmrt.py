@@ -1,6 +1,5 @@
 """LMRT: a list of pictures that covers many moments and stays precise."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.errors import FileError
 from firstrun.io.terminal import table, warn
-from firstrun.models.lifelog.search import Search, search_folder
+from firstrun.models.lifelog.search import Search
 from firstrun.models.lifelog.settings import Method
 
 _SHOWN = 10
@@ -66,7 +65,3 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
     values = [{"image": name, "time": time, "confidence": own, "file": str(path)} for name, time, own, path in lines]
     prediction.answer = QueryAnswer(values, text)
     return prediction
-
-
-def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None = None) -> Prediction:
-    return answer(search_folder(values, data, classes, topics), Method(), data)

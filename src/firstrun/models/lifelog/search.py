@@ -1,7 +1,7 @@
 """A collection's evidence, asked one topic at a time."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -159,8 +159,14 @@ def search_of(
     return Search(collection, evidence, topics)
 
 
-def search_folder(values: np.ndarray, data: Path, classes: Sequence[str] | None, topics: Path | None) -> Search:
-    """Return the search for `write_run`: a row for each picture, and a column for each topic or class."""
+def write_run(
+    answer: Callable[..., Prediction],
+    values: np.ndarray,
+    data: Path,
+    classes: list[str] | None,
+    topics: Path | None = None,
+) -> Prediction:
+    """Make a task's run with its `answer`, for a row for each picture and a column for each topic or class."""
     if topics is None:
         raise InputError("name the topics file, with --topics")
-    return search_of(read_collection(data), read_topics(topics), values, classes)
+    return answer(search_of(read_collection(data), read_topics(topics), values, classes), Method(), data)

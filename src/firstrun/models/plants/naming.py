@@ -53,6 +53,8 @@ def _photos(places: Sequence[Path]) -> list[Photo]:
 
 
 def _named(model: "PlantBaseline", photos: Sequence[Photo], settings: Settings) -> Iterator[_Named]:
+    if (published := getattr(model, "published", None)) and published["numbered"]:
+        warn("no class_mapping.txt lies beside the checkpoint, so the species are named by their outputs' numbers")
     sources = {"photo": check_or_raise([photo.path for photo in photos], PhotoDecoder, settings)}
     features = cached_features(model.branches, sources, settings)["photo"]
     views, readable, alike = decision.view_codes(photos), present(features), model.sureness.likeness(features)

@@ -1,7 +1,6 @@
 """From tiles' probabilities to each photo's list of species. `presence` is a species' probability to be in a photo."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from firstrun.datasets.plants import plot_runs
 from firstrun.datasets.plants.plots import SPECIES_LIST, Quadrat, read_prior, read_quadrats, read_species
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.errors import FileError, InputError, quoted, some
+from firstrun.grouping import positions
 from firstrun.io.tables import as_whole
 from firstrun.io.terminal import warn
 from firstrun.models.plants.settings import LIST_KEYS, PlotSettings
@@ -86,11 +86,8 @@ def with_visits(
 
     A photo that could not be read gets that alone, or, if no visit could be read, the mean over all photos.
     """
-    visits = defaultdict(list)
-    for row, plot in enumerate(plots):
-        visits[plot].append(row)
     mixed, overall = presence.copy(), presence[readable].mean(0)
-    for rows in visits.values():
+    for rows in positions(plots).values():
         seen = [row for row in rows if readable[row]]
         pooled = (np.max if pool == "max" else np.mean)(presence[seen], 0) if seen else overall
         mixed[rows] = np.where(readable[rows, None], (1 - share) * presence[rows] + share * pooled, pooled)

@@ -21,11 +21,10 @@ from firstrun.datasets.writing import Prediction
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
 from firstrun.errors import FileError, InputError
-from firstrun.io.terminal import warn
 from firstrun.media.decoder import Decoder
 from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Answer, Columns, GivenSettings, cached_features
+from firstrun.models.common.baseline import Columns, GivenSettings, cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec
 from firstrun.models.common.module import Items, Outputs
@@ -129,18 +128,6 @@ class PlotBaseline(PlantBaseline):
 
     def is_benchmark(self, items: Items[Plots]) -> bool:
         return True
-
-    def _warn_of_numbers(self) -> None:
-        if self.published and self.published["numbered"]:
-            warn("no class_mapping.txt lies beside the checkpoint, so the species are named by their outputs' numbers")
-
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        self._warn_of_numbers()
-        return super().identify(files)
-
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
-        self._warn_of_numbers()
-        return super().identify_each(files)
 
     def read(self, data: Path, **files: Path) -> Items[Plots]:
         return read_plots(data, self.settings, **files)

@@ -1,6 +1,6 @@
 """The page of vegetation plots: which transects and species cost the points, and each species' tiles on its plot."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -14,6 +14,7 @@ from firstrun.datasets.plants.plots import Quadrat, read_quadrats
 from firstrun.datasets.plants.single_plants import read_table, tables_in
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, some
+from firstrun.grouping import grouped
 from firstrun.io.companions import DETAILS, read_details
 from firstrun.media.tiles import central_square
 from firstrun.models.plants.report import named, names_in
@@ -95,9 +96,7 @@ def differences(paths: Sequence[Path], run: Run | None) -> list[Section]:
         if own.keys() != first.keys():
             raise FileError(path, f"has other quadrats than {paths[0]}; compare runs of the same data")
     counts = [Counter(species for listed in own.values() for species in listed) for own in lists]
-    sites = defaultdict(list)
-    for name in first:
-        sites[Quadrat(name, Path()).site].append(name)
+    sites = grouped((Quadrat(name, Path()).site, name) for name in first)
     changed = [{name: {*own[name]} ^ {*first[name]} for name in first} for own in lists]
     summary = [
         (label, count.total() / len(first), len(count), sum(map(bool, changes.values())), score(own, first, {}).score)

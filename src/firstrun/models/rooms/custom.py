@@ -18,7 +18,6 @@ from firstrun.datasets.rooms.frame import VISIO_SPELLINGS, Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.writing import Prediction
-from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError, suggestion
 from firstrun.io.terminal import note, warn
@@ -45,6 +44,7 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
     scored_keys = ("label", "objects")
     calibrated_on: Sequence[str] = ()  # The digests of the --validation frames.
     points = False  # Whether the DataModule that it was fitted on gave them.
+    remembered = ("image_size", "points")
 
     def __init__(
         self,
@@ -114,19 +114,6 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
         """Return the official total."""
         truth = gathered["label"], gathered["objects"]
         return decision.score_probabilities(gathered["probabilities"], *truth, self.vocabulary).score
-
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        if isinstance(data := getattr(self.trainer, "datamodule", None), RoomDataModule):
-            self.points = data.points
-
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["points"] = self.points
-
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.points = checkpoint.get("points", False)
 
     def write_held_out(self, outputs: Predictions, data: RoomDataModule, path: PathLike) -> None:
         """Write what `Trainer.predict(self, data.val_dataloader())` returned, for `firstrun compare`."""

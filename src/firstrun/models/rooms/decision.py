@@ -19,13 +19,8 @@ RULE = "A room is named above a probability of 1/3 and an object claimed above 1
 
 def decide(rooms: np.ndarray, objects: np.ndarray, labels: Labels) -> list[Answer]:
     """Return each frame's answer with the highest expected score."""
-    return [
-        Answer(
-            labels.rooms[room.argmax()] if room.max() > WORTH_ANSWERING else None,
-            frozenset(labels.objects[n] for n in np.flatnonzero(things > WORTH_CLAIMING).tolist()),
-        )
-        for room, things in zip(rooms, objects, strict=True)
-    ]
+    named = [room.argmax() if room.max() > WORTH_ANSWERING else None for room in rooms]
+    return list(map(labels.answer, named, objects > WORTH_CLAIMING))
 
 
 def locate(heat: np.ndarray, size: tuple[int, int], points: np.ndarray | None) -> tuple[list[int], list[float] | None]:
@@ -44,10 +39,7 @@ def score_probabilities(
 ) -> Scores:
     """Score the answers to (frames, rooms + objects) probabilities, against each frame's room and 0 or 1 objects."""
     said = decide(probabilities[:, : len(labels.rooms)], probabilities[:, len(labels.rooms) :], labels)
-    true = [
-        Answer(labels.rooms[room], frozenset(labels.objects[n] for n in np.flatnonzero(seen).tolist()))
-        for room, seen in zip(rooms, objects, strict=True)
-    ]
+    true = list(map(labels.answer, rooms, objects))
     run, truth = (dict(zip(frames or range(len(true)), own, strict=True)) for own in (said, true))
     return score(run, truth, labels.rooms, labels.objects)
 

@@ -41,7 +41,7 @@ def _shares(bins: np.ndarray, count: int) -> np.ndarray:
 @dataclass(frozen=True)
 class GreyHistogram(PhotoDecoder):
     size: int = 256
-    dtype = np.float32  # type: ignore[assignment]
+    dtype = np.float32
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from firstrun.errors import FileError, MissingLibrary
 from firstrun.io.files import write_text
 from firstrun.io.terminal import note, plain, table, warn
 from firstrun.report.page import write_reports
-from firstrun.tasks import Task
+from firstrun.tasks import Task, all_tasks, find
 
 _MARK = ".firstrun-demo"
 
@@ -26,24 +26,24 @@ def _emptied(folder: Path) -> Path:
 
 def run_demo(task: Task, folder: Path) -> tuple[float, float, str]:
     """Return the run's score, that of a blind run, and the first fault that `check` finds, or OK."""
-    demo = task.benchmark.make_demo(folder / "data")
-    training, predicting, checking = (demo.options.get(command, {}) for command in ("train", "predict", "check"))
-    api.train(task.name, demo.train, folder / "model", "smoke", precision=32, **training)
-    runs = api.predict(task.name, demo.test, folder / "runs", folder / "model", precision=32, **predicting)
+    made = task.benchmark.make_demo(folder / "data")
+    training, predicting, checking = (made.options.get(command, {}) for command in ("train", "predict", "check"))
+    api.train(task.name, made.train, folder / "model", "smoke", precision=32, **training)
+    runs = api.predict(task.name, made.test, folder / "runs", folder / "model", precision=32, **predicting)
     scored = runs[: task.benchmark.scored_files]
-    faults = [fault for run in scored for fault in api.check(task.name, run, demo.test, **checking)]
-    for ending, text in demo.chance.items():
+    faults = [fault for run in scored for fault in api.check(task.name, run, made.test, **checking)]
+    for ending, text in made.chance.items():
         write_text(folder / "chance" / f"chance_run1{ending}", text)
     blind = folder / "chance" / f"chance_run1{task.benchmark.run_files[0]}"
-    score, chance = (api.score(task.name, run, demo.truth).score for run in (runs[0], blind))
-    write_reports(task.benchmark, task.report(), runs[:1], folder / "report.html", demo.test, demo.truth, {})
+    score, chance = (api.score(task.name, run, made.truth).score for run in (runs[0], blind))
+    write_reports(task.benchmark, task.report(), runs[:1], folder / "report.html", made.test, made.truth, {})
     return score, chance, str(faults[0]) if faults else "OK"
 
 
-def run_demos(tasks: Sequence[Task], out: Path) -> int:
+def demo(tasks: Sequence[str], out: Path) -> int:
     """Run each task's demo, and print the table. Among several, one that lacks a library is passed over."""
     results = {}
-    for task in tasks:
+    for task in [find(name) for name in tasks or all_tasks()]:
         note(f"\n{task.benchmark.title}")
         try:
             results[task.name] = (task.benchmark.headline, *run_demo(task, _emptied(out / task.name)))

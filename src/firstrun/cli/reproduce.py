@@ -13,9 +13,9 @@ from typing import Any
 
 from firstrun.config import read_yaml, shipped, yaml_mapping
 from firstrun.errors import FileError, InputError, suggestion
+from firstrun.io import terminal
 from firstrun.io.files import existing_folder
 from firstrun.io.tables import as_number
-from firstrun.io.terminal import note, table
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _run(command: str, data: Path, out: Path) -> str | None:
     words = [word.replace("{data}", str(data)).replace("{out}", str(out)) for word in shlex.split(command)]
     if words[:1] in (["train"], ["predict"]) and not any(word.startswith("precision=") for word in words):
         words.append("precision=32")  # As the figures were measured; a GPU would choose bf16.
-    note(f"$ firstrun {shlex.join(words)}")
+    terminal.note(f"$ firstrun {shlex.join(words)}")
     done = subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=subprocess.PIPE, text=True, check=False)
     return None if done.returncode else done.stdout
 
@@ -100,8 +100,9 @@ def shipped_table() -> Path:
     return shipped("results", "models") / "results.yaml"
 
 
-def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, out: Path | None) -> int:
-    rows = read_rows(path or shipped_table())
+def reproduce(names: Sequence[str], data: Path | None, table: Path | None, out: Path | None) -> int:
+    """Run the rows whose names start with any of `names`, and print each figure's verdict."""
+    rows = read_rows(table or shipped_table())
     for name in names:
         if not any(row.name.startswith(name) for row in rows):
             raise InputError(f"no row starts with {name}; {suggestion(name, [row.name for row in rows])}")
@@ -114,5 +115,5 @@ def reproduce_rows(names: Sequence[str], data: Path | None, path: Path | None, o
             if row.name.startswith(tuple(names) or "")
             for figure, measured, verdict in _results(row, data, (out or Path(scratch)) / row.name)
         ]
-    print(table(["row", "figure", "expected", "tolerance", "found", "verdict"], lines))
+    print(terminal.table(["row", "figure", "expected", "tolerance", "found", "verdict"], lines))
     return int(any(line[-1] in ("MISMATCH", "FAILED") for line in lines))
