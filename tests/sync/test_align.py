@@ -7,7 +7,7 @@ from helpers import finished, write_aac, write_tracks, write_video, written
 from scipy.signal import fftconvolve, resample_poly
 
 from firstrun.datasets.events.demo import RATE, music, write_wav
-from firstrun.sync import verification
+from firstrun.models.events.subevents import describe_sound
 from firstrun.sync.align import align_files
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays
@@ -223,15 +223,10 @@ def test_torch_correlates_as_numpy_does(device):
     assert real[1] == pytest.approx(real[0], abs=1e-5)
 
 
-def test_librosa_backs_a_true_lag_and_doubts_a_false_one():
+def test_a_tune_sounds_like_its_own_end_and_unlike_hiss():
     piece = tune(25, rate=8000)
-    copy = piece[40000:] + 0.7 * tune(20, 1, 8000)
-    said = [
-        verification.second_opinion(Link(SOUND, 0, 1, lag, (0, 0, 0, 0), middle=15), piece, copy) for lag in (5, 3.3)
-    ]
-    assert said[0] > 1 and said[1] < -1
     hiss = np.random.default_rng(0).normal(0, 0.1, len(piece))
-    alike, unlike = (verification.describe(piece) @ verification.describe(other) for other in (piece[40000:], hiss))
+    alike, unlike = (describe_sound(piece) @ describe_sound(other) for other in (piece[40000:], hiss))
     assert alike > SAME_SOUND > unlike
 
 

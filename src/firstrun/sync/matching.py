@@ -34,7 +34,7 @@ class Link:
     drift: float = 0.0
     drift_error: float = np.inf
     lag_error: float = 0.0005
-    opinion: float = 0.0  # Log-odds added by a second look.
+    opinion: float = 0.0  # Log-odds that a user's own scorer adds.
     overlap: tuple[float, ...] = ()  # The `OverlapCues`, for a link of sound that was followed.
     gaps: tuple[Gap, ...] = ()  # `lag` holds around `middle`, and steps at these.
     spans: tuple[tuple[float, float], ...] = ()  # The seconds of each file that overlap.

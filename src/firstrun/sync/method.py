@@ -54,7 +54,6 @@ BEEP_WEIGHTS = (-14.1, 0.0, 3.51, 0.0, 0.0, 0.0, 5.54, 0.0, 2.76, 0.51)
 LEAST_MERIT, RIVALRY, MOST_SHIFTS = 3.0, 0.7, 200
 LEAST_MOMENT = 0.0  # A match with lower odds of being one moment has no vote.
 SURE_MOMENT = 3.5  # One with higher odds, that agrees throughout, is not searched further.
-DOUBTFUL = (0.5, LEAST_MERIT + 1)  # Links with such odds get a second opinion.
 USUAL_DRIFT, DRIFT_WITHIN_A_DEVICE = 300.0, 2.0  # In ppm. The first is the range that Guggenberger et al. (2015) saw.
 STAMP_ODDS, STAMP_REACH, ZONE_ODDS = 6.0, 2.0, 4.0
 ZONE_MARGIN = 1.0  # By which a guessed zone must beat the next, or the gallery's two clocks stay apart.

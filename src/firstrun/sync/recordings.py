@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -19,11 +19,11 @@ from firstrun.io.terminal import progress, warn
 from firstrun.media.capture import Capture
 from firstrun.media.sound import RATE, read_sound
 from firstrun.media.video import TINY, tiny_frames
-from firstrun.sync import bands, motion, verification
+from firstrun.sync import bands, motion
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, curve
 from firstrun.sync.matching import SOUND, Gap, Link, gapless, gaps_of, refuted
-from firstrun.sync.method import BANDS, DOUBTFUL, HOP, LEAST_MERIT, WINDOW
+from firstrun.sync.method import BANDS, HOP, LEAST_MERIT, WINDOW
 from firstrun.sync.motion import motion_links, motion_series
 from firstrun.sync.sound import Sound, sound_links
 from firstrun.sync.timeline import timeline
@@ -112,15 +112,7 @@ def recording_links(
 ) -> list[Link]:
     """Link recordings by sound; and by motion, the videos that sound leaves apart."""
     links, groups = sound_links(xp, sounds, wanted, weights), DisjointSet(range(len(sounds)))
-    for row in sorted(range(len(links)), key=lambda row: -links[row].odds(weights)):
-        link = links[row]
-        if (
-            link.kind == SOUND
-            and DOUBTFUL[0] < link.match_odds(weights) < DOUBTFUL[1]
-            and not groups.connected(link.first, link.second)
-        ):
-            said = verification.second_opinion(link, sounds[link.first].samples(), sounds[link.second].samples())
-            link = links[row] = replace(link, opinion=said)
+    for link in links:
         if link.solver_weight(weights) > LEAST_MERIT:
             groups.merge(link.first, link.second)
     videos = [row for row, capture in enumerate(recordings.captures) if capture.video]

@@ -15,7 +15,7 @@ from PIL import Image
 
 import firstrun
 from firstrun.datasets.plants import plot_runs
-from firstrun.datasets.plants.demo import SPECIES
+from firstrun.datasets.plants.demo import SPECIES_IDS as SPECIES
 from firstrun.engine import feed
 from firstrun.media import tiles
 from firstrun.models.plants.plot_model import PlotBaseline

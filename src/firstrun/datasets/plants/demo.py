@@ -15,7 +15,7 @@ _COLOURS, _VEINS = ("rubra", "lutea", "caerulea"), ("Lineata", "Striata", "Retic
 PHOTOS_EACH, PLOTS = 10, 6
 _NAMES = ("rubra", "aurantiaca", "lutea", "viridis", "cyanea", "caerulea", "violacea", "rosea")
 _HUES = (0.0, 0.08, 0.17, 0.33, 0.5, 0.63, 0.77, 0.9)
-_IDS = [str(1_000_001 + number) for number in range(len(_NAMES))]
+SPECIES_IDS = [str(1_000_001 + number) for number in range(len(_NAMES))]
 
 
 def _photo(view: str, species: int, generator: np.random.Generator) -> np.ndarray:
@@ -85,22 +85,22 @@ def make_2025(folder: Path) -> Demo:
     """Make eight species, each a flower of its own colour, and plots of four patches, photographed in two summers."""
     generator, train, test = np.random.default_rng(0), folder / "train", folder / "test"
     rows = ["image_name;organ;species_id;obs_id;species"]
-    for number in range(PHOTOS_EACH * len(_IDS)):
-        species = number % len(_IDS)
-        drawing.save(train / "images" / _IDS[species] / f"{number}.jpg", _plant(species, generator), generator)
-        rows.append(f"{number}.jpg;flower;{_IDS[species]};{number};Flora {_NAMES[species]}")
+    for number in range(PHOTOS_EACH * len(SPECIES_IDS)):
+        species = number % len(SPECIES_IDS)
+        drawing.save(train / "images" / SPECIES_IDS[species] / f"{number}.jpg", _plant(species, generator), generator)
+        rows.append(f"{number}.jpg;flower;{SPECIES_IDS[species]};{number};Flora {_NAMES[species]}")
     write_text(train / "single_plant_training_metadata.csv", "\n".join(rows) + "\n")
 
     truth = {}
     for plot in range(PLOTS):
-        growing = generator.choice(len(_IDS), 4)
+        growing = generator.choice(len(SPECIES_IDS), 4)
         for date in ("20230701", "20240701"):
             name, patches = f"T{plot // 2 + 1}-{plot + 1}-{date}", [_plant(n, generator) for n in growing]
             pixels = np.vstack([np.hstack(patches[:2]), np.hstack(patches[2:])])
             drawing.save(test / "test_images" / "test_images" / f"{name}.jpg", pixels, generator)
-            truth[name] = [_IDS[n] for n in np.unique(growing)]
+            truth[name] = [SPECIES_IDS[n] for n in np.unique(growing)]
     write_text(test / "PlantCLEF2025_test.csv", "quadrat_id;author\n" + "".join(f"{name};demo\n" for name in truth))
-    write_text(test / "species_ids.csv", "\n".join(["species_id", *_IDS, ""]))
+    write_text(test / "species_ids.csv", "\n".join(["species_id", *SPECIES_IDS, ""]))
     lines = zip(plot_runs.text(truth).splitlines(), ["transect", *(name[:2] for name in truth)], strict=True)
     write_text(folder / "truth.csv", "".join(f'{line},"{transect}"\n' for line, transect in lines))
-    return Demo(train, test, folder / "truth.csv", {".csv": plot_runs.text(dict.fromkeys(truth, _IDS[:3]))})
+    return Demo(train, test, folder / "truth.csv", {".csv": plot_runs.text(dict.fromkeys(truth, SPECIES_IDS[:3]))})

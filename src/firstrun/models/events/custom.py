@@ -129,9 +129,8 @@ class GallerySynchronizer(TaskModule[Media]):
     @torch.no_grad()
     def _rescored(self, links: Sequence[Link]) -> list[Link]:
         scores = self.scorer(self._on_device(link_arrays(links))).tolist() if links else []
-        usual = [link.match_odds(MATCH_WEIGHTS) - link.opinion for link in links]
-        changes = np.minimum(scores, SURE) - usual
-        return [replace(link, opinion=link.opinion + float(changes[n])) for n, link in enumerate(links)]
+        changes = np.minimum(scores, SURE) - [link.match_odds(MATCH_WEIGHTS) for link in links]
+        return [replace(link, opinion=float(change)) for link, change in zip(links, changes, strict=True)]
 
     def offsets(self, event: EventDataset) -> dict[str, float | None]:
         """Return each gallery's offset against the first."""

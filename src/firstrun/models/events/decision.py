@@ -13,14 +13,12 @@ from firstrun.datasets.events.records import Event
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, some
 from firstrun.io.terminal import note, table, warn
-from firstrun.media.sound import RATE
 from firstrun.models.events.clocks import Solution
 from firstrun.models.events.media import Media, dated_event
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
 from firstrun.models.events.stamps import by_reference
-from firstrun.models.events.subevents import subevents
-from firstrun.sync import verification
+from firstrun.models.events.subevents import describe_sound, subevents
 from firstrun.sync.matching import MOTION, PICTURE, Gap, described
 from firstrun.sync.recordings import curves
 
@@ -106,10 +104,7 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
     note(table(["gallery", "offset", "error", "confidence"], rows))
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
         note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=best would write the likeliest lag.")
-
-    @cache
-    def describe(row: int) -> np.ndarray | None:
-        return verification.describe(samples) if len(samples := media.sounds[row].samples()) > RATE else None
+    describe = cache(lambda row: describe_sound(media.sounds[row].samples()))
 
     clusters = subevents(solution.starts, solution.parts, media.captures, pictures, describe, settings.gap)
     measured = {end for link in solution.links if link.drift_error < 50e-6 for end in (link.first, link.second)}

@@ -1,12 +1,15 @@
 """Sub-events: the corrected timeline, cut where time, content and position say that something else begins."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from firstrun.media.capture import Capture
+from firstrun.media.sound import RATE
 from firstrun.models.events.pictures import Pictures, metres
 from firstrun.sync.method import FAR_METRES, LEAST_BREAK, MOST_BREAK, NEAR_METRES, SAME_SCENE, SAME_SOUND
+from firstrun.vectors import unit
 
 _NO_PICTURES = Pictures(np.empty(0, int), np.empty(0), np.empty((0, 1)), np.empty((0, 2)))
 _AROUND = 5  # Files compared on each side of a gap.
@@ -26,6 +29,20 @@ def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
             merits[cut] = (logs[cut] - logs[cut - 1] - np.log(1.5)) * min(cut, len(logs) - cut) ** 0.25
     best = max(merits, key=merits.__getitem__, default=None)
     return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MOST_BREAK))
+
+
+def describe_sound(samples: np.ndarray) -> np.ndarray | None:
+    """Return a unit vector for a recording's middle minute: its spectrum, which bands are busy, and its key."""
+    if len(samples) <= RATE:
+        return None
+    import librosa  # It takes seconds to load, so it is asked only when the answer matters.
+
+    middle = np.asarray(samples[max(0, len(samples) - 60 * RATE) // 2 :][: 60 * RATE], np.float32)
+    with warnings.catch_warnings(action="ignore"):
+        power = abs(librosa.stft(middle, n_fft=1024, hop_length=128)) ** 2
+        mel = librosa.power_to_db(librosa.feature.melspectrogram(S=power, sr=RATE, n_mels=40))
+        chroma = librosa.feature.chroma_stft(S=power, sr=RATE, tuning=0.0)
+    return unit(np.concatenate([unit(part - part.mean()) for part in (mel.mean(1), mel.std(1), chroma.mean(1))]))
 
 
 def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
