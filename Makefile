@@ -4,7 +4,7 @@ NOT_IN_NEWEST := torch,torchvision,lightning,pytorch-lightning,timm,transformers
 # Without cached bytecode, every start of torch and Lightning takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-newest gpu lint install libraries
+.PHONY: demo test test-newest mutants gpu lint install libraries
 
 demo: install
 	$(BIN)/firstrun demo
@@ -18,6 +18,12 @@ test-newest:
 	.venv-newest/bin/python scripts/install.py --quiet --no-compile --editable --extra dev --without $(NOT_IN_NEWEST)
 	.venv-newest/bin/python --version
 	.venv-newest/bin/pytest -q
+
+# Breaks the scorers, the run files and the decision rules in thousands of ways, and counts how many a test notices.
+mutants: install
+	$(BIN)/mutmut run
+	$(BIN)/mutmut export-cicd-stats
+	cat mutants/mutmut-cicd-stats.json
 
 # Installs and downloads nothing.
 gpu:
