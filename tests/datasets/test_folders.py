@@ -101,7 +101,8 @@ def test_timestamps_as_people_save_them(tmp_path):
         "16 May 2015 10:00:26",
         *("20150516_100026", "2015-05-16,10:00:26", "2015-05-16 10:00:26,5", "May 16, 2015 10:00:26,a remark"),
     ]
-    for text in [*spellings("é/1.jpg,2015-05-16T10:00:26\n", ","), *(f"file,time\né/1.jpg,{form}\n" for form in forms)]:
+    texts = ["time,file\n2015-05-16 10:00:26,é/1.jpg\n", *(f"file,time\né/1.jpg,{form}\n" for form in forms)]
+    for text in [*spellings("é/1.jpg,2015-05-16T10:00:26\n", ","), *texts]:
         [(_, name, time)] = read_timestamps(written(tmp_path, "timestamps.csv", text))
         assert (name, time.isoformat()) == ("é/1.jpg", "2015-05-16T10:00:26"), text
 

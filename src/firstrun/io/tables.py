@@ -219,7 +219,7 @@ def named_rows(
         if not any(field.strip(_BLANKS) for field in fields):
             continue
         if any(map(str.strip, fields[width:])) or (len(fields) < width if exported else last > line):
-            cause = f"has {len(fields)} fields under a header of {width}"
+            cause = f"has {len(fields)} fields under a header of {width}" if len(fields) != width else "spans lines"
             raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
         row = {key: fields[place].strip() if place < len(fields) else "" for key, place in header.places.items()}
         for key, text in row.items():

@@ -72,9 +72,10 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
         undated = not any(row[1:2]) and bool(re.fullmatch(r"[^\t;,|:]+\.[^\W_]{2,4}", row[0]))
         return undated or _time(_time_text(row[1:]), True) is not None
 
-    table = DelimitedFile(
-        path, "file,2015-05-16 10:00:26", ",", is_data, lambda line: not re.search(r"\w\.\w{3,4}\W.*\d", line)
-    )
+    def is_heading(line: str) -> bool:
+        return not re.search(r"\w\.\w{3,4}\W.*\d", line)
+
+    table = DelimitedFile(path, "file,2015-05-16 10:00:26", ",", is_data, is_heading, names=("file|path", "time|date"))
     rows = dict(table.rows())
     texts = {line: _time_text(cells[1:]) for line, cells in rows.items()}
     day_first = _day_first(path, texts)

@@ -130,6 +130,10 @@ def test_a_species_in_a_dict_must_be_an_id(label, cause):
         plot_scoring.score({"a": [label]}, {"a": ["1"]}, {})
 
 
+def test_a_prior_may_have_a_column_of_remarks(tmp_path):
+    assert read_prior(written(tmp_path, "prior.csv", "species_id,weight,Remarks\n1,2,tall\n")) == {"": {"1": 2}}
+
+
 def test_a_stray_quote_swallows_no_row_of_a_table(tmp_path):
     table = written(tmp_path, "prior.csv", 'species_id,weight,note\n1,2,"tall\n2,3,short\n')
     with pytest.raises(firstrun.InputError, match=r"line 2: .* a quote is missing"):

@@ -21,7 +21,8 @@ SPECIES_LIST = "species_ids.csv"
 _SPECIES_ID = {"species_id": ("speciesid", "speciesids")}
 _QUADRAT_ID = {"quadrat_id": ("quadratid", "plotid")}
 _NAMED = _SPECIES_ID | {"species": ("species", "name")}
-_PRIOR = {"site": ("site",), **_NAMED, "weight": ("weight", "prior", "factor"), "note": ("note", "comment", "remark")}
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
+_PRIOR = {"site": ("site",), **_NAMED, "weight": ("weight", "prior", "factor"), "note": _REMARKS}
 
 
 @dataclass(frozen=True)
