@@ -128,7 +128,7 @@ def test_every_figure_of_2009_on_paper(tmp_path, caplog):
     assert caplog.messages == ["the run: 34 frame(s) have no line; they count as no decision"]
     by_room = robot2009.split(scores, "room")
     assert (by_room["KT"].score, by_room["KT"].units["stretch 1"]) == (1.5, 2)
-    assert by_room["UK"].units == {"15": 0, "16": 0, "17": 0, "18": 0, "19": 0.5}
+    assert by_room["UK"].units == {f"stretch {n}": 0.5 * (n == 20) for n in range(16, 21)}
 
 
 def test_2009_knows_the_rooms_of_the_truth_or_of_the_runs_record(tmp_path):

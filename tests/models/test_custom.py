@@ -16,6 +16,7 @@ from torchvision.transforms import v2
 
 import firstrun
 from firstrun import datasets, models
+from firstrun.datasets import loading
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
 
@@ -249,3 +250,23 @@ def test_under_ddp_each_item_counts_once_and_the_weights_agree(demo, tmp_path):
     finished([sys.executable, script, *folders], cwd=tmp_path)
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
     assert first == second and [items for items, _, _ in first] == [11, 11, 11]
+
+
+def test_a_scorer_of_your_own_decides_which_matches_are_real(demo):
+    class Constant(nn.Module):
+        def __init__(self, odds):
+            super().__init__()
+            self.odds = odds
+
+        def forward(self, batch):
+            return torch.where(batch["cues"][:, 1] > 2.5, self.odds, -20.0)
+
+    event = datasets.EventDataset(demo("sem2015").test)
+    trusting, doubting = (models.GallerySynchronizer(small(8), Constant(odds)).offsets(event) for odds in (12.0, -20.0))
+    assert trusting["02"] == pytest.approx(7231.25, abs=0.01) and doubting["02"] is None
+
+
+def test_batches_that_travel_through_a_pipe_are_the_same(demo, monkeypatch):
+    monkeypatch.setattr(loading, "has_little_shared_memory", lambda: True)
+    modules = (datasets.PlaceDataModule(demo("robot2009").train, image_size=16, num_workers=n) for n in (0, 1))
+    torch.testing.assert_close(*(next(iter(module.val_dataloader())) for module in modules))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,8 +9,9 @@ from firstrun.datasets.events.records import Item
 from firstrun.media.capture import Capture
 from firstrun.models.events.clocks import solve
 from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.models.events.stamps import zone_of
 from firstrun.models.events.subevents import subevents
-from firstrun.sync.matching import SOUND, Link
+from firstrun.sync.matching import SOUND, Gap, Link, refuted
 from firstrun.sync.method import MATCH_WEIGHTS
 from firstrun.vectors import unit
 
@@ -145,3 +147,14 @@ def test_without_pauses_content_and_gps_cut_subevents():
     captures = [Capture(lat=lat, lon=lon) for lat, lon in pictures.positions]
     found = subevents(10.0 * np.arange(24), np.zeros(24), captures, pictures)
     assert found == [1] * 8 + [2] * 8 + [3] * 8
+
+
+def test_a_name_in_local_time_tells_the_zone_of_a_stamp_in_utc():
+    video = replace(recording("A", 0, zone=UTC), path=Path("VID_20150516_153000.mp4"))
+    assert str(zone := zone_of([video], [photo("A", 0)])) == "+05:30" and not zone.guessed
+
+
+def test_a_gap_is_refuted_by_a_surer_link_that_runs_through_it():
+    whole = replace(link(0, 1, 5.0), spans=((5, 60), (0, 55)))
+    inside, outside = (replace(link(1, 2, 1.0), gaps=(Gap(1, at, 2.0),)) for at in (30.0, 58.0))
+    assert refuted([whole, inside, outside]) == {inside} and refuted([inside, whole]) == set()

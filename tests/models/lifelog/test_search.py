@@ -140,3 +140,13 @@ def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
     wording, method = Wording("cat", ["cat"], []), Method(feedback=0)
     kept = evidence.log_odds(wording, method, evidence.relevance(wording, method)) > 0
     assert kept[:shown].sum() >= 0.9 * shown and kept[shown:].mean() < 0.01
+
+
+def test_a_denied_thing_counts_against_a_picture_that_fits_the_topic():
+    """Both pictures of a beach fit it alike, and only the first shows people."""
+    vectors = {"beach": [1, 0, 0], "people": [0, 0, 1], "beach with people.": [0.8, 0.6, 0]}
+    pictures = np.array([[0.8, 0.6, 0], [0.8, -0.6, 0], [0, 0, 1], [0, 0, -1]])
+    evidence = Evidence(pictures, np.arange(4) * 100, lambda texts: np.array([vectors[text] for text in texts]))
+    crowded, empty, *_ = evidence.relevance(Wording("beach", ["beach"], ["people"], ["people"]), Method(feedback=0))
+    # Their products with the difference of the two prompts are 0.2, -0.52, 0 and 0.
+    assert empty - crowded == pytest.approx(0.28 / np.std([0.2, -0.52, 0, 0]), abs=1e-6)

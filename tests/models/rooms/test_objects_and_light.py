@@ -101,3 +101,13 @@ def test_65535_marks_a_hole(tmp_path):
     depth[:8] = 65535
     Image.fromarray(depth).save(tmp_path / "a.png")
     assert np.unique(DepthDecoder(16).decode(tmp_path / "a.png")).tolist() == [0, 2000]
+
+
+def test_identify_draws_a_heat_map_for_each_claimed_object(demo, trained, tmp_path, cli):
+    data, (model, [run]) = demo("robot2014"), trained("robot2014")
+    number = next(number for number, answer in firstrun.read_run("robot2014", run).items() if answer.objects)
+    frame = [data.test / f"testVisual/visual_{number}.png", data.test / f"testDepth/depth_{number}.pcd"]
+    claimed = [own for own in firstrun.identify(model, frame) if own["kind"] == "object" and own["probability"] > 1 / 6]
+    assert claimed and all(0 <= own["pixel"][0] < 80 and 0 <= own["pixel"][1] < 60 for own in claimed)
+    assert cli("identify", model, *frame, "--picture", tmp_path / "maps.png")[0] == 0
+    assert Image.open(tmp_path / "maps.png").size == (80 * min(3, len(claimed) + 1), 60 * (len(claimed) // 3 + 1))
