@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -214,19 +214,19 @@ def named_rows(
     if (header := find_header(path, columns, required)) is None:
         read_text(path, limit)  # It names a file that is not text.
         raise FileError(path, f"needs a header that names its columns, as in `{','.join(columns)}`", 1)
-    width = len(header.titles)
+    width, wanted = len(header.titles), [(key, place, key in required) for key, place in header.places.items()]
     for line, last, fields in _csv_rows(path, header, limit):
-        if not any(field.strip(_BLANKS) for field in fields):
+        if not any(map(str.strip, fields, repeat(_BLANKS))):
             continue
         if any(map(str.strip, fields[width:])) or (len(fields) < width if exported else last > line):
             cause = f"has {len(fields)} fields under a header of {width}" if len(fields) != width else "spans lines"
             raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
-        row = {key: fields[place].strip() if place < len(fields) else "" for key, place in header.places.items()}
-        for key, text in row.items():
-            if "\0" in text or (key in required and not text):
+        row = {}
+        for key, place, needed in wanted:
+            text = fields[place].strip() if place < len(fields) else ""
+            if "\0" in text or (needed and not text):
                 raise FileError(path, f"the column {key} {'holds zero bytes' if text else 'is empty'}", line)
-            if key not in required and text.lower() in _MISSING:
-                row[key] = ""
+            row[key] = text if needed or text.lower() not in _MISSING else ""
         yield line, row
 
 

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def read_table(path: Path, limit: int | None = None) -> list[Row]:
     species_of, view, shared = cache(lambda text: str(as_whole(text) or "")), cache(view_of), cache(str)
     rows = []
     for line, cells in islice(named_rows(path, _COLUMNS, _REQUIRED, _MOST_BYTES, exported=True), limit):
-        image, species, observation, organ, author, name = (cells.get(key, "") for key in _COLUMNS)
+        image, species, observation, organ, author, name = map(cells.get, _COLUMNS, repeat(""))
         if not species_of(species):
             raise FileError(path, f"the species_id {quoted(species)} is not a whole number above 0", line)
         if "/" in image:
