@@ -16,7 +16,7 @@ from firstrun.tasks import Own, Task
 
 @dataclass(frozen=True)
 class Request(Generic[Own]):
-    """`preset` names a shipped one; `chosen` is what --config holds, and `overrides` what was typed."""
+    """The settings that a user asks for: a shipped `preset`, what --config has `chosen`, and typed `overrides`."""
 
     task: Task[Own, Any]
     preset: str | None

@@ -20,7 +20,7 @@ from firstrun.io.tables import as_number
 
 @dataclass(frozen=True)
 class Figure:
-    """`metric` is looked up in what `firstrun score <score> --json` prints."""
+    """One expected figure. `metric` is looked up in what `firstrun score <score> --json` prints."""
 
     name: str
     score: str
@@ -32,7 +32,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Row:
-    """In a command, {data} is the folder that the row `needs`, and {out} an empty one.
+    """One row of results. In a command, {data} is the folder that it `needs`, and {out} an empty one.
 
     `developed` tells whether the method was developed on this data.
     """

@@ -14,7 +14,7 @@ V = TypeVar("V")
 
 @dataclass(frozen=True)
 class Scores:
-    """`score` is the headline metric. `metrics` holds numbers and tables (dicts of dicts); `items` a row per item.
+    """A run's scores: the headline `score`, `metrics` with numbers and tables (dicts of dicts), and rows of `items`.
 
     An item starts with its name, and has its `score` and the points of the headline metric that it `lost`.
     `units` holds the score of each independent unit, and `score` is their sum if `summed`, otherwise their mean.

@@ -23,7 +23,7 @@ NEAR_DUPLICATE = 0.8  # The cosine of centred features.
 
 @dataclass(frozen=True)
 class Split:
-    """`fit[k]` marks the items that fold k learns from; `held` is the fold that judges each item, or -1."""
+    """Folds of items. `fit[k]` marks those that fold k learns from; `held` is the fold that judges each, or -1."""
 
     fit: np.ndarray
     held: np.ndarray

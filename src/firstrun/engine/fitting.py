@@ -65,7 +65,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Stage:
-    """`inputs` is a digest of what the stage starts from; a checkpoint that was made from anything else is ignored."""
+    """One resumable fit. `inputs` is a digest of what it starts from; a checkpoint from anything else is ignored."""
 
     name: str
     epochs: int
@@ -76,14 +76,14 @@ class Stage:
 
 
 class _LossScaling(MixedPrecision):
-    """Only the scaler: the backbones autocast themselves, and heads and losses stay in float32."""
+    """Scales the loss, without autocast: the backbones do their own, and heads and losses stay in float32."""
 
     def autocast_context_manager(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
 
 
 class _Repeatable(Callback):
-    """Randomness follows from the seed, epoch and step alone, so that a resumed stage repeats an unbroken one."""
+    """Seeds each step from the seed, epoch and step alone, so that a resumed stage repeats an unbroken one."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

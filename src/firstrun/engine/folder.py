@@ -59,7 +59,7 @@ def read_description(folder: Path, task: str) -> dict[str, Any] | None:
 
 
 class ModelFolder:
-    """`preset` names the shipped one that the settings came from, if any; `typed` has the keys that the user set.
+    """The folder that a training writes. `preset` names the settings' shipped source; `typed` has the user's keys.
 
     `earlier` is what `read_description` found in the folder, and `upgrade_stage` puts its stages in today's format.
     """

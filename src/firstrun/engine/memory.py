@@ -19,7 +19,7 @@ PIXELS_SHARE = 0.8  # Of the memory that a step leaves free, for the training pi
 
 @dataclass(frozen=True)
 class Plan:
-    """On each device, a step has `step` items, at most `batch` at a time. `for_pixels` bytes are left."""
+    """A step's batches on each device: `step` items, at most `batch` at a time. `for_pixels` bytes are left."""
 
     step: int
     batch: int

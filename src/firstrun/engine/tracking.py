@@ -20,7 +20,7 @@ def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, 
 
 
 class Tracker:
-    """`state` is kept in the model folder, so that a resumed training goes on in the same run."""
+    """Logs to one tracker's run. `state` is kept in the model folder, so that a resumed training goes on in it."""
 
     def __init__(self, kind: str, folder: Path, settings: Mapping[str, object], state: Mapping[str, object]) -> None:
         if kind == "auto":

@@ -23,7 +23,7 @@ _ID_TITLE = re.compile(r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|q
 
 @dataclass(frozen=True)
 class Table:
-    """`values` is (rows, columns), in float64. `indexes` are the columns that may name its rows."""
+    """A table of (rows, columns) `values` in float64. `indexes` are the columns that may name its rows."""
 
     values: np.ndarray
     header: list[str] | None = None

@@ -32,7 +32,7 @@ _TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time", "date")
 
 @dataclass(frozen=True)
 class Capture:
-    """`time` is ISO 8601, with a zone only if the file gives one; it is empty for an undated file."""
+    """A file's kind, time and place. `time` is ISO 8601, with a zone if the file gives one; empty if undated."""
 
     photo: bool = False
     sound: bool = False

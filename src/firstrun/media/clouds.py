@@ -205,7 +205,7 @@ def _projected(points: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class DepthDecoder(Decoder):
-    """Millimetres, with 0 for no measurement."""
+    """Decodes depth into millimetres, with 0 for no measurement."""
 
     unit: str = "auto"
 

@@ -27,7 +27,7 @@ def degraded(photo: Image.Image, kind: str, amount: float, generator: np.random.
 
 @dataclass(frozen=True)
 class DegradedDecoder(PhotoDecoder):
-    """`change` reads KIND:AMOUNT, or is RANDOM. What is random follows from the photo alone."""
+    """Decodes a photo with a `change`: KIND:AMOUNT, or RANDOM. What is random follows from the photo alone."""
 
     change: str = RANDOM
 

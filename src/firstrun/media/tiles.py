@@ -13,7 +13,7 @@ from firstrun.media.photos import PhotoDecoder, read_photo
 
 @dataclass(frozen=True)
 class TileDecoder(Decoder):
-    """Tiles go grid by grid, and row by row. With a `jpeg_quality`, each is saved as JPEG and read again."""
+    """Cuts a photo into tiles, grid by grid and row by row. With a `jpeg_quality`, each goes through JPEG."""
 
     grids: tuple[int, ...]
     jpeg_quality: int = 0
@@ -42,7 +42,7 @@ class TileDecoder(Decoder):
 
 @dataclass(frozen=True)
 class SquareTileDecoder(TileDecoder):
-    """For each grid, the central square is resized with Lanczos, saved as one JPEG with chroma 4:2:2, and cut."""
+    """Cuts the central square, for each grid resized with Lanczos and saved as one JPEG with chroma 4:2:2."""
 
     def decode(self, path: Path) -> np.ndarray:
         photo, tiles = central_square(read_photo(path)), []

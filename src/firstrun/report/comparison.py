@@ -85,7 +85,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`rows` are dicts with the CSV's columns, best first. Published scores come last, and have no rank."""
+    """A ranking, whose `rows` are dicts with the CSV's columns, best first. Published scores come last, unranked."""
 
     rows: list[Row]
     caption: str

@@ -29,7 +29,7 @@ _SHOWN, _MOST_ROWS, _BINS = 12, 300, 10
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`probabilities` has a row for each item, and a column for each of `names`."""
+    """A model's held-out `probabilities`, with a row for each item and a column for each of `names`."""
 
     files: list[str]
     folder: Path

@@ -70,7 +70,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Run:
-    """`stem` is what the names of the run's files start with. Other programs' runs have no details."""
+    """A run and what lies beside it. Its files' names start with `stem`. Other programs' runs have no details."""
 
     benchmark: Benchmark
     path: Path

@@ -22,7 +22,7 @@ _LIVE_PHOTO = 6.0  # Seconds. A longer recording with a photo's name has that ph
 
 
 class Placement(TypedDict):
-    """`start`, `drift_ppm` and `confidence` are against the first file; `..._in_group` against the group's first."""
+    """A recording's place against the first file; and in the keys `..._in_group`, against its group's first."""
 
     path: str
     start: float | None

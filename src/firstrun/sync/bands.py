@@ -18,7 +18,7 @@ _AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Sound:
-    """`samples` is called each time they are needed, so that an event's sound need not stay in memory."""
+    """A recording's band `series`. `samples` is called each time, so that an event's sound need not stay in memory."""
 
     samples: Callable[[], np.ndarray]
     series: np.ndarray

@@ -14,7 +14,7 @@ _SAME_PLACE = 2.5  # Seconds. A gap is located only to within a window or two.
 
 
 class Gap(NamedTuple):
-    """`seconds` are missing from the file, at its own time `at`."""
+    """A pause in a recording: `seconds` are missing from the file, at its own time `at`."""
 
     file: int
     at: float

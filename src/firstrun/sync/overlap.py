@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Overlap:
-    """`fit` describes the longest piece."""
+    """A match that was followed along its length. `fit` describes the longest piece."""
 
     fit: Fit
     steps: list[Step]

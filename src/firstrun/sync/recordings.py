@@ -38,7 +38,7 @@ _RECIPES["motion"] = {"version": 1, "fps": motion.FPS, "features": motion.FEATUR
 
 @dataclass
 class Recordings:
-    """`digests` holds None for a file that is no recording."""
+    """Files whose sound and motion are read through the cache. `digests` has None for one that is no recording."""
 
     paths: Sequence[Path]
     captures: Sequence[Capture]

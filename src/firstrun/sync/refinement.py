@@ -19,7 +19,7 @@ from firstrun.sync.method import AGREEING_Z, FIRST_STRETCH_SECONDS, FIT_WINDOWS,
 
 @dataclass(frozen=True)
 class Fit:
-    """Sample `t` of the first sound is sample `t - lag - slope * (t - middle)` of the second."""
+    """A lag with drift: sample `t` of the first sound is sample `t - lag - slope * (t - middle)` of the second."""
 
     lag: float
     middle: float

@@ -14,7 +14,7 @@ from firstrun.sync.method import DRIFT_WITHIN_A_DEVICE, LEAST_MERIT, USUAL_DRIFT
 
 @dataclass(frozen=True)
 class Timeline:
-    """For each file. Starts are comparable within a part. A file holds `1 + drift` seconds for each true one."""
+    """Each file's start, comparable within a part; and drift: it holds `1 + drift` seconds for each true one."""
 
     starts: np.ndarray
     drifts: np.ndarray

@@ -59,9 +59,10 @@ class EventDataset(Dataset):
 
 
 class EventDataModule(DataModule):
-    """Clocks are solved together, so each batch is a whole EventDataset. `classes` lists the test's galleries.
+    """An event's data, with a whole EventDataset for each batch, since clocks are solved together.
 
     `event` with its `truth` is for training and validation. `test` is the event to predict; by default `event` itself.
+    `classes` lists its galleries.
     """
 
     def __init__(

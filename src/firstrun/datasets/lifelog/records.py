@@ -41,7 +41,7 @@ def _codes() -> dict[str, int]:
 
 @dataclass
 class Collection:
-    """`minutes` is (days, 1440). A picture's slot is its day * 1440 + its minute; its id may be empty."""
+    """A lifelog's (days, 1440) `minutes`, and its pictures. A slot is day * 1440 + minute; an id may be empty."""
 
     metadata: Path
     days: list[date] = field(default_factory=list)

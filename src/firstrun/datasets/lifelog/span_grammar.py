@@ -44,7 +44,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class _Clause:
-    """It covers the tokens from `start` up to `stop`. `joint` is the word that ties it to the clause before."""
+    """One clause of a span, over the tokens from `start` up to `stop`. The word `joint` ties it to the one before."""
 
     kind: str
     ends: tuple[str, ...]

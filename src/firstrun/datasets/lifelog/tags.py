@@ -26,7 +26,7 @@ _ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")
 
 @dataclass(frozen=True)
 class Tags:
-    """Parallel arrays, a row for each line. `concept` indexes `names`."""
+    """Pictures' concepts, as parallel arrays with a row for each line. `concept` indexes `names`."""
 
     names: list[str]
     picture: np.ndarray

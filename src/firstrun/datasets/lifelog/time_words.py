@@ -58,7 +58,7 @@ _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KIND
 
 @dataclass(frozen=True)
 class Token:
-    """`kind` is a key of the table above. `start` and `stop` are positions in the text."""
+    """A word or phrase of one of the _KINDS. `start` and `stop` are positions in the text."""
 
     kind: str
     text: str

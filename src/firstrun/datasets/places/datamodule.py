@@ -34,7 +34,7 @@ class PlaceDataset(PhotoDataset):
 
 
 class PlaceDataModule(DataModule):
-    """`train` is one sequence or several. `classes` lists their rooms; a prediction has one more column, for UK.
+    """The frames of one `train` sequence or several. `classes` lists their rooms; a prediction adds UK.
 
     Validation is on the sequence `validation`, or else on the last fifth of each room in the last training sequence.
     """

@@ -52,7 +52,7 @@ class Answer(TypedDict):
 
 
 class Baseline(TaskModule[Records]):
-    """Comes first among a baseline's bases. Its constructor calls `settings_of` first, and `keep_arguments` last."""
+    """The first base of each baseline, whose constructor calls `settings_of` first, and `keep_arguments` last."""
 
     schema: ClassVar[type[Settings]]
     not_exportable: ClassVar[str] = ""  # Why the method is no network that ONNX can hold.

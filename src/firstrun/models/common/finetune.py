@@ -169,7 +169,7 @@ class _Augmentation(Callback):
 
 @dataclass(frozen=True)
 class Tuning:
-    """`module(network, optimizer=...)` makes the family's module, for a network with so many `outputs`."""
+    """Fine-tunes the branches. `module(network, optimizer=...)` makes the family's module, for so many `outputs`."""
 
     training: Training
     branches: Mapping[str, Branch]

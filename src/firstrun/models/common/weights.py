@@ -29,7 +29,7 @@ _TUNED_WHOLE = "_then_all"  # Ends the folder of the organisers' checkpoint that
 
 @dataclass(frozen=True)
 class Saved:
-    """`arguments` are for `timm.create_model`. `colours` has a mean and a deviation, if the file gives them."""
+    """Weights from a file, with `arguments` for `timm.create_model`, and `colours` (mean, deviation) if it has any."""
 
     path: Path
     architecture: str

@@ -57,7 +57,7 @@ def contrastive(embeddings: Tensor, same: Tensor) -> Tensor:
 
 
 class GallerySynchronizer(TaskModule[Media]):
-    """`predict` gives each gallery's offset in seconds, or NaN. `val/score` is the official precision.
+    """Predicts each gallery's offset in seconds, or NaN. `val/score` is the official precision.
 
     `network` maps pictures to (B, D) embeddings; by default frozen DINOv2-S. `scorer` maps a dict of `kind` (B,) and
     `cues` (B, 4) to the log-odds that each match is real; by default a logistic model. With a truth, the scorer learns

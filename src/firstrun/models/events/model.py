@@ -33,7 +33,7 @@ def picture_features(runtime: Runtime, branch: Branch, media: Media) -> np.ndarr
 
 
 class EventBaseline(Baseline[Media], GallerySynchronizer):
-    """Nothing that it learns depends on the backbone, so the settings choose that, unless it was tuned."""
+    """The baseline for events. Its settings choose the backbone, unless that was tuned: nothing else depends on it."""
 
     schema = EventSettings
 

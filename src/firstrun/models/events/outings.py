@@ -20,7 +20,7 @@ from firstrun.vectors import unit
 
 @dataclass(frozen=True)
 class Recipe:
-    """benchmarks/outings.py measures what each part gains, and fits the confidence."""
+    """The constants of matching by photos. benchmarks/outings.py measures what each gains, and fits the confidence."""
 
     power: float = 1.0  # Of the positive cosine.
     seconds: float = 600.0  # A pair's weight falls by a factor of e for each such span that it is off the lag.

@@ -83,7 +83,7 @@ class ZeroShot(nn.Module):
 
 
 class ConceptDetector(Supervised[Lifelog]):
-    """`network` is any module from pictures to (B, C) concept logits; by default SigLIP, zero-shot, on `classes`.
+    """Trains `network`, any module from pictures to (B, C) concept logits; by default zero-shot SigLIP for `classes`.
 
     `val/score` is the official score, if the Trainer's LifelogDataModule has a truth. `loss(logits, labels)` replaces
     the binary cross-entropy.

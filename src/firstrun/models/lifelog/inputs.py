@@ -24,7 +24,7 @@ CONCEPTS = "concepts.csv"
 
 @dataclass(frozen=True)
 class Lifelog:
-    """`given` are the concepts of --concepts. Only training has `labels` and a `truth`."""
+    """A command's checked inputs. `given` are the concepts of --concepts. Only training has `labels` and a `truth`."""
 
     collection: Collection
     sources: Sources

@@ -69,7 +69,7 @@ def stays(places: np.ndarray, movements: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Log:
-    """Every array has a value for each minute of each day."""
+    """Reads the log as evidence. Every array has a value for each minute of each day."""
 
     collection: Collection
     tags: Tags | None = None

@@ -43,7 +43,7 @@ CONCEPTS = "_concepts.csv"
 
 
 class LifelogBaseline(Baseline[Lifelog], ConceptDetector):
-    """With a head, `forward` gives its `concepts`' logits. Without, it gives the embeddings, and has no `classes`.
+    """The lifelog's baseline. `forward` gives its head's logits for `concepts`; without a head, the embeddings.
 
     `spellings` has, for each concept, the words that stand for it, with | between. `rule` has values for `Method`.
     """

@@ -45,7 +45,7 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """`judged` has, for some topics, what a person said of some pictures' rows."""
+    """Answers topics from a collection's evidence. `judged` has what a person said of some pictures, by topic."""
 
     collection: Collection
     evidence: Evidence

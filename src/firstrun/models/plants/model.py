@@ -33,7 +33,7 @@ from firstrun.models.plants.settings import RULES, PlantSettings
 
 
 class PlantBaseline(Baseline, PlantClassifier):
-    """Its logits are calibrated, and come from pixels alone; `fuse` adds the views. `rule` is what validation chose."""
+    """The plant baseline. Its calibrated logits come from pixels alone; `fuse` adds the views, and applies `rule`."""
 
     schema: ClassVar[type[ImageSettings]] = PlantSettings
     rules: Sequence[str] = RULES

@@ -49,7 +49,7 @@ class Published(TypedDict):
 
 
 class PlotBaseline(PlantBaseline):
-    """`forward` gives the logits of one plant's photo, or of one tile."""
+    """The baseline for plots. `forward` gives the logits of one plant's photo, or of one tile."""
 
     benchmark, schema = PLANT2025, PlotSettings
 

@@ -51,7 +51,7 @@ from firstrun.models.rooms.settings import RoomSettings
 
 
 class RoomBaseline(Baseline, RoomObjectClassifier):
-    """Its logits are calibrated. With `method=plain`, they are those of one head.
+    """The baseline for rooms and objects. Its logits are calibrated; with `method=plain`, those of one head.
 
     `heads` has each input's head, and perhaps `trust`. `patches` has the token width of each input with a patch head.
     """
