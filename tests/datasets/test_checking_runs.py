@@ -197,3 +197,11 @@ def test_rising_confidences_pass_with_a_warning(tmp_path, caplog):
     run = written(tmp_path, "a.csv", TEN.replace("0.5", "0.4", 2))
     assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run)
     assert [own.split(": confidences rise")[0] for own in caplog.messages] == [f"{run}", f"{run}, line 3"]
+
+
+@pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])
+def test_missing_topics_are_counted_up_to_ten_thousand(task, text, tmp_path):
+    stray = "".join(f"20000{line[1:]}\n" for line in text.splitlines())
+    faults = firstrun.check(task, written(tmp_path, "a.csv", text + stray))
+    # Topics 2 to 10,000 are 9,999, and eight of them are named.
+    assert faults[0].message.startswith("no line for topic 2, 3, 4, 5, 6, 7, 8, 9 and 9991 more;")

@@ -70,9 +70,9 @@ class Checker:
         if seen.setdefault(key, line) != line:
             self.fault(line, f"{what} {key} is already on line {seen[key]}; keep one")
 
-    def complete(self, seen: Collection, wanted: Iterable | None, what: str) -> None:
-        """Check that the run has every `wanted` key. If those are not known, they must run from 1 with no gap."""
-        wanted = range(1, min(max(seen, default=1), 10**6) + 1) if wanted is None else wanted
+    def complete(self, seen: Collection, wanted: Iterable | None, what: str, most: int = 10**6) -> None:
+        """Check that the run has every `wanted` key. If those are not known, it may have no gap from 1 up to `most`."""
+        wanted = range(1, min(max(seen, default=1), most) + 1) if wanted is None else wanted
         if self.readable and (absent := [key for key in wanted if key not in seen]):
             self.fault(None, f"no line for {what} {some(absent)}; every {what} needs an answer")
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from firstrun.datasets.lifelog.topics import TopicChecker, read_topics, topic_number
+from firstrun.datasets.lifelog.topics import LAST_SOUGHT, TopicChecker, read_topics, topic_number
 from firstrun.errors import Fault, quoted
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
@@ -48,5 +48,5 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
             checker.once(seen, topic, "topic", line)
         checker.whole(times, "number of times", line)
         checker.whole(minutes, "number of minutes", line)
-    checker.complete(seen, wanted, "topic")
+    checker.complete(seen, wanted, "topic", LAST_SOUGHT)
     return checker.faults

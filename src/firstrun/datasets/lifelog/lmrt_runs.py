@@ -7,7 +7,7 @@ from pathlib import Path
 
 from firstrun.datasets.lifelog.adlt_runs import read_topic
 from firstrun.datasets.lifelog.records import read_ids
-from firstrun.datasets.lifelog.topics import TopicChecker, read_topics, topic_number
+from firstrun.datasets.lifelog.topics import LAST_SOUGHT, TopicChecker, read_topics, topic_number
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
@@ -100,7 +100,7 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
     for topic, seen in valid.items():
         if len(seen) < LEAST:
             checker.fault(None, f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}")
-    checker.complete(valid, wanted, "topic")
+    checker.complete(valid, wanted, "topic", LAST_SOUGHT)
     if unsorted and not checker.faults:
         warn(f"{path}: {_RISING}")
     return checker.faults

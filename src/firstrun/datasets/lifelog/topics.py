@@ -20,6 +20,7 @@ _RELATIVE = re.compile(
     r"|(?:last|this|past) (?:week(?:end)?|month|year|night|(?:mon|tues|wednes|thurs|fri|satur|sun)day))\b(?!'s)"
 )
 MOST_TOPICS, MOST_CHARACTERS, MOST_ENTRIES = 1000, 4000, 100
+LAST_SOUGHT = 10**4  # without a topics file, missing topics are looked for up to this number
 _EXAMPLE = "write a span such as `2016-08-15 to 2016-08-19, weekdays, 16:00 to 20:00`"
 _TEXTS = ("id", "uid", "title", "adl", "context", "span", "description", "narrative")
 _LISTS = ("prompts", "places", "hours", "exclude")
