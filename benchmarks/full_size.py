@@ -22,9 +22,13 @@ from firstrun.datasets.plants import runs as plant2014
 from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
+from firstrun.engine.samples import sample_rows
+from firstrun.models.common.baseline import cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import load_backbone
 from firstrun.models.lifelog.custom import picture_branch
+from firstrun.models.plants.settings import PlantSettings
+from firstrun.models.plants.validation import read_training
 from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 
@@ -58,6 +62,9 @@ def plants(folder: Path) -> Iterator[Row]:
     for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
         species = write_plants(folder / part, count, observations, 500, photos)
         paths = [folder / part / f"{n}.jpg" for n in range(count)]
+        if part == "train":  # `train` checks these few against their files, so theirs must be true.
+            sources = read_training(folder / part, PlantSettings())[0][0].sources
+            cached_features({"photo": branch}, {"photo": sources.take(sample_rows(np.ones(count)))}, PlantSettings())
         fill_cache(branch, paths, lambda rows, species=species: generator.normal(centres[species[rows]]))
     spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model")
     yield "500 species, features cached", "train on 47,815", spent.seconds, f"s, {spent.megabytes:.0f} MB"

@@ -68,6 +68,20 @@ def write_plants(
     return plants % species
 
 
+def write_patterns(folder: Path, species: int, count: int, seed: int) -> Path:
+    """Class folders on which tuning gains: all species have the same colours, in other arrangements, under noise."""
+    palette = np.random.default_rng(0).integers(256, size=(8, 3))
+    rng = np.random.default_rng(seed)
+    for number in range(species):
+        left = np.random.default_rng(number).permutation(palette).reshape(4, 2, 3)
+        pattern = np.hstack([left, left[:, ::-1]])  # So that augmentation may mirror it.
+        (folder / f"species{number}").mkdir(parents=True)
+        for photo in range(count):
+            pixels = rng.normal(pattern, 70).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).resize((96, 96)).save(folder / f"species{number}/{number}-{photo}.png")
+    return folder
+
+
 def fill_cache(branch: Branch, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]) -> None:
     """Stores made-up features in the branch's name. `make` gives those of some rows of `paths`."""
     with devices.running(Settings()) as runtime:

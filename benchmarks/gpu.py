@@ -24,6 +24,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 # Seconds for each part, 470 in all. What a part leaves goes to the next.
 SECONDS = {"machine": 25, "tuning": 130, "presets": 90, "demo": 60, "tests": 105, "throughput": 60}
+SCORE_TOLERANCE = 0.03  # Of the best possible score: one or two of the generated items.
 Row = tuple[str, str, str]  # What, its verdict (ok, FAILED or skipped), and the details.
 
 
@@ -35,6 +36,7 @@ def attempt(what: str, work: Callable[[], str]) -> Row:
         causes = [error, error.__context__]
         lacking = any(isinstance(cause, ModuleNotFoundError) or "Offline" in repr(cause) for cause in causes)
         lacking |= "cannot load the backbone hf:" in str(error)
+        lacking |= type(error).__name__ == "MissingLibrary"
         return what, "skipped" if lacking else "FAILED", f"{type(error).__name__}: {error}"
 
 
@@ -47,45 +49,81 @@ def machine(folder: Path, small: bool) -> Iterator[Row]:
         yield what, "FAILED" if no_gpu or what == "Problem" or "WRONG" in line else "ok", details
 
 
+def beside_the_cpu(score: float, on_cpu: float, maximum: float = 1.0) -> str:
+    """Return both scores as text, or raise if they differ by more than rounding explains."""
+    both = f"score {score:.4g}, and {on_cpu:.4g} on the CPU"
+    if abs(score - on_cpu) > SCORE_TOLERANCE * maximum:
+        raise RuntimeError(both)
+    return both
+
+
 def demo(folder: Path, small: bool) -> Iterator[Row]:
-    from firstrun.cli.demo import run_demo
+    """Each task's whole path with the default device and precision, against the same on the CPU."""
+    import firstrun
     from firstrun.tasks import all_tasks, find
 
     def one(task: str) -> str:
-        score, chance, fault = run_demo(find(task), folder / task)
-        if score <= chance or fault != "OK":
-            raise RuntimeError(f"score {score:.4g}, chance {chance:.4g}, check {fault}")
-        return f"score {score:.4g}, chance {chance:.4g}"
+        data = find(task).benchmark.make_demo(folder / task / "data")
+        scores = {}
+        for device in ("auto", "cpu"):
+            model = folder / task / device
+            firstrun.train(task, data.train, model, "smoke", device=device, **data.options.get("train", {}))
+            runs = firstrun.predict(task, data.test, model, model, device=device, **data.options.get("predict", {}))
+            if faults := firstrun.check(task, runs[0], data.test, **data.options.get("check", {})):
+                raise RuntimeError(faults[0])
+            scores[device] = firstrun.score(task, runs[0], data.truth)
+        return beside_the_cpu(scores["auto"].score, scores["cpu"].score, scores["cpu"].metrics.get("maximum", 1))
 
     for task in ["robot2009"] if small else all_tasks():
         yield attempt(task, partial(one, task))
 
 
 def tuning(folder: Path, small: bool) -> Iterator[Row]:
-    """Whole commands, in the ways that a CPU can show least about."""
+    """Fine-tuning in each way that a CPU can show least about. Each must score what the CPU's float32 scores."""
     import torch
+    from generated import write_patterns
 
+    import firstrun
     from firstrun.tasks import find
 
-    def command(*words: object) -> str:
-        done = subprocess.run([sys.executable, "-m", "firstrun", *map(str, words)], capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"exit status {done.returncode}: {done.stderr[-300:]}")
-        return ""
+    species = 3 if small else 12
+    train = write_patterns(folder / "train", species, 20, seed=1)
+    test = write_patterns(folder / "test", species, 20, seed=2)
+    tuned = ["backbone=test_vit", "image_size=32", "finetune=true", "backbone_lr=1e-3", "total_batch=24"]
+    tuned += ["augment=0.3", "averaging=0.1", f"epochs={1 if small else 15}"]
 
-    data = find("plant2014").benchmark.make_demo(folder / "plants")
-    train = ["train", "plant2014", "--data", data.train, "--config", "smoke", "backbone=test_vit", "image_size=32"]
-    for setting in ["precision=auto"] + ["devices=2", "compile=true", "precision=fp16"] * (not small):
+    def score_with(setting: str) -> float:
+        model = folder / setting.replace("=", "-")
+        words = ["train", "plant2014", "--data", str(train), "--out", str(model), "--config", "smoke", *tuned, setting]
+        if setting == "devices=2":  # Lightning starts the second process by repeating the command.
+            subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=sys.stderr, check=True)
+        else:
+            firstrun.train("plant2014", train, model, "smoke", **dict(word.split("=") for word in [*tuned, setting]))
+        runs = firstrun.predict("plant2014", test, model, model)
+        return firstrun.score("plant2014", runs[0], test).score
+
+    def compared(setting: str) -> str:
+        return beside_the_cpu(score_with(setting), on_cpu)
+
+    def published() -> str:
+        plots = find("plant2025").benchmark.make_demo(folder / "plots")
+        model = folder / "plot-model"
+        firstrun.train("plant2025", plots.train, model, "smoke")
+        runs = [
+            firstrun.predict("plant2025", plots.test, model / device, model, "published", device=device)[0]
+            for device in ("auto", "cpu")
+        ]
+        return beside_the_cpu(*(firstrun.score("plant2025", run, plots.truth).score for run in runs))
+
+    on_cpu = score_with("device=cpu")
+    variants = ["precision=auto"] if small else ["precision=auto", "precision=fp16", "compile=true", "devices=2"]
+    for setting in variants:
         if setting == "devices=2" and torch.cuda.device_count() == 1:
             yield f"finetune=true {setting}", "skipped", "it needs two cards"
-            continue
-        words = [*train, "finetune=true", "epochs=1", setting, "--out", folder / setting.replace("=", "-")]
-        yield attempt(f"finetune=true {setting}", partial(command, *words))
+        else:
+            yield attempt(f"finetune=true {setting}", partial(compared, setting))
     if not small:
-        plots, model = find("plant2025").benchmark.make_demo(folder / "plots"), folder / "plot-model"
-        command("train", "plant2025", "--data", plots.train, "--config", "smoke", "--out", model)
-        words = ["predict", "plant2025", "--data", plots.test, "--checkpoint", model, "--config", "published"]
-        yield attempt("predict --config published", partial(command, *words, "--out", folder / "runs"))
+        yield attempt("predict --config published", published)
 
 
 def two_steps(task: str, preset: str, small: bool) -> str:
@@ -112,9 +150,8 @@ def two_steps(task: str, preset: str, small: bool) -> str:
             planned = f"{plan.accumulate} x {plan.batch} items" + ", with checkpointing" * plan.checkpointing
         else:
             backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False)
-            runtime.prepare(backbone.to(device))
-            for _ in range(2):
-                with torch.no_grad():
+            with runtime.hosting(backbone), runtime.accelerating(backbone), torch.no_grad():
+                for _ in range(2):
                     backbone(torch.rand(settings.batch_size, 3, backbone.size, backbone.size, device=device))
             planned = f"{settings.batch_size} items, frozen"
     return planned + (f"; peak {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" if on_gpu else "")

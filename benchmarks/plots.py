@@ -16,8 +16,9 @@ from firstrun.engine.checkpoints import save_model
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head
 from firstrun.models.common.loading import backbone_of
-from firstrun.models.plants.plot_model import PlotBaseline, tiled
+from firstrun.models.plants.plot_model import PlotBaseline
 from firstrun.models.plants.settings import PlotSettings
+from firstrun.models.plants.tiling import tiled
 
 SPECIES, PHOTOS, QUADRATS = [str(1_355_868 + n) for n in range(7806)], 1_408_033, 2105
 HEADER = (

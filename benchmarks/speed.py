@@ -6,7 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -26,10 +27,12 @@ from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
 from firstrun.datasets.events.demo import music
 from firstrun.datasets.rooms import demo as robot2014
+from firstrun.engine import devices
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.photos import PhotoDecoder
 from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.loading import load_backbone
 from firstrun.models.events.matches import TorchArrays
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, peaks
@@ -99,6 +102,55 @@ def _holding_the_gil(samples: Path, rate: int = 100) -> Iterator[list[float]]:
 
 
 def feeding(folder: Path) -> Iterator[Row]:
+    """What the host spends on photos, patch tokens and tiles, with backbones that cost nothing."""
+    yield from patch_tokens(folder / "frames")
+    yield from tiles(folder / "plots")
+    yield from single_photos(folder / "photos")
+
+
+def _driving_time(work: Callable[[], object], samples: Path, what: str, frames: int, noun: str) -> Iterator[Row]:
+    """Time some work, and the parts of it that cannot run side by side."""
+    with _holding_the_gil(samples) as sampled:
+        before = time.thread_time()
+        seconds = timed(work)
+        driving = time.thread_time() - before
+    yield what, "the whole run", seconds, "s"
+    yield what, f"in the thread that drives the GPU, for a {noun}", 1000 * driving / frames, "ms"
+    yield what, f"holding the GIL, for a {noun}", 1000 * sampled[0] / frames if sampled else None, "ms"
+
+
+def patch_tokens(folder: Path) -> Iterator[Row]:
+    """The pass of `train robot2014` that caches features and patch tokens, at the sizes of SigLIP-B's."""
+    count, settings = 2048, Settings(batch_size=32)
+    paths = write_photos([folder / f"{n}.jpg" for n in range(count)], jpegs((640, 480)))
+    sources = hash_and_check(paths, PhotoDecoder)
+    branch = Branch.of_photos(load_backbone("tiny", 224, False))
+    with devices.running(settings) as runtime:
+        features = torch.randn(settings.batch_size, 2304, device=runtime.device)
+        tokens = torch.randn(settings.batch_size, 196, 768, device=runtime.device)
+        with patch.object(Branch, "with_patches", lambda _, images: (features[: len(images)], tokens[: len(images)])):
+            work = partial(branch.patches, runtime, sources)
+            yield from _driving_time(work, folder / "samples.txt", f"patch tokens of {count:,} frames", count, "frame")
+
+
+def tiles(folder: Path) -> Iterator[Row]:
+    """A whole `predict plant2025`, with the grids of `default`."""
+    count, model, recipe = 64, folder / "model", {"grids": "4,5,6", "jpeg_quality": 85}
+    write_photos([folder / f"train/{n % 8}/{n}.jpg" for n in range(80)], jpegs((320, 240)))
+    write_photos([folder / f"test/P{n}-20200701.jpg" for n in range(count)], jpegs((3000, 3000)))
+    with patch.object(Branch, "forward", _first_pixels):
+        api.train("plant2025", folder / "train", model, "smoke", image_size=224, batch_size=128, epochs=1)
+        work = partial(api.predict, "plant2025", folder / "test", folder / "runs", model, **recipe)
+        yield from _driving_time(
+            work, folder / "samples.txt", f"predict, {count} plots of 3,000 px", 77 * count, "tile"
+        )
+
+
+def _first_pixels(branch: Branch, images: torch.Tensor) -> torch.Tensor:
+    return images.flatten(1)[:, : branch.encoder.width].float()
+
+
+def single_photos(folder: Path) -> Iterator[Row]:
     """A whole `predict` on class folders, with a backbone that costs nothing.
 
     The leading process's time is that of all its threads, also in the system and in torch. Only the part that holds
@@ -107,7 +159,7 @@ def feeding(folder: Path) -> Iterator[Row]:
     photos, count = jpegs((800, 600)), int(os.environ.get("PHOTOS", 61000))
     write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)
     write_photos([folder / f"test/{n % 500}/{n}.jpg" for n in range(count)], photos)
-    with patch.object(Branch, "forward", lambda self, images: images.flatten(1)[:, : self.encoder.width].float()):
+    with patch.object(Branch, "forward", _first_pixels):
         api.train("plant2014", folder / "train", folder / "model", "smoke", image_size=224, batch_size=128, epochs=1)
         with _holding_the_gil(folder / "samples.txt") as sampled:
             before = os.times()

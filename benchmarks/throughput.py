@@ -110,14 +110,14 @@ class Bench:
 
     def plain_loop(self, name: str, steps: int, batches: Iterable[torch.Tensor], training: bool) -> float:
         backbone, meter = self.model(name, steps)
-        self.runtime.prepare(backbone.to(self.runtime.device).train(training))
+        backbone.to(self.runtime.device).train(training)
         head = torch.nn.Linear(sum(backbone.blocks), CLASSES, device=self.runtime.device)
         parameters, labels = (
             [*backbone.parameters(), *head.parameters()],
             torch.arange(BATCH, device=self.runtime.device),
         )
         optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True)
-        with torch.inference_mode(not training):
+        with self.runtime.accelerating(backbone), torch.inference_mode(not training):
             for images in islice(batches, WARM + steps + 1):
                 features = backbone(images)
                 if training:

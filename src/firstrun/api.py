@@ -92,10 +92,12 @@ def train(
                 raise WorkerDone from None
             note(f"{out} holds this training, finished")
             return folder.earlier["validation"]
-        from firstrun.engine.checkpoints import save_model
+        from firstrun.engine.precision import true_float32
+        from firstrun.verifying import save_checked
 
-        model = named.train()(labelled, folder, settings)
-        save_model(folder.path, model)
+        with true_float32():
+            model = named.train()(labelled, folder, settings)
+        save_checked(folder, model)
         folder.finish(model.validation)
     return dict(model.validation)
 
@@ -132,6 +134,7 @@ def predict(
         refuse_inside(Path(out), [folder])
         destination = Destination(named.benchmark, Path(out), team, run, [*options.values(), config])
     with _long_work():
+        from firstrun.engine.precision import true_float32
         from firstrun.models.common.baseline import estimate, record_of
         from firstrun.restoring import ONLY_TRAINING, restore
 
@@ -142,7 +145,8 @@ def predict(
         if config is None and getattr(models[0], "published", None):
             note("For the organisers' checkpoint, --config published is the recipe with a known score.")
         test = models[0].read(folder, **options)
-        prediction = models[0].run(test, *estimate(models, test))
+        with true_float32():
+            prediction = models[0].run(test, *estimate(models, test))
         if show and prediction.answer and "query" in options:
             show(prediction.answer.text)
         if destination is None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from firstrun.configuring import Request
 from firstrun.engine.checkpoints import load_model
 from firstrun.errors import FileError
+from firstrun.io.terminal import warn
 from firstrun.migrations.folders import upgrade_settings
+from firstrun.migrations.stale_tuning import FAULT, has_stale_tuning
 from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.weights import checkpoint_in
 from firstrun.tasks import Task, all_tasks, find
@@ -37,6 +39,8 @@ def restore(
                 request.warn_of_unused(model.settings, ONLY_TRAINING)
                 return model
     checkpoint = load_model(place, task)
+    if checkpoint.get("firstrun") == "0.4.0" and has_stale_tuning(place if place.is_dir() else place.parent):
+        warn(f"{place} {FAULT}")
     request, version = Request.of(find(checkpoint["task"]), config, overrides), checkpoint["format"]
     stored = checkpoint["settings"] if version < 4 else checkpoint["hyper_parameters"]["settings"]
     settings = request.for_checkpoint(place, upgrade_settings(stored, version))

@@ -75,16 +75,6 @@ def test_the_thread_that_reads_ahead_takes_its_ranks_gpu(monkeypatch):
     assert list(feed.read_ahead((chosen[threading.get_ident()] for _ in "ab"), torch.device("cuda", 3))) == [3, 3]
 
 
-def test_fast_kernels_are_on_for_the_while_and_precision_32_is_exact():
-    def flags():
-        return torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.allow_tf32
-
-    for precision, expected in (("auto", (True, True)), ("32", (True, False))):
-        with devices._fast_kernels(tf32=precision != "32"):
-            assert flags() == expected
-    assert flags() == (False, False)
-
-
 def test_a_full_disk_is_found_before_the_work(demo, tmp_path, empty_cache, monkeypatch):
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)

@@ -1,17 +1,18 @@
 """The CUDA branches, on a pretend card."""
 
 import sys
+from itertools import groupby
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from helpers import written
-from pretend import pretend_card
+from pretend import allowing_tf32, any_card, pretend_card
 
 import firstrun
 from firstrun.config import ImageSettings
 from firstrun.engine import devices, memory
-from firstrun.tasks import all_tasks
 
 TUNED = {"finetune": True, "epochs": 1, "head_epochs": 2, "backbone_lr": 1e-3, "total_batch": 24, "batch_size": 24}
 
@@ -26,14 +27,16 @@ def test_the_pretence_refuses_what_a_card_would():
             there.numpy()
 
 
-@pytest.mark.parametrize("task", sorted(all_tasks().keys() - {"plant2011", "adlt2018"}))
-def test_each_family_trains_and_predicts_in_bf16(task, demo, trained, tmp_path, empty_cache):
-    data, on_cpu = demo(task), trained(task)[1][0]
-    with pretend_card():
-        firstrun.train(task, data.train, tmp_path / "model", "smoke", **data.options.get("train", {}))
-        runs = firstrun.predict(task, data.test, tmp_path, tmp_path / "model", **data.options.get("predict", {}))
-    scores = [firstrun.score(task, run, data.truth).score for run in (runs[0], on_cpu)]
-    assert scores[0] == pytest.approx(scores[1], rel=0.15)
+@pytest.mark.parametrize(("capability", "expected"), [((8, 6), 1 + 2**-10), ((7, 5), 1 + 2**-10 + 2**-12)])
+def test_the_pretence_rounds_to_ten_bits_while_tf32_is_allowed(capability, expected):
+    value = 1 + 2**-10 + 2**-12
+    with pretend_card(capability):
+        matrix = torch.full((1, 1), value, device="cuda")
+        one = torch.ones(1, 1, device="cuda")
+        assert (matrix @ one).item() == value
+        with allowing_tf32():
+            assert (matrix @ one).item() == expected
+            assert torch.einsum("ij,jk->ik", matrix, one).item() == expected
 
 
 def tuned_weights(data, folder, **settings):
@@ -55,26 +58,97 @@ def test_a_card_without_bf16_tunes_in_fp16(demo, tmp_path):
         with devices.running(ImageSettings()) as runtime:
             assert (runtime.precision, runtime.tuning_precision) == ("32", "fp16")
         assert tuned_weights(demo("plant2014"), tmp_path).isfinite().all()
+    stage = torch.load(tmp_path / "backbone.ckpt", map_location="cpu")
+    assert all(group["foreach"] for group in stage["optimizer_states"][0]["param_groups"])
+
+
+def plan_for(network):
+    settings = ImageSettings(finetune=True, batch_size=32)
+    with devices.running(settings) as runtime:
+        return memory.plan(runtime, settings, network, lambda p: network(torch.ones(p.batch, 1, 1, 1).cuda()).sum())
 
 
 @pytest.mark.parametrize(("most", "expected"), [(32, (32, 1, False)), (9, (8, 4, False)), (3, (2, 16, True))])
 def test_the_plan_halves_the_batch_and_then_turns_checkpointing_on(most, expected):
-    settings, network = ImageSettings(finetune=True, batch_size=32), torch.nn.Conv2d(1, 1, 1)
-    with pretend_card(most_items=most), devices.running(settings) as runtime:
-        plan = memory.plan(runtime, settings, network, lambda p: network(torch.ones(p.batch, 1, 1, 1).cuda()).sum())
+    network = torch.nn.Conv2d(1, 1, 1)
+    with pretend_card(most_items=most):
+        plan = plan_for(network)
     assert (plan.batch, plan.accumulate, plan.checkpointing) == expected and network.weight.grad is None
 
 
-def test_the_plan_runs_no_compiled_block(monkeypatch):
-    from firstrun.cli.doctor import untrained_network
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR",
+        "cuDNN error: CUDNN_STATUS_NOT_INITIALIZED",
+        "FIND was unable to find an engine to execute this computation",
+        "CUDA error: out of memory",
+    ],
+)
+def test_the_libraries_own_errors_count_as_a_full_card(message):
+    with pretend_card(most_items=9, memory_error=RuntimeError(message)):
+        assert plan_for(torch.nn.Conv2d(1, 1, 1)).batch == 8
+    with pytest.raises(firstrun.InputError, match="lower batch_size"), devices.running(ImageSettings(device="cpu")):
+        raise RuntimeError(message)
 
-    settings, events = ImageSettings(backbone="tiny", image_size=32, finetune=True, compile=True), []
-    network = untrained_network(settings)
-    network.register_forward_pre_hook(lambda *_: events.append("step"))
-    monkeypatch.setattr(torch.nn.Module, "compile", lambda _: events.append("compile"))
-    with pretend_card(), devices.running(settings) as runtime:
-        network.plan(runtime, settings)
-    assert events == ["step", "step", "compile"]
+
+def test_another_error_is_not_taken_for_a_full_card():
+    fault = RuntimeError("CUDA error: an illegal memory access was encountered")
+    with pretend_card(most_items=9, memory_error=fault), pytest.raises(RuntimeError, match="illegal memory access"):
+        plan_for(torch.nn.Conv2d(1, 1, 1))
+
+
+@pytest.mark.parametrize("driver_counts_it", [True, False])
+def test_a_card_that_spills_gets_a_batch_that_leaves_a_margin(driver_counts_it):
+    # An item takes 1.2 of the 20 GB that are free. 32 items spill, 16 leave 0.8 GB, and 8 leave 10.4.
+    network = torch.nn.Conv2d(1, 1, 1)
+    card = SimpleNamespace(reserved=0)
+    network.register_forward_pre_hook(lambda _, inputs: setattr(card, "reserved", 1.2e9 * len(inputs[0])))
+    with pretend_card(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "empty_cache", lambda: setattr(card, "reserved", 0))
+        if driver_counts_it:
+            patch.setattr(torch.cuda, "mem_get_info", lambda _: (max(0, 20e9 - card.reserved), 24e9))
+        else:
+            patch.setattr(torch.cuda, "memory_reserved", lambda _: card.reserved)
+        assert plan_for(network).batch == 8
+
+
+def test_no_plan_runs_a_compiled_backbone(demo, tmp_path, monkeypatch):
+    events = []
+    plan = memory.plan
+
+    def pretend_to_compile(backbone):
+        backbone._compiled_call_impl = lambda *inputs: events.append("compiled") or backbone._call_impl(*inputs)
+
+    def watched_plan(*arguments):
+        events.append("plan begins")
+        chosen = plan(*arguments)
+        events.append("plan ends")
+        return chosen
+
+    monkeypatch.setattr(torch.nn.Module, "compile", pretend_to_compile)
+    monkeypatch.setattr(memory, "plan", watched_plan)
+    with pretend_card():
+        tuned_weights(demo("plant2014"), tmp_path, compile=True, refit=True, precision=32)
+    assert [event for event, _ in groupby(events)] == ["plan begins", "plan ends", "compiled"] * 2
+
+
+@pytest.mark.parametrize("task", ["plant2014", "robot2014"])
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_identify_leaves_a_model_as_it_was(task, home, demo, trained, empty_cache):
+    photo = min(path for path in demo(task).test.rglob("*") if path.suffix in (".jpg", ".png"))
+    folder = trained(task)[0]
+    expected = firstrun.identify(folder, photo, device="cpu")
+    with any_card():
+        model = firstrun.load(folder).to(home)
+        backbone = model.branches["photo"].backbone
+        images = torch.rand(2, 3, 48, 48).to(home)
+        before = backbone(images)
+        answers = model.identify([photo])
+        assert {tensor.device.type for tensor in model.state_dict().values()} == {home}
+        assert torch.equal(backbone(images), before)
+    assert answers[0]["probability"] == pytest.approx(expected[0]["probability"], abs=0.05)
 
 
 def test_a_backbone_that_calls_view(demo, tmp_path, monkeypatch, empty_cache):

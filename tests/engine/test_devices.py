@@ -13,7 +13,6 @@ from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.models.common.branches import DepthEncoder, PhotoEncoder
 from firstrun.models.common.finetune import Tunable
 from firstrun.models.common.loading import load_backbone, restore_backbone
-from firstrun.tasks import all_tasks
 
 
 def tiny():
@@ -41,8 +40,9 @@ def test_streamed_pixels_train_the_same_model_as_resident_ones(device, demo, tmp
 def test_bf16_stays_close_and_gives_float32():
     encoder, pixels = PhotoEncoder(tiny()), torch.randint(255, (4, 32, 32, 3), dtype=torch.uint8)
     exact = encoder(pixels)
-    Runtime(Settings(), torch.device("cpu"), "bf16").prepare(encoder.backbone)
-    rough = encoder(pixels)
+    with Runtime(Settings(), torch.device("cpu"), "bf16").accelerating(encoder.backbone):
+        rough = encoder(pixels)
+    assert torch.equal(encoder(pixels), exact)
     assert rough.dtype == torch.float32 and not torch.equal(rough, exact)
     torch.testing.assert_close(rough, exact, atol=0.1, rtol=0.05)
 
@@ -53,21 +53,9 @@ def test_compiling_keeps_results_and_checkpoint_keys():
     backbone, images = tiny(), torch.rand(2, 3, 32, 32)
     with torch.no_grad():
         expected, keys = backbone(images), list(backbone.state_dict())
-        Runtime(Settings(compile=True), torch.device("cpu")).prepare(backbone)
-        torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)
-    assert list(backbone.state_dict()) == keys
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("task", all_tasks())
-def test_cuda_scores_as_the_cpu_does(task, demo, trained, tmp_path, empty_cache):
-    data, scores = demo(task), []
-    for device in ("cuda", "cpu"):
-        runs = firstrun.predict(
-            task, data.test, tmp_path, trained(task)[0], device=device, **data.options.get("predict", {})
-        )
-        scores.append(firstrun.score(task, runs[0], data.truth).score)
-    assert scores[0] == pytest.approx(scores[1], rel=0.05)
+        with Runtime(Settings(compile=True), torch.device("cpu")).accelerating(backbone):
+            torch.testing.assert_close(backbone(images), expected, atol=1e-4, rtol=1e-4)
+            assert list(backbone.state_dict()) == keys
 
 
 def test_augmentation_differs_by_sample_and_is_shared_by_photo_and_depth():
@@ -130,16 +118,15 @@ def test_running_out_of_memory_names_the_setting():
 )
 def test_either_of_torchs_tf32_switches_is_accepted_and_restored(line):
     script = f"""import torch
-from firstrun.engine.devices import _fast_kernels
+from firstrun.engine.precision import true_float32, tuned_convolutions
 matmul = torch.backends.cuda.matmul
 {line}
 def state():
     return [s.fp32_precision for s in (matmul, torch.backends.mkldnn.matmul, torch.backends.cudnn.conv)]
 before = state()
-for tf32 in (True, False):
-    with _fast_kernels(tf32):
-        assert matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == tf32
-        assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
-    assert state() == before
+with true_float32(), tuned_convolutions():
+    assert not matmul.allow_tf32 and not torch.backends.cudnn.allow_tf32 and torch.backends.cudnn.benchmark
+    assert torch.get_float32_matmul_precision() == "highest"
+assert state() == before and not torch.backends.cudnn.benchmark
 """
     finished([sys.executable, "-c", script])

@@ -47,7 +47,7 @@ class ArrayCache:
         self._seen: set[str] = set()
         self._given_up: set[str] = set()
         self._recipe = {"kind": kind, **recipe}
-        self._refresh()
+        self.refresh()
 
     def __contains__(self, key: object) -> bool:
         return key in self._rows
@@ -70,7 +70,7 @@ class ArrayCache:
                 work(self._claims(chunks, held))
                 for part in filter(self.missing, chunks):
                     with self._lock(part):
-                        self._refresh()
+                        self.refresh()
         finally:
             for lock in held:
                 lock.release()
@@ -133,7 +133,7 @@ class ArrayCache:
             except OSError as error:
                 raise unwritable(self.folder, error) from None
             held.append(lock)
-            self._refresh()
+            self.refresh()
             if keys := self.missing(chunk):
                 yield ChunkLock(keys, lock)
             else:
@@ -150,12 +150,14 @@ class ArrayCache:
         digest = hashlib.sha256(head.getvalue())
         digest.update(body)
         path = self.folder / f"{digest.hexdigest()[:32]}.shard"
+        self._seen.add(path.name)  # Or the thread that claims would find it, and hash it again.
         with replacing(path) as file:
             file.write(head.getvalue())
             file.write(body)
         self._index(path)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Take in the shards that others have written, and delete any that is damaged."""
         new = [path for path in sorted(self.folder.glob("*.shard")) if path.name not in self._seen]
         digests = memoize_per_file("shard", new, _digest_if_there, "Checking the cache")
         for path, digest in zip(new, digests, strict=True):

@@ -82,8 +82,7 @@ def _trial(settings: Settings) -> Iterator[str]:
     images = torch.rand(_BATCH, 3, backbone.size, backbone.size)
     with torch.no_grad():
         expected = backbone(images)
-    with devices.running(settings) as runtime:
-        runtime.prepare(backbone.to(runtime.device))
+    with devices.running(settings) as runtime, runtime.hosting(backbone), runtime.accelerating(backbone):
         images, tuning = images.to(runtime.device), bool(getattr(settings, "finetune", False))
         with torch.no_grad():
             cosine = float(torch.cosine_similarity(backbone(images).cpu(), expected).min())

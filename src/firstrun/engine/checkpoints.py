@@ -72,13 +72,13 @@ def _has_no_nan(value: object) -> bool:
     return not isinstance(value, torch.Tensor) or not value.isnan().any()
 
 
-def save_model(folder: Path, module: LightningModule) -> None:
-    """Write model.ckpt, as `Trainer.save_checkpoint` does."""
+def save_model(folder: Path, module: LightningModule, name: str = MODEL) -> None:
+    """Write the module's checkpoint, as `Trainer.save_checkpoint` does."""
     with quiet():
         plugins = [WholeFiles({}), LightningEnvironment()]
         trainer = Trainer(accelerator="cpu", devices=1, plugins=plugins, logger=False, enable_checkpointing=False)  # type: ignore[arg-type]
         trainer.strategy.connect(module)
-        trainer.save_checkpoint(folder / MODEL, weights_only=True)
+        trainer.save_checkpoint(folder / name, weights_only=True)
 
 
 def load_model(place: Path, task: str | None = None) -> Checkpoint:

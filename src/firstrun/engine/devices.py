@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -19,10 +21,17 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from firstrun.cluster import WorkerDone, has_launcher, has_little_shared_memory, layout, local_rank
 from firstrun.config import Settings
+from firstrun.engine.precision import true_float32, tuned_convolutions
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import note
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# cuBLAS, cuDNN and the driver take memory past torch's allocator, and report its lack in words of their own.
+_OUT_OF_MEMORY = re.compile(
+    r"CUDA.* out of memory|ALLOC(ATION)?_FAILED|CU(BLAS|DNN)_STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR"
+    r"|unable to find (an engine|a valid cuDNN algorithm)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -41,13 +50,40 @@ class Runtime:
         on_old_card = self.device.type == "cuda" and self.precision == "32" and self.settings.precision == "auto"
         return "fp16" if on_old_card else self.precision
 
-    def prepare(self, backbone: Any, tuning: bool = False) -> None:
-        """Set a module's `autocast` type and its memory format, and compile it if asked."""
+    @contextmanager
+    def hosting(self, module: torch.nn.Module) -> Iterator[None]:
+        """Put a module on this device, in eval mode, and afterwards give it back as it came."""
+        tensors = chain(module.parameters(), module.buffers())
+        home = next((tensor.device for tensor in tensors), torch.device("cpu"))
+        modes = {part: part.training for part in module.modules()}
+        try:
+            module.to(self.device).eval()
+            yield
+        finally:
+            module.to(home)
+            for part, training in modes.items():
+                part.training = training
+
+    @contextmanager
+    def accelerating(self, backbone: Any, tuning: bool = False) -> Iterator[None]:
+        """Give a backbone this run's precision and memory format for the while, and compile it if asked."""
+        autocast = backbone.autocast
+        compiled_call = backbone._compiled_call_impl  # torch has no public way to undo `compile`.
+        is_contiguous = all(parameter.is_contiguous() for parameter in backbone.parameters())
+        channels_last = self.device.type == "cuda" and backbone.from_library and is_contiguous
+
         backbone.autocast = HALVES.get(self.tuning_precision if tuning else self.precision)
-        if self.device.type == "cuda" and backbone.from_library:
+        if channels_last:
             backbone.to(memory_format=torch.channels_last)
         if self.settings.compile:
             backbone.compile()  # In place, so that checkpoints keep their keys.
+        try:
+            yield
+        finally:
+            backbone.autocast = autocast
+            backbone._compiled_call_impl = compiled_call
+            if channels_last:
+                backbone.to(memory_format=torch.contiguous_format)
 
     def trainer(self, together: bool = False, **arguments: Any) -> Trainer:
         """Make a Trainer for this process alone, or `together` with the others. Backbones do their own autocasting."""
@@ -123,30 +159,9 @@ def quiet_transformers() -> Iterator[ModuleType]:
         yield transformers
 
 
-@contextmanager
-def _fast_kernels(tf32: bool) -> Iterator[None]:
-    """Set cuDNN's autotuner and TensorFloat-32, and put the caller's settings back afterwards.
-
-    torch has an older and a newer switch for TF32, and raises when the older is read while the two disagree. Lightning
-    reads the older, whose setters move both. So those are used here, and the newer ones are restored last.
-    """
-    backends: Any = torch.backends
-    newer = [backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn]
-    precisions, benchmark = [switch.fp32_precision for switch in newer], backends.cudnn.benchmark
-    for_matmul, for_cudnn = "highest", True  # torch's defaults, which hold if the caller used the newer switches.
-    with suppress(RuntimeError):
-        for_matmul = torch.get_float32_matmul_precision()
-    with suppress(RuntimeError):
-        for_cudnn = backends.cudnn.allow_tf32
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    backends.cudnn.benchmark, backends.cudnn.allow_tf32 = True, tf32
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(for_matmul)
-        backends.cudnn.benchmark, backends.cudnn.allow_tf32 = benchmark, for_cudnn
-        for switch, precision in zip(newer, precisions, strict=True):
-            switch.fp32_precision = precision
+def _single_process(gpus: int) -> tuple[torch.device, int, int]:
+    """Return the device, the rank and the number of processes, for a process that works alone."""
+    return torch.device("cuda", 0) if gpus else torch.device("cpu"), 0, 1
 
 
 @contextmanager
@@ -156,7 +171,7 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
     if 0 < gpus < each:
         raise InputError(f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices")
     if machines * each == 1:
-        yield torch.device("cuda", 0) if gpus else torch.device("cpu"), 0, 1
+        yield _single_process(gpus)
         return
     if gpus and has_little_shared_memory():
         os.environ.setdefault("NCCL_SHM_DISABLE", "1")
@@ -179,19 +194,32 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
         raise
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether an error means that the GPU is full."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
 @contextmanager
-def running(settings: Settings) -> Iterator[Runtime]:
-    """Choose the device and start the processes. Whatever it changes in torch or in logging is undone at the end."""
+def running(settings: Settings, alone: bool = False) -> Iterator[Runtime]:
+    """Choose the device and start the processes. Whatever it changes in torch or in logging is undone at the end.
+
+    With `alone`, no process is started or joined: that is for rank 0, once the others have ended.
+    """
     gpus = usable_gpus(settings)
-    with quiet(), _fast_kernels(tf32=settings.precision != "32") if gpus else nullcontext():
+    processes = nullcontext(_single_process(gpus)) if alone else _processes(settings, gpus)
+    convolutions = tuned_convolutions() if gpus else nullcontext()
+    # A caller's autocast would also change the features, and not their key in the cache.
+    with quiet(), true_float32(), convolutions:
         try:
-            # A caller's autocast would change the features, and not their key in the cache.
-            with _processes(settings, gpus) as (device, rank, world), torch.autocast(device.type, enabled=False):
+            with processes as (device, rank, world):
                 yield Runtime(settings, device, _precision(settings, device), rank, world)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             also = ", or add pixels=stream or checkpointing=true" if getattr(settings, "finetune", False) else ""
             way_out = f"lower batch_size (now {settings.batch_size}){also}, and run the command again"
-            raise InputError(f"the GPU ran out of memory; {way_out}") from None
+            cause = "" if isinstance(error, torch.OutOfMemoryError) else f" ({first_line(error)})"
+            raise InputError(f"the GPU ran out of memory{cause}; {way_out}") from None
 
 
 def share_weights(module: torch.nn.Module) -> None:

@@ -3,7 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -21,18 +22,42 @@ Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray | CachedArray]
 GPU_SHARE, CPU_BYTES = 0.35, 256 * MB  # How much memory resident arrays may take.
 _AHEAD, _BATCH_BYTES = 3, 32 * MB
+WRITERS = 4  # Hashing and writing patch tokens takes one thread a few times as long as a large card computes them.
+
+
+def _threads(count: int, device: torch.device) -> ThreadPoolExecutor:
+    # A new thread starts on GPU 0, and would open a context there in every process.
+    use_device = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
+    return ThreadPoolExecutor(count, initializer=use_device)
 
 
 def read_ahead(items: Iterable[T], device: torch.device) -> Iterator[T]:
     """Yield the same items, made by another thread a few steps before they are needed."""
     source = iter(items)
-    # A new thread starts on GPU 0, and would open a context there in every process.
-    on_own_gpu = partial(torch.cuda.set_device, device) if device.type == "cuda" else None
-    with ThreadPoolExecutor(1, initializer=on_own_gpu) as pool:
+    with _threads(1, device) as pool:
         waiting = deque(pool.submit(next, source, None) for _ in range(_AHEAD))
         while (item := waiting.popleft().result()) is not None:
             waiting.append(pool.submit(next, source, None))
             yield item
+
+
+@contextmanager
+def write_behind(device: torch.device) -> Iterator[Callable[..., None]]:
+    """Yield `submit(function, *arguments)`, which runs the function in another thread. All have ended at the exit.
+
+    `submit` waits while WRITERS calls are unfinished, which bounds their memory. It raises an earlier call's error.
+    """
+    unfinished: deque[Future[None]] = deque()
+
+    def submit(function: Callable[..., None], *arguments: object) -> None:
+        while unfinished and (len(unfinished) >= WRITERS or unfinished[0].done()):
+            unfinished.popleft().result()
+        unfinished.append(pool.submit(function, *arguments))
+
+    with _threads(WRITERS, device) as pool:
+        yield submit
+        for call in unfinished:
+            call.result()
 
 
 def as_tensor(array: np.ndarray) -> Tensor:

@@ -199,8 +199,7 @@ def fit(
 def predict(runtime: Runtime, module: LightningModule, arrays: Arrays) -> np.ndarray:
     """Return the outputs of the module's `predict_step`, for each row of the arrays."""
     rows = np.arange(len(next(iter(arrays.values()))))
-    module.to(runtime.device)
-    on_device = DeviceArrays(arrays, runtime)
-    outputs = [module.predict_step(batch).cpu() for batch in Feed(on_device, rows, on_device.batch_size)]
-    module.cpu()
+    with runtime.hosting(module):
+        on_device = DeviceArrays(arrays, runtime)
+        outputs = [module.predict_step(batch).cpu() for batch in Feed(on_device, rows, on_device.batch_size)]
     return torch.cat(outputs).numpy()

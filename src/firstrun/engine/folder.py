@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from firstrun.cluster import is_rank_zero
 from firstrun.config import Settings, keys_in
 from firstrun.datasets.splits import SPLIT, Split, read_split, write_split
+from firstrun.engine.samples import FeatureSample
 from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
 from firstrun.io.companions import refuse_newer
 from firstrun.io.files import MB, PARTIAL, is_whole, read_text, unwritable, write_text
-from firstrun.version import FORMAT
+from firstrun.version import FORMAT, __version__
 
 MODEL, DESCRIPTION = "model.ckpt", "model.json"
 # They say where and how to train, not what.
@@ -78,6 +79,8 @@ class ModelFolder:
         self.typed, self.upgrade_stage = list(typed), upgrade_stage
         self.earlier = earlier or {}
         self.fingerprint = ""
+        # For each input, some of the features that the final heads were fitted on. The saved model must repeat them.
+        self.samples: dict[str, FeatureSample] = {}
         self.tracker = Tracker(settings.logger, path, asdict(settings), self.earlier.get("tracker", {}))
         self._stored = known_settings(self.earlier["settings"], type(settings)) if self.earlier else asdict(settings)
         self._finished = "validation" in self.earlier
@@ -146,6 +149,7 @@ class ModelFolder:
         if is_rank_zero() and (finished or not self._finished):
             description = {
                 "format": FORMAT,
+                "firstrun": __version__,
                 "task": self.task,
                 "preset": self.preset,
                 "typed": self.typed,

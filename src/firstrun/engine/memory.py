@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from firstrun.config import TuningSettings
-from firstrun.engine.devices import Runtime
+from firstrun.engine.devices import Runtime, is_out_of_memory
 from firstrun.errors import InputError
 
 SMALLEST_QUICK_BATCH = 4  # Below it, checkpointing is tried: repeating the forward pass costs less than idling.
 PIXELS_SHARE = 0.8  # Of the memory that a step leaves free, for the training pixels.
+# Of the card's memory, a step must leave this much free. Under WSL and Windows a full card raises nothing: it spills
+# into host memory, and is many times slower. The margin also covers a desktop, and the libraries' workspaces.
+MARGIN_SHARE = 0.06
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,12 @@ def _candidates(settings: TuningSettings, step: int) -> Iterator[Plan]:
 
 
 def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int, device: torch.device) -> float:
-    """Run a trial step, and return the bytes that it leaves free, or -1 if it runs out. The network stays as it was."""
+    """Run a trial step, and return the bytes that it leaves free beyond the margin; negative if it does not fit.
+
+    The network stays as it was.
+    """
+    free_before, total = torch.cuda.mem_get_info(device)
+    reserved_before = torch.cuda.memory_reserved(device)
     buffers = {name: value.clone() for name, value in network.named_buffers()}
     try:
         with torch.random.fork_rng([device]):
@@ -50,8 +58,13 @@ def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int
             for _ in range(2):  # The second pass runs beside the first one's gradients, as in accumulation.
                 loss().backward()
         del ballast
-        return torch.cuda.mem_get_info(device)[0]  # The allocator still holds the step's peak.
-    except torch.OutOfMemoryError:
+        # The allocator still holds the step's peak. A driver that spills may not count it all, so both are asked.
+        taken = torch.cuda.memory_reserved(device) - reserved_before
+        free = min(torch.cuda.mem_get_info(device)[0], free_before - taken)
+        return free - MARGIN_SHARE * total
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         return -1
     finally:
         network.zero_grad()

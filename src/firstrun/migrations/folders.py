@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from firstrun.errors import FileError
 from firstrun.io.terminal import warn
+from firstrun.migrations.stale_tuning import FAULT, has_stale_tuning
 
 _LIFELOG = ("sharpness", "switch")
 # The keys that a stored configuration may hold, and that no longer exist.
@@ -26,6 +28,8 @@ def upgrade_settings(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
 
 def upgrade_description(folder: Path, description: dict[str, Any]) -> dict[str, Any]:
     """Upgrade model.json. Format 1 did not record its preset; `backbone` and `epochs` tell its presets apart."""
+    if has_stale_tuning(folder):
+        raise FileError(folder, FAULT)
     if description["format"] == 1:
         description["known_by"] = ["backbone", "epochs"]
         if (folder / "boundary.ckpt").exists():

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from firstrun.engine.devices import quiet_transformers
+from firstrun.engine.precision import true_float32
 from firstrun.errors import InputError
 
 _PROBE_DIGITS = 4  # Of a network's output for fixed pictures; rounding differs between machines beyond that.
@@ -254,7 +255,7 @@ class Backbone(nn.Module):
         """Return a short signature of what the network computes for fixed pictures, for the cache's key."""
         generator, was_training = torch.Generator().manual_seed(0), self.training
         pictures = nn.functional.interpolate(torch.rand(2, 3, 8, 8, generator=generator), self.size)
-        with torch.autocast(self.mean.device.type, enabled=False):
+        with true_float32():
             blocks = self.net.eval()((pictures.to(self.mean) - self.mean) / self.std)[0]
         self.train(was_training)
         features = torch.cat([block.flatten() for block in blocks]).cpu().double()

@@ -1,7 +1,8 @@
 """One kind of input (photos, depth): from its files, through pixels as the cache keeps them, to features."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from firstrun.cache.arrays import ArrayCache, CachedArray
 from firstrun.cache.sources import Sources, decoded
 from firstrun.config import Settings
 from firstrun.engine.devices import Runtime
-from firstrun.engine.extraction import extract
+from firstrun.engine.extraction import Network, Target, extract
 from firstrun.engine.feed import as_tensor
 from firstrun.media.clouds import LEAST_VALID
 from firstrun.media.decoder import Decoder
@@ -23,6 +24,8 @@ from firstrun.models.common.backbones import Backbone, on_grid
 
 MOST_PATCHES = 16  # Along a side. A finer grid of patch tokens is averaged down to this.
 _ADAPTING_PHOTOS = 600
+# Part of the key of features in half precision. Those without it may come from weights that tuning had since changed.
+HALF_VERSION = 2
 
 
 def stored_size(size: int, finetune: bool) -> int:
@@ -184,31 +187,43 @@ class Branch(nn.Module):
         """Return the cache whose key holds all that the features depend on."""
         views = self.views if self.views == ["whole"] else {view: VIEWS[view] for view in self.views}
         recipe: dict[str, object] = {"input": self.decoder.recipe, "precision": runtime.precision, "views": views}
+        if runtime.precision != "32":
+            recipe["half"] = HALF_VERSION
         if self.backbone.net is not None and not self.backbone.from_library:  # Its code is the user's, and may change.
             recipe["behaviour"] = self.backbone.behaviour()
         return ArrayCache(kind, self.encoder.recipe | recipe)
 
-    def _extract(self, runtime: Runtime, sources: Sources, caches: dict[ArrayCache, type], from_pixels: bool) -> None:
-        def network() -> Callable[[Tensor], Sequence[Tensor]]:
-            runtime.prepare(self.backbone.load())
-            self.to(runtime.device).eval()
-            return self.with_patches if len(caches) > 1 else lambda images: [self(images)]
+    @contextmanager
+    def on_device(self, runtime: Runtime) -> Iterator[None]:
+        """Load the backbone, and have it compute on the run's device and in its precision, for the while."""
+        backbone = self.backbone.load()
+        with runtime.hosting(self), runtime.accelerating(backbone):
+            yield
+
+    def extract(self, runtime: Runtime, sources: Sources, targets: Sequence[Target], from_pixels: bool = False) -> None:
+        """Fill the targets' caches. Output 0 is the features, and output 1 the patch tokens."""
+        needs_patches = any(target.output == 1 for target in targets)
+
+        @contextmanager
+        def open_network() -> Iterator[Network]:
+            with self.on_device(runtime):
+                yield self.with_patches if needs_patches else lambda images: [self(images)]
 
         title = f"Embedding {self.decoder.noun} with {self.backbone.spec['name']}"
         pixels = decoded(sources, self.decoder, runtime.settings) if from_pixels else None
-        extract(runtime, caches, sources, self.decoder, network, title, pixels)
-        self.cpu()
+        extract(runtime, targets, sources, self.decoder, open_network, title, pixels)
 
     def features(self, runtime: Runtime, sources: Sources, from_pixels: bool = False) -> CachedArray:
         """Return what `forward` gives for each file, or zeros for a bad one. `from_pixels` caches the pixels too."""
         cache = self.cache(runtime)
-        self._extract(runtime, sources, {cache: np.float32}, from_pixels)
+        self.extract(runtime, sources, [Target(cache)], from_pixels)
         return CachedArray(cache, sources.digests, (*self.decoder.shape[:-3], self.encoder.width), np.float32)
 
     def patches(self, runtime: Runtime, sources: Sources, from_pixels: bool = False) -> CachedArray:
         """Return each file's patch tokens, in float16. Ask for them first: the same pass then caches the features."""
         cache = self.cache(runtime, "patches")
-        self._extract(runtime, sources, {self.cache(runtime): np.float32, cache: np.float16}, from_pixels)
+        targets = [Target(self.cache(runtime)), Target(cache, output=1, dtype=np.float16)]
+        self.extract(runtime, sources, targets, from_pixels)
         shapes = (cache.get(key).shape for key in sources.by_digest if key in cache)
         return CachedArray(cache, sources.digests, next(shapes, (1, self.backbone.blocks[-1])), np.float16)
 

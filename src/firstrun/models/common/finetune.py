@@ -2,7 +2,8 @@
 
 import gc
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -64,8 +65,16 @@ class Tunable(nn.Module):
         for encoder in self.encoders.values():
             encoder.backbone.set_checkpointing(on)
 
+    @contextmanager
+    def accelerated(self, runtime: Runtime) -> Iterator[None]:
+        """Put the network on the device for the while, with its backbones in the precision of tuning."""
+        with runtime.hosting(self), ExitStack() as stack:
+            for encoder in self.encoders.values():
+                stack.enter_context(runtime.accelerating(encoder.backbone, tuning=True))
+            yield
+
     def plan(self, runtime: Runtime, settings: TuningSettings) -> memory.Plan:
-        """Prepare the backbones for the device, and find batches that fit on it."""
+        """Find batches that fit on the device, and turn gradient checkpointing on if they need it."""
 
         def loss(tried: memory.Plan) -> Tensor:
             self.set_checkpointing(tried.checkpointing)
@@ -77,12 +86,9 @@ class Tunable(nn.Module):
             return self(**inputs).sum()
 
         # Each size that is tried would be compiled anew, and compiling needs no more memory than this.
-        for encoder in self.encoders.values():
-            replace(runtime, settings=replace(settings, compile=False)).prepare(encoder.backbone, tuning=True)
-        plan = memory.plan(runtime, settings, self, loss)
+        with self.accelerated(replace(runtime, settings=replace(settings, compile=False))):
+            plan = memory.plan(runtime, settings, self, loss)
         self.set_checkpointing(plan.checkpointing)
-        for encoder in self.encoders.values():
-            runtime.prepare(encoder.backbone, tuning=True)
         return plan
 
     def changes(self, stored: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -230,8 +236,9 @@ class Tuning:
         held_feed = Feed(arrays, held, plan.batch, None, runtime.rank, runtime.world)
 
         scales_loss = runtime.tuning_precision == "fp16"
-        # Lightning cannot clip the scaled gradients of a fused optimiser.
-        optimizer = torch.optim.AdamW(network.parameter_groups(settings), fused=not scales_loss)
+        # Lightning cannot clip the scaled gradients of a fused optimiser. `fused=False` would turn off `foreach` too.
+        kernels: dict[str, Any] = {"foreach": True} if scales_loss else {"fused": True}
+        optimizer = torch.optim.AdamW(network.parameter_groups(settings), **kernels)
         module = self.module(network, optimizer=lambda _: optimizer)
         steps = epochs * feed.steps
         averaging = weight_averaging(runtime.device, settings.averaging * steps) if settings.averaging else None
@@ -240,7 +247,8 @@ class Tuning:
         callbacks = [_Augmentation(network, len(train_mask), settings.seed), *filter(None, [averaging]), best]
         stage = Stage(name, epochs, inputs, callbacks, options, scales_loss)
         try:
-            fit(runtime, folder, stage, module, feed, held_feed)
+            with network.accelerated(runtime):
+                fit(runtime, folder, stage, module, feed, held_feed)
         finally:
             arrays.release()
         if best.best:

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from firstrun.engine.precision import true_float32
+
 ORIENTATIONS, CELL, SCALES = 8, 4, (1.0, 0.5, 0.25)
 OUTLINE_SCALES = (0.5, 0.25, 0.125)  # From cross-validation on the training set of 2011, as is the outline itself.
 CENTRE_SPREAD = 0.35  # Photographers put the plant in the middle; 1 is half the photo's width.
@@ -132,7 +134,7 @@ class FisherVectors(nn.Module):
             vocabulary.fit(torch.cat(kept), generator)
 
     def forward(self, images: Tensor) -> tuple[list[Tensor], None]:
-        with torch.autocast(images.device.type, enabled=False):  # Differences of moments do not survive bf16.
+        with true_float32():  # Differences of moments survive neither bf16 nor TF32.
             kinds = zip(self.vocabularies, self._described(images), strict=True)
             gradients, colours, *outlines = (words(*kind) for words, kind in kinds)
         return [torch.cat([gradients, *outlines], 1), colours], None

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
+from firstrun.engine.precision import true_float32
 from firstrun.models.common.module import MakeOptimizer, Outputs, Records, TaskModule
 
 Loss = Callable[..., Tensor]
@@ -55,7 +56,7 @@ class Supervised(TaskModule[Records]):
     def forward(self, images: Any = None, features: Tensor | None = None) -> Tensor:
         """Return (B, C) logits, from pixels or from their features."""
         features = self.encode(images) if features is None else features
-        with torch.autocast(features.device.type, enabled=False):  # Scores in bf16 would tie.
+        with true_float32():  # Scores in bf16 would tie.
             return self.classify(features.float() if features.dtype in (torch.bfloat16, torch.float16) else features)
 
     def outputs(self, batch: Batch) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from firstrun.cache import digest_of
 from firstrun.cache.arrays import ArrayCache, ChunkLock
 from firstrun.engine.devices import quiet_transformers
+from firstrun.engine.precision import true_float32
 from firstrun.io.terminal import progress
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.loading import cached_first, fetching, hub_revision, pretrained_model, source
@@ -32,7 +33,7 @@ class TextTower:
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         self.name, self.device = backbone.load().source_name, device
         self.where, self.revision = source(self.name)[1], hub_revision(self.name, backbone.spec.get("revision"))
-        self.cache = ArrayCache("text", {"weights": backbone.spec["digest"], "version": 1})
+        self.cache = ArrayCache("text", {"weights": backbone.spec["digest"], "version": 2})
         self._known: dict[str, np.ndarray] = {}
 
     @cached_property
@@ -66,7 +67,7 @@ class TextTower:
         tokenizer, model = self._tokenizer, self._model
         length = model.config.text_config.max_position_embeddings  # SigLIP was trained on fully padded text.
         tokens = tokenizer(sentences, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
-        with torch.no_grad():
+        with torch.no_grad(), true_float32():
             vectors = model.get_text_features(**tokens.to(self.device)).pooler_output
         return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
 

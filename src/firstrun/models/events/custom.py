@@ -22,6 +22,7 @@ from firstrun.datasets.events.records import picture_rows
 from firstrun.datasets.loading import DataModule, Transform, file_key, photo_transform
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.feed import Batch
+from firstrun.engine.precision import true_float32
 from firstrun.io.arrays import refuse_values
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
@@ -102,6 +103,7 @@ class GallerySynchronizer(TaskModule[Media]):
         return media.pictures(unit(unit_parts(features, blocks)), blocks[0])
 
     @torch.no_grad()
+    @true_float32()
     def solve(self, media: Media, features: np.ndarray, device: torch.device) -> Solved:
         """Find every clock's offset, from the pictures' features and the recordings."""
         weights = self.scorer.weights.float().cpu().numpy() if isinstance(self.scorer, MatchModel) else MATCH_WEIGHTS

@@ -11,6 +11,7 @@ from firstrun.cluster import exit_unless_rank_zero
 from firstrun.engine import devices, fitting
 from firstrun.engine.feed import Batch, DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.samples import FeatureSample
 from firstrun.errors import FileError
 from firstrun.io.terminal import note
 from firstrun.models.common.learner import Learner
@@ -36,8 +37,11 @@ def train(
         return model
 
     with devices.running(settings) as runtime:
-        pictures = model.pictures(media, model.cached_pictures(runtime, media))
+        features = model.cached_pictures(runtime, media)
         exit_unless_rank_zero()
+        photo_features = features[: len(media.photo_sources.paths)]  # The videos' key frames follow.
+        folder.samples["photo"] = FeatureSample.of(media.photo_sources, photo_features)
+        pictures = model.pictures(media, features)
         if not (known := examples_of(media, pictures, arrays_on(runtime.device), truth)):
             raise FileError(media.event.folder, "yields no match to learn from; `predict` works without training")
         kept, arrays = balanced(known)

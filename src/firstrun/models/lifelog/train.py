@@ -12,6 +12,7 @@ from firstrun.datasets.lifelog.tags import Tags
 from firstrun.engine import devices, fitting
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.samples import FeatureSample
 from firstrun.models.common.bank import head_batch_size
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, Heads
@@ -31,6 +32,7 @@ def train(lifelog: Lifelog, folder: ModelFolder, settings: LifelogSettings) -> L
         branch = LifelogBaseline.new_branches(settings)["photo"]
         features = branch.features(runtime, lifelog.sources)
         exit_unless_rank_zero()
+        folder.samples["photo"] = FeatureSample.of(lifelog.sources, features)
         concepts = lifelog.labels.names if lifelog.labels else []
         head = _fit_head(runtime, folder, branch, features, lifelog.labels) if lifelog.labels else None
         model = LifelogBaseline(branch.backbone, settings, folder.task, concepts, head)

@@ -16,6 +16,7 @@ from firstrun.datasets.splits import SPLIT, Split, write_split
 from firstrun.engine import devices
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.samples import FeatureSample
 from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
 from firstrun.models.common.heads import fit_logistic
@@ -47,6 +48,7 @@ def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSett
         model = PlaceBaseline(backbone, settings, frames.rooms)
         features = model.network.features(runtime, sources).all()
         exit_unless_rank_zero()
+    folder.samples["photo"] = FeatureSample.of(sources, features)
 
     usable, points, labels = present(features), torch.from_numpy(features), torch.from_numpy(frames.labels)
     final, taught, named = split.final & usable, frames.trains & usable, ~frames.trains & usable

@@ -66,7 +66,8 @@ def _named(model: "PlantBaseline", photos: Sequence[Photo], settings: Settings) 
         rows = [row for group in own for row in group]
         members = np.split(np.arange(len(rows)), np.cumsum([len(group) for group in own])[:-1])
         with torch.no_grad():
-            outputs = model.cpu()(features=torch.from_numpy(features[rows])).softmax(1).numpy()
+            logits = model(features=torch.from_numpy(features[rows]).to(model.device))
+        outputs = logits.softmax(1).cpu().numpy()
         by_photo, fused = model.fuse(outputs, views[rows], decision.padded([each.tolist() for each in members]))
         for group, member, probabilities in zip(own, members, fused, strict=True):
             sure = model.sureness.is_sure(by_photo[member, probabilities.argmax()], alike[group])

@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 
 from firstrun.cache.arrays import ArrayCache, CachedArray, ChunkLock
-from firstrun.cache.sources import Sources
+from firstrun.cluster import exit_unless_rank_zero
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, Transform
 from firstrun.datasets.plants.editions import PLANT2025
 from firstrun.datasets.plants.labelled import read_single_training
 from firstrun.datasets.plants.plots import SPECIES_LIST, is_training_folder
 from firstrun.datasets.writing import Prediction
+from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch
 from firstrun.errors import FileError, InputError
 from firstrun.media.decoder import Decoder
-from firstrun.media.tiles import SquareTileDecoder, TileDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Columns, GivenSettings, cached_features
+from firstrun.models.common.baseline import Columns, GivenSettings
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec
 from firstrun.models.common.module import Items, Outputs
@@ -33,12 +33,7 @@ from firstrun.models.plants.custom import read_plots
 from firstrun.models.plants.model import PlantBaseline, photo_table
 from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles, presence_key
 from firstrun.models.plants.settings import POOLS, PlotSettings
-
-
-def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branch:
-    """Return the same network, behind a decoder that cuts a photo into tiles."""
-    decoder = SquareTileDecoder if settings.tiling == "square" else TileDecoder
-    return Branch(branch.encoder, decoder(branch.backbone.size, tuple(grids), settings.jpeg_quality), branch.views)
+from firstrun.models.plants.tiling import extract_tiles, tiled
 
 
 class Published(TypedDict):
@@ -96,27 +91,32 @@ class PlotBaseline(PlantBaseline):
         recipe = {"features": branch.cache(runtime).folder.name, "head": head.hexdigest()[:32], "kept": KEPT}
         return ArrayCache("tiles", recipe | {"temperature": self.settings.temperature})
 
-    def _pooled_grid(self, runtime: Runtime, sources: Sources, grid: int) -> np.ndarray:
-        branch, paths = tiled(self.branches["photo"], self.settings, [grid]), sources.by_digest
-        cache = self.grid_cache(runtime, branch)
-        if missing := cache.missing(list(paths)):
-            features = branch.features(runtime, Sources([paths[key] for key in missing], list(missing))).cache
+    def _pool_into(self, cache: ArrayCache, features: ArrayCache, keys: Sequence[str]) -> None:
+        """Fill one grid's cache from its tiles' features."""
 
-            @torch.no_grad()
-            def work(claims: Iterator[ChunkLock]) -> None:
-                self.to(runtime.device)
-                for claim in claims:
-                    plots = (torch.tensor(features.get(key)[None], device=self.device) for key in claim.keys)
-                    cache.commit(claim, torch.cat(list(map(self.pool_grid, plots))).cpu().numpy())
-                self.cpu()
+        @torch.no_grad()
+        def work(claims: Iterator[ChunkLock]) -> None:
+            for claim in claims:
+                plots = (torch.tensor(features.get(key)[None], device=self.device) for key in claim.keys)
+                cache.commit(claim, torch.cat([self.pool_grid(plot) for plot in plots]).cpu().numpy())
 
-            cache.fill([key for key in missing if key in features], work)
-        return CachedArray(cache, sources.digests, (Tiles.width(len(self.classes), grid),), np.float32).all()
+        cache.fill([key for key in keys if key in features], work)
 
     def predict_cached(self, runtime: Runtime, items: Items[Plots]) -> np.ndarray:
-        """Return the plots' rows, grid by grid, so that adding a grid computes only that one."""
+        """Return the plots' rows. Each grid has its own caches, so that adding one computes only that one."""
         sources = items.sources["photo"]
-        return np.hstack([self._pooled_grid(runtime, sources, grid) for grid in self.settings.grid_sides])
+        grids = self.settings.grid_sides
+        pooled = {grid: self.grid_cache(runtime, tiled(self.network, self.settings, [grid])) for grid in grids}
+        missing = {grid: pooled[grid].missing(list(sources.by_digest)) for grid in grids}
+        features = extract_tiles(runtime, self.network, self.settings, sources, missing)
+
+        rows = []
+        with runtime.hosting(self):
+            for grid in grids:
+                self._pool_into(pooled[grid], features[grid], missing[grid])
+                width = Tiles.width(len(self.classes), grid)
+                rows.append(CachedArray(pooled[grid], sources.digests, (width,), np.float32).all())
+        return np.hstack(rows)
 
     @property
     def decoders(self) -> dict[str, Decoder]:
@@ -179,6 +179,11 @@ class PlotBaseline(PlantBaseline):
             labelled = read_single_training(data, settings, table)[0]
             return photo_table(labelled.photos, labelled.sources, branches, settings)
         items = read_plots(data, settings)
-        by_grid = {str(grid): tiled(branches["photo"], settings, [grid]) for grid in settings.grid_sides}
-        features = cached_features(by_grid, dict.fromkeys(by_grid, items.sources["photo"]), settings)
-        return {"item": [quadrat.name for quadrat in items.records.quadrats], "photo": np.hstack([*features.values()])}
+        sources = items.sources["photo"]
+        wanted = {grid: list(sources.by_digest) for grid in settings.grid_sides}
+        with devices.running(settings) as runtime:
+            caches = extract_tiles(runtime, branches["photo"], settings, sources, wanted)
+            exit_unless_rank_zero()
+        width = branches["photo"].encoder.width
+        by_grid = [CachedArray(caches[grid], sources.digests, (grid**2, width), np.float32).all() for grid in wanted]
+        return {"item": [quadrat.name for quadrat in items.records.quadrats], "photo": np.hstack(by_grid)}

@@ -19,6 +19,7 @@ from firstrun.engine import devices
 from firstrun.engine.feed import Batch
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.samples import FeatureSample
 from firstrun.errors import InputError
 from firstrun.io.terminal import warn
 from firstrun.models.common.bank import Bank, held_out_logits
@@ -177,6 +178,7 @@ def _features(
     tuning = Tuning(training, {"photo": branch}, {"photo": sources}, module, len(species))
     tested, kept = tuning.features(partial(branch.features, training.runtime, sources, settings.finetune))
     refuse_constant(tested[np.arange(0, len(tested), len(tested) // 256 + 1)])
+    training.folder.samples["photo"] = FeatureSample.of(sources, kept)
     return branch, tested, kept
 
 

@@ -19,6 +19,7 @@ from firstrun.datasets.rooms.labelled import checked_sources
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.feed import Batch
+from firstrun.engine.precision import true_float32
 from firstrun.errors import InputError, suggestion
 from firstrun.io.terminal import note, warn
 from firstrun.models.common.branches import present
@@ -81,7 +82,7 @@ class RoomObjectClassifier(Supervised[tuple[Labels | None, list[Frame]]]):
     ) -> Tensor:
         """Return (B, rooms + objects) logits. A network of several branches may give (B, branches, rooms + objects)."""
         features = self.encode(photo, depth, points) if features is None else features
-        with torch.autocast(self.device.type, enabled=False):  # Scores in bf16 would tie.
+        with true_float32():  # Scores in bf16 would tie.
             logits = self.classify(features)
         if logits.shape[-1] != len(self.classes):
             wanted = f"{len(self.rooms)} room and {len(self.objects)} object logits"

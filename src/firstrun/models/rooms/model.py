@@ -135,7 +135,7 @@ class RoomBaseline(Baseline, RoomObjectClassifier):
         if "photo" in self.patch_heads:
             patches, head = features["photo_patches"], self.patch_heads["photo"]
             parts = np.array_split(np.arange(len(patches)), len(patches) // 64 + 1)
-            self.maps = torch.cat([head.maps(torch.from_numpy(patches[rows])) for rows in parts]).half().numpy()
+            self.maps = torch.cat([head.maps(torch.from_numpy(patches[rows])) for rows in parts]).half().cpu().numpy()
         return fitting.predict(runtime, self, {f"{name}_features": rows for name, rows in features.items()})
 
     def run(self, items: Frames, *arrays: np.ndarray) -> Prediction:

@@ -18,6 +18,7 @@ from firstrun.datasets.splits import HELD_OUT
 from firstrun.engine import devices
 from firstrun.engine.fitting import Stage, Training
 from firstrun.engine.folder import ModelFolder
+from firstrun.engine.samples import FeatureSample
 from firstrun.errors import InputError
 from firstrun.media.degraded import DegradedDecoder
 from firstrun.models.common.bank import Bank
@@ -63,6 +64,8 @@ def train(data: tuple[LabelledFrames, dict[str, Sources]], folder: ModelFolder, 
         module = partial(RoomObjectClassifier, rooms=rooms, objects=objects, label_smoothing=settings.label_smoothing)
         tuning = Tuning(training, branches, sources, module, len(prior))
         tested, kept = tuning.features(partial(_extract, tuning, with_patches, first == "photo" and not plain))
+        for name in branches:
+            folder.samples[name] = FeatureSample.of(sources[name], kept.frames[name])
 
         # Heads, for each fold and last for all frames.
         bank = Bank(training, partial(frame_loss, len(rooms)), [len(rooms), len(objects)])
