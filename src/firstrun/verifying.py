@@ -29,7 +29,7 @@ ROUNDING_FACTOR = 3.0
 
 def _difference(features: np.ndarray, exact: np.ndarray) -> float:
     """Return the distance between two arrays of features, as a share of the length of the exact ones."""
-    return float(np.linalg.norm(features - exact) / max(np.linalg.norm(exact), 1e-12))
+    return float(np.linalg.norm(features - exact) / (np.linalg.norm(exact) + 1e-12))
 
 
 @torch.no_grad()

@@ -72,7 +72,8 @@ def answers(demo, tmp_path_factory):
         data = rooms if task == "robot2014" else demo(task)
         folder = tmp_path_factory.mktemp("model")
         where = {"device": device, "precision": precision}
-        settings = METHODS[case] | where | data.options.get("train", {})
+        options = {"truth": data.truth} if task == "sem2015" else data.options.get("train", {})
+        settings = METHODS[case] | where | options
         firstrun.train(task, data.train, folder, "smoke", logger="none", **settings)
         model = firstrun.load(folder, **where)
         return estimate([model], model.datamodule(data.test, **data.options.get("predict", {})).items)

@@ -1,9 +1,10 @@
-"""What commits e6c9b57, fa20ac3 and f3be1f5 stored still works; and what they promised, but for CHANGELOG.md."""
+"""What commits e6c9b57, fa20ac3, f3be1f5 and de8c162 stored still works; and what they promised, but for CHANGELOG."""
 
 import inspect
 import json
 import re
 import shutil
+import zipfile
 from dataclasses import fields
 from pathlib import Path
 
@@ -24,14 +25,15 @@ MODELS = [*TASKS, "tuned"]
 VARIANTS = ["plant2025", "plants-plain", "plants-lda", "plants-tuned", "rooms-plain", "rooms-svm", "places-plain"]
 THIRD = ["plant2025", "plants-plain", "plants-lda", "rooms-plain", "rooms-svm", "places-plain"]
 FORMAT_3 = [f"format3/{name}" for name in (*TASKS, *THIRD, "dinov2-frozen", "dinov2-tuned", "dinov2-paired")]
+FORMAT_4 = [f"format4/{name}" for name in (*TASKS, *THIRD, "dinov2-frozen", "dinov2-tuned", "tuned-bf16")]
 FORMAT_2 = [f"format2/{name}" for name in TASKS + VARIANTS]
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format1")
-    for name in ("format1.tar.xz", "format2.tar.xz", "format3.tar.xz"):
-        shutil.unpack_archive(HERE / name, folder, filter="data")
+    for number in (1, 2, 3, 4):
+        shutil.unpack_archive(HERE / f"format{number}.tar.xz", folder, filter="data")
     return folder
 
 
@@ -39,7 +41,7 @@ def unpacked(tmp_path_factory):
 def released(unpacked, monkeypatch):
     """How each model was made, and what it scored. Paths are relative to the current folder."""
     monkeypatch.chdir(unpacked)
-    indices = (json.loads(Path(folder, "index.json").read_text()) for folder in ("", "format2", "format3"))
+    indices = (json.loads(path.read_text()) for path in [Path("index.json"), *Path().glob("format?/index.json")])
     return {name: case for index in indices for name, case in index.items()}
 
 
@@ -53,13 +55,45 @@ def test_a_model_scores_as_it_did(name, released, tmp_path):
     assert scores(released[name], f"{name}/model", tmp_path) == pytest.approx(released[name]["scores"], rel=0.02)
 
 
-@pytest.mark.parametrize("name", MODELS + FORMAT_2 + FORMAT_3)
+@pytest.mark.parametrize("name", MODELS + FORMAT_2 + FORMAT_3 + FORMAT_4)
 def test_a_model_answers_as_it_did(name, released, tmp_path):
     """Those of format 1 are held to what fa20ac3 answered."""
     case, options = released[name], released[name]["options"].get("predict", {})
     runs = firstrun.predict(case["task"], case["test"], tmp_path, f"{name}/model", device="cpu", **options)
     for run in runs[: find(case["task"]).benchmark.scored_files]:
-        assert_same_answers(case["task"], run, Path(name, "runs" if name in FORMAT_3 else "runs2", run.name))
+        assert_same_answers(case["task"], run, Path(name, "runs" if name in FORMAT_3 + FORMAT_4 else "runs2", run.name))
+
+
+@pytest.mark.parametrize("name", ["dinov2-tuned", "plant2014", "robot2014", "lmrt2018", "sem2015"])
+def test_a_folder_of_format_4_resumes(name, released, tmp_path, capsys):
+    case, model = released[f"format4/{name}"], shutil.copytree(f"format4/{name}/model", tmp_path / "model")
+    epochs = json.loads((model / "model.json").read_text())["settings"]["epochs"]
+    options = case["options"].get("train", {}) | case["settings"] | {"epochs": epochs + 1}
+    firstrun.train(case["task"], case["train"], model, "smoke", device="cpu", **options)
+    assert f"Resuming from epoch {epochs} of {epochs + 1}" in capsys.readouterr().err
+
+
+def as_if_saved_from_a_gpu(stage):
+    """torch keeps each tensor's device as text, after its length."""
+    with zipfile.ZipFile(stage) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(stage, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data.replace(b"\3\0\0\0cpu", b"\6\0\0\0cuda:0") if "pkl" in name else data)
+
+
+@pytest.mark.parametrize("name", ["tuned-bf16", "dinov2-tuned"])
+def test_a_tuning_of_format_4_in_half_precision_is_named_and_not_resumed(name, released, tmp_path, capsys):
+    case, model = released[f"format4/{name}"], shutil.copytree(f"format4/{name}/model", tmp_path / "model")
+    if name == "dinov2-tuned":
+        firstrun.load(model)
+        assert "half precision" not in capsys.readouterr().err
+        as_if_saved_from_a_gpu(model / "backbone.ckpt")
+
+    firstrun.load(model)
+    assert "was fine-tuned in half precision" in capsys.readouterr().err
+    with pytest.raises(firstrun.InputError, match="train again, with a new --out"):
+        firstrun.train("plant2014", case["train"], model, "smoke", **case["settings"])
 
 
 @pytest.mark.parametrize("name", ["robot2009", "format2/robot2009", "format3/plants-lda", "format3/dinov2-paired"])
