@@ -40,7 +40,12 @@ install: libraries .venv/installed
 libraries:
 	@PYTHON=$(PYTHON) bash scripts/system-libraries.sh
 
+# WITHOUT=a,b leaves out packages that have no wheel for this Python. Their tests are skipped.
 .venv/installed: pyproject.toml | libraries
 	$(PYTHON) -m venv .venv
+ifdef WITHOUT
+	$(BIN)/python scripts/install.py --quiet --no-compile --editable --extra dev --extra onnx --without $(WITHOUT)
+else
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+endif
 	touch $@

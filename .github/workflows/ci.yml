@@ -17,8 +17,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"] # 3.x is the newest release.
+        include:
+          - python: "3.11"
+          - python: "3.x" # The newest release, for which these have no wheel during its first months.
+            without: open3d,opentimelineio,otio-fcp-adapter
     env:
+      WITHOUT: ${{ matrix.without }}
       # The runners have no GPU, and too little disk for torch's CUDA libraries.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
