@@ -23,12 +23,12 @@ from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
 from firstrun.engine.samples import sample_rows
-from firstrun.models.common.baseline import cached_features
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.prediction import cached_features
 from firstrun.models.lifelog.custom import picture_branch
+from firstrun.models.plants.reading import read_training
 from firstrun.models.plants.settings import PlantSettings
-from firstrun.models.plants.validation import read_training
 from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 
@@ -48,11 +48,18 @@ def plant_scoring(folder: Path) -> Iterator[Row]:
     write_plants(folder / "truth", 13146, 8163, 500, None)
     chances = np.random.default_rng(0).dirichlet(np.ones(500), 8163)
     with (path := folder / "a_run1.run").open("w") as file:
-        file.writelines(plant2014.text(list(map(str, range(8163))), list(map(str, range(500))), chances, 500))
+        file.writelines(
+            plant2014.text(list(map(str, range(8163))), list(map(str, range(500))), chances, 500)
+        )
     bare = min(cost(sys.executable, "-c", _BARE_PASS, path) for _ in range(3))
     ours = min(firstrun("score", "plant2014", path, "--truth", folder / "truth") for _ in range(3))
     yield "8,163 x 500 lines", "a bare Python pass", bare.seconds, "s"
-    yield "8,163 x 500 lines", "score, with 13,146 XML files", ours.seconds, f"s, {ours.megabytes:.0f} MB"
+    yield (
+        "8,163 x 500 lines",
+        "score, with 13,146 XML files",
+        ours.seconds,
+        f"s, {ours.megabytes:.0f} MB",
+    )
 
 
 def plants(folder: Path) -> Iterator[Row]:
@@ -63,15 +70,38 @@ def plants(folder: Path) -> Iterator[Row]:
         species = write_plants(folder / part, count, observations, 500, photos)
         paths = [folder / part / f"{n}.jpg" for n in range(count)]
         if part == "train":  # `train` checks these few against their files, so theirs must be true.
-            sources = read_training(folder / part, PlantSettings())[0][0].sources
-            cached_features({"photo": branch}, {"photo": sources.take(sample_rows(np.ones(count)))}, PlantSettings())
-        fill_cache(branch, paths, lambda rows, species=species: generator.normal(centres[species[rows]]))
+            sources = read_training(folder / part, PlantSettings())[0].labelled.sources
+            cached_features(
+                {"photo": branch},
+                {"photo": sources.take(sample_rows(np.ones(count)))},
+                PlantSettings(),
+            )
+        fill_cache(
+            branch, paths, lambda rows, species=species: generator.normal(centres[species[rows]])
+        )
     spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model")
-    yield "500 species, features cached", "train on 47,815", spent.seconds, f"s, {spent.megabytes:.0f} MB"
-    spent = firstrun(
-        "predict", "plant2014", "--data", folder / "test", "--checkpoint", folder / "model", "--out", folder / "runs"
+    yield (
+        "500 species, features cached",
+        "train on 47,815",
+        spent.seconds,
+        f"s, {spent.megabytes:.0f} MB",
     )
-    yield "500 species, features cached", "predict 13,146", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+    spent = firstrun(
+        "predict",
+        "plant2014",
+        "--data",
+        folder / "test",
+        "--checkpoint",
+        folder / "model",
+        "--out",
+        folder / "runs",
+    )
+    yield (
+        "500 species, features cached",
+        "predict 13,146",
+        spent.seconds,
+        f"s, {spent.megabytes:.0f} MB",
+    )
 
 
 def _write_lifelog(folder: Path, copies: int) -> list[Path]:
@@ -91,7 +121,8 @@ def _write_lifelog(folder: Path, copies: int) -> list[Path]:
         for day, images in sorted(days.items()):
             logs = "<location><name>Home</name></location><bodymetrics><heart-rate>70</heart-rate></bodymetrics>"
             minutes = "".join(
-                f'<minute id="{n}">{logs}<images>{"".join(images[n])}</images></minute>\n' for n in range(1440)
+                f'<minute id="{n}">{logs}<images>{"".join(images[n])}</images></minute>\n'
+                for n in range(1440)
             )
             file.write(f"<day><date>{day}</date><minutes>{minutes}</minutes></day>")
         file.write("</days></user></users>")
@@ -104,7 +135,10 @@ def lifelog(folder: Path) -> Iterator[Row]:
         return
     generator = np.random.default_rng(0)
     branch = picture_branch(load_backbone("hf:google/siglip-base-patch16-224", 224, True))
-    scenes, topics = generator.normal(size=(200, branch.encoder.width)), FILES / "lifelog2018/lmrt_topics_2018.xml"
+    scenes, topics = (
+        generator.normal(size=(200, branch.encoder.width)),
+        FILES / "lifelog2018/lmrt_topics_2018.xml",
+    )
 
     def features(rows: list[int]) -> np.ndarray:
         noise = generator.standard_normal((len(rows), branch.encoder.width), np.float32)
@@ -112,10 +146,19 @@ def lifelog(folder: Path) -> Iterator[Row]:
 
     paths = _write_lifelog(data := folder / "data", int(os.environ.get("COPIES", 1)))
     fill_cache(branch, paths, features)
-    for task, prompts in (("lmrt2018", "embedded too"), ("lmrt2018", "cached"), ("adlt2018", "cached")):
+    for task, prompts in (
+        ("lmrt2018", "embedded too"),
+        ("lmrt2018", "cached"),
+        ("adlt2018", "cached"),
+    ):
         spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
         unit = f"s after imports ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
-        yield f"ten topics, {len(paths):,} pictures", f"{task}, prompts {prompts}", float(spent.output), unit
+        yield (
+            f"ten topics, {len(paths):,} pictures",
+            f"{task}, prompts {prompts}",
+            float(spent.output),
+            unit,
+        )
 
 
 def organisers(folder: Path) -> Iterator[Row]:

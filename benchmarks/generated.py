@@ -21,7 +21,8 @@ def jpegs(size: tuple[int, int]) -> Iterator[bytes]:
     generator, pictures = np.random.default_rng(0), []
     for _ in range(16):
         layers = [
-            Image.fromarray(generator.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size) for n in (6, 40, 250)
+            Image.fromarray(generator.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size)
+            for n in (6, 40, 250)
         ]
         pixels = np.average([np.asarray(layer) for layer in layers], 0, [5, 3, 2]).astype(np.uint8)
         Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=88)
@@ -34,7 +35,9 @@ def distinct_jpegs() -> Iterator[bytes]:
     """Endless tiny photos of noise, of which none is a copy of another."""
     generator = np.random.default_rng(0)
     while True:
-        Image.fromarray(generator.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(data := io.BytesIO(), "JPEG")
+        Image.fromarray(generator.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
+            data := io.BytesIO(), "JPEG"
+        )
         yield data.getvalue()
 
 
@@ -78,15 +81,21 @@ def write_patterns(folder: Path, species: int, count: int, seed: int) -> Path:
         (folder / f"species{number}").mkdir(parents=True)
         for photo in range(count):
             pixels = rng.normal(pattern, 70).clip(0, 255).astype(np.uint8)
-            Image.fromarray(pixels).resize((96, 96)).save(folder / f"species{number}/{number}-{photo}.png")
+            Image.fromarray(pixels).resize((96, 96)).save(
+                folder / f"species{number}/{number}-{photo}.png"
+            )
     return folder
 
 
-def fill_cache(branch: Branch, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]) -> None:
+def fill_cache(
+    branch: Branch, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
+) -> None:
     """Stores made-up features in the branch's name. `make` gives those of some rows of `paths`."""
     with devices.running(Settings()) as runtime:
         cache = branch.cache(runtime)
-    rows = {str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)}
+    rows = {
+        str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)
+    }
 
     def work(claims: Iterator[ChunkLock]) -> None:
         for claim in claims:

@@ -34,7 +34,9 @@ def attempt(what: str, work: Callable[[], str]) -> Row:
     except Exception as error:
         traceback.print_exc()
         causes = [error, error.__context__]
-        lacking = any(isinstance(cause, ModuleNotFoundError) or "Offline" in repr(cause) for cause in causes)
+        lacking = any(
+            isinstance(cause, ModuleNotFoundError) or "Offline" in repr(cause) for cause in causes
+        )
         lacking |= "cannot load the backbone hf:" in str(error)
         lacking |= type(error).__name__ == "MissingLibrary"
         return what, "skipped" if lacking else "FAILED", f"{type(error).__name__}: {error}"
@@ -67,12 +69,18 @@ def demo(folder: Path, small: bool) -> Iterator[Row]:
         scores = {}
         for device in ("auto", "cpu"):
             model = folder / task / device
-            firstrun.train(task, data.train, model, "smoke", device=device, **data.options.get("train", {}))
-            runs = firstrun.predict(task, data.test, model, model, device=device, **data.options.get("predict", {}))
+            firstrun.train(
+                task, data.train, model, "smoke", device=device, **data.options.get("train", {})
+            )
+            runs = firstrun.predict(
+                task, data.test, model, model, device=device, **data.options.get("predict", {})
+            )
             if faults := firstrun.check(task, runs[0], data.test, **data.options.get("check", {})):
                 raise RuntimeError(faults[0])
             scores[device] = firstrun.score(task, runs[0], data.truth)
-        return beside_the_cpu(scores["auto"].score, scores["cpu"].score, scores["cpu"].metrics.get("maximum", 1))
+        return beside_the_cpu(
+            scores["auto"].score, scores["cpu"].score, scores["cpu"].metrics.get("maximum", 1)
+        )
 
     for task in ["robot2009"] if small else all_tasks():
         yield attempt(task, partial(one, task))
@@ -89,16 +97,41 @@ def tuning(folder: Path, small: bool) -> Iterator[Row]:
     species = 3 if small else 12
     train = write_patterns(folder / "train", species, 20, seed=1)
     test = write_patterns(folder / "test", species, 20, seed=2)
-    tuned = ["backbone=test_vit", "image_size=32", "finetune=true", "backbone_lr=1e-3", "total_batch=24"]
+    tuned = [
+        "backbone=test_vit",
+        "image_size=32",
+        "finetune=true",
+        "backbone_lr=1e-3",
+        "total_batch=24",
+    ]
     tuned += ["augment=0.3", "averaging=0.1", f"epochs={1 if small else 15}"]
 
     def score_with(setting: str) -> float:
         model = folder / setting.replace("=", "-")
-        words = ["train", "plant2014", "--data", str(train), "--out", str(model), "--config", "smoke", *tuned, setting]
+        words = [
+            "train",
+            "plant2014",
+            "--data",
+            str(train),
+            "--out",
+            str(model),
+            "--config",
+            "smoke",
+            *tuned,
+            setting,
+        ]
         if setting == "devices=2":  # Lightning starts the second process by repeating the command.
-            subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=sys.stderr, check=True)
+            subprocess.run(
+                [sys.executable, "-m", "firstrun", *words], stdout=sys.stderr, check=True
+            )
         else:
-            firstrun.train("plant2014", train, model, "smoke", **dict(word.split("=") for word in [*tuned, setting]))
+            firstrun.train(
+                "plant2014",
+                train,
+                model,
+                "smoke",
+                **dict(word.split("=") for word in [*tuned, setting]),
+            )
         runs = firstrun.predict("plant2014", test, model, model)
         return firstrun.score("plant2014", runs[0], test).score
 
@@ -110,13 +143,21 @@ def tuning(folder: Path, small: bool) -> Iterator[Row]:
         model = folder / "plot-model"
         firstrun.train("plant2025", plots.train, model, "smoke")
         runs = [
-            firstrun.predict("plant2025", plots.test, model / device, model, "published", device=device)[0]
+            firstrun.predict(
+                "plant2025", plots.test, model / device, model, "published", device=device
+            )[0]
             for device in ("auto", "cpu")
         ]
-        return beside_the_cpu(*(firstrun.score("plant2025", run, plots.truth).score for run in runs))
+        return beside_the_cpu(
+            *(firstrun.score("plant2025", run, plots.truth).score for run in runs)
+        )
 
     on_cpu = score_with("device=cpu")
-    variants = ["precision=auto"] if small else ["precision=auto", "precision=fp16", "compile=true", "devices=2"]
+    variants = (
+        ["precision=auto"]
+        if small
+        else ["precision=auto", "precision=fp16", "compile=true", "devices=2"]
+    )
     for setting in variants:
         if setting == "devices=2" and torch.cuda.device_count() == 1:
             yield f"finetune=true {setting}", "skipped", "it needs two cards"
@@ -136,9 +177,15 @@ def two_steps(task: str, preset: str, small: bool) -> str:
     from firstrun.models.common.loading import load_backbone
     from firstrun.tasks import find
 
-    shrunk = {"backbone": "vit_base_patch14_reg4_dinov2", "image_size": 518} if preset == "published" else {}
+    shrunk = (
+        {"backbone": "vit_base_patch14_reg4_dinov2", "image_size": 518}
+        if preset == "published"
+        else {}
+    )
     shrunk |= {"backbone": "test_vit", "image_size": 32, "batch_size": 4} if small else {}
-    shrunk |= {"depth_backbone": "test_vit", "depth_size": 32} if small and task == "robot2014" else {}
+    shrunk |= (
+        {"depth_backbone": "test_vit", "depth_size": 32} if small and task == "robot2014" else {}
+    )
     settings = Request.of(find(task), preset, shrunk).for_training()
     with devices.running(settings) as runtime:
         device, on_gpu = runtime.device, runtime.device.type == "cuda"
@@ -146,15 +193,26 @@ def two_steps(task: str, preset: str, small: bool) -> str:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
         if getattr(settings, "finetune", False):
-            plan = untrained_network(settings).plan(runtime, settings)  # On a card, it takes real steps.
-            planned = f"{plan.accumulate} x {plan.batch} items" + ", with checkpointing" * plan.checkpointing
+            plan = untrained_network(settings).plan(
+                runtime, settings
+            )  # On a card, it takes real steps.
+            planned = (
+                f"{plan.accumulate} x {plan.batch} items"
+                + ", with checkpointing" * plan.checkpointing
+            )
         else:
             backbone = load_backbone(settings.backbone, settings.image_size, pretrained=False)
             with runtime.hosting(backbone), runtime.accelerating(backbone), torch.no_grad():
                 for _ in range(2):
-                    backbone(torch.rand(settings.batch_size, 3, backbone.size, backbone.size, device=device))
+                    backbone(
+                        torch.rand(
+                            settings.batch_size, 3, backbone.size, backbone.size, device=device
+                        )
+                    )
             planned = f"{settings.batch_size} items, frozen"
-    return planned + (f"; peak {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" if on_gpu else "")
+    return planned + (
+        f"; peak {torch.cuda.max_memory_reserved() / 2**30:.1f} GiB" if on_gpu else ""
+    )
 
 
 def presets(folder: Path, small: bool) -> Iterator[Row]:
@@ -162,7 +220,9 @@ def presets(folder: Path, small: bool) -> Iterator[Row]:
     from firstrun.tasks import all_tasks
 
     for task in all_tasks():
-        for preset in sorted(config.presets(task).keys() & {"finetune", "large", "scratch-large", "published"}):
+        for preset in sorted(
+            config.presets(task).keys() & {"finetune", "large", "scratch-large", "published"}
+        ):
             yield attempt(f"{task} {preset}", partial(two_steps, task, preset, small))
 
 
@@ -171,7 +231,17 @@ def tests(folder: Path, small: bool) -> Iterator[Row]:
         yield "cuda tests", "skipped", "they need pytest and hypothesis"
         return
     chosen, results = ["tests/engine/test_devices.py"] if small else [], folder / "results.xml"
-    words = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "-p", "no:cacheprovider", f"--junitxml={results}"]
+    words = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "cuda",
+        "-p",
+        "no:cacheprovider",
+        f"--junitxml={results}",
+    ]
     subprocess.run([*words, *chosen], cwd=ROOT, stdout=sys.stderr, check=False)
     for case in ElementTree.parse(results).iter("testcase"):
         problem = next((part for part in case if part.tag in ("failure", "error", "skipped")), None)
@@ -189,7 +259,11 @@ def throughput(folder: Path, small: bool) -> Iterator[Row]:
 
 
 def line_of(part: str, row: Row) -> str:
-    return "| " + " | ".join(" ".join(text.replace("|", "/").split())[:200] for text in (part, *row)) + " |"
+    return (
+        "| "
+        + " | ".join(" ".join(text.replace("|", "/").split())[:200] for text in (part, *row))
+        + " |"
+    )
 
 
 def run_part(name: str, small: bool, results: Path) -> None:
@@ -212,8 +286,12 @@ def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> Iterator[Ro
     with tempfile.TemporaryDirectory(prefix="firstrun-") as folder:
         (results := Path(folder, "rows.jsonl")).touch()
         environment = os.environ | {"HF_HUB_OFFLINE": "1", "FIRSTRUN_TEST_DOWNLOADS": "0"}
-        environment |= {"FIRSTRUN_CACHE": f"{folder}/cache"} | ({"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {})
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")]))
+        environment |= {"FIRSTRUN_CACHE": f"{folder}/cache"} | (
+            {"CUDA_VISIBLE_DEVICES": ""} if on_cpu else {}
+        )
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")])
+        )
         words = [sys.executable, __file__, "--part", name, str(results), *["--small"] * small]
         child = subprocess.Popen(words, env=environment, stdout=sys.stderr, start_new_session=True)
         deadline, shown, status = time.monotonic() + seconds, 0, None
@@ -228,13 +306,21 @@ def rows_of(name: str, seconds: float, small: bool, on_cpu: bool) -> Iterator[Ro
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
     if status != 0:
-        yield "the rest of this part", "FAILED", f"exit status {status}" if status else f"stopped after {seconds:.0f} s"
+        yield (
+            "the rest of this part",
+            "FAILED",
+            f"exit status {status}" if status else f"stopped after {seconds:.0f} s",
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", nargs="?", choices=("device=cuda", "device=cpu"), default="device=cuda")
-    parser.add_argument("--small", action="store_true", help="tiny networks and one demo, to try this script")
+    parser.add_argument(
+        "device", nargs="?", choices=("device=cuda", "device=cpu"), default="device=cuda"
+    )
+    parser.add_argument(
+        "--small", action="store_true", help="tiny networks and one demo, to try this script"
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/gpu.md"))
     parser.add_argument("--part", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -246,7 +332,9 @@ if __name__ == "__main__":
     print(*lines, sep="\n", flush=True)
     for part, allowed in SECONDS.items():
         deadline += allowed
-        for row in rows_of(part, deadline - time.monotonic(), arguments.small, arguments.device == "device=cpu"):
+        for row in rows_of(
+            part, deadline - time.monotonic(), arguments.small, arguments.device == "device=cpu"
+        ):
             lines.append(line_of(part, row))
             print(lines[-1], flush=True)
             arguments.out.write_text("\n".join(lines) + "\n", "utf-8")

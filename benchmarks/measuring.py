@@ -16,7 +16,9 @@ from firstrun.io.companions import versions
 from firstrun.io.files import write_text
 from firstrun.io.terminal import note, table
 
-Row = tuple[str, str, float | None, str]  # What, how, the figure (None if not measured), and its unit.
+Row = tuple[
+    str, str, float | None, str
+]  # What, how, the figure (None if not measured), and its unit.
 # A child inherits its parent's peak memory on Linux, so a small process stands between the two.
 _WATCHER = """import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -36,7 +38,9 @@ def cost(*words: object) -> Cost:
     """Of a whole process."""
     with tempfile.NamedTemporaryFile("r") as result:
         done = subprocess.run(
-            [sys.executable, "-c", _WATCHER, result.name, *map(str, words)], capture_output=True, text=True
+            [sys.executable, "-c", _WATCHER, result.name, *map(str, words)],
+            capture_output=True,
+            text=True,
         )
         if done.returncode:
             raise RuntimeError(f"{words} failed:\n{done.stderr[-2000:]}")
@@ -63,15 +67,26 @@ def hardware() -> dict[str, Any]:
 
     listing = Path("/proc/cpuinfo")
     models = (
-        [line.split(":")[1].strip() for line in listing.read_text().splitlines() if "model name" in line]
+        [
+            line.split(":")[1].strip()
+            for line in listing.read_text().splitlines()
+            if "model name" in line
+        ]
         if listing.exists()
         else []
     )
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    return {"cpu": next(iter(models), platform.machine()), "cores": cores(), "gpu": gpu, "system": platform.system()}
+    return {
+        "cpu": next(iter(models), platform.machine()),
+        "cores": cores(),
+        "gpu": gpu,
+        "system": platform.system(),
+    }
 
 
-def run(parts: Mapping[str, Callable[[Path], Iterable[Row]]], chosen: Sequence[str], out: Path) -> None:
+def run(
+    parts: Mapping[str, Callable[[Path], Iterable[Row]]], chosen: Sequence[str], out: Path
+) -> None:
     if unknown := [name for name in chosen if name not in parts]:
         sys.exit(f"no part called {unknown[0]}; choose from {', '.join(parts)}")
     rows, header = [], ("what", "how", "figure", "unit")

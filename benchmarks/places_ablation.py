@@ -28,17 +28,25 @@ from firstrun.models.places.settings import GRID, LEAD, PlaceSettings
 
 SETTINGS, PLAIN = PlaceSettings(), PlaceSettings(method="plain")
 # Each variant's number of regions, and the weight of the margin over other rooms.
-VARIANTS = {"default": (GRID**2, LEAD), "without regions": (1, LEAD), "without the margin": (GRID**2, 0.0)}
+VARIANTS = {
+    "default": (GRID**2, LEAD),
+    "without regions": (1, LEAD),
+    "without the margin": (GRID**2, 0.0),
+}
 
 
-def recognised(taught: Tensor, tested: Tensor, labels: Tensor, cells: int, lead: float) -> list[np.ndarray]:
+def recognised(
+    taught: Tensor, tested: Tensor, labels: Tensor, cells: int, lead: float
+) -> list[np.ndarray]:
     """Return the probabilities of the obligatory run, and of the optional one."""
     if cells == 1:
         taught, tested = (own.unflatten(1, (GRID**2, -1)).mean(1) for own in (taught, tested))
     memory = Memory(int(labels.max()) + 1).fit(taught, labels, torch.zeros(2), cells)
     likeness = memory(taught, torch.from_numpy(decision.neighbours(0 * labels.numpy())))
     memory.fit(taught, labels, leave_one_room_out(likeness, labels, lead), cells).lead = lead
-    alone = memory.logits(memory(tested), SETTINGS.boundary, SETTINGS.unknown_share).softmax(1).numpy()
+    alone = (
+        memory.logits(memory(tested), SETTINGS.boundary, SETTINGS.unknown_share).softmax(1).numpy()
+    )
     return [alone, decision.forward_filter(alone)]
 
 
@@ -50,21 +58,39 @@ if __name__ == "__main__":
         for walk in filter(Path.is_dir, sorted(folder.iterdir())):
             sources = check_or_raise(sorted(walk.glob("*.jpg")), PhotoDecoder, SETTINGS)
             for kept, settings in ((regions, SETTINGS), (tokens, PLAIN)):
-                features = PlaceBaseline.branch_of(backbone, settings).features(runtime, sources).all()
+                features = (
+                    PlaceBaseline.make_branch(backbone, settings).features(runtime, sources).all()
+                )
                 kept[walk] = torch.from_numpy(features)
     points: dict[str, list[list[float]]] = {name: [] for name in ("plain", *VARIANTS)}
     for (taught, tested), unknown in product(permutations(regions, 2), np.unique(stretches)):
         known = stretches != unknown
         rooms, labels = np.unique(stretches[known], return_inverse=True)
         probabilities = {
-            name: recognised(regions[taught][known], regions[tested], torch.from_numpy(labels), *variant)
+            name: recognised(
+                regions[taught][known], regions[tested], torch.from_numpy(labels), *variant
+            )
             for name, variant in VARIANTS.items()
         }
         plain = PlaceBaseline(backbone, PLAIN, rooms.tolist())
-        plain.head = fit_logistic(tokens[taught][known, : backbone.blocks[0]].numpy(), labels, len(rooms))
+        plain.head = fit_logistic(
+            tokens[taught][known, : backbone.blocks[0]].numpy(), labels, len(rooms)
+        )
         probabilities["plain"] = [plain(features=tokens[tested]).softmax(1).detach().numpy()] * 2
         truths = np.where(known, stretches, UNKNOWN)
         for name, both in probabilities.items():
-            points[name].append([sum(map(room_points, decision.decide(run, rooms.tolist()), truths)) for run in both])
-    rows = [[name, *np.mean(trials, 0).round(1), *np.min(trials, 0)] for name, trials in points.items()]
-    print(table(["method", "mean obligatory", "mean optional", "worst obligatory", "worst optional"], rows))
+            points[name].append(
+                [
+                    sum(map(room_points, decision.decide(run, rooms.tolist()), truths))
+                    for run in both
+                ]
+            )
+    rows = [
+        [name, *np.mean(trials, 0).round(1), *np.min(trials, 0)] for name, trials in points.items()
+    ]
+    print(
+        table(
+            ["method", "mean obligatory", "mean optional", "worst obligatory", "worst optional"],
+            rows,
+        )
+    )

@@ -36,10 +36,18 @@ def _write_table(folder: Path, count: int) -> Path:
     with (path := folder / "training_metadata.csv").open("w") as file:
         file.write(HEADER)
         for n in range(count):
-            name, species, link = f"{n:040x}", SPECIES[n // 2 % len(SPECIES)], f"https://example.org/{n:080x}"
-            taxon = f"5284517.0;Genus species{species} (L.) Author;Genus;Familiaceae;plantnet;plantnet"
+            name, species, link = (
+                f"{n:040x}",
+                SPECIES[n // 2 % len(SPECIES)],
+                f"https://example.org/{n:080x}",
+            )
+            taxon = (
+                f"5284517.0;Genus species{species} (L.) Author;Genus;Familiaceae;plantnet;plantnet"
+            )
             place = f"cc-by-sa;;Author {n % 50_000};1200.0;45.1234567;5.1234567"
-            file.write(f"{name}.jpg;leaf;{species};{10**9 + n // 2};{place};{taxon};{link};{link};train;{link}\n")
+            file.write(
+                f"{name}.jpg;leaf;{species};{10**9 + n // 2};{place};{taxon};{link};{link};train;{link}\n"
+            )
     return path
 
 
@@ -51,7 +59,10 @@ def table(folder: Path) -> Iterator[Row]:
 
 
 def deciding(folder: Path) -> Iterator[Row]:
-    settings, generator = PlotSettings(grids="4,5,6", jpeg_quality=85, visits=0.5), np.random.default_rng(0)
+    settings, generator = (
+        PlotSettings(grids="4,5,6", jpeg_quality=85, visits=0.5),
+        np.random.default_rng(0),
+    )
     branch = Branch.of_photos(backbone_of(settings))
     weights = generator.normal(0, 1.5, (len(SPECIES), branch.encoder.width))
     head = Head.with_weights(weights, np.zeros(len(SPECIES)), branch.backbone.blocks)
@@ -65,12 +76,17 @@ def deciding(folder: Path) -> Iterator[Row]:
             paths,
             lambda rows, s=shape: generator.standard_normal((len(rows), *s), np.float32),
         )
-    for how, rule in {"from cached features": [], "another rule, from cached tiles": ["pool=mean", "visits=0"]}.items():
+    for how, rule in {
+        "from cached features": [],
+        "another rule, from cached tiles": ["pool=mean", "visits=0"],
+    }.items():
         words = ["--data", folder / "test", "--checkpoint", folder, "--out", folder / "runs", *rule]
         spent = firstrun("predict", "plant2025", *words)
         yield f"{QUADRATS:,} plots of 77 tiles", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
     (folder / "only.txt").write_text("\n".join(SPECIES[:4792]))
-    (folder / "prior.csv").write_text("species_id,weight\n" + "".join(f"{one},0.5\n" for one in SPECIES[::2]))
+    (folder / "prior.csv").write_text(
+        "species_id,weight\n" + "".join(f"{one},0.5\n" for one in SPECIES[::2])
+    )
     rules = {
         "write-run, another threshold": ["--config", "published", "threshold=0.2"],
         "write-run, a list and a prior": [
@@ -83,7 +99,14 @@ def deciding(folder: Path) -> Iterator[Row]:
         ],
     }
     for how, rule in rules.items():
-        words = [folder / "runs/firstrun_run1.csv", "--data", folder / "test", "--out", folder / "again", *rule]
+        words = [
+            folder / "runs/firstrun_run1.csv",
+            "--data",
+            folder / "test",
+            "--out",
+            folder / "again",
+            *rule,
+        ]
         spent = firstrun("write-run", "plant2025", *words)
         yield f"{QUADRATS:,} plots", how, spent.seconds, f"s, {spent.megabytes:.0f} MB"
 

@@ -42,9 +42,17 @@ def scores_of(row: Row, data: Path, settings: list[str]) -> dict[str, Any]:
 def compared(row: Row, data: Path, settings: list[str]) -> tuple[str, str, str, str]:
     exact = scores_of(row, data, [*settings, "precision=32"])
     half = scores_of(row, data, [*settings, "precision=bf16"])
-    losses = [sorted((str(next(iter(item.values()))), item["lost"]) for item in run["items"]) for run in (exact, half)]
+    losses = [
+        sorted((str(next(iter(item.values()))), item["lost"]) for item in run["items"])
+        for run in (exact, half)
+    ]
     changed = sum(abs(one - other) > 1e-9 for (_, one), (_, other) in zip(*losses, strict=True))
-    return row.name, f"{exact['score']:.4g}", f"{half['score']:.4g}", f"{changed} of {len(exact['items'])}"
+    return (
+        row.name,
+        f"{exact['score']:.4g}",
+        f"{half['score']:.4g}",
+        f"{changed} of {len(exact['items'])}",
+    )
 
 
 if __name__ == "__main__":
@@ -53,7 +61,9 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*", metavar="ROW or key=value")
     arguments = parser.parse_args()
     settings = [word for word in arguments.words if "=" in word]
-    names = [word for word in arguments.words if "=" not in word] or [f"{name}-default" for name in SETS]
+    names = [word for word in arguments.words if "=" not in word] or [
+        f"{name}-default" for name in SETS
+    ]
     rows = {row.name: row for row in read_rows(shipped_table())}
     results = [compared(rows[name], arguments.data, settings) for name in names]
     print(hardware())

@@ -31,10 +31,14 @@ from firstrun.vectors import unit
 _AUDALIGN = "import sys, audalign; audalign.align_files(*sys.argv[1:], recognizer=audalign.CorrelationRecognizer())"
 
 
-def _heard(piece: np.ndarray, start: float, seconds: float, ppm: float, generator: np.random.Generator) -> np.ndarray:
+def _heard(
+    piece: np.ndarray, start: float, seconds: float, ppm: float, generator: np.random.Generator
+) -> np.ndarray:
     parts = []
     for first in range(0, int(seconds * RATE), 60 * RATE):
-        times = start * RATE + np.arange(first, min(first + 60 * RATE, int(seconds * RATE))) / (1 + ppm * 1e-6)
+        times = start * RATE + np.arange(first, min(first + 60 * RATE, int(seconds * RATE))) / (
+            1 + ppm * 1e-6
+        )
         whole, share = times.astype(int), (times % 1).astype(np.float32)
         parts.append(
             piece[whole] * (1 - share)
@@ -44,7 +48,9 @@ def _heard(piece: np.ndarray, start: float, seconds: float, ppm: float, generato
     return np.concatenate(parts)
 
 
-def _beside_audalign(what: str, paths: list[Path], audalign: Path | None, folder: Path) -> Iterator[Row]:
+def _beside_audalign(
+    what: str, paths: list[Path], audalign: Path | None, folder: Path
+) -> Iterator[Row]:
     ours = []
     for _ in range(3):
         empty_cache(folder)
@@ -56,13 +62,18 @@ def _beside_audalign(what: str, paths: list[Path], audalign: Path | None, folder
         what,
         "audalign",
         theirs and theirs.seconds,
-        f"s, {theirs.megabytes:.0f} MB, {theirs.seconds / median.seconds:.1f} times as long" if theirs else "s",
+        f"s, {theirs.megabytes:.0f} MB, {theirs.seconds / median.seconds:.1f} times as long"
+        if theirs
+        else "s",
     )
 
 
 def files(source: Path | None, audalign: Path | None, folder: Path) -> Iterator[Row]:
     if source:  # audalign tells files by their names alone.
-        paths = [Path(shutil.copy(path, folder / f"{n}{path.suffix}")) for n, path in enumerate(walk(source))]
+        paths = [
+            Path(shutil.copy(path, folder / f"{n}{path.suffix}"))
+            for n, path in enumerate(walk(source))
+        ]
         yield from _beside_audalign(f"{len(paths)} given files", paths, audalign, folder)
 
 
@@ -77,7 +88,10 @@ def pair(audalign: Path | None, folder: Path) -> Iterator[Row]:
         )
     subprocess.run(["ffmpeg", "-v", "error", "-i", folder / "b.wav", folder / "b.m4a"], check=True)
     yield from _beside_audalign(
-        "10 minutes of 44.1 kHz stereo, WAV and AAC", [folder / "a.wav", folder / "b.m4a"], audalign, folder
+        "10 minutes of 44.1 kHz stereo, WAV and AAC",
+        [folder / "a.wav", folder / "b.m4a"],
+        audalign,
+        folder,
     )
 
 
@@ -89,7 +103,12 @@ def hours(folder: Path) -> Iterator[Row]:
     spent = firstrun("align", folder / "a.wav", folder / "b.wav", "--json")
     found = json.loads(spent.output)["files"][1]
     errors = f"off by {abs(found['start'] - 321.5) * 1000:.2f} ms and {abs(found['drift_ppm'] + 120):.2f} ppm"
-    yield "a pair of 3 hours, 16 kHz WAV", "firstrun align", spent.seconds, f"s, {spent.megabytes:.0f} MB, {errors}"
+    yield (
+        "a pair of 3 hours, 16 kHz WAV",
+        "firstrun align",
+        spent.seconds,
+        f"s, {spent.megabytes:.0f} MB, {errors}",
+    )
 
 
 def event(folder: Path) -> Iterator[Row]:
@@ -99,14 +118,21 @@ def event(folder: Path) -> Iterator[Row]:
     for take in range(20):
         piece = music(245, generator)
         for gallery, start in enumerate(generator.uniform(0, 60, 23)):
-            write_wav(folder / f"event/{gallery}/{take}.wav", _heard(piece, start, 180, drifts[gallery], generator))
+            write_wav(
+                folder / f"event/{gallery}/{take}.wav",
+                _heard(piece, start, 180, drifts[gallery], generator),
+            )
             stamp = datetime(2015, 5, 16) + timedelta(seconds=900 * take + start + offsets[gallery])
             stamps.append(f"{gallery}/{take}.wav,{stamp}\n")
         if take + 1 in (2, 5, 10, 20):
             (folder / "event/timestamps.csv").write_text("".join(stamps))
             empty_cache(folder)
-            spent = firstrun("predict", "sem2015", "--data", folder / "event", "--out", folder / "runs")
-            found = np.array(list(read_offsets(folder / "runs/firstrun_run1_offsets.txt").values()), float)
+            spent = firstrun(
+                "predict", "sem2015", "--data", folder / "event", "--out", folder / "runs"
+            )
+            found = np.array(
+                list(read_offsets(folder / "runs/firstrun_run1_offsets.txt").values()), float
+            )
             error = abs(found - (offsets - offsets[0])).max() * 1000
             yield (
                 f"{len(stamps)} recordings of 3 minutes",
@@ -120,23 +146,45 @@ def solver(folder: Path) -> Iterator[Row]:
     """Galleries of 30 photos each, of 150 views along a route. Features are made up, so only the solver is timed."""
     for count in (10, 100):
         generator = np.random.default_rng(0)
-        offsets, looks = np.append(0, generator.uniform(-9000, 9000, count - 1)), generator.normal(size=(150, 256))
+        offsets, looks = (
+            np.append(0, generator.uniform(-9000, 9000, count - 1)),
+            generator.normal(size=(150, 256)),
+        )
         owners = np.repeat(np.arange(count), 30)
         views = np.concatenate([generator.choice(150, 30, replace=False) for _ in range(count)])
         readings = 300 * views + generator.normal(0, 8, len(views)) + offsets[owners]
-        times = [(datetime(2015, 5, 16) + timedelta(seconds=reading)).isoformat() for reading in readings]
-        items = [Item("", str(g), Path(), Capture(photo=True, time=t)) for g, t in zip(owners, times, strict=True)]
+        times = [
+            (datetime(2015, 5, 16) + timedelta(seconds=reading)).isoformat() for reading in readings
+        ]
+        items = [
+            Item("", str(g), Path(), Capture(photo=True, time=t))
+            for g, t in zip(owners, times, strict=True)
+        ]
         features = unit(looks[views] + generator.normal(0, 0.35, (len(views), 256)))
-        pictures = Pictures(np.arange(len(views)), 0.0 * views, features, np.full((len(views), 2), np.nan))
+        pictures = Pictures(
+            np.arange(len(views)), 0.0 * views, features, np.full((len(views), 2), np.nan)
+        )
         start = time.perf_counter()
-        solution = solve(items, "0", [], pictures, picture_links(pictures, owners), MATCH_WEIGHTS, 20)
-        seconds, error = time.perf_counter() - start, abs(np.array([*solution.offsets.values()], float) - offsets).max()
-        yield f"{count} galleries of 30 photos", "matching and solving", seconds, f"s, worst off by {error:.1f} s"
+        solution = solve(
+            items, "0", [], pictures, picture_links(pictures, owners), MATCH_WEIGHTS, 20
+        )
+        seconds, error = (
+            time.perf_counter() - start,
+            abs(np.array([*solution.offsets.values()], float) - offsets).max(),
+        )
+        yield (
+            f"{count} galleries of 30 photos",
+            "matching and solving",
+            seconds,
+            f"s, worst off by {error:.1f} s",
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="files, pair, hours, event, solver")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help="files, pair, hours, event, solver"
+    )
     parser.add_argument("--audalign", type=Path, metavar="PYTHON")
     parser.add_argument("--files", type=Path, metavar="FOLDER")
     parser.add_argument("--out", type=Path, default=Path("runs/recordings.json"))

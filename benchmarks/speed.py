@@ -39,8 +39,14 @@ from firstrun.sync.correlation import Arrays, peaks
 
 
 def cache(folder: Path) -> Iterator[Row]:
-    paths = write_photos([folder / f"{n}.jpg" for n in range(4000 if GPU else 600)], jpegs((800, 600)))
-    seconds = timed(lambda: decoded(hash_and_check(paths, PhotoDecoder), PhotoDecoder(280, crop=True), Settings()))
+    paths = write_photos(
+        [folder / f"{n}.jpg" for n in range(4000 if GPU else 600)], jpegs((800, 600))
+    )
+    seconds = timed(
+        lambda: decoded(
+            hash_and_check(paths, PhotoDecoder), PhotoDecoder(280, crop=True), Settings()
+        )
+    )
     yield "building the cache", "800 px JPEG", len(paths) / seconds, "files/s"
     rate = None
     if find_spec("open3d"):
@@ -48,7 +54,9 @@ def cache(folder: Path) -> Iterator[Row]:
         for n, path in enumerate(clouds):
             robot2014.write_cloud(path, np.random.default_rng(n).uniform(1, 5, (480, 640)))
         DepthDecoder(16).decode(clouds[0])
-        rate = len(clouds) / timed(lambda: decoded(hash_and_check(clouds, DepthDecoder), DepthDecoder(280), Settings()))
+        rate = len(clouds) / timed(
+            lambda: decoded(hash_and_check(clouds, DepthDecoder), DepthDecoder(280), Settings())
+        )
     yield "building the cache", "640x480 binary PCD", rate, "files/s"
 
 
@@ -63,18 +71,29 @@ def decoders(folder: Path) -> Iterator[Row]:
     def by_turbojpeg(path: Path) -> object:
         import simplejpeg
 
-        pixels = Image.fromarray(simplejpeg.decode_jpeg(path.read_bytes(), min_height=224, min_width=224))
+        pixels = Image.fromarray(
+            simplejpeg.decode_jpeg(path.read_bytes(), min_height=224, min_width=224)
+        )
         return ImageOps.fit(pixels, (224, 224))
 
     photos = write_photos([folder / f"{n}.jpg" for n in range(200)], jpegs((800, 600)))
     plots = write_photos([folder / f"plot{n}.jpg" for n in range(4)], jpegs((3000, 3000)))
     ways = {
-        "800 px JPEG, checked and hashed": (photos, lambda path: file_digest(path, PhotoDecoder.check_file(path))),
+        "800 px JPEG, checked and hashed": (
+            photos,
+            lambda path: file_digest(path, PhotoDecoder.check_file(path)),
+        ),
         "800 px JPEG to 224 px, ours": (photos, PhotoDecoder(224, crop=True).decode),
         "the same by torchvision": (photos, by_torchvision),
-        "the same by libjpeg-turbo's scaling (simplejpeg)": (photos if find_spec("simplejpeg") else [], by_turbojpeg),
+        "the same by libjpeg-turbo's scaling (simplejpeg)": (
+            photos if find_spec("simplejpeg") else [],
+            by_turbojpeg,
+        ),
         "3,000 px plot to 77 tiles of 224 px": (plots, TileDecoder(224, (4, 5, 6), 85).decode),
-        "the same as `published` cuts them, at 518 px": (plots, SquareTileDecoder(518, (4, 5, 6), 85).decode),
+        "the same as `published` cuts them, at 518 px": (
+            plots,
+            SquareTileDecoder(518, (4, 5, 6), 85).decode,
+        ),
     }
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -98,7 +117,9 @@ def _holding_the_gil(samples: Path, rate: int = 100) -> Iterator[list[float]]:
         finally:
             spy.send_signal(signal.SIGINT)
     if samples.exists():
-        seconds.append(sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / rate)
+        seconds.append(
+            sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / rate
+        )
 
 
 def feeding(folder: Path) -> Iterator[Row]:
@@ -108,7 +129,9 @@ def feeding(folder: Path) -> Iterator[Row]:
     yield from single_photos(folder / "photos")
 
 
-def _driving_time(work: Callable[[], object], samples: Path, what: str, frames: int, noun: str) -> Iterator[Row]:
+def _driving_time(
+    work: Callable[[], object], samples: Path, what: str, frames: int, noun: str
+) -> Iterator[Row]:
     """Time some work, and the parts of it that cannot run side by side."""
     with _holding_the_gil(samples) as sampled:
         before = time.thread_time()
@@ -116,7 +139,12 @@ def _driving_time(work: Callable[[], object], samples: Path, what: str, frames: 
         driving = time.thread_time() - before
     yield what, "the whole run", seconds, "s"
     yield what, f"in the thread that drives the GPU, for a {noun}", 1000 * driving / frames, "ms"
-    yield what, f"holding the GIL, for a {noun}", 1000 * sampled[0] / frames if sampled else None, "ms"
+    yield (
+        what,
+        f"holding the GIL, for a {noun}",
+        1000 * sampled[0] / frames if sampled else None,
+        "ms",
+    )
 
 
 def patch_tokens(folder: Path) -> Iterator[Row]:
@@ -128,9 +156,15 @@ def patch_tokens(folder: Path) -> Iterator[Row]:
     with devices.running(settings) as runtime:
         features = torch.randn(settings.batch_size, 2304, device=runtime.device)
         tokens = torch.randn(settings.batch_size, 196, 768, device=runtime.device)
-        with patch.object(Branch, "with_patches", lambda _, images: (features[: len(images)], tokens[: len(images)])):
+        with patch.object(
+            Branch,
+            "with_patches",
+            lambda _, images: (features[: len(images)], tokens[: len(images)]),
+        ):
             work = partial(branch.patches, runtime, sources)
-            yield from _driving_time(work, folder / "samples.txt", f"patch tokens of {count:,} frames", count, "frame")
+            yield from _driving_time(
+                work, folder / "samples.txt", f"patch tokens of {count:,} frames", count, "frame"
+            )
 
 
 def tiles(folder: Path) -> Iterator[Row]:
@@ -139,7 +173,9 @@ def tiles(folder: Path) -> Iterator[Row]:
     write_photos([folder / f"train/{n % 8}/{n}.jpg" for n in range(80)], jpegs((320, 240)))
     write_photos([folder / f"test/P{n}-20200701.jpg" for n in range(count)], jpegs((3000, 3000)))
     with patch.object(Branch, "forward", _first_pixels):
-        api.train("plant2025", folder / "train", model, "smoke", image_size=224, batch_size=128, epochs=1)
+        api.train(
+            "plant2025", folder / "train", model, "smoke", image_size=224, batch_size=128, epochs=1
+        )
         work = partial(api.predict, "plant2025", folder / "test", folder / "runs", model, **recipe)
         yield from _driving_time(
             work, folder / "samples.txt", f"predict, {count} plots of 3,000 px", 77 * count, "tile"
@@ -160,18 +196,37 @@ def single_photos(folder: Path) -> Iterator[Row]:
     write_photos([folder / f"train/{n % 500}/{n}.jpg" for n in range(1500)], photos)
     write_photos([folder / f"test/{n % 500}/{n}.jpg" for n in range(count)], photos)
     with patch.object(Branch, "forward", _first_pixels):
-        api.train("plant2014", folder / "train", folder / "model", "smoke", image_size=224, batch_size=128, epochs=1)
+        api.train(
+            "plant2014",
+            folder / "train",
+            folder / "model",
+            "smoke",
+            image_size=224,
+            batch_size=128,
+            epochs=1,
+        )
         with _holding_the_gil(folder / "samples.txt") as sampled:
             before = os.times()
-            api.predict("plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128)
+            api.predict(
+                "plant2014", folder / "test", folder / "runs", folder / "model", batch_size=128
+            )
             own, system, workers, workers_system, seconds = np.subtract(os.times(), before)
-    what, leading, parallel = f"predict, {count:,} JPEGs of 800 px", own + system, workers + workers_system
+    what, leading, parallel = (
+        f"predict, {count:,} JPEGs of 800 px",
+        own + system,
+        workers + workers_system,
+    )
     yield what, "the whole run", seconds, "s"
     yield what, "holding the GIL, for a photo", 1000 * sampled[0] / count if sampled else None, "ms"
     yield what, "in the leading process, for a photo", 1000 * leading / count, "ms"
     yield what, "in the workers, for a photo", 1000 * parallel / count, "ms"
     serial = sampled[0] if sampled else leading
-    yield what, "the least with 16 cores, as an estimate", serial + (leading - serial + parallel) / 16, "s"
+    yield (
+        what,
+        "the least with 16 cores, as an estimate",
+        serial + (leading - serial + parallel) / 16,
+        "s",
+    )
 
 
 def correlation(folder: Path) -> Iterator[Row]:
@@ -207,8 +262,20 @@ def extraction(folder: Path) -> Iterator[Row]:
     """DINOv2-S on a CPU, each in a process of its own, start-up included. The photos have the size of clef2011's."""
     count, what = int(os.environ.get("PHOTOS", 576)), "extraction by DINOv2-S"
     write_photos([folder / f"photos/{n % 2}/{n:05}.jpg" for n in range(count)], jpegs((352, 264)))
-    words = ["features", "plant2014", "--data", folder / "photos", "--out", folder / "ours.npz", "device=cpu"]
-    costs = {"a plain transformers loop": cost(sys.executable, "-c", PLAIN_LOOP, folder / "photos", folder / "a.npy")}
+    words = [
+        "features",
+        "plant2014",
+        "--data",
+        folder / "photos",
+        "--out",
+        folder / "ours.npz",
+        "device=cpu",
+    ]
+    costs = {
+        "a plain transformers loop": cost(
+            sys.executable, "-c", PLAIN_LOOP, folder / "photos", folder / "a.npy"
+        )
+    }
     costs["firstrun"] = firstrun(*words)
     empty_cache(folder)
     with patch.dict(os.environ, MALLOC_PERTURB_="0"):  # Any such variable leaves glibc as it is.
@@ -246,7 +313,9 @@ def memory(folder: Path) -> Iterator[Row]:
             "image_size=224",
             "batch_size=16",
         ]
-        spent = firstrun("train", "plant2014", "--data", data, "--out", folder / f"model{count}", *settings)
+        spent = firstrun(
+            "train", "plant2014", "--data", data, "--out", folder / f"model{count}", *settings
+        )
         yield (
             "host memory",
             f"fine-tuning on {count} photos",
@@ -263,7 +332,9 @@ def plant_run(folder: Path) -> Iterator[Row]:
         write_plants(folder / "train", 47815, 10600, 500, photos)
         write_plants(folder / "test", 13146, 8163, 500, photos)
         model = ["backbone=vit_small_patch14_dinov2", "pretrained=false"]
-        seconds = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model", *model).seconds
+        seconds = firstrun(
+            "train", "plant2014", "--data", folder / "train", "--out", folder / "model", *model
+        ).seconds
         seconds += firstrun(
             "predict",
             "plant2014",
@@ -280,7 +351,17 @@ def plant_run(folder: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (startup, extraction, cache, decoders, feeding, correlation, memory, throughput, plant_run)
+        for part in (
+            startup,
+            extraction,
+            cache,
+            decoders,
+            feeding,
+            correlation,
+            memory,
+            throughput,
+            plant_run,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

@@ -34,7 +34,9 @@ from firstrun.models.common.loading import load_backbone
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8
-WARM, SPARE = (12, 4) if GPU else (2, 3)  # Steps before and after the timed ones, which hide start-up and read-ahead.
+WARM, SPARE = (
+    (12, 4) if GPU else (2, 3)
+)  # Steps before and after the timed ones, which hide start-up and read-ahead.
 # Timed training steps on a CPU; extraction takes three times as many.
 MODELS = {"resnet18": 16, "resnet50": 6, "vit_small_patch16_224": 6, "vit_base_patch16_224": 3}
 GPU_STEPS, PHOTO_SIZE = 48, (800, 600)
@@ -62,9 +64,9 @@ class Meter:
 class Usual(torch.utils.data.Dataset):
     def __init__(self, paths: Sequence[Path], training: bool) -> None:
         random = [
-            v2.RandomResizedCrop(SIZE, (augment.LEAST_AREA, 1)),
+            v2.RandomResizedCrop(SIZE, (augment.MIN_AREA, 1)),
             v2.RandomHorizontalFlip(),
-            v2.RandomRotation(float(np.degrees(augment.MOST_TURN)), v2.InterpolationMode.BILINEAR),
+            v2.RandomRotation(float(np.degrees(augment.MAX_TURN)), v2.InterpolationMode.BILINEAR),
             v2.ColorJitter(*[augment.JITTER] * 3),
         ]
         fixed = [v2.Resize(SIZE), v2.CenterCrop(SIZE)]
@@ -84,7 +86,8 @@ class Bench:
     def __init__(self, folder: Path, runtime: devices.Runtime) -> None:
         self.folder, self.settings, self.runtime, self.workers = folder, SETTINGS, runtime, 0
         self.paths = write_photos(
-            [folder / f"photos/{n}.jpg" for n in range(BATCH * (WARM + 48 + SPARE))], jpegs(PHOTO_SIZE)
+            [folder / f"photos/{n}.jpg" for n in range(BATCH * (WARM + 48 + SPARE))],
+            jpegs(PHOTO_SIZE),
         )
 
     def usual(self, training: bool) -> Iterator[torch.Tensor]:
@@ -108,7 +111,9 @@ class Bench:
         backbone.register_forward_pre_hook(meter)
         return backbone, meter
 
-    def plain_loop(self, name: str, steps: int, batches: Iterable[torch.Tensor], training: bool) -> float:
+    def plain_loop(
+        self, name: str, steps: int, batches: Iterable[torch.Tensor], training: bool
+    ) -> float:
         backbone, meter = self.model(name, steps)
         backbone.to(self.runtime.device).train(training)
         head = torch.nn.Linear(sum(backbone.blocks), CLASSES, device=self.runtime.device)
@@ -142,14 +147,17 @@ class Bench:
     def our_extraction(self, name: str, steps: int, cached: bool) -> float:
         empty_cache(self.folder)
         backbone, meter = self.model(name, steps)
-        Branch.of_photos(backbone, crop=True).features(self.runtime, self.sources(steps), from_pixels=cached)
+        Branch.of_photos(backbone, crop=True).features(
+            self.runtime, self.sources(steps), from_pixels=cached
+        )
         return meter.rate
 
     def our_feeding(self, pixels: str) -> Iterator[torch.Tensor]:
         branch = Branch.of_photos(load_backbone("tiny", SIZE, False), tuned=True, crop=True)
         network = Tunable({"photo": branch.encoder}, CLASSES, 1).train()
         table = DeviceArrays(
-            {"photo": decoded(self.sources(48), branch.decoder, self.settings)}, self.runtime_with(pixels)
+            {"photo": decoded(self.sources(48), branch.decoder, self.settings)},
+            self.runtime_with(pixels),
         )
         for batch in Feed(table, np.arange(len(self.paths)), BATCH, seed=0):
             yield branch.encoder.prepare(batch["photo"], *network.changes(batch["photo"]))
@@ -174,13 +182,28 @@ def _rows(bench: Bench) -> Iterator[Row]:
     bench.workers = max(rates, key=rates.__getitem__)
     yield "feeding alone", f"usual way, {bench.workers} workers", rates[bench.workers], "photos/s"
     for pixels in ("device", "stream"):
-        yield "feeding alone", f"firstrun, pixels={pixels}", (rate := _rate(bench.our_feeding(pixels))), "photos/s"
-        yield "feeding alone", f"firstrun, pixels={pixels}", rate / rates[bench.workers], "times the usual way"
+        yield (
+            "feeding alone",
+            f"firstrun, pixels={pixels}",
+            (rate := _rate(bench.our_feeding(pixels))),
+            "photos/s",
+        )
+        yield (
+            "feeding alone",
+            f"firstrun, pixels={pixels}",
+            rate / rates[bench.workers],
+            "times the usual way",
+        )
     for training in (True, False):
         for name, steps in MODELS.items():
             steps = GPU_STEPS if GPU else steps * (1 if training else 3)
             what = f"{'training' if training else 'extraction'}, {name}"
-            yield what, "ceiling", (ceiling := bench.plain_loop(name, steps, bench.ready(), training)), "photos/s"
+            yield (
+                what,
+                "ceiling",
+                (ceiling := bench.plain_loop(name, steps, bench.ready(), training)),
+                "photos/s",
+            )
             yield (
                 what,
                 "usual way",
@@ -193,7 +216,9 @@ def _rows(bench: Bench) -> Iterator[Row]:
                 else {"from JPEG": False, "from the cache": True}
             )
             for way, argument in ways.items():
-                rate = (bench.our_training if training else bench.our_extraction)(name, steps, argument)
+                rate = (bench.our_training if training else bench.our_extraction)(
+                    name, steps, argument
+                )
                 yield (
                     what,
                     f"firstrun, {way}",

@@ -41,18 +41,28 @@ class Take:
     trouble: str
 
 
-def heard(sound: np.ndarray, rng: np.random.Generator, snr: float, chatter: np.ndarray) -> np.ndarray:
+def heard(
+    sound: np.ndarray, rng: np.random.Generator, snr: float, chatter: np.ndarray
+) -> np.ndarray:
     """Through another microphone, with a clock of its own."""
     sound = sound.astype(np.float32)
     fine = resample_poly(sound, 4, 1)
-    drifted = np.interp(4 * np.arange(len(sound)) * (1 + rng.uniform(-6e-5, 6e-5)), np.arange(len(fine)), fine)
-    room = rng.normal(size=RATE // 4) * np.exp(-np.arange(RATE // 4) / rng.uniform(150, 600)) * rng.uniform(0.01, 0.08)
+    drifted = np.interp(
+        4 * np.arange(len(sound)) * (1 + rng.uniform(-6e-5, 6e-5)), np.arange(len(fine)), fine
+    )
+    room = (
+        rng.normal(size=RATE // 4)
+        * np.exp(-np.arange(RATE // 4) / rng.uniform(150, 600))
+        * rng.uniform(0.01, 0.08)
+    )
     room[:40], room[0] = 0, rng.choice([-1, 1])
     echoed = fftconvolve(drifted, room)[: len(sound)]
     noise = rng.normal(size=len(sound))
     if rng.random() < 0.3:  # Voices near this microphone only.
         voices = np.resize(np.roll(chatter, rng.integers(len(chatter))), 2 * len(sound))
-        noise = 0.5 * noise + np.interp(np.arange(len(sound)) * rng.uniform(0.8, 1.3), np.arange(len(voices)), voices)
+        noise = 0.5 * noise + np.interp(
+            np.arange(len(sound)) * rng.uniform(0.8, 1.3), np.arange(len(voices)), voices
+        )
     mixed = echoed / (echoed.std() + 1e-9) + noise * 10 ** (-snr / 20)
     return 0.08 * mixed / mixed.std()
 
@@ -71,33 +81,56 @@ def event(seed: int, music: Sequence[np.ndarray], speech: np.ndarray) -> list[Ta
     end = begin + length
 
     def take(pieces: list[tuple[float, float]], trouble: str, snr: float) -> Take:
-        whole, zero = heard(part(source, pieces[0][0], pieces[-1][1]), rng, snr, chatter), pieces[0][0]
-        return Take(np.concatenate([part(whole, a - zero, b - zero) for a, b in pieces]), pieces, trouble)
+        whole, zero = (
+            heard(part(source, pieces[0][0], pieces[-1][1]), rng, snr, chatter),
+            pieces[0][0],
+        )
+        return Take(
+            np.concatenate([part(whole, a - zero, b - zero) for a, b in pieces]), pieces, trouble
+        )
 
     def troubled(trouble: str, snr: float) -> Iterator[Take]:
         start = rng.uniform(max(0, begin - 0.3 * length), begin + 0.4 * length)
         stop = min(total, start + rng.uniform(0.6, 1.1) * length)
         first, last = max(start, begin) + 3, min(stop, end) - 3
         if trouble == "pause":
-            a, b = first + (last - first) * np.array([rng.uniform(0.05, 0.45), rng.uniform(0.55, 0.95)])
+            a, b = first + (last - first) * np.array(
+                [rng.uniform(0.05, 0.45), rng.uniform(0.55, 0.95)]
+            )
             yield take([(start, a), (b, stop)], trouble, snr)
         elif trouble == "drops":
             count = int(rng.integers(1, 2 + min(5, (last - first) // 6)))
-            cuts = first + (last - first) * (np.arange(count) + rng.uniform(0.3, 0.7, count)) / count
+            cuts = (
+                first + (last - first) * (np.arange(count) + rng.uniform(0.3, 0.7, count)) / count
+            )
             lost = rng.choice([0.02, 0.03, 0.064, 0.2, 0.5])
             yield take(list(zip([start, *cuts + lost], [*cuts, stop], strict=True)), trouble, snr)
         elif trouble == "chapters":
-            whole, middle = take([(start, stop)], trouble, snr).samples, round((first + last) / 2 - start)
+            whole, middle = (
+                take([(start, stop)], trouble, snr).samples,
+                round((first + last) / 2 - start),
+            )
             yield Take(whole[: middle * RATE], [(start, start + middle)], trouble)
             yield Take(whole[middle * RATE :], [(start + middle, stop)], trouble)
         elif trouble == "apart" and max(begin, total - end) > 9:
-            a, b = (max(0, begin - 50), begin - 2) if begin > total - end else (end + 2, min(total, end + 50))
+            a, b = (
+                (max(0, begin - 50), begin - 2)
+                if begin > total - end
+                else (end + 2, min(total, end + 50))
+            )
             yield take([(a, b)], trouble, snr)
         elif trouble == "jingle":
             at, strange = rng.uniform(begin, end - 5), np.roll(other, rng.integers(len(other)))
             shared = part(source, at, at + rng.uniform(2, 5))
-            around = [part(strange, a, a + rng.uniform(6, 14)) * source.std() / other.std() for a in (0, 20)]
-            yield Take(heard(np.concatenate([around[0], shared, around[1]]), rng, snr, chatter), [], trouble)
+            around = [
+                part(strange, a, a + rng.uniform(6, 14)) * source.std() / other.std()
+                for a in (0, 20)
+            ]
+            yield Take(
+                heard(np.concatenate([around[0], shared, around[1]]), rng, snr, chatter),
+                [],
+                trouble,
+            )
         elif trouble == "padded":
             strange = part(np.roll(other, rng.integers(len(other))), 0, rng.uniform(5, 25))
             yield Take(np.pad(heard(strange, rng, snr, chatter), 8 * RATE), [], trouble)
@@ -122,21 +155,33 @@ def beeping(seed: int, speech: np.ndarray) -> list[Take]:
     """
     rng = np.random.default_rng([seed, 1])
     length, count = rng.uniform(10, 40), round(RATE * rng.uniform(0.01, 0.15))
-    tone = np.sin(np.arange(count) * rng.uniform(0.3, 2)) * np.minimum(1, np.arange(count, 0, -1) / 16)
-    burst = tone if rng.random() < 0.4 else rng.normal(size=count) * np.exp(-4 * np.arange(count) / count)
+    tone = np.sin(np.arange(count) * rng.uniform(0.3, 2)) * np.minimum(
+        1, np.arange(count, 0, -1) / 16
+    )
+    burst = (
+        tone
+        if rng.random() < 0.4
+        else rng.normal(size=count) * np.exp(-4 * np.arange(count) / count)
+    )
     period, steady = rng.uniform(0.3, 1), rng.random() < 0.6
 
     def played() -> np.ndarray:
         count_in = 3.2 + rng.uniform(0.5, 1.1) * np.arange(rng.integers(2, 5))
         row = np.arange(count_in[-1] + rng.uniform(0.8, 2), length + rng.uniform(-2, 4), period)
-        times = np.concatenate([count_in, row]) if steady else rng.uniform(3, length, rng.integers(4, 14))
+        times = (
+            np.concatenate([count_in, row])
+            if steady
+            else rng.uniform(3, length, rng.integers(4, 14))
+        )
         clicks = np.zeros(round((length + 5) * RATE))
         clicks[(times * RATE).astype(int)] = 1
         return fftconvolve(clicks, burst)[: len(clicks)]
 
     def take(source: np.ndarray, trouble: str) -> Take:
         start, stop = rng.uniform(0, 3), length + rng.uniform(0, 4)
-        samples = heard(part(source, start, stop), rng, rng.uniform(10, 30), speech[::-1] / speech.std())
+        samples = heard(
+            part(source, start, stop), rng, rng.uniform(10, 30), speech[::-1] / speech.std()
+        )
         return Take(samples, [] if trouble == "other beeps" else [(start, stop)], trouble)
 
     source = played()
@@ -150,12 +195,19 @@ def linkable(takes: Sequence[Take]) -> set[int]:
 
     reached = [0]
     for row in reached:
-        reached += [n for n, take in enumerate(takes) if n not in reached and shared(takes[row], take) >= LINKABLE]
+        reached += [
+            n
+            for n, take in enumerate(takes)
+            if n not in reached and shared(takes[row], take) >= LINKABLE
+        ]
     return set(reached[1:])
 
 
 def is_right(start: float, take: Take, first: Take) -> bool:
-    return bool(take.pieces and first.pieces) and abs(start - take.pieces[0][0] + first.pieces[0][0]) < TOLERANCE
+    return (
+        bool(take.pieces and first.pieces)
+        and abs(start - take.pieces[0][0] + first.pieces[0][0]) < TOLERANCE
+    )
 
 
 def aligned(takes: Sequence[Take], folder: Path) -> list[dict]:
@@ -176,21 +228,38 @@ def score(events: Iterator[list[Take]], folder: Path) -> None:
             sure = n > 0 and said["confidence"] >= SURE
             trusted = n > 0 and said["confidence"] >= TRUSTED
             placed = n in reachable and right and trusted
-            facts = {"sure": sure, "sure and right": sure and right, "linkable": n in reachable, "placed": placed}
+            facts = {
+                "sure": sure,
+                "sure and right": sure and right,
+                "linkable": n in reachable,
+                "placed": placed,
+            }
             facts |= {"trusted": trusted, "trusted and wrong": trusted and not right}
             if take.trouble in ("pause", "drops") and placed:
-                facts |= {"with gaps": True, "all listed": len(said.get("gaps", ())) == len(take.pieces) - 1}
+                facts |= {
+                    "with gaps": True,
+                    "all listed": len(said.get("gaps", ())) == len(take.pieces) - 1,
+                }
             groups = [take.trouble, "all", *(["all but beeps"] if take.trouble in TROUBLES else [])]
             counts.update((group, key) for key, true in facts.items() if true for group in groups)
     for trouble in (*TROUBLES, "all but beeps", "beeps", "other beeps", "all"):
-        print(f"{trouble:15}", {key: count for (own, key), count in sorted(counts.items()) if own == trouble})
-    print(f"Right, of the answers at {SURE} or more: {counts['all', 'sure and right'] / counts['all', 'sure']:.1%}")
+        print(
+            f"{trouble:15}",
+            {key: count for (own, key), count in sorted(counts.items()) if own == trouble},
+        )
+    print(
+        f"Right, of the answers at {SURE} or more: {counts['all', 'sure and right'] / counts['all', 'sure']:.1%}"
+    )
     wrong = counts["all", "trusted and wrong"] / counts["all", "trusted"]
     print(f"Wrong, of the answers at {TRUSTED} or more: {wrong:.1%}")
-    print(f"Placed, of the linkable files: {counts['all', 'placed'] / counts['all', 'linkable']:.1%}")
+    print(
+        f"Placed, of the linkable files: {counts['all', 'placed'] / counts['all', 'linkable']:.1%}"
+    )
 
 
-def overlap_examples(events: Iterator[list[Take]]) -> Iterator[tuple[tuple[float, ...], bool, bool]]:
+def overlap_examples(
+    events: Iterator[list[Take]],
+) -> Iterator[tuple[tuple[float, ...], bool, bool]]:
     """The cues of every match that was followed, whether it is of one moment, and whether it is of beeps."""
     from firstrun.sync.bands import band_series
     from firstrun.sync.correlation import Arrays
@@ -231,14 +300,28 @@ def fit(events: Iterator[list[Take]]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs=2, type=Path, metavar="FOLDER", help="the music, then the speech")
+    parser.add_argument(
+        "folders", nargs=2, type=Path, metavar="FOLDER", help="the music, then the speech"
+    )
     parser.add_argument("--events", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0, help="of the first event; the weights were fitted from 1000 on")
-    parser.add_argument("--fit", action="store_true", help="print the weights of the overlap's cues")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        help="of the first event; the weights were fitted from 1000 on",
+    )
+    parser.add_argument(
+        "--fit", action="store_true", help="print the weights of the overlap's cues"
+    )
     given = parser.parse_args()
-    songs, voices = ([read_sound(path).astype(np.float32) for path in walk(folder)] for folder in given.folders)
+    songs, voices = (
+        [read_sound(path).astype(np.float32) for path in walk(folder)] for folder in given.folders
+    )
     speech, seeds = np.concatenate(voices), range(given.seed, given.seed + given.events)
-    made = chain((event(seed, songs, speech) for seed in seeds), (beeping(seed, speech) for seed in seeds[::3]))
+    made = chain(
+        (event(seed, songs, speech) for seed in seeds),
+        (beeping(seed, speech) for seed in seeds[::3]),
+    )
     with tempfile.TemporaryDirectory() as scratch:
         empty_cache(Path(scratch))
         fit(made) if given.fit else score(made, Path(scratch))

@@ -33,9 +33,15 @@ def trial(
         names = dict(zip(module.classes, module.class_names, strict=True))
         answers = firstrun.identify(model, [photo.path for photo in test], each=True)
         pairs = zip(answers, (names.get(photo.species) for photo in test), strict=True)
-        rows = {"its own plants": [(row["sure"], row["species"] == true, bool(true)) for row, true in pairs]}
+        rows = {
+            "its own plants": [
+                (row["sure"], row["species"] == true, bool(true)) for row, true in pairs
+            ]
+        }
         for name, paths in others.items():
-            rows[name] = [(row["sure"], False, False) for row in firstrun.identify(model, paths, each=True)]
+            rows[name] = [
+                (row["sure"], False, False) for row in firstrun.identify(model, paths, each=True)
+            ]
     return rows
 
 
@@ -55,16 +61,29 @@ if __name__ == "__main__":
     }
     truth = read_truth(data / "leaves/testwithgroundtruthxml")
     test = [replace(photo, path=data / "leaves/test" / photo.name) for photo in truth]
-    rows = [*figures("plant2014", [trial("plant2014", read_all(data / "leaves/train"), test, others)])]
+    rows = [
+        *figures("plant2014", [trial("plant2014", read_all(data / "leaves/train"), test, others)])
+    ]
     trees, trials = read_all(data / "clef2011/Train", 2011), []
     for fifth in range(5):
         unseen = {*sorted(observations(trees))[fifth::5]}
-        parts = [[photo for photo in trees if (photo.observation in unseen) == wanted] for wanted in (False, True)]
+        parts = [
+            [photo for photo in trees if (photo.observation in unseen) == wanted]
+            for wanted in (False, True)
+        ]
         trials.append(trial("plant2011", *parts, others))
     rows += figures("plant2011", trials)
     print(
         table(
-            ["task", "pictures", "count", "of no known species", "sure", "right, of the sure", "sure, of the right"],
+            [
+                "task",
+                "pictures",
+                "count",
+                "of no known species",
+                "sure",
+                "right, of the sure",
+                "sure, of the right",
+            ],
             rows,
         )
     )

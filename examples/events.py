@@ -13,7 +13,9 @@ from firstrun.models import GallerySynchronizer
 folder = Path(sys.argv[1])
 # The demo has one event. With two, train on one and name the other as `test`.
 data = EventDataModule(folder / "galleries", truth=folder / "truth", image_size=48)
-model = GallerySynchronizer(timm.create_model("test_resnet", num_classes=0))  # Pictures to (B, D) embeddings.
+model = GallerySynchronizer(
+    timm.create_model("test_resnet", num_classes=0)
+)  # Pictures to (B, D) embeddings.
 trainer = lightning.Trainer(max_epochs=1, devices=1, default_root_dir="runs/events")
 trainer.fit(model, data)
 

@@ -22,21 +22,31 @@ class Attention(nn.Module):
         self.register_buffer("mean", features.mean(0))
         self.register_buffer("deviation", features.std(0) + 1e-6)
         self.weigh = nn.Sequential(nn.Linear(features.shape[1], 32), nn.Tanh(), nn.Linear(32, 1))
-        self.views = nn.Embedding.from_pretrained(torch.zeros(len(PlantDataset.views), 1), freeze=False)
+        self.views = nn.Embedding.from_pretrained(
+            torch.zeros(len(PlantDataset.views), 1), freeze=False
+        )
         self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(features.shape[1], classes))
 
     def forward(self, features: Tensor, mask: Tensor, views: Tensor) -> Tensor:
         features = (features - self.mean) / self.deviation
-        scores = (self.weigh(features) + self.views(views)).masked_fill(~mask[..., None], -torch.inf)
+        scores = (self.weigh(features) + self.views(views)).masked_fill(
+            ~mask[..., None], -torch.inf
+        )
         return self.head((scores.softmax(1) * features).sum(1))
 
 
 task, train, model = sys.argv[1:]
 lightning.seed_everything(0)
 table = firstrun.features(task, train, model)
-data = PlantDataModule(train, split=model, features=table, observations=True, most_photos=3, batch_size=8)
-module = ObservationClassifier(Attention(torch.tensor(table["photo"]), len(data.classes)), data.classes, lr=3e-3)
-trainer = lightning.Trainer(max_epochs=40, check_val_every_n_epoch=40, logger=False, enable_checkpointing=False)
+data = PlantDataModule(
+    train, split=model, features=table, observations=True, most_photos=3, batch_size=8
+)
+module = ObservationClassifier(
+    Attention(torch.tensor(table["photo"]), len(data.classes)), data.classes, lr=3e-3
+)
+trainer = lightning.Trainer(
+    max_epochs=40, check_val_every_n_epoch=40, logger=False, enable_checkpointing=False
+)
 trainer.fit(module, data)
 module.write_held_out(trainer.predict(module, data.val_dataloader()), data, "runs/attention.npz")
 comparison = firstrun.compare(task, ["runs/attention.npz", model], answers="observation")

@@ -13,7 +13,9 @@ from firstrun.models import ConceptDetector
 folder = Path(sys.argv[1])
 topics, truth = folder / "topics.xml", folder / "gt.txt"
 data = LifelogDataModule(folder, topics, labels=folder / "labels.csv", image_size=48, batch_size=16)
-network = timm.create_model("test_resnet", num_classes=len(data.classes))  # Without one, SigLIP is used, zero-shot.
+network = timm.create_model(
+    "test_resnet", num_classes=len(data.classes)
+)  # Without one, SigLIP is used, zero-shot.
 model = ConceptDetector(network, data.classes, lr=1e-2)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/lifelog")
 trainer.fit(model, data)

@@ -12,7 +12,9 @@ from firstrun.models import PlantClassifier
 
 folder = Path(sys.argv[1])
 data = PlantDataModule(folder / "train", test=folder / "test", image_size=48, batch_size=16)
-network = timm.create_model("test_resnet", num_classes=len(data.classes))  # Photos to (B, C) logits.
+network = timm.create_model(
+    "test_resnet", num_classes=len(data.classes)
+)  # Photos to (B, C) logits.
 model = PlantClassifier(network, data.classes, lr=1e-2)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/plants")
 trainer.fit(model, data)

@@ -26,7 +26,9 @@ class EarlyFusion(torch.nn.Module):
 
 folder = Path(sys.argv[1])
 data = RoomDataModule(folder, image_size=48, batch_size=16)
-model = RoomObjectClassifier(EarlyFusion(len(data.rooms), len(data.objects)), data.rooms, data.objects, lr=1e-2)
+model = RoomObjectClassifier(
+    EarlyFusion(len(data.rooms), len(data.objects)), data.rooms, data.objects, lr=1e-2
+)
 trainer = lightning.Trainer(max_epochs=8, devices=1, default_root_dir="runs/rooms")
 trainer.fit(model, data)
 

@@ -32,7 +32,10 @@ def radians(place: list[str]) -> np.ndarray:
 
 csv.field_size_limit(2**30)
 table, sites, out = map(Path, sys.argv[1:])
-photos = [(species, radians(place)) for species, *place in rows_of(table, "species_id", "latitude", "longitude")]
+photos = [
+    (species, radians(place))
+    for species, *place in rows_of(table, "species_id", "latitude", "longitude")
+]
 species, of_photo = np.unique([int(float(species)) for species, _ in photos], return_inverse=True)
 latitudes, longitudes = np.array([place for _, place in photos]).T
 

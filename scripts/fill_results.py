@@ -31,10 +31,23 @@ def results(starts: list[str]) -> Iterator[list[object]]:
 def headline(starts: list[str]) -> Iterator[list[object]]:
     yield ["Set", "Task", "Figure", "`plain`", "`default`", "Maximum", "Used in development"]
     for start in starts:
-        row, plain = next(row for row in ROWS.values() if row.name.startswith(start)), ROWS.get(f"{start}-plain")
+        row, plain = (
+            next(row for row in ROWS.values() if row.name.startswith(start)),
+            ROWS.get(f"{start}-plain"),
+        )
         for number, figure in enumerate(row.figures if plain else row.figures[:1]):
-            scores = [plain and plain.figures[number].expected, f"**{cell(figure.expected)}**", figure.maximum]
-            yield [f"`{row.needs}`", f"`{figure.score.split()[0]}`", figure.name, *scores, row.developed]
+            scores = [
+                plain and plain.figures[number].expected,
+                f"**{cell(figure.expected)}**",
+                figure.maximum,
+            ]
+            yield [
+                f"`{row.needs}`",
+                f"`{figure.score.split()[0]}`",
+                figure.name,
+                *scores,
+                row.developed,
+            ]
 
 
 def table(starts: list[str]) -> Iterator[list[object]]:
@@ -56,15 +69,21 @@ def classes(match: re.Match[str]) -> str:
 
 
 def block(match: re.Match[str]) -> str:
-    header, *rows = {"results": results, "headline": headline, "table": table}[match[2]](match[3].split())
+    header, *rows = {"results": results, "headline": headline, "table": table}[match[2]](
+        match[3].split()
+    )
     lines = ["| " + " | ".join(map(cell, row)) + " |" for row in (header, *rows)]
-    return "\n".join([match[1], lines[0], "|" + "---|" * len(header), *lines[1:], "", "<!-- end -->"])
+    return "\n".join(
+        [match[1], lines[0], "|" + "---|" * len(header), *lines[1:], "", "<!-- end -->"]
+    )
 
 
 if __name__ == "__main__":
     for page in [ROOT / "README.md", *ROOT.glob("models/*.md"), *ROOT.glob("docs/*.md")]:
         text = page.read_text("utf-8")
-        filled = re.sub(r"(?sm)^(<!-- (results|headline|table): ([\w -]+) -->)$.*?^<!-- end -->", block, text)
+        filled = re.sub(
+            r"(?sm)^(<!-- (results|headline|table): ([\w -]+) -->)$.*?^<!-- end -->", block, text
+        )
         filled = re.sub(r"(?sm)^(<!-- classes -->)$.*?^<!-- end -->", classes, filled)
         if filled != text and "--check" in sys.argv:
             sys.exit(f"{page} differs from models/results.yaml; run scripts/fill_results.py")

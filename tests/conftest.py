@@ -12,7 +12,11 @@ from firstrun.cli import main
 from firstrun.tasks import find
 
 settings.register_profile(
-    "quick", max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 
@@ -29,8 +33,26 @@ def hub_answers():
         return False
 
 
-LIBRARIES = ["torch", "torchvision", "lightning", "timm", "transformers", "tensorboard", "huggingface_hub"]
-LIBRARIES += ["av", "librosa", "open3d", "opentimelineio", "pi_heif", "lxml", "onnx", "onnxruntime", "pandas"]
+LIBRARIES = [
+    "torch",
+    "torchvision",
+    "lightning",
+    "timm",
+    "transformers",
+    "tensorboard",
+    "huggingface_hub",
+]
+LIBRARIES += [
+    "av",
+    "librosa",
+    "open3d",
+    "opentimelineio",
+    "pi_heif",
+    "lxml",
+    "onnx",
+    "onnxruntime",
+    "pandas",
+]
 ABSENT = [name for name in LIBRARIES if not find_spec(name)]
 
 
@@ -56,7 +78,10 @@ def pytest_runtest_makereport():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
-    if item.get_closest_marker("traces") and pytest.importorskip("torch").cuda.is_available.__module__ != "torch.cuda":
+    if (
+        item.get_closest_marker("traces")
+        and pytest.importorskip("torch").cuda.is_available.__module__ != "torch.cuda"
+    ):
         pytest.skip("torch cannot trace through a pretend card")
     if item.get_closest_marker("download") and not hub_answers():
         pytest.skip("the Hugging Face hub does not answer, or FIRSTRUN_TEST_DOWNLOADS=0")
@@ -98,7 +123,9 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """A task's demo data. Tests must not change it."""
-    return cache(lambda task: find(task).benchmark.make_demo(tmp_path_factory.mktemp(task) / "data"))
+    return cache(
+        lambda task: find(task).benchmark.make_demo(tmp_path_factory.mktemp(task) / "data")
+    )
 
 
 @pytest.fixture(scope="session")
@@ -110,6 +137,8 @@ def trained(demo, tmp_path_factory):
         data, folder = demo(task), tmp_path_factory.mktemp(f"{task}-model")
         firstrun.train(task, data.train, folder / "model", "smoke", **data.options.get("train", {}))
         options = data.options.get("predict", {})
-        return folder / "model", firstrun.predict(task, data.test, folder / "runs", folder / "model", **options)
+        return folder / "model", firstrun.predict(
+            task, data.test, folder / "runs", folder / "model", **options
+        )
 
     return make

@@ -40,7 +40,9 @@ def spellings(text, separator):
     yield "\n" + "\n\n".join(lines) + "\n\n"
     yield "".join(f"{line}  \n" for line in lines)
     yield "My results\n\n" + separator.join("name" for _ in lines[0].split(separator)) + "\n" + text
-    yield "".join(separator.join(f'"{field}"' for field in line.split(separator)) + "\n" for line in lines)
+    yield "".join(
+        separator.join(f'"{field}"' for field in line.split(separator)) + "\n" for line in lines
+    )
     for other in ("\t", ";", ", "):
         yield text.replace(separator, other)
     yield text.replace(separator, ";") + ";;\n"
@@ -55,7 +57,9 @@ def write_aac(path, samples, rate, tags=None):
     with av.open(str(path), "w") as container:
         container.metadata.update(tags or {})
         stream = container.add_stream("aac", rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples, np.float32), "fltp", layout)
+        frame = av.AudioFrame.from_ndarray(
+            np.ascontiguousarray(samples, np.float32), "fltp", layout
+        )
         frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return path
@@ -66,16 +70,23 @@ def write_tracks(path, tracks, rate, tags=None, video=False):
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w", options={"write_bext": "1"} if path.suffix == ".wav" else {}) as container:
+    with av.open(
+        str(path), "w", options={"write_bext": "1"} if path.suffix == ".wav" else {}
+    ) as container:
         container.metadata.update(tags or {})
         picture = container.add_stream("mpeg4", 25, width=32, height=32) if video else None
         streams = [container.add_stream("pcm_s16le", rate, layout="mono") for _ in tracks]
         for stream, samples in zip(streams, tracks, strict=True):
-            frame = av.AudioFrame.from_ndarray((32767 * samples.clip(-1, 1)).astype(np.int16)[None], "s16", "mono")
+            frame = av.AudioFrame.from_ndarray(
+                (32767 * samples.clip(-1, 1)).astype(np.int16)[None], "s16", "mono"
+            )
             frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
             container.mux([*stream.encode(frame), *stream.encode(None)])
         if picture:
-            grey = [av.VideoFrame.from_ndarray(np.full((32, 32, 3), 99, np.uint8), "rgb24") for _ in range(25)]
+            grey = [
+                av.VideoFrame.from_ndarray(np.full((32, 32, 3), 99, np.uint8), "rgb24")
+                for _ in range(25)
+            ]
             container.mux([packet for frame in (*grey, None) for packet in picture.encode(frame)])
     return path
 
@@ -90,7 +101,9 @@ def write_video(path, frames, fps, tags=None):
             "mpeg4", fps, width=frames[0].shape[1], height=frames[0].shape[0], bit_rate=2_000_000
         )
         for pixels in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"))
+            )
         container.mux(stream.encode(None))
     return path
 
@@ -104,7 +117,13 @@ def run_page(page, cli):
             continue
         for line in block.splitlines():
             if not line.startswith("firstrun "):
-                finished(["bash", "-c", line.replace("python examples", f"{sys.executable} {ROOT}/examples")])
+                finished(
+                    [
+                        "bash",
+                        "-c",
+                        line.replace("python examples", f"{sys.executable} {ROOT}/examples"),
+                    ]
+                )
                 continue
             line, _, target = line.partition(" > ")
             words = finished(["bash", "-c", f"printf '%s\\n' {line}"]).stdout.splitlines()

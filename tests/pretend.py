@@ -16,7 +16,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 CARD = torch.device("cuda", 0)
-MAY_MIX = {"copy_", "__getitem__", "__setitem__", "expand_as", "_has_compatible_shallow_copy_type", "__set__"}
+MAY_MIX = {
+    "copy_",
+    "__getitem__",
+    "__setitem__",
+    "expand_as",
+    "_has_compatible_shallow_copy_type",
+    "__set__",
+}
 # The products that a tensor core computes, and the positions of their factors.
 MATRIX_PRODUCTS = dict.fromkeys(["matmul", "__matmul__", "mm", "bmm", "linear"], (0, 1))
 MATRIX_PRODUCTS |= dict.fromkeys(["addmm", "addmm_", "baddbmm", "einsum"], (1, 2))
@@ -90,20 +97,36 @@ class Card(TorchFunctionMode):
             raise TypeError("a tensor on the card cannot become an array")
         if name in ("cpu", "cuda"):
             return placed(args[0], name == "cuda")
-        devices = [own for own in (*args[1 : 1 + (name == "to")], kwargs.get("device")) if own is not None]
+        devices = [
+            own for own in (*args[1 : 1 + (name == "to")], kwargs.get("device")) if own is not None
+        ]
         devices = [own for own in devices if not isinstance(own, torch.dtype)]
         if devices:
-            wanted = on_card(devices[0]) if isinstance(devices[0], torch.Tensor) else names_card(devices[0])
+            wanted = (
+                on_card(devices[0])
+                if isinstance(devices[0], torch.Tensor)
+                else names_card(devices[0])
+            )
             args = ["cpu" if names_card(own) else own for own in args]
-            result = function(*args, **{key: "cpu" if names_card(own) else own for key, own in kwargs.items()})
+            result = function(
+                *args, **{key: "cpu" if names_card(own) else own for key, own in kwargs.items()}
+            )
             return placed(result, wanted) if isinstance(result, torch.Tensor) else result
         if there and name not in MAY_MIX and any(own.ndim and not on_card(own) for own in tensors):
             raise RuntimeError(f"{name} got tensors on the card and on the CPU")
-        if there and name == "conv2d" and torch.is_grad_enabled() and len(args[0]) > self.most_items:
+        if (
+            there
+            and name == "conv2d"
+            and torch.is_grad_enabled()
+            and len(args[0]) > self.most_items
+        ):
             raise self.memory_error
         if there and (factors := self.rounded_factors(name)):
             self.rounded.append(name)
-            args = [in_ten_bits(value) if position in factors else value for position, value in enumerate(args)]
+            args = [
+                in_ten_bits(value) if position in factors else value
+                for position, value in enumerate(args)
+            ]
         result = function(*args, **kwargs)
         for leaf in tree_leaves(result) if there and name != "copy_" else ():
             if isinstance(leaf, torch.Tensor) and not any(leaf is own for own in tensors):
@@ -120,9 +143,22 @@ def pretend_card(capability=(8, 6), most_items=10**9, memory_error=torch.OutOfMe
 
     if torch.cuda.is_available():
         pytest.skip("there is a card already")
-    answers = {"is_available": True, "device_count": 1, "current_device": 0, "get_device_capability": capability}
-    answers |= {"mem_get_info": (20e9, 24e9), "get_device_name": "Pretend", "is_current_stream_capturing": False}
-    answers |= {"get_device_properties": SimpleNamespace(name="Pretend", total_memory=24e9, major=8, minor=6)}
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": capability,
+    }
+    answers |= {
+        "mem_get_info": (20e9, 24e9),
+        "get_device_name": "Pretend",
+        "is_current_stream_capturing": False,
+    }
+    answers |= {
+        "get_device_properties": SimpleNamespace(
+            name="Pretend", total_memory=24e9, major=8, minor=6
+        )
+    }
     answers |= {"Stream": MagicMock(), "stream": nullcontext(), "get_rng_state_all": []}
     idle = "set_device default_stream synchronize empty_cache manual_seed manual_seed_all get_rng_state set_rng_state"
     autocast, scaler, run = torch.autocast.__init__, torch.GradScaler, threading.Thread.run
@@ -137,9 +173,17 @@ def pretend_card(capability=(8, 6), most_items=10**9, memory_error=torch.OutOfMe
         for name, answer in (dict.fromkeys(idle.split()) | answers).items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         patch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
-        for name in [name for name in vars(torch.optim.Optimizer) if name.endswith("graph_capture_health_check")]:
+        for name in [
+            name
+            for name in vars(torch.optim.Optimizer)
+            if name.endswith("graph_capture_health_check")
+        ]:
             patch.setattr(torch.optim.Optimizer, name, lambda _: None)
-        patch.setattr(torch.autocast, "__init__", lambda self, device_type, *a, **k: autocast(self, "cpu", *a, **k))
+        patch.setattr(
+            torch.autocast,
+            "__init__",
+            lambda self, device_type, *a, **k: autocast(self, "cpu", *a, **k),
+        )
         patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
         patch.setattr(torch, "GradScaler", lambda _: scaler("cpu"))
         patch.setattr(threading.Thread, "run", run_with_card)

@@ -11,7 +11,10 @@ from firstrun.cli.reproduce import read_rows, shipped_table
 from firstrun.config import presets
 from firstrun.tasks import all_tasks
 
-PAGES = [*ROOT.glob("*.md"), *(page for name in ("docs", "datasets", "models") for page in ROOT.glob(f"{name}/*.md"))]
+PAGES = [
+    *ROOT.glob("*.md"),
+    *(page for name in ("docs", "datasets", "models") for page in ROOT.glob(f"{name}/*.md")),
+]
 
 
 def test_the_results_in_the_pages_are_those_of_the_table():
@@ -24,7 +27,11 @@ def test_the_reference_lists_the_whole_public_surface():
     text = (ROOT / "docs/reference.md").read_text()
     names = {*firstrun.__all__, *datasets.__all__, *models.__all__}
     for task in all_tasks().values():
-        names |= {task.name, *presets(task.name), *(option.flag for option in task.benchmark.options)}
+        names |= {
+            task.name,
+            *presets(task.name),
+            *(option.flag for option in task.benchmark.options),
+        }
         names |= {key.name for key in fields(task.settings)}
     assert {name for name in names if not re.search(rf"`{name}[`( ]", text)} == set()
 

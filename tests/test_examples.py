@@ -37,9 +37,14 @@ def test_an_example_writes_a_valid_run_above_chance(name, task, demo, tmp_path, 
     data = demo(task)
     monkeypatch.setattr(sys, "argv", [name, str(root_of(data))])
     run = runpy.run_path(ROOT / f"examples/{name}.py")["run"]
-    blind = [written(tmp_path, f"chance_run1{ending}", text) for ending, text in data.chance.items()]
+    blind = [
+        written(tmp_path, f"chance_run1{ending}", text) for ending, text in data.chance.items()
+    ]
     assert firstrun.check(task, run, data.test, **data.options.get("check", {})) == []
-    assert firstrun.score(task, run, data.truth).score > firstrun.score(task, blind[0], data.truth).score
+    assert (
+        firstrun.score(task, run, data.truth).score
+        > firstrun.score(task, blind[0], data.truth).score
+    )
 
 
 def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
@@ -48,8 +53,13 @@ def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
     shutil.copytree(trained("plant2014")[0], tmp_path / "firstrun-demo/plant2014/model")
     run_page(ROOT / "docs/own-model.md", cli)
     for folder in ("mine", "own", "head", "again"):
-        assert firstrun.check("plant2014", f"runs/{folder}/firstrun_run1.run", demo("plant2014").test) == []
-    assert set(firstrun.read_run("robot2009", "runs/other/firstrun_run1.results").values()) == {"CR"}
+        assert (
+            firstrun.check("plant2014", f"runs/{folder}/firstrun_run1.run", demo("plant2014").test)
+            == []
+        )
+    assert set(firstrun.read_run("robot2009", "runs/other/firstrun_run1.results").values()) == {
+        "CR"
+    }
     assert Path("runs/plants.onnx").exists()
 
 
@@ -70,9 +80,14 @@ def test_the_tutorial_names_a_species_and_makes_a_table(cli):
 def test_the_example_of_an_own_fusion_ends_in_a_comparison(demo, trained, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
     monkeypatch.setattr(
-        sys, "argv", ["fusion", "plant2014", str(demo("plant2014").train), str(trained("plant2014")[0])]
+        sys,
+        "argv",
+        ["fusion", "plant2014", str(demo("plant2014").train), str(trained("plant2014")[0])],
     )
-    scores = {row["run"]: row["score"] for row in runpy.run_path(ROOT / "examples/fusion.py")["comparison"].rows}
+    scores = {
+        row["run"]: row["score"]
+        for row in runpy.run_path(ROOT / "examples/fusion.py")["comparison"].rows
+    }
     assert scores.keys() == {"attention.npz", "model"} and scores["attention.npz"] > 0.7
     assert len((ROOT / "examples/fusion.py").read_text().splitlines()) < 50
 
@@ -81,15 +96,28 @@ def test_the_page_on_fusion_ends_in_a_table_by_view(demo, tmp_path, cli):
     shutil.copytree(root_of(demo("plant2014")), tmp_path / "firstrun-demo/plant2014/data")
     run_page(ROOT / "docs/fusion.md", cli)
     table = Path("runs/by_view.tex").read_text()
-    assert "$p$ (Holm)" in table and len(re.findall(r"(?m)^(?:all|Leaf) & (?:mine|baseline)", table)) == 4
+    assert (
+        "$p$ (Holm)" in table
+        and len(re.findall(r"(?m)^(?:all|Leaf) & (?:mine|baseline)", table)) == 4
+    )
 
 
 def test_the_example_under_lightning_cli(demo, monkeypatch):
     data = demo("plant2014")
-    words = ["--data.train", data.train, "--data.test", data.test, "--trainer.max_epochs", 8, "--model.lr", 0.01]
+    words = [
+        "--data.train",
+        data.train,
+        "--data.test",
+        data.test,
+        "--trainer.max_epochs",
+        8,
+        "--model.lr",
+        0.01,
+    ]
     monkeypatch.setattr(sys, "argv", ["cli", *map(str, words)])
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
     run = runpy.run_path(ROOT / "examples/lightning_cli.py")["run"]
     assert (
-        firstrun.check("plant2014", run, data.test) == [] and firstrun.score("plant2014", run, data.truth).score > 0.5
+        firstrun.check("plant2014", run, data.test) == []
+        and firstrun.score("plant2014", run, data.truth).score > 0.5
     )

@@ -13,7 +13,8 @@ import firstrun
 
 TABLE = (ROOT / "docs/files.md").read_text().partition("## Limits")[2]
 LIMITS = {
-    name: (int(n.replace(",", "")), unit) for name, n, unit in re.findall(r"\| (.+) \| ([\d,]+) ?(\w*) \|", TABLE)
+    name: (int(n.replace(",", "")), unit)
+    for name, n, unit in re.findall(r"\| (.+) \| ([\d,]+) ?(\w*) \|", TABLE)
 }
 TOPIC = "<topic><id>{}</id><title>{}</title></topic>"
 
@@ -35,11 +36,31 @@ def prior(path, demo):
 
 # The file's name, how it starts, and what reads it.
 SIZES = {
-    "A photo's file": ("a.jpg", b"\xff\xd8\xff", lambda path, _: call("media.photos.read_photo", path)),
-    "A point cloud's file": ("a.pcd", b"", lambda path, _: call("media.clouds.read_points", path, "m")),
-    "A recording's file": ("a.wav", b"RIFF", lambda path, _: call("media.containers.opened", path).__enter__()),
-    "Lifelog metadata": ("metadata.xml", b"<users>", lambda path, _: firstrun.items("adlt2018", path.parent)),
-    "A topics file": ("a.xml", b"<topics>", lambda path, _: call("datasets.lifelog.topics.read_topics", path)),
+    "A photo's file": (
+        "a.jpg",
+        b"\xff\xd8\xff",
+        lambda path, _: call("media.photos.read_photo", path),
+    ),
+    "A point cloud's file": (
+        "a.pcd",
+        b"",
+        lambda path, _: call("media.clouds.read_points", path, "m"),
+    ),
+    "A recording's file": (
+        "a.wav",
+        b"RIFF",
+        lambda path, _: call("media.containers.opened", path).__enter__(),
+    ),
+    "Lifelog metadata": (
+        "metadata.xml",
+        b"<users>",
+        lambda path, _: firstrun.items("adlt2018", path.parent),
+    ),
+    "A topics file": (
+        "a.xml",
+        b"<topics>",
+        lambda path, _: call("datasets.lifelog.topics.read_topics", path),
+    ),
     "A YAML file": ("a.yaml", b"", lambda path, _: call("config.read_yaml", path)),
     "A plant's XML file": (
         "a.xml",
@@ -75,18 +96,26 @@ SIZES = {
         b"",
         lambda path, _: firstrun.check("lmrt2018", written(Path(), "a_run1.csv", "1,a,1\n"), path),
     ),
-    "Any other run, truth or table": ("a.txt", b"", lambda path, _: firstrun.read_run("plant2011", path)),
+    "Any other run, truth or table": (
+        "a.txt",
+        b"",
+        lambda path, _: firstrun.read_run("plant2011", path),
+    ),
 }
 
 
 def photos(count, days=False):
     for n in range(count):
-        Image.new("RGB", (4, 4)).save(written(Path(), f"data/{n % 2}/IMG_2020010{1 + n * days}_10000{n}.jpg", b""))
+        Image.new("RGB", (4, 4)).save(
+            written(Path(), f"data/{n % 2}/IMG_2020010{1 + n * days}_10000{n}.jpg", b"")
+        )
     return Path("data")
 
 
 def topics(text):
-    return call("datasets.lifelog.topics.read_topics", written(Path(), "t.xml", f"<topics>{text}</topics>"))
+    return call(
+        "datasets.lifelog.topics.read_topics", written(Path(), "t.xml", f"<topics>{text}</topics>")
+    )
 
 
 def cloud():
@@ -100,38 +129,54 @@ def sounds(count):
 
 # The constant, a lower value for it, and what then passes that.
 COUNTS = {
-    "Files in a data folder": ("io.files.MOST_FILES", 2, lambda _: firstrun.items("plant2014", photos(3))),
-    "Levels in a data folder": ("io.files.MOST_DEPTH", 0, lambda _: firstrun.items("plant2014", photos(3))),
+    "Files in a data folder": (
+        "io.files.MAX_FILES",
+        2,
+        lambda _: firstrun.items("plant2014", photos(3)),
+    ),
+    "Levels in a data folder": (
+        "io.files.MAX_DEPTH",
+        0,
+        lambda _: firstrun.items("plant2014", photos(3)),
+    ),
     "Pixels in a photo": (
-        "media.photos.MOST_PIXELS",
+        "media.photos.MAX_PIXELS",
         15,
         lambda _: call("media.photos.read_photo", next(photos(1).rglob("*.jpg"))),
     ),
-    "Points in a cloud": ("media.clouds.MOST_POINTS", 2, lambda _: cloud()),
+    "Points in a cloud": ("media.clouds.MAX_POINTS", 2, lambda _: cloud()),
     "Hours in a recording": (
-        "media.containers.MOST_HOURS",
+        "media.containers.MAX_HOURS",
         0,
         lambda _: call("media.containers.refuse_long", Path("a"), 1),
     ),
     "Media files in an event": (
-        "datasets.events.records.MOST_MEDIA",
+        "datasets.events.records.MAX_MEDIA",
         2,
         lambda _: firstrun.items("sem2015", photos(3)),
     ),
-    "Recordings for `align`": ("sync.align.MOST_RECORDINGS", 2, lambda _: call("sync.align.align_files", sounds(3))),
+    "Recordings for `align`": (
+        "sync.align.MAX_RECORDINGS",
+        2,
+        lambda _: call("sync.align.align_files", sounds(3)),
+    ),
     "Days in a lifelog": (
-        "datasets.lifelog.records.MOST_DAYS",
+        "datasets.lifelog.records.MAX_DAYS",
         2,
         lambda _: firstrun.items("adlt2018", photos(3, True)),
     ),
-    "Topics": ("datasets.lifelog.topics.MOST_TOPICS", 1, lambda _: topics(TOPIC.format(1, "a") + TOPIC.format(2, "b"))),
+    "Topics": (
+        "datasets.lifelog.topics.MAX_TOPICS",
+        1,
+        lambda _: topics(TOPIC.format(1, "a") + TOPIC.format(2, "b")),
+    ),
     "Characters in a topic's field": (
-        "datasets.lifelog.topics.MOST_CHARACTERS",
+        "datasets.lifelog.topics.MAX_CHARACTERS",
         3,
         lambda _: topics(TOPIC.format(1, "four")),
     ),
     "Columns for `write-run`": (
-        "io.arrays.MOST_COLUMNS",
+        "io.arrays.MAX_COLUMNS",
         4,
         lambda demo: frames(written(Path(), "a.csv", "0,0,0,0,0,0,0,1\n"), demo),
     ),

@@ -15,7 +15,14 @@ from firstrun.models.common.loading import load_backbone
 from firstrun.tasks import all_tasks
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
-TUNED = {"finetune": True, "epochs": 1, "head_epochs": 2, "backbone_lr": 1e-3, "batch_size": 16, "image_size": 32}
+TUNED = {
+    "finetune": True,
+    "epochs": 1,
+    "head_epochs": 2,
+    "backbone_lr": 1e-3,
+    "batch_size": 16,
+    "image_size": 32,
+}
 
 
 def test_the_sample_is_spread_over_the_readable_rows():
@@ -33,7 +40,15 @@ def test_a_backbone_that_keeps_its_first_weights_is_caught(demo, tmp_path, monke
     # That stands for a run inside a plain disabled autocast. The check then opens weights of its own.
     monkeypatch.setattr(devices, "true_float32", keeping_half_weights)
     with pytest.raises(firstrun.InputError, match="features that differ by"):
-        firstrun.train("plant2014", demo("plant2014").train, tmp_path, "smoke", device="cpu", precision="bf16", **TUNED)
+        firstrun.train(
+            "plant2014",
+            demo("plant2014").train,
+            tmp_path,
+            "smoke",
+            device="cpu",
+            precision="bf16",
+            **TUNED,
+        )
     assert not list(tmp_path.glob("*model.ckpt*"))
 
 
@@ -43,7 +58,13 @@ def test_tuning_inside_a_callers_autocast_gives_the_same_model(demo, tmp_path):
         folder = tmp_path / str(enabled)
         with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
             firstrun.train(
-                "plant2014", demo("plant2014").train, folder, "smoke", device="cpu", precision="bf16", **TUNED
+                "plant2014",
+                demo("plant2014").train,
+                folder,
+                "smoke",
+                device="cpu",
+                precision="bf16",
+                **TUNED,
             )
         weights.append(firstrun.load(folder).state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
@@ -80,7 +101,11 @@ def test_a_failed_check_keeps_the_earlier_model(demo, tmp_path, monkeypatch):
 def test_only_half_precision_has_a_newer_key_in_the_cache():
     branch = branches.Branch.of_photos(load_backbone("tiny", 32, False))
     for precision, is_kept in {"32": True, "bf16": False, "fp16": False}.items():
-        key_of_release_4 = {"input": branch.decoder.recipe, "precision": precision, "views": ["whole"]}
+        key_of_release_4 = {
+            "input": branch.decoder.recipe,
+            "precision": precision,
+            "views": ["whole"],
+        }
         earlier = branches.ArrayCache("features", branch.encoder.recipe | key_of_release_4)
         today = branch.cache(devices.Runtime(Settings(), torch.device("cpu"), precision))
         assert (today.folder == earlier.folder) == is_kept

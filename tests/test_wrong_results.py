@@ -43,10 +43,18 @@ def test_weights_that_are_not_finite_write_no_run(task, demo, trained, tmp_path)
     import torch
 
     contents = torch.load(trained(task)[0] / "model.ckpt", weights_only=True)
-    next(value for name, value in contents["state_dict"].items() if "linear.weight" in name).fill_(np.nan)
+    next(value for name, value in contents["state_dict"].items() if "linear.weight" in name).fill_(
+        np.nan
+    )
     torch.save(contents, tmp_path / "a.ckpt")
     with pytest.raises(InputError, match="not finite"):
-        firstrun.predict(task, demo(task).test, tmp_path, tmp_path / "a.ckpt", **demo(task).options.get("predict", {}))
+        firstrun.predict(
+            task,
+            demo(task).test,
+            tmp_path,
+            tmp_path / "a.ckpt",
+            **demo(task).options.get("predict", {}),
+        )
     assert not list(tmp_path.glob("*run1*"))
 
 
@@ -63,11 +71,15 @@ def test_interrupting_more_epochs_leaves_the_finished_model(demo, trained, tmp_p
     before, step = (model / "model.json").read_text(), Learner.training_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            Learner, "training_step", lambda self, batch: step(self, batch) if self.current_epoch < 12 else 1 / 0
+            Learner,
+            "training_step",
+            lambda self, batch: step(self, batch) if self.current_epoch < 12 else 1 / 0,
         )
         firstrun.train("plant2014", demo("plant2014").train, model, "smoke", epochs=400)
     assert (model / "model.json").read_text() == before
-    assert firstrun.train("plant2014", demo("plant2014").train, model, "smoke", epochs=9)["held_out_photos"]
+    assert firstrun.train("plant2014", demo("plant2014").train, model, "smoke", epochs=9)[
+        "held_out_photos"
+    ]
 
 
 def test_a_passing_read_error_is_not_remembered(demo, empty_cache, monkeypatch):
@@ -105,10 +117,17 @@ def test_a_place_that_cannot_be_written(demo, trained, tmp_path, monkeypatch, cl
     monkeypatch.setattr(
         Path,
         "open",
-        lambda p, *a, **k: refuse() if p.suffix == files.PARTIAL and tmp_path not in p.parents else open_(p, *a, **k),
+        lambda p, *a, **k: (
+            refuse()
+            if p.suffix == files.PARTIAL and tmp_path not in p.parents
+            else open_(p, *a, **k)
+        ),
     )
     assert cli("inspect", "plant2014", "--data", moved)[0] == 0
-    assert firstrun.predict("plant2014", moved, tmp_path / "runs", model)[0].read_text() == runs[0].read_text()
+    assert (
+        firstrun.predict("plant2014", moved, tmp_path / "runs", model)[0].read_text()
+        == runs[0].read_text()
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,14 +148,22 @@ def test_doubtful_offsets(text, cause, tmp_path):
 
 
 def test_clusters_are_numbers_and_na_is_none(tmp_path):
-    truth, run = (written(tmp_path, f"{name}/offsets.txt", "a\t0\nb\t1\n") for name in ("truth", "run"))
+    truth, run = (
+        written(tmp_path, f"{name}/offsets.txt", "a\t0\nb\t1\n") for name in ("truth", "run")
+    )
     for offsets, labels in ((truth, "1 1 2 3"), (run, "1 1.0 NA NA")):
-        written(offsets.parent, "clusters.txt", "".join(f"a/{n}.jpg\t{c}\n" for n, c in enumerate(labels.split())))
+        written(
+            offsets.parent,
+            "clusters.txt",
+            "".join(f"a/{n}.jpg\t{c}\n" for n, c in enumerate(labels.split())),
+        )
     assert firstrun.score("sem2015", run, truth).metrics["f1"] == 1
 
 
 def test_a_header_sets_the_order_of_the_columns(tmp_path):
-    assert firstrun.read_run("adlt2018", written(tmp_path, "a.csv", "topic,minutes,times\n1,90,3\n")) == {1: (3, 90)}
+    assert firstrun.read_run(
+        "adlt2018", written(tmp_path, "a.csv", "topic,minutes,times\n1,90,3\n")
+    ) == {1: (3, 90)}
 
 
 @pytest.mark.parametrize(
@@ -144,30 +171,39 @@ def test_a_header_sets_the_order_of_the_columns(tmp_path):
 )
 def test_ranks_from_zero_and_from_numpy(ranks, tmp_path):
     run = written(
-        tmp_path, "a.run", "".join(f"7;{species};{rank}\n" for species, rank in zip("abc", ranks, strict=True))
+        tmp_path,
+        "a.run",
+        "".join(f"7;{species};{rank}\n" for species, rank in zip("abc", ranks, strict=True)),
     )
     assert firstrun.read_run("plant2014", run) == {"7": ["a", "b", "c"]}
 
 
 def test_rising_confidences_are_warned_of_and_remarks_passed_over(tmp_path, capsys):
-    assert firstrun.read_run("lmrt2018", written(tmp_path, "a.csv", "1,x,0.1\n1,y,0.9\n")) == {1: ["x", "y"]}
+    assert firstrun.read_run("lmrt2018", written(tmp_path, "a.csv", "1,x,0.1\n1,y,0.9\n")) == {
+        1: ["x", "y"]
+    }
     assert "line 2: confidences rise" in capsys.readouterr().err
     labels = written(tmp_path, "labels.csv", "image,concept,remark\nx,tea,a bit dark\ny,bus,\n")
-    assert sorted(read_tags(labels, SimpleNamespace(ids=["x", "y"], paths=[])).names) == ["bus", "tea"]
+    assert sorted(read_tags(labels, SimpleNamespace(ids=["x", "y"], paths=[])).names) == [
+        "bus",
+        "tea",
+    ]
 
 
 def cloud(path, points):
-    header = (
-        "VERSION 0.7\nFIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 4\nHEIGHT 3\nPOINTS 12\nDATA binary\n"
+    header = "VERSION 0.7\nFIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 4\nHEIGHT 3\nPOINTS 12\nDATA binary\n"
+    return written(
+        path.parent, path.name, header.encode() + np.tile(np.array(points, "<f8"), 12).tobytes()
     )
-    return written(path.parent, path.name, header.encode() + np.tile(np.array(points, "<f8"), 12).tobytes())
 
 
 def test_clouds_of_doubles_other_units_and_other_axes(tmp_path):
     assert clouds.camera_depth(cloud(tmp_path / "a.pcd", [0.1, 0.2, 2.5]), "auto") == pytest.approx(
         np.full((3, 4), 2.5)
     )
-    assert clouds.camera_depth(cloud(tmp_path / "a.pcd", [100, 200, 2500]), "mm") == pytest.approx(np.full((3, 4), 2.5))
+    assert clouds.camera_depth(cloud(tmp_path / "a.pcd", [100, 200, 2500]), "mm") == pytest.approx(
+        np.full((3, 4), 2.5)
+    )
     for point, cause in (
         ([100, 200, 2500], "depth_unit=mm"),
         ([0.1, 0.2, -2.5], "backwards"),
@@ -180,9 +216,16 @@ def test_clouds_of_doubles_other_units_and_other_axes(tmp_path):
 def test_frames_without_usable_depth_are_counted(demo, trained, tmp_path, cli):
     data = shutil.copytree(demo("robot2014").test, tmp_path / "data")
     write_cloud(data / "testDepth/depth_2.pcd", np.full((60, 80), np.nan))
-    err = cli("predict", "robot2014", "--data", data, "--checkpoint", trained("robot2014")[0], "--out", tmp_path / "r")[
-        2
-    ]
+    err = cli(
+        "predict",
+        "robot2014",
+        "--data",
+        data,
+        "--checkpoint",
+        trained("robot2014")[0],
+        "--out",
+        tmp_path / "r",
+    )[2]
     assert "1 of 32" in err
     write_cloud(data / "testDepth/depth_3.pcd", np.full((60, 80), 2000.0))
     status, out, _ = cli("inspect", "robot2014", "--data", data)
@@ -204,19 +247,31 @@ def test_the_view_tag_is_declared_and_can_be_switched_off(demo, trained, tmp_pat
         folders[part] = shutil.copytree(demo("plant2014").train, tmp_path / part)
         for xml in folders[part].glob("*.xml"):
             species = int(re.search(r"<ClassId>(\d+)", xml.read_text())[1])
-            view = ("Branch", "Entire", "Flower", "Fruit", "Leaf")[species % 5] if part == "train" else ""
+            view = (
+                ("Branch", "Entire", "Flower", "Fruit", "Leaf")[species % 5]
+                if part == "train"
+                else ""
+            )
             xml.write_text(re.sub(r"<Content>\w+", f"<Content>{view}", xml.read_text()))
     firstrun.train("plant2014", folders["train"], tmp_path / "model", "smoke")
     tagged, off, blank = (
-        firstrun.predict("plant2014", folders[part], tmp_path / f"runs{n}", tmp_path / "model", views=views)[1]
+        firstrun.predict(
+            "plant2014", folders[part], tmp_path / f"runs{n}", tmp_path / "model", views=views
+        )[1]
         for n, (part, views) in enumerate([("train", True), ("train", False), ("blank", True)])
     )
     assert tagged.read_text() != off.read_text() == blank.read_text()
-    assert ["view tag" in record(run)["method"] for run in (tagged, off, blank)] == [True, False, False]
+    assert ["view tag" in record(run)["method"] for run in (tagged, off, blank)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_the_official_validation_figure_is_what_score_gives(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("firstrun.datasets.copies.COPY_DISTANCE", 0)  # Validation would skip one drawing as a copy.
+    monkeypatch.setattr(
+        "firstrun.datasets.copies.COPY_DISTANCE", 0
+    )  # Validation would skip one drawing as a copy.
     data = demo("plant2014")
     named = shutil.copytree(data.test, tmp_path / "validation")
     shutil.copytree(data.truth, named, dirs_exist_ok=True)
@@ -225,14 +280,23 @@ def test_the_official_validation_figure_is_what_score_gives(demo, tmp_path, monk
         firstrun.score("plant2014", run, named).score
         for run in firstrun.predict("plant2014", named, tmp_path / "r", tmp_path / "model")
     ]
-    assert scores == pytest.approx([figures["official_observation_score"], figures["official_image_score"]])
+    assert scores == pytest.approx(
+        [figures["official_observation_score"], figures["official_image_score"]]
+    )
 
 
 def test_a_setting_without_effect_is_warned_of(demo, trained, tmp_path, capsys):
     config = written(tmp_path, "mine.yaml", "tta: 4\n")
-    run = firstrun.predict("plant2014", demo("plant2014").test, tmp_path, trained("plant2014")[0], config)[0]
-    assert "tta=1, which --config cannot change" in capsys.readouterr().err and record(run)["settings"]["tta"] == 1
-    firstrun.train("plant2014", demo("plant2014").train, tmp_path / "model", "smoke", epochs=1, layer_decay=0.5)
+    run = firstrun.predict(
+        "plant2014", demo("plant2014").test, tmp_path, trained("plant2014")[0], config
+    )[0]
+    assert (
+        "tta=1, which --config cannot change" in capsys.readouterr().err
+        and record(run)["settings"]["tta"] == 1
+    )
+    firstrun.train(
+        "plant2014", demo("plant2014").train, tmp_path / "model", "smoke", epochs=1, layer_decay=0.5
+    )
     assert "layer_decay: no effect" in capsys.readouterr().err
 
 
@@ -240,17 +304,25 @@ def test_a_photo_whose_xml_is_cut_is_answered_and_check_tells(demo, trained, tmp
     test = shutil.copytree(demo("plant2014").test, tmp_path / "test")
     xml = min(test.glob("*.xml"))
     xml.write_text(xml.read_text()[:60])
-    runs = firstrun.predict("plant2014", test, tmp_path / "runs", trained("plant2014")[0], skip_bad=True)
+    runs = firstrun.predict(
+        "plant2014", test, tmp_path / "runs", trained("plant2014")[0], skip_bad=True
+    )
     assert f"{xml.stem}.jpg" in firstrun.read_run("plant2014", runs[1])
     assert any(fault.path == xml for fault in firstrun.check("plant2014", runs[0], test))
 
 
 def test_a_report_with_other_programs_files_beside_the_run(demo, trained, tmp_path, cli):
-    data, run = demo("robot2014"), shutil.copy(trained("robot2014")[1][0], tmp_path / "a_run1.results")
+    data, run = (
+        demo("robot2014"),
+        shutil.copy(trained("robot2014")[1][0], tmp_path / "a_run1.results"),
+    )
     words = ["report", "robot2014", run, "--truth", data.truth, "--out", tmp_path / "a.html"]
     written(tmp_path, "a_run1.json", '[{"model": "mine"}]')
     assert cli(*words, *flags({"data": data.test}))[0] == 0
-    shutil.copy(trained("plant2014")[1][0].with_name("firstrun_run1_details.npz"), tmp_path / "a_run1_details.npz")
+    shutil.copy(
+        trained("plant2014")[1][0].with_name("firstrun_run1_details.npz"),
+        tmp_path / "a_run1_details.npz",
+    )
     assert "a_run1_details.npz: belongs to another task" in cli(*words)[2]
 
 
@@ -266,7 +338,17 @@ def test_a_perfect_run_has_no_card_marked_wrong(demo, tmp_path, cli):
     data = demo("robot2009")
     run = written(tmp_path, "a_run1.results", data.truth.read_text())
     assert (
-        cli("report", "robot2009", run, "--data", data.test, "--truth", data.truth, "--out", tmp_path / "a.html")[0]
+        cli(
+            "report",
+            "robot2009",
+            run,
+            "--data",
+            data.test,
+            "--truth",
+            data.truth,
+            "--out",
+            tmp_path / "a.html",
+        )[0]
         == 0
     )
     assert "✓" in (tmp_path / "a.html").read_text() and "✗" not in (tmp_path / "a.html").read_text()

@@ -15,7 +15,11 @@ from typing import NoReturn
 def _under_srun() -> bool:
     # A batch script or an interactive shell has SLURM_NTASKS too, but is one process.
     interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
-    return "SLURM_STEP_ID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1 and not interactive
+    return (
+        "SLURM_STEP_ID" in os.environ
+        and int(os.environ.get("SLURM_NTASKS", 1)) > 1
+        and not interactive
+    )
 
 
 class WorkerDone(Exception):
@@ -35,7 +39,10 @@ def has_launcher() -> bool:
 
 def local_rank() -> int:
     """Return this process's number on its machine."""
-    return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID", "0") if _under_srun() else 0))
+    return int(
+        os.environ.get("LOCAL_RANK")
+        or (os.environ.get("SLURM_LOCALID", "0") if _under_srun() else 0)
+    )
 
 
 def is_rank_zero() -> bool:
@@ -69,7 +76,9 @@ def keep_freed_memory() -> None:
 
     It holds for the whole process, so only the command line calls it. A user's own MALLOC_ settings stay in charge.
     """
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+    if platform.libc_ver()[0] == "glibc" and not any(
+        name.startswith("MALLOC_") for name in os.environ
+    ):
         trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 << 20)  # The most that every glibc allows.
         libc.mallopt(trim_threshold, 256 << 20)
@@ -95,7 +104,11 @@ def stoppable() -> Iterator[None]:
     """
     usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
     in_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [number for number, handler in usual.items() if in_main_thread and signal.getsignal(number) == handler]
+    taken = [
+        number
+        for number, handler in usual.items()
+        if in_main_thread and signal.getsignal(number) == handler
+    ]
     for number in taken:
         signal.signal(number, _stop)
     try:

@@ -15,8 +15,13 @@ from firstrun.io.terminal import warn
 # model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
 Scope = Literal["model", "decision", "command"]
 
-PRECISIONS, LOGGERS = ("auto", "32", "bf16", "fp16"), ("auto", "none", "tensorboard", "wandb", "mlflow")
-SHARED_PRESETS = {"plant2011": "plant2014"}  # An edition takes from another the presets that it lacks.
+PRECISIONS, LOGGERS = (
+    ("auto", "32", "bf16", "fp16"),
+    ("auto", "none", "tensorboard", "wandb", "mlflow"),
+)
+SHARED_PRESETS = {
+    "plant2011": "plant2014"
+}  # An edition takes from another the presets that it lacks.
 # The classes that Python code gave as a backbone, by the name that is stored.
 OWN_CLASSES: dict[str, Callable[[], object]] = {}
 
@@ -26,11 +31,17 @@ def setting(
     about: str,
     *,
     scope: Scope = "model",
-    choices: tuple[str, ...] = (),
-    least: float = 0,
-    most: float = math.inf,
+    choices: tuple[str, ...] | Callable[[], tuple[str, ...]] = (),
+    minimum: float = 0,
+    maximum: float = math.inf,
 ) -> Any:
-    rules = {"about": about, "scope": scope, "choices": choices, "least": least, "most": most}
+    rules = {
+        "about": about,
+        "scope": scope,
+        "choices": choices,
+        "minimum": minimum,
+        "maximum": maximum,
+    }
     return field(default=default, metadata=rules)
 
 
@@ -39,21 +50,37 @@ class Settings:
     """The keys that mean the same in every task."""
 
     backbone: str = setting(
-        "hf:facebook/dinov2-small", "a timm name, hf:NAME, a folder or module:Class", scope="decision"
+        "hf:facebook/dinov2-small",
+        "a timm name, hf:NAME, a folder or module:Class",
+        scope="decision",
     )
     pretrained: bool = setting(True, "start from the backbone's published weights")
-    image_size: int = setting(224, "side of the backbone's input, in pixels", least=16, most=2048)
-    epochs: int = setting(40, "passes over the training data", least=1)
-    lr: float = setting(0.01, "peak learning rate of the heads", least=1e-9)
-    seed: int = setting(0, "seed of every random choice", most=2**31 - 1)
-    batch_size: int = setting(64, "items in a batch, on each device", scope="decision", least=1)
-    device: str = setting("auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda", "mps"))
-    devices: int = setting(1, "GPUs, or CPU processes, on this machine", scope="command", least=1, most=64)
-    precision: str = setting("auto", "auto is bf16 on a GPU that has it", scope="command", choices=PRECISIONS)
+    image_size: int = setting(
+        224, "side of the backbone's input, in pixels", minimum=16, maximum=2048
+    )
+    epochs: int = setting(40, "passes over the training data", minimum=1)
+    lr: float = setting(0.01, "peak learning rate of the heads", minimum=1e-9)
+    seed: int = setting(0, "seed of every random choice", maximum=2**31 - 1)
+    batch_size: int = setting(64, "items in a batch, on each device", scope="decision", minimum=1)
+    device: str = setting(
+        "auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda", "mps")
+    )
+    devices: int = setting(
+        1, "GPUs, or CPU processes, on this machine", scope="command", minimum=1, maximum=64
+    )
+    precision: str = setting(
+        "auto", "auto is bf16 on a GPU that has it", scope="command", choices=PRECISIONS
+    )
     compile: bool = setting(False, "run the backbone through torch.compile", scope="command")
-    workers: int = setting(0, "threads that decode files; 0 for one a core", scope="command", most=512)
-    limit: int | None = setting(None, "use only the first N items, for a quick try", scope="command", least=1)
-    logger: str = setting("auto", "auto is TensorBoard if installed", scope="command", choices=LOGGERS)
+    workers: int = setting(
+        0, "threads that decode files; 0 for one a core", scope="command", maximum=512
+    )
+    limit: int | None = setting(
+        None, "use only the first N items, for a quick try", scope="command", minimum=1
+    )
+    logger: str = setting(
+        "auto", "auto is TensorBoard if installed", scope="command", choices=LOGGERS
+    )
     skip_bad: bool = setting(False, "carry on past files that cannot be read", scope="command")
 
     def unused_keys(self) -> set[str]:
@@ -66,37 +93,77 @@ class TuningSettings(Settings):
     """The keys of the tasks that learn from labelled photos."""
 
     finetune: bool = setting(False, "train the backbone too")
-    backbone_lr: float = setting(1e-4, "peak learning rate of the backbone's last layer", least=1e-9)
-    layer_decay: float = setting(1.0, "each earlier layer learns this much slower", least=0.01, most=1)
+    backbone_lr: float = setting(
+        1e-4, "peak learning rate of the backbone's last layer", minimum=1e-9
+    )
+    layer_decay: float = setting(
+        1.0, "each earlier layer learns this much slower", minimum=0.01, maximum=1
+    )
     weight_decay: float = setting(0.05, "AdamW weight decay while fine-tuning")
-    averaging: float = setting(0.0, "share of fine-tuning that the weight average spans; 0 for none", most=1)
-    augment: float = setting(1.0, "strength of the augmentation; 0 for none", most=2)
-    head_epochs: int = setting(40, "passes for the heads after fine-tuning", least=1)
+    averaging: float = setting(
+        0.0, "share of fine-tuning that the weight average spans; 0 for none", maximum=1
+    )
+    augment: float = setting(1.0, "strength of the augmentation; 0 for none", maximum=2)
+    head_epochs: int = setting(40, "passes for the heads after fine-tuning", minimum=1)
 
-    layers: int = setting(1, "last layers of a vision transformer whose tokens make the features", least=1, most=12)
-    label_smoothing: float = setting(0.0, "while fine-tuning", most=0.5)
+    layers: int = setting(
+        1,
+        "last layers of a vision transformer whose tokens make the features",
+        minimum=1,
+        maximum=12,
+    )
+    label_smoothing: float = setting(0.0, "while fine-tuning", maximum=0.5)
 
     total_batch: int | None = setting(
-        None, "items in a step of fine-tuning, over all devices; unset, batch_size on each", least=1
+        None,
+        "items in a step of fine-tuning, over all devices; unset, batch_size on each",
+        minimum=1,
     )
-    checkpointing: bool | None = setting(None, "gradient checkpointing; unset, if memory is short", scope="command")
-    split_seed: int = setting(0, "seed of the split into folds", most=2**31 - 1)
-    folds: int = setting(5, "parts that the training data is cut into for validation", least=2, most=20)
-    refit: bool = setting(False, "after validating, train on the held-out and --validation data too")
+    checkpointing: bool | None = setting(
+        None, "gradient checkpointing; unset, if memory is short", scope="command"
+    )
+    split_seed: int = setting(0, "seed of the split into folds", maximum=2**31 - 1)
+    folds: int = setting(
+        5, "parts that the training data is cut into for validation", minimum=2, maximum=20
+    )
+    refit: bool = setting(
+        False, "after validating, train on the held-out and --validation data too"
+    )
     pixels: str = setting(
-        "auto", "where training pixels are kept", scope="command", choices=("auto", "device", "stream")
+        "auto",
+        "where training pixels are kept",
+        scope="command",
+        choices=("auto", "device", "stream"),
     )
 
     def unused_keys(self) -> set[str]:
-        tuning = {"backbone_lr", "layer_decay", "weight_decay", "averaging", "augment", "head_epochs", "pixels"}
-        return set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
+        tuning = {
+            "backbone_lr",
+            "layer_decay",
+            "weight_decay",
+            "averaging",
+            "augment",
+            "head_epochs",
+            "pixels",
+        }
+        return (
+            set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
+        )
 
 
 @dataclass(frozen=True)
 class ImageSettings(TuningSettings):
     """The keys of the tasks that pool a photo's features, which other views of it can then join."""
 
-    tta: int = setting(1, "views averaged for each photo: whole, mirrored, then zoomed", least=1, most=6)
+    tta: int = setting(
+        1, "views averaged for each photo: whole, mirrored, then zoomed", minimum=1, maximum=6
+    )
+
+
+def choices_of(rules: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return a setting's allowed values. A function stands for those that take time to import."""
+    choices = rules["choices"]
+    return choices() if callable(choices) else choices
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
@@ -122,15 +189,21 @@ def shipped(in_wheel: str, in_checkout: str) -> Path:
 def presets(task: str) -> dict[str, Path]:
     """Return the files of a task's presets, by name."""
     paths = sorted((shipped("configs", "configs") / task).glob("*.yaml"))
-    return (presets(SHARED_PRESETS[task]) if task in SHARED_PRESETS else {}) | {path.stem: path for path in paths}
+    return (presets(SHARED_PRESETS[task]) if task in SHARED_PRESETS else {}) | {
+        path.stem: path for path in paths
+    }
 
 
-def read_preset(schema: type[Settings], task: str, config: str | Path, retired: Collection[str] = ()) -> dict[str, Any]:
+def read_preset(
+    schema: type[Settings], task: str, config: str | Path, retired: Collection[str] = ()
+) -> dict[str, Any]:
     """Read the values of a preset or a user's file. Keys that are `retired` are named, and passed over."""
     known = presets(task)
     path = known.get(str(config), Path(config))
     if not path.exists():
-        raise InputError(f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}")
+        raise InputError(
+            f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}"
+        )
     values: dict[str, Any] = {}
     for key, (value, line) in yaml_mapping(path, read_yaml(path)).items():
         if key in retired:
@@ -163,9 +236,14 @@ def yaml_mapping(path: Path, node: Any) -> dict[str, tuple[Any, int]]:
         raise FileError(path, "expected lines of `key: value`", node.start_mark.line + 1)
     entries: dict[str, tuple[Any, int]] = {}
     for key, value in node.value:
-        name, line = key.value.strip().lower() if key.id == "scalar" else "", key.start_mark.line + 1
+        name, line = (
+            key.value.strip().lower() if key.id == "scalar" else "",
+            key.start_mark.line + 1,
+        )
         if name in entries:
-            raise FileError(path, f"{name} is already set on line {entries[name][1]}; keep one", line)
+            raise FileError(
+                path, f"{name} is already set on line {entries[name][1]}; keep one", line
+            )
         entries[name] = (value, line)
     return entries
 
@@ -176,10 +254,14 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
     for spelling, value in given.items():
         name = spelling.lower().replace("-", "_")
         if name not in known:
-            raise InputError(f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}")
+            raise InputError(
+                f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}"
+            )
         if name.endswith("backbone") and callable(value):
             if not hasattr(value, "__name__"):
-                raise InputError(f"{name} takes a class or a function that makes the network, and not the network")
+                raise InputError(
+                    f"{name} takes a class or a function that makes the network, and not the network"
+                )
             own = f"{value.__module__}:{value.__name__.strip('<>')}"
             OWN_CLASSES[own], value = value, own
         try:
@@ -197,9 +279,9 @@ def _convert(text: str, annotation: object, rules: Mapping[str, Any]) -> str | f
         if text.lower() not in TRUTH_VALUES:
             raise ValueError("true or false")
         return TRUTH_VALUES[text.lower()]
-    if rules["choices"]:
-        if text.lower() not in rules["choices"]:
-            raise ValueError(f"one of {', '.join(rules['choices'])}")
+    if choices := choices_of(rules):
+        if text.lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
         return text.lower()
     if kind is str:
         if not text:
@@ -208,7 +290,9 @@ def _convert(text: str, annotation: object, rules: Mapping[str, Any]) -> str | f
     if has_two_readings(text):
         raise ValueError(f"a plain number (this one {TWO_READINGS})")
     number = as_whole(text) if kind is int else as_number(text)
-    if number is None or not rules["least"] <= number <= rules["most"]:
-        upper = f" and at most {rules['most']}" if math.isfinite(rules["most"]) else ""
-        raise ValueError(f"a {'whole ' if kind is int else ''}number of at least {rules['least']}{upper}")
+    if number is None or not rules["minimum"] <= number <= rules["maximum"]:
+        upper = f" and at most {rules['maximum']}" if math.isfinite(rules["maximum"]) else ""
+        raise ValueError(
+            f"a {'whole ' if kind is int else ''}number of at least {rules['minimum']}{upper}"
+        )
     return number

@@ -50,10 +50,10 @@ def place(path: Path, line: int | None) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     names = list(known)
     close = get_close_matches(word, names, n=1)
-    return f"did you mean {close[0]}?" if close else f"choose from {some(names, 40)}"
+    return f"did you mean {close[0]}?" if close else f"choose from {abbreviated(names, 40)}"
 
 
-def some(things: Iterable[object], most: int = 8) -> str:
+def abbreviated(things: Iterable[object], most: int = 8) -> str:
     """Return a list short enough for a message."""
     names = [str(thing) for thing in things]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

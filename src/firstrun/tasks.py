@@ -1,7 +1,7 @@
 """The table of tasks. Each joins one benchmark, from `datasets/`, to the parts of one baseline, from `models/`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -30,6 +30,14 @@ Labelled = TypeVar("Labelled")
 
 
 @dataclass(frozen=True)
+class Method(Generic[Own, Labelled]):
+    """A baseline's class, and the function that trains it."""
+
+    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline"]]
+    model: Callable[[], type["Baseline"]]
+
+
+@dataclass(frozen=True)
 class Task(Generic[Own, Labelled]):
     """Each part is imported on first use, and only `train` and `model` load torch. mypy checks that they agree."""
 
@@ -41,14 +49,27 @@ class Task(Generic[Own, Labelled]):
     model: Callable[[], type["Baseline"]]
     write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
     report: Callable[[], "Report"]
-    foreign_model: Callable[[], Callable[..., "Baseline | None"]] | None = None  # Another program's checkpoint.
-    score_held_out: Callable[[], Callable[..., "Scores"]] | None = None  # From the columns of a held_out.npz.
-    mix_runs: Callable[[], Callable[..., "Prediction"]] | None = None  # For `write_run` on earlier runs.
+    foreign_model: Callable[[], Callable[..., "Baseline | None"]] | None = (
+        None  # Another program's checkpoint.
+    )
+    score_held_out: Callable[[], Callable[..., "Scores"]] | None = (
+        None  # From the columns of a held_out.npz.
+    )
+    mix_runs: Callable[[], Callable[..., "Prediction"]] | None = (
+        None  # For `write_run` on earlier runs.
+    )
     rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.
     differences: Callable[[], "Differences"] | None = None  # How two runs differ, without a truth.
     writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True  # Those that do also make ensembles.
     several_folders: bool = False  # Whether `train` takes more than one --data.
+    # By the setting `method`: those that are classes of their own, in place of `train` and `model`.
+    other_methods: Mapping[str, Method[Own, Labelled]] = field(default_factory=dict)
+
+    def method_for(self, settings: Settings) -> Method[Own, Labelled]:
+        """Return the method that the settings ask for."""
+        usual = Method(self.train, self.model)
+        return self.other_methods.get(getattr(settings, "method", ""), usual)
 
     @property
     def name(self) -> str:
@@ -68,12 +89,13 @@ _ADLT = Task(
 _PLANTS = Task(
     PLANT2014,
     plants.settings.PlantSettings,
-    read_training=lambda: plants.validation.read_training,
+    read_training=lambda: plants.reading.read_training,
     train=lambda: plants.train.train,
     model=lambda: plants.model.PlantBaseline,
     write_run=lambda: plants.decision.write_run,
-    score_held_out=lambda: plants.decision.score_held_out,
+    score_held_out=lambda: plants.held_out.score_held_out,
     report=lambda: plants.report,
+    other_methods={"plain": Method(lambda: plants.plain.train, lambda: plants.plain.PlainPlants)},
 )
 TASKS = (
     _ADLT,
@@ -87,7 +109,7 @@ TASKS = (
     replace(
         _PLANTS,
         benchmark=PLANT2011,
-        read_training=lambda: partial(plants.validation.read_training, year=2011),
+        read_training=lambda: partial(plants.reading.read_training, year=2011),
         write_run=lambda: partial(plants.decision.write_run, year=2011),
     ),
     _PLANTS,
@@ -95,12 +117,12 @@ TASKS = (
         PLANT2025,
         plants.settings.PlotSettings,
         read_training=lambda: plant_data.labelled.read_single_training,
-        train=lambda: plants.train.train_for_plots,
+        train=lambda: plants.plot_train.train,
         model=lambda: plants.plot_model.PlotBaseline,
         write_run=lambda: plants.plot_decision.write_run,
         report=lambda: plants.plot_report,
         foreign_model=lambda: plants.published.from_timm_checkpoint,
-        score_held_out=lambda: plants.decision.score_held_out,
+        score_held_out=lambda: plants.held_out.score_held_out,
         mix_runs=lambda: plants.mixing.mix_runs,
         rule_keys=plants.settings.LIST_KEYS,
         differences=lambda: plants.plot_report.differences,

@@ -11,4 +11,6 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def unit_parts(features: np.ndarray, blocks: Sequence[int]) -> np.ndarray:
     """Bring each of a backbone's blocks to length 1, so that all weigh the same."""
-    return np.concatenate([unit(block) for block in np.split(features, np.cumsum(blocks)[:-1], axis=-1)], -1)
+    return np.concatenate(
+        [unit(block) for block in np.split(features, np.cumsum(blocks)[:-1], axis=-1)], -1
+    )

@@ -38,7 +38,9 @@ def _compute(branch: Branch, pixels: np.ndarray, runtime: devices.Runtime) -> np
         return branch(as_tensor(pixels).to(runtime.device)).cpu().numpy()
 
 
-def _check_branch(folder: Path, branch: Branch, sample: FeatureSample, runtime: devices.Runtime) -> None:
+def _check_branch(
+    folder: Path, branch: Branch, sample: FeatureSample, runtime: devices.Runtime
+) -> None:
     """Raise FileError if the sample's features are further from the branch's own than rounding explains."""
     pixels = np.stack([branch.decoder.decode(path) for path in sample.paths])
     exact = _compute(branch, pixels, replace(runtime, precision="32"))
@@ -61,7 +63,11 @@ def _check(path: Path, folder: ModelFolder) -> None:
     """Open the checkpoint, and check each of its branches of which the training left a sample."""
     settings = folder.settings
     # As for `predict`, a network of the user's own must be named again.
-    keys = [key for key in BACKBONE_KEYS.values() if hasattr(settings, key) and key not in settings.unused_keys()]
+    keys = [
+        key
+        for key in BACKBONE_KEYS.values()
+        if hasattr(settings, key) and key not in settings.unused_keys()
+    ]
     model = restore(path, folder.task, None, {key: getattr(settings, key) for key in keys})
 
     samples = {name: sample for name, sample in folder.samples.items() if sample.paths}

@@ -49,7 +49,10 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):
     for grey in (10, 200):
         Image.new("RGB", (16, 16), (grey,) * 3).save(path)
         os.utime(path, (1, 1))
-        assert decoded(hash_and_check([path], PhotoDecoder), PhotoDecoder(16), Settings()).all().mean() == grey
+        assert (
+            decoded(hash_and_check([path], PhotoDecoder), PhotoDecoder(16), Settings()).all().mean()
+            == grey
+        )
 
 
 def test_clearing_leaves_other_files_alone(empty_cache, cli):

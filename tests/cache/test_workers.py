@@ -26,7 +26,9 @@ for worker in mapped(os.getpid, [()], 1, processes=True):
 """
 
 
-def test_processes_give_each_file_its_own_pixels_and_fault(tmp_path, empty_cache, monkeypatch, capsys):
+def test_processes_give_each_file_its_own_pixels_and_fault(
+    tmp_path, empty_cache, monkeypatch, capsys
+):
     for module in (memo, sources):
         monkeypatch.setattr(module, "LARGE_JOB", 1)
     paths = [tmp_path / f"{n}.bmp" for n in range(200)]
@@ -38,12 +40,16 @@ def test_processes_give_each_file_its_own_pixels_and_fault(tmp_path, empty_cache
     pixels = sources.decoded(checked, PhotoDecoder(8), Settings(skip_bad=True, workers=2)).all()
     assert np.ptp(pixels, (1, 2, 3)).max() == 0
     assert pixels[:, 0, 0, 0].tolist() == [0 if n in (7, 150) else n + 1 for n in range(200)]
-    assert [fault.path for fault in checked.faults] == [paths[7]] and "150.bmp" in capsys.readouterr().err
+    assert [fault.path for fault in checked.faults] == [
+        paths[7]
+    ] and "150.bmp" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_script_needs_no_guard_and_a_kill_leaves_no_worker(tmp_path):
-    with subprocess.Popen([sys.executable, written(tmp_path, "a.py", UNGUARDED)], stdout=subprocess.PIPE) as script:
+    with subprocess.Popen(
+        [sys.executable, written(tmp_path, "a.py", UNGUARDED)], stdout=subprocess.PIPE
+    ) as script:
         program = Path(f"/proc/{int(script.stdout.readline())}/exe")
         assert program.exists()
         script.send_signal(signal.SIGKILL)

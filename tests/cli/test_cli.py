@@ -11,7 +11,15 @@ from firstrun.models.plants.settings import PlantSettings
 
 
 def test_an_unknown_key_is_refused_before_torch_loads(demo, tmp_path):
-    words = ["train", "plant2014", "--data", str(demo("plant2014").train), "--out", str(tmp_path), "epoch=3"]
+    words = [
+        "train",
+        "plant2014",
+        "--data",
+        str(demo("plant2014").train),
+        "--out",
+        str(tmp_path),
+        "epoch=3",
+    ]
     done = finished(
         [
             sys.executable,
@@ -52,13 +60,25 @@ def test_a_preset_as_people_save_it(tmp_path):
         ("train plant2014 --data {train} --out {train}/model", "inside the data folder"),
         ("train plant2014 --data {test} --out {out}", "no XML file here has a ClassId"),
         ("train plant2014 --data {train} --out {model} --config smoke seed=1", "seed=0 (now 1)"),
-        ("train plant2014 --data {train} --out {model} --config smoke epochs=2", "epochs=8 (now 2)"),
-        ("train plant2014 --data {train} --out {out} --config smoke backbone=no_such_net", "backbone=FOLDER"),
+        (
+            "train plant2014 --data {train} --out {model} --config smoke epochs=2",
+            "epochs=8 (now 2)",
+        ),
+        (
+            "train plant2014 --data {train} --out {out} --config smoke backbone=no_such_net",
+            "backbone=FOLDER",
+        ),
         ("predict plant2014 --data {test} --out {out}", "--checkpoint"),
         ("predict robot2009 --data {test} --out {out} --checkpoint {model}", "is for plant2014"),
         ("predict plant2014 --data {test} --out {out} --checkpoint {model} --run 0", "from 1"),
-        ("predict plant2014 --data {test} --out {out} --checkpoint {model} --team ../x", "file names"),
-        ("predict plant2014 --data {test} --out {out} --checkpoint {model} image_size=99", "cannot change"),
+        (
+            "predict plant2014 --data {test} --out {out} --checkpoint {model} --team ../x",
+            "file names",
+        ),
+        (
+            "predict plant2014 --data {test} --out {out} --checkpoint {model} image_size=99",
+            "cannot change",
+        ),
         ("score plant2014 {out} --truth {test}", "no such file"),
         ("align {out}", "at least two"),
     ],
@@ -97,7 +117,14 @@ def test_cut_and_newer_checkpoints_are_refused(demo, trained, tmp_path, cli):
     written(tmp_path, "cut.ckpt", whole.read_bytes()[:5000])
     for name, cause in (("newer.ckpt", "upgrade firstrun"), ("cut.ckpt", "not a whole checkpoint")):
         err = cli(
-            "predict", "plant2014", "--data", demo("plant2014").test, "--out", tmp_path, "--checkpoint", tmp_path / name
+            "predict",
+            "plant2014",
+            "--data",
+            demo("plant2014").test,
+            "--out",
+            tmp_path,
+            "--checkpoint",
+            tmp_path / name,
         )[2]
         assert name in err and cause in err
 
@@ -124,7 +151,9 @@ def test_reproduce(expected, needs, status, verdict, tmp_path, cli):
     written(tmp_path, "a.csv", "1,2,5\n")
     figure = f"{{score: 'adlt2018 {{data}}/a.csv --truth {{data}}/gt.txt', expected: {expected}, tolerance: 0.01}}"
     table = written(
-        tmp_path, "t.yaml", f"row:\n  needs: {needs}\n  commands: [list]\n  figures:\n    score: {figure}\n"
+        tmp_path,
+        "t.yaml",
+        f"row:\n  needs: {needs}\n  commands: [list]\n  figures:\n    score: {figure}\n",
     )
     found, out, _ = cli("reproduce", "--table", table, "--data", tmp_path)
     assert found == status and verdict in out.splitlines()[1]

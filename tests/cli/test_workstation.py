@@ -19,10 +19,26 @@ from firstrun.models.common.loading import fetching, load_backbone
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
-@pytest.mark.parametrize(("owner", "step"), [(PhotoEncoder, "averaged"), (Learner, "training_step")])
-def test_a_signal_stops_the_work_and_says_how_to_go_on(number, status, owner, step, demo, tmp_path, empty_cache, cli):
-    words = ["train", "plant2014", "--data", demo("plant2014").train, "--out", tmp_path / "m", "--config", "smoke"]
-    usual, original = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL, getattr(owner, step)
+@pytest.mark.parametrize(
+    ("owner", "step"), [(PhotoEncoder, "averaged"), (Learner, "training_step")]
+)
+def test_a_signal_stops_the_work_and_says_how_to_go_on(
+    number, status, owner, step, demo, tmp_path, empty_cache, cli
+):
+    words = [
+        "train",
+        "plant2014",
+        "--data",
+        demo("plant2014").train,
+        "--out",
+        tmp_path / "m",
+        "--config",
+        "smoke",
+    ]
+    usual, original = (
+        signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL,
+        getattr(owner, step),
+    )
     before = signal.signal(number, usual)  # A job in the background starts with SIGINT ignored.
     try:
         with pytest.MonkeyPatch.context() as patch:
@@ -37,15 +53,28 @@ def test_a_signal_stops_the_work_and_says_how_to_go_on(number, status, owner, st
         assert signal.getsignal(number) == usual
     finally:
         signal.signal(number, before)
-    assert found == status and "Run the same command" in err and not (tmp_path / "m/model.ckpt").exists()
+    assert (
+        found == status
+        and "Run the same command" in err
+        and not (tmp_path / "m/model.ckpt").exists()
+    )
     assert cli(*words, "epochs=1")[0] == 0
 
 
 def test_a_batch_script_is_one_process_and_srun_is_many(monkeypatch):
-    for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "train.sh", "SLURM_PROCID": "0"}.items():
+    for name, value in {
+        "SLURM_NTASKS": "4",
+        "SLURM_JOB_NAME": "train.sh",
+        "SLURM_PROCID": "0",
+    }.items():
         monkeypatch.setenv(name, value)
-    trainer = devices.Runtime(Settings(devices=2), torch.device("cpu"), world=2).trainer(together=True)
-    assert cluster.layout(2) == (1, 2) and not trainer.strategy.cluster_environment.creates_processes_externally
+    trainer = devices.Runtime(Settings(devices=2), torch.device("cpu"), world=2).trainer(
+        together=True
+    )
+    assert (
+        cluster.layout(2) == (1, 2)
+        and not trainer.strategy.cluster_environment.creates_processes_externally
+    )
     for name, value in {"SLURM_STEP_ID": "0", "SLURM_NNODES": "2", "SLURM_PROCID": "3"}.items():
         monkeypatch.setenv(name, value)
     assert cluster.layout(1) == (2, 2) and not cluster.is_rank_zero()
@@ -66,13 +95,22 @@ def test_a_card_without_bf16_tunes_in_fp16(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     card = torch.device("cuda", 0)
     for settings, expected in ((Settings(), "fp16"), (Settings(precision="32"), "32")):
-        assert devices.Runtime(settings, card, devices._precision(settings, card)).tuning_precision == expected
+        assert (
+            devices.Runtime(settings, card, devices._precision(settings, card)).tuning_precision
+            == expected
+        )
 
 
 def test_the_thread_that_reads_ahead_takes_its_ranks_gpu(monkeypatch):
     chosen = {}
-    monkeypatch.setattr(torch.cuda, "set_device", lambda device: chosen.update({threading.get_ident(): device.index}))
-    assert list(feed.read_ahead((chosen[threading.get_ident()] for _ in "ab"), torch.device("cuda", 3))) == [3, 3]
+    monkeypatch.setattr(
+        torch.cuda,
+        "set_device",
+        lambda device: chosen.update({threading.get_ident(): device.index}),
+    )
+    assert list(
+        feed.read_ahead((chosen[threading.get_ident()] for _ in "ab"), torch.device("cuda", 3))
+    ) == [3, 3]
 
 
 def test_a_full_disk_is_found_before_the_work(demo, tmp_path, empty_cache, monkeypatch):
@@ -83,7 +121,10 @@ def test_a_full_disk_is_found_before_the_work(demo, tmp_path, empty_cache, monke
 
 
 def test_the_hint_for_downloading_has_timms_full_id():
-    with pytest.raises(firstrun.InputError, match=r"hf download timm/resnet18\.a1_in1k "), fetching("resnet18"):
+    with (
+        pytest.raises(firstrun.InputError, match=r"hf download timm/resnet18\.a1_in1k "),
+        fetching("resnet18"),
+    ):
         raise OSError("no network")
 
 

@@ -10,7 +10,12 @@ CASES = [
     ("robot2014", "a.results", f"\ufeff1 Toilet {OBJECTS}\n", "byte-order mark"),
     ("robot2014", "a.results", f"1 HallEntrance {OBJECTS}\n", "write Hall"),
     ("robot2014", "a.results", f"1 Hall {OBJECTS.replace(' !Fridge', '')}\n", "leaves out Fridge"),
-    ("robot2014", "a.results", f"1 Hall {OBJECTS.replace('Urinal Trash', 'Trash Urinal')}\n", "in the order"),
+    (
+        "robot2014",
+        "a.results",
+        f"1 Hall {OBJECTS.replace('Urinal Trash', 'Trash Urinal')}\n",
+        "in the order",
+    ),
     ("robot2014", "a.results", f"2 Hall {OBJECTS}\n", "no line for frame 1"),
     ("robot2014", "a.results", f"1 Hall {OBJECTS}\n" * 2, "already on line 1"),
     ("robot2009", "a.results", "1 KT\n2\n3 UK\n", None),
@@ -22,7 +27,12 @@ CASES = [
     ("plant2014", "a_run1.run", "1;7;1;0.9\n1;8;1;0.1\n", "no tie"),
     ("plant2014", "a_run1.run", "1;7;1;0.9\n1;8;3;0.1\n", "gap"),
     ("plant2014", "a_run1.run", "1;7;1;0.9\n1;7;2;0.1\n", "class twice"),
-    ("plant2014", "a_run1.run", "".join(f"1;{n};{n};0.1\n" for n in range(1, 502)), "more than 500"),
+    (
+        "plant2014",
+        "a_run1.run",
+        "".join(f"1;{n};{n};0.1\n" for n in range(1, 502)),
+        "more than 500",
+    ),
     ("adlt2018", "a.csv", "1,2,30\n*****\nnotes\n", None),
     ("adlt2018", "a.csv", "1,0,30\n", "at least 1"),
     ("adlt2018", "a.csv", "1,2,30.5\n", "whole number"),
@@ -40,7 +50,9 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("task", "name", "text", "cause"), CASES, ids=[f"{c[0]}-{c[3]}" for c in CASES])
+@pytest.mark.parametrize(
+    ("task", "name", "text", "cause"), CASES, ids=[f"{c[0]}-{c[3]}" for c in CASES]
+)
 def test_check_names_the_fault(task, name, text, cause, tmp_path, cli):
     written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\n")
     status, out, _ = cli("check", task, written(tmp_path, name, text))
@@ -48,7 +60,9 @@ def test_check_names_the_fault(task, name, text, cause, tmp_path, cli):
 
 
 def test_plant_queries_and_classes_are_checked_against_the_data(demo, tmp_path):
-    faults = firstrun.check("plant2014", written(tmp_path, "a_run1.run", "5;999;1;1\n"), demo("plant2014").test)
+    faults = firstrun.check(
+        "plant2014", written(tmp_path, "a_run1.run", "5;999;1;1\n"), demo("plant2014").test
+    )
     assert [fault.message.split()[:2] for fault in faults] == [
         ["no", "line"],
         ["unknown", "query"],
@@ -60,7 +74,9 @@ def test_the_real_drafts_fail_for_the_right_reasons(real, cli):
     folder = real / "lifelog2018"
     for data in ([], ["--data", folder / "allowed_image_ids.txt"]):
         status, out, _ = cli("check", "lmrt2018", folder / "draft_run_mixed_topic_ids.csv", *data)
-        assert status == 1 and "'001' is not a plain integer" in out and "no line for topic 2;" in out
+        assert (
+            status == 1 and "'001' is not a plain integer" in out and "no line for topic 2;" in out
+        )
         assert "suffix" not in out
         status, out, _ = cli("check", "lmrt2018", folder / "draft_run_wrong_image_ids.csv", *data)
         assert status == 1 and "lacks its suffix" in out
@@ -120,7 +136,12 @@ IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
                 "5: '4;7' does not have the form `query;",
             ],
         ),
-        ("plant2014", "a_run1.run", "1;7;1;1\n1;8;0.5;2\n1;9;0.2;3\n", ["2: the rank and score columns are swapped"]),
+        (
+            "plant2014",
+            "a_run1.run",
+            "1;7;1;1\n1;8;0.5;2\n1;9;0.2;3\n",
+            ["2: the rank and score columns are swapped"],
+        ),
         ("plant2025", "a.csv", '"quadrat_id","species_ids"\n', ["None: names no quadrat"]),
         (
             "adlt2018",
@@ -165,7 +186,10 @@ IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
 )
 def test_check_lists_every_fault_with_its_line(task, name, text, faults, tmp_path):
     written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\n")
-    found = [f"{fault.line}: {fault.message}" for fault in firstrun.check(task, written(tmp_path, name, text))]
+    found = [
+        f"{fault.line}: {fault.message}"
+        for fault in firstrun.check(task, written(tmp_path, name, text))
+    ]
     assert len(found) == len(faults) and all(map(str.startswith, found, faults)), found
 
 
@@ -186,17 +210,26 @@ def test_an_event_is_checked_against_its_folder_and_its_reference(tmp_path):
 
 @pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])
 def test_a_lifelog_run_is_checked_against_its_topics(task, text, tmp_path):
-    topics = written(tmp_path, "topics.xml", "<topics><topic><id>2</id><title>Cooking</title></topic></topics>")
+    topics = written(
+        tmp_path, "topics.xml", "<topics><topic><id>2</id><title>Cooking</title></topic></topics>"
+    )
     faults = firstrun.check(task, written(tmp_path, "a.csv", text), topics=topics)
     assert faults[0].message.startswith("no line for topic 2") and faults[1].line == 1
 
 
 def test_rising_confidences_pass_with_a_warning(tmp_path, caplog):
     run = written(tmp_path, "a.csv", TEN)
-    assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run) and not caplog.messages
+    assert (
+        firstrun.check("lmrt2018", run) == []
+        and firstrun.read_run("lmrt2018", run)
+        and not caplog.messages
+    )
     run = written(tmp_path, "a.csv", TEN.replace("0.5", "0.4", 2))
     assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run)
-    assert [own.split(": confidences rise")[0] for own in caplog.messages] == [f"{run}", f"{run}, line 3"]
+    assert [own.split(": confidences rise")[0] for own in caplog.messages] == [
+        f"{run}",
+        f"{run}, line 3",
+    ]
 
 
 @pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import firstrun
 from firstrun.datasets.events.records import list_event
 
-NAMES = st.lists(st.text("aA1 ,;\"'é=#[_-|", min_size=1, max_size=4), min_size=2, max_size=3, unique=True)
+NAMES = st.lists(
+    st.text("aA1 ,;\"'é=#[_-|", min_size=1, max_size=4), min_size=2, max_size=3, unique=True
+)
 
 
 def for_any_names(test):
@@ -27,7 +29,9 @@ def predicted(task, data, trained, names, **options):
         runs = firstrun.predict(task, data, data.parent / "runs", trained(task)[0], **options)
     except firstrun.InputError as error:
         assert str(data) in str(error)
-        assert len({name.lower() for name in names}) < len(names) or not all(re.fullmatch(r"\w+", n) for n in names)
+        assert len({name.lower() for name in names}) < len(names) or not all(
+            re.fullmatch(r"\w+", n) for n in names
+        )
         return []
     assert firstrun.check(task, runs[0], data, **options) == []
     return runs
@@ -42,26 +46,37 @@ def copies(source, folder, names):
 @for_any_names
 def test_plants(names, demo, trained, tmp_path_factory):
     data = copies(
-        demo("plant2014").test.glob("*.jpg"), tmp_path_factory.mktemp("a") / "data", [f"{n}.jpg" for n in names]
+        demo("plant2014").test.glob("*.jpg"),
+        tmp_path_factory.mktemp("a") / "data",
+        [f"{n}.jpg" for n in names],
     )
     for name in names:
         written(
-            data, f"{name}.xml", f"<Image><ObservationId>x{escape(name)}</ObservationId><ClassId>100</ClassId></Image>"
+            data,
+            f"{name}.xml",
+            f"<Image><ObservationId>x{escape(name)}</ObservationId><ClassId>100</ClassId></Image>",
         )
-    for run, ids in zip(predicted("plant2014", data, trained, names), ("x{}", "{}.jpg"), strict=False):
+    for run, ids in zip(
+        predicted("plant2014", data, trained, names), ("x{}", "{}.jpg"), strict=False
+    ):
         assert firstrun.check("plant2014", run, data) == []
-        assert set(firstrun.read_run("plant2014", run)) == {ids.format(name).strip() for name in names}
+        assert set(firstrun.read_run("plant2014", run)) == {
+            ids.format(name).strip() for name in names
+        }
         assert firstrun.score("plant2014", run, data).score >= 1 / 9 - 1e-9
 
 
 @for_any_names
 def test_plots(names, demo, trained, tmp_path_factory):
     data = copies(
-        demo("plant2025").test.rglob("*.jpg"), tmp_path_factory.mktemp("a") / "data", [f"{n}.jpg" for n in names]
+        demo("plant2025").test.rglob("*.jpg"),
+        tmp_path_factory.mktemp("a") / "data",
+        [f"{n}.jpg" for n in names],
     )
     for run in predicted("plant2025", data, trained, names):
         assert (
-            set(firstrun.read_run("plant2025", run)) == set(names) and firstrun.score("plant2025", run, run).score == 1
+            set(firstrun.read_run("plant2025", run)) == set(names)
+            and firstrun.score("plant2025", run, run).score == 1
         )
 
 
@@ -74,7 +89,9 @@ def test_the_lifelog(task, names, demo, trained, tmp_path_factory):
     for run in predicted(task, data, trained, names, topics=topics):
         read = firstrun.read_run(task, run)
         if task == "lmrt2018":
-            assert sorted(read[1]) == sorted(firstrun.items(task, data)) and len(read[1]) == len(files)
+            assert sorted(read[1]) == sorted(firstrun.items(task, data)) and len(read[1]) == len(
+                files
+            )
         else:
             assert firstrun.score(task, read, run).score == 1
 
@@ -95,14 +112,22 @@ def test_events(names, demo, trained, tmp_path_factory):
 @given(names=NAMES)
 def test_rooms(names, demo, tmp_path_factory):
     data = copies(
-        demo("robot2014").test.rglob("*.png"), tmp_path_factory.mktemp("a") / "data", [f"{n}.png" for n in range(6)]
+        demo("robot2014").test.rglob("*.png"),
+        tmp_path_factory.mktemp("a") / "data",
+        [f"{n}.png" for n in range(6)],
     )
     rooms = [names[n % len(names)].replace('"', '""') for n in range(6)]
-    written(data, "labels.csv", "photo,room,objects\n" + "".join(f'{n}.png,"{r}",cup\n' for n, r in enumerate(rooms)))
+    written(
+        data,
+        "labels.csv",
+        "photo,room,objects\n" + "".join(f'{n}.png,"{r}",cup\n' for n, r in enumerate(rooms)),
+    )
     try:
         firstrun.train("robot2014", data, data.parent / "model", "smoke", method="plain")
     except firstrun.InputError as error:
-        assert "labels.csv, line" in str(error) and not all(re.fullmatch(r"\w+", name) for name in names)
+        assert "labels.csv, line" in str(error) and not all(
+            re.fullmatch(r"\w+", name) for name in names
+        )
         return
     [run] = predicted("robot2014", data, lambda _: [data.parent / "model"], names)
     said = [answer.room or "Unknown" for answer in firstrun.read_run("robot2014", run).values()]
@@ -110,7 +135,9 @@ def test_rooms(names, demo, tmp_path_factory):
 
 
 @settings(max_examples=5)
-@given(names=st.lists(st.text("aAbB1-", min_size=1, max_size=3), min_size=2, max_size=3, unique=True))
+@given(
+    names=st.lists(st.text("aAbB1-", min_size=1, max_size=3), min_size=2, max_size=3, unique=True)
+)
 def test_places(names, demo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a")
     shutil.copytree(demo("robot2009").test, folder / "test")

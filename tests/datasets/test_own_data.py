@@ -33,7 +33,11 @@ def test_species_folders_are_trained_on_predicted_scored_and_identified(garden, 
     runs = firstrun.predict("plant2014", garden, tmp_path, tmp_path / "model")
     assert [len(firstrun.read_run("plant2014", run)) for run in runs] == [54, 108]
     assert [firstrun.check("plant2014", run, garden) for run in runs] == [[], []]
-    assert firstrun.score("plant2014", runs[0], garden).score > firstrun.score("plant2014", runs[1], garden).score > 0.6
+    assert (
+        firstrun.score("plant2014", runs[0], garden).score
+        > firstrun.score("plant2014", runs[1], garden).score
+        > 0.6
+    )
     files = [garden / "Striata lutea" / f"{n}.jpg" for n in (0, 1)]
     answers = json.loads(cli("identify", tmp_path / "model", *files, "--json")[1])["answers"]
     chances = [answer["probability"] for answer in answers]
@@ -42,7 +46,9 @@ def test_species_folders_are_trained_on_predicted_scored_and_identified(garden, 
 
 
 def test_a_name_that_several_folders_have_is_ambiguous(garden, tmp_path):
-    written(shutil.copytree(garden, tmp_path / "a"), "observations.csv", "file,observation\n0.jpg,1\n")
+    written(
+        shutil.copytree(garden, tmp_path / "a"), "observations.csv", "file,observation\n0.jpg,1\n"
+    )
     with pytest.raises(firstrun.InputError, match=r"line 2: '0\.jpg' is in several folders"):
         firstrun.items("plant2014", tmp_path / "a")
 
@@ -64,13 +70,21 @@ def test_rooms_from_a_csv(depth, demo, tmp_path):
     [run] = firstrun.predict("robot2014", folder, tmp_path / "runs", tmp_path / "model")
     assert firstrun.check("robot2014", run, folder) == []
     assert firstrun.score("robot2014", run, folder).metrics["rooms"] > 0.9 * len(frames)
-    answers = firstrun.identify(tmp_path / "model", [frames[0].photo, *[folder / "d1.png"] * (depth == "png")])
-    assert next(answer["name"] for answer in answers if answer["kind"] == "room") == f"My{frames[0].truth.room}"
+    answers = firstrun.identify(
+        tmp_path / "model", [frames[0].photo, *[folder / "d1.png"] * (depth == "png")]
+    )
+    assert (
+        next(answer["name"] for answer in answers if answer["kind"] == "room")
+        == f"My{frames[0].truth.room}"
+    )
 
 
 def test_advice_fits_the_file(demo, tmp_path, cli):
     np.save(tmp_path / "a.npy", np.ones(3))
-    assert "write-run" in cli("score", "plant2014", tmp_path / "a.npy", "--truth", demo("plant2014").truth)[2]
+    assert (
+        "write-run"
+        in cli("score", "plant2014", tmp_path / "a.npy", "--truth", demo("plant2014").truth)[2]
+    )
     tarfile.open(tmp_path / "PlantCLEF2014test.tar", "w").close()
     assert "PlantCLEF2014test.tar, but no" in cli("inspect", "plant2014", "--data", tmp_path)[2]
 
@@ -89,7 +103,9 @@ def test_advice_fits_the_file(demo, tmp_path, cli):
 def test_an_empty_or_missing_folder_says_where_the_data_comes_from(task, source, tmp_path, cli):
     for folder in (tmp_path, tmp_path / "absent"):
         assert source in cli("inspect", task, "--data", folder)[2]
-    assert source in cli("train", task, "--data", tmp_path / "absent", "--out", tmp_path / "model")[2]
+    assert (
+        source in cli("train", task, "--data", tmp_path / "absent", "--out", tmp_path / "model")[2]
+    )
 
 
 def test_a_word_that_is_no_view_is_named(garden, tmp_path, capsys):

@@ -24,7 +24,9 @@ def test_ordinary_spellings_read_the_same(task, tmp_path):
     text, separator = RUNS[task]
     clean = firstrun.read_run(task, written(tmp_path, "run.txt", text))
     for spelling in [*spellings(text, separator), text.replace(separator, ";").replace(".", ",")]:
-        assert firstrun.read_run(task, written(tmp_path, "run.txt", spelling)) == clean, repr(spelling)
+        assert firstrun.read_run(task, written(tmp_path, "run.txt", spelling)) == clean, repr(
+            spelling
+        )
 
 
 @pytest.mark.parametrize("task", RUNS)
@@ -45,7 +47,9 @@ def test_a_damaged_line_is_named(task, tmp_path):
     ],
 )
 def test_a_damaged_first_row_is_no_header(task, text, tmp_path):
-    with pytest.raises(firstrun.InputError, match=f"line {len(text.splitlines()) - 1}: cannot read"):
+    with pytest.raises(
+        firstrun.InputError, match=f"line {len(text.splitlines()) - 1}: cannot read"
+    ):
         firstrun.read_run(task, written(tmp_path, "run.txt", text))
 
 
@@ -57,7 +61,9 @@ def test_lines_that_a_spreadsheet_held_in_one_cell(text, tmp_path):
 @pytest.mark.parametrize("task", RUNS)
 def test_other_encodings_and_huge_files_are_refused(task, tmp_path):
     with pytest.raises(firstrun.InputError, match="not UTF-8"):
-        firstrun.read_run(task, path := written(tmp_path, "run.txt", RUNS[task][0].encode("utf-16")))
+        firstrun.read_run(
+            task, path := written(tmp_path, "run.txt", RUNS[task][0].encode("utf-16"))
+        )
     with path.open("wb") as file:
         file.truncate(2 << 30)
     with pytest.raises(firstrun.InputError, match="over the limit"):
@@ -91,14 +97,38 @@ def test_thousands_are_not_mistaken_for_units():
     ("task", "text", "fault"),
     [
         ("robot2014", "1 Hall Chair\n1 Hall Chair\n", "frame 1 is there twice"),
-        ("robot2014", "1 Hall Chair\n0 Hall Chair\n", "the frame number '0' is not a whole number of at least 1"),
-        ("robot2014", "1 Hall Chair\n2 Hall Chair !Chair\n", "an object is claimed both present and absent"),
-        ("robot2014", "1 Hall Chair\n2\n", "'2' has 1 field(s); a line should read `number Room Object"),
+        (
+            "robot2014",
+            "1 Hall Chair\n0 Hall Chair\n",
+            "the frame number '0' is not a whole number of at least 1",
+        ),
+        (
+            "robot2014",
+            "1 Hall Chair\n2 Hall Chair !Chair\n",
+            "an object is claimed both present and absent",
+        ),
+        (
+            "robot2014",
+            "1 Hall Chair\n2\n",
+            "'2' has 1 field(s); a line should read `number Room Object",
+        ),
         ("robot2009", "1 KT\n1 KT\n", "frame 1 is there twice"),
         ("robot2009", "1 KT\n0 KT\n", "the frame number '0' is not a whole number of at least 1"),
-        ("robot2009", "1 KT\n2 KT CR\n", "'2 KT CR' has 3 field(s); a line should read `number [ROOM]`"),
-        ("plant2011", "1.jpg A b 1 1\n1.jpg A c 0 1\n", "the rank '0' is not a whole number of at least 1"),
-        ("plant2011", "1.jpg A b 1 1\n1.jpg A c 2 x\n", "the score 'x' is not a number; a line should read `N.jpg"),
+        (
+            "robot2009",
+            "1 KT\n2 KT CR\n",
+            "'2 KT CR' has 3 field(s); a line should read `number [ROOM]`",
+        ),
+        (
+            "plant2011",
+            "1.jpg A b 1 1\n1.jpg A c 0 1\n",
+            "the rank '0' is not a whole number of at least 1",
+        ),
+        (
+            "plant2011",
+            "1.jpg A b 1 1\n1.jpg A c 2 x\n",
+            "the score 'x' is not a number; a line should read `N.jpg",
+        ),
         ("plant2011", "1.jpg A b 1 1\n1.jpg A b 2 1\n", "query 1.jpg has this class twice"),
         ("plant2014", "1;7;1;0.5\n1;8;1;0.5\n", "query 1 has this rank twice"),
         (
@@ -108,15 +138,27 @@ def test_thousands_are_not_mistaken_for_units():
         ),
         ("plant2014", "1;7;1;0.5\n2;8;0;0.5\n", "some queries' ranks start at 0 and some do not"),
         ("adlt2018", "1,2,3\n1,2,3\n", "topic 1 is there twice"),
-        ("adlt2018", "1,2,3\nx,2,3\n", "the topic 'x' is not a number; a line should read `topic,times,minutes`"),
+        (
+            "adlt2018",
+            "1,2,3\nx,2,3\n",
+            "the topic 'x' is not a number; a line should read `topic,times,minutes`",
+        ),
         ("adlt2018", "1,2,3\n2,x,3\n", "the number of times 'x'"),
         ("adlt2018", "1,2,3\n2,2,x\n", "the number of minutes 'x'"),
         ("adlt2018", "1,2,3\n2,2\n", "2 field(s)"),
         ("lmrt2018", "1,a,1\n1,A,1\n", "topic 1 lists 'A' twice"),
-        ("lmrt2018", "1,a,1\n1,b,x\n", "the confidence 'x' is not a number; a line should read `topic,image id"),
+        (
+            "lmrt2018",
+            "1,a,1\n1,b,x\n",
+            "the confidence 'x' is not a number; a line should read `topic,image id",
+        ),
         ("lmrt2018", "1,a,1\n1,b,1,2\n", "'1,b,1,2' has 4 field(s)"),
         ("sem2015", "a\t0\na\t1\n", "gallery 'a' is there twice"),
-        ("sem2015", "a\t0\nb\tx\n", "the offset 'x' is not a number; a line should read `gallery<TAB>seconds`"),
+        (
+            "sem2015",
+            "a\t0\nb\tx\n",
+            "the offset 'x' is not a number; a line should read `gallery<TAB>seconds`",
+        ),
         ("sem2015", "a\t0\nb\t-2e12\n", "the offset '-2e12' is over 1e+12"),
         ("sem2015", "a\t0\nb\t1\t2\n", r"'b\t1\t2' has 3 field(s)"),
     ],
@@ -129,7 +171,12 @@ def test_a_line_that_cannot_be_scored_is_named_with_its_cause(task, text, fault,
 @pytest.mark.parametrize(
     ("task", "run", "truth", "fault"),
     [
-        ("robot2014", "1 Hall Chair\n2 Hall Chair\n", "photo,room,objects\n1.png,Hall,Chair\n", "frame 2"),
+        (
+            "robot2014",
+            "1 Hall Chair\n2 Hall Chair\n",
+            "photo,room,objects\n1.png,Hall,Chair\n",
+            "frame 2",
+        ),
         ("robot2009", "1 KT\n2 KT\n", "1 KT\n", "frame 2"),
         ("adlt2018", "1,2,3\n2,2,3\n", "1,2,3\n", "topic 2"),
         ("lmrt2018", "1,a,1\n2,a,1\n", "1,a,1\n", "topic 2"),
@@ -138,7 +185,9 @@ def test_a_line_that_cannot_be_scored_is_named_with_its_cause(task, text, fault,
 )
 def test_a_line_that_the_truth_lacks_is_named(task, run, truth, fault, tmp_path):
     with pytest.raises(firstrun.InputError, match=f"run.txt, line 2: {fault} is not in the truth"):
-        firstrun.score(task, written(tmp_path, "run.txt", run), written(tmp_path, "truth.csv", truth))
+        firstrun.score(
+            task, written(tmp_path, "run.txt", run), written(tmp_path, "truth.csv", truth)
+        )
 
 
 @pytest.mark.parametrize(
@@ -155,5 +204,7 @@ def test_a_header_sets_the_order_of_the_columns(task, header, tmp_path, caplog):
     text, separator = RUNS[task]
     clean = firstrun.read_run(task, written(tmp_path, "run.txt", text))
     assert not caplog.messages
-    turned = "".join(separator.join(line.split(separator)[::-1]) + "\n" for line in [header, *text.splitlines()])
+    turned = "".join(
+        separator.join(line.split(separator)[::-1]) + "\n" for line in [header, *text.splitlines()]
+    )
     assert firstrun.read_run(task, written(tmp_path, "run.txt", turned)) == clean

@@ -14,7 +14,14 @@ import firstrun
 from firstrun.config import ImageSettings
 from firstrun.engine import devices, memory
 
-TUNED = {"finetune": True, "epochs": 1, "head_epochs": 2, "backbone_lr": 1e-3, "total_batch": 24, "batch_size": 24}
+TUNED = {
+    "finetune": True,
+    "epochs": 1,
+    "head_epochs": 2,
+    "backbone_lr": 1e-3,
+    "total_batch": 24,
+    "batch_size": 24,
+}
 
 
 def test_the_pretence_refuses_what_a_card_would():
@@ -27,7 +34,9 @@ def test_the_pretence_refuses_what_a_card_would():
             there.numpy()
 
 
-@pytest.mark.parametrize(("capability", "expected"), [((8, 6), 1 + 2**-10), ((7, 5), 1 + 2**-10 + 2**-12)])
+@pytest.mark.parametrize(
+    ("capability", "expected"), [((8, 6), 1 + 2**-10), ((7, 5), 1 + 2**-10 + 2**-12)]
+)
 def test_the_pretence_rounds_to_ten_bits_while_tf32_is_allowed(capability, expected):
     value = 1 + 2**-10 + 2**-12
     with pretend_card(capability):
@@ -65,15 +74,23 @@ def test_a_card_without_bf16_tunes_in_fp16(demo, tmp_path):
 def plan_for(network):
     settings = ImageSettings(finetune=True, batch_size=32)
     with devices.running(settings) as runtime:
-        return memory.plan(runtime, settings, network, lambda p: network(torch.ones(p.batch, 1, 1, 1).cuda()).sum())
+        return memory.plan(
+            runtime, settings, network, lambda p: network(torch.ones(p.batch, 1, 1, 1).cuda()).sum()
+        )
 
 
-@pytest.mark.parametrize(("most", "expected"), [(32, (32, 1, False)), (9, (8, 4, False)), (3, (2, 16, True))])
+@pytest.mark.parametrize(
+    ("most", "expected"), [(32, (32, 1, False)), (9, (8, 4, False)), (3, (2, 16, True))]
+)
 def test_the_plan_halves_the_batch_and_then_turns_checkpointing_on(most, expected):
     network = torch.nn.Conv2d(1, 1, 1)
     with pretend_card(most_items=most):
         plan = plan_for(network)
-    assert (plan.batch, plan.accumulate, plan.checkpointing) == expected and network.weight.grad is None
+    assert (
+        plan.batch,
+        plan.accumulate,
+        plan.checkpointing,
+    ) == expected and network.weight.grad is None
 
 
 @pytest.mark.parametrize(
@@ -89,13 +106,19 @@ def test_the_plan_halves_the_batch_and_then_turns_checkpointing_on(most, expecte
 def test_the_libraries_own_errors_count_as_a_full_card(message):
     with pretend_card(most_items=9, memory_error=RuntimeError(message)):
         assert plan_for(torch.nn.Conv2d(1, 1, 1)).batch == 8
-    with pytest.raises(firstrun.InputError, match="lower batch_size"), devices.running(ImageSettings(device="cpu")):
+    with (
+        pytest.raises(firstrun.InputError, match="lower batch_size"),
+        devices.running(ImageSettings(device="cpu")),
+    ):
         raise RuntimeError(message)
 
 
 def test_another_error_is_not_taken_for_a_full_card():
     fault = RuntimeError("CUDA error: an illegal memory access was encountered")
-    with pretend_card(most_items=9, memory_error=fault), pytest.raises(RuntimeError, match="illegal memory access"):
+    with (
+        pretend_card(most_items=9, memory_error=fault),
+        pytest.raises(RuntimeError, match="illegal memory access"),
+    ):
         plan_for(torch.nn.Conv2d(1, 1, 1))
 
 
@@ -104,11 +127,15 @@ def test_a_card_that_spills_gets_a_batch_that_leaves_a_margin(driver_counts_it):
     # An item takes 1.2 of the 20 GB that are free. 32 items spill, 16 leave 0.8 GB, and 8 leave 10.4.
     network = torch.nn.Conv2d(1, 1, 1)
     card = SimpleNamespace(reserved=0)
-    network.register_forward_pre_hook(lambda _, inputs: setattr(card, "reserved", 1.2e9 * len(inputs[0])))
+    network.register_forward_pre_hook(
+        lambda _, inputs: setattr(card, "reserved", 1.2e9 * len(inputs[0]))
+    )
     with pretend_card(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.cuda, "empty_cache", lambda: setattr(card, "reserved", 0))
         if driver_counts_it:
-            patch.setattr(torch.cuda, "mem_get_info", lambda _: (max(0, 20e9 - card.reserved), 24e9))
+            patch.setattr(
+                torch.cuda, "mem_get_info", lambda _: (max(0, 20e9 - card.reserved), 24e9)
+            )
         else:
             patch.setattr(torch.cuda, "memory_reserved", lambda _: card.reserved)
         assert plan_for(network).batch == 8
@@ -119,7 +146,9 @@ def test_no_plan_runs_a_compiled_backbone(demo, tmp_path, monkeypatch):
     plan = memory.plan
 
     def pretend_to_compile(backbone):
-        backbone._compiled_call_impl = lambda *inputs: events.append("compiled") or backbone._call_impl(*inputs)
+        backbone._compiled_call_impl = lambda *inputs: (
+            events.append("compiled") or backbone._call_impl(*inputs)
+        )
 
     def watched_plan(*arguments):
         events.append("plan begins")
@@ -154,11 +183,17 @@ def test_identify_leaves_a_model_as_it_was(task, home, demo, trained, empty_cach
 def test_a_backbone_that_calls_view(demo, tmp_path, monkeypatch, empty_cache):
     monkeypatch.chdir(tmp_path)
     forward = "def forward(self, x): return super().forward(x).view(len(x), -1)"
-    written(tmp_path, "viewing.py", f"import torch\nclass C(torch.nn.Conv2d):\n {forward}\nNet = lambda: C(3, 4, 8, 8)")
+    written(
+        tmp_path,
+        "viewing.py",
+        f"import torch\nclass C(torch.nn.Conv2d):\n {forward}\nNet = lambda: C(3, 4, 8, 8)",
+    )
     features = []
     for card in (pretend_card, torch.no_grad):
         with card():
-            table = firstrun.features("plant2014", demo("plant2014").test, backbone="viewing:Net", image_size=16)
+            table = firstrun.features(
+                "plant2014", demo("plant2014").test, backbone="viewing:Net", image_size=16
+            )
         features.append(table["photo"])
     assert features[0] == pytest.approx(features[1], abs=0.1) and np.ptp(features[0]) > 1
 
@@ -174,14 +209,25 @@ def test_doctor_names_a_driver_that_is_too_old(cli, monkeypatch):
 
 
 def test_mps_is_refused_in_one_line(demo, cli, tmp_path):
-    words = ["--data", demo("plant2014").train, "--out", tmp_path / "model", "--config", "smoke", "device=mps"]
+    words = [
+        "--data",
+        demo("plant2014").train,
+        "--out",
+        tmp_path / "model",
+        "--config",
+        "smoke",
+        "device=mps",
+    ]
     status, _, err = cli("train", "plant2014", *words)
     assert status == 2 and "use device=cpu" in err.splitlines()[-1]
 
 
 def test_under_a_trainers_bf16_the_backbone_is_rough_and_the_head_exact(trained):
     module, seen = firstrun.load(trained("plant2014")[0]), {}
-    for name, layer in {"backbone": module.network.backbone.net.layers[0], "head": module.head.linear}.items():
+    for name, layer in {
+        "backbone": module.network.backbone.net.layers[0],
+        "head": module.head.linear,
+    }.items():
         layer.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out.dtype}))
     with torch.autocast("cpu", torch.bfloat16):
         module(torch.rand(2, 3, 48, 48))
@@ -196,7 +242,9 @@ def test_only_the_command_line_changes_the_allocator(demo, tmp_path, monkeypatch
     from firstrun import cluster
 
     libc, real = MagicMock(), ctypes.CDLL
-    monkeypatch.setattr(ctypes, "CDLL", lambda name, *a, **k: libc if name is None else real(name, *a, **k))
+    monkeypatch.setattr(
+        ctypes, "CDLL", lambda name, *a, **k: libc if name is None else real(name, *a, **k)
+    )
     firstrun.features("plant2014", demo("plant2014").test, config="smoke")
     assert not libc.mallopt.called
     cluster.keep_freed_memory()

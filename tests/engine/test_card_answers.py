@@ -17,9 +17,16 @@ from pretend import allowing_tf32, pretend_card
 import firstrun
 from firstrun.datasets import drawing
 from firstrun.datasets.benchmark import Demo
-from firstrun.models.common.baseline import estimate
+from firstrun.models.common.prediction import estimate
 
-TUNED = {"finetune": True, "epochs": 2, "head_epochs": 4, "backbone_lr": 2e-3, "batch_size": 24, "image_size": 32}
+TUNED = {
+    "finetune": True,
+    "epochs": 2,
+    "head_epochs": 4,
+    "backbone_lr": 2e-3,
+    "batch_size": 24,
+    "image_size": 32,
+}
 FISHER = {"backbone": "fisher", "image_size": 32, "limit": 30}
 METHODS = {
     "plant2011 lda": {"lda": True},
@@ -55,7 +62,9 @@ def rooms_with_png_depth(folder):
             inside = drawing.disc((48, 36), rng.uniform(0.2, 0.8, 2), 0.16)
             pixels = np.where(inside, (1, 0, 0) if name == "Chair" else (0, 0, 1), pixels)
         drawing.save(folder / f"photo{number}.png", pixels, rng)
-        Image.fromarray((1000 * metres[..., 0]).astype(np.uint16)).save(folder / f"depth{number}.png")
+        Image.fromarray((1000 * metres[..., 0]).astype(np.uint16)).save(
+            folder / f"depth{number}.png"
+        )
         split = "train" if number < 45 else "test"
         lines.append(f"photo{number}.png,depth{number}.png,Room{room},{' '.join(objects)},{split}")
     return Demo(folder, folder, written(folder, "labels.csv", "\n".join(lines)), {})
@@ -76,7 +85,9 @@ def answers(demo, tmp_path_factory):
         settings = METHODS[case] | where | options
         firstrun.train(task, data.train, folder, "smoke", logger="none", **settings)
         model = firstrun.load(folder, **where)
-        return estimate([model], model.datamodule(data.test, **data.options.get("predict", {})).items)
+        return estimate(
+            [model.pipeline()], model.datamodule(data.test, **data.options.get("predict", {})).items
+        )
 
     return train_and_predict
 

@@ -21,7 +21,14 @@ def tiny():
 
 def tuned_chances(data, folder, **settings):
     firstrun.train(
-        "plant2014", data.train, folder / "model", "smoke", finetune=True, epochs=2, head_epochs=8, **settings
+        "plant2014",
+        data.train,
+        folder / "model",
+        "smoke",
+        finetune=True,
+        epochs=2,
+        head_epochs=8,
+        **settings,
     )
     firstrun.predict("plant2014", data.test, folder, folder / "model", rule="product", device="cpu")
     with np.load(folder / "firstrun_run1_details.npz") as details:
@@ -73,11 +80,18 @@ def test_processes_share_an_epoch_and_validate_every_row():
 
     def rows(seed):
         return [
-            sorted(n for batch in Feed(table, np.arange(11), 4, seed, rank, 2) for n in batch["row"].tolist())
+            sorted(
+                n
+                for batch in Feed(table, np.arange(11), 4, seed, rank, 2)
+                for n in batch["row"].tolist()
+            )
             for rank in (0, 1)
         ]
 
-    assert rows(None) == [[0, 2, 4, 6, 8, 10], [0, 1, 3, 5, 7, 9]]  # Equal shares; validation drops the repeat.
+    assert rows(None) == [
+        [0, 2, 4, 6, 8, 10],
+        [0, 1, 3, 5, 7, 9],
+    ]  # Equal shares; validation drops the repeat.
     first, second = rows(0)
     assert len(first) == len(second) == 5 and not {*first} & {*second}
 
@@ -86,9 +100,17 @@ def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(t
     from transformers import ViTConfig, ViTModel
 
     ViTModel(
-        ViTConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=32)
+        ViTConfig(
+            hidden_size=16,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            intermediate_size=16,
+            image_size=32,
+        )
     ).save_pretrained(tmp_path)
-    (tmp_path / "preprocessor_config.json").write_text('{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}')
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"image_mean": [0.1, 0.2, 0.3], "image_std": [1, 1, 1]}'
+    )
     backbones = [
         load_backbone("test_resnet", 64, False),
         load_backbone("test_vit", 64, False),
@@ -104,7 +126,10 @@ def test_backbones_from_both_libraries_and_a_folder_restore_without_a_download(t
 
 
 def test_running_out_of_memory_names_the_setting():
-    with pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"), running(Settings()):
+    with (
+        pytest.raises(firstrun.InputError, match=r"lower batch_size \(now 64\)"),
+        running(Settings()),
+    ):
         raise torch.OutOfMemoryError
 
 

@@ -37,14 +37,20 @@ def test_the_last_writes_error_is_raised():
 def test_features_are_not_written_by_the_thread_that_computes(demo, monkeypatch):
     writers = []
     store = ArrayCache.store
-    monkeypatch.setattr(ArrayCache, "store", lambda *given: writers.append(threading.current_thread()) or store(*given))
+    monkeypatch.setattr(
+        ArrayCache,
+        "store",
+        lambda *given: writers.append(threading.current_thread()) or store(*given),
+    )
     firstrun.features("plant2014", demo("plant2014").test, config="smoke")
     assert writers and threading.current_thread() not in writers
 
 
 # float16 ends at 65,504.
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 70_000])
-def test_a_patch_token_that_float16_cannot_hold_is_refused(value, demo, tmp_path, empty_cache, monkeypatch):
+def test_a_patch_token_that_float16_cannot_hold_is_refused(
+    value, demo, tmp_path, empty_cache, monkeypatch
+):
     with_patches = Branch.with_patches
 
     def with_one_bad_token(branch, images):
@@ -54,11 +60,15 @@ def test_a_patch_token_that_float16_cannot_hold_is_refused(value, demo, tmp_path
 
     monkeypatch.setattr(Branch, "with_patches", with_one_bad_token)
     with pytest.raises(firstrun.InputError, match="not finite"):
-        firstrun.train("robot2014", demo("robot2014").train, tmp_path / "model", "smoke", inputs="photo")
+        firstrun.train(
+            "robot2014", demo("robot2014").train, tmp_path / "model", "smoke", inputs="photo"
+        )
     assert not list(empty_cache.glob("shelves/patches-*/*.shard"))
 
 
-def test_a_plot_is_decoded_once_for_all_the_grids_that_it_lacks(demo, trained, tmp_path, monkeypatch):
+def test_a_plot_is_decoded_once_for_all_the_grids_that_it_lacks(
+    demo, trained, tmp_path, monkeypatch
+):
     def features(grids):
         decoded.clear()
         return firstrun.features("plant2025", plots, model, grids=grids, precision=32)["photo"]
@@ -66,7 +76,9 @@ def test_a_plot_is_decoded_once_for_all_the_grids_that_it_lacks(demo, trained, t
     plots, model, decoded = demo("plant2025").test, trained("plant2025")[0], []
     decode = tiles.TileDecoder.decode
     monkeypatch.setattr(
-        tiles.TileDecoder, "decode", lambda self, path: decoded.append(self.grids) or decode(self, path)
+        tiles.TileDecoder,
+        "decode",
+        lambda self, path: decoded.append(self.grids) or decode(self, path),
     )
     monkeypatch.setenv("FIRSTRUN_CACHE", str(tmp_path / "one by one"))
     one_by_one = np.hstack([features(grid) for grid in "1234"])

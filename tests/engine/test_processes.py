@@ -32,9 +32,14 @@ def kill_when(words, reached):
 def test_training_killed_at_each_stage_ends_as_an_unbroken_one(demo, tmp_path, monkeypatch, cli):
     data, model, cache = demo("plant2014"), tmp_path / "model", tmp_path / "cache"
     firstrun.train("plant2014", data.train, tmp_path / "unbroken", "smoke", **TUNING)
-    expected = firstrun.predict("plant2014", data.test, tmp_path / "expected", tmp_path / "unbroken")[0].read_text()
+    expected = firstrun.predict(
+        "plant2014", data.test, tmp_path / "expected", tmp_path / "unbroken"
+    )[0].read_text()
     monkeypatch.setenv("FIRSTRUN_CACHE", str(cache))
-    words, kept = ["train", "plant2014", "--data", data.train, "--out", model, "--config", "smoke", *WORDS], {}
+    words, kept = (
+        ["train", "plant2014", "--data", data.train, "--out", model, "--config", "smoke", *WORDS],
+        {},
+    )
     for pattern in (
         "cache/shelves/pixels*/*.shard",
         "model/backbone.ckpt",
@@ -46,12 +51,17 @@ def test_training_killed_at_each_stage_ends_as_an_unbroken_one(demo, tmp_path, m
         assert not (model / "model.ckpt").exists()
     assert (
         "did not finish"
-        in cli("predict", "plant2014", "--data", data.test, "--checkpoint", model, "--out", tmp_path)[2]
+        in cli(
+            "predict", "plant2014", "--data", data.test, "--checkpoint", model, "--out", tmp_path
+        )[2]
     )
     status, _, err = cli(*words)
     assert status == 0 and "Resuming from epoch 6 of 6 (backbone)" in err and "of 60 (heads)" in err
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
-    assert firstrun.predict("plant2014", data.test, tmp_path / "runs", model)[0].read_text() == expected
+    assert (
+        firstrun.predict("plant2014", data.test, tmp_path / "runs", model)[0].read_text()
+        == expected
+    )
 
 
 def probabilities(folder):
@@ -88,7 +98,9 @@ def test_two_processes_train_together_and_predict_as_one(demo, tmp_path, empty_c
     )
     with (model / "logs/backbone/version_0/metrics.csv").open() as file:
         counted = {row["held_out_items"].removesuffix(".0") for row in csv.DictReader(file)}
-    assert done.stdout.count("held_out_photos") == 1 and counted == {done.stdout.split("held_out_photos")[1].split()[0]}
+    assert done.stdout.count("held_out_photos") == 1 and counted == {
+        done.stdout.split("held_out_photos")[1].split()[0]
+    }
     finished(
         command(
             "predict",

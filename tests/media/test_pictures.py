@@ -11,16 +11,20 @@ from firstrun.media.photos import PhotoDecoder, read_photo
 
 
 @pytest.mark.parametrize(
-    ("mode", "form"), [("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("RGB", "GIF")]
+    ("mode", "form"),
+    [("L", "JPEG"), ("CMYK", "JPEG"), ("P", "PNG"), ("RGBA", "PNG"), ("RGB", "GIF")],
 )
 def test_any_mode_under_any_name(mode, form, tmp_path):
     Image.new("RGB", (40, 30), (204, 51, 51)).convert(mode).save(tmp_path / "1.jpg", form)
     expected = [97] * 3 if mode == "L" else [204, 51, 51]
-    assert PhotoDecoder(16).decode(tmp_path / "1.jpg").mean((0, 1)) == pytest.approx(expected, abs=3)
+    assert PhotoDecoder(16).decode(tmp_path / "1.jpg").mean((0, 1)) == pytest.approx(
+        expected, abs=3
+    )
 
 
 @pytest.mark.parametrize(
-    ("orientation", "size", "bright"), [(0, (40, 20), (2, 2)), (6, (20, 40), (17, 2)), (3, (40, 20), (37, 17))]
+    ("orientation", "size", "bright"),
+    [(0, (40, 20), (2, 2)), (6, (20, 40), (17, 2)), (3, (40, 20), (37, 17))],
 )
 def test_photos_come_out_upright(orientation, size, bright, tmp_path):
     image, exif = Image.new("RGB", (40, 20)), Image.Exif()
@@ -36,7 +40,7 @@ def test_cut_and_oversized_photos_are_named(name, tmp_path, monkeypatch):
     Image.effect_noise((64, 64), 50).save(path := tmp_path / name)
     with pytest.raises(InputError, match=f"cut{name}: the photo is cut"):
         PhotoDecoder.check_file(written(tmp_path, f"cut{name}", path.read_bytes()[:-600]))
-    monkeypatch.setattr(photos, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
     with pytest.raises(InputError, match=f"{name}: the photo is over the limit"):
         PhotoDecoder.check_file(path)
 
@@ -44,7 +48,11 @@ def test_cut_and_oversized_photos_are_named(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["office1", "five_people", "capture0001"])
 def test_real_kinect_clouds(real, name):
     depth = read_depth(real / f"pcd/{name}.pcd")
-    assert depth.shape == (480, 640) and 0.12 <= np.isnan(depth).mean() <= 0.38 and 0.4 < np.nanmedian(depth) < 8
+    assert (
+        depth.shape == (480, 640)
+        and 0.12 <= np.isnan(depth).mean() <= 0.38
+        and 0.4 < np.nanmedian(depth) < 8
+    )
 
 
 def test_an_unorganised_cloud_is_projected(real):

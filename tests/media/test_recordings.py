@@ -28,8 +28,13 @@ TIMES = {
 
 
 def test_a_repeated_tag_counts_with_its_last_value(tmp_path):
-    tags = {"date": "2001-01-01T00:00:00Z;2024-01-28T09:54:20Z", "timecode": "01:00:00;00;09:54:20;00"}
-    capture = read_capture(write_tracks(tmp_path / "a.mkv", [np.zeros(8000)], 8000, tags, video=True))
+    tags = {
+        "date": "2001-01-01T00:00:00Z;2024-01-28T09:54:20Z",
+        "timecode": "01:00:00;00;09:54:20;00",
+    }
+    capture = read_capture(
+        write_tracks(tmp_path / "a.mkv", [np.zeros(8000)], 8000, tags, video=True)
+    )
     assert capture.stamp == "2024-01-28T09:54:20+00:00"
     assert capture.counter == pytest.approx(9 * 3600 + 54 * 60 + 20, abs=60)
 
@@ -38,7 +43,9 @@ def test_a_repeated_tag_counts_with_its_last_value(tmp_path):
 def test_real_capture_times(real, pattern, time):
     capture = read_capture(next((real / "media").glob(pattern)))
     found, expected = datetime.fromisoformat(capture.time), datetime.fromisoformat(time)
-    assert abs((found - expected).total_seconds()) < 0.05 and found.utcoffset() == expected.utcoffset()
+    assert (
+        abs((found - expected).total_seconds()) < 0.05 and found.utcoffset() == expected.utcoffset()
+    )
     assert capture.marks_end == pattern.startswith("VID_")
 
 
@@ -67,7 +74,9 @@ def test_rotated_video_comes_out_as_ffmpeg_shows_it(real):
         frame = next(f for f in container.decode(video=0) if f.time >= container.duration / 16e6)
         # FFmpeg gives the angle counter-clockwise, and so does Pillow take it.
         assert frame.rotation % 180 == 90
-        expected = np.asarray(frame.to_image().rotate(frame.rotation, expand=True).resize((32, 32)), float)
+        expected = np.asarray(
+            frame.to_image().rotate(frame.rotation, expand=True).resize((32, 32)), float
+        )
     assert abs(KeyFrameDecoder(32).decode(real / "media/video_rotate.mp4")[0] - expected).mean() < 6
 
 
@@ -84,7 +93,11 @@ def test_a_click_stays_in_place_through_aac_and_opposite_phase(rate, tmp_path):
 def shift(path, sound):
     """Samples by which the file is late, and how alike it is then."""
     read = read_sound(path).astype(float)
-    sums = correlate(read[2 * RATE :], sound[2 * RATE :]) / np.linalg.norm(read) / np.linalg.norm(sound)
+    sums = (
+        correlate(read[2 * RATE :], sound[2 * RATE :])
+        / np.linalg.norm(read)
+        / np.linalg.norm(sound)
+    )
     return sums.argmax() - (len(sound) - 2 * RATE - 1), sums.max()
 
 
@@ -98,7 +111,9 @@ def test_the_sound_is_found_in_any_track_or_channel(unused, tune, tmp_path):
     noise, path = np.random.default_rng(1).normal(size=len(tune)), tmp_path / "a.mov"
     write_tracks(path, [noise * 0.01 * (unused != "silence"), tune], RATE)
     if unused == "no decoder":
-        path.write_bytes(path.read_bytes().replace(b"sowt\0\0\0\0\0\0\0\1", b"apac\0\0\0\0\0\0\0\1", 1))
+        path.write_bytes(
+            path.read_bytes().replace(b"sowt\0\0\0\0\0\0\0\1", b"apac\0\0\0\0\0\0\0\1", 1)
+        )
     if unused == "time code":
         write_wav(path, np.column_stack([np.repeat(np.sign(noise[::2]), 2) / 2, tune / 10]), RATE)
     late, alike = shift(path, tune)
@@ -117,7 +132,9 @@ def test_a_damaged_packet_moves_nothing(filler, tune, tmp_path):
     assert shift(path, tune)[0] == 0
 
 
-@pytest.mark.parametrize(("name", "form"), [("a.NEF", "TIFF"), ("a.insp", "JPEG"), ("a", "JPEG"), ("a.avif", "AVIF")])
+@pytest.mark.parametrize(
+    ("name", "form"), [("a.NEF", "TIFF"), ("a.insp", "JPEG"), ("a", "JPEG"), ("a.avif", "AVIF")]
+)
 def test_a_photo_is_told_by_its_content(name, form, tmp_path):
     exif = Image.Exif()
     exif.get_ifd(0x8769)[0x9003] = "2024:06:01 12:00:00"
@@ -144,7 +161,11 @@ def test_time_codes(code, stamp, time, doubted, tune, tmp_path):
 
 
 def test_a_time_reference_without_a_date_takes_the_events(tune, tmp_path):
-    dated = {"origination_date": "2024-06-01", "origination_time": "09:00:00", "time_reference": str(36000 * RATE)}
+    dated = {
+        "origination_date": "2024-06-01",
+        "origination_time": "09:00:00",
+        "time_reference": str(36000 * RATE),
+    }
     write_tracks(tmp_path / "a/\u3000\U0001f468\u200d\U0001f3a4.wav", [tune], RATE, dated)
     write_tracks(tmp_path / "b/b.wav", [tune], RATE, {"time_reference": str(36005 * RATE)})
     far, dateless = (item.capture for item in read_event(tmp_path).items)

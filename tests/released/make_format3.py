@@ -35,8 +35,16 @@ if __name__ == "__main__":
         for name in ("format1.tar.xz", "format2.tar.xz"):
             shutil.unpack_archive(Path(__file__).resolve().with_name(name), scratch, filter="data")
         os.chdir(scratch)
-        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 2, "image_size": 28}
-        transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("format3/dinov2")
+        sizes = {
+            "hidden_size": 16,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "mlp_ratio": 2,
+            "image_size": 28,
+        }
+        transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(
+            "format3/dinov2"
+        )
         transformers.BitImageProcessor().save_pretrained("format3/dinov2")
         second = json.loads(Path("format2/index.json").read_text())
         data = {case["task"]: case for case in second.values() if not case["settings"]}
@@ -44,12 +52,22 @@ if __name__ == "__main__":
         for name, (task, settings) in ({task: (task, {}) for task in data} | VARIANTS).items():
             case = index[f"format3/{name}"] = data[task] | {"settings": settings}
             model, runs, options = f"format3/{name}/model", f"format3/{name}/runs", case["options"]
-            firstrun.train(task, case["train"], model, "smoke", logger="none", **options.get("train", {}), **settings)
+            firstrun.train(
+                task,
+                case["train"],
+                model,
+                "smoke",
+                logger="none",
+                **options.get("train", {}),
+                **settings,
+            )
             firstrun.predict(task, case["test"], runs, model, **options.get("predict", {}))
             record = Path(runs, "firstrun_run1.json")
             record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))
         Path("format3/index.json").write_text(json.dumps(index, indent=1))
-        for path in Path("format3").glob("*/model/*.ckpt"):  # The larger stages are only for more epochs.
+        for path in Path("format3").glob(
+            "*/model/*.ckpt"
+        ):  # The larger stages are only for more epochs.
             if path.name != "model.ckpt" and path.parts[1] != "dinov2-tuned":
                 path.unlink()
         with tarfile.open(out, "w:xz") as archive:

@@ -26,13 +26,21 @@ VARIANTS = {
     "rooms-svm": ("robot2014", {"method": "svm"}),
     "places-plain": ("robot2009", {"method": "plain"}),
 }
-RESUMED = ("dinov2-tuned", "plant2014", "robot2014", "lmrt2018", "sem2015")  # These keep their stages.
+RESUMED = (
+    "dinov2-tuned",
+    "plant2014",
+    "robot2014",
+    "lmrt2018",
+    "sem2015",
+)  # These keep their stages.
 
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch:
         for number in (1, 2, 3):
-            shutil.unpack_archive(Path(__file__).resolve().with_name(f"format{number}.tar.xz"), scratch, filter="data")
+            shutil.unpack_archive(
+                Path(__file__).resolve().with_name(f"format{number}.tar.xz"), scratch, filter="data"
+            )
         os.chdir(scratch)
         third = json.loads(Path("format3/index.json").read_text())
         data = {case["task"]: case for case in third.values() if not case["settings"]}
@@ -41,7 +49,15 @@ if __name__ == "__main__":
         for name, (task, settings) in ({task: (task, {}) for task in data} | VARIANTS).items():
             case = index[f"format4/{name}"] = data[task] | {"settings": settings}
             model, runs, options = f"format4/{name}/model", f"format4/{name}/runs", case["options"]
-            firstrun.train(task, case["train"], model, "smoke", logger="none", **options.get("train", {}), **settings)
+            firstrun.train(
+                task,
+                case["train"],
+                model,
+                "smoke",
+                logger="none",
+                **options.get("train", {}),
+                **settings,
+            )
             firstrun.predict(task, case["test"], runs, model, **options.get("predict", {}))
             record = Path(runs, "firstrun_run1.json")
             record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))

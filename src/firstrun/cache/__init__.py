@@ -45,7 +45,11 @@ def refuse_changed(path: Path, digest: str) -> None:
 
 def _folders() -> list[Path]:
     # FIRSTRUN_CACHE may name a folder that holds other things too: touch only what has our names.
-    return [path for path in sorted(cache_root().glob("shelves/*")) if re.fullmatch(r"\w+-[0-9a-f]{32}", path.name)]
+    return [
+        path
+        for path in sorted(cache_root().glob("shelves/*"))
+        if re.fullmatch(r"\w+-[0-9a-f]{32}", path.name)
+    ]
 
 
 def contents() -> list[tuple[str, float, str]]:
@@ -55,7 +59,9 @@ def contents() -> list[tuple[str, float, str]]:
         recipe = {}
         with suppress(OSError, ValueError):
             recipe = json.loads((folder / "recipe.json").read_bytes())
-        about = " ".join(f"{key}={value}" for key, value in recipe.items() if key not in ("kind", "weights"))
+        about = " ".join(
+            f"{key}={value}" for key, value in recipe.items() if key not in ("kind", "weights")
+        )
         size = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
         rows.append((folder.name[:-24], round(size / MB, 1), about))
     return rows

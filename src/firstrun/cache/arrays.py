@@ -53,9 +53,18 @@ class ArrayCache:
         return key in self._rows
 
     def missing(self, keys: Sequence[str]) -> list[str]:
-        return [key for key in dict.fromkeys(keys) if key not in self._rows and key not in self._given_up]
+        return [
+            key
+            for key in dict.fromkeys(keys)
+            if key not in self._rows and key not in self._given_up
+        ]
 
-    def fill(self, keys: Sequence[str], work: Callable[[Iterator[ChunkLock]], None], chunk: int | None = None) -> None:
+    def fill(
+        self,
+        keys: Sequence[str],
+        work: Callable[[Iterator[ChunkLock]], None],
+        chunk: int | None = None,
+    ) -> None:
         """Compute the missing keys: `work` gets claims, and must `commit` each.
 
         Processes that want the same keys cut them into the same chunks, and each takes the chunks that are free.
@@ -75,7 +84,9 @@ class ArrayCache:
             for lock in held:
                 lock.release()
 
-    def store(self, keys: Sequence[str], values: np.ndarray, good: Sequence[bool] | None = None) -> None:
+    def store(
+        self, keys: Sequence[str], values: np.ndarray, good: Sequence[bool] | None = None
+    ) -> None:
         """Store a row for each new key. Keys that are not `good` stay absent, and this cache stops asking for them."""
         kept = np.ones(len(keys), bool) if good is None else np.array(good, bool)
         self._given_up.update(key for key, keep in zip(keys, kept, strict=True) if not keep)
@@ -83,7 +94,9 @@ class ArrayCache:
         if kept.any():
             self._write(np.array(keys, "S")[kept], values if kept.all() else values[kept])
 
-    def commit(self, claim: ChunkLock, values: np.ndarray, good: Sequence[bool] | None = None) -> None:
+    def commit(
+        self, claim: ChunkLock, values: np.ndarray, good: Sequence[bool] | None = None
+    ) -> None:
         """Store the claim's rows, and release it."""
         self.store(claim.keys, values, good)
         claim.lock.release()
@@ -116,7 +129,9 @@ class ArrayCache:
                         if file.readinto(flat[position].data) != size:
                             raise EOFError
             except (FileNotFoundError, EOFError):
-                raise FileError(shard.path, "the cache was cleared or cut while in use; run again") from None
+                raise FileError(
+                    shard.path, "the cache was cleared or cut while in use; run again"
+                ) from None
         return out
 
     def _lock(self, chunk: list[str]) -> BaseFileLock:

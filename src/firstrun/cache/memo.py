@@ -24,7 +24,9 @@ def _learn_all(learn: Callable[[Path], T], paths: Sequence[str]) -> list[T]:
     return [learn(Path(path)) for path in paths]
 
 
-def _fact_or_fault(learn: Callable[[Path], T], path: Path) -> tuple[T | None, int | None, str | None]:
+def _fact_or_fault(
+    learn: Callable[[Path], T], path: Path
+) -> tuple[T | None, int | None, str | None]:
     try:
         return learn(path), None, None
     except FileError as error:
@@ -38,7 +40,11 @@ def memoize_or_fault(
 ) -> tuple[list[T | None], list[Fault]]:
     """Return what `memoize_per_file` does, with None for each file that cannot be read; and those files' faults."""
     known = memoize_per_file(fact, paths, partial(_fact_or_fault, learn), title, workers)
-    faults = [Fault(path, line, cause) for path, (_, line, cause) in zip(paths, known, strict=True) if cause]
+    faults = [
+        Fault(path, line, cause)
+        for path, (_, line, cause) in zip(paths, known, strict=True)
+        if cause
+    ]
     return [value for value, _, _ in known], faults
 
 
@@ -53,15 +59,23 @@ def memoize_per_file(
     for index, text in enumerate(texts):
         folder, _, name = text.rpartition(os.sep)
         folders[folder or text.removesuffix(name)].append((index, name, _stamp(text)))
-    pages = {folder: cache_root() / "memo" / f"{digest_of(fact, os.path.realpath(folder))}.json" for folder in folders}
+    pages = {
+        folder: cache_root() / "memo" / f"{digest_of(fact, os.path.realpath(folder))}.json"
+        for folder in folders
+    }
     known = {folder: _read(page) for folder, page in pages.items()}
     new = {
         folder: [
-            (n, name, stamp) for n, name, stamp in files if not stamp or known[folder].get(name, [None])[0] != stamp
+            (n, name, stamp)
+            for n, name, stamp in files
+            if not stamp or known[folder].get(name, [None])[0] != stamp
         ]
         for folder, files in folders.items()
     }
-    wanted, count = [texts[index] for files in new.values() for index, _, _ in files], worker_count(workers)
+    wanted, count = (
+        [texts[index] for files in new.values() for index, _, _ in files],
+        worker_count(workers),
+    )
     size = min(_AT_ONCE, len(wanted) // (4 * count) + 1)
     answers: list[Any] = [None] * len(paths)
     tasks = ((learn, wanted[start : start + size]) for start in range(0, len(wanted), size))

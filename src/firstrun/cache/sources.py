@@ -37,7 +37,9 @@ class Sources:
 
     @property
     def by_digest(self) -> dict[str, Path]:
-        return {digest: path for digest, path in zip(self.digests, self.paths, strict=True) if digest}
+        return {
+            digest: path for digest, path in zip(self.digests, self.paths, strict=True) if digest
+        }
 
     @property
     def fingerprint(self) -> str:
@@ -52,12 +54,16 @@ def hash_and_check(paths: Sequence[Path], decoder: type[Decoder], workers: int =
         return file_digest(path, decoder.check_file(path))
 
     fact = f"{decoder.__name__} {decoder.version} screened"
-    return Sources(paths, *memoize_or_fault(fact, paths, digest, f"Checking {decoder.noun}", workers))
+    return Sources(
+        paths, *memoize_or_fault(fact, paths, digest, f"Checking {decoder.noun}", workers)
+    )
 
 
 def read_captures(paths: Sequence[Path]) -> list[Capture]:
     """Return each file's capture time and kind, as a sidecar corrects them."""
-    facts = memoize_per_file("capture 4", paths, lambda path: asdict(read_capture(path)), "Reading capture times")
+    facts = memoize_per_file(
+        "capture 4", paths, lambda path: asdict(read_capture(path)), "Reading capture times"
+    )
     return [with_sidecar(path, Capture(**each)) for path, each in zip(paths, facts, strict=True)]
 
 
@@ -98,7 +104,9 @@ class Decoding:
     That takes Linux; other systems keep to threads.
     """
 
-    def __init__(self, sources: Sources, decoder: Decoder, settings: Settings, missing: int) -> None:
+    def __init__(
+        self, sources: Sources, decoder: Decoder, settings: Settings, missing: int
+    ) -> None:
         self.paths, self.decoder, self.settings = sources.by_digest, decoder, settings
         self._bytes = int(np.prod(decoder.shape)) * np.dtype(decoder.dtype).itemsize
         self._workers = worker_count(settings.workers, settings.devices)
@@ -121,16 +129,28 @@ class Decoding:
         if failure[0] is None:
             refuse_bad(self._faults, self.settings)
 
-    def ahead(self, groups: Iterable[tuple[Label, Sequence[str]]]) -> Iterator[tuple[Label, Sequence[str]]]:
+    def ahead(
+        self, groups: Iterable[tuple[Label, Sequence[str]]]
+    ) -> Iterator[tuple[Label, Sequence[str]]]:
         """Yield groups of digests, whose decoding has already begun. Call `into` for each."""
         waiting: deque[tuple[Label, Sequence[str]]] = deque()
         for label, digests in groups:
             for start in range(0, len(digests), self._at_once):
-                slot = self._free_slots.pop() if self._free_slots else len(self._tasks) * self._at_once * self._bytes
-                shared = (f"/proc/{os.getpid()}/fd/{self._memory.fileno()}", slot) if self._processes else None
+                slot = (
+                    self._free_slots.pop()
+                    if self._free_slots
+                    else len(self._tasks) * self._at_once * self._bytes
+                )
+                shared = (
+                    (f"/proc/{os.getpid()}/fd/{self._memory.fileno()}", slot)
+                    if self._processes
+                    else None
+                )
                 some = digests[start : start + self._at_once]
                 paths = [str(self.paths[digest]) for digest in some]
-                self._tasks.append((self._pool.submit(_decode, self.decoder, paths, shared), slot, some))
+                self._tasks.append(
+                    (self._pool.submit(_decode, self.decoder, paths, shared), slot, some)
+                )
             waiting.append((label, digests))
             while len(waiting) > 1 and len(self._tasks) > 2 * self._workers:
                 yield waiting.popleft()
@@ -155,7 +175,9 @@ class Decoding:
         return good
 
 
-def decoded(sources: Sources, decoder: Decoder, settings: Settings, kind: str = "pixels") -> CachedArray:
+def decoded(
+    sources: Sources, decoder: Decoder, settings: Settings, kind: str = "pixels"
+) -> CachedArray:
     """Return every file's array, decoded once and kept."""
     cache = ArrayCache(kind, decoder.recipe)
     keys = list(sources.by_digest)

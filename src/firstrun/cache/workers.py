@@ -20,8 +20,10 @@ from firstrun.cluster import cores
 from firstrun.errors import InputError
 
 T = TypeVar("T")
-LARGE_JOB = 2000  # Photos, or their like. Fewer take less time on threads than processes take to start.
-_MOST_WORKERS = 64
+LARGE_JOB = (
+    2000  # Photos, or their like. Fewer take less time on threads than processes take to start.
+)
+_MAX_WORKERS = 64
 
 
 def _end_with(parent: int) -> None:
@@ -36,7 +38,7 @@ def _end_with(parent: int) -> None:
 
 
 def worker_count(workers: int, sharing: int = 1) -> int:
-    return workers or min(_MOST_WORKERS, max(1, cores() // sharing))
+    return workers or min(_MAX_WORKERS, max(1, cores() // sharing))
 
 
 def _can_start_processes() -> bool:
@@ -60,7 +62,9 @@ def pool(count: int, processes: bool) -> Iterator[Executor]:
             yield executor
         except BrokenExecutor:
             way_out = f"lower workers (now {count}), and run the command again"
-            raise InputError(f"a worker process was killed, probably because memory ran out; {way_out}") from None
+            raise InputError(
+                f"a worker process was killed, probably because memory ran out; {way_out}"
+            ) from None
         finally:
             executor.shutdown(kill_workers=True)
             if not was_safe:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from firstrun import api
-from firstrun.config import presets, read_preset
+from firstrun.config import choices_of, presets, read_preset
 from firstrun.datasets.writing import refuse_output
 from firstrun.errors import FileError, InputError, MissingLibrary
 from firstrun.io.files import replacing, write_text
@@ -40,7 +40,9 @@ def predict(**arguments: Any) -> None:
         print(*map(plain, paths), sep="\n")
 
 
-def features(task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object) -> None:
+def features(
+    task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object
+) -> None:
     import numpy as np
 
     refuse_output(out, [".npz"], [checkpoint, config, *values.values()], data)
@@ -55,19 +57,31 @@ def write_run(task: str, values: list[Path], **arguments: Any) -> None:
 
 
 def identify(
-    model: Path, files: list[Path], json: bool, each: bool, csv: Path | None, picture: Path | None, keys: dict[str, str]
+    model: Path,
+    files: list[Path],
+    json: bool,
+    each: bool,
+    csv: Path | None,
+    picture: Path | None,
+    keys: dict[str, str],
 ) -> None:
     if csv:
         from firstrun.datasets.plants.folders import OBSERVATIONS, tables_read
 
         if csv.name.lower() == OBSERVATIONS:
-            raise FileError(csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads")
+            raise FileError(
+                csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads"
+            )
         tables = [own for place in files if place.is_dir() for own in tables_read(place)]
         refuse_output(csv, [".csv"], files + tables)
     if picture:
         refuse_output(picture, [".png"], files)
     answers = api.identify(model, files, each=each or csv is not None, **keys)
-    header = [key for key in dict.fromkeys(key for answer in answers for key in answer) if key != "heat_map"]
+    header = [
+        key
+        for key in dict.fromkeys(key for answer in answers for key in answer)
+        if key != "heat_map"
+    ]
     rows = [[answer.get(key) for key in header] for answer in answers]
     if picture:
         from firstrun.models.rooms.report import write_heat_maps
@@ -110,25 +124,49 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -
         print(*map(plain, api.items(task, data, **labels)), sep="\n")
         return 0
     benchmark = find(task).benchmark
-    inspection = benchmark.records().inspect(benchmark.data_folder(data), **benchmark.only_options("inspect", options))
+    inspection = benchmark.records().inspect(
+        benchmark.data_folder(data), **benchmark.only_options("inspect", options)
+    )
     faults = inspection.faults + hash_and_check(inspection.photos, PhotoDecoder).faults
     if json:
-        listed = [{"path": str(fault.path), "line": fault.line, "message": fault.message} for fault in faults]
+        listed = [
+            {"path": str(fault.path), "line": fault.line, "message": fault.message}
+            for fault in faults
+        ]
         _print_json({"task": task, **inspection.facts, "faults": listed})
     else:
-        print("\n".join([figures(inspection.facts), "", *map(plain, faults), f"{len(faults)} fault(s)"]))
+        print(
+            "\n".join(
+                [figures(inspection.facts), "", *map(plain, faults), f"{len(faults)} fault(s)"]
+            )
+        )
     return int(bool(faults))
 
 
 def compare(
-    task: str, runs: list[Path], truth: Path | None, format: str, metrics: str, no_published: bool, **options: Any
+    task: str,
+    runs: list[Path],
+    truth: Path | None,
+    format: str,
+    metrics: str,
+    no_published: bool,
+    **options: Any,
 ) -> None:
     chosen = [name.strip() for name in metrics.split(",") if name.strip()]
-    print(api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(format))
+    print(
+        api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(
+            format
+        )
+    )
 
 
 def report(
-    task: str, runs: list[Path], out: Path | None, data: Path | None, truth: Path | None, **options: object
+    task: str,
+    runs: list[Path],
+    out: Path | None,
+    data: Path | None,
+    truth: Path | None,
+    **options: object,
 ) -> None:
     from firstrun.report import held_out
     from firstrun.report.page import write_reports
@@ -146,15 +184,21 @@ def report(
         print(*map(plain, held_out.write_report(named.benchmark, runs[0], out, data)), sep="\n")
         return
     differences = named.differences() if named.differences else None
-    for path in write_reports(named.benchmark, named.report(), runs, out, data, truth, options, differences):
+    for path in write_reports(
+        named.benchmark, named.report(), runs, out, data, truth, options, differences
+    ):
         print(plain(path))
 
 
-def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | None, keys: dict[str, str]) -> None:
+def _align_photos(
+    files: list[Path], json: bool, xmp: bool, reference: str | None, keys: dict[str, str]
+) -> None:
     from firstrun.configuring import Request
     from firstrun.models.events.cameras import align_cameras
 
-    cameras = align_cameras(files, Request.of(find("sem2015"), None, keys).for_training(), reference, xmp)
+    cameras = align_cameras(
+        files, Request.of(find("sem2015"), None, keys).for_training(), reference, xmp
+    )
     if json:
         _print_json({"cameras": cameras})
         return
@@ -167,7 +211,12 @@ def _align_photos(files: list[Path], json: bool, xmp: bool, reference: str | Non
 
 
 def align(
-    files: list[Path], json: bool, timeline: Path | None, xmp: bool, reference: str | None, keys: dict[str, str]
+    files: list[Path],
+    json: bool,
+    timeline: Path | None,
+    xmp: bool,
+    reference: str | None,
+    keys: dict[str, str],
 ) -> None:
     from firstrun.sync.align import align_files, are_photos
     from firstrun.sync.editing import write_timeline
@@ -177,7 +226,9 @@ def align(
             raise InputError("--timeline is for recordings, and these are aligned as photos")
         return _align_photos(files, json, xmp, reference, keys)
     if reference or keys:
-        raise InputError("--reference and settings are for photos; recordings are placed against the first file")
+        raise InputError(
+            "--reference and settings are for photos; recordings are placed against the first file"
+        )
     if timeline:
         refuse_output(timeline, [".otio"], files)
     if timeline and not find_spec("opentimelineio"):
@@ -193,7 +244,9 @@ def align(
     rows = [[*map(placement.get, shown), len(placement["gaps"])] for placement in ordered]
     print(table([*(key.removesuffix("_in_group") for key in shown), "gaps"], rows))
     if any(placement["start"] is None for placement in placements):
-        note("Starts count from each group's first file. Nothing ties one group to another, or to a file without one.")
+        note(
+            "Starts count from each group's first file. Nothing ties one group to another, or to a file without one."
+        )
 
 
 def listing(task: str | None) -> None:
@@ -207,9 +260,17 @@ def listing(task: str | None) -> None:
         return
     named = find(task)
     default = read_preset(named.settings, named.name, "default")
-    options = [(option.flag, ", ".join(option.commands), option.about) for option in named.benchmark.options]
+    options = [
+        (option.flag, ", ".join(option.commands), option.about)
+        for option in named.benchmark.options
+    ]
     keys = [
-        (key.name, str(default.get(key.name, key.default)), " | ".join(key.metadata["choices"]), key.metadata["about"])
+        (
+            key.name,
+            str(default.get(key.name, key.default)),
+            " | ".join(choices_of(key.metadata)),
+            key.metadata["about"],
+        )
         for key in fields(named.settings)
     ]
     print(f"{named.benchmark.title}\nPresets: {', '.join(presets(named.name))}\n")
@@ -226,4 +287,7 @@ def cache(action: str) -> None:
         clear_cache()
         print(f"Cleared {size}")
     else:
-        print(table(["shelf", "MB", "made from"], rows) + f"\n{size}; `firstrun cache clear` empties it.")
+        print(
+            table(["shelf", "MB", "made from"], rows)
+            + f"\n{size}; `firstrun cache clear` empties it."
+        )

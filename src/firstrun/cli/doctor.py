@@ -32,7 +32,9 @@ def _machine() -> Iterator[str]:
     driver = "none found"
     if tool := shutil.which("nvidia-smi"):
         asked = subprocess.run(
-            [tool, "--query-gpu=driver_version", "--format=csv,noheader"], capture_output=True, text=True
+            [tool, "--query-gpu=driver_version", "--format=csv,noheader"],
+            capture_output=True,
+            text=True,
         )
         driver = next(iter(asked.stdout.splitlines()), driver)
     yield f"NVIDIA driver: {driver}; torch was built for CUDA {torch.version.cuda}"
@@ -43,7 +45,9 @@ def _machine() -> Iterator[str]:
             yield f"GPU {number}: torch cannot open it ({first_line(error)})"
             continue
         yield f"GPU {number}: {card.name}, {card.total_memory / 1e9:.0f} GB, capability {card.major}.{card.minor}"
-    nearest = next(place for place in (cache_root(), *cache_root().parents, Path()) if place.exists())
+    nearest = next(
+        place for place in (cache_root(), *cache_root().parents, Path()) if place.exists()
+    )
     yield f"Cache: {cache_root()}, with {shutil.disk_usage(nearest).free / 1e9:.0f} GB free"
 
 
@@ -51,10 +55,16 @@ def untrained_network(settings: Settings) -> Tunable:
     """Return the settings' backbones with random weights, so that none are downloaded."""
 
     encoders = {}
-    for name, size in {"photo": settings.image_size, "depth": getattr(settings, "depth_size", 0)}.items():
+    for name, size in {
+        "photo": settings.image_size,
+        "depth": getattr(settings, "depth_size", 0),
+    }.items():
         if size and getattr(settings, "inputs", "both") in ("both", name):
             backbone = load_backbone(
-                getattr(settings, BACKBONE_KEYS[name]), size, False, layers=getattr(settings, "layers", 1)
+                getattr(settings, BACKBONE_KEYS[name]),
+                size,
+                False,
+                layers=getattr(settings, "layers", 1),
             )
             encoders[name] = (PhotoEncoder if name == "photo" else DepthEncoder)(backbone)
     return Tunable(encoders, _OUTPUTS, getattr(settings, "augment", 0))
@@ -68,7 +78,11 @@ def _needs(settings: Settings) -> Iterator[str]:
         yield f"Estimated memory: {weights:.2f} GB of frozen weights, and the batch"
         yield f"Estimated disk: {features:.2f} GB of features for {_ITEMS:,} photos or tiles"
         return
-    pixels = sum(3 * stored_size(own.backbone.size, True) ** 2 for own in network.encoders.values()) * _ITEMS / 1e9
+    pixels = (
+        sum(3 * stored_size(own.backbone.size, True) ** 2 for own in network.encoders.values())
+        * _ITEMS
+        / 1e9
+    )
     yield f"Estimated disk: {pixels:.1f} GB of cache for {_ITEMS:,} items, up to {10 * weights:.1f} GB of checkpoints"
     if devices.usable_gpus(settings):
         with devices.running(settings) as runtime:
@@ -82,7 +96,11 @@ def _trial(settings: Settings) -> Iterator[str]:
     images = torch.rand(_BATCH, 3, backbone.size, backbone.size)
     with torch.no_grad():
         expected = backbone(images)
-    with devices.running(settings) as runtime, runtime.hosting(backbone), runtime.accelerating(backbone):
+    with (
+        devices.running(settings) as runtime,
+        runtime.hosting(backbone),
+        runtime.accelerating(backbone),
+    ):
         images, tuning = images.to(runtime.device), bool(getattr(settings, "finetune", False))
         with torch.no_grad():
             cosine = float(torch.cosine_similarity(backbone(images).cpu(), expected).min())
@@ -106,13 +124,21 @@ def findings(task: str | None, config: str | None, keys: Mapping[str, str]) -> I
     """Yield the lines for a bug report."""
     if task is None and (config or keys):
         raise InputError("name the task whose preset or settings these are")
-    settings = Request.of(find(task), config, keys).for_training() if task else Settings(backbone="resnet18")
+    settings = (
+        Request.of(find(task), config, keys).for_training()
+        if task
+        else Settings(backbone="resnet18")
+    )
     yield from _machine()
     try:
         if task:
             yield f"{task}, {config or 'default'}: {settings.backbone} at {settings.image_size} px"
             yield from _needs(settings)
-        yield from _trial(settings) if devices.usable_gpus(settings) else ["No GPU is in use, so no step was timed"]
+        yield from (
+            _trial(settings)
+            if devices.usable_gpus(settings)
+            else ["No GPU is in use, so no step was timed"]
+        )
     except InputError as error:
         yield f"Problem: {error}"
 

@@ -58,11 +58,17 @@ def read_rows(path: Path) -> list[Row]:
     for name, (node, line) in yaml_mapping(path, read_yaml(path)).items():
         try:
             parts = {key: value for key, (value, _) in yaml_mapping(path, node).items()}
-            figures = [_figure(path, label.value, figure) for label, figure in parts["figures"].value]
-            commands = [shlex.join(shlex.split(command.value)) for command in parts["commands"].value]
+            figures = [
+                _figure(path, label.value, figure) for label, figure in parts["figures"].value
+            ]
+            commands = [
+                shlex.join(shlex.split(command.value)) for command in parts["commands"].value
+            ]
             if not figures or not name.replace("-", "").isalnum():
                 raise ValueError(name)
-            needs, developed = (str(parts[key].value) if key in parts else "" for key in ("needs", "developed"))
+            needs, developed = (
+                str(parts[key].value) if key in parts else "" for key in ("needs", "developed")
+            )
             rows.append(Row(name, needs, commands, figures, developed))
         except (KeyError, TypeError, AttributeError, ValueError):
             form = "a name of letters, digits and -, `commands`, and `figures` with score, expected and tolerance"
@@ -72,11 +78,18 @@ def read_rows(path: Path) -> list[Row]:
 
 def _run(command: str, data: Path, out: Path) -> str | None:
     """Return what the command prints, or None if it fails."""
-    words = [word.replace("{data}", str(data)).replace("{out}", str(out)) for word in shlex.split(command)]
-    if words[:1] in (["train"], ["predict"]) and not any(word.startswith("precision=") for word in words):
+    words = [
+        word.replace("{data}", str(data)).replace("{out}", str(out))
+        for word in shlex.split(command)
+    ]
+    if words[:1] in (["train"], ["predict"]) and not any(
+        word.startswith("precision=") for word in words
+    ):
         words.append("precision=32")  # As the figures were measured; a GPU would choose bf16.
     terminal.note(f"$ firstrun {shlex.join(words)}")
-    done = subprocess.run([sys.executable, "-m", "firstrun", *words], stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", "firstrun", *words], stdout=subprocess.PIPE, text=True, check=False
+    )
     return None if done.returncode else done.stdout
 
 
@@ -91,7 +104,11 @@ def _results(row: Row, data: Path | None, out: Path) -> Iterator[tuple[Figure, f
         scores = json.loads(printed) if printed else {"metrics": {}}
         measured = (scores["metrics"] | scores).get(figure.metric)
         if isinstance(measured, int | float):
-            yield figure, measured, "ok" if abs(measured - figure.expected) <= figure.tolerance else "MISMATCH"
+            yield (
+                figure,
+                measured,
+                "ok" if abs(measured - figure.expected) <= figure.tolerance else "MISMATCH",
+            )
         else:
             yield figure, None, "FAILED"
 
@@ -105,7 +122,9 @@ def reproduce(names: Sequence[str], data: Path | None, table: Path | None, out: 
     rows = read_rows(table or shipped_table())
     for name in names:
         if not any(row.name.startswith(name) for row in rows):
-            raise InputError(f"no row starts with {name}; {suggestion(name, [row.name for row in rows])}")
+            raise InputError(
+                f"no row starts with {name}; {suggestion(name, [row.name for row in rows])}"
+            )
     usual = os.environ.get("FIRSTRUN_TEST_DATA")
     data = existing_folder(data) if data else Path(usual) if usual else None
     with tempfile.TemporaryDirectory(prefix="firstrun-") as scratch:

@@ -77,38 +77,56 @@ class Benchmark:
 
     name: str
     title: str
-    run_files: tuple[str, ...]  # What follows TEAM_runN in each file's name; the first is the headline run.
+    run_files: tuple[
+        str, ...
+    ]  # What follows TEAM_runN in each file's name; the first is the headline run.
     headline: str
     unit: str  # What `compare` resamples.
     official_format: bool
     records: Callable[[], Records]
     runs: Callable[[], Runs]
     scoring: Callable[[], Scoring]
-    make_demo: Callable[[Path], Demo]  # Fills a folder with generated data in the real layout, with a signal to learn.
+    make_demo: Callable[
+        [Path], Demo
+    ]  # Fills a folder with generated data in the real layout, with a signal to learn.
     options: tuple[Option, ...] = ()
 
-    splits: tuple[str, ...] = ()  # What `compare --by` takes: keys of `Scores.items`, unless `split` reads them.
+    splits: tuple[
+        str, ...
+    ] = ()  # What `compare --by` takes: keys of `Scores.items`, unless `split` reads them.
     split: Callable[[Scores, str], dict[str, Scores]] = split_items
-    scored_files: int | None = None  # How many of `run_files` are named to `check` and `score`; all by default.
-    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # By metric, then by run.
-    groups: Callable[[Path], Sequence[str]] | None = None  # Groups of items, which `write_run` also takes as rows.
+    scored_files: int | None = (
+        None  # How many of `run_files` are named to `check` and `score`; all by default.
+    )
+    published: Mapping[str, Mapping[str, float]] = field(
+        default_factory=dict
+    )  # By metric, then by run.
+    groups: Callable[[Path], Sequence[str]] | None = (
+        None  # Groups of items, which `write_run` also takes as rows.
+    )
     class_name: Callable[[str], str] = str  # A class's name as a run spells it.
     implied_classes: tuple[str, ...] = ()  # Those that `write_run` knows without being told.
 
     def options_of(self, command: str) -> dict[str, Option]:
         return {option.name: option for option in self.options if command in option.commands}
 
-    def split_options(self, command: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def split_options(
+        self, command: str, given: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the command's options among `given`, converted; and the rest."""
         known = self.options_of(command)
-        options = {name: known[name].convert(given[name]) for name in known if given.get(name) is not None}
+        options = {
+            name: known[name].convert(given[name]) for name in known if given.get(name) is not None
+        }
         return options, {name: value for name, value in given.items() if name not in known}
 
     def only_options(self, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
         options, rest = self.split_options(command, given)
         if rest:
             known = ", ".join(self.options_of(command)) or "none"
-            raise InputError(f"`{command} {self.name}` has no option {next(iter(rest))}; its options: {known}")
+            raise InputError(
+                f"`{command} {self.name}` has no option {next(iter(rest))}; its options: {known}"
+            )
         return options
 
     def data_folder(self, folder: Path) -> Path:

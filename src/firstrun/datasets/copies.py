@@ -37,12 +37,20 @@ def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def copy_pairs(thumbnails: np.ndarray) -> np.ndarray:
     """Return (pairs, 2) rows of thumbnails that are copies, enough to connect each set of them."""
     flat, count = thumbnails.reshape(len(thumbnails), -1), len(thumbnails)
-    planes = np.random.default_rng(0).normal(size=(flat.shape[1], _TABLES * (_BITS + 1))).astype(np.float32)
+    planes = (
+        np.random.default_rng(0)
+        .normal(size=(flat.shape[1], _TABLES * (_BITS + 1)))
+        .astype(np.float32)
+    )
     centre, keys = flat[:: count // _AT_ONCE + 1].mean(0, dtype=np.float32), []
     for start in range(0, count, _AT_ONCE):
         sides = ((flat[start : start + _AT_ONCE] - centre) @ planes).reshape(-1, _TABLES, _BITS + 1)
         # The last plane orders the thumbnails that share a hash.
-        keys.append((sides[..., 1:] > 0) @ 2.0 ** np.arange(_BITS) + 0.5 + np.arctan(sides[..., 0] / 1e3) / 4)
+        keys.append(
+            (sides[..., 1:] > 0) @ 2.0 ** np.arange(_BITS)
+            + 0.5
+            + np.arctan(sides[..., 0] / 1e3) / 4
+        )
     pairs = [np.empty((0, 2), int)]
     for own in np.concatenate(keys).T:
         order = np.argsort(own, kind="stable")
@@ -57,6 +65,10 @@ def copy_pairs(thumbnails: np.ndarray) -> np.ndarray:
 def copies_among(sources: Sources, settings: Settings) -> np.ndarray:
     """Return (pairs, 2) rows of files that have the same bytes, or show the same picture."""
     first: dict[str, int] = {}
-    same = [(first[own], row) for row, own in enumerate(sources.digests) if own and first.setdefault(own, row) != row]
+    same = [
+        (first[own], row)
+        for row, own in enumerate(sources.digests)
+        if own and first.setdefault(own, row) != row
+    ]
     pairs = copy_pairs(decoded(sources, ThumbnailDecoder(THUMBNAIL), settings).all())
     return np.unique(np.vstack([np.array(same, int).reshape(-1, 2), pairs]), axis=0)

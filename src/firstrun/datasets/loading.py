@@ -33,10 +33,19 @@ def photo_transform(
     """Map a PIL image to a float tensor, normalised as for ImageNet. Without `crop`, the whole photo is squeezed."""
     bicubic = v2.InterpolationMode.BICUBIC
     if augment:
-        resizing = [v2.RandomResizedCrop(size, (least_area, 1), interpolation=bicubic), v2.RandomHorizontalFlip()]
+        resizing = [
+            v2.RandomResizedCrop(size, (least_area, 1), interpolation=bicubic),
+            v2.RandomHorizontalFlip(),
+        ]
     else:
-        resizing = [v2.Resize(size, bicubic), v2.CenterCrop(size)] if crop else [v2.Resize((size, size), bicubic)]
-    return v2.Compose([*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)])
+        resizing = (
+            [v2.Resize(size, bicubic), v2.CenterCrop(size)]
+            if crop
+            else [v2.Resize((size, size), bicubic)]
+        )
+    return v2.Compose(
+        [*resizing, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(**IMAGENET)]
+    )
 
 
 def read_decoded(decoder: Decoder, path: Path, skip_bad: bool = False) -> Tensor:
@@ -45,7 +54,10 @@ def read_decoded(decoder: Decoder, path: Path, skip_bad: bool = False) -> Tensor
     Zeros stand for a frame without depth and, with `skip_bad`, for a file that cannot be read.
     """
     try:
-        return _as_tensor(decoder, np.zeros(decoder.shape, decoder.dtype) if path == NO_DEPTH else decoder.decode(path))
+        return _as_tensor(
+            decoder,
+            np.zeros(decoder.shape, decoder.dtype) if path == NO_DEPTH else decoder.decode(path),
+        )
     except FileError:
         if not skip_bad:
             raise
@@ -68,7 +80,10 @@ class DecodedDataset(Dataset):
     """An item has `index`, the `key` of its file among `named`, and what each decoder makes of its own file."""
 
     def __init__(
-        self, named: Sequence[Path], files: Mapping[str, tuple[Sequence[Path], Decoder]], skip_bad: bool
+        self,
+        named: Sequence[Path],
+        files: Mapping[str, tuple[Sequence[Path], Decoder]],
+        skip_bad: bool,
     ) -> None:
         self.named, self.files, self.skip_bad = named, files, skip_bad
 
@@ -76,7 +91,10 @@ class DecodedDataset(Dataset):
         return len(self.named)
 
     def __getitem__(self, index: int) -> Sample:
-        read = {name: read_decoded(own, paths[index], self.skip_bad) for name, (paths, own) in self.files.items()}
+        read = {
+            name: read_decoded(own, paths[index], self.skip_bad)
+            for name, (paths, own) in self.files.items()
+        }
         return {**read, "index": index, "key": file_key(self.named[index])}
 
 
@@ -91,7 +109,11 @@ class PhotoDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.photos[index]
-        return {"image": self.transform(read_photo(photo)), "index": int(index), "key": file_key(photo)}
+        return {
+            "image": self.transform(read_photo(photo)),
+            "index": int(index),
+            "key": file_key(photo),
+        }
 
 
 class _Piped:
@@ -102,12 +124,18 @@ class _Piped:
         self.collate, self.samples = collate, samples
 
     def __reduce__(self) -> tuple[object, ...]:
-        arrays = [{k: v.numpy() if isinstance(v, Tensor) else v for k, v in own.items()} for own in self.samples]
+        arrays = [
+            {k: v.numpy() if isinstance(v, Tensor) else v for k, v in own.items()}
+            for own in self.samples
+        ]
         return _collated, (self.collate, arrays)
 
 
 def _collated(collate: Callable[[list[Sample]], Sample], samples: list[Sample]) -> Sample:
-    tensors = [{k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in own.items()} for own in samples]
+    tensors = [
+        {k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in own.items()}
+        for own in samples
+    ]
     return collate(tensors)
 
 
@@ -115,7 +143,9 @@ def as_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def fold_of(split: Split, fold: int, training: Dataset, evaluating: Dataset) -> tuple[Subset, Subset]:
+def fold_of(
+    split: Split, fold: int, training: Dataset, evaluating: Dataset
+) -> tuple[Subset, Subset]:
     """Return the items that a fold learns from, and those that it holds out."""
     if not 0 <= fold < len(split.fit):
         raise InputError(f"fold must be from 0 to {len(split.fit) - 1}, not {fold}")
@@ -136,7 +166,11 @@ class DataModule(LightningDataModule):
     items: Any = None
 
     def __init__(
-        self, batch_size: int, num_workers: int, image_size: int = USUAL_SIZE, eval_transform: Transform | None = None
+        self,
+        batch_size: int,
+        num_workers: int,
+        image_size: int = USUAL_SIZE,
+        eval_transform: Transform | None = None,
     ) -> None:
         super().__init__()
         self.batch_size, self.num_workers = batch_size, num_workers
@@ -151,7 +185,9 @@ class DataModule(LightningDataModule):
         module.test_set = dataset
         return module
 
-    def loader(self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
+    def loader(
+        self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None
+    ) -> DataLoader:
         """Return a DataLoader. Override it for a sampler or a `collate_fn` of your own."""
         size, count = batch_size or self.batch_size, len(dataset)  # type: ignore[arg-type]
         piped = self.num_workers and has_little_shared_memory()
@@ -161,7 +197,9 @@ class DataModule(LightningDataModule):
             shuffle=shuffle,
             num_workers=self.num_workers,
             collate_fn=partial(_Piped, self.collate) if piped else self.collate,
-            drop_last=shuffle and count > 1 and count % size == 1,  # Batch norm fails on a last batch of one item.
+            drop_last=shuffle
+            and count > 1
+            and count % size == 1,  # Batch norm fails on a last batch of one item.
         )
 
     def train_dataloader(self) -> DataLoader:

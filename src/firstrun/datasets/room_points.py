@@ -7,7 +7,9 @@ from typing import Any
 from firstrun.datasets.scores import ratio
 
 RIGHT, WRONG = 1.0, -0.5
-WORTH_ANSWERING = -WRONG / (RIGHT - WRONG)  # The probability above which an answer earns more than silence.
+WORTH_ANSWERING = -WRONG / (
+    RIGHT - WRONG
+)  # The probability above which an answer earns more than silence.
 NO_ANSWER = "(no answer)"
 
 
@@ -15,17 +17,28 @@ def room_points(answer: str | None, truth: str) -> float:
     return 0.0 if answer is None else RIGHT if answer == truth else WRONG
 
 
-def room_metrics(answers: Sequence[str | None], truths: Sequence[str], rooms: Sequence[str]) -> dict[str, Any]:
+def room_metrics(
+    answers: Sequence[str | None], truths: Sequence[str], rooms: Sequence[str]
+) -> dict[str, Any]:
     pairs = Counter(zip(truths, answers, strict=True))
     frames, per_room = Counter(truths), {}
     for room in rooms:
         right, silent = pairs[room, room], pairs[room, None]
         wrong = frames[room] - right - silent
         points = RIGHT * right + WRONG * wrong
-        per_room[room] = {"frames": frames[room], "right": right, "wrong": wrong, "abstained": silent, "score": points}
+        per_room[room] = {
+            "frames": frames[room],
+            "right": right,
+            "wrong": wrong,
+            "abstained": silent,
+            "score": points,
+        }
     return {
         "room_accuracy": ratio(sum(pairs[room, room] for room in rooms), len(truths)),
         "abstained": sum(answer is None for answer in answers),
         "per_room": per_room,
-        "confusion": {room: {said or NO_ANSWER: pairs[room, said] for said in (*rooms, None)} for room in rooms},
+        "confusion": {
+            room: {said or NO_ANSWER: pairs[room, said] for said in (*rooms, None)}
+            for room in rooms
+        },
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from firstrun.errors import InputError, some
+from firstrun.errors import InputError, abbreviated
 from firstrun.grouping import grouped
 
 K = TypeVar("K")
@@ -39,7 +39,9 @@ def source_of(run: object) -> Path:
 def within_truth(answers: Mapping[K, V], truth: Collection[K], what: str) -> dict[K, V]:
     """Return answers that were given as a dict, held to the same rule as a file's."""
     if strays := [key for key in answers if key not in truth]:
-        raise InputError(f"the run's {what} {some(map(repr, strays), 4)} is not in the truth; is it the right truth?")
+        raise InputError(
+            f"the run's {what} {abbreviated(map(repr, strays), 4)} is not in the truth; is it the right truth?"
+        )
     return dict(answers)
 
 

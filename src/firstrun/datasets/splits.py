@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from firstrun.config import TuningSettings
-from firstrun.errors import FileError, some
+from firstrun.errors import FileError, abbreviated
 from firstrun.grouping import grouped, positions
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import DelimitedFile, csv_text, inert
@@ -63,12 +63,18 @@ class Split:
     @classmethod
     def of_folds(cls, folds: np.ndarray, settings: TuningSettings) -> "Split":
         """Return the split for each item's fold. A backbone is tuned only once, so then only the first is held out."""
-        count = 1 if settings.finetune or np.sum(folds == 0) >= ENOUGH_HELD_OUT else max(1, int(folds.max()) + 1)
+        count = (
+            1
+            if settings.finetune or np.sum(folds == 0) >= ENOUGH_HELD_OUT
+            else max(1, int(folds.max()) + 1)
+        )
         held = np.where(folds < count, folds, -1)
         return cls(held != np.arange(count)[:, None], held, np.ones(len(folds), bool))
 
 
-def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+def stratified_group_folds(
+    groups: Sequence[Hashable], labels: np.ndarray, count: int, seed: int
+) -> np.ndarray:
     """Return a fold for each item, keeping groups whole and spreading each class evenly.
 
     A class that has a single group is never held out (-1), since nothing could be learned about it.
@@ -86,7 +92,9 @@ def stratified_group_folds(groups: Sequence[Hashable], labels: np.ndarray, count
     return folds
 
 
-def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray, settings: TuningSettings) -> Split:
+def scene_split(
+    features: np.ndarray, blocks: Sequence[int], labels: np.ndarray, settings: TuningSettings
+) -> Split:
     """Split video frames in no order, by holding out whole clusters of alike frames.
 
     Frames that still look like a held-out one, such as those at a cluster's edge, are left out of that fold's fit.
@@ -98,10 +106,16 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
     scenes = [(0, 0)] * len(labels)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        numbers = fcluster(linkage(points[rows], "ward"), 2 * settings.folds, "maxclust") if len(rows) > 1 else [0]
+        numbers = (
+            fcluster(linkage(points[rows], "ward"), 2 * settings.folds, "maxclust")
+            if len(rows) > 1
+            else [0]
+        )
         for row, number in zip(rows, numbers, strict=True):
             scenes[row] = (label, number)
-    split = Split.of_folds(stratified_group_folds(scenes, labels, settings.folds, settings.split_seed), settings)
+    split = Split.of_folds(
+        stratified_group_folds(scenes, labels, settings.folds, settings.split_seed), settings
+    )
     for fold, train_mask in enumerate(split.fit):
         rows, held = np.flatnonzero(train_mask), points[split.held == fold]
         if len(held):
@@ -115,16 +129,24 @@ def scene_split(features: np.ndarray, blocks: Sequence[int], labels: np.ndarray,
 def write_split(path: Path, items: Sequence[object], split: Split) -> None:
     """Write each item's held-out fold, or -1; and the other folds that do not learn from it either."""
     rows = [
-        (str(item), fold, " ".join(str(other) for other in np.flatnonzero(~train_masks) if other != fold))
+        (
+            str(item),
+            fold,
+            " ".join(str(other) for other in np.flatnonzero(~train_masks) if other != fold),
+        )
         for item, fold, train_masks in zip(items, split.held.tolist(), split.fit.T, strict=True)
     ]
     write_text(path, csv_text(_COLUMNS, rows))
 
 
-def read_split(path: Path, items: Sequence[object], validation: int = 0, refit: bool = False) -> Split:
+def read_split(
+    path: Path, items: Sequence[object], validation: int = 0, refit: bool = False
+) -> Split:
     """Read the split of these items, of which the last `validation` are those of a named validation set."""
     path = path / SPLIT if path.is_dir() else path
-    table = DelimitedFile(path, ",".join(_COLUMNS), ",", lambda row: len(row) > 1 and _is_fold(row[1]), quiet=True)
+    table = DelimitedFile(
+        path, ",".join(_COLUMNS), ",", lambda row: len(row) > 1 and _is_fold(row[1]), quiet=True
+    )
     listed: dict[str, list[list[int]]] = defaultdict(list)
     for line, (item, *cells) in table.rows(2):
         folds = " ".join(cells).split()
@@ -132,9 +154,14 @@ def read_split(path: Path, items: Sequence[object], validation: int = 0, refit: 
             raise table.error(line, "a fold must be a number from -1 to 99")
         listed[item].append(list(map(int, folds)))
     if absent := [item for item in items if inert(str(item)) not in listed]:
-        raise FileError(path, f"has no line for {some(absent, 4)}; is it the split of this data?")
+        raise FileError(
+            path, f"has no line for {abbreviated(absent, 4)}; is it the split of this data?"
+        )
     # A validation set's items may go by the same names as training items, and come after them.
-    own = [same.pop(0) if len(same) > 1 else same[0] for same in (listed[inert(str(item))] for item in items)]
+    own = [
+        same.pop(0) if len(same) > 1 else same[0]
+        for same in (listed[inert(str(item))] for item in items)
+    ]
     held = np.array([folds[0] for folds in own])
     fit = np.array([[fold not in folds for folds in own] for fold in range(max(held.max() + 1, 1))])
     return Split(fit, held, (np.arange(len(items)) < len(items) - validation) | refit)
@@ -144,12 +171,16 @@ def _is_fold(text: str) -> bool:
     return text == "-1" or (text.isascii() and text.isdigit() and len(text) <= 2)
 
 
-def write_held_out(path: Path, items: Sequence[object], photos: Sequence[Path], **columns: Any) -> None:
+def write_held_out(
+    path: Path, items: Sequence[object], photos: Sequence[Path], **columns: Any
+) -> None:
     """Write the `probabilities` of the `classes` that each held-out item got from a model that had not seen it.
 
     `columns` also has `labels`, the classes' `names`, each item's `fold`, and whatever the family's score needs.
     """
     columns["photos"] = np.array([str(photo.absolute()) for photo in photos], str)
-    columns |= {key: columns[key].astype(np.float32) for key in columns.keys() & {"probabilities", "fused"}}
+    columns |= {
+        key: columns[key].astype(np.float32) for key in columns.keys() & {"probabilities", "fused"}
+    }
     with replacing(path) as file:
         np.savez(file, items=np.array(list(map(str, items)), str), **columns)

@@ -28,12 +28,18 @@ def read(path: Path, way_out: str) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):  # timm's training script saves its arguments.
+        with torch.serialization.safe_globals(
+            [argparse.Namespace]
+        ):  # timm's training script saves its arguments.
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises anything from OSError to KeyError for a damaged file.
         if "Unsupported global" in str(error):
-            raise FileError(path, "holds code or objects, which are never run; save its state_dict") from None
-        raise FileError(path, f"this is not a whole checkpoint ({first_line(error)[:80]}); {way_out}") from None
+            raise FileError(
+                path, "holds code or objects, which are never run; save its state_dict"
+            ) from None
+        raise FileError(
+            path, f"this is not a whole checkpoint ({first_line(error)[:80]}); {way_out}"
+        ) from None
 
 
 def load(path: Path, way_out: str) -> Checkpoint:
@@ -51,18 +57,26 @@ def unwrapped(key: str) -> str:
 class WholeFiles(TorchCheckpointIO):
     """Saves by rename, with `header` added. Lightning's own save copies across file systems, which a kill can cut."""
 
-    def __init__(self, header: Mapping[str, object], upgrade: Callable[[Checkpoint], Checkpoint] = dict) -> None:
+    def __init__(
+        self, header: Mapping[str, object], upgrade: Callable[[Checkpoint], Checkpoint] = dict
+    ) -> None:
         super().__init__()
         self.header, self.upgrade = header, upgrade
 
-    def save_checkpoint(self, checkpoint: Checkpoint, path: str | Path, storage_options: object = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: Checkpoint, path: str | Path, storage_options: object = None
+    ) -> None:
         with replacing(Path(path)) as file:
             try:
                 torch.save({**checkpoint, **self.header}, file)
             except RuntimeError as error:  # That is how torch reports a full disk.
-                raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+                raise (
+                    error.__context__ if isinstance(error.__context__, OSError) else error
+                ) from None
 
-    def load_checkpoint(self, path: str | Path, map_location: object = None, weights_only: object = None) -> Checkpoint:
+    def load_checkpoint(
+        self, path: str | Path, map_location: object = None, weights_only: object = None
+    ) -> Checkpoint:
         return self.upgrade(load(Path(path), "delete it to train that stage again"))
 
 
@@ -75,8 +89,14 @@ def _has_no_nan(value: object) -> bool:
 def save_model(folder: Path, module: LightningModule, name: str = MODEL) -> None:
     """Write the module's checkpoint, as `Trainer.save_checkpoint` does."""
     with quiet():
-        plugins = [WholeFiles({}), LightningEnvironment()]
-        trainer = Trainer(accelerator="cpu", devices=1, plugins=plugins, logger=False, enable_checkpointing=False)  # type: ignore[arg-type]
+        plugins: list[Any] = [WholeFiles({}), LightningEnvironment()]
+        trainer = Trainer(
+            accelerator="cpu",
+            devices=1,
+            plugins=plugins,
+            logger=False,
+            enable_checkpointing=False,
+        )
         trainer.strategy.connect(module)
         trainer.save_checkpoint(folder / name, weights_only=True)
 
@@ -85,12 +105,18 @@ def load_model(place: Path, task: str | None = None) -> Checkpoint:
     """Read a finished model's checkpoint, from its folder or its file. With `task`, a model of another is refused."""
     path = place / MODEL if place.is_dir() else place
     if place.is_dir() and not path.exists():
-        cause = "its training did not finish; run `train` again" if any(place.glob("*.ckpt")) else "name a model folder"
+        cause = (
+            "its training did not finish; run `train` again"
+            if any(place.glob("*.ckpt"))
+            else "name a model folder"
+        )
         raise FileError(place, f"holds no {MODEL}: {cause}")
     contents = load(path, "copy it again, or run `train` again")
     refuse_other(path, contents, task)
     if "inputs" in contents:
-        raise FileError(path, f"this is one stage of a training; name the model folder, or its {MODEL}")
+        raise FileError(
+            path, f"this is one stage of a training; name the model folder, or its {MODEL}"
+        )
     if not _has_no_nan(contents):
         raise FileError(path, "holds weights that are not finite; train again, with a new --out")
     return contents

@@ -47,7 +47,11 @@ class Runtime:
     @property
     def tuning_precision(self) -> str:
         """A card without bf16 tunes in fp16, where a loss scaler guards the range, and extracts in float32."""
-        on_old_card = self.device.type == "cuda" and self.precision == "32" and self.settings.precision == "auto"
+        on_old_card = (
+            self.device.type == "cuda"
+            and self.precision == "32"
+            and self.settings.precision == "auto"
+        )
         return "fp16" if on_old_card else self.precision
 
     @contextmanager
@@ -91,12 +95,18 @@ class Runtime:
         if together and self.world > 1:
             machines, each = layout(self.settings.devices)
             # Pretrained backbones carry parts, such as a mask token, that classification never uses.
-            arguments |= {"num_nodes": machines, "devices": each, "strategy": DDPStrategy(find_unused_parameters=True)}
+            arguments |= {
+                "num_nodes": machines,
+                "devices": each,
+                "strategy": DDPStrategy(find_unused_parameters=True),
+            }
             plugins += _environment()
         else:
             arguments["devices"] = [self.device.index] if self.device.type == "cuda" else 1
             plugins.append(LightningEnvironment())
-        arguments |= dict.fromkeys(["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
+        arguments |= dict.fromkeys(
+            ["enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False
+        )
         arguments |= {"logger": False, "use_distributed_sampler": False}
         return Trainer(accelerator=self.device.type, plugins=plugins, **arguments)
 
@@ -109,12 +119,16 @@ def _environment() -> list[Any]:
 def usable_gpus(settings: Settings) -> int:
     """Return how many GPUs there are, after a tiny kernel has run on one: torch also lists those that it cannot use."""
     if settings.device == "mps":
-        raise InputError("firstrun computes on CUDA or on the CPU, and not on Apple's GPU; use device=cpu")
+        raise InputError(
+            "firstrun computes on CUDA or on the CPU, and not on Apple's GPU; use device=cpu"
+        )
     if settings.device == "auto" and torch.backends.mps.is_available():
         note("Apple's GPU is not supported, so this runs on the CPU")
     gpus = 0 if settings.device == "cpu" else torch.cuda.device_count()
     if settings.device == "cuda" and not gpus:
-        raise InputError("device=cuda, but torch finds no CUDA device; check the driver, or use device=cpu")
+        raise InputError(
+            "device=cuda, but torch finds no CUDA device; check the driver, or use device=cpu"
+        )
     try:
         if gpus:
             torch.ones(1, device=f"cuda:{min(local_rank(), gpus - 1)}").add_(1).item()
@@ -130,13 +144,20 @@ def usable_gpus(settings: Settings) -> int:
 def _precision(settings: Settings, device: torch.device) -> str:
     if settings.precision != "auto":
         return settings.precision
-    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else "32"
+    return (
+        "bf16"
+        if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+        else "32"
+    )
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
     """Silence the libraries' notes for the while."""
-    loggers = map(logging.getLogger, ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub", "timm"))
+    loggers = map(
+        logging.getLogger,
+        ("lightning", "lightning.pytorch", "lightning.fabric", "huggingface_hub", "timm"),
+    )
     with ExitStack() as undo, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         for logger in loggers:
@@ -153,7 +174,9 @@ def quiet_transformers() -> Iterator[ModuleType]:
     log = transformers.logging
     with ExitStack() as undo:
         undo.callback(log.set_verbosity, log.get_verbosity())
-        undo.callback(log.enable_progress_bar if log.is_progress_bar_enabled() else log.disable_progress_bar)
+        undo.callback(
+            log.enable_progress_bar if log.is_progress_bar_enabled() else log.disable_progress_bar
+        )
         log.set_verbosity_error()
         log.disable_progress_bar()
         yield transformers
@@ -169,7 +192,9 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
     """Start the processes, which repeat the command to here. Yield this one's device and rank, and their number."""
     machines, each = layout(settings.devices)
     if 0 < gpus < each:
-        raise InputError(f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices")
+        raise InputError(
+            f"{each} devices are asked for, but this machine has {gpus} GPU(s); lower devices"
+        )
     if machines * each == 1:
         yield _single_process(gpus)
         return
@@ -177,9 +202,17 @@ def _processes(settings: Settings, gpus: int) -> Iterator[tuple[torch.device, in
         os.environ.setdefault("NCCL_SHM_DISABLE", "1")
     kind = "cuda" if gpus else "cpu"
     try:
-        fabric = Fabric(accelerator=kind, strategy="ddp", devices=each, num_nodes=machines, plugins=_environment())
+        fabric = Fabric(
+            accelerator=kind,
+            strategy="ddp",
+            devices=each,
+            num_nodes=machines,
+            plugins=_environment(),
+        )
     except RuntimeError as error:
-        raise InputError(f"devices={each} needs the command line or a script ({first_line(error)})") from None
+        raise InputError(
+            f"devices={each} needs the command line or a script ({first_line(error)})"
+        ) from None
     fabric.launch()
     try:
         yield fabric.device, fabric.global_rank, fabric.world_size
@@ -216,8 +249,14 @@ def running(settings: Settings, alone: bool = False) -> Iterator[Runtime]:
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-            also = ", or add pixels=stream or checkpointing=true" if getattr(settings, "finetune", False) else ""
-            way_out = f"lower batch_size (now {settings.batch_size}){also}, and run the command again"
+            also = (
+                ", or add pixels=stream or checkpointing=true"
+                if getattr(settings, "finetune", False)
+                else ""
+            )
+            way_out = (
+                f"lower batch_size (now {settings.batch_size}){also}, and run the command again"
+            )
             cause = "" if isinstance(error, torch.OutOfMemoryError) else f" ({first_line(error)})"
             raise InputError(f"the GPU ran out of memory{cause}; {way_out}") from None
 

@@ -21,7 +21,9 @@ from firstrun.errors import InputError
 from firstrun.io.terminal import progress
 from firstrun.media.decoder import Decoder
 
-Network = Callable[[Tensor], Sequence[Tensor]]  # From a batch of frames to one or more outputs, with a row for each.
+Network = Callable[
+    [Tensor], Sequence[Tensor]
+]  # From a batch of frames to one or more outputs, with a row for each.
 # On a CPU, a larger batch only makes activations that outgrow the processor's caches and the allocator's heap.
 CPU_BATCH = 8
 SMALL_CLAIM = 64  # Files in a claim, where each gives patch tokens or many tiles.
@@ -70,7 +72,9 @@ def _store(
         values = values.to(on_host.dtype)
         # Checked after the conversion, which may overflow. The extremes are NaN if any value is.
         if not torch.stack(values.aminmax()).isfinite().all():
-            raise InputError("the backbone gives features that are not finite; try precision=32, or another")
+            raise InputError(
+                "the backbone gives features that are not finite; try precision=32, or another"
+            )
         on_host.copy_(values)
         arrays.append(array)
 
@@ -104,7 +108,9 @@ def extract(
     frames_shape = decoder.shape[:-3]
     files_at_once = max(1, batch_size // math.prod(frames_shape))
 
-    def groups(claims: Iterator[ChunkLock]) -> Iterator[tuple[tuple[ChunkLock, bool], Sequence[str]]]:
+    def groups(
+        claims: Iterator[ChunkLock],
+    ) -> Iterator[tuple[tuple[ChunkLock, bool], Sequence[str]]]:
         for claim in claims:
             for start in range(0, len(claim.keys), files_at_once):
                 end = start + files_at_once

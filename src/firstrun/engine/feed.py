@@ -73,7 +73,9 @@ class Uploader:
 
     def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> tuple[Tensor, np.ndarray]:
         """Return the same memory as a tensor and as an array."""
-        tensor = torch.empty(shape, dtype=as_tensor(np.empty(0, dtype)).dtype, pin_memory=self.stream is not None)
+        tensor = torch.empty(
+            shape, dtype=as_tensor(np.empty(0, dtype)).dtype, pin_memory=self.stream is not None
+        )
         return tensor, tensor.numpy().view(dtype)
 
     def send(self, tensor: Tensor) -> Tensor:
@@ -100,7 +102,9 @@ class DeviceArrays:
         elif math.isinf(room):
             room = GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]
         row_bytes = sum(array.nbytes // max(1, len(array)) for array in arrays.values())
-        self.batch_size = min(1024, _BATCH_BYTES // (row_bytes + 1) + 1)  # For passes that learn nothing.
+        self.batch_size = min(
+            1024, _BATCH_BYTES // (row_bytes + 1) + 1
+        )  # For passes that learn nothing.
         requested = getattr(runtime.settings, "pixels", "auto")
         for name, array in sorted(arrays.items(), key=lambda entry: entry[1].nbytes):
             if isinstance(array, np.ndarray):
@@ -121,8 +125,12 @@ class DeviceArrays:
         if isinstance(array, np.ndarray):
             return as_tensor(array).to(self.device)
         whole = as_tensor(array.take([])).new_empty((len(array), *array.shape), device=self.device)
-        for start in range(0, len(array), 256):  # In pieces, so that the host never holds it all on the way to a GPU.
-            whole[start : start + 256] = as_tensor(array.take(range(start, min(start + 256, len(array)))))
+        for start in range(
+            0, len(array), 256
+        ):  # In pieces, so that the host never holds it all on the way to a GPU.
+            whole[start : start + 256] = as_tensor(
+                array.take(range(start, min(start + 256, len(array))))
+            )
         return whole
 
     def _read(self, rows: np.ndarray) -> Batch:
@@ -130,17 +138,25 @@ class DeviceArrays:
         for name, array in self.streamed.items():
             shape = array.shape if isinstance(array, CachedArray) else array.shape[1:]
             tensor, out = self.uploader.buffer((len(rows), *shape), array.dtype)
-            array.take(rows, out) if isinstance(array, CachedArray) else array.take(rows, 0, out, "clip")
+            array.take(rows, out) if isinstance(array, CachedArray) else array.take(
+                rows, 0, out, "clip"
+            )
             batch[name] = self.uploader.send(tensor)
         return batch
 
     def batches(self, order: np.ndarray, count: int) -> Iterator[Batch]:
         """Yield the rows in `order`, in `count` batches of nearly equal size."""
         parts = np.array_split(order, count)
-        read = read_ahead(map(self._read, parts), self.device) if self.streamed else map(self._read, parts)
+        read = (
+            read_ahead(map(self._read, parts), self.device)
+            if self.streamed
+            else map(self._read, parts)
+        )
         indices = torch.from_numpy(order).to(self.device).split([len(part) for part in parts])
         for batch, rows in zip(read, indices, strict=True):
-            yield batch | {name: tensor.index_select(0, rows) for name, tensor in self.resident.items()}
+            yield batch | {
+                name: tensor.index_select(0, rows) for name, tensor in self.resident.items()
+            }
 
 
 class Feed:
@@ -151,18 +167,35 @@ class Feed:
     """
 
     def __init__(
-        self, arrays: DeviceArrays, rows: np.ndarray, size: int, seed: int | None = None, rank: int = 0, world: int = 1
+        self,
+        arrays: DeviceArrays,
+        rows: np.ndarray,
+        size: int,
+        seed: int | None = None,
+        rank: int = 0,
+        world: int = 1,
     ) -> None:
-        self.arrays, self.rows, self.size, self.seed, self.rank, self.world = arrays, rows, size, seed, rank, world
+        self.arrays, self.rows, self.size, self.seed, self.rank, self.world = (
+            arrays,
+            rows,
+            size,
+            seed,
+            rank,
+            world,
+        )
         self.epoch: Callable[[], int] = lambda: 0
         self.parts = 1  # Each batch comes in so many pieces, whose gradients add up to its own.
 
     def _order(self) -> np.ndarray:
         if self.seed is None:
-            return np.resize(self.rows, -(-len(self.rows) // self.world) * self.world)[self.rank :: self.world]
+            return np.resize(self.rows, -(-len(self.rows) // self.world) * self.world)[
+                self.rank :: self.world
+            ]
         shuffled = np.random.default_rng([self.seed, self.epoch()]).permutation(self.rows)
         share = max(1, len(shuffled) // self.world)
-        share -= share % self.size if share > 8 * self.size else 0  # Equal batches spare a GPU recompiling.
+        share -= (
+            share % self.size if share > 8 * self.size else 0
+        )  # Equal batches spare a GPU recompiling.
         return np.resize(shuffled, (self.world, share))[self.rank]
 
     @property
@@ -182,7 +215,11 @@ class Feed:
             if self.parts == 1:
                 yield batch
                 continue
-            for values in zip(*(tensor.tensor_split(self.parts) for tensor in batch.values()), strict=True):
+            for values in zip(
+                *(tensor.tensor_split(self.parts) for tensor in batch.values()), strict=True
+            ):
                 piece = dict(zip(batch, values, strict=True))
                 # Lightning averages the pieces' mean losses, so a larger piece must weigh more.
-                yield piece | {"weight": piece["weight"] * (self.parts * len(values[0]) / len(batch["weight"]))}
+                yield piece | {
+                    "weight": piece["weight"] * (self.parts * len(values[0]) / len(batch["weight"]))
+                }

@@ -27,10 +27,15 @@ from firstrun.io.terminal import note, progress
 from firstrun.version import FORMAT
 
 WARM_UP = 0.08  # Of all steps.
-SAVING_SHARE, QUICK_SAVE = 0.1, 1.0  # Saving takes at most this share of the time, unless it takes under a second.
+SAVING_SHARE, QUICK_SAVE = (
+    0.1,
+    1.0,
+)  # Saving takes at most this share of the time, unless it takes under a second.
 
 
-def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> OptimizerLRScheduler:
+def with_schedule(
+    optimizer: torch.optim.Optimizer, module: LightningModule
+) -> OptimizerLRScheduler:
     """Add a linear warm-up and a cosine decay. They follow the epochs, so a resumed training may change its batch."""
     trainer = module.trainer
 
@@ -40,13 +45,17 @@ def with_schedule(optimizer: torch.optim.Optimizer, module: LightningModule) -> 
             done = (step + 0.5) / trainer.estimated_stepping_batches
         elif epochs > 0 and math.isfinite(batches):
             within = trainer.fit_loop.epoch_loop.batch_progress.current.ready if step else 0
-            taken, steps = (math.ceil(count / trainer.accumulate_grad_batches) for count in (within, batches))
+            taken, steps = (
+                math.ceil(count / trainer.accumulate_grad_batches) for count in (within, batches)
+            )
             done = (trainer.current_epoch + (taken + 0.5) / steps) / epochs
         else:
             return 1.0
         return min(done / WARM_UP, (1 + math.cos(math.pi * min(done, 1))) / 2)
 
-    _ = trainer.estimated_stepping_batches  # Asking makes Lightning count the batches, which it would do only later.
+    _ = (
+        trainer.estimated_stepping_batches
+    )  # Asking makes Lightning count the batches, which it would do only later.
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -92,10 +101,16 @@ class _Repeatable(Callback):
         # Fused Adam wants its moments laid out like the weights, and a GPU's are channels-last where a CPU's are not.
         for weights, state in trainer.optimizers[0].state.items():
             for name, value in state.items():
-                if torch.is_tensor(value) and value.shape == weights.shape and value.stride() != weights.stride():
+                if (
+                    torch.is_tensor(value)
+                    and value.shape == weights.shape
+                    and value.stride() != weights.stride()
+                ):
                     state[name] = torch.empty_like(weights).copy_(value)
 
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int
+    ) -> None:
         seed = hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)) % 2**63
         torch.default_generator.manual_seed(seed)
         if module.device.type == "cuda":
@@ -113,7 +128,9 @@ class _EpochEnd(Callback):
         self.steps = 0
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
-    def on_train_batch_end(self, trainer: Trainer, module: object, outputs: Any, batch: Batch, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: object, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
         self.total_loss += outputs["mean_loss"].double()
         self.steps += 1
         self.advance(1)
@@ -123,19 +140,33 @@ class _EpochEnd(Callback):
         figures = {"epoch": epoch, "train_loss": float(self.total_loss) / self.steps}
         self.total_loss, self.steps = 0.0, 0
         if not np.isfinite(figures["train_loss"]):
-            raise InputError(f"training diverged in epoch {epoch}; lower lr or backbone_lr, with a new --out")
-        names = {"val/loss": "held_out_loss", "val/items": "held_out_items", "val/score": "val/score"}
+            raise InputError(
+                f"training diverged in epoch {epoch}; lower lr or backbone_lr, with a new --out"
+            )
+        names = {
+            "val/loss": "held_out_loss",
+            "val/items": "held_out_items",
+            "val/score": "val/score",
+        }
         figures |= {name: float(logged[key]) for key, name in names.items() if key in logged}
         if "val/score" in figures:
-            shown = ", ".join(f"{name} {figures[name]:.4g}" for name in ("train_loss", "held_out_loss", "val/score"))
+            shown = ", ".join(
+                f"{name} {figures[name]:.4g}"
+                for name in ("train_loss", "held_out_loss", "val/score")
+            )
             note(f"Epoch {epoch} of {self.stage.epochs} ({self.stage.name}): {shown}")
         self.log_file.log_metrics({**figures}, trainer.global_step)
         self.log_file.save()
         self.folder.tracker.log(self.stage.name, figures)
         now = time.monotonic()
-        due = self.saving_took < max(QUICK_SAVE, SAVING_SHARE * (now - self.saved_at)) or epoch == self.stage.epochs
+        due = (
+            self.saving_took < max(QUICK_SAVE, SAVING_SHARE * (now - self.saved_at))
+            or epoch == self.stage.epochs
+        )
         if trainer.strategy.broadcast(due):
-            trainer.save_checkpoint(self.folder.path / f"{self.stage.name}.ckpt", weights_only=False)
+            trainer.save_checkpoint(
+                self.folder.path / f"{self.stage.name}.ckpt", weights_only=False
+            )
             if self.folder.tracker.kind != "none":
                 self.folder.describe()
             self.saved_at = time.monotonic()
@@ -159,7 +190,12 @@ def _epochs_done(earlier: checkpoints.Checkpoint, stage: Stage, module: Lightnin
 
 
 def fit(
-    runtime: Runtime, folder: ModelFolder, stage: Stage, module: LightningModule, feed: Feed, held: Feed | None = None
+    runtime: Runtime,
+    folder: ModelFolder,
+    stage: Stage,
+    module: LightningModule,
+    feed: Feed,
+    held: Feed | None = None,
 ) -> None:
     """Train the module, from the stage's checkpoint if there is one, and validate it on `held` at each epoch."""
     path = folder.path / f"{stage.name}.ckpt"
@@ -171,15 +207,24 @@ def fit(
         return
     plugins: list[object] = [files]
     if stage.scales_loss:
-        plugins.append(_LossScaling("16-mixed", runtime.device.type, torch.GradScaler(runtime.device.type)))
+        plugins.append(
+            _LossScaling("16-mixed", runtime.device.type, torch.GradScaler(runtime.device.type))
+        )
     held = held if held is not None and len(held.rows) else None
     steps = (stage.epochs - done) * len(feed)
     cards = [runtime.device] if runtime.device.type == "cuda" else []
-    with progress(f"Training ({stage.name}), steps", steps) as advance, torch.random.fork_rng(cards):
+    with (
+        progress(f"Training ({stage.name}), steps", steps) as advance,
+        torch.random.fork_rng(cards),
+    ):
         trainer = runtime.trainer(
             together=feed.world > 1,
             max_epochs=stage.epochs,
-            callbacks=[_Repeatable(runtime.settings.seed), *stage.callbacks, _EpochEnd(folder, stage, advance)],
+            callbacks=[
+                _Repeatable(runtime.settings.seed),
+                *stage.callbacks,
+                _EpochEnd(folder, stage, advance),
+            ],
             plugins=plugins,
             num_sanity_val_steps=0,
             limit_val_batches=None if held else 0,
@@ -201,5 +246,8 @@ def predict(runtime: Runtime, module: LightningModule, arrays: Arrays) -> np.nda
     rows = np.arange(len(next(iter(arrays.values()))))
     with runtime.hosting(module):
         on_device = DeviceArrays(arrays, runtime)
-        outputs = [module.predict_step(batch).cpu() for batch in Feed(on_device, rows, on_device.batch_size)]
+        outputs = [
+            module.predict_step(batch).cpu()
+            for batch in Feed(on_device, rows, on_device.batch_size)
+        ]
     return torch.cat(outputs).numpy()

@@ -33,7 +33,9 @@ class AlreadyTrained(Exception):
 def refuse_other(path: Path, header: Mapping[str, object], task: str | None) -> None:
     """Raise FileError for a model of another task, or of a newer format."""
     if task is not None and header.get("task") != task:
-        raise FileError(path, f"this model is for {header.get('task')}, not {task}; name another model folder")
+        raise FileError(
+            path, f"this model is for {header.get('task')}, not {task}; name another model folder"
+        )
     refuse_newer(path, header["format"])
 
 
@@ -81,24 +83,36 @@ class ModelFolder:
         self.fingerprint = ""
         # For each input, some of the features that the final heads were fitted on. The saved model must repeat them.
         self.samples: dict[str, FeatureSample] = {}
-        self.tracker = Tracker(settings.logger, path, asdict(settings), self.earlier.get("tracker", {}))
-        self._stored = known_settings(self.earlier["settings"], type(settings)) if self.earlier else asdict(settings)
+        self.tracker = Tracker(
+            settings.logger, path, asdict(settings), self.earlier.get("tracker", {})
+        )
+        self._stored = (
+            known_settings(self.earlier["settings"], type(settings))
+            if self.earlier
+            else asdict(settings)
+        )
         self._finished = "validation" in self.earlier
         self._refuse_changes()
 
     def _refuse_changes(self) -> None:
         now = {key: value for key, value in asdict(self.settings).items() if key not in MAY_CHANGE}
         for key in keys_in(type(self.settings), "decision"):
-            if key not in self.earlier.get("settings", now):  # It is newer than the folder, and no stage depends on it.
+            if key not in self.earlier.get(
+                "settings", now
+            ):  # It is newer than the folder, and no stage depends on it.
                 now.pop(key, None)
         if not self._finished or self.settings.epochs > self._stored["epochs"]:
             del now["epochs"]
         changed = [
-            f"{key}={self._stored[key]} (now {value})" for key, value in now.items() if self._stored[key] != value
+            f"{key}={self._stored[key]} (now {value})"
+            for key, value in now.items()
+            if self._stored[key] != value
         ]
         if changed:
             allowed = "only batch_size, devices and more epochs may change"
-            raise FileError(self.path, f"was trained with {', '.join(changed)}; {allowed}, so {_AFRESH}")
+            raise FileError(
+                self.path, f"was trained with {', '.join(changed)}; {allowed}, so {_AFRESH}"
+            )
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -111,7 +125,9 @@ class ModelFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
-            raise FileError(self.path, "another `train` is using this folder; wait, or choose another --out") from None
+            raise FileError(
+                self.path, "another `train` is using this folder; wait, or choose another --out"
+            ) from None
         except OSError as error:
             raise unwritable(self.path, error) from None
         status = "failed"
@@ -127,14 +143,18 @@ class ModelFolder:
     def begin(self, fingerprint: str, *also_known_as: str) -> None:
         """Refuse other data than the folder was trained on, and record this data's digest. Call it before training."""
         if self.earlier and self.earlier["data"] not in (fingerprint, *also_known_as):
-            raise FileError(self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}")
+            raise FileError(
+                self.path, f"was trained on other data, metadata, labels or --validation; {_AFRESH}"
+            )
         self.fingerprint = fingerprint
         same_length = self.settings.epochs == self._stored["epochs"]
         if self.earlier.get("pruned") and same_length and is_whole(self.path / MODEL):
             raise AlreadyTrained
         self.describe()
 
-    def kept_split(self, items: Sequence[object], validation: int, make: Callable[[], Split]) -> Split:
+    def kept_split(
+        self, items: Sequence[object], validation: int, make: Callable[[], Split]
+    ) -> Split:
         """Return the split that the folder's stages were trained with; or else make one, and write it there."""
         path = self.path / SPLIT
         if self.earlier and path.exists():

@@ -13,7 +13,9 @@ from firstrun.config import TuningSettings
 from firstrun.engine.devices import Runtime, is_out_of_memory
 from firstrun.errors import InputError
 
-SMALLEST_QUICK_BATCH = 4  # Below it, checkpointing is tried: repeating the forward pass costs less than idling.
+SMALLEST_QUICK_BATCH = (
+    4  # Below it, checkpointing is tried: repeating the forward pass costs less than idling.
+)
 PIXELS_SHARE = 0.8  # Of the memory that a step leaves free, for the training pixels.
 # Of the card's memory, a step must leave this much free. Under WSL and Windows a full card raises nothing: it spills
 # into host memory, and is many times slower. The margin also covers a desktop, and the libraries' workspaces.
@@ -36,15 +38,23 @@ class Plan:
 
 def _candidates(settings: TuningSettings, step: int) -> Iterator[Plan]:
     """Yield the plans to try, quickest first."""
-    for checkpointing in [False, True] if settings.checkpointing is None else [settings.checkpointing]:
+    for checkpointing in (
+        [False, True] if settings.checkpointing is None else [settings.checkpointing]
+    ):
         batch = min(step, settings.batch_size)
-        least = min(batch, SMALLEST_QUICK_BATCH) if settings.checkpointing is None and not checkpointing else 1
+        least = (
+            min(batch, SMALLEST_QUICK_BATCH)
+            if settings.checkpointing is None and not checkpointing
+            else 1
+        )
         while batch >= least:
             yield Plan(step, batch, checkpointing)
             batch //= 2
 
 
-def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int, device: torch.device) -> float:
+def _free_after_step(
+    network: nn.Module, loss: Callable[[], Tensor], copies: int, device: torch.device
+) -> float:
     """Run a trial step, and return the bytes that it leaves free beyond the margin; negative if it does not fit.
 
     The network stays as it was.
@@ -54,8 +64,14 @@ def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int
     buffers = {name: value.clone() for name, value in network.named_buffers()}
     try:
         with torch.random.fork_rng([device]):
-            ballast = [torch.empty_like(parameter) for parameter in network.parameters() for _ in range(copies)]
-            for _ in range(2):  # The second pass runs beside the first one's gradients, as in accumulation.
+            ballast = [
+                torch.empty_like(parameter)
+                for parameter in network.parameters()
+                for _ in range(copies)
+            ]
+            for _ in range(
+                2
+            ):  # The second pass runs beside the first one's gradients, as in accumulation.
                 loss().backward()
         del ballast
         # The allocator still holds the step's peak. A driver that spills may not count it all, so both are asked.
@@ -72,19 +88,33 @@ def _free_after_step(network: nn.Module, loss: Callable[[], Tensor], copies: int
             network.get_buffer(name).copy_(value)
 
 
-def plan(runtime: Runtime, settings: TuningSettings, network: nn.Module, loss: Callable[[Plan], Tensor]) -> Plan:
+def plan(
+    runtime: Runtime, settings: TuningSettings, network: nn.Module, loss: Callable[[Plan], Tensor]
+) -> Plan:
     """Return the quickest plan that fits on every process's card. `loss(plan)` runs one of a plan's batches forward."""
-    step = math.ceil(settings.total_batch / runtime.world) if settings.total_batch else settings.batch_size
+    step = (
+        math.ceil(settings.total_batch / runtime.world)
+        if settings.total_batch
+        else settings.batch_size
+    )
     if runtime.device.type != "cuda":
         return next(_candidates(settings, step))
-    copies = 2 + bool(settings.averaging) + (runtime.world > 1)  # Adam's moments, the average, and DDP's buckets.
+    copies = (
+        2 + bool(settings.averaging) + (runtime.world > 1)
+    )  # Adam's moments, the average, and DDP's buckets.
     network.to(runtime.device).train()
     for tried in _candidates(settings, step):
-        free = torch.tensor(float(_free_after_step(network, partial(loss, tried), copies, runtime.device)))
+        free = torch.tensor(
+            float(_free_after_step(network, partial(loss, tried), copies, runtime.device))
+        )
         gc.collect()
         torch.cuda.empty_cache()
         if runtime.world > 1:
-            torch.distributed.all_reduce(free := free.to(runtime.device), torch.distributed.ReduceOp.MIN)
+            torch.distributed.all_reduce(
+                free := free.to(runtime.device), torch.distributed.ReduceOp.MIN
+            )
         if free >= 0:
             return replace(tried, for_pixels=PIXELS_SHARE * float(free))
-    raise InputError("not even one item fits on the GPU; choose a smaller backbone or image_size, or averaging=0")
+    raise InputError(
+        "not even one item fits on the GPU; choose a smaller backbone or image_size, or averaging=0"
+    )

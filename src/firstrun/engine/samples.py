@@ -29,6 +29,8 @@ class FeatureSample:
     @classmethod
     def of(cls, sources: Sources, features: Rows) -> Self:
         """Draw the sample from all the training files, and their features."""
-        is_readable = features.present if isinstance(features, CachedArray) else features.any(axis=1)
+        is_readable = (
+            features.present if isinstance(features, CachedArray) else features.any(axis=1)
+        )
         rows = sample_rows(np.asarray(is_readable))
         return cls([sources.paths[row] for row in rows], features[rows])

@@ -12,7 +12,9 @@ from firstrun.errors import InputError
 
 def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, float]]:
     for name, value in figures.items():
-        key = prefix + "".join(letter if letter.isalnum() or letter in "_-./" else "_" for letter in str(name))
+        key = prefix + "".join(
+            letter if letter.isalnum() or letter in "_-./" else "_" for letter in str(name)
+        )
         if isinstance(value, Mapping):
             yield from _numbers(value, f"{key}/")
         elif isinstance(value, int | float):
@@ -22,7 +24,9 @@ def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, 
 class Tracker:
     """Logs to one tracker's run. `state` is kept in the model folder, so that a resumed training goes on in it."""
 
-    def __init__(self, kind: str, folder: Path, settings: Mapping[str, object], state: Mapping[str, object]) -> None:
+    def __init__(
+        self, kind: str, folder: Path, settings: Mapping[str, object], state: Mapping[str, object]
+    ) -> None:
         if kind == "auto":
             kind = "tensorboard" if find_spec("tensorboard") else "none"
         if kind != "none" and not find_spec(kind):
@@ -38,12 +42,17 @@ class Tracker:
 
         name, run = self.folder.resolve().name, self.state["run"]
         if self.kind == "tensorboard":
-            logger: Any = loggers.TensorBoardLogger(self.folder, "tensorboard", "", default_hp_metric=False)
+            logger: Any = loggers.TensorBoardLogger(
+                self.folder, "tensorboard", "", default_hp_metric=False
+            )
         elif self.kind == "wandb":
             logger = loggers.WandbLogger(name, self.folder, id=run, project="firstrun")
             self.state["run"] = logger.experiment.id
         else:
-            store = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{self.folder.resolve() / 'mlflow.db'}"
+            store = (
+                os.environ.get("MLFLOW_TRACKING_URI")
+                or f"sqlite:///{self.folder.resolve() / 'mlflow.db'}"
+            )
             logger = loggers.MLFlowLogger("firstrun", name, store, run_id=run)
             self.state["run"] = logger.run_id
         if run is None:  # MLflow refuses to change a run's settings, as more epochs would.

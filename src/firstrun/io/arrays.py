@@ -11,14 +11,23 @@ from typing import IO, Any
 
 import numpy as np
 
-from firstrun.errors import FileError, InputError, first_line, quoted, some
+from firstrun.errors import FileError, InputError, abbreviated, first_line, quoted
 from firstrun.io import tables
 from firstrun.io.files import MB, checked_size, folded, read_text
-from firstrun.io.tables import DelimitedFile, as_number, as_whole, find_header, is_missing, named_rows
+from firstrun.io.tables import (
+    DelimitedFile,
+    as_number,
+    as_whole,
+    find_header,
+    is_missing,
+    named_rows,
+)
 
-MOST_COLUMNS = 50_000
+MAX_COLUMNS = 50_000
 _CLASS_COLUMN = {"class": ("speciesid", "speciesids", "class", "classes", "classid", "label")}
-_ID_TITLE = re.compile(r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id")
+_ID_TITLE = re.compile(
+    r"(?i)|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id"
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,8 @@ def _is_default(labels: Sequence[str]) -> bool:
 
 
 def _refuse_shape(what: object, shape: Sequence[int], counts: Callable[[int], None]) -> None:
-    if len(shape) not in (1, 2) or not all(shape) or (len(shape) == 2 and shape[1] > MOST_COLUMNS):
-        wanted = f"a row for each item, and at most {MOST_COLUMNS:,} columns"
+    if len(shape) not in (1, 2) or not all(shape) or (len(shape) == 2 and shape[1] > MAX_COLUMNS):
+        wanted = f"a row for each item, and at most {MAX_COLUMNS:,} columns"
         raise InputError(f"{what}: expected {wanted}, not an array of shape {tuple(shape)}")
     counts(shape[0])
 
@@ -77,20 +86,36 @@ def _read_csv(path: Path, items: int, counts: Callable[[int], None], offsets: bo
         counts(count)
     rows = table.rows()
     line, first = next(rows)
-    if len(first) > MOST_COLUMNS + 2:  # Two may name the row.
-        raise FileError(path, f"has {len(first):,} columns, which is over the limit of {MOST_COLUMNS:,}", line)
-    titles = [title for title in (field.lstrip("# ") for field in first) if title and _is_value(title)]
+    if len(first) > MAX_COLUMNS + 2:  # Two may name the row.
+        raise FileError(
+            path, f"has {len(first):,} columns, which is over the limit of {MAX_COLUMNS:,}", line
+        )
+    titles = [
+        title for title in (field.lstrip("# ") for field in first) if title and _is_value(title)
+    ]
     whole = all(as_whole(title) is not None for title in titles)
     # Species' ids, and pandas' own 0, 1, 2, look like a row of data.
-    too_large = not offsets and whole and any(float(as_whole(title) or 0) > 1 for title in titles[1:] or titles)
-    if first[0].startswith("#") or (count > 1 and too_large) or (count == items + 1 and whole and _is_default(titles)):
+    too_large = (
+        not offsets
+        and whole
+        and any(float(as_whole(title) or 0) > 1 for title in titles[1:] or titles)
+    )
+    if (
+        first[0].startswith("#")
+        or (count > 1 and too_large)
+        or (count == items + 1 and whole and _is_default(titles))
+    ):
         header, (line, first) = first, next(rows, (line, first))
     header = [header[0].lstrip("# "), *header[1:]] if header else []
     if len(header) == len(first) + 1 and not header[0] and not offsets:  # NumPy's "# a b c".
         header = header[1:]
     width = len(header) if offsets and len(header) > len(first) else len(first)
-    header = ["", *header] if len(header) == width - 1 > 0 else header  # R leaves out the title of the row names.
-    texts = {n for n in (0, 1, width - 1) if n < len(first) and width > 1 and not _is_value(first[n])}
+    header = (
+        ["", *header] if len(header) == width - 1 > 0 else header
+    )  # R leaves out the title of the row names.
+    texts = {
+        n for n in (0, 1, width - 1) if n < len(first) and width > 1 and not _is_value(first[n])
+    }
     texts |= {n for n in (0, 1) if len(header) == width > n + 1 and _ID_TITLE.fullmatch(header[n])}
     names: dict[int, list[str]] = {n: [] for n in sorted(texts)}
     numbers = []
@@ -98,28 +123,50 @@ def _read_csv(path: Path, items: int, counts: Callable[[int], None], offsets: bo
     for line, fields in rows:
         fields += [""] * (offsets and len(fields) == width - 1)  # pandas writes NaN as nothing.
         if len(fields) != width:
-            raise FileError(path, f"has {len(fields)} field(s), where the first row has {width}", line)
+            raise FileError(
+                path, f"has {len(fields)} field(s), where the first row has {width}", line
+            )
         for n, column in names.items():
             column.append(name_of(fields[n]))
         cells = (text for n, text in enumerate(fields) if n not in texts)
-        numbers.append(np.array([np.nan if is_missing(text) else table.number(text, "value", line) for text in cells]))
-    kept = [name_of(title) for n, title in enumerate(header) if n not in texts] if len(header) == width else None
+        numbers.append(
+            np.array(
+                [
+                    np.nan if is_missing(text) else table.number(text, "value", line)
+                    for text in cells
+                ]
+            )
+        )
+    kept = (
+        [name_of(title) for n, title in enumerate(header) if n not in texts]
+        if len(header) == width
+        else None
+    )
     return Table(np.stack(numbers), kept, list(names.values()))
 
 
 def _shape_in(file: IO[bytes]) -> tuple[int, ...]:
     """Return an array's shape from the header of a .npy."""
     major = np.lib.format.read_magic(file)[0]
-    return (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)[0]
+    return (
+        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+    )(file)[0]
 
 
 def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
     """Return its only array of numbers, or `probabilities`; labelled by `items` and `classes` if it has them."""
     with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
-        labels = [name for name in arrays.files if name in ("items", "item", "index", "ids", "classes", "columns")]
+        labels = [
+            name
+            for name in arrays.files
+            if name in ("items", "item", "index", "ids", "classes", "columns")
+        ]
         others = [name for name in arrays.files if name not in labels]
         if len(others) != 1 and "probabilities" not in others:
-            raise FileError(path, f"holds the arrays {some(arrays.files)}; call the one to use `probabilities`")
+            raise FileError(
+                path,
+                f"holds the arrays {abbreviated(arrays.files)}; call the one to use `probabilities`",
+            )
         name = others[0] if len(others) == 1 else "probabilities"
         with archive.open(f"{name}.npy") as file:
             _refuse_shape(path, _shape_in(file), counts)
@@ -128,9 +175,12 @@ def _read_npz(path: Path, counts: Callable[[int], None]) -> Table:
         values = arrays[name]
         for other in set(others) - {name}:
             unread = {len(values)} if not named else set()
-            if arrays[other].shape in [(size,) for size in unread | (set() if header else {*values.shape[1:]})]:
+            if arrays[other].shape in [
+                (size,) for size in unread | (set() if header else {*values.shape[1:]})
+            ]:
                 raise FileError(
-                    path, f"its array {other} is not understood; name rows by `items`, and columns by `classes`"
+                    path,
+                    f"its array {other} is not understood; name rows by `items`, and columns by `classes`",
                 )
         return Table(values, header, list(named.values()))
 
@@ -140,7 +190,10 @@ def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
     _refuse_shape("the values", np.shape(given), counts)
     if not hasattr(given, "iloc"):
         return Table(np.asarray(given.double() if hasattr(given, "detach") else given))
-    index = [list(map(name_of, given.index.get_level_values(level))) for level in range(given.index.nlevels)]
+    index = [
+        list(map(name_of, given.index.get_level_values(level)))
+        for level in range(given.index.nlevels)
+    ]
     if given.ndim == 1:
         return Table(given.to_numpy(float), None, index)
     titles = list(map(name_of, given.columns))
@@ -148,14 +201,17 @@ def _of_object(given: Any, counts: Callable[[int], None]) -> Table:
     texts = [
         n
         for n, column in enumerate(columns)
-        if len(titles) > 1 and (_ID_TITLE.fullmatch(titles[n]) or not _is_value(str(column.iloc[0])))
+        if len(titles) > 1
+        and (_ID_TITLE.fullmatch(titles[n]) or not _is_value(str(column.iloc[0])))
     ]
     kept = [n for n in range(len(titles)) if n not in texts]
     named = [list(map(name_of, columns[n])) for n in texts]
     return Table(given.iloc[:, kept].to_numpy(float), [titles[n] for n in kept], [*named, *index])
 
 
-def read_table(given: object, items: int, counts: Callable[[int], None], offsets: bool = False) -> Table:
+def read_table(
+    given: object, items: int, counts: Callable[[int], None], offsets: bool = False
+) -> Table:
     """Read the numbers and their labels. `counts` refuses a wrong number of rows before they are loaded."""
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
@@ -171,15 +227,24 @@ def read_table(given: object, items: int, counts: Callable[[int], None], offsets
             table = _read_csv(path, items, counts, offsets)
         values = np.array(table.values, float)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path or 'the values'}: not an array of numbers ({first_line(error)})") from None
+        raise InputError(
+            f"{path or 'the values'}: not an array of numbers ({first_line(error)})"
+        ) from None
     values = values.reshape(len(values), -1)
     counts(len(values))
-    if any(len(index) != len(values) for index in table.indexes) or len(table.header or values.T) != values.shape[1]:
-        raise InputError(f"{path}: its names are not as many as its rows and columns, which are {values.shape}")
+    if (
+        any(len(index) != len(values) for index in table.indexes)
+        or len(table.header or values.T) != values.shape[1]
+    ):
+        raise InputError(
+            f"{path}: its names are not as many as its rows and columns, which are {values.shape}"
+        )
     return replace(table, values=values)
 
 
-def _order(labels: Sequence[str], wanted: Sequence[str], what: str, key: Callable[[str], str]) -> list[int] | None:
+def _order(
+    labels: Sequence[str], wanted: Sequence[str], what: str, key: Callable[[str], str]
+) -> list[int] | None:
     """Return where each of `wanted` stands among the labels; None if they share no name."""
     for spelled in (str, key):  # Two names may differ in nothing but their case.
         places = {spelled(label): place for place, label in enumerate(labels)}
@@ -190,7 +255,9 @@ def _order(labels: Sequence[str], wanted: Sequence[str], what: str, key: Callabl
         return None
     absent = [name for name, place in zip(wanted, order, strict=True) if place < 0]
     others = [labels[place] for place in sorted({*range(len(labels))} - {*order})]
-    faults = [f"lacks {some(absent, 3)}"] * bool(absent) + [f"also names {some(others, 3)}"] * bool(others)
+    faults = [f"lacks {abbreviated(absent, 3)}"] * bool(absent) + [
+        f"also names {abbreviated(others, 3)}"
+    ] * bool(others)
     raise InputError(f"{what} only in part: it {' and '.join(faults) or 'repeats a name'}")
 
 
@@ -204,12 +271,16 @@ def in_order_of(table: Table, choices: Iterable[Sequence[object]]) -> np.ndarray
     for items in choices if indexes else ():
         names = list(map(str, items))
         # Photos are often named by their path, or without their ending.
-        for index, key in product(indexes, [_key, _stem] if len({*map(_stem, names)}) == len(names) else [_key]):
+        for index, key in product(
+            indexes, [_key, _stem] if len({*map(_stem, names)}) == len(names) else [_key]
+        ):
             if order := _order(index, names, "the table's index names the items", key):
                 return table.values[order]
     if indexes:
-        cause = f"the table's index ({some(indexes[0], 3)}) names none of the items"
-        raise InputError(f"{cause}; name them as `inspect --items` does, or drop the index to go by position")
+        cause = f"the table's index ({abbreviated(indexes[0], 3)}) names none of the items"
+        raise InputError(
+            f"{cause}; name them as `inspect --items` does, or drop the index to go by position"
+        )
     return table.values
 
 
@@ -219,10 +290,14 @@ def read_classes(classes: Iterable[object] | os.PathLike[str] | None) -> list[st
         path = Path(classes)
         classes = [line.strip(' \t",;') for line in read_text(path, 16 * MB).splitlines()]
         if find_header(path, _CLASS_COLUMN):
-            classes = [row["class"] for _, row in named_rows(path, _CLASS_COLUMN, required=["class"])]
+            classes = [
+                row["class"] for _, row in named_rows(path, _CLASS_COLUMN, required=["class"])
+            ]
     if classes is None:
         return None
-    return list(filter(None, map(name_of, classes.split(",") if isinstance(classes, str) else classes)))
+    return list(
+        filter(None, map(name_of, classes.split(",") if isinstance(classes, str) else classes))
+    )
 
 
 def column_names(
@@ -243,17 +318,21 @@ def column_names(
         return list(classes or header or ()) or None
     extra = {*map(spelling, header)} - {*map(spelling, classes)}
     wanted = [*classes, *(name for name in implied if name in extra)]
-    order = _order(header, wanted, "the header names the classes", lambda name: _key(spelling(name)))
+    order = _order(
+        header, wanted, "the header names the classes", lambda name: _key(spelling(name))
+    )
     if order is None:
         raise InputError(
-            f"the header ({some(header, 3)}) names none of the classes ({some(classes, 3)}); correct it, or drop it"
+            f"the header ({abbreviated(header, 3)}) names none of the classes ({abbreviated(classes, 3)}); correct it, or drop it"
         )
     return [wanted[n] for n in np.argsort(order)]
 
 
 def refuse_values(values: np.ndarray, rows: Sequence[object], offsets: bool = False) -> None:
     """Refuse values that are no probabilities; or with `offsets`, those that are neither seconds nor NaN."""
-    wrong = (np.isinf(values) if offsets else ~((values >= 0) & (values <= 1.01))).reshape(len(values), -1)
+    wrong = (np.isinf(values) if offsets else ~((values >= 0) & (values <= 1.01))).reshape(
+        len(values), -1
+    )
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         value = values.reshape(len(values), -1)[row, column]

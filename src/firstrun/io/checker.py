@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from firstrun.errors import Fault, FileError, quoted, some
+from firstrun.errors import Fault, FileError, abbreviated, quoted
 from firstrun.io.files import MB, checked_size, read_text
 
-MOST_FAULTS = 10_000
+MAX_FAULTS = 10_000
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 
 
@@ -33,10 +33,12 @@ class Checker:
         return bool(self._text)
 
     def fault(self, line: int | None, message: str) -> None:
-        if len(self.faults) < MOST_FAULTS:
+        if len(self.faults) < MAX_FAULTS:
             self.faults.append(Fault(self.path, line, message))
-        elif len(self.faults) == MOST_FAULTS:
-            self.faults.append(Fault(self.path, None, f"only the first {MOST_FAULTS:,} faults are listed"))
+        elif len(self.faults) == MAX_FAULTS:
+            self.faults.append(
+                Fault(self.path, None, f"only the first {MAX_FAULTS:,} faults are listed")
+            )
 
     def rows(
         self, separator: str, form: str, counts: Collection[int], end: str = ""
@@ -70,13 +72,19 @@ class Checker:
         if seen.setdefault(key, line) != line:
             self.fault(line, f"{what} {key} is already on line {seen[key]}; keep one")
 
-    def complete(self, seen: Collection, wanted: Iterable | None, what: str, most: int = 10**6) -> None:
+    def complete(
+        self, seen: Collection, wanted: Iterable | None, what: str, most: int = 10**6
+    ) -> None:
         """Check that the run has every `wanted` key. If those are not known, it may have no gap from 1 up to `most`."""
         wanted = range(1, min(max(seen, default=1), most) + 1) if wanted is None else wanted
         if self.readable and (absent := [key for key in wanted if key not in seen]):
-            self.fault(None, f"no line for {what} {some(absent)}; every {what} needs an answer")
+            self.fault(
+                None, f"no line for {what} {abbreviated(absent)}; every {what} needs an answer"
+            )
 
-    def frame(self, text: str, seen: dict[int, int], known: Collection[int] | None, line: int) -> None:
+    def frame(
+        self, text: str, seen: dict[int, int], known: Collection[int] | None, line: int
+    ) -> None:
         if (number := self.whole(text, "frame number", line)) is not None:
             self.once(seen, number, "frame", line)
             if known is not None and number not in known:

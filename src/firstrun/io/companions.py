@@ -21,7 +21,17 @@ def versions() -> dict[str, str]:
     from importlib import metadata
 
     installed = {"firstrun": __version__, "python": platform.python_version()}
-    for name in ("torch", "lightning", "timm", "transformers", "numpy", "scipy", "scikit-learn", "pillow", "av"):
+    for name in (
+        "torch",
+        "lightning",
+        "timm",
+        "transformers",
+        "numpy",
+        "scipy",
+        "scikit-learn",
+        "pillow",
+        "av",
+    ):
         with suppress(metadata.PackageNotFoundError):
             installed[name] = metadata.version(name)
     return installed
@@ -53,17 +63,23 @@ def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[st
     checked_size(path, 8192 * MB)
     try:
         with np.load(path) as archive:
-            details = {name: archive[name] for name in archive.files if names is None or name in names}
+            details = {
+                name: archive[name] for name in archive.files if names is None or name in names
+            }
             refuse_newer(path, int(archive["format"]))
     except (ValueError, KeyError, TypeError, OSError, EOFError, BadZipFile) as error:
-        raise FileError(path, f"the file is damaged ({first_line(error)}); run `predict` again") from None
+        raise FileError(
+            path, f"the file is damaged ({first_line(error)}); run `predict` again"
+        ) from None
     return details
 
 
 def own_stem(path: Path, task: str, ending: str) -> Path | None:
     """Return what the names of a run's files start with, for one of our runs, a file of it, or a folder of one."""
     if path.is_dir():
-        stems = [stem for run in sorted(path.glob(f"*{ending}")) if (stem := own_stem(run, task, ending))]
+        stems = [
+            stem for run in sorted(path.glob(f"*{ending}")) if (stem := own_stem(run, task, ending))
+        ]
         if len(stems) > 1:
             raise FileError(path, f"holds {len(stems)} runs; name the run files")
         return stems[0] if stems else None

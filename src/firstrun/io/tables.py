@@ -9,15 +9,17 @@ from itertools import islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
-from firstrun.errors import FileError, quoted, some
+from firstrun.errors import FileError, abbreviated, quoted
 from firstrun.io.files import MB, checked_size, read_text
 from firstrun.io.terminal import note, plain, warn
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _BLANKS = ' \t;,|"\xa0\x1a'
-_MOST_HEADER_ROWS = 6
+_MAX_HEADER_ROWS = 6
 _BLOCK, _LONGEST_FIELD = 1 << 16, 16 * MB
-Columns = Mapping[str, Sequence[str]]  # The titles that each column may have, as lower-case letters and digits.
+Columns = Mapping[
+    str, Sequence[str]
+]  # The titles that each column may have, as lower-case letters and digits.
 _STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
 TWO_READINGS = "may have a decimal comma or a thousands separator; write it with a decimal point, or without a mark"
 ROUNDED = "has been rounded, as spreadsheets do; save the ids as text, or with all their digits"
@@ -52,17 +54,23 @@ class DelimitedFile:
             self._first = number
             # A row of one field fits any separator, so the rows below it have a say.
             below = self._text[: _BLOCK * 4].split("\n", number - 1)[-1]
-            separators = sorted(_SEPARATORS, key=lambda mark: (mark not in below, mark != separator))
+            separators = sorted(
+                _SEPARATORS, key=lambda mark: (mark not in below, mark != separator)
+            )
             for self.separator in separators:
                 if (fields := self._split(line, number)) and is_data(fields):
                     self._refuse_damaged(headings, fields)
                     self.header = self._split(headings[max(headings)], number) if headings else []
                     if headings and not quiet:
-                        warn(f"{path}: passed over {len(headings)} header or title line(s) above line {number}")
+                        warn(
+                            f"{path}: passed over {len(headings)} header or title line(s) above line {number}"
+                        )
                     if self.separator != separator and self.separator in line and not quiet:
-                        warn(f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}")
+                        warn(
+                            f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}"
+                        )
                     return
-            if not is_heading(line) or len(headings) == _MOST_HEADER_ROWS:
+            if not is_heading(line) or len(headings) == _MAX_HEADER_ROWS:
                 raise self.error(number, f"cannot read {quoted(line)}")
             headings[number] = line
             for self.separator in separators:
@@ -89,12 +97,20 @@ class DelimitedFile:
             # Line ends become fields of their own, so one split both cuts the block and shows whether it is regular.
             marked = block.replace("\n", f"{mark}\n{mark}")
             fields = marked.split(mark)
-            regular = len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
+            regular = (
+                len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
+            )
             if first >= self._first and regular and '"' not in block and mark * 2 not in marked:
-                yield range(first, first + length), [fields[column::step] for column in self._order or range(count)]
+                yield (
+                    range(first, first + length),
+                    [fields[column::step] for column in self._order or range(count)],
+                )
             elif kept := [(n, line) for n, line in _filled_lines(first, block) if n >= self._first]:
                 rows = [self._row(line, number, count, count) for number, line in kept]
-                yield [number for number, _ in kept], [list(column) for column in zip(*rows, strict=True)]
+                yield (
+                    [number for number, _ in kept],
+                    [list(column) for column in zip(*rows, strict=True)],
+                )
 
     def number(self, text: str, what: str, line: int) -> float:
         if (value := as_number(text)) is None:
@@ -107,22 +123,32 @@ class DelimitedFile:
         if is_rounded(text):
             raise FileError(self.path, f"the {what} {quoted(text)} {ROUNDED}", line)
         if (value := as_whole(text)) is None or value < least:
-            raise self.error(line, f"the {what} {quoted(text)} is not a whole number of at least {least}")
+            raise self.error(
+                line, f"the {what} {quoted(text)} is not a whole number of at least {least}"
+            )
         return value
 
-    def refuse_key(self, key: object, what: str, line: int, seen: Container, known: Container | None = None) -> None:
+    def refuse_key(
+        self, key: object, what: str, line: int, seen: Container, known: Container | None = None
+    ) -> None:
         """Refuse a run's frame, topic or gallery that is already `seen`, or that the truth does not know."""
         if key in seen:
             raise FileError(self.path, f"{what} {quoted(key)} is there twice; keep one line", line)
         if known is not None and key not in known:
-            raise FileError(self.path, f"{what} {quoted(key)} is not in the truth; is it the right truth?", line)
+            raise FileError(
+                self.path, f"{what} {quoted(key)} is not in the truth; is it the right truth?", line
+            )
 
     def _refuse_damaged(self, headings: dict[int, str], data: list[str]) -> None:
         """Refuse a line above the data that may be a damaged row, since dropping it would change a score."""
         for number, line in headings.items():
             fields = self._split(line, number)
             in_columns = len(fields) == len(data) or self.separator != " "
-            if len(fields) > 1 and in_columns and (fields[1:] == data[1:] or any(map(_STARTS_AS_NUMBER.match, fields))):
+            if (
+                len(fields) > 1
+                and in_columns
+                and (fields[1:] == data[1:] or any(map(_STARTS_AS_NUMBER.match, fields)))
+            ):
                 raise self.error(number, f"cannot read {quoted(line)}")
 
     def _blocks(self) -> Iterator[tuple[int, int, str]]:
@@ -149,18 +175,27 @@ class DelimitedFile:
             # A spreadsheet holds such a line in one cell, and may save it in quotes or with empty cells after it.
             line = re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",;"))
         try:
-            fields = next(csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != " "))
+            fields = next(
+                csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != " ")
+            )
         except csv.Error as error:
             raise self.error(number, str(error)) from None
         fields = [field.strip() for field in fields]
         while fields and not fields[-1]:
             fields.pop()
-        return [fields[column] for column in self._order] if len(fields) == len(self._order) else fields
+        return (
+            [fields[column] for column in self._order]
+            if len(fields) == len(self._order)
+            else fields
+        )
 
 
 def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
     """Return where each of `names` stands in the header; empty unless it names each once."""
-    matches = [[n for n, title in enumerate(header) if re.search(name, title, re.IGNORECASE)] for name in names]
+    matches = [
+        [n for n, title in enumerate(header) if re.search(name, title, re.IGNORECASE)]
+        for name in names
+    ]
     order = [columns[0] for columns in matches if len(columns) == 1]
     return order if len(order) == len(names) and sorted(order) == list(range(len(header))) else []
 
@@ -178,11 +213,16 @@ def find_header(path: Path, columns: Columns, required: Collection[str] = ()) ->
     """Return the first of a file's top lines that names the `required` columns, or else any of `columns`."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(_BLOCK)
-    for number, line in islice(_filled_lines(1, start), _MOST_HEADER_ROWS + 1):
+    for number, line in islice(_filled_lines(1, start), _MAX_HEADER_ROWS + 1):
         for separator in sorted(_SEPARATORS, key=lambda mark: mark == " " or mark not in line):
             titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             bare = [re.sub("[^a-z0-9]", "", title.lower()) for title in titles]
-            places = {key: bare.index(name) for key, names in columns.items() for name in names[::-1] if name in bare}
+            places = {
+                key: bare.index(name)
+                for key, names in columns.items()
+                for name in names[::-1]
+                if name in bare
+            }
             if places and places.keys() >= {*required}:
                 return Header(number, separator, titles, places)
     return None
@@ -193,18 +233,26 @@ def _csv_rows(path: Path, header: Header, limit: int) -> Iterator[tuple[int, int
     usual_limit, last = csv.field_size_limit(_LONGEST_FIELD), header.line
     try:
         with path.open(encoding="utf-8-sig") as file:
-            reader = csv.reader(islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True)
+            reader = csv.reader(
+                islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True
+            )
             for fields in reader:
                 yield last + 1, (last := header.line + reader.line_num), fields
     except (UnicodeDecodeError, csv.Error) as error:
         read_text(path, limit)  # It names the line that is not UTF-8.
-        raise FileError(path, f"cannot be read as a table ({error}); is a quote missing?", last + 1) from None
+        raise FileError(
+            path, f"cannot be read as a table ({error}); is a quote missing?", last + 1
+        ) from None
     finally:
         csv.field_size_limit(usual_limit)
 
 
 def named_rows(
-    path: Path, columns: Columns, required: Sequence[str], limit: int = 64 * MB, exported: bool = False
+    path: Path,
+    columns: Columns,
+    required: Sequence[str],
+    limit: int = 64 * MB,
+    exported: bool = False,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Stream the line number and the cells of each row of a file whose header names its columns.
 
@@ -213,19 +261,32 @@ def named_rows(
     checked_size(path, limit)
     if (header := find_header(path, columns, required)) is None:
         read_text(path, limit)  # It names a file that is not text.
-        raise FileError(path, f"needs a header that names its columns, as in `{','.join(columns)}`", 1)
-    width, wanted = len(header.titles), [(key, place, key in required) for key, place in header.places.items()]
+        raise FileError(
+            path, f"needs a header that names its columns, as in `{','.join(columns)}`", 1
+        )
+    width, wanted = (
+        len(header.titles),
+        [(key, place, key in required) for key, place in header.places.items()],
+    )
     for line, last, fields in _csv_rows(path, header, limit):
         if not any(map(str.strip, fields, repeat(_BLANKS))):
             continue
-        if any(map(str.strip, fields[width:])) or (len(fields) < width if exported else last > line):
-            cause = f"has {len(fields)} fields under a header of {width}" if len(fields) != width else "spans lines"
+        if any(map(str.strip, fields[width:])) or (
+            len(fields) < width if exported else last > line
+        ):
+            cause = (
+                f"has {len(fields)} fields under a header of {width}"
+                if len(fields) != width
+                else "spans lines"
+            )
             raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
         row = {}
         for key, place, needed in wanted:
             text = fields[place].strip() if place < len(fields) else ""
             if "\0" in text or (needed and not text):
-                raise FileError(path, f"the column {key} {'holds zero bytes' if text else 'is empty'}", line)
+                raise FileError(
+                    path, f"the column {key} {'holds zero bytes' if text else 'is empty'}", line
+                )
             row[key] = text if needed or text.lower() not in _MISSING else ""
         yield line, row
 
@@ -234,7 +295,7 @@ def recognised(paths: Sequence[Path], test: Callable[[Path], object], what: str)
     """Return the files that hold what a reader looks for. Those of other tools are passed over, with a note."""
     verdicts = list(map(test, paths))
     if others := [path for path, good in zip(paths, verdicts, strict=True) if not good]:
-        note(f"Passed over {some(others, 3)}: no {what}")
+        note(f"Passed over {abbreviated(others, 3)}: no {what}")
     return [path for path, good in zip(paths, verdicts, strict=True) if good]
 
 
@@ -276,18 +337,31 @@ def as_whole(text: str) -> int | None:
     """Parse 7, 007, 7.0 or NumPy's 7.000000e+00. Return None for all else, also for the ambiguous 7,000 and 7.000."""
     if match := re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*", text):
         return int(match[1])
-    if re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE) and float(text).is_integer():
+    if (
+        re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE)
+        and float(text).is_integer()
+    ):
         return None if is_rounded(text) else int(float(text))
     return None
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]], digits: int | None = 6) -> str:
+def csv_text(
+    header: Sequence[str], rows: Iterable[Iterable[object]], digits: int | None = 6
+) -> str:
     """Return a CSV for a spreadsheet. None is an empty field, and a truth value is true or false."""
 
     def field(value: object) -> object:
         if isinstance(value, float) and digits:
             return round(value, digits)
-        return str(value).lower() if isinstance(value, bool) else inert(value) if isinstance(value, str) else value
+        return (
+            str(value).lower()
+            if isinstance(value, bool)
+            else inert(value)
+            if isinstance(value, str)
+            else value
+        )
 
-    csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(map(field, row) for row in [header, *rows])
+    csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(
+        map(field, row) for row in [header, *rows]
+    )
     return lines.getvalue()

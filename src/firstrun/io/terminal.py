@@ -28,7 +28,10 @@ class _ToStderr(logging.Handler):
     """Prints warnings to whatever stderr is at the time, unless the program's own logging does."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not any(getattr(handler, "stream", None) is sys.stderr for handler in logging.getLogger().handlers):
+        if not any(
+            getattr(handler, "stream", None) is sys.stderr
+            for handler in logging.getLogger().handlers
+        ):
             note(f"warning: {record.getMessage()}")
 
 
@@ -57,11 +60,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def tabulated(metrics: Mapping[str, Any]) -> Iterator[tuple[list[str], list[list[Any]]]]:
     """Return headers and rows: one table for the single values, and one for each dict of values or dict of dicts."""
-    if single := [[name, value] for name, value in metrics.items() if not isinstance(value, Mapping)]:
+    if single := [
+        [name, value] for name, value in metrics.items() if not isinstance(value, Mapping)
+    ]:
         yield ["figure", "value"], single
     for name, rows in metrics.items():
         if isinstance(rows, Mapping) and rows:
-            rows = {key: row if isinstance(row, Mapping) else {"": row} for key, row in rows.items()}
+            rows = {
+                key: row if isinstance(row, Mapping) else {"": row} for key, row in rows.items()
+            }
             columns = list(dict.fromkeys(column for row in rows.values() for column in row))
             yield [name, *columns], [[key, *map(row.get, columns)] for key, row in rows.items()]
 
@@ -77,8 +84,13 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-        columns = (TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:])
-        with Progress(*columns, MofNCompleteColumn(), console=Console(stderr=True), transient=True) as bar:
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            *Progress.get_default_columns()[1:],
+        )
+        with Progress(
+            *columns, MofNCompleteColumn(), console=Console(stderr=True), transient=True
+        ) as bar:
             task = bar.add_task(title, total=total)
             yield lambda count: bar.advance(task, count)
         return

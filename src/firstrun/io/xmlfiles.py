@@ -12,7 +12,13 @@ from firstrun.io.files import checked_size
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False, "remove_comments": True, "remove_pis": True}
+_SAFE = {
+    "resolve_entities": False,
+    "no_network": True,
+    "load_dtd": False,
+    "remove_comments": True,
+    "remove_pis": True,
+}
 
 
 @lru_cache(1024)
@@ -46,7 +52,9 @@ def leaves(element: "Element") -> dict[str, str]:
 def _refuse_entities(path: Path, element: "Element") -> None:
     declared = element.getroottree().docinfo.internalDTD
     if declared is not None and declared.entities():
-        raise FileError(path, "declares XML entities, which are never expanded; write their text in place", 1)
+        raise FileError(
+            path, "declares XML entities, which are never expanded; write their text in place", 1
+        )
 
 
 def _broken(path: Path, error: Any) -> FileError:

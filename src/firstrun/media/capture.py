@@ -12,14 +12,29 @@ from typing import Any
 from firstrun.errors import FileError, unreadable
 from firstrun.media import containers, photos, xmp
 
-NOT_MEDIA = {".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".pdf", ".log", ".m3u", ".m3u8", ".otio"}
+NOT_MEDIA = {
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".md",
+    ".json",
+    ".xml",
+    ".pdf",
+    ".log",
+    ".m3u",
+    ".m3u8",
+    ".otio",
+}
 NOT_MEDIA |= {".xmp", ".aae", ".thm", ".lrv", ".srt"}  # What cameras put beside their files.
 _STAMP = re.compile(
     r"\s*(\d{4})[-:/. ]\s*(\d\d?)[-:/. ]\s*(\d\d?)[T ]+(\d\d?)[-:.]\s*(\d\d?)(?:[-:.]\s*(\d\d?(?:[.,]\d+)?))?"
     r"\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?[\s:]*",
     re.IGNORECASE,
 )
-_EXIF_TIMES = {"DateTimeOriginal": (0x9003, 0x9291, 0x9011), "DateTimeDigitized": (0x9004, 0x9292, 0x9012)}
+_EXIF_TIMES = {
+    "DateTimeOriginal": (0x9003, 0x9291, 0x9011),
+    "DateTimeDigitized": (0x9004, 0x9292, 0x9012),
+}
 TIME_REFERENCE, TIME_CODE = "Broadcast WAV time reference", "time code"
 SIDECAR = "XMP sidecar"
 NO_DATE = datetime(1970, 1, 1)
@@ -76,14 +91,21 @@ def parse_stamp(text: str) -> datetime | None:
     if not (match := _STAMP.fullmatch(text.replace("\0", ""))):
         return None
     year, month, day, hour, minute = map(int, match.groups()[:5])
-    seconds, digits = float((match[6] or "0").replace(",", ".")), re.sub(r"\D", "", match[7] or "").ljust(4, "0")
+    seconds, digits = (
+        float((match[6] or "0").replace(",", ".")),
+        re.sub(r"\D", "", match[7] or "").ljust(4, "0"),
+    )
     if hour > 24 or minute > 59 or seconds >= 61:
         return None
-    shift = timedelta(hours=int(digits[:2]), minutes=int(digits[2:])) * (-1 if "-" in (match[7] or "") else 1)
+    shift = timedelta(hours=int(digits[:2]), minutes=int(digits[2:])) * (
+        -1 if "-" in (match[7] or "") else 1
+    )
     try:
         zone = timezone(shift) if match[7] else None
         # Cameras that count hours from 1 to 24 write 24:15 for a quarter past midnight of the same date.
-        return datetime(year, month, day, hour % 24, minute, tzinfo=zone) + timedelta(seconds=seconds)
+        return datetime(year, month, day, hour % 24, minute, tzinfo=zone) + timedelta(
+            seconds=seconds
+        )
     except (ValueError, OverflowError):
         return None
 
@@ -92,7 +114,10 @@ def _exif_position(gps: Mapping[int, Any]) -> dict[str, float]:
     with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
         lat, lon = (sum(float(part) / 60**n for n, part in enumerate(gps[key])) for key in (2, 4))
         if abs(lat) <= 90 and abs(lon) <= 180 and (lat or lon):
-            return {"lat": -lat if gps.get(1) == "S" else lat, "lon": -lon if gps.get(3) == "W" else lon}
+            return {
+                "lat": -lat if gps.get(1) == "S" else lat,
+                "lon": -lon if gps.get(3) == "W" else lon,
+            }
     return {}
 
 
@@ -106,13 +131,21 @@ def _of_photo(path: Path) -> Capture:
         tags = {**exif, **exif.get_ifd(0x8769)}
         position = _exif_position(exif.get_ifd(0x8825))
     camera = [str(tags.get(key, "")).strip("\0 ") for key in (0x010F, 0x0110, 0xA431)]
-    camera = camera[1:] if camera[1].lower().startswith(camera[0].lower().partition(" ")[0]) else camera
-    capture = Capture(photo=True, camera=" ".join(filter(None, camera)), serial=camera[-1].strip("0"), **position)
+    camera = (
+        camera[1:] if camera[1].lower().startswith(camera[0].lower().partition(" ")[0]) else camera
+    )
+    capture = Capture(
+        photo=True, camera=" ".join(filter(None, camera)), serial=camera[-1].strip("0"), **position
+    )
     # The plain DateTime tag is passed over: editors overwrite it.
     for name, keys in _EXIF_TIMES.items():
         stamp, fraction, zone = (str(tags.get(key, "")).strip("\0 ") for key in keys)
         fraction = f".{fraction}" if fraction.isdigit() else ""
-        if time := parse_stamp(stamp + fraction + zone) or parse_stamp(stamp + fraction) or parse_stamp(stamp):
+        if (
+            time := parse_stamp(stamp + fraction + zone)
+            or parse_stamp(stamp + fraction)
+            or parse_stamp(stamp)
+        ):
             return replace(capture, time=time.isoformat(), source=f"EXIF {name}")
     packet = tags.get(photos.XMP, b"")
     time = parse_stamp(xmp.time_in(packet if isinstance(packet, bytes) else str(packet).encode()))
@@ -125,7 +158,11 @@ def with_sidecar(path: Path, capture: Capture) -> Capture:
         return capture
     if capture.time:  # A mere copy may have lost its zone and its fraction, or give the same instant in another zone.
         own = datetime.fromisoformat(capture.time)
-        pair = (own, time) if own.tzinfo and time.tzinfo else (own.replace(tzinfo=None), time.replace(tzinfo=None))
+        pair = (
+            (own, time)
+            if own.tzinfo and time.tzinfo
+            else (own.replace(tzinfo=None), time.replace(tzinfo=None))
+        )
         if abs(pair[0] - pair[1]) < timedelta(seconds=1) and (own.tzinfo or not time.tzinfo):
             return capture
     return replace(
@@ -140,7 +177,9 @@ def with_sidecar(path: Path, capture: Capture) -> Capture:
 
 
 def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
-    if "time_reference" in tags and (time := parse_stamp(f"{tags.get('date')} {tags.get('creation_time')}")):
+    if "time_reference" in tags and (
+        time := parse_stamp(f"{tags.get('date')} {tags.get('creation_time')}")
+    ):
         return time, "Broadcast WAV origination time"
     for name in _TIME_TAGS:
         time = parse_stamp(tags.get(name, ""))
@@ -150,13 +189,20 @@ def _tagged_time(tags: Mapping[str, str]) -> tuple[datetime | None, str]:
     return None, ""
 
 
-def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -> tuple[list[float], str]:
+def _time_of_day(
+    tags: Mapping[str, str], sample_rate: int, frame_rate: float
+) -> tuple[list[float], str]:
     """Return the seconds since midnight that a counter of samples or frames may mean; none if it is not set."""
     reference = tags.get("time_reference", "")
     if sample_rate and reference.isdecimal() and 0 < int(reference[:18]) < 2 * _DAY * sample_rate:
         return [int(reference) / sample_rate], TIME_REFERENCE
-    if code := re.fullmatch(r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d)([:;.])(\d{2,3})", tags.get("timecode", "")):
-        (hours, minutes, seconds, frames), nominal = map(int, code.group(1, 2, 3, 5)), max(1, round(frame_rate))
+    if code := re.fullmatch(
+        r"([01]\d|2[0-3]):([0-5]\d):([0-5]\d)([:;.])(\d{2,3})", tags.get("timecode", "")
+    ):
+        (hours, minutes, seconds, frames), nominal = (
+            map(int, code.group(1, 2, 3, 5)),
+            max(1, round(frame_rate)),
+        )
         shown = 3600 * hours + 60 * minutes + seconds + frames / max(nominal, frames + 1)
         # At 29.97 frames a second, a count without dropped frames lags the clock; but some cameras set it by the clock.
         lags = code[4] == ":" and abs(nominal / frame_rate - 1.001) < 1e-4
@@ -164,20 +210,25 @@ def _time_of_day(tags: Mapping[str, str], sample_rate: int, frame_rate: float) -
     return [], ""
 
 
-def _counted(capture: Capture, readings: Sequence[float], source: str, midnight: datetime | None) -> Capture:
+def _counted(
+    capture: Capture, readings: Sequence[float], source: str, midnight: datetime | None
+) -> Capture:
     """Return the capture with the counter's finer time, unless it is a time code that counts something else."""
     capture = replace(capture, counter=readings[0])
     if not capture.time:
         time = (midnight or NO_DATE) + timedelta(seconds=readings[0])
         return replace(capture, time=time.isoformat(), source=source, dateless=midnight is None)
     stamp = datetime.fromisoformat(capture.time)
-    since_midnight = (stamp - stamp.replace(hour=0, minute=0, second=0, microsecond=0)).total_seconds()
+    since_midnight = (
+        stamp - stamp.replace(hour=0, minute=0, second=0, microsecond=0)
+    ).total_seconds()
     leads = [(seconds - since_midnight + _DAY / 2) % _DAY - _DAY / 2 for seconds in readings]
     # The reading that agrees with the stamp, at the recording's start or its end, and in whatever zone.
     ahead = min(
         leads,
         key=lambda lead: min(
-            abs(math.remainder(lead + end, _HALF_HOUR)) for end in (0, capture.seconds * capture.marks_end)
+            abs(math.remainder(lead + end, _HALF_HOUR))
+            for end in (0, capture.seconds * capture.marks_end)
         ),
     )
     time = stamp + timedelta(seconds=ahead)
@@ -185,22 +236,35 @@ def _counted(capture: Capture, readings: Sequence[float], source: str, midnight:
     if min(abs(ahead), abs(ahead + capture.seconds)) <= FAR_APART:
         return counted
     shift = _HALF_HOUR * round(ahead / _HALF_HOUR)
-    if stamp.utcoffset() == timedelta(0) and abs(ahead - shift) <= 3:  # A code in local time, beside a stamp in UTC.
-        return replace(counted, time=time.replace(tzinfo=timezone(timedelta(seconds=shift))).isoformat())
+    if (
+        stamp.utcoffset() == timedelta(0) and abs(ahead - shift) <= 3
+    ):  # A code in local time, beside a stamp in UTC.
+        return replace(
+            counted, time=time.replace(tzinfo=timezone(timedelta(seconds=shift))).isoformat()
+        )
     chosen = counted if source == TIME_REFERENCE else capture
     apart = f"its {source}, {time:%H:%M:%S}, is {abs(ahead):.0f} s from its {capture.source}, {stamp:%H:%M:%S}"
-    return replace(chosen, doubt=f"{apart}; the {chosen.source} is used, unless timestamps.csv gives another time")
+    return replace(
+        chosen,
+        doubt=f"{apart}; the {chosen.source} is used, unless timestamps.csv gives another time",
+    )
 
 
 def _of_recording(path: Path) -> Capture:
     with containers.opened(path) as container:
         parts = (*container.streams, container)
-        tags = {key.lower(): _REPEAT.split(text)[-1] for part in parts for key, text in part.metadata.items()}
+        tags = {
+            key.lower(): _REPEAT.split(text)[-1]
+            for part in parts
+            for key, text in part.metadata.items()
+        }
         tracks, video = containers.sound_tracks(container), containers.moving_picture(container)
         if not tracks and video is None:
             raise FileError(path, "holds neither sound nor video that can be decoded")
         frame_rate = float(video.guessed_rate or 25) if video is not None else 25
-        counter, counter_name = _time_of_day(tags, tracks[0].codec_context.rate if tracks else 0, frame_rate)
+        counter, counter_name = _time_of_day(
+            tags, tracks[0].codec_context.rate if tracks else 0, frame_rate
+        )
         seconds = containers.duration(container)
     time, source = _tagged_time(tags)
     written = tags.get("com.apple.quicktime.location.iso6709") or tags.get("location", "")
@@ -216,7 +280,11 @@ def _of_recording(path: Path) -> Capture:
         lat=float(position[1]) if position else None,
         lon=float(position[2]) if position else None,
     )
-    return _counted(capture, counter, counter_name, parse_stamp(f"{tags.get('date')} 0:00")) if counter else capture
+    return (
+        _counted(capture, counter, counter_name, parse_stamp(f"{tags.get('date')} 0:00"))
+        if counter
+        else capture
+    )
 
 
 def read_capture(path: Path) -> Capture:

@@ -18,11 +18,11 @@ from firstrun.io.files import MB, checked_size
 from firstrun.media import photos
 from firstrun.media.decoder import Decoder
 
-MOST_POINTS = 20_000_000
-MOST_BYTES = 1024 * MB
+MAX_POINTS = 20_000_000
+MAX_BYTES = 1024 * MB
 KINECT_SIZE, KINECT_FOCAL = (480, 640), 525.0
 UNITS = {"m": 1.0, "mm": 0.001}
-LEAST_VALID = 0.02  # The share of pixels below which a frame has no usable depth.
+MIN_VALID = 0.02  # The share of pixels below which a frame has no usable depth.
 BELIEVABLE = (0.05, 50.0)  # Metres, for a frame's median depth.
 _NO_RETURN = 65535  # Some cameras mark a hole with the largest 16-bit value, and not with 0.
 SYSTEM_LIBRARIES = "sudo apt-get install -y libgl1 libegl1 libusb-1.0-0"
@@ -55,25 +55,37 @@ def _header(path: Path, file: BinaryIO) -> Header:
         counts = [int(count) for count in entries.get("COUNT", ["1"] * len(names))]
         point_bytes = sum(size * count for size, count in zip(sizes, counts, strict=True))
         width, height = int(entries["WIDTH"][0]), int(entries["HEIGHT"][0])
-        kinds = dict(zip(names, zip(entries.get("TYPE", ["F"] * len(names)), sizes, strict=True), strict=True))
+        kinds = dict(
+            zip(
+                names, zip(entries.get("TYPE", ["F"] * len(names)), sizes, strict=True), strict=True
+            )
+        )
         floats = kinds.get("z") == ("F", 4)
         header = Header(width, height, entries["DATA"][0], sum(counts), point_bytes, lines, floats)
         declared = int(entries.get("POINTS", [str(header.points)])[0])
     except (KeyError, IndexError, ValueError):
         if not entries.keys() & {"VERSION", "FIELDS", "#"}:
-            raise FileError(path, "this is neither a PCD nor a PNG; save the depth as one of those") from None
-        raise FileError(path, "the PCD header is missing, cut or damaged; copy the file again") from None
+            raise FileError(
+                path, "this is neither a PCD nor a PNG; save the depth as one of those"
+            ) from None
+        raise FileError(
+            path, "the PCD header is missing, cut or damaged; copy the file again"
+        ) from None
     if not {"x", "y", "z"} <= set(names):
         raise FileError(path, "the cloud has no x, y and z fields; export it with them")
     if declared != header.points or min(width, height) < 1:
-        raise FileError(path, f"the header gives {declared} points, but {width}x{height} too; export it again")
-    if declared > MOST_POINTS:
-        raise FileError(path, f"{declared:,} points is over the limit of {MOST_POINTS:,}; thin the cloud")
+        raise FileError(
+            path, f"the header gives {declared} points, but {width}x{height} too; export it again"
+        )
+    if declared > MAX_POINTS:
+        raise FileError(
+            path, f"{declared:,} points is over the limit of {MAX_POINTS:,}; thin the cloud"
+        )
     return header
 
 
 def checked_header(path: Path) -> Header:
-    size = checked_size(path, MOST_BYTES)
+    size = checked_size(path, MAX_BYTES)
     with path.open("rb") as file:
         header = _header(path, file)
         body, needed = size - file.tell(), header.points * header.point_bytes
@@ -83,10 +95,15 @@ def checked_header(path: Path) -> Header:
         if header.encoding == "binary_compressed":
             packed, unpacked = struct.unpack("<II", file.read(8).ljust(8, b"\0"))
             if body >= 8 and unpacked != needed:
-                raise FileError(path, "the compressed body does not match the header; copy the file again")
+                raise FileError(
+                    path, "the compressed body does not match the header; copy the file again"
+                )
             needed = 8 + packed
         elif header.encoding != "binary":
-            raise FileError(path, f"unknown encoding {header.encoding!r}; use ascii, binary or binary_compressed")
+            raise FileError(
+                path,
+                f"unknown encoding {header.encoding!r}; use ascii, binary or binary_compressed",
+            )
     if body < needed:
         raise FileError(path, f"the cloud is cut: {body} of {needed} bytes; copy it again")
     return header
@@ -101,7 +118,9 @@ def _check_text(path: Path, body: bytes, header: Header) -> None:
         raise FileError(path, cause, header.lines + body.rstrip().count(b"\n") + 1)
     if stray := body.translate(None, b"0123456789+-.eE \t\r\nnNaAiIfF"):
         line = header.lines + body.count(b"\n", 0, body.index(stray[:1])) + 1
-        raise FileError(path, f"{stray[:1]!r} is no part of a number; copy or export the cloud again", line)
+        raise FileError(
+            path, f"{stray[:1]!r} is no part of a number; copy or export the cloud again", line
+        )
 
 
 @cache
@@ -119,7 +138,7 @@ def _open3d() -> ModuleType:
 
 
 def _is_png(path: Path) -> bool:
-    checked_size(path, MOST_BYTES)
+    checked_size(path, MAX_BYTES)
     with path.open("rb") as file:
         return file.read(4) == b"\x89PNG"
 
@@ -135,7 +154,10 @@ def is_depth(path: Path) -> bool:
 def _png_values(path: Path) -> np.ndarray:
     with photos.opened(path) as image:
         if not image.mode.startswith("I"):
-            raise FileError(path, "this PNG has 8 bits or colours; save the depth as 16-bit grey, in millimetres")
+            raise FileError(
+                path,
+                "this PNG has 8 bits or colours; save the depth as 16-bit grey, in millimetres",
+            )
         values = np.asarray(image, np.float32)
     return np.where(values == _NO_RETURN, np.float32(0), values)
 
@@ -145,11 +167,19 @@ def _points(path: Path, header: Header) -> np.ndarray:
         if header.floats:
             points = np.asarray(_open3d().io.read_point_cloud(str(path), format="pcd").points)
         else:  # The older reader gives zeros for any other type.
-            points = _open3d().t.io.read_point_cloud(str(path), format="pcd").point.positions.numpy().astype(float)
+            points = (
+                _open3d()
+                .t.io.read_point_cloud(str(path), format="pcd")
+                .point.positions.numpy()
+                .astype(float)
+            )
     except (RuntimeError, KeyError, AttributeError):
         points = np.empty((0, 3))
     if len(points) != header.points:
-        raise FileError(path, "Open3D cannot read the cloud's points; copy the file again, or export it as float32")
+        raise FileError(
+            path,
+            "Open3D cannot read the cloud's points; copy the file again, or export it as float32",
+        )
     return points
 
 
@@ -157,7 +187,11 @@ def _refuse_other_axes(path: Path, points: np.ndarray) -> None:
     sample = points[:: len(points) // 5000 + 1]
     x, y, z = sample[np.isfinite(sample).all(axis=1) & sample.any(axis=1)].T
     if len(z) and np.mean(np.maximum(abs(x), abs(y)) < 2 * z) < 0.6:
-        cause = "z points backwards" if np.mean(z < 0) > 0.9 else "x points forwards and z up, as in ROS"
+        cause = (
+            "z points backwards"
+            if np.mean(z < 0) > 0.9
+            else "x points forwards and z up, as in ROS"
+        )
         raise FileError(
             path,
             f"most points lie outside the camera's view; perhaps {cause}. "
@@ -187,8 +221,13 @@ def camera_depth(path: Path, unit: str) -> np.ndarray:
     median = float(np.median(measured[:: len(measured) // 5000 + 1])) if len(measured) else 1.0
     if not BELIEVABLE[0] <= median <= BELIEVABLE[1]:
         likely, key = ("millimetres", "mm") if median > 1 else ("metres", "m")
-        way_out = f"if all depth files are, add depth_unit={key} (for `inspect`, --depth-unit {key})"
-        raise FileError(path, f"its median depth reads as {median:.4g} m, so its unit is probably {likely}; {way_out}")
+        way_out = (
+            f"if all depth files are, add depth_unit={key} (for `inspect`, --depth-unit {key})"
+        )
+        raise FileError(
+            path,
+            f"its median depth reads as {median:.4g} m, so its unit is probably {likely}; {way_out}",
+        )
     return depth
 
 
@@ -196,7 +235,9 @@ def _projected(points: np.ndarray) -> np.ndarray:
     """Project an unorganised cloud as the Kinect would see it; the nearest point wins a pixel."""
     x, y, z = points[np.isfinite(points).all(axis=1) & (points[:, 2] > 0)].T
     height, width = KINECT_SIZE
-    rows, columns = (np.floor(KINECT_FOCAL * side / z + size / 2) for side, size in ((y, height), (x, width)))
+    rows, columns = (
+        np.floor(KINECT_FOCAL * side / z + size / 2) for side, size in ((y, height), (x, width))
+    )
     seen = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     depth = np.full(KINECT_SIZE, np.nan, np.float32)
     np.fmin.at(depth, (rows[seen].astype(int), columns[seen].astype(int)), z[seen])
@@ -225,7 +266,9 @@ class DepthDecoder(Decoder):
         depth = camera_depth(path, self.unit)
         measured = np.isfinite(depth)
         total, share = (
-            np.asarray(Image.fromarray(plane).resize((self.size, self.size), Image.Resampling.BILINEAR))
+            np.asarray(
+                Image.fromarray(plane).resize((self.size, self.size), Image.Resampling.BILINEAR)
+            )
             for plane in (np.nan_to_num(depth), measured.astype(np.float32))
         )
         metres = np.where(share > 0.25, total / np.maximum(share, 0.25), 0)
@@ -257,5 +300,12 @@ class PointDecoder(DepthDecoder):
 
     def decode(self, path: Path) -> np.ndarray:
         points = read_points(path, self.unit)
-        rows, columns = (((np.arange(self.size) + 0.5) * side / self.size).astype(int) for side in points.shape[:2])
-        return np.nan_to_num(np.round(1000 * points[np.ix_(rows, columns)])).clip(-32767, 32767).astype(np.int16)
+        rows, columns = (
+            ((np.arange(self.size) + 0.5) * side / self.size).astype(int)
+            for side in points.shape[:2]
+        )
+        return (
+            np.nan_to_num(np.round(1000 * points[np.ix_(rows, columns)]))
+            .clip(-32767, 32767)
+            .astype(np.int16)
+        )

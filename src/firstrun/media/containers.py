@@ -14,32 +14,36 @@ if TYPE_CHECKING:
     from av.container import InputContainer
     from av.stream import Stream
 
-MOST_BYTES, MOST_HOURS = 512 * 1024 * MB, 24
-_MOST_FAILURES = 10_000  # Packets in a row.
+MAX_BYTES, MAX_HOURS = 512 * 1024 * MB, 24
+_MAX_FAILURES = 10_000  # Packets in a row.
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
     import av
 
-    checked_size(path, MOST_BYTES)
+    checked_size(path, MAX_BYTES)
     # PyAV 18 refuses tags that are not UTF-8 unless it is told otherwise. From 19 on, it escapes them by itself.
     lenient = {"metadata_errors": "surrogateescape"} if av.__version__.startswith("18.") else {}
     try:
         # A playlist must not make FFmpeg fetch anything.
-        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **lenient) as container:
+        with av.open(
+            f"file:{path}", options={"protocol_whitelist": "file"}, **lenient
+        ) as container:
             refuse_long(path, (container.duration or 0) / 1e6)
             yield container
     except (av.FFmpegError, ValueError) as error:
         if isinstance(error, OSError) and error.errno in (errno.EIO, errno.EACCES, errno.ESTALE):
             raise FileError(path, unreadable(error)) from None
         cause = getattr(error, "strerror", None) or first_line(error)
-        raise FileError(path, f"cannot be read as sound or video ({cause}); copy it again") from None
+        raise FileError(
+            path, f"cannot be read as sound or video ({cause}); copy it again"
+        ) from None
 
 
 def refuse_long(path: Path, seconds: float) -> None:
-    if seconds > MOST_HOURS * 3600:
-        raise FileError(path, f"is over the limit of {MOST_HOURS} hours; cut it into parts")
+    if seconds > MAX_HOURS * 3600:
+        raise FileError(path, f"is over the limit of {MAX_HOURS} hours; cut it into parts")
 
 
 def duration(container: "InputContainer") -> float:
@@ -53,7 +57,9 @@ def duration(container: "InputContainer") -> float:
         return container.duration / 1e6
     last, shift = 0.0, -origin(container)
     with suppress(OSError, ValueError):
-        for packet in container.demux(*(sound_tracks(container) or container.streams.video)[:1] if joinable else ()):
+        for packet in container.demux(
+            *(sound_tracks(container) or container.streams.video)[:1] if joinable else ()
+        ):
             if packet.pts is not None:
                 start = float(packet.pts * packet.time_base)
                 shift = last - start if joinable and start + shift < last - 1 else shift
@@ -89,7 +95,7 @@ def frames(container: "InputContainer", stream: "Stream") -> Iterator[Any]:
     import av
 
     failures = 0
-    while failures < _MOST_FAILURES:
+    while failures < _MAX_FAILURES:
         try:
             for packet in container.demux(stream):
                 decoded = packet.decode()
@@ -101,4 +107,6 @@ def frames(container: "InputContainer", stream: "Stream") -> Iterator[Any]:
         except av.FFmpegError:
             failures += 1
             yield None
-    warn(f"{container.name.removeprefix('file:')}: the rest of the file is damaged, and is left out")
+    warn(
+        f"{container.name.removeprefix('file:')}: the rest of the file is damaged, and is left out"
+    )

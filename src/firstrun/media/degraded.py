@@ -15,7 +15,9 @@ AMOUNTS = {"dark": (0.25, 0.005), "glare": (2.0, 32.0), "blur": (0.004, 0.08)}
 RANDOM = "random"
 
 
-def degraded(photo: Image.Image, kind: str, amount: float, generator: np.random.Generator) -> Image.Image:
+def degraded(
+    photo: Image.Image, kind: str, amount: float, generator: np.random.Generator
+) -> Image.Image:
     """Return the photo with its brightness scaled by `amount`, or blurred by that share of its width."""
     if kind == "blur":
         return photo.filter(ImageFilter.GaussianBlur(amount * photo.width))
@@ -41,4 +43,6 @@ class DegradedDecoder(PhotoDecoder):
         else:
             amount = float(written)
         changed = degraded(photo, kind, amount, generator)
-        return np.asarray(changed.resize((self.size, self.size), Image.Resampling.BICUBIC, reducing_gap=3))
+        return np.asarray(
+            changed.resize((self.size, self.size), Image.Resampling.BICUBIC, reducing_gap=3)
+        )

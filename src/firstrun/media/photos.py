@@ -18,13 +18,40 @@ from firstrun.errors import FileError, first_line, unreadable
 from firstrun.io.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
-ENDINGS: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm")
+ENDINGS: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".heic",
+    ".heif",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".ppm",
+)
 ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
-RAW_ENDINGS = (".dng", ".cr2", ".cr3", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw")
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}  # What most pretrained networks expect.
+RAW_ENDINGS = (
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".nrw",
+    ".arw",
+    ".raf",
+    ".orf",
+    ".rw2",
+    ".pef",
+    ".srw",
+)
+IMAGENET = {
+    "mean": [0.485, 0.456, 0.406],
+    "std": [0.229, 0.224, 0.225],
+}  # What most pretrained networks expect.
 XMP = 700  # The TIFF tag that holds it.
-MOST_PIXELS = 120_000_000
-MOST_BYTES = 256 * MB
+MAX_PIXELS = 120_000_000
+MAX_BYTES = 256 * MB
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _SIGNATURES = re.compile(
     rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|IIU\0|IIR[OS]|MMOR|FUJIFILMCCD|RIFF....WEBP"
@@ -36,7 +63,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.erro
 
 @cache
 def _formats(heif: bool) -> tuple[str, ...]:
-    # MOST_PIXELS is the limit here, and damaged EXIF is no reason to talk about a photo that decodes.
+    # MAX_PIXELS is the limit here, and damaged EXIF is no reason to talk about a photo that decodes.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     if heif:
         from pi_heif import register_heif_opener
@@ -51,21 +78,24 @@ def is_photo(path: Path) -> bool:
         return True
     checked_size(path, sys.maxsize)
     with path.open("rb") as file:
-        return bool(_SIGNATURES.match(file.read(16))) and path.suffix.lower() not in (".mjpg", ".mjpeg")
+        return bool(_SIGNATURES.match(file.read(16))) and path.suffix.lower() not in (
+            ".mjpg",
+            ".mjpeg",
+        )
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """Open a photo, by its content and not its name. Damage found while it is open becomes a FileError."""
-    checked_size(path, MOST_BYTES)
-    too_large = f"the photo is over the limit of {MOST_PIXELS // 10**6} megapixels; scale it down"
+    checked_size(path, MAX_BYTES)
+    too_large = f"the photo is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
     try:
         data = whole = path.read_bytes()
         if data.startswith(b"FUJIFILMCCD"):  # A RAF file holds a whole JPEG, with the EXIF.
             start, length = struct.unpack(">II", data[84:92])
             data = data[start : start + length]
         with Image.open(io.BytesIO(data), formats=_formats(heif=data[4:8] == b"ftyp")) as image:
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise FileError(path, too_large)
             image.info["file"] = whole
             image.info["ends_properly"] = data.rstrip(b"\0").endswith(b"\xff\xd9")
@@ -77,7 +107,9 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
             raise FileError(path, unreadable(error)) from None
-        raise FileError(path, f"the photo is cut or damaged ({first_line(error)}); copy it again") from None
+        raise FileError(
+            path, f"the photo is cut or damaged ({first_line(error)}); copy it again"
+        ) from None
 
 
 def _canon_exif(start: bytes) -> Image.Exif:
@@ -104,7 +136,12 @@ def exif_of(path: Path) -> Iterator[Image.Exif]:
                     exif = image.getexif()
                     exif.setdefault(XMP, image.info.get("xmp", b""))
                     yield exif
-            elif start[2:4] in (b"U\0", b"RO", b"RS", b"OR"):  # RW2 and ORF are TIFF but for the magic number.
+            elif start[2:4] in (
+                b"U\0",
+                b"RO",
+                b"RS",
+                b"OR",
+            ):  # RW2 and ORF are TIFF but for the magic number.
                 exif.load((b"II*\0" if start[:2] == b"II" else b"MM\0*") + file.read(4 * MB)[4:])
                 yield exif
             else:
@@ -127,7 +164,10 @@ def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = Fal
             return photo.copy()
         width, height = photo.size
         scale = min(width / size[0], height / size[1])
-        left, top = (max(0.0, (width - scale * size[0]) / 2), max(0.0, (height - scale * size[1]) / 2))
+        left, top = (
+            max(0.0, (width - scale * size[0]) / 2),
+            max(0.0, (height - scale * size[1]) / 2),
+        )
         box = (left, top, width - left, height - top) if crop else None
         return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
 
@@ -138,9 +178,13 @@ def _rgb(image: Image.Image) -> Image.Image:
         scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
         # Resampling leaves floats a little above their scale.
         white = next((scale for scale in scales if grey.max() <= 1.5 * scale), grey.max())
-        return Image.fromarray(np.round(255 * (grey / white).clip(max=1)).astype(np.uint8)).convert("RGB")
+        return Image.fromarray(np.round(255 * (grey / white).clip(max=1)).astype(np.uint8)).convert(
+            "RGB"
+        )
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        return Image.alpha_composite(
+            Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+        ).convert("RGB")
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

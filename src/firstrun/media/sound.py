@@ -14,13 +14,20 @@ if TYPE_CHECKING:
 
 RATE = 8000  # Speech and music share most of their energy below 4 kHz, and a sample is an eighth of a millisecond.
 _BLOCK_SECONDS = 20
-_RESAMPLING = {"filter_size": "12"}  # A third of the usual length, and of the time; the top 100 Hz are never used.
-_SLIP, _SLIP_AFTER_DAMAGE = 0.05, 0.002  # Seconds by which stamps may run ahead; some recorders' stamps jitter.
+_RESAMPLING = {
+    "filter_size": "12"
+}  # A third of the usual length, and of the time; the top 100 Hz are never used.
+_SLIP, _SLIP_AFTER_DAMAGE = (
+    0.05,
+    0.002,
+)  # Seconds by which stamps may run ahead; some recorders' stamps jitter.
 # Liveliness is the mean change of log power from one 64 ms to the next: 0.07 for hiss, less for a time code signal.
 _FRAME, _LIVELY, _AS_LIVELY = 512, 0.13, 0.4
 
 
-def _blocks(container: "InputContainer", track: "Stream") -> Iterator[tuple[float | None, np.ndarray]]:
+def _blocks(
+    container: "InputContainer", track: "Stream"
+) -> Iterator[tuple[float | None, np.ndarray]]:
     """Yield (channels, samples) blocks, with a time for the first and wherever the stamps or the format jump."""
     import av
 
@@ -43,7 +50,11 @@ def _blocks(container: "InputContainer", track: "Stream") -> Iterator[tuple[floa
         stamp, own = frame.time, (frame.format.name, frame.layout.nb_channels, frame.sample_rate)
         if own != form or (stamp is not None and stamp - expected > slip):
             yield from drained(last=True) if form else ()
-            form, fifo, resampler = own, av.AudioFifo(), av.AudioResampler("flt", rate=RATE, options=_RESAMPLING)
+            form, fifo, resampler = (
+                own,
+                av.AudioFifo(),
+                av.AudioResampler("flt", rate=RATE, options=_RESAMPLING),
+            )
             expected = expected if stamp is None else stamp
             time = expected - containers.origin(container)
         slip = _SLIP
@@ -61,14 +72,18 @@ def _changes(block: np.ndarray) -> np.ndarray:
     frames = block[:, : count * _FRAME].reshape(len(block), count, _FRAME)
     power = (np.vecdot(frames, frames) / _FRAME - (frames.sum(2) / _FRAME) ** 2).clip(min=0)
     heard = (power[:, 1:] > 1e-12) & (power[:, :-1] > 1e-12)
-    return np.stack([(abs(np.diff(np.log(power + 1e-12))).clip(max=1) * heard).sum(1), heard.sum(1)])
+    return np.stack(
+        [(abs(np.diff(np.log(power + 1e-12))).clip(max=1) * heard).sum(1), heard.sum(1)]
+    )
 
 
 def _mixing_weights(covariance: np.ndarray, liveliness: np.ndarray) -> np.ndarray:
     """Return each channel's weight: 0 for hiss or time code, and negative for one in opposite phase."""
     used = liveliness >= min(_AS_LIVELY * liveliness.max(), _LIVELY)
     loudest = (covariance.diagonal() * used).argmax()
-    agreement = covariance[loudest] / (np.sqrt(covariance.diagonal() * covariance[loudest, loudest]) + 1e-20)
+    agreement = covariance[loudest] / (
+        np.sqrt(covariance.diagonal() * covariance[loudest, loudest]) + 1e-20
+    )
     return (np.where(agreement < -0.2, -1, 1) * used / used.sum()).astype(np.float32)
 
 

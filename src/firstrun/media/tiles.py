@@ -27,7 +27,12 @@ class TileDecoder(Decoder):
 
     def _tile(self, photo: Image.Image, cell: tuple[int, int, int]) -> np.ndarray:
         (grid, row, column), (width, height) = cell, photo.size
-        box = (width * column / grid, height * row / grid, width * (column + 1) / grid, height * (row + 1) / grid)
+        box = (
+            width * column / grid,
+            height * row / grid,
+            width * (column + 1) / grid,
+            height * (row + 1) / grid,
+        )
         tile = photo.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
         if self.jpeg_quality:
             tile.save(saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality)
@@ -36,7 +41,12 @@ class TileDecoder(Decoder):
 
     def decode(self, path: Path) -> np.ndarray:
         photo = read_photo(path)
-        cells = [(grid, row, column) for grid in self.grids for row in range(grid) for column in range(grid)]
+        cells = [
+            (grid, row, column)
+            for grid in self.grids
+            for row in range(grid)
+            for column in range(grid)
+        ]
         return np.stack([self._tile(photo, cell) for cell in cells])
 
 
@@ -49,7 +59,9 @@ class SquareTileDecoder(TileDecoder):
         for grid in self.grids:
             square = photo.resize((grid * self.size, grid * self.size), Image.Resampling.LANCZOS)
             if self.jpeg_quality:
-                square.save(saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality, subsampling="4:2:2")
+                square.save(
+                    saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality, subsampling="4:2:2"
+                )
                 square = Image.open(saved)
             rows = np.asarray(square).reshape(grid, self.size, grid, self.size, 3)
             tiles.append(rows.swapaxes(1, 2).reshape(-1, self.size, self.size, 3))

@@ -56,7 +56,11 @@ class KeyFrameDecoder(Decoder):
         frames = []
         with containers.opened(path) as container:
             stream = containers.moving_picture(container)
-            for time in key_times(containers.duration(container)) + containers.origin(container) if stream else ():
+            for time in (
+                key_times(containers.duration(container)) + containers.origin(container)
+                if stream
+                else ()
+            ):
                 container.seek(int(time * 1e6))
                 frame = None
                 for frame in filter(None, containers.frames(container, stream)):

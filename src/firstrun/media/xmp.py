@@ -38,7 +38,11 @@ def _values(packet: bytes, name: str) -> list[str]:
 
 
 def _dates(packet: bytes) -> list[str]:
-    return [value for prefix, (_, name) in _DATES.items() for value in _values(packet, f"{prefix}:{name}")]
+    return [
+        value
+        for prefix, (_, name) in _DATES.items()
+        for value in _values(packet, f"{prefix}:{name}")
+    ]
 
 
 def time_in(packet: bytes) -> str:
@@ -54,16 +58,24 @@ def _read(sidecar: Path) -> bytes | None:
 
 
 def _digest(packet: bytes) -> str:
-    return hashlib.sha256(b"\n".join(re.sub(rb":Digest>\w*<", b"", packet).splitlines())).hexdigest()[:32]
+    return hashlib.sha256(
+        b"\n".join(re.sub(rb":Digest>\w*<", b"", packet).splitlines())
+    ).hexdigest()[:32]
 
 
 def _is_untouched(packet: bytes) -> bool:
-    return _values(packet, "firstrun:Digest") == [_digest(packet)] or bool(_ONE_DATE.fullmatch(packet))
+    return _values(packet, "firstrun:Digest") == [_digest(packet)] or bool(
+        _ONE_DATE.fullmatch(packet)
+    )
 
 
 def sidecars_of(photo: Path) -> list[Path]:
     """Return the sidecar's names: as darktable, digiKam and Immich have it, and then as Lightroom does."""
-    return [photo.with_name(stem + ending) for stem in (photo.name, photo.stem) for ending in (".xmp", ".XMP")]
+    return [
+        photo.with_name(stem + ending)
+        for stem in (photo.name, photo.stem)
+        for ending in (".xmp", ".XMP")
+    ]
 
 
 def sidecar_time(path: Path, shared: bool = True) -> str:
@@ -81,7 +93,9 @@ def sidecar_time(path: Path, shared: bool = True) -> str:
         names = names[:2] if any(map(Path.exists, twins)) else names
     for packet in filter(None, map(_read, names)):
         written = [time[:19] for time in _values(packet, "firstrun:Written")]
-        if not _is_untouched(packet) and (others := [time for time in _dates(packet) if time[:19] not in written]):
+        if not _is_untouched(packet) and (
+            others := [time for time in _dates(packet) if time[:19] not in written]
+        ):
             return others[0]
     return ""
 
@@ -97,12 +111,16 @@ def _packet(photo: Path, time: datetime) -> bytes:
     root = xmlfiles.parse_bytes(photo, embedded.strip(b"\0 \r\n\t") or _EMPTY)
     if (rdf := next(root.iter(f"{{{_RDF}}}RDF"), None)) is None:
         raise FileError(photo, "its own XMP is damaged")
-    tags = {f"{{{space}}}{name}": time.isoformat(timespec="seconds") for space, name in _DATES.values()}
+    tags = {
+        f"{{{space}}}{name}": time.isoformat(timespec="seconds") for space, name in _DATES.values()
+    }
     etree.strip_elements(root, *tags)
     etree.strip_attributes(root, *tags)
     spaces = {prefix: space for prefix, (space, _) in _DATES.items()} | {"firstrun": _OWN}
     about = next((own.get(f"{{{_RDF}}}about", "") for own in rdf), "")
-    description = etree.SubElement(rdf, f"{{{_RDF}}}Description", {f"{{{_RDF}}}about": about}, spaces)
+    description = etree.SubElement(
+        rdf, f"{{{_RDF}}}Description", {f"{{{_RDF}}}about": about}, spaces
+    )
     for tag, text in (
         tags | {f"{{{_OWN}}}Written": time.isoformat(timespec="seconds"), f"{{{_OWN}}}Digest": "0"}
     ).items():
@@ -117,7 +135,9 @@ def update_sidecar(photo: Path, time: datetime | None) -> bool:
 
     Only a sidecar that we wrote, and that nobody has changed since, is ever replaced or removed.
     """
-    packets = {sidecar: packet for sidecar in sidecars_of(photo) if (packet := _read(sidecar)) is not None}
+    packets = {
+        sidecar: packet for sidecar in sidecars_of(photo) if (packet := _read(sidecar)) is not None
+    }
     ours = [sidecar for sidecar, packet in packets.items() if _is_untouched(packet)]
     free = len(ours) == len(packets)
     if time and free:

@@ -1,8 +1,11 @@
 """Settings, model.json and the stages of a training, as formats 1 to 3 stored them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from firstrun.errors import FileError
 from firstrun.io.terminal import warn
@@ -22,19 +25,52 @@ RETIRED_KEYS = {
 
 def upgrade_settings(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     """Add the values that were in effect before their keys existed. A task ignores the keys that it lacks."""
-    earlier = {"split_seed": stored.get("seed", 0), "layers": 1, "lda": False, "crop": True} if version < 4 else {}
+    earlier = (
+        {"split_seed": stored.get("seed", 0), "layers": 1, "lda": False, "crop": True}
+        if version < 4
+        else {}
+    )
     return earlier | dict(stored)
 
 
-def upgrade_description(folder: Path, description: dict[str, Any]) -> dict[str, Any]:
-    """Upgrade model.json. Format 1 did not record its preset; `backbone` and `epochs` tell its presets apart."""
+def upgrade_description(
+    folder: Path, description: dict[str, Any], preset: str | None, from_preset: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Upgrade the model.json of a folder that is about to be trained on.
+
+    Args:
+        preset: the one that this training names.
+        from_preset: the values that this training takes from it.
+    """
     if has_stale_tuning(folder):
         raise FileError(folder, FAULT)
-    if description["format"] == 1:
-        description["known_by"] = ["backbone", "epochs"]
-        if (folder / "boundary.ckpt").exists():
-            warn(f"{folder}: its method has been replaced, so this training starts again with the present one")
-    return description | {"settings": upgrade_settings(description["settings"], description["format"])}
+    settings = upgrade_settings(description["settings"], description["format"])
+    if description["format"] > 1:
+        return description | {"settings": settings}
+
+    if (folder / "boundary.ckpt").exists():
+        warn(
+            f"{folder}: its method has been replaced, "
+            "so this training starts again with the present one"
+        )
+    # Format 1 did not record its preset, but these two keys tell its presets apart.
+    for key in ("backbone", "epochs"):
+        if key in from_preset and from_preset[key] != settings.get(key, from_preset[key]):
+            preset = "another one"
+    return description | {"settings": settings, "preset": preset}
+
+
+def earlier_fingerprints(data: object) -> list[str]:
+    """Return the other digests under which a folder may have recorded this training data."""
+    from firstrun.models.plants import reading, validation
+
+    if not isinstance(data, reading.PlantTraining) or data.test_shape is not validation.TEST_2014:
+        return []
+    # Some folders hold NumPy's powers, which on some CPUs differ from Python's in their last bit.
+    single = validation.SINGLE_PHOTO_SHARE_2014
+    sizes = single * (1 - single) ** np.arange(validation.MAX_OBSERVATION_SIZE)
+    test_shape = replace(data.test_shape, sizes=sizes / sizes.sum())
+    return [replace(data, test_shape=test_shape).fingerprint]
 
 
 def upgrade_stage(stage: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +78,11 @@ def upgrade_stage(stage: dict[str, Any]) -> dict[str, Any]:
     import torch
 
     state = stage["state_dict"]
-    average = {name.replace("average.", "network.", 1): state[name] for name in state if name.startswith("average.")}
+    average = {
+        name.replace("average.", "network.", 1): state[name]
+        for name in state
+        if name.startswith("average.")
+    }
     if average:
         stage["current_model_state"] = {name: state[name] for name in average}
         stage["averaging_state"] = {"n_averaged": torch.tensor(stage["global_step"])}

@@ -17,6 +17,7 @@ from firstrun.models.events.model import EventBaseline
 from firstrun.models.lifelog.model import LifelogBaseline
 from firstrun.models.places.model import PlaceBaseline
 from firstrun.models.plants.model import PlantBaseline
+from firstrun.models.plants.plain import PlainPlants
 from firstrun.models.plants.plot_model import PlotBaseline
 from firstrun.models.rooms.model import RoomBaseline
 from firstrun.models.rooms.svm import OrganisersBaseline
@@ -62,46 +63,70 @@ def _head(model: Stored, branch: str) -> Head:
 
 def _plants(model: Stored, settings: Settings, task: str) -> PlantBaseline:
     backbone, head = _backbone(model["backbone"], model["tuned"], settings), _head(model, "photo")
-    names = [name or code for name, code in zip(model["species_names"], model["species"], strict=True)]
+    names = [
+        name or code for name, code in zip(model["species_names"], model["species"], strict=True)
+    ]
     if "calibration" in model:
         head = Head.weighted_sum([head], model["calibration"]["mix"][:1].tolist())
     if projection := model.get("projection"):
-        projected = Head(projection["blocks"], len(names), directions=projection["matrix"].shape[1])
+        projected = methods.ProjectedHead(
+            projection["blocks"], len(names), directions=projection["matrix"].shape[1]
+        )
         weight, bias = projection["matrix"].T, -projection["centre"] @ projection["matrix"]
-        projected.load_state_dict(head.state_dict() | {"projection.weight": weight, "projection.bias": bias})
+        projected.load_state_dict(
+            head.state_dict() | {"projection.weight": weight, "projection.bias": bias}
+        )
         head = projected
     baseline: PlantBaseline
     if "calibration" in model:
         rule = model["validation"]["rule"]
-        baseline = methods.AttentionPlants(backbone, settings, model["species"], names, head, task, rule)
+        baseline = methods.AttentionPlants(
+            backbone, settings, model["species"], names, head, task, rule
+        )
         baseline.pooling.load_state_dict(model["pooling"]["state_dict"])
         baseline.class_prior.copy_(model["calibration"]["prior"])
         baseline.view_logs[:-1] = model["calibration"]["mix"][1] * model["view_logs"][:-1]
     else:
-        kind = PlotBaseline if task == "plant2025" else PlantBaseline
+        kind = PlotBaseline if task == "plant2025" else PlainPlants
         baseline = kind(backbone, settings, model["species"], names, head)
     if known := model.get("known"):  # An answer was sure by its likeness alone.
-        baseline.sureness.fill(tokens=known["tokens"], rule=torch.tensor([0.0, 0, -1]), floor=known["threshold"])
+        baseline.sureness.fill(
+            tokens=known["tokens"], rule=torch.tensor([0.0, 0, -1]), floor=known["threshold"]
+        )
     return baseline
 
 
 def _rooms(model: Stored, settings: Settings) -> Baseline:
-    known = {"rooms": model["rooms"], "objects": model["objects"], "calibrated_on": model.get("calibrated_on", [])}
+    known = {
+        "rooms": model["rooms"],
+        "objects": model["objects"],
+        "calibrated_on": model.get("calibrated_on", []),
+    }
     if "svm" in model:
         machines = OrganisersBaseline(settings, inputs=model["inputs"], **known)
-        machines.machines.fill(**{name: model["svm"][name] for name in ("vectors", "duals", "intercepts")})
+        machines.machines.fill(
+            **{name: model["svm"][name] for name in ("vectors", "duals", "intercepts")}
+        )
         return machines
     backbones: dict[str, Any] = {}
     for name, stored in model["backbones"].items():
-        backbones[BACKBONE_KEYS[name]] = _backbone(stored, model["tuned"], settings, BACKBONE_KEYS[name])
-    rooms = RoomBaseline(settings, heads={own: _head(model, own) for own in model["backbones"]}, **known, **backbones)
+        backbones[BACKBONE_KEYS[name]] = _backbone(
+            stored, model["tuned"], settings, BACKBONE_KEYS[name]
+        )
+    rooms = RoomBaseline(
+        settings, heads={own: _head(model, own) for own in model["backbones"]}, **known, **backbones
+    )
     if "names" in model:
         rooms.names.fill(**model["names"])
     if "logistic" not in model:
         rooms.stack.prior.copy_(model["prior"])
         for key, mix in model["calibration"]["stacks"].items():
             inputs = key.split("+") if key else []
-            sources = key.replace("photo", "photo+names" if "names" in model else "photo").split("+") if key else []
+            sources = (
+                key.replace("photo", "photo+names" if "names" in model else "photo").split("+")
+                if key
+                else []
+            )
             rooms.stack.set_weights(inputs, ["prior", *sources], mix.float())
     return rooms
 
@@ -117,27 +142,47 @@ def _places(model: Stored, settings: Settings) -> PlaceBaseline:
         adapting = methods.AdaptingPlaces(backbone, settings, rooms)
         adapting.memory.fill(**memory, levels=torch.tensor(model["levels"]))
         return adapting
-    learned, state = methods.LearnedBoundary(backbone, settings, rooms), model["boundary"]["state_dict"]
+    learned, state = (
+        methods.LearnedBoundary(backbone, settings, rooms),
+        model["boundary"]["state_dict"],
+    )
     learned.memory.fill(**memory | {"centre": torch.zeros(1)}, levels=torch.zeros(2))
     whitening = {"mean": model["memory"]["centre"], "whitening": model["memory"]["whitening"]}
     own = {name: state[name] for name in ("centre", "spread", "known", "unknown")}
-    learned.boundary.fill(**whitening, **own, **{name: model[name] for name in ("shares", "moves", "urge")})
+    learned.boundary.fill(
+        **whitening, **own, **{name: model[name] for name in ("shares", "moves", "urge")}
+    )
     return learned
 
 
 def _lifelog(path: Path, model: Stored, settings: Any, task: str, version: int) -> LifelogBaseline:
     concepts, spellings, rule = model.get("head_names", []), [], model.get("fitted", {})
-    if version == 1:  # It listed episodes before anything else, and its rule's other values were on other scales.
-        rule = {key: value for key, value in model.get("rule", {}).items() if key in ("bridge", "diversity")}
+    if (
+        version == 1
+    ):  # It listed episodes before anything else, and its rule's other values were on other scales.
+        rule = {
+            key: value
+            for key, value in model.get("rule", {}).items()
+            if key in ("bridge", "diversity")
+        }
         rule |= {"new_episode": 2.0, "in_episode": 2.0}
         for name in concepts:
-            lines = (line for line in _SYNONYMS if any(stems(word) <= stems(name) for word in line.split("|")))
+            lines = (
+                line
+                for line in _SYNONYMS
+                if any(stems(word) <= stems(name) for word in line.split("|"))
+            )
             spellings.append("|".join([name, *lines]))
         if settings.threshold is not None:
             warn(f"{path} is of format 1, where threshold was on another scale; 0.5 is usual now")
-    elif version == 2 and task == "adlt2018":  # Its other fitted values were for other probabilities.
+    elif (
+        version == 2 and task == "adlt2018"
+    ):  # Its other fitted values were for other probabilities.
         rule = {key: value for key, value in rule.items() if key == "bridge"}
-    backbone, head = _backbone(model["backbone"], False, settings), _head(model, "picture") if concepts else None
+    backbone, head = (
+        _backbone(model["backbone"], False, settings),
+        _head(model, "picture") if concepts else None,
+    )
     return LifelogBaseline(backbone, settings, task, concepts, head, spellings, rule)
 
 
@@ -156,6 +201,8 @@ def upgrade_model(path: Path, contents: Stored, settings: Settings) -> Baseline:
     elif task in ("adlt2018", "lmrt2018"):
         baseline = _lifelog(path, model, settings, task, contents["format"])
     else:
-        baseline = {"robot2014": _rooms, "robot2009": _places, "sem2015": _events}[task](model, settings)
+        baseline = {"robot2014": _rooms, "robot2009": _places, "sem2015": _events}[task](
+            model, settings
+        )
     baseline.validation = model.get("validation", {})
     return baseline.eval()

@@ -15,8 +15,12 @@ from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
 from firstrun.report.parts import Differences, Report, Run, Section, Table
 
-_SHOWN, _PICTURED, _MOST_ROWS = 15, 5, 300
-_TRUE_NAMES = ("species_name", "species", "true_room")  # The keys of an item that may name its truth.
+_SHOWN, _PICTURED, _MAX_ROWS = 15, 5, 300
+_TRUE_NAMES = (
+    "species_name",
+    "species",
+    "true_room",
+)  # The keys of an item that may name its truth.
 
 
 def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
@@ -30,18 +34,26 @@ def _wins(winner: str, ours: Scores, theirs: Scores) -> tuple[Table, str]:
     header = (f"{kind}, won by {winner}", "truth", "its score", "the other's", "points gained")
     kept = [n for n in range(len(header)) if n != 1 or any(row[1] for row in won)]
     table = [header[n] for n in kept], [[row[n] for n in kept] for row in won[:_SHOWN]]
-    return table, f"{winner} wins {len(won)} item(s), worth {cell(float(sum(row[-1] for row in won)))}"
+    return (
+        table,
+        f"{winner} wins {len(won)} item(s), worth {cell(float(sum(row[-1] for row in won)))}",
+    )
 
 
 def where_each_wins(run: Run, other: Path, theirs: Scores | None, report: Report) -> list[Section]:
     """Return the section that sets a run against another, if both were scored on the same items."""
-    if not (run.scores and theirs) or list(run.items) != [next(iter(item.values())) for item in theirs.items]:
+    if not (run.scores and theirs) or list(run.items) != [
+        next(iter(item.values())) for item in theirs.items
+    ]:
         return []
     ours, shared = run.scores, os.path.commonpath([run.path.resolve(), other.resolve()])
     name, other_name = run.path.name, other.name
     if name == other_name:
         name, other_name = (os.path.relpath(own.resolve(), shared) for own in (run.path, other))
-    (won, our_total), (lost, their_total) = _wins(name, ours, theirs), _wins(other_name, theirs, ours)
+    (won, our_total), (lost, their_total) = (
+        _wins(name, ours, theirs),
+        _wins(other_name, theirs, ours),
+    )
     text = f"{cell(ours.score)} against {cell(theirs.score)}. {our_total}; {their_total}. Cards show this run."
     shown = [
         replace(card, lines=[f"won by {winner}", *card.lines], right=winner == name)
@@ -53,7 +65,9 @@ def where_each_wins(run: Run, other: Path, theirs: Scores | None, report: Report
 
 
 def _stem(task: Benchmark, path: Path) -> Path:
-    ending = max((ending for ending in task.run_files if path.name.endswith(ending)), key=len, default="")
+    ending = max(
+        (ending for ending in task.run_files if path.name.endswith(ending)), key=len, default=""
+    )
     return path.with_name(path.name.removesuffix(ending))
 
 
@@ -64,13 +78,24 @@ def _record(task: Benchmark, path: Path) -> dict[str, Any]:
 def runs_in(task: Benchmark, runs: Path) -> list[Path]:
     if not runs.is_dir():
         return [runs]
-    found = [path for path in children(runs) if re.search(rf"_run\d+{re.escape(task.run_files[0])}$", path.name)]
-    if not (found := [path for path in found if _record(task, path).get("task", task.name) == task.name]):
-        raise FileError(runs, f"holds no {task.name} run named like TEAM_run1{task.run_files[0]}; name the run file")
+    found = [
+        path
+        for path in children(runs)
+        if re.search(rf"_run\d+{re.escape(task.run_files[0])}$", path.name)
+    ]
+    if not (
+        found := [path for path in found if _record(task, path).get("task", task.name) == task.name]
+    ):
+        raise FileError(
+            runs,
+            f"holds no {task.name} run named like TEAM_run1{task.run_files[0]}; name the run file",
+        )
     return found
 
 
-def _scores(task: Benchmark, path: Path, truth: Path | None, options: Mapping[str, object]) -> Scores | None:
+def _scores(
+    task: Benchmark, path: Path, truth: Path | None, options: Mapping[str, object]
+) -> Scores | None:
     if (other := _record(task, path).get("task", task.name)) != task.name:
         raise FileError(path, f"is a run of {other}, not {task.name}")
     task.runs().read(path)
@@ -92,7 +117,9 @@ def _with_details(run: Run) -> Run:
     beside, task, data = run.sibling(DETAILS), run.benchmark, run.data
     details = dict(read_details(beside)) if beside.exists() else {}
     if str(details.pop("task", task.name)) != task.name:
-        raise FileError(beside, f"belongs to another task than {task.name}; delete it, or run `predict` again")
+        raise FileError(
+            beside, f"belongs to another task than {task.name}; delete it, or run `predict` again"
+        )
     details.pop("format", None)
     remembered = _record(task, run.path).get("data", {}).get("path")
     if data is None and remembered and Path(remembered).is_dir():
@@ -104,7 +131,9 @@ def _with_details(run: Run) -> Run:
     return replace(run, details=details, data=data)
 
 
-def _page(run: Run, report: Report, scored: Mapping[Path, Scores | None], differences: Differences | None) -> str:
+def _page(
+    run: Run, report: Report, scored: Mapping[Path, Scores | None], differences: Differences | None
+) -> str:
     """Return a run's page. It is set against the first of the other runs."""
     sections, scores = [], run.scores
     try:
@@ -114,17 +143,35 @@ def _page(run: Run, report: Report, scored: Mapping[Path, Scores | None], differ
         sections += report.sections(run)
     except KeyError as error:
         if run.details and error.args[0] not in run.details:  # Not every such file names its task.
-            raise FileError(run.sibling(DETAILS), f"lacks {error}, so it belongs to another run; delete it") from None
+            raise FileError(
+                run.sibling(DETAILS), f"lacks {error}, so it belongs to another run; delete it"
+            ) from None
         raise
     if scores:
         # A breakdown with one row, as by author where there are none, repeats the score.
-        single = [name for name, value in scores.metrics.items() if name.startswith("per_") and len(value) < 2]
-        metrics = {name: value for name, value in scores.metrics.items() if name not in ("confusion", *single)}
-        tables = [(header, rows[:_MOST_ROWS]) for header, rows in tabulated(metrics)]
+        single = [
+            name
+            for name, value in scores.metrics.items()
+            if name.startswith("per_") and len(value) < 2
+        ]
+        metrics = {
+            name: value
+            for name, value in scores.metrics.items()
+            if name not in ("confusion", *single)
+        }
+        tables = [(header, rows[:_MAX_ROWS]) for header, rows in tabulated(metrics)]
         sections.append(Section("All figures", tables=tables))
     scale, truth = scores and report.scale(run, scores), run.truth and cell(run.truth.name)
     record = _record(run.benchmark, run.path)
-    return render(run.benchmark, run.path.name, sections, record=record, scores=scores, scale=scale, truth=truth)
+    return render(
+        run.benchmark,
+        run.path.name,
+        sections,
+        record=record,
+        scores=scores,
+        scale=scale,
+        truth=truth,
+    )
 
 
 def write_reports(
@@ -139,7 +186,9 @@ def write_reports(
 ) -> list[Path]:
     """Write the first run's page to `out`, and each other's beside it, under the run's name."""
     options = task.only_options("report", options)
-    scored = {path: _scores(task, path, truth, options) for place in runs for path in runs_in(task, place)}
+    scored = {
+        path: _scores(task, path, truth, options) for place in runs for path in runs_in(task, place)
+    }
     pages: list[Path] = []
     for number, (path, scores) in enumerate(scored.items(), 1):
         run = _with_details(Run(task, path, _stem(task, path), {}, data, truth, scores, options))

@@ -54,13 +54,20 @@ class Section:
     large: bool = False  # Whether the cards' pictures are to be judged, and not only recognised.
 
     @contextmanager
-    def figure(self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> Iterator[Any]:
+    def figure(
+        self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any
+    ) -> Iterator[Any]:
         """Yield matplotlib axes, and add what is drawn on them."""
         import matplotlib
         from matplotlib.figure import Figure
 
         # Names from the data must not be read as formulas, nor a missing glyph be worth a warning.
-        style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+        style: Any = {
+            "text.parse_math": False,
+            "font.size": 9,
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+        }
         with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
             figure = Figure((width, min(height, 60)), layout="constrained")
             yield figure.subplots(rows, columns, **options)
@@ -84,7 +91,9 @@ class Run:
     @cached_property
     def items(self) -> dict[Any, Item]:
         """The scored items, by the name that each starts with; none without a truth."""
-        return {next(iter(item.values())): item for item in self.scores.items} if self.scores else {}
+        return (
+            {next(iter(item.values())): item for item in self.scores.items} if self.scores else {}
+        )
 
     def sibling(self, ending: str) -> Path:
         return self.stem.with_name(self.stem.name + ending)
@@ -156,18 +165,36 @@ def loss_table(title: str, items: Collection[Item], group_of: Callable[[Item], o
     """Return the groups that lost the most points."""
     groups = grouped((group_of(item), item) for item in costliest(items))
     lost = Counter({name: sum(item["lost"] for item in own) for name, own in groups.items()})
-    rows = [(name, len(groups[name]), n, share_of_loss(groups[name], items)) for name, n in lost.most_common(_GROUPS)]
+    rows = [
+        (name, len(groups[name]), n, share_of_loss(groups[name], items))
+        for name, n in lost.most_common(_GROUPS)
+    ]
     return (title, "misses", "points lost", "share"), rows
 
 
 def confusion(counts: Mapping[str, Mapping[str, int]], title: str = "Confusion") -> Section:
     section, values = Section(title), np.array([list(row.values()) for row in counts.values()])
     with section.figure(2.5 + 0.5 * values.shape[1], 1.8 + 0.36 * len(values)) as axes:
-        axes.imshow(values / np.maximum(values.sum(1, keepdims=True), 1), cmap="Blues", vmin=0, vmax=1, aspect="auto")
-        axes.set_xticks(range(values.shape[1]), map(short, next(iter(counts.values()))), rotation=40, ha="right")
+        axes.imshow(
+            values / np.maximum(values.sum(1, keepdims=True), 1),
+            cmap="Blues",
+            vmin=0,
+            vmax=1,
+            aspect="auto",
+        )
+        axes.set_xticks(
+            range(values.shape[1]), map(short, next(iter(counts.values()))), rotation=40, ha="right"
+        )
         axes.set_yticks(range(len(values)), map(short, counts))
         axes.set(xlabel="answer", ylabel="truth")
         for row, column in np.argwhere(values):
             dark = values[row, column] > 0.6 * values[row].sum()
-            axes.text(column, row, values[row, column], ha="center", va="center", color="white" if dark else "black")
+            axes.text(
+                column,
+                row,
+                values[row, column],
+                ha="center",
+                va="center",
+                color="white" if dark else "black",
+            )
     return section

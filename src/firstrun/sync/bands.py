@@ -26,8 +26,13 @@ class Sound:
 
 @cache
 def _filters() -> np.ndarray:
-    edges, hertz = np.geomspace(100 + 500, 3800 + 500, BANDS + 2) - 500, np.fft.rfftfreq(WINDOW, 1 / RATE)
-    return np.stack([np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(BANDS)], 1).astype(np.float32)
+    edges, hertz = (
+        np.geomspace(100 + 500, 3800 + 500, BANDS + 2) - 500,
+        np.fft.rfftfreq(WINDOW, 1 / RATE),
+    )
+    return np.stack(
+        [np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(BANDS)], 1
+    ).astype(np.float32)
 
 
 def moving_mean(values: np.ndarray, reach: int) -> np.ndarray:

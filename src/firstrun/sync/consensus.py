@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstrun.sync.method import LEAST_MERIT, MOST_SHIFTS, RIVALRY
+from firstrun.sync.method import MAX_SHIFTS, MIN_MERIT, RIVALRY
 
 
 class Edge(NamedTuple):
@@ -42,7 +42,9 @@ def residuals(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def agreeing(edges: np.ndarray, positions: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    return (parts[edges["first"]] == parts[edges["second"]]) & (abs(residuals(edges, positions)) < 1.5 * edges["reach"])
+    return (parts[edges["first"]] == parts[edges["second"]]) & (
+        abs(residuals(edges, positions)) < 1.5 * edges["reach"]
+    )
 
 
 def _support(edges: np.ndarray, implied: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -59,17 +61,23 @@ def _shifts(edges: np.ndarray, implied: np.ndarray) -> np.ndarray:
 
     With many edges, the best on a sample of them.
     """
-    best = np.lexsort((edges["reach"], -edges["weight"]))[:MOST_SHIFTS]
-    cells = np.round(2 * implied[best] / edges["reach"][best]) + 1j * np.round(np.log2(edges["reach"][best]))
+    best = np.lexsort((edges["reach"], -edges["weight"]))[:MAX_SHIFTS]
+    cells = np.round(2 * implied[best] / edges["reach"][best]) + 1j * np.round(
+        np.log2(edges["reach"][best])
+    )
     shifts = implied[best[np.sort(np.unique(cells, return_index=True)[1])]]
-    if len(edges) > 2 * MOST_SHIFTS:
-        sample = slice(None, None, len(edges) // MOST_SHIFTS)
-        leading = np.argsort(-_support(edges[sample], implied[sample], shifts), kind="stable")[: MOST_SHIFTS // 8]
+    if len(edges) > 2 * MAX_SHIFTS:
+        sample = slice(None, None, len(edges) // MAX_SHIFTS)
+        leading = np.argsort(-_support(edges[sample], implied[sample], shifts), kind="stable")[
+            : MAX_SHIFTS // 8
+        ]
         shifts = shifts[np.union1d(leading, np.arange(min(4, len(shifts))))]
     return shifts
 
 
-def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple[float, float, float, float]:
+def _vote(
+    edges: np.ndarray, positions: np.ndarray, moving: np.ndarray
+) -> tuple[float, float, float, float]:
     """Return the best shift of the `moving` side, its support, a rival's, and that of no shift."""
     order = np.argsort(edges["family"], kind="stable")
     edges, implied = edges[order], (residuals(edges, positions) * np.where(moving, 1, -1))[order]
@@ -80,11 +88,13 @@ def _vote(edges: np.ndarray, positions: np.ndarray, moving: np.ndarray) -> tuple
     rivals = against & (edges["family"] >= 0)
     rival = _support(edges[rivals], implied[rivals], shifts).max() if rivals.any() else 0.0
     if not against.all():
-        shift = np.average(implied[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against])
+        shift = np.average(
+            implied[~against], weights=(edges["weight"] / edges["error"] ** 2)[~against]
+        )
     return float(shift), float(support.max()), float(rival), float(support[-1])
 
 
-def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np.ndarray, np.ndarray]:
+def agree(count: int, edges: np.ndarray, least: float = MIN_MERIT) -> tuple[np.ndarray, np.ndarray]:
     """Return rough positions, and a number for each part that evidence of more than `least` holds together.
 
     Merging is greedy, so where edges conflict it is tried again with the stamps first, and the better result is kept.
@@ -100,17 +110,27 @@ def agree(count: int, edges: np.ndarray, least: float = LEAST_MERIT) -> tuple[np
     def support(result: tuple[np.ndarray, np.ndarray]) -> float:
         kept = edges[agreeing(edges, *result)]
         kept = kept[np.argsort(kept["family"], kind="stable")]
-        return float(_support(kept, residuals(kept, result[0]), np.zeros(1))[0]) if len(kept) else 0.0
+        return (
+            float(_support(kept, residuals(kept, result[0]), np.zeros(1))[0]) if len(kept) else 0.0
+        )
 
     plain = attempt(1)
-    return plain if agreeing(edges, *plain)[edges["family"] < 0].all() else max(plain, attempt(10), key=support)
+    return (
+        plain
+        if agreeing(edges, *plain)[edges["family"] < 0].all()
+        else max(plain, attempt(10), key=support)
+    )
 
 
-def _merge(count: int, edges: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+def _merge(
+    count: int, edges: np.ndarray, least: float
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Merge the parts, those with the clearest evidence first, and pool their evidence about the others."""
     positions, parts = np.zeros(count), np.arange(count)
     between: dict[int, dict[int, list[int]]] = defaultdict(dict)
-    for row, (a, b) in enumerate(zip(edges["first"].tolist(), edges["second"].tolist(), strict=True)):
+    for row, (a, b) in enumerate(
+        zip(edges["first"].tolist(), edges["second"].tolist(), strict=True)
+    ):
         between[b][a] = between[a].setdefault(b, [])
         between[a][b].append(row)
     queue: list[tuple[float, int, int, int]] = []
@@ -174,11 +194,23 @@ def adjust(edges: np.ndarray, positions: np.ndarray) -> np.ndarray:
     graph = coo_array((np.ones(len(edges)), (edges["first"], edges["second"])), (count, count))
     free = np.ones(count, bool)
     free[np.unique(connected_components(graph, directed=False)[1], return_index=True)[1]] = False
-    rows, ends = np.tile(np.arange(len(edges)), 2), np.concatenate([edges["second"], edges["first"]])
-    signs = coo_array((np.repeat([1.0, -1.0], len(edges)), (rows, ends)), (len(edges), count)).tocsc()[:, free]
-    wanted, weights, change = residuals(edges, positions), 1 / edges["error"] ** 2, np.zeros(free.sum())
+    rows, ends = (
+        np.tile(np.arange(len(edges)), 2),
+        np.concatenate([edges["second"], edges["first"]]),
+    )
+    signs = coo_array(
+        (np.repeat([1.0, -1.0], len(edges)), (rows, ends)), (len(edges), count)
+    ).tocsc()[:, free]
+    wanted, weights, change = (
+        residuals(edges, positions),
+        1 / edges["error"] ** 2,
+        np.zeros(free.sum()),
+    )
     for _ in range(60):
-        before, change = change, spsolve((signs.T @ diags_array(weights) @ signs).tocsc(), signs.T @ (weights * wanted))
+        before, change = (
+            change,
+            spsolve((signs.T @ diags_array(weights) @ signs).tocsc(), signs.T @ (weights * wanted)),
+        )
         weights = 1 / (edges["error"] * np.maximum(abs(wanted - signs @ change), edges["knee"]))
         if abs(change - before).max() < 1e-6:
             break

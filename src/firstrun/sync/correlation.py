@@ -10,7 +10,7 @@ import scipy.fft
 
 from firstrun.cluster import cores
 from firstrun.io.terminal import progress
-from firstrun.sync.method import CLEAR_Z, MOST_PEAKS, PEAKS
+from firstrun.sync.method import CLEAR_Z, MAX_PEAKS, PEAKS
 
 
 def _workers(array: np.ndarray) -> int:
@@ -59,21 +59,33 @@ class _Piece:
 
 def _spectra(xp: Arrays, series: Sequence[np.ndarray], pieces: Sequence[_Piece], size: int) -> Any:
     """Return the pieces' spectra, as (frequencies, pieces, features)."""
-    padded = np.zeros((len(pieces), series[pieces[0].series].shape[1], max(p.length for p in pieces)), np.float32)
+    padded = np.zeros(
+        (len(pieces), series[pieces[0].series].shape[1], max(p.length for p in pieces)), np.float32
+    )
     for row, piece in zip(padded, pieces, strict=True):
         row[:, : piece.length] = series[piece.series][piece.start : piece.start + piece.length].T
     return xp.arranged(xp.rfft(xp.load(padded), size), 2, 0, 1)
 
 
 def _block(
-    xp: Arrays, series: Sequence[np.ndarray], left: Sequence[_Piece], right: Sequence[_Piece], least: int, apart: int
+    xp: Arrays,
+    series: Sequence[np.ndarray],
+    left: Sequence[_Piece],
+    right: Sequence[_Piece],
+    least: int,
+    apart: int,
 ) -> Iterator[tuple[_Piece, _Piece, float, float]]:
     """Yield the highest peaks of every piece on the left with every piece on the right."""
     ahead = max(piece.length for piece in left)
     size = scipy.fft.next_fast_len(ahead + max(piece.length for piece in right), real=True)
-    cross = _spectra(xp, series, left, size) @ _spectra(xp, series, right, size).conj().swapaxes(1, 2)
+    cross = _spectra(xp, series, left, size) @ _spectra(xp, series, right, size).conj().swapaxes(
+        1, 2
+    )
     lags = np.arange(size, dtype=np.float32) - size * (np.arange(size) >= ahead).astype(np.float32)
-    shifts, ends = xp.load(lags), xp.load(lags + np.array([[piece.length] for piece in right], np.float32))
+    shifts, ends = (
+        xp.load(lags),
+        xp.load(lags + np.array([[piece.length] for piece in right], np.float32)),
+    )
     rows, around = xp.load(np.arange(len(right))[:, None]), xp.load(np.arange(-apart, apart + 1))
     maxima = []
     others: Any = None  # The pieces that match this one clearly.
@@ -83,7 +95,7 @@ def _block(
         z = xp.irfft(spectra, size) * enough / overlap.clip(min=1) ** 0.5
         # Features are not independent, so the spread under no match is measured, on the lags themselves.
         z /= (1.25 * abs(z).sum(1) / (enough.sum(1) + 1e-6) + 1e-6)[:, None]
-        for count in range(MOST_PEAKS):
+        for count in range(MAX_PEAKS):
             near = (z.argmax(1)[:, None] + around) % size
             tops = z[rows, near[:, apart - 1 : apart + 2]]
             if count >= PEAKS and not ((tops[:, 1] > 0.6 * CLEAR_Z) & others).any():
@@ -91,15 +103,22 @@ def _block(
             others = (
                 others
                 if count
-                else (tops[:, 1] > CLEAR_Z) & xp.load(np.array([p.series != first.series for p in right]))
+                else (tops[:, 1] > CLEAR_Z)
+                & xp.load(np.array([p.series != first.series for p in right]))
             )
             maxima.append((first, near[:, apart], tops))
             z[rows, near] = 0
     for first, where, tops in maxima:
         before, top, after = xp.fetch(tops).T
-        between = ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
+        between = ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(
+            -0.5, 0.5
+        )
         yield from zip(
-            [first] * len(right), right, (lags[xp.fetch(where)] + between).tolist(), top.tolist(), strict=True
+            [first] * len(right),
+            right,
+            (lags[xp.fetch(where)] + between).tolist(),
+            top.tolist(),
+            strict=True,
         )
 
 
@@ -135,7 +154,9 @@ def peaks(
                     a, b, lag = (a, b, lag) if a.series < b.series else (b, a, -lag)
                     if wanted(a.series, b.series):
                         at = a.start + (max(lag, 0) + min(a.length, lag + b.length)) / 2
-                        by_pair[a.series, b.series].append(Peak(a.series, b.series, a.start + lag - b.start, z, at))
+                        by_pair[a.series, b.series].append(
+                            Peak(a.series, b.series, a.start + lag - b.start, z, at)
+                        )
                 advance(1)
     return {pair: _distinct(some, apart) for pair, some in by_pair.items()}
 
@@ -144,19 +165,28 @@ def _distinct(candidates: list[Peak], apart: int) -> list[Peak]:
     """Drop the peaks that several pieces of two long series found again, a little shifted by drift."""
     kept: list[Peak] = []
     for peak in sorted(candidates, key=lambda p: -p.z):
-        if len(kept) < MOST_PEAKS and all(abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept):
+        if len(kept) < MAX_PEAKS and all(
+            abs(peak.lag - k.lag) > apart + 5e-4 * abs(peak.at - k.at) for k in kept
+        ):
             kept.append(peak)
     return kept
 
 
-def curve(first: np.ndarray, second: np.ndarray, lag: int, at: int, reach: int) -> tuple[np.ndarray, np.ndarray]:
+def curve(
+    first: np.ndarray, second: np.ndarray, lag: int, at: int, reach: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return every lag with its z-score, for the parts of two series within `reach` of where they meet."""
     starts = max(0, at - reach), max(0, at - lag - reach)
     a, b = (
         series[start : start + 2 * reach].astype(np.float32)
         for series, start in zip((first, second), starts, strict=True)
     )
-    size, shifts = scipy.fft.next_fast_len(len(a) + len(b), real=True), np.arange(1 - len(b), len(a))
-    sums = scipy.fft.irfft((scipy.fft.rfft(a, size, 0) * scipy.fft.rfft(b, size, 0).conj()).sum(1), size)[shifts]
+    size, shifts = (
+        scipy.fft.next_fast_len(len(a) + len(b), real=True),
+        np.arange(1 - len(b), len(a)),
+    )
+    sums = scipy.fft.irfft(
+        (scipy.fft.rfft(a, size, 0) * scipy.fft.rfft(b, size, 0).conj()).sum(1), size
+    )[shifts]
     z = sums / np.sqrt(np.minimum(len(a), shifts + len(b)) - shifts.clip(min=0))
     return shifts + starts[0] - starts[1], z / (1.25 * abs(z).mean() + 1e-6)

@@ -39,30 +39,54 @@ def _tracks(placement: Placement, start: float, rate: float) -> list[Any]:
     lead = start * rate
     frames = (
         np.arange(
-            *sorted([np.ceil(lead - 0.5), np.ceil(lead - drift * placement["duration"] / (1 + drift) * rate - 0.5)])
+            *sorted(
+                [
+                    np.ceil(lead - 0.5),
+                    np.ceil(lead - drift * placement["duration"] / (1 + drift) * rate - 0.5),
+                ]
+            )
         )
         + 0.5
     )
     slips = np.round((lead - frames) * (1 + drift) / (drift or 1)) / rate
     cuts = np.unique(
-        [0.0, *gaps, *slips[(slips > 0) & (slips < placement["duration"] - 1 / rate)], placement["duration"]]
+        [
+            0.0,
+            *gaps,
+            *slips[(slips > 0) & (slips < placement["duration"] - 1 / rate)],
+            placement["duration"],
+        ]
     )
     middles = (cuts[:-1] + cuts[1:]) / 2
     places = (
-        start + cuts[:-1] - middles * drift / (1 + drift) + np.cumsum([0, *lengths])[np.searchsorted(gaps, middles)]
+        start
+        + cuts[:-1]
+        - middles * drift / (1 + drift)
+        + np.cumsum([0, *lengths])[np.searchsorted(gaps, middles)]
     )
     # OpenTimelineIO's adapters read a plain path as a URL, while Resolve takes only plain paths.
-    link = path.resolve().as_uri() if re.search("[#?%]", str(path.resolve())) else str(path.resolve())
+    link = (
+        path.resolve().as_uri() if re.search("[#?%]", str(path.resolve())) else str(path.resolve())
+    )
 
     def stretch(first: float, frames: float) -> Any:
-        return otio.opentime.TimeRange(*(otio.opentime.RationalTime(float(value), rate) for value in (first, frames)))
+        return otio.opentime.TimeRange(
+            *(otio.opentime.RationalTime(float(value), rate) for value in (first, frames))
+        )
 
     tracks = []
-    for kind in [otio.schema.TrackKind.Video] * capture.video + [otio.schema.TrackKind.Audio] * capture.sound:
+    for kind in [otio.schema.TrackKind.Video] * capture.video + [
+        otio.schema.TrackKind.Audio
+    ] * capture.sound:
         digits = 0 if kind == otio.schema.TrackKind.Video else 6
-        code, edges = round(capture.counter * rate, 0 if capture.video else 6), np.round(cuts * rate, digits)
+        code, edges = (
+            round(capture.counter * rate, 0 if capture.video else 6),
+            np.round(cuts * rate, digits),
+        )
         track, end = otio.schema.Track(path.name, kind=kind), 0.0
-        for place, first, last in zip(np.round(places * rate, digits), edges, edges[1:], strict=False):
+        for place, first, last in zip(
+            np.round(places * rate, digits), edges, edges[1:], strict=False
+        ):
             if place > end:
                 track.append(otio.schema.Gap(source_range=stretch(0, place - end)))
             elif place < end:  # The clip before has covered its start.
@@ -83,8 +107,13 @@ def write_timeline(path: Path, placements: Sequence[Placement]) -> None:
     import opentimelineio as otio
 
     placed = [placement for placement in placements if placement["group"]]
-    rate = mode([*filter(None, (_video_rate(Path(p["path"])) for p in placed))] or [_RATE_WITHOUT_VIDEO])
-    timeline, begin = otio.schema.Timeline(path.stem, global_start_time=otio.opentime.RationalTime(0, rate)), 0.0
+    rate = mode(
+        [*filter(None, (_video_rate(Path(p["path"])) for p in placed))] or [_RATE_WITHOUT_VIDEO]
+    )
+    timeline, begin = (
+        otio.schema.Timeline(path.stem, global_start_time=otio.opentime.RationalTime(0, rate)),
+        0.0,
+    )
     for group in dict.fromkeys(placement["group"] for placement in placed):
         members = [(p, p["start_in_group"] or 0.0) for p in placed if p["group"] == group]
         earliest = min(start for _, start in members)

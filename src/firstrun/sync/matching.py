@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firstrun.sync.method import BEEP_WEIGHTS, LEAST_MERIT, LEAST_MOMENT, OVERLAP_WEIGHTS, SURE
+from firstrun.sync.method import BEEP_WEIGHTS, MIN_MERIT, MIN_MOMENT, OVERLAP_WEIGHTS, SURE
 
 SOUND, MOTION, PICTURE = KINDS = ("sound", "motion", "picture")
 _SAME_PLACE = 2.5  # Seconds. A gap is located only to within a window or two.
@@ -42,18 +42,25 @@ class Link:
     def match_odds(self, weights: np.ndarray) -> float:
         """Return the log-odds that the two files hold the same sound, motion or view at this lag."""
         constant, *slopes = weights[KINDS.index(self.kind)].tolist()
-        return min(SURE, constant + sum(map(float.__mul__, slopes, map(float, self.cues)))) + self.opinion
+        return (
+            min(SURE, constant + sum(map(float.__mul__, slopes, map(float, self.cues))))
+            + self.opinion
+        )
 
     def odds(self, weights: np.ndarray) -> float:
         """Return the log-odds that the match is real and simultaneous."""
         match, moment = self.match_odds(weights), self._moment_odds
-        return -float(np.logaddexp.reduce([-match, -moment, -match - moment])) if self.overlap else match
+        return (
+            -float(np.logaddexp.reduce([-match, -moment, -match - moment]))
+            if self.overlap
+            else match
+        )
 
     def solver_weight(self, weights: np.ndarray) -> float:
         """Return the link's weight in the solver. A sure match is used once it is likelier one moment than a repeat."""
-        if not self.overlap or self._moment_odds < LEAST_MOMENT:
+        if not self.overlap or self._moment_odds < MIN_MOMENT:
             return self.odds(weights)
-        return min(self.match_odds(weights), self._moment_odds + LEAST_MERIT)
+        return min(self.match_odds(weights), self._moment_odds + MIN_MERIT)
 
     @property
     def _moment_odds(self) -> float:
@@ -75,7 +82,11 @@ def refuted(links: Sequence[Link]) -> set[Link]:
     """Return the links with a gap where a surer one has none: they strung repeats together. Give the surest first."""
     false: set[Link] = set()
     for n, link in enumerate(links):
-        if any(_runs_through(surer, gap) and surer not in false for gap in link.gaps for surer in links[:n]):
+        if any(
+            _runs_through(surer, gap) and surer not in false
+            for gap in link.gaps
+            for surer in links[:n]
+        ):
             false.add(link)
     return false
 
@@ -104,7 +115,9 @@ def gapless(link: Link, gaps: Mapping[int, Sequence[Gap]]) -> Link:
 
     in_first = lost_before(link.first, link.middle)
     in_second = lost_before(link.second, (link.middle - link.lag) * (1 + link.drift))
-    return replace(link, lag=link.lag + in_first - in_second / (1 + link.drift), middle=link.middle + in_first)
+    return replace(
+        link, lag=link.lag + in_first - in_second / (1 + link.drift), middle=link.middle + in_first
+    )
 
 
 def described(gaps: Sequence[Gap]) -> list[str]:

@@ -21,7 +21,7 @@ from firstrun.sync.method import HOP, REACH
 from firstrun.sync.refinement import Fit, cut, gcc_phat, whitened
 
 _LENGTH = 8192 - REACH - 1  # With the reach, a window fills one FFT.
-_NEAR = round(method.LEAST_GAP * RATE)
+_NEAR = round(method.MIN_GAP * RATE)
 _AT_ONCE, _BLOCKS = 512, 14
 
 
@@ -104,14 +104,19 @@ def _unexplained(loudness: np.ndarray) -> float:
     """
     first, second = (own - own.mean() for own in loudness.swapaxes(0, 1).reshape(2, -1))
     return (
-        float(1 - first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12)) + method.LEAST_UNEXPLAINED
+        float(1 - first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-12))
+        + method.MIN_UNEXPLAINED
     )
 
 
-def _lines(xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Sequence[Fit]) -> list[_Line]:
+def _lines(
+    xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Sequence[Fit]
+) -> list[_Line]:
     lags = np.array([_lags(fit, starts + _LENGTH / 2) for fit in fits])
     whole = np.rint(lags).astype(int)
-    inside = (starts + whole > -_LENGTH / 4) & (starts + whole < len(first.samples()) - 3 * _LENGTH / 4)
+    inside = (starts + whole > -_LENGTH / 4) & (
+        starts + whole < len(first.samples()) - 3 * _LENGTH / 4
+    )
     scores, own_powers = np.full(lags.shape, np.nan), np.zeros(len(starts))
     spike_lags, spike_scores, powers = np.zeros((3, *lags.shape))
     loudness = np.zeros((*lags.shape, 2, _BLOCKS), np.float32)
@@ -123,12 +128,22 @@ def _lines(xp: Arrays, first: Sound, second: Sound, starts: np.ndarray, fits: Se
             rows = block[inside[n, block]]
             other = cut(first.samples(), starts[rows] + whole[n, rows], _LENGTH)
             squares = np.square(gcc_phat(xp, whitened(xp, other), phases[xp.load(rows - block[0])]))
-            spikes = np.sqrt(squares[:, :-1] + squares[:, 1:])  # A spike that falls between two samples loses nothing.
+            spikes = np.sqrt(
+                squares[:, :-1] + squares[:, 1:]
+            )  # A spike that falls between two samples loses nothing.
             on_line = spikes[:, REACH - 2 : REACH + 2].max(1) - 1.5
-            nearby = spikes[:, REACH - _NEAR : REACH + _NEAR].max(1) - 4  # The best of many columns is high by chance.
-            scores[n, rows], powers[n, rows] = np.maximum(on_line, nearby).clip(min=0), _powers(other)
+            nearby = (
+                spikes[:, REACH - _NEAR : REACH + _NEAR].max(1) - 4
+            )  # The best of many columns is high by chance.
+            scores[n, rows], powers[n, rows] = (
+                np.maximum(on_line, nearby).clip(min=0),
+                _powers(other),
+            )
             loudness[n, rows, 0] = _loudness(other)
-            spike_lags[n, rows], spike_scores[n, rows] = whole[n, rows] + spikes.argmax(1) - REACH + 0.5, spikes.max(1)
+            spike_lags[n, rows], spike_scores[n, rows] = (
+                whole[n, rows] + spikes.argmax(1) - REACH + 0.5,
+                spikes.max(1),
+            )
     audible = [_audible(other) & _audible(own_powers * (other > 0)) for other in powers]
     return list(map(_Line, fits, lags, scores, audible, spike_lags, spike_scores, loudness))
 
@@ -148,7 +163,10 @@ def _step_from(line: _Line, lines: Sequence[_Line]) -> Fit | None:
 
 def _viterbi(lines: Sequence[_Line], hop: float) -> np.ndarray:
     """Return each window's line, or -1 outside the overlap and where the first recording has a gap."""
-    scores, lags = np.array([line.scores for line in lines]).T, np.array([line.lags for line in lines]).T
+    scores, lags = (
+        np.array([line.scores for line in lines]).T,
+        np.array([line.lags for line in lines]).T,
+    )
     inside, audible = ~np.isnan(scores), np.array([line.audible for line in lines]).T
     best = np.nan_to_num(np.fmax.reduce(scores, 1))
     # Against each window's best line; and against the recording's level, so that noise does not pick a winner.
@@ -174,7 +192,10 @@ def _viterbi(lines: Sequence[_Line], hop: float) -> np.ndarray:
 
 
 def _cues(lines: Sequence[_Line], path: np.ndarray, pauses: int, pair: _Pair) -> OverlapCues:
-    scores, lags = np.array([line.scores for line in lines]), np.array([line.lags for line in lines])
+    scores, lags = (
+        np.array([line.scores for line in lines]),
+        np.array([line.lags for line in lines]),
+    )
     audible = np.array([line.audible for line in lines])
     rows = np.flatnonzero((path >= 0) & audible[path, np.arange(len(path))])
     if not len(rows):
@@ -183,13 +204,19 @@ def _cues(lines: Sequence[_Line], path: np.ndarray, pauses: int, pair: _Pair) ->
     agrees = own > method.AGREEING_SHARE * np.sort(own)[-3:].mean()
     others = np.where(audible & ~np.isnan(scores), scores, np.nan)
     # The path's own pieces, and their echoes, are no rivals.
-    others[:, rows] = np.where(abs(lags[:, rows] - lags[path[rows], rows]) <= REACH, np.nan, others[:, rows])
+    others[:, rows] = np.where(
+        abs(lags[:, rows] - lags[path[rows], rows]) <= REACH, np.nan, others[:, rows]
+    )
     rivals = [np.nanmean(other) for other in others if np.isfinite(other).sum() >= 2]
     strength = np.log1p(own.mean())
     loudness, on_path = np.array([line.loudness for line in lines]), np.flatnonzero(path >= 0)
     missed = _unexplained(loudness[path[on_path], on_path])
-    wide = [n for n, other in enumerate(others) if np.isfinite(other).sum() >= max(2, len(rows) / 2)]
-    least_missed = min((_unexplained(loudness[n, np.isfinite(scores[n])]) for n in wide), default=missed)
+    wide = [
+        n for n, other in enumerate(others) if np.isfinite(other).sum() >= max(2, len(rows) / 2)
+    ]
+    least_missed = min(
+        (_unexplained(loudness[n, np.isfinite(scores[n])]) for n in wide), default=missed
+    )
     return OverlapCues(
         agreement=float(agrees.mean()),
         lead=float(np.tanh((strength - np.log1p(max(rivals, default=0))) / method.CLEAR_LEAD)),
@@ -212,15 +239,28 @@ def _overlap(lines: Sequence[_Line], path: np.ndarray, starts: np.ndarray, pair:
     for earlier, later in itertools.pairwise(pieces):
         old, new = lines[path[earlier[0]]], lines[path[later[0]]]
         at = starts[earlier[-1]] + _LENGTH
-        steps.append(Step(*map(float, (at + old.lags[earlier[-1]], at, new.lags[later[0]] - old.lags[later[0]]))))
+        steps.append(
+            Step(
+                *map(
+                    float, (at + old.lags[earlier[-1]], at, new.lags[later[0]] - old.lags[later[0]])
+                )
+            )
+        )
     longest = max(pieces, key=len)
     line, centre = lines[path[longest[0]]], longest[len(longest) // 2]
     middle = starts[centre] + _LENGTH / 2 + line.lags[centre]
-    fit = replace(line.fit, lag=float(line.lags[centre]), middle=float(middle)) if steps else line.fit
+    fit = (
+        replace(line.fit, lag=float(line.lags[centre]), middle=float(middle)) if steps else line.fit
+    )
     in_second = starts[rows[[0, -1]]] + [0, _LENGTH]
     in_first = in_second + [lines[path[row]].lags[row] for row in rows[[0, -1]]]
     cues = _cues(lines, path, sum(abs(step.samples) >= RATE for step in steps), pair)
-    return Overlap(fit, steps, cues, tuple((start / RATE, stop / RATE) for start, stop in (in_first, in_second)))
+    return Overlap(
+        fit,
+        steps,
+        cues,
+        tuple((start / RATE, stop / RATE) for start, stop in (in_first, in_second)),
+    )
 
 
 def _windows(first: Sound, second: Sound, fits: Sequence[Fit]) -> np.ndarray:
@@ -233,13 +273,19 @@ def _windows(first: Sound, second: Sound, fits: Sequence[Fit]) -> np.ndarray:
 
 def _may_step(line: _Line, cues: OverlapCues) -> bool:
     """Return whether windows that are far apart leave room for a gap between them."""
-    elsewhere = line.audible & (line.spike_scores > method.STEP_Z) & (line.spike_scores > 3 * line.scores)
-    return cues.agreement < 0.9 or bool((elsewhere & (abs(line.spike_lags - line.lags) > _NEAR)).any())
+    elsewhere = (
+        line.audible & (line.spike_scores > method.STEP_Z) & (line.spike_scores > 3 * line.scores)
+    )
+    return cues.agreement < 0.9 or bool(
+        (elsewhere & (abs(line.spike_lags - line.lags) > _NEAR)).any()
+    )
 
 
 def repetition(xp: Arrays, sound: Sound) -> float:
     """Return the mean z-score of a recording against itself at its best other lag; about 0 unless it has loops."""
-    lags, heights = curve(sound.series, sound.series, 0, len(sound.series) // 2, round(method.PIECE_SECONDS * FPS))
+    lags, heights = curve(
+        sound.series, sound.series, 0, len(sound.series) // 2, round(method.PIECE_SECONDS * FPS)
+    )
     heights[(lags < FPS) | (lags > lags[-1] - 2 * FPS)] = 0
     tops = np.flatnonzero(heights == maximum_filter1d(heights, 17))
     strengths = [0.0]
@@ -251,7 +297,9 @@ def repetition(xp: Arrays, sound: Sound) -> float:
     return float(max(strengths))
 
 
-def follow(xp: Arrays, first: Sound, second: Sound, fits: Sequence[Fit], repeats: Sequence[float]) -> list[Overlap]:
+def follow(
+    xp: Arrays, first: Sound, second: Sound, fits: Sequence[Fit], repeats: Sequence[float]
+) -> list[Overlap]:
     """Return the best path through these lines; and then each line that it does not use, by itself.
 
     `repeats` has each recording's `repetition`.
@@ -263,12 +311,21 @@ def follow(xp: Arrays, first: Sound, second: Sound, fits: Sequence[Fit], repeats
         lines = _lines(xp, first, second, starts, fits)
         if len(starts) == len(every):
             for line in lines:  # The list grows, so a staircase is followed to its end.
-                while len(lines) < method.MOST_LINES and (step := _step_from(line, lines)):
+                while len(lines) < method.MAX_LINES and (step := _step_from(line, lines)):
                     lines += _lines(xp, first, second, starts, [step])
         hop = (every[-1] - every[0] + _LENGTH) / len(starts)
-        path, pair = _viterbi(lines, hop), _Pair(min(len(first.samples()), len(second.samples())) / hop, repeats)
+        path, pair = (
+            _viterbi(lines, hop),
+            _Pair(min(len(first.samples()), len(second.samples())) / hop, repeats),
+        )
         best = _overlap(lines, path, starts, pair)
         if len(starts) == len(every) or not (best.steps or _may_step(lines[path.max()], best.cues)):
             break
     unused = [n for n in range(len(fits)) if n not in path]
-    return [best, *(_overlap(lines, np.where(np.isnan(lines[n].scores), -1, n), starts, pair) for n in unused)]
+    return [
+        best,
+        *(
+            _overlap(lines, np.where(np.isnan(lines[n].scores), -1, n), starts, pair)
+            for n in unused
+        ),
+    ]

@@ -37,7 +37,9 @@ def _coarse_lags(first: np.ndarray, second: np.ndarray, frames: np.ndarray, lag:
     return lags
 
 
-def local_fits(xp: Arrays, first: Sound, second: Sound, known: Sequence[Fit], probes: int) -> list[Fit]:
+def local_fits(
+    xp: Arrays, first: Sound, second: Sound, known: Sequence[Fit], probes: int
+) -> list[Fit]:
     """Return the lines that beat all the known ones somewhere. They take the drift of the first known one."""
     leader, reach = known[0], round(method.PIECE_SECONDS * FPS / 2)
     centre = round((leader.middle - leader.lag) / HOP)
@@ -59,6 +61,9 @@ def local_fits(xp: Arrays, first: Sound, second: Sound, known: Sequence[Fit], pr
         spikes = np.sqrt(np.square(spikes[:, :-1]) + np.square(spikes[:, 1:]))
         best, column = np.unravel_index(spikes.argmax(), spikes.shape)
         lag = float(tried[best] + column - REACH + 0.5)
-        if spikes[best, column] > 1.5 * method.STEP_Z and abs(lag - lines).min() > method.LEAST_GAP * RATE:
+        if (
+            spikes[best, column] > 1.5 * method.STEP_Z
+            and abs(lag - lines).min() > method.MIN_GAP * RATE
+        ):
             fits.append(replace(leader, lag=lag, middle=float(at + _LENGTH / 2 + lag)))
     return fits[len(known) :]

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from firstrun.media.sound import RATE
 from firstrun.sync.correlation import Arrays
-from firstrun.sync.method import AGREEING_Z, FIRST_STRETCH_SECONDS, FIT_WINDOWS, MOST_DRIFT, REACH
+from firstrun.sync.method import AGREEING_Z, FIRST_STRETCH_SECONDS, FIT_WINDOWS, MAX_DRIFT, REACH
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def _filters(length: int) -> tuple[np.ndarray, np.ndarray]:
     taper = np.minimum(1, np.minimum(np.arange(length), np.arange(length)[::-1]) / (length / 16))
     size = 1 << (length + REACH).bit_length()
     band = np.interp(np.fft.rfftfreq(size, 1 / RATE), [40, 120, 3400, 3900], [0, 1, 1, 0])
-    return taper.astype(np.float32), (band * np.sqrt(size * length / (2 * band @ band))).astype(np.float32)
+    return taper.astype(np.float32), (band * np.sqrt(size * length / (2 * band @ band))).astype(
+        np.float32
+    )
 
 
 def whitened(xp: Arrays, windows: np.ndarray) -> Any:
@@ -65,14 +67,16 @@ def gcc_phat(xp: Arrays, first: Any, second: Any) -> np.ndarray:
     return np.hstack([both[:, -REACH:], both[:, : REACH + 1]])
 
 
-def _best_line(spikes: np.ndarray, times: np.ndarray, bases: np.ndarray) -> tuple[np.ndarray, float]:
+def _best_line(
+    spikes: np.ndarray, times: np.ndarray, bases: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Return each window's column on the line with the largest sum, and that sum's sign. Lines join top spikes."""
     count = len(spikes)
     tops = np.argpartition(-abs(spikes), 3, 1)[:, :3]
     where, lag = np.repeat(times, 3), (tops + bases[:, None]).ravel()
     a, b = np.triu_indices(len(lag))
     slopes = (lag[b] - lag[a]) / np.maximum(where[b] - where[a], 1)
-    keep = abs(slopes) <= MOST_DRIFT
+    keep = abs(slopes) <= MAX_DRIFT
     lines = lag[a[keep], None] + slopes[keep, None] * (times - where[a[keep], None]) - bases
     columns = np.rint(lines).astype(int).clip(0, 2 * REACH)
     # Compressed, so that one loud coincidence cannot outweigh many quiet agreements.
@@ -80,23 +84,34 @@ def _best_line(spikes: np.ndarray, times: np.ndarray, bases: np.ndarray) -> tupl
     return columns[abs(sums).argmax()], float(np.sign(sums[abs(sums).argmax()]))
 
 
-def _fit(xp: Arrays, first: np.ndarray, second: np.ndarray, guess: Fit, start: int, stop: int) -> Fit:
+def _fit(
+    xp: Arrays, first: np.ndarray, second: np.ndarray, guess: Fit, start: int, stop: int
+) -> Fit:
     length = RATE * 7 // 8 if stop - start >= 6 * RATE else min(RATE // 2, stop - start)
     count = min(FIT_WINDOWS, (stop - start) // length)
     starts = np.linspace(start, stop - length, count).astype(int)
     times = starts + length / 2
     bases = np.rint(guess.lag_at(times)).astype(int)
-    spikes = gcc_phat(xp, whitened(xp, cut(first, starts, length)), whitened(xp, cut(second, starts - bases, length)))
+    spikes = gcc_phat(
+        xp,
+        whitened(xp, cut(first, starts, length)),
+        whitened(xp, cut(second, starts - bases, length)),
+    )
     spikes /= 1.48 * np.median(abs(spikes[:, ::4]), 1, keepdims=True) + 1e-9
     columns, sign = _best_line(spikes, times, bases)
     spikes, rows = spikes * sign, np.arange(count)[:, None]
     # Any one spike can be put on a line, so the highest proves nothing and is left out.
-    z = float(np.sort(np.minimum(spikes[rows[:, 0], columns], 40))[:-1].sum() / np.sqrt(max(count - 1, 1)))
+    z = float(
+        np.sort(np.minimum(spikes[rows[:, 0], columns], 40))[:-1].sum() / np.sqrt(max(count - 1, 1))
+    )
     near = (columns[:, None] + np.arange(-1, 2)).clip(1, 2 * REACH - 1)
     columns = near[rows[:, 0], spikes[rows, near].argmax(1)]
     before, top, after = spikes[rows, columns[:, None] + np.arange(-1, 2)].T
     lags = (
-        bases + columns - REACH + ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
+        bases
+        + columns
+        - REACH
+        + ((before - after) / np.minimum(2 * (before - 2 * top + after), -1e-6)).clip(-0.5, 0.5)
     )
     weights, agreeing = top.clip(0.1, 10) ** 2, top > AGREEING_Z
     middle, lag = np.average(times, weights=weights), np.average(lags, weights=weights)
@@ -118,10 +133,14 @@ def refine(xp: Arrays, first: np.ndarray, second: np.ndarray, lag: float, at: fl
     start, stop = max(0, round(lag)), min(len(first), round(lag) + len(second))
     if stop - start < RATE // 4:
         return fit
-    best = _fit(xp, first, second, fit, max(start, round(at - stretch)), min(stop, round(at + stretch)))
+    best = _fit(
+        xp, first, second, fit, max(start, round(at - stretch)), min(stop, round(at + stretch))
+    )
     while np.isfinite(best.slope_error) and (at - stretch > start or at + stretch < stop):
         stretch *= 5
-        wider = _fit(xp, first, second, best, max(start, round(at - stretch)), min(stop, round(at + stretch)))
+        wider = _fit(
+            xp, first, second, best, max(start, round(at - stretch)), min(stop, round(at + stretch))
+        )
         if wider.slope_error > best.slope_error or wider.z < best.z / 2:
             break
         best = wider

@@ -65,21 +65,38 @@ SPANS = {
 def test_spans_alone_and_inside_a_sentence(text, meaning):
     assert str(parse_span(text)) == meaning
     topic = from_query(f"Find the moments when I sat in the sun {text}.")
-    assert (str(topic.span), topic.description.rstrip(".")) == (meaning, "find the moments when i sat in the sun")
+    assert (str(topic.span), topic.description.rstrip(".")) == (
+        meaning,
+        "find the moments when i sat in the sun",
+    )
 
 
 def topics_file(folder, field):
     return written(folder, "t.xml", f"<topics>\n<topic><id>1</id>{field}</topic></topics>")
 
 
-IMPOSSIBLE = ["05/09/2016", "2016-02-30", "2016-08-19 to 2016-08-15", "at 25:00", "from 9:00 to 5:00"]
-IMPOSSIBLE += ["Saturday mornings and Sunday evenings", "weekends or after 4pm", "not on Sunday mornings"]
+IMPOSSIBLE = [
+    "05/09/2016",
+    "2016-02-30",
+    "2016-08-19 to 2016-08-15",
+    "at 25:00",
+    "from 9:00 to 5:00",
+]
+IMPOSSIBLE += [
+    "Saturday mornings and Sunday evenings",
+    "weekends or after 4pm",
+    "not on Sunday mornings",
+]
 VAGUE = ["from 9 to 5", "on the 15th", "at 4pm", "after Friday", "early September"]
 
 
-@pytest.mark.parametrize("text", [*IMPOSSIBLE, *VAGUE, "weekends and holidays", "16:00 to", "Sunday-", "not"])
+@pytest.mark.parametrize(
+    "text", [*IMPOSSIBLE, *VAGUE, "weekends and holidays", "16:00 to", "Sunday-", "not"]
+)
 def test_a_span_that_is_not_understood_is_refused_with_an_example(text, tmp_path):
-    with pytest.raises(InputError, match=f"line 2: cannot understand the span in .*{text}.*such as `2016"):
+    with pytest.raises(
+        InputError, match=f"line 2: cannot understand the span in .*{text}.*such as `2016"
+    ):
         read_topics(topics_file(tmp_path, f"<adl>eating</adl><span>{text}</span>"))
 
 
@@ -89,7 +106,9 @@ def test_so_is_an_impossible_one_in_a_description(text, tmp_path):
         read_topics(topics_file(tmp_path, f"<description>I was eating {text}</description>"))
 
 
-@pytest.mark.parametrize("text", [*VAGUE, "the morning paper", "in a night club", "a Sunday roast", "my evening dress"])
+@pytest.mark.parametrize(
+    "text", [*VAGUE, "the morning paper", "in a night club", "a Sunday roast", "my evening dress"]
+)
 def test_time_words_that_a_description_does_not_use_stay_and_are_named(text, capsys):
     topic = from_query(f"I was reading {text}")
     assert (str(topic.span), topic.description) == ("all days", f"i was reading {text.lower()}")
@@ -108,20 +127,35 @@ def test_outside_in_a_sentence_is_a_place():
 
 def test_both_end_days_count_and_hours_can_cross_midnight():
     span = parse_span("29 Aug to 4 Sep, 22:00 to 02:00")
-    assert [span.has_day(date(2016, *day)) for day in ((8, 28), (8, 29), (9, 4), (9, 5))] == [False, True, True, False]
+    assert [span.has_day(date(2016, *day)) for day in ((8, 28), (8, 29), (9, 4), (9, 5))] == [
+        False,
+        True,
+        True,
+        False,
+    ]
     assert sum(span.minutes()) == 240
 
 
 @given(
     st.dates(date(2016, 1, 1), date(2016, 12, 1)),
     st.integers(0, 25),
-    st.sampled_from(["{a} to {b}", "between {a} and {b}", "since {a} and up to {b}", "after {p} and before {q}"]),
+    st.sampled_from(
+        ["{a} to {b}", "between {a} and {b}", "since {a} and up to {b}", "after {p} and before {q}"]
+    ),
     st.sampled_from(["%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d.%m.%Y"]),
     st.sets(st.integers(0, 6), min_size=1, max_size=6),
     st.lists(st.integers(0, 23), min_size=2, max_size=2, unique=True),
-    st.sampled_from(["{:%H:%M}-{:%H:%M}", "after {:%I%p} and before {:%I%p}", "from {:%I:%M %p} until {:%I:%M %p}"]),
+    st.sampled_from(
+        [
+            "{:%H:%M}-{:%H:%M}",
+            "after {:%I%p} and before {:%I%p}",
+            "from {:%I:%M %p} until {:%I:%M %p}",
+        ]
+    ),
 )
-def test_a_written_span_holds_exactly_its_days_and_minutes(first, length, dates, style, left_out, hours, clock):
+def test_a_written_span_holds_exactly_its_days_and_minutes(
+    first, length, dates, style, left_out, hours, clock
+):
     last, one = first + timedelta(length), timedelta(1)
     ends = {"a": first, "b": last, "p": first - one, "q": last + one}
     names = " and ".join(calendar.day_name[n] for n in left_out)
@@ -131,7 +165,9 @@ def test_a_written_span_holds_exactly_its_days_and_minutes(first, length, dates,
     assert [day for day in around if span.has_day(day)] == [
         day for day in around if first <= day <= last and day.weekday() not in left_out
     ]
-    assert span.minutes() == [(m // 60 - hours[0]) % 24 < (hours[1] - hours[0]) % 24 for m in range(1440)]
+    assert span.minutes() == [
+        (m // 60 - hours[0]) % 24 < (hours[1] - hours[0]) % 24 for m in range(1440)
+    ]
     assert parse_span(str(span)) == span
 
 
@@ -152,10 +188,17 @@ def test_the_real_topics(real):
     }
     assert spans["adlt"] == [
         *("2016-08-15 to 2016-08-19", "2016-08-29 to 2016-09-04", "2016-09-26 to 2016-10-02"),
-        *("2016-09-19 to 2016-09-25, 16:00-20:00", "Sat Sun", "Sat Sun", "2016-09-05 to 2016-09-09"),
+        *(
+            "2016-09-19 to 2016-09-25, 16:00-20:00",
+            "Sat Sun",
+            "Sat Sun",
+            "2016-09-05 to 2016-09-09",
+        ),
     ]
     assert spans["lmrt"] == ["all days", "all days, 11:00-15:00", *["all days"] * 8]
-    assert [t.number for t in read_topics(real / "lifelog2018/ntcir12_topics_dryrun.xml")] == list(range(1, 11))
+    assert [t.number for t in read_topics(real / "lifelog2018/ntcir12_topics_dryrun.xml")] == list(
+        range(1, 11)
+    )
 
 
 def test_yaml_topics_add_prompts_places_and_hours(tmp_path):

@@ -17,18 +17,37 @@ HEADER = '"quadrat_id","species_ids"\n'
 def test_the_score_is_a_mean_over_transects(tmp_path, capsys):
     run = written(tmp_path, "run.csv", HEADER + '"a","[1, 2]"\n"b","[1]"\n"c","[3, 4, 5]"\n')
     rows = ['"a","[1, 2]"', '"b","[1, 2, 3]"', '"c","[3]"', '"d","[9]"']
-    alike = firstrun.score("plant2025", run, written(tmp_path, "alike.csv", HEADER + "\n".join(rows)))
-    assert alike.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4) and "counts alike" in capsys.readouterr().err
-    truth = written(tmp_path, "truth.csv", "".join(f"{row},{t}\n" for row, t in zip(rows, "XXXY", strict=True)))
+    alike = firstrun.score(
+        "plant2025", run, written(tmp_path, "alike.csv", HEADER + "\n".join(rows))
+    )
+    assert (
+        alike.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4)
+        and "counts alike" in capsys.readouterr().err
+    )
+    truth = written(
+        tmp_path, "truth.csv", "".join(f"{row},{t}\n" for row, t in zip(rows, "XXXY", strict=True))
+    )
     scores = firstrun.score("plant2025", run, truth)
-    assert scores.score == pytest.approx((2 / 3 + 0) / 2) == 1 - sum(item["lost"] for item in scores.items)
+    assert (
+        scores.score
+        == pytest.approx((2 / 3 + 0) / 2)
+        == 1 - sum(item["lost"] for item in scores.items)
+    )
 
 
-@given(st.lists(st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1)), min_size=1))
+@given(
+    st.lists(
+        st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1)), min_size=1
+    )
+)
 def test_the_score_agrees_with_scikit_learn(pairs):
-    said, true = ({str(n): list(map(str, pair[side])) for n, pair in enumerate(pairs)} for side in (0, 1))
+    said, true = (
+        {str(n): list(map(str, pair[side])) for n, pair in enumerate(pairs)} for side in (0, 1)
+    )
     flags = [[[species in pair[side] for species in range(6)] for pair in pairs] for side in (1, 0)]
-    assert plot_scoring.score(said, true, {}).score == pytest.approx(f1_score(*flags, average="samples"))
+    assert plot_scoring.score(said, true, {}).score == pytest.approx(
+        f1_score(*flags, average="samples")
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,14 +60,21 @@ def test_the_score_agrees_with_scikit_learn(pairs):
     ],
 )
 def test_a_run_as_people_save_it(text, tmp_path):
-    assert plot_runs.read(written(tmp_path, "a.csv", text)) == {"A-20200101": ["7", "8"], "B": ["9"]}
+    assert plot_runs.read(written(tmp_path, "a.csv", text)) == {
+        "A-20200101": ["7", "8"],
+        "B": ["9"],
+    }
 
 
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
         ("[1000001,", "[77,", "line 2: the species 77 is not in species_ids.csv"),
-        ('"T1-1-20230701","[1000001, 1000002, 1000003]"\n', "", "no line for quadrat T1-1-20230701"),
+        (
+            '"T1-1-20230701","[1000001, 1000002, 1000003]"\n',
+            "",
+            "no line for quadrat T1-1-20230701",
+        ),
         ("T1-1-20240701", "T1-1-20230701", "line 3: quadrat T1-1-20230701 is already on line 2"),
         ("T1-1-20230701", "T9", "line 2: the quadrat 'T9' is not among"),
         ("1000003]", "1000003", "line 2: a broken list"),
@@ -67,10 +93,19 @@ def test_check_names_the_fault(old, new, fault, demo, tmp_path):
 
 def test_the_training_table_as_people_save_it(tmp_path):
     text = f'image_name;organ;species_id;obs_id;url\n1.jpg;habit;12;5;"{"x;" * 100_000}"\n\n2.jpg;;13.0;;\n;;;;\n'
-    for spelled in (text, "\ufeff" + text.replace(";", ",").replace("\n", "\r\n").replace("image_name", "Image_Name")):
+    for spelled in (
+        text,
+        "\ufeff" + text.replace(";", ",").replace("\n", "\r\n").replace("image_name", "Image_Name"),
+    ):
         rows = read_table(written(tmp_path, "a.csv", spelled))
-        assert [row[:5] for row in rows] == [(2, "1.jpg", "12", "5", "Entire"), (4, "2.jpg", "13", "", "")]
-    for line, cause in (("3.jpg;leaf", "has 2 fields"), ("3.jpg;leaf;oak;1;", "the species_id 'oak'")):
+        assert [row[:5] for row in rows] == [
+            (2, "1.jpg", "12", "5", "Entire"),
+            (4, "2.jpg", "13", "", ""),
+        ]
+    for line, cause in (
+        ("3.jpg;leaf", "has 2 fields"),
+        ("3.jpg;leaf;oak;1;", "the species_id 'oak'"),
+    ):
         with pytest.raises(firstrun.InputError, match=f"line 6: {cause}"):
             read_table(written(tmp_path, "a.csv", text + line))
 
@@ -105,7 +140,10 @@ def test_the_run_is_written_as_kaggle_shows_it():
     ],
 )
 def test_columns_are_told_apart(text, transects, tmp_path):
-    assert plot_runs.read_with_transects(written(tmp_path, "a.csv", text)) == ({"a": ["7", "8"]}, transects)
+    assert plot_runs.read_with_transects(written(tmp_path, "a.csv", text)) == (
+        {"a": ["7", "8"]},
+        transects,
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,14 +162,18 @@ def test_what_cannot_be_scored_is_named(text, fault, tmp_path):
         plot_runs.read_with_transects(written(tmp_path, "a.csv", text), ["a", "b"])
 
 
-@pytest.mark.parametrize(("label", "cause"), [("oak", "'oak' is not a whole number"), ("1.36E+06", "been rounded")])
+@pytest.mark.parametrize(
+    ("label", "cause"), [("oak", "'oak' is not a whole number"), ("1.36E+06", "been rounded")]
+)
 def test_a_species_in_a_dict_must_be_an_id(label, cause):
     with pytest.raises(firstrun.InputError, match=cause):
         plot_scoring.score({"a": [label]}, {"a": ["1"]}, {})
 
 
 def test_a_prior_may_have_a_column_of_remarks(tmp_path):
-    assert read_prior(written(tmp_path, "prior.csv", "species_id,weight,Remarks\n1,2,tall\n")) == {"": {"1": 2}}
+    assert read_prior(written(tmp_path, "prior.csv", "species_id,weight,Remarks\n1,2,tall\n")) == {
+        "": {"1": 2}
+    }
 
 
 def test_a_stray_quote_swallows_no_row_of_a_table(tmp_path):

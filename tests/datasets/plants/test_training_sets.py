@@ -13,7 +13,9 @@ from firstrun.datasets import PlantDataModule
 
 def photo(folder, name, seed, side=128, quality=92):
     pixels = np.random.default_rng(seed).integers(256, size=(5, 5, 3), dtype=np.uint8)
-    Image.fromarray(pixels).resize((128, 128)).resize((side, side)).save(written(folder, name, b""), quality=quality)
+    Image.fromarray(pixels).resize((128, 128)).resize((side, side)).save(
+        written(folder, name, b""), quality=quality
+    )
 
 
 @pytest.fixture
@@ -32,13 +34,21 @@ def download(tmp_path):
     ],
 )
 def test_labels_come_from_a_table(header, row, download):
-    written(download, "train.csv", "\n".join([header, *(row.format(n=n, name="abc"[n % 3]) for n in range(12))]))
+    written(
+        download,
+        "train.csv",
+        "\n".join([header, *(row.format(n=n, name="abc"[n % 3]) for n in range(12))]),
+    )
     data = PlantDataModule(download)
     assert data.classes == ["a", "b", "c"]
-    assert {(own.path.stem, own.species) for own in data.labelled.photos} == {(str(n), "abc"[n % 3]) for n in range(12)}
+    assert {(own.path.stem, own.species) for own in data.labelled.photos} == {
+        (str(n), "abc"[n % 3]) for n in range(12)
+    }
 
 
-@pytest.mark.parametrize("text", ["image,rust,scab\n0.jpg,0,1\n1.jpg,1,0\n", "image,label\n", "image\n0.jpg\n"])
+@pytest.mark.parametrize(
+    "text", ["image,rust,scab\n0.jpg,0,1\n1.jpg,1,0\n", "image,label\n", "image\n0.jpg\n"]
+)
 def test_a_table_without_one_clear_label_is_refused(text, download):
     written(download, "train.csv", text)
     with pytest.raises(firstrun.InputError, match=r"train\.csv"):
@@ -62,6 +72,13 @@ def test_copies_stay_on_one_side_and_one_under_two_species_is_named(tmp_path, ca
 def test_names_that_differ_in_unicode_form_or_case_are_one_class(tmp_path):
     for n in range(8):
         photo(tmp_path, f"train/{['Isoëtes', 'Poa'][n % 2]}/{n}.jpg", n)
-        photo(tmp_path, f"mac/{[unicodedata.normalize('NFD', 'Isoëtes'), 'POA'][n % 2]}/{n}.jpg", 50 + n)
+        photo(
+            tmp_path,
+            f"mac/{[unicodedata.normalize('NFD', 'Isoëtes'), 'POA'][n % 2]}/{n}.jpg",
+            50 + n,
+        )
     data = PlantDataModule(tmp_path / "train", validation=tmp_path / "mac")
-    assert len(data.classes) == 2 and sorted(item["label"] for item in data.val_set) == [0] * 4 + [1] * 4
+    assert (
+        len(data.classes) == 2
+        and sorted(item["label"] for item in data.val_set) == [0] * 4 + [1] * 4
+    )

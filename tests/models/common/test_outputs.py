@@ -11,7 +11,9 @@ import firstrun
 
 
 def predicted(module, data):
-    return lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False).predict(module, data)
+    return lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False).predict(
+        module, data
+    )
 
 
 @pytest.fixture
@@ -21,7 +23,9 @@ def module(trained):
 
 def test_a_shuffled_loader_gives_the_same_run(module, demo, tmp_path):
     data, runs = module.datamodule(demo("plant2014").test), []
-    for number, loader in enumerate([data, torch.utils.data.DataLoader(data.test_set, 7, shuffle=True)], 1):
+    for number, loader in enumerate(
+        [data, torch.utils.data.DataLoader(data.test_set, 7, shuffle=True)], 1
+    ):
         runs.append(module.write_run(predicted(module, loader), data, tmp_path, run=number)[0])
     assert_same_answers("plant2014", *runs)
 
@@ -35,7 +39,9 @@ def test_outputs_for_other_photos_are_refused(module, demo, tmp_path):
         module.write_run(outputs, module.datamodule(tmp_path / "1"), tmp_path / "runs")
 
 
-@pytest.mark.parametrize("spoil", [torch.log, lambda rows: rows * torch.nan, lambda rows: rows[:, 1:]])
+@pytest.mark.parametrize(
+    "spoil", [torch.log, lambda rows: rows * torch.nan, lambda rows: rows[:, 1:]]
+)
 def test_what_are_no_probabilities_is_refused(spoil, module, demo, tmp_path):
     data = module.datamodule(demo("plant2014").test)
     with pytest.raises(firstrun.InputError):
@@ -44,11 +50,15 @@ def test_what_are_no_probabilities_is_refused(spoil, module, demo, tmp_path):
 
 
 def test_skip_bad_holds_in_a_trainer(demo, trained, tmp_path):
-    folder, module = shutil.copytree(demo("plant2014").test, tmp_path / "test"), trained("plant2014")[0]
+    folder, module = (
+        shutil.copytree(demo("plant2014").test, tmp_path / "test"),
+        trained("plant2014")[0],
+    )
     min(folder.glob("*.jpg")).write_bytes(b"cut")
     module = firstrun.load(module, skip_bad=True)
     data = module.datamodule(folder)
     run = module.write_run(predicted(module, data), data, tmp_path / "runs")[0]
     assert (
-        firstrun.read_run("plant2014", run).keys() == firstrun.read_run("plant2014", trained("plant2014")[1][0]).keys()
+        firstrun.read_run("plant2014", run).keys()
+        == firstrun.read_run("plant2014", trained("plant2014")[1][0]).keys()
     )

@@ -17,7 +17,10 @@ from firstrun.media.xmp import time_in, update_sidecar
 
 UNTRAINED = ["backbone=tiny", "pretrained=false", "image_size=48", "device=cpu"]
 HOUR = timedelta(hours=1)
-TIMES = [datetime(2024, 3, 29, 9) + HOUR * hours for hours in np.cumsum(np.random.default_rng(0).uniform(1, 5, 20))]
+TIMES = [
+    datetime(2024, 3, 29, 9) + HOUR * hours
+    for hours in np.cumsum(np.random.default_rng(0).uniform(1, 5, 20))
+]
 TIMES = [time.replace(microsecond=0) for time in TIMES]
 
 
@@ -31,7 +34,9 @@ def shot(name, scene, time, model, serial="", zone="", **more):
     exif[0x0110] = model
     exif.get_ifd(0x8769).update({0x9003: f"{time:%Y:%m:%d %H:%M:%S}", 0xA431: serial, 0x9011: zone})
     pixels = np.random.default_rng(scene).integers(256, size=(2, 2, 3), dtype=np.uint8)
-    Image.fromarray(pixels).resize((96, 96)).save(path := written(Path(), name, b""), exif=exif, **more)
+    Image.fromarray(pixels).resize((96, 96)).save(
+        path := written(Path(), name, b""), exif=exif, **more
+    )
     return path
 
 
@@ -60,7 +65,10 @@ def a_folder_for_each_day():
     for n, time in enumerate(TIMES[:10]):
         shot(f"a/{n}.jpg", n, time, "Phone")
         yield shot(f"b/DSC_{n:04}.jpg", n, time + HOUR, "Reflex"), time
-        yield shot(f"c/DSC_{10 + n:04}.jpg", n if n < 3 else 50 + n, time + 73 * HOUR, "Reflex"), time + 72 * HOUR
+        yield (
+            shot(f"c/DSC_{10 + n:04}.jpg", n if n < 3 else 50 + n, time + 73 * HOUR, "Reflex"),
+            time + 72 * HOUR,
+        )
 
 
 def live_photos():
@@ -76,7 +84,8 @@ def sidecars():
 
 
 @pytest.mark.parametrize(
-    "library", [put_forward, received_copies, one_model_in_one_folder, a_folder_for_each_day, live_photos]
+    "library",
+    [put_forward, received_copies, one_model_in_one_folder, a_folder_for_each_day, live_photos],
 )
 def test_no_photo_gets_a_wrong_time_and_most_end_up_right(library, cli):
     truth = dict(library())
@@ -84,7 +93,10 @@ def test_no_photo_gets_a_wrong_time_and_most_end_up_right(library, cli):
     first, right = sidecars(), []
     for (path, true), capture in zip(truth.items(), read_captures(list(truth)), strict=True):
         packet = first.get(Path(f"{path}.xmp"))
-        right.append(abs(datetime.fromisoformat(time_in(packet) if packet else capture.time) - true) < HOUR / 60)
+        right.append(
+            abs(datetime.fromisoformat(time_in(packet) if packet else capture.time) - true)
+            < HOUR / 60
+        )
         assert right[-1] or not packet
     assert np.mean(right) >= 0.8
     cli("align", *sorted(Path().iterdir()), "--xmp", *UNTRAINED)
@@ -95,7 +107,11 @@ def test_only_what_we_wrote_and_nobody_changed_is_replaced_or_removed():
     photos = [shot(f"{n}.jpg", n, TIMES[0], "Reflex") for n in range(3)]
     assert all(update_sidecar(photo, TIMES[1]) for photo in photos)
     rated, corrected = Path("1.jpg.xmp"), Path("2.jpg.xmp")
-    rated.write_text(rated.read_text().replace("</rdf:Description>", "<xmp:Rating>4</xmp:Rating></rdf:Description>"))
+    rated.write_text(
+        rated.read_text().replace(
+            "</rdf:Description>", "<xmp:Rating>4</xmp:Rating></rdf:Description>"
+        )
+    )
     corrected.write_text(corrected.read_text().replace("2024", "2023", 1))
     theirs = {path: path.read_bytes() for path in (rated, corrected)}
     assert [update_sidecar(photo, TIMES[2]) for photo in photos] == [True, False, False]
@@ -106,17 +122,23 @@ def test_only_what_we_wrote_and_nobody_changed_is_replaced_or_removed():
 
 
 def test_a_sidecar_hides_neither_keywords_nor_another_sidecar():
-    keywords = (
-        '<dc:subject xmlns:dc="http://purl.org/dc/elements/1.1/"><rdf:Bag><rdf:li>heron</rdf:li></rdf:Bag></dc:subject>'
-    )
+    keywords = '<dc:subject xmlns:dc="http://purl.org/dc/elements/1.1/"><rdf:Bag><rdf:li>heron</rdf:li></rdf:Bag></dc:subject>'
     rdf = f'<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><rdf:Description>{keywords}</rdf:Description></rdf:RDF>'
     packet = f'<x:xmpmeta xmlns:x="adobe:ns:meta/">{rdf}</x:xmpmeta>'.encode()
     written(Path(), "b.xmp", packet)
-    assert not update_sidecar(shot("b.jpg", 0, TIMES[0], "Reflex"), TIMES[1]) and not Path("b.jpg.xmp").exists()
+    assert (
+        not update_sidecar(shot("b.jpg", 0, TIMES[0], "Reflex"), TIMES[1])
+        and not Path("b.jpg.xmp").exists()
+    )
     assert update_sidecar(shot("a.jpg", 0, TIMES[0], "Reflex", xmp=packet), datetime(2024, 1, 2, 3))
     assert "heron" in Path("a.jpg.xmp").read_text()
     if shutil.which("exiftool"):
-        tags = ["-Subject", "-XMP-exif:DateTimeOriginal", "-XMP-xmp:CreateDate", "-XMP-photoshop:DateCreated"]
+        tags = [
+            "-Subject",
+            "-XMP-exif:DateTimeOriginal",
+            "-XMP-xmp:CreateDate",
+            "-XMP-photoshop:DateCreated",
+        ]
         assert finished(["exiftool", "-s3", *tags, "a.jpg.xmp"]).stdout.splitlines() == [
             "heron",
             *["2024:01:02 03:00:00"] * 3,
@@ -125,10 +147,20 @@ def test_a_sidecar_hides_neither_keywords_nor_another_sidecar():
 
 def test_sidecars_of_the_same_instant_and_of_a_video():
     photo = shot("a.jpg", 0, datetime(2021, 8, 14, 22, 30), "Phone", zone="-07:00")
-    video = write_video(Path("b.mp4"), np.zeros((5, 32, 32, 3), np.uint8), 5, {"creation_time": "2001-01-01T00:00:00Z"})
+    video = write_video(
+        Path("b.mp4"),
+        np.zeros((5, 32, 32, 3), np.uint8),
+        5,
+        {"creation_time": "2001-01-01T00:00:00Z"},
+    )
     for path in (photo, video):
-        written(Path(), f"{path}.xmp", '<rdf:Description exif:DateTimeOriginal="2021-08-15T05:30:00Z"/>')
-    assert [own.time[:16] for own in read_captures([photo, video])] == ["2021-08-14T22:30", "2021-08-15T05:30"]
+        written(
+            Path(), f"{path}.xmp", '<rdf:Description exif:DateTimeOriginal="2021-08-15T05:30:00Z"/>'
+        )
+    assert [own.time[:16] for own in read_captures([photo, video])] == [
+        "2021-08-14T22:30",
+        "2021-08-15T05:30",
+    ]
 
 
 def test_canon_cr3():
@@ -140,7 +172,11 @@ def test_canon_cr3():
     tables = box(b"CMT1", first.tobytes()[6:]) + box(b"CMT2", second.tobytes()[6:])
     canon = box(b"uuid", bytes.fromhex("85c0b687820f11e08111f4ce462b6a48") + tables)
     Image.new("RGB", (32, 32)).save(preview := io.BytesIO(), "JPEG")
-    data = box(b"ftyp", b"crx \0\0\0\1crx isom") + box(b"moov", canon) + box(b"mdat", preview.getvalue())
+    data = (
+        box(b"ftyp", b"crx \0\0\0\1crx isom")
+        + box(b"moov", canon)
+        + box(b"mdat", preview.getvalue())
+    )
     [capture] = read_captures([written(Path(), "a.CR3", data)])
     assert (capture.photo, capture.time) == (True, "2024-06-01T12:00:00") and "R6" in capture.camera
 
@@ -151,9 +187,15 @@ def test_joined_transport_streams_have_their_whole_length(cli):
     noise = np.random.default_rng(0).normal(0, 0.1, (1, 16000 * 20)) * np.repeat(
         np.random.default_rng(1).random(200), 1600
     )
-    parts = [write_aac(Path(f"{n}.ts"), part, 16000).read_bytes() for n, part in enumerate(np.split(noise, 2, 1))]
+    parts = [
+        write_aac(Path(f"{n}.ts"), part, 16000).read_bytes()
+        for n, part in enumerate(np.split(noise, 2, 1))
+    ]
     printed = cli(
-        "align", write_aac(Path("whole.m4a"), noise, 16000), written(Path(), "a.MTS", b"".join(parts)), "--json"
+        "align",
+        write_aac(Path("whole.m4a"), noise, 16000),
+        written(Path(), "a.MTS", b"".join(parts)),
+        "--json",
     )[1]
     assert json.loads(printed)["files"][1]["duration"] == pytest.approx(20, abs=0.5)
 

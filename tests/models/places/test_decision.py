@@ -28,14 +28,18 @@ def test_the_optional_run_outvotes_one_odd_frame():
 
 
 def test_a_third_is_not_enough_and_knowing_nothing_is_no_answer():
-    assert places.decide(np.array([[1 / 3, 1 / 3, 0.2, 2 / 15], [0.3, 0.34, 0.3, 0.06]]), "abc") == [None, "b"]
+    assert places.decide(
+        np.array([[1 / 3, 1 / 3, 0.2, 2 / 15], [0.3, 0.34, 0.3, 0.06]]), "abc"
+    ) == [None, "b"]
     assert places.decide(np.array([[0.5, 0.5], [0.6, 0.4]]), "a") == [None, "a"]
 
 
 def test_neighbours_reach_one_and_a_half_percent_of_their_own_sequence():
     near = places.neighbours(np.repeat([0, 1], [200, 3]))
     expected = {10: range(7, 14), 199: range(196, 200), 200: range(200, 202)}
-    assert all(np.flatnonzero(near[row]).tolist() == list(others) for row, others in expected.items())
+    assert all(
+        np.flatnonzero(near[row]).tolist() == list(others) for row, others in expected.items()
+    )
 
 
 @pytest.fixture
@@ -59,7 +63,10 @@ def test_the_runs_of_a_users_probabilities(classes, values, drive):
     assert prediction.files == {".results": "1 A\n2 B\n", "_optional.results": "1 A\n2 A\n"}
     assert prediction.details["obligatory"] == pytest.approx(np.array([[1, 0, 0], [0.3, 0.6, 0.1]]))
     assert prediction.details["optional"][1] == pytest.approx(np.array([0.27, 0.03, 0.005]) / 0.305)
-    assert (prediction.details["photos"], prediction.details["rooms"]) == (["t1.png", "t2.png"], ["A", "B"])
+    assert (prediction.details["photos"], prediction.details["rooms"]) == (
+        ["t1.png", "t2.png"],
+        ["A", "B"],
+    )
     assert prediction.notes == {"known_rooms": ["A", "B"]} and "1/3" in prediction.method
 
 

@@ -16,7 +16,9 @@ def test_pooling_on_paper():
     )
     assert own.pooled(3, "max")[0] == pytest.approx([0.6, 0.1, 0.5])
     assert own.pooled(3, "mean")[0] == pytest.approx([0.375, 0.025, 0.125])
-    mixed = with_visits(np.array([[1.0], [0], [0], [0.2], [0]]), "aaabc", np.array([1, 1, 0, 1, 0], bool), 0.5)
+    mixed = with_visits(
+        np.array([[1.0], [0], [0], [0.2], [0]]), "aaabc", np.array([1, 1, 0, 1, 0], bool), 0.5
+    )
     assert mixed[:, 0] == pytest.approx([0.75, 0.25, 0.5, 0.2, 0.4])
 
 
@@ -25,5 +27,7 @@ def test_no_list_has_a_higher_expected_f1(chances):
     def expected(rows):
         return 2 * sum(chances[row] for row in rows) / (len(rows) + sum(chances))
 
-    every = [rows for size in range(len(chances)) for rows in combinations(range(len(chances)), size + 1)]
+    every = [
+        rows for size in range(len(chances)) for rows in combinations(range(len(chances)), size + 1)
+    ]
     assert expected(best_list(np.array(chances))) == pytest.approx(max(map(expected, every)))

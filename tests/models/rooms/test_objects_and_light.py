@@ -42,7 +42,9 @@ def test_the_stack_blends_by_the_trust_in_the_photo():
     stack.prior += 1
     stack.set_weights(["photo", "depth"], ["prior", "photo"], torch.tensor([[1.0, 1], [1, 2]]))
     stack.set_weights(["depth"], ["prior", "depth"], torch.ones(2, 2))
-    sources = stack.sources({"photo": torch.tensor([[5.0, 5]]), "depth": torch.tensor([[-3.0, -3]])})
+    sources = stack.sources(
+        {"photo": torch.tensor([[5.0, 5]]), "depth": torch.tensor([[-3.0, -3]])}
+    )
     # With the photo, 5 and 1 + 2 * 4; without, -3 and -3.
     assert stack(sources, torch.tensor([0.25]), torch.ones(1)).tolist() == [[-1, 0]]
 
@@ -50,7 +52,9 @@ def test_the_stack_blends_by_the_trust_in_the_photo():
 def test_a_photo_like_a_name_speaks_for_that_label(trained):
     module = firstrun.load(trained("robot2014")[0])
     module.names.fill(vectors=torch.eye(2), mean=torch.tensor([0.1, 0.3]), spread=0.5)
-    assert module.name_logits(torch.tensor([[4.0, 3, 9]]))["names"][0].tolist() == pytest.approx([1.4, 0.6])
+    assert module.name_logits(torch.tensor([[4.0, 3, 9]]))["names"][0].tolist() == pytest.approx(
+        [1.4, 0.6]
+    )
 
 
 def test_the_decisions_on_paper():
@@ -61,8 +65,14 @@ def test_the_decisions_on_paper():
 
 def test_an_object_lies_in_the_hottest_cell():
     points = np.dstack([*np.meshgrid(np.arange(8.0), np.arange(4.0)), np.full((4, 8), 2.0)])
-    assert decision.locate(np.array([[0, 0.9], [0.1, 0]]), (640, 480), points) == ([480, 120], [5.5, 0.5, 2])
-    assert decision.locate(np.array([[0, 0], [0.1, 0]]), (640, 480), points * np.nan) == ([160, 360], None)
+    assert decision.locate(np.array([[0, 0.9], [0.1, 0]]), (640, 480), points) == (
+        [480, 120],
+        [5.5, 0.5, 2],
+    )
+    assert decision.locate(np.array([[0, 0], [0.1, 0]]), (640, 480), points * np.nan) == (
+        [160, 360],
+        None,
+    )
 
 
 def test_depth_takes_over_in_the_dark(demo, trained, tmp_path):
@@ -70,7 +80,9 @@ def test_depth_takes_over_in_the_dark(demo, trained, tmp_path):
     for inputs in ("both", "photo", "depth"):
         model = trained("robot2014")[0] if inputs == "both" else tmp_path / inputs
         firstrun.train("robot2014", data.train, model, "smoke", inputs=inputs)
-        [run] = firstrun.predict("robot2014", data.test, tmp_path / "runs", model, degrade="dark:0.002")
+        [run] = firstrun.predict(
+            "robot2014", data.test, tmp_path / "runs", model, degrade="dark:0.002"
+        )
         scores[inputs] = firstrun.score("robot2014", run, data.truth).score
     assert scores["both"] >= 0.9 * scores["depth"] > scores["photo"]
 
@@ -78,7 +90,10 @@ def test_depth_takes_over_in_the_dark(demo, trained, tmp_path):
 def test_a_flip_moves_photo_depth_and_points_together(demo):
     straight, flipped = (
         RoomDataset(
-            demo("robot2014").train, v2.Compose([v2.RandomHorizontalFlip(p), v2.ToImage()]), depth_size=16, points=True
+            demo("robot2014").train,
+            v2.Compose([v2.RandomHorizontalFlip(p), v2.ToImage()]),
+            depth_size=16,
+            points=True,
         )[0]
         for p in (0, 1)
     )
@@ -86,13 +101,16 @@ def test_a_flip_moves_photo_depth_and_points_together(demo):
     assert torch.equal(flipped["depth"], straight["depth"].flip(2)) and not torch.equal(
         flipped["depth"], straight["depth"]
     )
-    assert torch.equal(flipped["points"], straight["points"].flip(2) * torch.tensor([-1, 1, 1])[:, None, None])
+    assert torch.equal(
+        flipped["points"], straight["points"].flip(2) * torch.tensor([-1, 1, 1])[:, None, None]
+    )
 
 
 def test_a_transform_that_would_leave_the_depth_behind_is_refused(demo):
     with pytest.raises(firstrun.InputError, match="moves the photo without the depth"):
         RoomDataset(
-            demo("robot2014").train, transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()])
+            demo("robot2014").train,
+            transforms.Compose([transforms.RandomHorizontalFlip(), transforms.ToTensor()]),
         )
 
 
@@ -105,9 +123,23 @@ def test_65535_marks_a_hole(tmp_path):
 
 def test_identify_draws_a_heat_map_for_each_claimed_object(demo, trained, tmp_path, cli):
     data, (model, [run]) = demo("robot2014"), trained("robot2014")
-    number = next(number for number, answer in firstrun.read_run("robot2014", run).items() if answer.objects)
-    frame = [data.test / f"testVisual/visual_{number}.png", data.test / f"testDepth/depth_{number}.pcd"]
-    claimed = [own for own in firstrun.identify(model, frame) if own["kind"] == "object" and own["probability"] > 1 / 6]
-    assert claimed and all(0 <= own["pixel"][0] < 80 and 0 <= own["pixel"][1] < 60 for own in claimed)
+    number = next(
+        number for number, answer in firstrun.read_run("robot2014", run).items() if answer.objects
+    )
+    frame = [
+        data.test / f"testVisual/visual_{number}.png",
+        data.test / f"testDepth/depth_{number}.pcd",
+    ]
+    claimed = [
+        own
+        for own in firstrun.identify(model, frame)
+        if own["kind"] == "object" and own["probability"] > 1 / 6
+    ]
+    assert claimed and all(
+        0 <= own["pixel"][0] < 80 and 0 <= own["pixel"][1] < 60 for own in claimed
+    )
     assert cli("identify", model, *frame, "--picture", tmp_path / "maps.png")[0] == 0
-    assert Image.open(tmp_path / "maps.png").size == (80 * min(3, len(claimed) + 1), 60 * (len(claimed) // 3 + 1))
+    assert Image.open(tmp_path / "maps.png").size == (
+        80 * min(3, len(claimed) + 1),
+        60 * (len(claimed) // 3 + 1),
+    )

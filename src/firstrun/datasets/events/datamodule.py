@@ -12,11 +12,18 @@ from torch.utils.data import DataLoader, Dataset
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event, picture_rows, read_event
 from firstrun.datasets.events.scoring import truth_file
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, photo_transform
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    Sample,
+    Transform,
+    photo_transform,
+)
 from firstrun.media.photos import read_photo
 from firstrun.media.video import KeyFrameDecoder
 
-_KEY_FRAME_SIZE, _LEAST_STEPS = 448, 8
+_KEY_FRAME_SIZE, _MIN_STEPS = 448, 8
 
 
 @lru_cache(4)
@@ -31,13 +38,20 @@ class EventDataset(Dataset):
     """
 
     def __init__(
-        self, folder: PathLike | Event, transform: Transform | None = None, truth: PathLike | None = None
+        self,
+        folder: PathLike | Event,
+        transform: Transform | None = None,
+        truth: PathLike | None = None,
     ) -> None:
         self.event = folder if isinstance(folder, Event) else read_event(Path(folder))
         self.transform = transform or photo_transform()
-        self.decoding_size: int | None = None  # If set, pictures are decoded at this size, as `predict` does.
+        self.decoding_size: int | None = (
+            None  # If set, pictures are decoded at this size, as `predict` does.
+        )
         self.media: Any = None  # What a GallerySynchronizer has found out about the event.
-        self.truth = runs.read_offsets(truth_file(Path(truth)), self.event.galleries) if truth else None
+        self.truth = (
+            runs.read_offsets(truth_file(Path(truth)), self.event.galleries) if truth else None
+        )
         self.files, self._within = picture_rows(self.event)
 
     def __len__(self) -> int:
@@ -48,14 +62,21 @@ class EventDataset(Dataset):
         capture, size = item.capture, self.decoding_size
         if capture.video:
             picture = Image.fromarray(
-                _key_frames(item.path, size or _KEY_FRAME_SIZE)[index - self.files.index(self.files[index])]
+                _key_frames(item.path, size or _KEY_FRAME_SIZE)[
+                    index - self.files.index(self.files[index])
+                ]
             )
         else:
             picture = read_photo(item.path, (size, size) if size else None)
         offset = 0.0 if self.truth is None else self.truth.get(item.gallery)
         time = math.nan if offset is None else capture.start + self._within[index] - offset
         gallery = self.event.galleries.index(item.gallery)
-        return {"image": self.transform(picture), "index": int(index), "gallery": gallery, "time": time}
+        return {
+            "image": self.transform(picture),
+            "index": int(index),
+            "gallery": gallery,
+            "time": time,
+        }
 
 
 class EventDataModule(DataModule):
@@ -80,10 +101,18 @@ class EventDataModule(DataModule):
         transform = transform or photo_transform(image_size)
         pictures = EventDataset(event, transform, truth)
         self.test_set = [EventDataset(test, transform) if test else pictures]
-        self.classes, self.test_folder = self.test_set[0].event.galleries, self.test_set[0].event.folder
+        self.classes, self.test_folder = (
+            self.test_set[0].event.galleries,
+            self.test_set[0].event.folder,
+        )
         if truth:
-            self.train_set, self.val_set = [pictures] * max(_LEAST_STEPS, len(pictures) // batch_size), [pictures]
+            self.train_set, self.val_set = (
+                [pictures] * max(_MIN_STEPS, len(pictures) // batch_size),
+                [pictures],
+            )
 
-    def loader(self, dataset: Any, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
+    def loader(
+        self, dataset: Any, shuffle: bool = False, batch_size: int | None = None
+    ) -> DataLoader:
         """Return a loader of whole events."""
         return DataLoader(dataset, batch_size=None)

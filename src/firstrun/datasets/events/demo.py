@@ -16,7 +16,11 @@ RATE, START = 16000, datetime(2015, 5, 16, 10)
 OFFSETS = {"01": 0.0, "02": 7231.25, "03": -86112.5, "04": 3725.0, "05": 31_536_000.0}
 _DRIFTS = {"01": 0.0, "02": 80e-6, "03": -120e-6, "05": 0.0}
 # For each piece: when it is played, and each gallery's start within it and length, in seconds.
-_PIECES = {0: {"01": (0, 25), "02": (6, 24)}, 1800: {"02": (9, 20), "03": (0, 22)}, 9000: {"05": (0, 15)}}
+_PIECES = {
+    0: {"01": (0, 25), "02": (6, 24)},
+    1800: {"02": (9, 20), "03": (0, 22)},
+    9000: {"05": (0, 15)},
+}
 
 
 def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> np.ndarray:
@@ -24,7 +28,9 @@ def music(seconds: float, generator: np.random.Generator, rate: int = RATE) -> n
     sound, times = np.zeros(int((seconds + 1) * rate), np.float32), np.arange(rate // 2) / rate
     for start in generator.integers(int(seconds * rate), size=int(6 * seconds)):
         pitch = 110 * 2 ** generator.uniform(0, 3)
-        note = sum(np.sin(2 * np.pi * pitch * n * times) / n for n in (1, 2, 3, 4)) * np.exp(-8 * times)
+        note = sum(np.sin(2 * np.pi * pitch * n * times) / n for n in (1, 2, 3, 4)) * np.exp(
+            -8 * times
+        )
         sound[start : start + len(times)] += generator.uniform(0.03, 0.15) * (
             note + generator.normal(size=len(times)) * np.exp(-40 * times)
         )
@@ -45,17 +51,26 @@ def make(folder: Path) -> Demo:
         piece = music(31, generator)
         for gallery, (start, length) in listeners.items():
             heard = np.interp(
-                start * RATE + np.arange(length * RATE) / (1 + _DRIFTS[gallery]), np.arange(len(piece)), piece
+                start * RATE + np.arange(length * RATE) / (1 + _DRIFTS[gallery]),
+                np.arange(len(piece)),
+                piece,
             )
             clusters[name := f"{gallery}/take{cluster}.wav"] = cluster
             write_wav(event / name, heard + generator.normal(0, 0.02, len(heard)))
-            stamps.append(f"{name},{START + timedelta(seconds=played + start + OFFSETS[gallery])}\n")
+            stamps.append(
+                f"{name},{START + timedelta(seconds=played + start + OFFSETS[gallery])}\n"
+            )
     write_text(event / "timestamps.csv", "".join(stamps))
     for view in range(6):
         pixels, cluster = drawing.scene((96, 72), view, 6, generator), 4 + view // 3
         for gallery in ("01", "04"):
-            time, exif = 3600 + 1800 * (view // 3) + 40 * view + int(generator.integers(5)), Image.Exif()
-            exif.get_ifd(0x8769)[0x9003] = f"{START + timedelta(seconds=time + OFFSETS[gallery]):%Y:%m:%d %H:%M:%S}"
+            time, exif = (
+                3600 + 1800 * (view // 3) + 40 * view + int(generator.integers(5)),
+                Image.Exif(),
+            )
+            exif.get_ifd(0x8769)[0x9003] = (
+                f"{START + timedelta(seconds=time + OFFSETS[gallery]):%Y:%m:%d %H:%M:%S}"
+            )
             clusters[name := f"{gallery}/photo{view + 1}.jpg"] = cluster
             drawing.save(event / name, pixels * generator.uniform(0.95, 1.05), generator, exif=exif)
     write_text(folder / "truth/offsets.txt", runs.offsets_text(OFFSETS))

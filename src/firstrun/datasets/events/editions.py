@@ -36,6 +36,12 @@ SEM2015 = Benchmark(
             str,
         ),
         Option("truth", ("train",), "the event's true offsets, from which the match scorer learns"),
-        Option("emax", SCORING, "the largest error that counts as synchronised; 1800 by default", "SECONDS", _seconds),
+        Option(
+            "emax",
+            SCORING,
+            "the largest error that counts as synchronised; 1800 by default",
+            "SECONDS",
+            _seconds,
+        ),
     ),
 )

@@ -15,7 +15,7 @@ from firstrun.io.terminal import warn
 from firstrun.media.capture import NO_DATE, NOT_MEDIA, Capture
 from firstrun.media.timestamps import TIMESTAMPS, given_times
 
-MOST_MEDIA = 50_000
+MAX_MEDIA = 50_000
 SOURCE = "The organisers' events are at mmlab.disi.unitn.it/MediaEvalSEM2015; `firstrun demo` makes a small one"
 
 
@@ -34,7 +34,9 @@ class Event:
     items: list[Item]
 
     def reference(self, name: str | None) -> str:
-        matches = [gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)]
+        matches = [
+            gallery for gallery in self.galleries if name is None or folded(gallery) == folded(name)
+        ]
         if not matches:
             raise InputError(
                 f"--reference {name} is no gallery of {self.folder}; {suggestion(str(name), self.galleries)}"
@@ -51,23 +53,36 @@ def list_event(folder: Path) -> Event:
 
     A folder around the galleries, as unpacking leaves it, is stepped through.
     """
-    galleries = {child.name: media for child in children(folder) if child.is_dir() and (media := media_in(child))}
+    galleries = {
+        child.name: media
+        for child in children(folder)
+        if child.is_dir() and (media := media_in(child))
+    }
     if len(galleries) == 1 and not media_in(inner := folder / next(iter(galleries)), depth=0):
         return list_event(inner)
     if not galleries:
         raise nothing_here(
-            folder, "subfolders with media, one for each gallery (for one mixed folder, use `align`)", SOURCE
+            folder,
+            "subfolders with media, one for each gallery (for one mixed folder, use `align`)",
+            SOURCE,
         )
     items = [
-        Item(path.relative_to(folder).as_posix(), name, path) for name, media in galleries.items() for path in media
+        Item(path.relative_to(folder).as_posix(), name, path)
+        for name, media in galleries.items()
+        for path in media
     ]
-    if len(items) > MOST_MEDIA:
-        raise FileError(folder, f"holds more than {MOST_MEDIA:,} media files; split the event")
+    if len(items) > MAX_MEDIA:
+        raise FileError(folder, f"holds more than {MAX_MEDIA:,} media files; split the event")
     for item in items:
         if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in item.name):
-            raise FileError(item.path, "the name holds a tab or another character that a run cannot carry; rename it")
+            raise FileError(
+                item.path,
+                "the name holds a tab or another character that a run cannot carry; rename it",
+            )
         if any(name != name.strip().strip('"') for name in (item.name, item.gallery)):
-            raise FileError(item.path, "a run cannot carry a name with a quote or a space at one end; rename it")
+            raise FileError(
+                item.path, "a run cannot carry a name with a quote or a space at one end; rename it"
+            )
     return Event(folder, list(galleries), items)
 
 
@@ -85,10 +100,16 @@ def with_given_times(folder: Path, items: list[Item], every: Sequence[Item] = ()
 
 def _with_dates(items: list[Item]) -> list[Item]:
     """Give each file that has only a time of day its gallery's commonest date, or else the event's."""
-    days = [(item.gallery, item.capture.time[:10]) for item in items if item.capture.time and not item.capture.dateless]
+    days = [
+        (item.gallery, item.capture.time[:10])
+        for item in items
+        if item.capture.time and not item.capture.dateless
+    ]
 
     def dated(item: Item) -> Item:
-        own = Counter(day for gallery, day in days if gallery == item.gallery) or Counter(day for _, day in days)
+        own = Counter(day for gallery, day in days if gallery == item.gallery) or Counter(
+            day for _, day in days
+        )
         if not own:
             return item
         day = own.most_common(1)[0][0]
@@ -104,22 +125,34 @@ def doubts_of(event: Event) -> list[Fault]:
 
     A later chapter's time code runs on from the stamp that it shares, so only the first chapter's counts.
     """
-    firsts = {(item.gallery, item.capture.stamp or item.name): item for item in reversed(event.items)}
-    return [Fault(item.path, None, item.capture.doubt) for item in reversed(firsts.values()) if item.capture.doubt]
+    firsts = {
+        (item.gallery, item.capture.stamp or item.name): item for item in reversed(event.items)
+    }
+    return [
+        Fault(item.path, None, item.capture.doubt)
+        for item in reversed(firsts.values())
+        if item.capture.doubt
+    ]
 
 
 def read_event(folder: Path, limit: int | None = None) -> Event:
     event = list_event(folder)
     captures = read_captures([item.path for item in event.items[:limit]])
-    items = [replace(item, capture=capture) for item, capture in zip(event.items, captures, strict=False)]
+    items = [
+        replace(item, capture=capture) for item, capture in zip(event.items, captures, strict=False)
+    ]
     galleries = list(dict.fromkeys(item.gallery for item in items))
-    return Event(event.folder, galleries, _with_dates(with_given_times(event.folder, items, event.items)))
+    return Event(
+        event.folder, galleries, _with_dates(with_given_times(event.folder, items, event.items))
+    )
 
 
 def faults_of(event: Event) -> list[Fault]:
     undated = f"has no capture time; it is placed by its content if it can be, or give it one in {TIMESTAMPS}"
     return [
-        Fault(i.path, None, i.capture.fault or undated) for i in event.items if i.capture.fault or not i.capture.time
+        Fault(i.path, None, i.capture.fault or undated)
+        for i in event.items
+        if i.capture.fault or not i.capture.time
     ]
 
 
@@ -129,7 +162,11 @@ def picture_rows(event: Event) -> tuple[list[int], list[float]]:
 
     rows = [(row, 0.0) for row, item in enumerate(event.items) if item.capture.photo]
     for row, item in enumerate(event.items):
-        rows += [(row, float(time)) for time in key_times(item.capture.seconds)] if item.capture.video else []
+        rows += (
+            [(row, float(time)) for time in key_times(item.capture.seconds)]
+            if item.capture.video
+            else []
+        )
     return [row for row, _ in rows], [time for _, time in rows]
 
 
@@ -144,7 +181,10 @@ def inspect(data: Path) -> Inspection:
         warn(doubt)
     files = {
         item.name: {
-            "kind": "+".join(kind for kind in ("photo", "video", "sound") if getattr(item.capture, kind)) or None,
+            "kind": "+".join(
+                kind for kind in ("photo", "video", "sound") if getattr(item.capture, kind)
+            )
+            or None,
             "time": item.capture.time or None,
             "source": item.capture.source or None,
             "marks": ("end" if item.capture.marks_end else "start") if item.capture.time else None,
@@ -155,5 +195,6 @@ def inspect(data: Path) -> Inspection:
         for item in event.items
     }
     return Inspection(
-        {"galleries": len(event.galleries), "reference": event.galleries[0], "files": files}, faults_of(event)
+        {"galleries": len(event.galleries), "reference": event.galleries[0], "files": files},
+        faults_of(event),
     )

@@ -13,11 +13,14 @@ from firstrun.io.tables import DelimitedFile, as_number, csv_text, inert
 
 OFFSETS, CLUSTERS, NA = "gallery<TAB>seconds", "gallery/file<TAB>cluster", "NA"
 _NO_OFFSET = ("na", "n/a", "#n/a", "nan")
-MOST_SECONDS = 1e12  # Any two dates are closer.
+MAX_SECONDS = 1e12  # Any two dates are closer.
 
 
 def offsets_text(offsets: Mapping[str, float | None]) -> str:
-    return "".join(f"{name}\t{NA if s is None else format(round(s, 6) + 0.0, '.6f')}\n" for name, s in offsets.items())
+    return "".join(
+        f"{name}\t{NA if s is None else format(round(s, 6) + 0.0, '.6f')}\n"
+        for name, s in offsets.items()
+    )
 
 
 def clusters_text(clusters: Mapping[str, int]) -> str:
@@ -34,7 +37,10 @@ def times_text(times: Mapping[str, datetime | None]) -> str:
 def clusters_beside(offsets: Path) -> Path:
     wanted = re.sub(r"(?i)offsets(?!.*offsets)", "clusters", offsets.name)
     wanted = wanted if wanted != offsets.name else f"{offsets.stem}_clusters.txt"
-    return next((p for p in offsets.parent.iterdir() if p.name.lower() == wanted.lower()), offsets.with_name(wanted))
+    return next(
+        (p for p in offsets.parent.iterdir() if p.name.lower() == wanted.lower()),
+        offsets.with_name(wanted),
+    )
 
 
 def gallery_key(name: str) -> str:
@@ -50,13 +56,19 @@ def read_offsets(path: Path, galleries: Collection[str] | None = None) -> dict[s
 
     table = DelimitedFile(path, OFFSETS, "\t", is_data, names=("galler|name", "second|offset"))
     offsets: dict[str, float | None] = {}
-    known = {gallery_key(name): name for name in galleries or ()} | {name: name for name in galleries or ()}
+    known = {gallery_key(name): name for name in galleries or ()} | {
+        name: name for name in galleries or ()
+    }
     for line, (written, seconds) in table.rows(2, 2):
         name = known.get(written) or known.get(gallery_key(written), written)
         table.refuse_key(name, "gallery", line, offsets, None if galleries is None else known)
         offset = None if seconds.lower() in _NO_OFFSET else table.number(seconds, "offset", line)
-        if abs(offset or 0) > MOST_SECONDS:
-            raise FileError(path, f"the offset {quoted(seconds)} is over {MOST_SECONDS:g}; is it in seconds?", line)
+        if abs(offset or 0) > MAX_SECONDS:
+            raise FileError(
+                path,
+                f"the offset {quoted(seconds)} is over {MAX_SECONDS:g}; is it in seconds?",
+                line,
+            )
         offsets[name] = offset
     return offsets
 
@@ -67,7 +79,11 @@ def cluster_of(name: str, label: object) -> str:
     if text in (*_NO_OFFSET, "none"):
         return f"{NA} {name}"
     number = as_number(text)
-    return str(int(number)) if number is not None and number.is_integer() and abs(number) < 1e15 else text
+    return (
+        str(int(number))
+        if number is not None and number.is_integer() and abs(number) < 1e15
+        else text
+    )
 
 
 def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str, str]:
@@ -86,10 +102,15 @@ def read_clusters(path: Path, files: Collection[str] | None = None) -> dict[str,
 
 def read(path: Path) -> dict[str, dict]:
     beside = clusters_beside(path) if path.is_file() else path
-    return {"offsets": read_offsets(path), "clusters": read_clusters(beside) if beside.exists() else {}}
+    return {
+        "offsets": read_offsets(path),
+        "clusters": read_clusters(beside) if beside.exists() else {},
+    }
 
 
-def _check_names(checker: Checker, form: str, what: str, known: Collection[str] | None) -> dict[str, tuple[int, str]]:
+def _check_names(
+    checker: Checker, form: str, what: str, known: Collection[str] | None
+) -> dict[str, tuple[int, str]]:
     seen: dict[str, int] = {}
     values = {}
     for line, (name, value) in checker.rows("\t", form, (2,)):
@@ -103,21 +124,38 @@ def _check_names(checker: Checker, form: str, what: str, known: Collection[str] 
 
 def check(path: Path, data: Path | None = None, reference: str | None = None) -> list[Fault]:
     checker, event = Checker(path), list_event(data) if data else None
-    written = _check_names(checker, OFFSETS, "gallery", dict.fromkeys(event.galleries) if event else None)
+    written = _check_names(
+        checker, OFFSETS, "gallery", dict.fromkeys(event.galleries) if event else None
+    )
     offsets = {
-        name: None if text == NA else checker.number(text, "offset", line) for name, (line, text) in written.items()
+        name: None if text == NA else checker.number(text, "offset", line)
+        for name, (line, text) in written.items()
     }
     for name, offset in offsets.items():
-        if abs(offset or 0) > MOST_SECONDS:
-            checker.fault(written[name][0], f"the offset is over {MOST_SECONDS:g}; is it in seconds?")
+        if abs(offset or 0) > MAX_SECONDS:
+            checker.fault(
+                written[name][0], f"the offset is over {MAX_SECONDS:g}; is it in seconds?"
+            )
     if reference and reference in written and offsets[reference] != 0:
-        checker.fault(written[reference][0], f"the reference gallery {reference} must have an offset of 0")
+        checker.fault(
+            written[reference][0], f"the reference gallery {reference} must have an offset of 0"
+        )
     elif written and 0 not in offsets.values():
-        checker.fault(None, "no gallery has an offset of 0; the reference gallery needs a line that says so")
+        checker.fault(
+            None, "no gallery has an offset of 0; the reference gallery needs a line that says so"
+        )
     if not (beside := clusters_beside(path)).is_file():
-        return [*checker.faults, Fault(beside, None, "no such file; the clusters file goes beside the offsets file")]
+        return [
+            *checker.faults,
+            Fault(beside, None, "no such file; the clusters file goes beside the offsets file"),
+        ]
     second = Checker(beside)
-    files = _check_names(second, CLUSTERS, "file", dict.fromkeys(item.name for item in event.items) if event else None)
+    files = _check_names(
+        second,
+        CLUSTERS,
+        "file",
+        dict.fromkeys(item.name for item in event.items) if event else None,
+    )
     homes = {name.partition("/")[0] for name in files}
     if not event and written and files:
         checker.complete(written, sorted(homes), "gallery")

@@ -11,8 +11,16 @@ from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import read_topics
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, PhotoDataset, Sample, Transform, photo_transform
-from firstrun.errors import InputError, some
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    PhotoDataset,
+    Sample,
+    Transform,
+    photo_transform,
+)
+from firstrun.errors import InputError, abbreviated
 
 _TRUTHS = {"adlt2018": adlt_runs.read, "lmrt2018": lmrt_runs.read_truth}
 
@@ -24,11 +32,20 @@ class LifelogDataset(PhotoDataset):
     """
 
     def __init__(
-        self, folder: PathLike | Collection, transform: Transform | None = None, labels: PathLike | Tags | None = None
+        self,
+        folder: PathLike | Collection,
+        transform: Transform | None = None,
+        labels: PathLike | Tags | None = None,
     ) -> None:
-        self.collection = folder if isinstance(folder, Collection) else read_collection(Path(folder))
+        self.collection = (
+            folder if isinstance(folder, Collection) else read_collection(Path(folder))
+        )
         super().__init__(self.collection.paths, transform or photo_transform())
-        self.tags = labels if labels is None or isinstance(labels, Tags) else read_tags(Path(labels), self.collection)
+        self.tags = (
+            labels
+            if labels is None or isinstance(labels, Tags)
+            else read_tags(Path(labels), self.collection)
+        )
         self.classes = self.tags.names if self.tags else []
         self._targets = dict(zip(*self.tags.targets(), strict=True)) if self.tags else {}
 
@@ -66,12 +83,23 @@ class LifelogDataModule(DataModule):
         self.test_folder, self.options = Path(data), {"topics": topics and Path(topics)}
         self.topics = read_topics(Path(topics)) if topics else []
         self.truth: Mapping[int, Any] = _TRUTHS[task](Path(truth)) if truth else {}  # type: ignore[operator]
-        if truth and (absent := [topic.number for topic in self.topics if topic.number not in self.truth]):
-            raise InputError(f"{truth} has no answer to topic {some(absent)}; is it the truth of task={task}?")
+        if truth and (
+            absent := [topic.number for topic in self.topics if topic.number not in self.truth]
+        ):
+            raise InputError(
+                f"{truth} has no answer to topic {abbreviated(absent)}; is it the truth of task={task}?"
+            )
         self.classes = [topic.name for topic in self.topics]
-        self.test_set = LifelogDataset(self.collection, eval_transform or photo_transform(image_size))
+        self.test_set = LifelogDataset(
+            self.collection, eval_transform or photo_transform(image_size)
+        )
         self.val_set = self.test_set if truth else None
         if labels:
             tags = read_tags(Path(labels), self.collection)
-            labelled = LifelogDataset(self.collection, transform or photo_transform(image_size, augment=True), tags)
-            self.classes, self.train_set = tags.names, Subset(labelled, np.unique(tags.picture).tolist())
+            labelled = LifelogDataset(
+                self.collection, transform or photo_transform(image_size, augment=True), tags
+            )
+            self.classes, self.train_set = (
+                tags.names,
+                Subset(labelled, np.unique(tags.picture).tolist()),
+            )

@@ -13,13 +13,17 @@ from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 
 FORM, LEAST, LISTED = "topic,image id,confidence", 10, 50
-_RISING = "confidences rise within a topic; the order of the lines is the ranking, not the confidence"
+_RISING = (
+    "confidences rise within a topic; the order of the lines is the ranking, not the confidence"
+)
 _ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(_[0-9]+)?")
 
 
 def text(run: Mapping[int, Sequence[tuple[str, float]]]) -> str:
     return "".join(
-        f"{topic},{image},{confidence:.6f}\n" for topic, ranked in run.items() for image, confidence in ranked
+        f"{topic},{image},{confidence:.6f}\n"
+        for topic, ranked in run.items()
+        for image, confidence in ranked
     )
 
 
@@ -29,7 +33,9 @@ def _is_data(row: list[str]) -> bool:
 
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[str]]:
     """Return each topic's image ids, best first."""
-    table = DelimitedFile(path, FORM, ",", _is_data, names=("topic", "image|picture|photo", "conf|score"))
+    table = DelimitedFile(
+        path, FORM, ",", _is_data, names=("topic", "image|picture|photo", "conf|score")
+    )
     run: dict[int, dict[str, str]] = defaultdict(dict)
     last: dict[int, float] = {}
     rising = []
@@ -50,10 +56,14 @@ def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[st
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
     """Return, for each topic, the clusters of each relevant picture."""
     form, names = "topic, image id, cluster", ("topic", "image|picture|photo", "cluster")
-    table = DelimitedFile(path, form, ",", lambda row: _is_data(row) and as_whole(row[1]) is None, names=names)
+    table = DelimitedFile(
+        path, form, ",", lambda row: _is_data(row) and as_whole(row[1]) is None, names=names
+    )
     truth: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     for line, (first, image, cluster) in table.rows(3, 3):
-        truth[read_topic(table, first, line)][image.lower()].add(table.whole(cluster, "cluster", line))
+        truth[read_topic(table, first, line)][image.lower()].add(
+            table.whole(cluster, "cluster", line)
+        )
     return {topic: dict(images) for topic, images in truth.items()}
 
 
@@ -61,7 +71,9 @@ def read_clusters(path: Path) -> dict[int, set[int]]:
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and topic_number(row[0]) is not None and as_whole(row[1]) is not None
 
-    table = DelimitedFile(path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name"))
+    table = DelimitedFile(
+        path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name")
+    )
     clusters = defaultdict(set)
     for line, (first, cluster, *_) in table.rows(2):
         clusters[read_topic(table, first, line)].add(table.whole(cluster, "cluster", line))
@@ -80,13 +92,19 @@ def _id_fault(image: str, known: Collection[str] | None) -> str | None:
 
 
 def check(path: Path, data: Path | None = None, topics: Path | None = None) -> list[Fault]:
-    checker, wanted = TopicChecker(path), [topic.number for topic in read_topics(topics)] if topics else None
+    checker, wanted = (
+        TopicChecker(path),
+        [topic.number for topic in read_topics(topics)] if topics else None,
+    )
     known = read_ids(data) if data else None
     valid: dict[int, dict[str, int]] = {}
     last: dict[int, float] = {}
     unsorted = False
     for line, (first, image, written) in checker.rows(",", FORM, (3,)):
-        topic, confidence = checker.topic(first, line, wanted), checker.number(written, "confidence", line)
+        topic, confidence = (
+            checker.topic(first, line, wanted),
+            checker.number(written, "confidence", line),
+        )
         if confidence is not None and not 0 <= confidence <= 1:
             checker.fault(line, f"the confidence {written} is not between 0 and 1")
         if cause := _id_fault(image, known):
@@ -99,7 +117,10 @@ def check(path: Path, data: Path | None = None, topics: Path | None = None) -> l
             last[topic] = confidence or 0
     for topic, seen in valid.items():
         if len(seen) < LEAST:
-            checker.fault(None, f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}")
+            checker.fault(
+                None,
+                f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}",
+            )
     checker.complete(valid, wanted, "topic", LAST_SOUGHT)
     if unsorted and not checker.faults:
         warn(f"{path}: {_RISING}")

@@ -22,8 +22,8 @@ _COLUMNS = {
     "lat": ("lat", "latitude"),
     "lon": ("lon", "longitude"),
 }
-_MOST_PICTURES = 60  # In a minute.
-_PICTURES = {f"img{n:02}_id": (f"img{n:02}id",) for n in range(_MOST_PICTURES)}
+_MAX_PICTURES = 60  # In a minute.
+_PICTURES = {f"img{n:02}_id": (f"img{n:02}id",) for n in range(_MAX_PICTURES)}
 
 
 class Minute(NamedTuple):
@@ -37,8 +37,15 @@ class Minute(NamedTuple):
 
 
 def find_table(folder: Path) -> Path | None:
-    headers = {path: find_header(path, _COLUMNS, ["local_time"]) for path in walk(folder, [".csv"], depth=2)}
-    tables = [path for path, header in headers.items() if header and header.places.keys() & {"minute_id", "utc_time"}]
+    headers = {
+        path: find_header(path, _COLUMNS, ["local_time"])
+        for path in walk(folder, [".csv"], depth=2)
+    }
+    tables = [
+        path
+        for path, header in headers.items()
+        if header and header.places.keys() & {"minute_id", "utc_time"}
+    ]
     return only_one(folder, tables, "tables by the minute")
 
 
@@ -51,11 +58,17 @@ def _time(text: str) -> datetime | None:
 def read_minutes(path: Path) -> Iterator[Minute]:
     for line, row in named_rows(path, _COLUMNS | _PICTURES, ["local_time"], 1024 * MB):
         if (local := _time(row["local_time"])) is None:
-            raise FileError(path, f"the local time {quoted(row['local_time'])} must read like 2018-06-01_00:55", line)
+            raise FileError(
+                path,
+                f"the local time {quoted(row['local_time'])} must read like 2018-06-01_00:55",
+                line,
+            )
         pictures = [row[key] for key in row if key in _PICTURES and row[key]]
         if strays := [name for name in pictures if re.search(r'[,"\s]', name)]:
             raise FileError(
-                path, f"the id {quoted(strays[0])} holds a comma, quote or space, which a run cannot carry", line
+                path,
+                f"the id {quoted(strays[0])} holds a comma, quote or space, which a run cannot carry",
+                line,
             )
         user = re.match(r"u\d+(?=_)", row.get("minute_id", "").lower())
         yield Minute(local, _time(row.get("utc_time", "")), user[0] if user else "", row, pictures)

@@ -19,7 +19,11 @@ _APART = 30  # Minutes between undated photos, so that none is another's context
 def _identifier(path: Path, folder: Path) -> str:
     """Return the path within the folder, with what a run cannot carry written as %20 and the like."""
     name = path.relative_to(folder).as_posix()
-    return re.sub(r"""[,;|"'%\s\ud800-\udfff]""", lambda match: quote(match[0], errors="surrogateescape"), name)
+    return re.sub(
+        r"""[,;|"'%\s\ud800-\udfff]""",
+        lambda match: quote(match[0], errors="surrogateescape"),
+        name,
+    )
 
 
 def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
@@ -31,7 +35,10 @@ def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
     alike = Counter(name.lower() for name in names)
 
     def spelled_out(name: str) -> str:
-        return "".join(letter if letter == letter.lower() else "%" + letter.encode().hex("%") for letter in name)
+        return "".join(
+            letter if letter == letter.lower() else "%" + letter.encode().hex("%")
+            for letter in name
+        )
 
     return [name if alike[name.lower()] == 1 else spelled_out(name) for name in names]
 

@@ -15,11 +15,29 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise, product
 
 from firstrun.datasets.lifelog import time_words
-from firstrun.datasets.lifelog.spans import FIRST_DAY, LAST_DAY, MINUTES, WHOLE_YEAR, Dates, Span, shifted, window
-from firstrun.datasets.lifelog.time_words import TIMES, Token, days_of, part_of, readings_of, weekdays_of
+from firstrun.datasets.lifelog.spans import (
+    FIRST_DAY,
+    LAST_DAY,
+    MINUTES,
+    WHOLE_YEAR,
+    Dates,
+    Span,
+    shifted,
+    window,
+)
+from firstrun.datasets.lifelog.time_words import (
+    TIMES,
+    Token,
+    days_of,
+    part_of,
+    readings_of,
+    weekdays_of,
+)
 
 _LOWER, _UPPER = ("after", "since", "from", "onwards"), ("before", "until", "earlier")
-_VAGUE = re.compile(r"\b(last|next|this|first|second|third|other|early|late|mid|(end|start|middle) of( the)?)[ -]$")
+_VAGUE = re.compile(
+    r"\b(last|next|this|first|second|third|other|early|late|mid|(end|start|middle) of( the)?)[ -]$"
+)
 _SOUNDS_LIKE_TIME = re.compile(
     r"\b(yesterday|today|tomorrow|tonight|ago|fortnight|o'clock|christmas|easter|holidays?|\d+[-/:]\d+|20\d\d"
     r"|(working|office|business) hours|overnight|(day|night|lunch|dinner) ?time"
@@ -66,7 +84,11 @@ def parse_span(text: str) -> Span:
     used = {n for clause in clauses for n in range(clause.start, clause.stop)}
     for n, token in enumerate(tokens):
         if n not in used and token.kind not in ("filler", "and") and token.text not in ".()":
-            cause = "is a moment, not a stretch of time" if token.kind == "clock" else "is not understood"
+            cause = (
+                "is a moment, not a stretch of time"
+                if token.kind == "clock"
+                else "is not understood"
+            )
             raise ValueError(f"{token.text!r} {cause}")
     return _span(clauses)
 
@@ -75,7 +97,11 @@ def find_span(sentence: str) -> Reading:
     """Return the span within a sentence. Raises ValueError for one that is impossible or ambiguous."""
     text = time_words.spelled_out(sentence, only_span=False)
     tokens = time_words.tokens(text)
-    clauses = [clause for clause in _clauses(tokens, only_span=False) if _speaks_of_time(clause, tokens, text)]
+    clauses = [
+        clause
+        for clause in _clauses(tokens, only_span=False)
+        if _speaks_of_time(clause, tokens, text)
+    ]
     used = {n for clause in clauses for n in range(clause.start, clause.stop)}
     for clause in reversed(clauses):
         text = text[: tokens[clause.start].start] + text[tokens[clause.stop - 1].stop :]
@@ -95,12 +121,19 @@ def _speaks_of_time(clause: _Clause, tokens: Sequence[Token], text: str) -> bool
     lead = " ".join(token.text for token in tokens[clause.start : first])
     if clause.kind == "date":  # April, May and June are also people.
         listed = clause.start > 0 and tokens[clause.start - 1].kind == "date"
-        introduced = re.search(r"\b(in|during|from|since|before|after|until|every|each|except)$", lead)
+        introduced = re.search(
+            r"\b(in|during|from|since|before|after|until|every|each|except)$", lead
+        )
         if text[tokens[first].stop :].startswith("'s") or not (listed or introduced):
             return False
     after_a_day = first > 0 and tokens[first - 1].kind in ("date", "weekday")
     following = tokens[first + 1] if first + 1 < len(tokens) else None
-    if after_a_day or following is None or following.kind != "word" or _NO_NOUN.fullmatch(following.text):
+    if (
+        after_a_day
+        or following is None
+        or following.kind != "word"
+        or _NO_NOUN.fullmatch(following.text)
+    ):
         return True
     if re.search(r"(every|each|on|at)$", lead) and following.text.endswith("ing"):
         return True
@@ -117,8 +150,12 @@ def _clauses(tokens: Sequence[Token], only_span: bool) -> Iterator[_Clause]:
             adjacent = previous is not None and clause.start == floor
             if previous and adjacent and previous.negated and not clause.negated:
                 if clause.kind == "part" and previous.axis != "hours" and not clause.joint:
-                    raise ValueError("it can leave out days, or hours, but not some hours of some days")
-                clause = replace(clause, negated=clause.axis == previous.axis and bool(clause.joint))
+                    raise ValueError(
+                        "it can leave out days, or hours, but not some hours of some days"
+                    )
+                clause = replace(
+                    clause, negated=clause.axis == previous.axis and bool(clause.joint)
+                )
             previous = clause if adjacent else replace(clause, joint="")
             yield previous
 
@@ -139,7 +176,14 @@ def _clause(tokens: Sequence[Token], at: int, floor: int, only_span: bool) -> _C
 
     kind, ends, stop = kinds[at], [tokens[at].text], at + 1
     start, bound = back(at), ""
-    if start > floor and kinds[start - 1] in ("after", "since", "from", "before", "until", "between"):
+    if start > floor and kinds[start - 1] in (
+        "after",
+        "since",
+        "from",
+        "before",
+        "until",
+        "between",
+    ):
         bound, start = kinds[start - 1], back(start - 1)
     links = ("to", "until", "and") if bound == "between" else ("to", "until")
     same = ("clock", "part") if kind in ("clock", "part") else (kind,)
@@ -148,8 +192,16 @@ def _clause(tokens: Sequence[Token], at: int, floor: int, only_span: bool) -> _C
         ends.append(tokens[stop - 1].text)
         kind = "clock" if kinds[stop - 1] == "clock" else kind
         bound = bound if bound in ("after", "before") else ""
-    elif kinds[stop] in ("onwards", "earlier") or (bound == "from" and [t.text for t in tokens[stop:]] == ["on"]):
-        bound = bound if bound in ("after", "before") else "earlier" if kinds[stop] == "earlier" else "onwards"
+    elif kinds[stop] in ("onwards", "earlier") or (
+        bound == "from" and [t.text for t in tokens[stop:]] == ["on"]
+    ):
+        bound = (
+            bound
+            if bound in ("after", "before")
+            else "earlier"
+            if kinds[stop] == "earlier"
+            else "onwards"
+        )
         stop += 1
     elif bound == "from" and kind in ("weekday", "part"):  # As in "pictures from Saturday".
         bound = ""
@@ -170,19 +222,31 @@ def _clause(tokens: Sequence[Token], at: int, floor: int, only_span: bool) -> _C
 def _denies(tokens: Sequence[Token], n: int, only_span: bool) -> bool:
     """Return whether a word leaves times out, as `but` does in "any day but Sunday"."""
     if tokens[n].text == "but":
-        return n > 0 and (tokens[n - 1].kind in TIMES or bool(re.fullmatch("days?|times?|all", tokens[n - 1].text)))
+        return n > 0 and (
+            tokens[n - 1].kind in TIMES
+            or bool(re.fullmatch("days?|times?|all", tokens[n - 1].text))
+        )
     return tokens[n].kind == "not" or (only_span and tokens[n].text == "outside")
 
 
 def _span(clauses: Sequence[_Clause]) -> Span:
     wanted = [clause for clause in clauses if not clause.negated]
-    axes = [axis for axis, _ in groupby("hours" if clause.axis == "hours" else "days" for clause in wanted)]
-    if len(axes) > 3 or axes == ["hours", "days", "hours"] or (len(axes) == 3 and wanted[0].kind == wanted[-1].kind):
+    axes = [
+        axis
+        for axis, _ in groupby("hours" if clause.axis == "hours" else "days" for clause in wanted)
+    ]
+    if (
+        len(axes) > 3
+        or axes == ["hours", "days", "hours"]
+        or (len(axes) == 3 and wanted[0].kind == wanted[-1].kind)
+    ):
         raise ValueError("it gives different hours for different days; make a topic for each")
     for earlier, clause in pairwise(clauses):
         if clause.joint == "or" and clause.axis != earlier.axis:
             raise ValueError("`or` can only stand between two dates, two weekdays or two times")
-    dates, weekdays, hours = ([c for c in clauses if c.axis == axis] for axis in ("date", "weekday", "hours"))
+    dates, weekdays, hours = (
+        [c for c in clauses if c.axis == axis] for axis in ("date", "weekday", "hours")
+    )
     try:
         return Span.of(_dates(dates), _weekdays(weekdays), _minutes(hours))
     except OverflowError:
@@ -194,7 +258,11 @@ def _enclosures(clauses: Sequence[_Clause]) -> Iterator[tuple[_Clause, _Clause |
     waiting = list(clauses)
     while waiting:
         clause = waiting.pop(0)
-        other = waiting[0] if waiting and waiting[0].negated == clause.negated and waiting[0].joint != "or" else None
+        other = (
+            waiting[0]
+            if waiting and waiting[0].negated == clause.negated and waiting[0].joint != "or"
+            else None
+        )
         if other and clause.bound in _LOWER and other.bound in _UPPER:
             yield clause, waiting.pop(0)
         elif other and clause.bound in _UPPER and other.bound in _LOWER:
@@ -217,7 +285,9 @@ def _dates(clauses: Sequence[_Clause]) -> Iterator[Dates]:
             first = (first[0] or (last[0] and last[0] - (wraps and not upper)), *first[1:])
             last = (last[0] or (first[0] and first[0] + (wraps and not upper)), *last[1:])
         earliest, latest = (FIRST_DAY, LAST_DAY) if first[0] else WHOLE_YEAR
-        if upper and first > last and upper.start < clause.start:  # "Before 15 Aug and after 19 Aug".
+        if (
+            upper and first > last and upper.start < clause.start
+        ):  # "Before 15 Aug and after 19 Aug".
             yield from ((earliest, last), (first, latest))
         elif not upper and len(clause.ends) == 1 and clause.bound:
             yield (first, latest) if clause.bound in _LOWER else (earliest, last)
@@ -241,11 +311,17 @@ def _weekdays(clauses: Sequence[_Clause]) -> set[int]:
 def _minutes(clauses: Sequence[_Clause]) -> set[int]:
     # In "in the evening, from 7:00 to 9:00" the part of the day only says which 7:00 is meant.
     wanted = [clause for clause in clauses if not clause.negated]
-    parts = [clause for clause in wanted if clause.kind == "part" and len(clause.ends) == 1 and not clause.bound]
+    parts = [
+        clause
+        for clause in wanted
+        if clause.kind == "part" and len(clause.ends) == 1 and not clause.bound
+    ]
     listed = any(c.joint in ("and", "or") and c.kind != b.kind for b, c in pairwise(wanted))
     part = parts[0].ends[0] if len(parts) == 1 and len(wanted) > 1 and not listed else ""
     named: dict[bool, set[int]] = {False: set(), True: set()}
-    for clause, upper in _enclosures([clause for clause in clauses if not part or clause is not parts[0]]):
+    for clause, upper in _enclosures(
+        [clause for clause in clauses if not part or clause is not parts[0]]
+    ):
         minutes = _window(clause, upper, part)
         if part and clause.bound and not upper:
             start, stop = part_of(part)
@@ -265,7 +341,11 @@ def _window(clause: _Clause, upper: _Clause | None, part: str) -> set[int]:
 
         `side` is 0 for the start of a part of the day, and 1 for its end.
         """
-        return [part_of(text)[side]] if text.removesuffix("s") in time_words.PARTS else readings_of(text, part)
+        return (
+            [part_of(text)[side]]
+            if text.removesuffix("s") in time_words.PARTS
+            else readings_of(text, part)
+        )
 
     closing = upper or clause
     texts = clause.ends[0], closing.ends[-1]
@@ -275,7 +355,9 @@ def _window(clause: _Clause, upper: _Clause | None, part: str) -> set[int]:
         start, stop = (starts[0], MINUTES) if clause.bound in _LOWER else (0, stops[0] or MINUTES)
     elif any(re.search("[a-gi-z]", text) for text in texts) and min(len(starts), len(stops)) == 1:
         # As in "11-3pm": the end that has no am or pm takes the nearer reading.
-        start, stop = min(product(starts, stops), key=lambda ends: (ends[1] - ends[0] - 1) % MINUTES)
+        start, stop = min(
+            product(starts, stops), key=lambda ends: (ends[1] - ends[0] - 1) % MINUTES
+        )
     else:
         start, stop = starts[0], stops[0]
         if len(starts) == len(stops) == 2 and stop < start and clause.start <= closing.start:

@@ -24,13 +24,19 @@ class Span:
     hours: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def of(cls, dates: Iterable[Dates], weekdays: Collection[int], minutes: Collection[int]) -> "Span":
+    def of(
+        cls, dates: Iterable[Dates], weekdays: Collection[int], minutes: Collection[int]
+    ) -> "Span":
         """Return the one form of these days and minutes, so that equal spans compare and print equal."""
-        return cls(_merged(dates), frozenset(weekdays if len(weekdays) < 7 else ()), _windows(minutes))
+        return cls(
+            _merged(dates), frozenset(weekdays if len(weekdays) < 7 else ()), _windows(minutes)
+        )
 
     def __or__(self, other: "Span") -> "Span":
         """Combine two spans: each part from this one if it has it, and otherwise from the other."""
-        return Span(self.dates or other.dates, self.weekdays or other.weekdays, self.hours or other.hours)
+        return Span(
+            self.dates or other.dates, self.weekdays or other.weekdays, self.hours or other.hours
+        )
 
     def has_day(self, day: date) -> bool:
         def within(first: Day, last: Day) -> bool:
@@ -48,7 +54,9 @@ class Span:
     def __str__(self) -> str:
         dates = " and ".join(" to ".join(dict.fromkeys(map(_shown, ends))) for ends in self.dates)
         weekdays = " ".join(WEEKDAYS[n][:3].title() for n in sorted(self.weekdays))
-        hours = " and ".join("-".join(f"{m // 60:02}:{m % 60:02}" for m in ends) for ends in self.hours)
+        hours = " and ".join(
+            "-".join(f"{m // 60:02}:{m % 60:02}" for m in ends) for ends in self.hours
+        )
         days = [dates, weekdays] if dates or weekdays else ["all days"]
         return ", ".join(filter(None, [*days, hours]))
 

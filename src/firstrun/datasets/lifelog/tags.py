@@ -51,7 +51,10 @@ def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
     """Return one concept's lines."""
     csv.writer(field := io.StringIO(), lineterminator="").writerow([inert(concept)])
     name = field.getvalue()
-    return "".join(f"{image},{name},{value:.6g}\n" for image, value in zip(ids, confidences.tolist(), strict=True))
+    return "".join(
+        f"{image},{name},{value:.6g}\n"
+        for image, value in zip(ids, confidences.tolist(), strict=True)
+    )
 
 
 def _finder(collection: Collection) -> Callable[[str], int | None]:
@@ -64,16 +67,22 @@ def _finder(collection: Collection) -> Callable[[str], int | None]:
             return rows[name.lower()]
         parts = path_key(name).split("/")
         same = by_name.get(parts[-1], [])
-        for depth in range(2, len(parts) + 1):  # Folders are compared only until one picture is left.
+        for depth in range(
+            2, len(parts) + 1
+        ):  # Folders are compared only until one picture is left.
             if len(same) > 1:
-                tails = {row: "/".join(collection.paths[row].parts[-depth:]).casefold() for row in same}
+                tails = {
+                    row: "/".join(collection.paths[row].parts[-depth:]).casefold() for row in same
+                }
                 same = [row for row, tail in tails.items() if tail == "/".join(parts[-depth:])]
         return same[0] if len(same) == 1 else None
 
     return find
 
 
-def read_feedback(path: Path, collection: Collection, topics: Sequence[int]) -> dict[int, dict[int, bool]]:
+def read_feedback(
+    path: Path, collection: Collection, topics: Sequence[int]
+) -> dict[int, dict[int, bool]]:
     """Read lines of `topic, image id, yes|no`, into each topic's judgement of some pictures' rows."""
     find = _finder(collection)
 
@@ -85,12 +94,17 @@ def read_feedback(path: Path, collection: Collection, topics: Sequence[int]) -> 
     judged: dict[int, dict[int, bool]] = defaultdict(dict)
     for line, (topic, name, verdict) in table.rows(3, 3):
         if (number := topic_number(topic)) is None or number not in topics:
-            raise FileError(path, f"the topic {quoted(topic)} is not among those that are asked", line)
+            raise FileError(
+                path, f"the topic {quoted(topic)} is not among those that are asked", line
+            )
         if (row := find(name)) is None:
             raise FileError(path, f"the image {quoted(name)} is not in the collection", line)
         if verdict.lower() not in TRUTH_VALUES:
             raise table.error(line, f"{quoted(verdict)} is neither yes nor no")
-        if judged[number].setdefault(row, TRUTH_VALUES[verdict.lower()]) != TRUTH_VALUES[verdict.lower()]:
+        if (
+            judged[number].setdefault(row, TRUTH_VALUES[verdict.lower()])
+            != TRUTH_VALUES[verdict.lower()]
+        ):
             raise FileError(path, f"{quoted(name)} is judged both ways; keep one line", line)
     return dict(judged)
 
@@ -102,12 +116,16 @@ def read_tags(path: Path, collection: Collection) -> Tags:
     def is_data(row: list[str]) -> bool:
         return len(row) > 1 and (find(row[0]) is not None or bool(_ID.fullmatch(row[0])))
 
-    table = DelimitedFile(path, "image id,concept,confidence", ",", is_data, limit=1024 * MB, names=_NAMES)
+    table = DelimitedFile(
+        path, "image id,concept,confidence", ",", is_data, limit=1024 * MB, names=_NAMES
+    )
     names: dict[str, int] = defaultdict(count().__next__)
     codes, confidences, strays = array("i"), array("f"), 0
     for line, (identifier, concept, *rest) in table.rows(2):
         # Text after the concept is a remark, unless it starts like a number.
-        confidence = as_number(rest[0]) if rest and re.match(r"(?i)[-+.]?\d|nan$|inf$", rest[0]) else 1.0
+        confidence = (
+            as_number(rest[0]) if rest and re.match(r"(?i)[-+.]?\d|nan$|inf$", rest[0]) else 1.0
+        )
         if confidence is None or not 0 <= confidence <= 1:
             raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
         if not concept:
@@ -121,4 +139,8 @@ def read_tags(path: Path, collection: Collection) -> Tags:
         raise FileError(path, "none of its image ids is in the collection; is it the right file?")
     if strays:
         warn(f"{path}: passed over {strays} line(s) whose image id is not in the collection")
-    return Tags(list(names), *np.frombuffer(codes, np.int32).reshape(-1, 2).T, np.frombuffer(confidences, np.float32))  # type: ignore[call-arg]
+    return Tags(
+        list(names),
+        *np.frombuffer(codes, np.int32).reshape(-1, 2).T,
+        np.frombuffer(confidences, np.float32),
+    )  # type: ignore[call-arg]

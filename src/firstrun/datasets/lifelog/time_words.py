@@ -7,7 +7,12 @@ from datetime import date
 
 from firstrun.datasets.lifelog.spans import LEAP_YEAR, MINUTES, MONTHS, WEEKDAYS, Dates
 
-PARTS = {"morning": (5, 12), "afternoon": (12, 18), "evening": (17, 24), "night": (21, 6)}  # Hours, by common use.
+PARTS = {
+    "morning": (5, 12),
+    "afternoon": (12, 18),
+    "evening": (17, 24),
+    "night": (21, 6),
+}  # Hours, by common use.
 TIMES = ("date", "weekday", "clock", "part")  # The kinds of token that name a time.
 
 _MONTH = (
@@ -25,7 +30,20 @@ _DATE = (
     rf"|{_MONTH} (?:the )?{_NTH}\b(?!:){_YEAR}"
 )
 # A year alone needs a word of time before it, and no noun after it: "in 2000 pieces" is none.
-_BEFORE_YEAR = ("in", "during", "since", "from", "before", "after", "until", "between", "and", "or", "to", "year")
+_BEFORE_YEAR = (
+    "in",
+    "during",
+    "since",
+    "from",
+    "before",
+    "after",
+    "until",
+    "between",
+    "and",
+    "or",
+    "to",
+    "year",
+)
 _AFTER_WORD = "|".join(rf"(?<=\b{word} )" for word in _BEFORE_YEAR)
 _BARE_YEAR = (
     rf"(?:^|(?<=\d\d\d\d-)|{_AFTER_WORD})(?:19[5-9]|20[0-4])\d\b"
@@ -71,7 +89,11 @@ def spelled_out(text: str, only_span: bool) -> str:
     text = " ".join(re.sub("[\u2010-\u2015]", "-", text.lower()).split())
 
     def full_days(match: re.Match[str]) -> str:
-        return re.sub(_SHORT_DAY, lambda short: next(day for day in WEEKDAYS if day[:3] == short[0][:3]), match[0])
+        return re.sub(
+            _SHORT_DAY,
+            lambda short: next(day for day in WEEKDAYS if day[:3] == short[0][:3]),
+            match[0],
+        )
 
     # "Sat" and "sun" are also plain words, so in a sentence they need company.
     any_day = rf"(?:{_SHORT_DAY}|\b{_WEEKDAY}\b)"
@@ -82,7 +104,9 @@ def spelled_out(text: str, only_span: bool) -> str:
     link = rf"(?:{_LINK}|, )(?:the )?"
     not_a_day = rf"[:.]\d|{_HALF}|{_LINK}\d\d?{_HALF}| (?:of )?{_MONTH}"
     for _ in range(8):  # Each pass completes one more day of a list.
-        text = re.sub(rf"\b({_MONTH}) ({_NTH})({link})({_NTH})\b(?!{not_a_day})", r"\1 \2\3\1 \4", text)
+        text = re.sub(
+            rf"\b({_MONTH}) ({_NTH})({link})({_NTH})\b(?!{not_a_day})", r"\1 \2\3\1 \4", text
+        )
         text = re.sub(
             rf"({_MONTH} )?{_ALONE}({_NTH})({link}{_NTH} (?:of )?({_MONTH}))",
             lambda match: match[0] if match[1] else f"{match[2]} {match[4]}{match[3]}",
@@ -92,7 +116,11 @@ def spelled_out(text: str, only_span: bool) -> str:
     def with_minutes(match: re.Match[str]) -> str:
         return match[0] if match[1] else f"{match[2]}:{match[3] or '00'}"
 
-    return re.sub(rf"({_MONTH} )?{_ALONE}(\d\d?)(?:\.(\d\d))?(?={_LINK}\d\d?(?:[:.]\d\d)?{_HALF})", with_minutes, text)
+    return re.sub(
+        rf"({_MONTH} )?{_ALONE}(\d\d?)(?:\.(\d\d))?(?={_LINK}\d\d?(?:[:.]\d\d)?{_HALF})",
+        with_minutes,
+        text,
+    )
 
 
 def tokens(text: str) -> list[Token]:
@@ -156,5 +184,11 @@ def readings_of(text: str, part: str = "") -> list[int]:
     if named := re.search(_PART, f"{text} {part}"):
         start, stop = part_of(named[0])
         middle = start + (stop - start) % MINUTES // 2
-        return [min(early, early + 720, key=lambda reading: abs((reading - middle + 720) % MINUTES - 720))]
+        return [
+            min(
+                early,
+                early + 720,
+                key=lambda reading: abs((reading - middle + 720) % MINUTES - 720),
+            )
+        ]
     return [written] if text.startswith("0") else [written, (written + 720) % MINUTES]

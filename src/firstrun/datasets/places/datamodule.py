@@ -6,8 +6,22 @@ from pathlib import Path
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, PhotoDataset, Sample, Transform, photo_transform
-from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_rooms, read_sequence, room_code
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    PhotoDataset,
+    Sample,
+    Transform,
+    photo_transform,
+)
+from firstrun.datasets.places.records import (
+    UNKNOWN,
+    listed_rooms,
+    read_rooms,
+    read_sequence,
+    room_code,
+)
 from firstrun.io.arrays import read_classes
 
 HELD_OUT = 0.2  # Of each room's frames, without a validation sequence. They are its last, since neighbours look alike.
@@ -20,7 +34,10 @@ class PlaceDataset(PhotoDataset):
     """
 
     def __init__(
-        self, folder: PathLike, transform: Transform | None = None, classes: Sequence[str] | None = None
+        self,
+        folder: PathLike,
+        transform: Transform | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         sequence = read_sequence(Path(folder))
         rooms = listed_rooms(sequence)
@@ -52,8 +69,14 @@ class PlaceDataModule(DataModule):
         eval_transform: Transform | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
-        folders = [Path(each) for each in train] if isinstance(train, list | tuple) else [Path(str(train))]
-        self.classes = sorted({room for folder in folders for room in read_rooms(read_sequence(folder))} - {UNKNOWN})
+        folders = (
+            [Path(each) for each in train]
+            if isinstance(train, list | tuple)
+            else [Path(str(train))]
+        )
+        self.classes = sorted(
+            {room for folder in folders for room in read_rooms(read_sequence(folder))} - {UNKNOWN}
+        )
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size)
         drives = [PlaceDataset(folder, transform, self.classes) for folder in folders]
@@ -62,11 +85,20 @@ class PlaceDataModule(DataModule):
             read_rooms(read_sequence(Path(validation)))
             self.val_set = PlaceDataset(validation, eval_transform, self.classes)
         else:
-            by_room = [np.flatnonzero(drives[-1].labels == label) for label in range(len(self.classes))]
-            held = np.concatenate([rows[len(rows) - int(HELD_OUT * len(rows)) :] for rows in by_room])
+            by_room = [
+                np.flatnonzero(drives[-1].labels == label) for label in range(len(self.classes))
+            ]
+            held = np.concatenate(
+                [rows[len(rows) - int(HELD_OUT * len(rows)) :] for rows in by_room]
+            )
             masks[-1][held] = False
-            self.val_set = Subset(PlaceDataset(folders[-1], eval_transform, self.classes), sorted(held.tolist()))
-        parts = [Subset(drive, np.flatnonzero(mask).tolist()) for drive, mask in zip(drives, masks, strict=True)]
+            self.val_set = Subset(
+                PlaceDataset(folders[-1], eval_transform, self.classes), sorted(held.tolist())
+            )
+        parts = [
+            Subset(drive, np.flatnonzero(mask).tolist())
+            for drive, mask in zip(drives, masks, strict=True)
+        ]
         self.train_set = ConcatDataset(parts)
         self.test_folder = Path(test) if test else None
         self.test_set = PlaceDataset(test, eval_transform, self.classes) if test else None

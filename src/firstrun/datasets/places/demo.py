@@ -22,6 +22,15 @@ def make(folder: Path) -> Demo:
             pixels = drawing.scene(SIZE, kinds.index(room), len(kinds), generator)
             pose = f"_r{room}_x{n / 10:.2f}_y0.5_a-1.57" if name == "train" else ""
             light = (1, 1, 1) if name == "train" else (0.7, 0.6, 0.45)
-            drawing.save(folder / name / "png" / f"t{1138915484 + n / 5:.6f}{pose}.png", pixels * light, generator)
+            drawing.save(
+                folder / name / "png" / f"t{1138915484 + n / 5:.6f}{pose}.png",
+                pixels * light,
+                generator,
+            )
     write_text(truth := folder / "test_truth.txt", runs.text(drives["test"]))
-    return Demo(folder / "train", folder / "test", truth, {".results": runs.text(["CR"] * len(drives["test"]))})
+    return Demo(
+        folder / "train",
+        folder / "test",
+        truth,
+        {".results": runs.text(["CR"] * len(drives["test"]))},
+    )

@@ -28,7 +28,11 @@ ROBOT2009 = Benchmark(
     options=(
         Option("validation", ("train",), "a labelled sequence that calibrates the model"),
         Option(
-            "known_rooms", ("check", *SCORING), "the training rooms; else the run's own, or IDOL2's", "A,B,C", _rooms
+            "known_rooms",
+            ("check", *SCORING),
+            "the training rooms; else the run's own, or IDOL2's",
+            "A,B,C",
+            _rooms,
         ),
     ),
 )

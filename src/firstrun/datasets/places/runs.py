@@ -13,12 +13,16 @@ FORM = "number [ROOM]"
 
 
 def text(answers: Sequence[str | None]) -> str:
-    return "".join(f"{number} {room or ''}".rstrip() + "\n" for number, room in enumerate(answers, 1))
+    return "".join(
+        f"{number} {room or ''}".rstrip() + "\n" for number, room in enumerate(answers, 1)
+    )
 
 
 def recorded_rooms(path: Path) -> list[str] | None:
     """Return the training rooms, from the JSON that `predict` wrote beside the run."""
-    rooms = own_record(path.with_name(path.stem.removesuffix("_optional") + RECORD)).get("known_rooms")
+    rooms = own_record(path.with_name(path.stem.removesuffix("_optional") + RECORD)).get(
+        "known_rooms"
+    )
     return list(map(str, rooms)) if isinstance(rooms, list) else None
 
 
@@ -31,11 +35,18 @@ def read(
 ) -> dict[int, str | None]:
     """Return each frame's room, or None. With `known_rooms` and `frames`, anything outside them is an error."""
     table = DelimitedFile(
-        path, FORM, " ", lambda row: len(row) <= 2 and as_whole(row[0]) is not None, names=("frame|number", "room")
+        path,
+        FORM,
+        " ",
+        lambda row: len(row) <= 2 and as_whole(row[0]) is not None,
+        names=("frame|number", "room"),
     )
     run: dict[int, str | None] = {}
     for line, (first, *said) in table.rows(1, 2):
-        number, room = table.whole(first, "frame number", line, least=1), room_code(said[0]) if said else None
+        number, room = (
+            table.whole(first, "frame number", line, least=1),
+            room_code(said[0]) if said else None,
+        )
         table.refuse_key(number, "frame", line, run, frames)
         if room and known_rooms is not None and room not in (*known_rooms, UNKNOWN):
             raise FileError(path, _other_room(room, known_rooms), line)
@@ -43,7 +54,9 @@ def read(
     return run
 
 
-def check(path: Path, data: Path | None = None, known_rooms: Sequence[str] | None = None) -> list[Fault]:
+def check(
+    path: Path, data: Path | None = None, known_rooms: Sequence[str] | None = None
+) -> list[Fault]:
     checker = Checker(path)
     frames = range(1, len(read_sequence(data).photos) + 1) if data else None
     known = [room.upper() for room in known_rooms or recorded_rooms(path) or IDOL2_ROOMS]

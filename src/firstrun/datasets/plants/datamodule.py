@@ -11,7 +11,15 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 
 from firstrun.config import ImageSettings
 from firstrun.datasets import loading
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    Sample,
+    Transform,
+    as_path,
+    photo_transform,
+)
 from firstrun.datasets.plants.labelled import read_labelled, score_keys
 from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
 from firstrun.datasets.plants.plots import is_test_folder, read_quadrats
@@ -54,18 +62,24 @@ class PlantDataset(Dataset):
         """Read the folder. The photos of `taxonomy` give the lists of genera and families; by default, its own."""
         self.photos = list(folder) if isinstance(folder, list | tuple) else _read_any(Path(folder))  # type: ignore[arg-type]
         self.transform = transform or photo_transform(crop=True)
-        self.classes = read_classes(classes) or sorted({photo.species for photo in self.photos} - {""}, key=natural)
+        self.classes = read_classes(classes) or sorted(
+            {photo.species for photo in self.photos} - {""}, key=natural
+        )
         self.genera = sorted({photo.genus for photo in taxonomy or self.photos} - {""})
         self.families = sorted({photo.family for photo in taxonomy or self.photos} - {""})
         lists = {"species": self.classes, "genus": self.genera, "family": self.families}
-        self._codes = {rank: {folded(name): n for n, name in enumerate(names)} for rank, names in lists.items()}
+        self._codes = {
+            rank: {folded(name): n for n, name in enumerate(names)} for rank, names in lists.items()
+        }
         self._keys = score_keys(self.photos)
         self._features: np.ndarray | None = None
 
     def use_features(self, table: Mapping[str, np.ndarray]) -> None:
         """Give each photo's row of a table from `firstrun.features` as its `image`."""
         if table["item"].tolist() != [photo.name for photo in self.photos]:
-            raise InputError("these features are not those of these photos; call firstrun.features on the same folder")
+            raise InputError(
+                "these features are not those of these photos; call firstrun.features on the same folder"
+            )
         self._features = table["photo"]
 
     def __len__(self) -> int:
@@ -73,10 +87,14 @@ class PlantDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.photos[index]
-        label, genus, family = (codes.get(folded(getattr(photo, rank)), -1) for rank, codes in self._codes.items())
+        label, genus, family = (
+            codes.get(folded(getattr(photo, rank)), -1) for rank, codes in self._codes.items()
+        )
         frozen = self._features
         return {
-            "image": self.transform(read_photo(photo.path)) if frozen is None else torch.tensor(frozen[index]),
+            "image": self.transform(read_photo(photo.path))
+            if frozen is None
+            else torch.tensor(frozen[index]),
             "label": label,
             "genus": genus,
             "family": family,
@@ -96,9 +114,14 @@ PER_PHOTO = {"image": 0, "mask": False, "view": NO_VIEW, "type": -1, "index": -1
 class ObservationDataset(Dataset):
     """The observations among some `rows` of a PlantDataset. With `most_photos`, each item is a random draw."""
 
-    def __init__(self, photos: PlantDataset, rows: Sequence[int], most_photos: int | None = None) -> None:
+    def __init__(
+        self, photos: PlantDataset, rows: Sequence[int], most_photos: int | None = None
+    ) -> None:
         self.dataset, self.most_photos = photos, most_photos
-        self.groups = [np.take(rows, own) for own in observations([photos.photos[row] for row in rows]).values()]
+        self.groups = [
+            np.take(rows, own)
+            for own in observations([photos.photos[row] for row in rows]).values()
+        ]
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -161,17 +184,30 @@ class PlantDataModule(DataModule):
         self.classes = labelled.species
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size, crop=True)
-        both = (PlantDataset(labelled.photos, each, self.classes) for each in (transform, eval_transform))
-        parts = read_split(Path(split), labelled.names, labelled.validation) if split else labelled.split(settings)
+        both = (
+            PlantDataset(labelled.photos, each, self.classes)
+            for each in (transform, eval_transform)
+        )
+        parts = (
+            read_split(Path(split), labelled.names, labelled.validation)
+            if split
+            else labelled.split(settings)
+        )
         self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
         self.labelled, self.fold, self.most_photos = labelled, fold, most_photos
         self.held_rows = np.array(self.val_set.indices, int)
         self.genera, self.families = self.train_set.dataset.genera, self.train_set.dataset.families
         self.test_folder = as_path(test)
-        self.test_set = PlantDataset(test, eval_transform, self.classes, labelled.photos) if test else None
+        self.test_set = (
+            PlantDataset(test, eval_transform, self.classes, labelled.photos) if test else None
+        )
         if test and (features is None) != (test_features is None):
             raise InputError("with a test folder, give both features and test_features, or neither")
-        tables = [(self.train_set.dataset, features), (self.val_set.dataset, features), (self.test_set, test_features)]
+        tables = [
+            (self.train_set.dataset, features),
+            (self.val_set.dataset, features),
+            (self.test_set, test_features),
+        ]
         for dataset, table in tables:
             if dataset and table is not None:
                 dataset.use_features(table)
@@ -179,12 +215,20 @@ class PlantDataModule(DataModule):
             if most_photos < 1:
                 raise InputError(f"most_photos must be at least 1, not {most_photos}")
             self.collate = pad_observations
-            self.train_set = ObservationDataset(self.train_set.dataset, self.train_set.indices, most_photos)
+            self.train_set = ObservationDataset(
+                self.train_set.dataset, self.train_set.indices, most_photos
+            )
             self.val_set = ObservationDataset(self.val_set.dataset, self.val_set.indices)
-            self.test_set = self.test_set and ObservationDataset(self.test_set, range(len(self.test_set)))
+            self.test_set = self.test_set and ObservationDataset(
+                self.test_set, range(len(self.test_set))
+            )
 
-    def loader(self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None) -> DataLoader:
+    def loader(
+        self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None
+    ) -> DataLoader:
         if isinstance(dataset, ObservationDataset) and not (dataset.most_photos or batch_size):
             largest = max(map(len, dataset.groups))
-            batch_size = int(np.clip(self.batch_size * self.most_photos // largest, 1, self.batch_size))
+            batch_size = int(
+                np.clip(self.batch_size * self.most_photos // largest, 1, self.batch_size)
+            )
         return super().loader(dataset, shuffle, batch_size)

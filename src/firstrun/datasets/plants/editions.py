@@ -9,14 +9,18 @@ from firstrun.io.tables import as_number
 
 
 def _weights(given: str | Iterable[float]) -> list[float]:
-    numbers = [as_number(str(weight)) for weight in (given.split(",") if isinstance(given, str) else given)]
+    numbers = [
+        as_number(str(weight)) for weight in (given.split(",") if isinstance(given, str) else given)
+    ]
     if not any(numbers) or any(number is None or number < 0 for number in numbers):
         raise InputError(f"--weights must be numbers from 0 up, as in 0.77,0.23, not {given}")
     return [number or 0.0 for number in numbers]
 
 
 _VALIDATION = Option("validation", ("train",), "a labelled folder that calibrates the model")
-_ANSWERS = Option("answers", ("compare",), "of models: those for each `photo`, or each `observation`", "KIND", str)
+_ANSWERS = Option(
+    "answers", ("compare",), "of models: those for each `photo`, or each `observation`", "KIND", str
+)
 
 PLANT2011 = Benchmark(
     name="plant2011",
@@ -32,7 +36,12 @@ PLANT2011 = Benchmark(
     scoring=lambda: plants.leaves,
     make_demo=lambda folder: plants.demo.make_2011(folder),
     options=(_VALIDATION, _ANSWERS),
-    published={"mean": {"IFSC USP, with human help (unchecked)": 0.50, "INRIA, automatic (unchecked)": 0.45}},
+    published={
+        "mean": {
+            "IFSC USP, with human help (unchecked)": 0.50,
+            "INRIA, automatic (unchecked)": 0.45,
+        }
+    },
 )
 
 
@@ -52,9 +61,17 @@ PLANT2014 = Benchmark(
     groups=lambda data: list(plants.records.observations(plants.records.read_all(data))),
     options=(
         _VALIDATION,
-        Option("like", ("train",), "a test folder whose observation sizes and views validation copies"),
+        Option(
+            "like", ("train",), "a test folder whose observation sizes and views validation copies"
+        ),
         _ANSWERS,
-        Option("rule", ("write-run",), "how an observation's photos are fused: product, mean or max", "RULE", str),
+        Option(
+            "rule",
+            ("write-run",),
+            "how an observation's photos are fused: product, mean or max",
+            "RULE",
+            str,
+        ),
     ),
     published={
         "observation_score": {
@@ -85,15 +102,40 @@ PLANT2025 = Benchmark(
     scoring=lambda: plants.plot_scoring,
     make_demo=lambda folder: plants.demo.make_2025(folder),
     options=(
-        Option("table", ("train", "inspect", "features"), "the training table, if it is not in the data folder"),
         Option(
-            "species", ("predict", "write-run", "check"), "the ids of a checkpoint's outputs, if not species_ids.csv"
+            "table",
+            ("train", "inspect", "features"),
+            "the training table, if it is not in the data folder",
         ),
-        Option("only", ("predict", "write-run"), "a list of the species to keep; none drops a run's own"),
-        Option("prior", ("predict", "write-run"), "a CSV of `[site,]species_id,weight`; none drops a run's own"),
-        Option("weights", ("write-run",), "of the runs that are mixed; alike by default", "A,B", _weights),
+        Option(
+            "species",
+            ("predict", "write-run", "check"),
+            "the ids of a checkpoint's outputs, if not species_ids.csv",
+        ),
+        Option(
+            "only",
+            ("predict", "write-run"),
+            "a list of the species to keep; none drops a run's own",
+        ),
+        Option(
+            "prior",
+            ("predict", "write-run"),
+            "a CSV of `[site,]species_id,weight`; none drops a run's own",
+        ),
+        Option(
+            "weights",
+            ("write-run",),
+            "of the runs that are mixed; alike by default",
+            "A,B",
+            _weights,
+        ),
     ),
-    published={"f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}},
+    published={
+        "f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}
+    },
 )
 
-YEARS = {PLANT2011.name: 2011, PLANT2014.name: 2014}  # The editions that judge photos of single plants.
+YEARS = {
+    PLANT2011.name: 2011,
+    PLANT2014.name: 2014,
+}  # The editions that judge photos of single plants.

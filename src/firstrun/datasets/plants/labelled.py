@@ -17,12 +17,14 @@ from firstrun.datasets.plants.photo import TYPES, VIEW_CODES
 from firstrun.datasets.plants.records import Photo, observations, read_folder
 from firstrun.datasets.plants.single_plants import read_single_plants
 from firstrun.datasets.splits import Split, stratified_group_folds, write_held_out
-from firstrun.errors import Fault, FileError, some
+from firstrun.errors import Fault, FileError, abbreviated
 from firstrun.io.files import folded, natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 
-Reader = Callable[[Path, bool, int | None], tuple[list[Photo], list[Fault]]]  # An edition's, like `read_folder`.
+Reader = Callable[
+    [Path, bool, int | None], tuple[list[Photo], list[Fault]]
+]  # An edition's, like `read_folder`.
 
 
 def read_checked(
@@ -33,7 +35,10 @@ def read_checked(
     sources = hash_and_check([photo.path for photo in photos], PhotoDecoder, settings.workers)
     refuse_bad(faults + sources.faults, settings)
     if not any(sources.digests):
-        raise FileError(folder, "holds no photo that can be read; name the folder that the photos were unpacked to")
+        raise FileError(
+            folder,
+            "holds no photo that can be read; name the folder that the photos were unpacked to",
+        )
     return photos, sources
 
 
@@ -47,7 +52,10 @@ def inseparable(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
 
 def score_keys(photos: Sequence[Photo]) -> dict[str, np.ndarray]:
     """Return the numbers by which the official score groups photos: observation, author, view and, in 2011, type."""
-    keys = {"observation": [photo.observation for photo in photos], "author": [photo.author for photo in photos]}
+    keys = {
+        "observation": [photo.observation for photo in photos],
+        "author": [photo.author for photo in photos],
+    }
     numbers = {key: np.unique(names, return_inverse=True)[1] for key, names in keys.items()}
     numbers["view"] = np.array([VIEW_CODES[photo.view] for photo in photos])
     if all(photo.type for photo in photos):
@@ -82,12 +90,21 @@ class LabelledPhotos:
         return [photo.name for photo in self.photos]
 
     def write_held_out(
-        self, path: Path, rows: np.ndarray, folds: np.ndarray, by_photo: np.ndarray, fused: np.ndarray | None
+        self,
+        path: Path,
+        rows: np.ndarray,
+        folds: np.ndarray,
+        by_photo: np.ndarray,
+        fused: np.ndarray | None,
     ) -> None:
         """Write some photos' probabilities, and those of each one's observation, with what scoring them needs."""
         photos = [self.photos[row] for row in rows]
         columns = columns_of(photos, "observation", "author", "view", "type")
-        columns |= {"labels": self.labels[rows], "names": np.array(self.species_names), "fold": folds}
+        columns |= {
+            "labels": self.labels[rows],
+            "names": np.array(self.species_names),
+            "fold": folds,
+        }
         columns |= {"probabilities": by_photo} | ({} if fused is None else {"fused": fused})
         names, paths = [photo.name for photo in photos], [photo.path for photo in photos]
         write_held_out(path, names, paths, classes=self.species, **columns)
@@ -102,9 +119,14 @@ class LabelledPhotos:
         if self.validation:
             return Split.named(len(self.photos) - self.validation, self.validation, settings)
         copies = copies_among(self.sources, settings)
-        if clashes := [[self.photos[row] for row in pair] for pair in copies if np.ptp(self.labels[pair])]:
-            named = (f"{one.path} ({one.species}) and {other.path} ({other.species})" for one, other in clashes)
-            warn(f"the same photo stands under two species: {some(named, 5)}")
+        if clashes := [
+            [self.photos[row] for row in pair] for pair in copies if np.ptp(self.labels[pair])
+        ]:
+            named = (
+                f"{one.path} ({one.species}) and {other.path} ({other.species})"
+                for one, other in clashes
+            )
+            warn(f"the same photo stands under two species: {abbreviated(named, 5)}")
         groups = inseparable(self.photos, copies)
         folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
         return Split.of_folds(folds, settings)
@@ -121,22 +143,37 @@ def read_labelled(
         both = Sources([*sources.paths, *more.paths], sources.digests + more.digests)
         # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
         seen = {photo.observation for photo in photos if photo.xml != photo.path}
-        groups = inseparable([replace(photo, observation="") for photo in photos + named], copies_among(both, settings))
+        groups = inseparable(
+            [replace(photo, observation="") for photo in photos + named],
+            copies_among(both, settings),
+        )
         trained = {*groups[:count]}
         kept = [
             (replace(photo, species=spellings[folded(photo.species)]), digest)
             for photo, digest, group in zip(named, more.digests, groups[count:], strict=True)
-            if folded(photo.species) in spellings and photo.observation not in seen and group not in trained
+            if folded(photo.species) in spellings
+            and photo.observation not in seen
+            and group not in trained
         ]
         if len(kept) < len(named):
-            warn(f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species")
+            warn(
+                f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species"
+            )
         photos += [photo for photo, _ in kept]
-        sources = Sources([photo.path for photo in photos], sources.digests + [digest for _, digest in kept])
+        sources = Sources(
+            [photo.path for photo in photos], sources.digests + [digest for _, digest in kept]
+        )
     return LabelledPhotos(photos, sources, len(photos) - count)
 
 
-def read_single_training(data: Path, settings: Settings, table: Path | None = None) -> tuple[LabelledPhotos, list[str]]:
+def read_single_training(
+    data: Path, settings: Settings, table: Path | None = None
+) -> tuple[LabelledPhotos, list[str]]:
     """Return the training set of PlantCLEF 2025, and its fingerprint."""
     labelled = read_labelled(data, None, settings, partial(read_single_plants, table=table))
     observations = [photo.observation for photo in labelled.photos]
-    return labelled, [digest_of(labelled.sources.fingerprint, labelled.species, labelled.labels.tolist(), observations)]
+    return labelled, [
+        digest_of(
+            labelled.sources.fingerprint, labelled.species, labelled.labels.tolist(), observations
+        )
+    ]

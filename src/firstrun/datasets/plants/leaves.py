@@ -22,16 +22,23 @@ from firstrun.io.files import MB
 from firstrun.io.tables import DelimitedFile, as_number
 
 SOURCE, FORM = records.SOURCE_2011, "N.jpg Genus species rank score"
-MOST_BYTES = 64 * MB
+MAX_BYTES = 64 * MB
 items, inspect = partial(records.items, year=2011), partial(records.inspect, year=2011)
 
 
 def run_files(
-    photos: Sequence[Photo], species: Sequence[str], by_photo: np.ndarray | None, fused: np.ndarray, top: int
+    photos: Sequence[Photo],
+    species: Sequence[str],
+    by_photo: np.ndarray | None,
+    fused: np.ndarray,
+    top: int,
 ) -> dict[str, Iterator[str]]:
     """Return the run's text. The test does not say which pictures show one plant, so nothing is fused."""
     if by_photo is None:
-        raise FileError(photos[0].xml.parent, "a run of plant2011 judges each picture alone; give a row for each")
+        raise FileError(
+            photos[0].xml.parent,
+            "a run of plant2011 judges each picture alone; give a row for each",
+        )
     return {".txt": runs.text([photo.name for photo in photos], species, by_photo, top, " ")}
 
 
@@ -39,7 +46,7 @@ def _ranking(path: Path) -> Ranking:
     def is_data(row: list[str]) -> bool:
         return len(row) >= 4 and as_number(row[-2]) is not None and as_number(row[-1]) is not None
 
-    table, rows = DelimitedFile(path, FORM, " ", is_data, limit=MOST_BYTES), []
+    table, rows = DelimitedFile(path, FORM, " ", is_data, limit=MAX_BYTES), []
     for line, (picture, *words, rank, score) in table.rows(4):
         table.number(score, "score", line)
         rows.append((picture, " ".join(words), table.whole(rank, "rank", line, least=1), line))
@@ -52,7 +59,7 @@ def read(path: Path) -> dict[str, list[str]]:
 
 
 def check(path: Path, data: Path | None = None) -> list[Fault]:
-    checker, rows = Checker(path, MOST_BYTES), []
+    checker, rows = Checker(path, MAX_BYTES), []
     for line, (picture, *words, rank, score) in checker.rows(" ", FORM, range(5, 12)):
         checker.number(score, "score", line)
         if not re.fullmatch(r"\S+\.jpg", picture):
@@ -79,16 +86,30 @@ def score(pictures: Sequence[Photo], ranks: np.ndarray, by_image: bool = True) -
         for own in (shares * right, shares)
     )
     mean = float(shares @ right)
-    metrics = {"mean": mean, **per_type, "top1": float(right.mean()), "pictures": len(pictures), "authors": len(units)}
+    metrics = {
+        "mean": mean,
+        **per_type,
+        "top1": float(right.mean()),
+        "pictures": len(pictures),
+        "authors": len(units),
+    }
     rows_of = scoring.item_rows(pictures, ranks, right, shares, by_image=True)
     return Scores("plant2011", mean, metrics, rows_of, units, weights=weights)
 
 
 def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:
     if truth.is_file():
-        raise FileError(truth, "lacks the authors and types that the score needs; name TestXmlWithGroundTruth")
-    ranking, pictures = _ranking(run) if isinstance(run, Path) else Ranking.of(run), records.read_truth(truth, 2011)
-    names, species = [picture.name for picture in pictures], [picture.species for picture in pictures]
+        raise FileError(
+            truth, "lacks the authors and types that the score needs; name TestXmlWithGroundTruth"
+        )
+    ranking, pictures = (
+        _ranking(run) if isinstance(run, Path) else Ranking.of(run),
+        records.read_truth(truth, 2011),
+    )
+    names, species = (
+        [picture.name for picture in pictures],
+        [picture.species for picture in pictures],
+    )
     return score(pictures, scoring.true_ranks(source_of(run), ranking, names, species))
 
 

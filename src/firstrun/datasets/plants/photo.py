@@ -17,10 +17,16 @@ VIEWS = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
 VIEW_CODES = {view: code for code, view in enumerate((*VIEWS, ""))}
 NO_VIEW = VIEW_CODES[""]
 # Pl@ntNet and the later editions have other words for three of them.
-_VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {"habit": "Entire", "scan": "LeafScan", "bark": "Stem"}
+_VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {
+    "habit": "Entire",
+    "scan": "LeafScan",
+    "bark": "Stem",
+}
 
 TYPES = ("scan", "pseudoscan", "photograph")  # Of a picture in 2011.
-TYPE_VIEWS = dict(zip(TYPES, ("LeafScan", "LeafScan", "Leaf"), strict=True))  # As the 2014 data tags the same pictures.
+TYPE_VIEWS = dict(
+    zip(TYPES, ("LeafScan", "LeafScan", "Leaf"), strict=True)
+)  # As the 2014 data tags the same pictures.
 _UNCARRIABLE = re.compile(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""")
 
 
@@ -78,4 +84,6 @@ def refuse_uncarriable(photo: Photo) -> None:
     for name in (photo.name, photo.observation, photo.species):
         if _UNCARRIABLE.search(name):
             cause = "holds a semicolon or a control character, or has a quote or a space at one end"
-            raise FileError(photo.xml, f"a run cannot carry the id {quoted(name)}, which {cause}; change it")
+            raise FileError(
+                photo.xml, f"a run cannot carry the id {quoted(name)}, which {cause}; change it"
+            )

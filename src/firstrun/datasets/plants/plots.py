@@ -11,10 +11,17 @@ from pathlib import Path
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants import single_plants
 from firstrun.datasets.plants.records import photo_facts
-from firstrun.errors import FileError, quoted, some
+from firstrun.errors import FileError, abbreviated, quoted
 from firstrun.io import tables
 from firstrun.io.files import folded, nothing_here, only_one, walk
-from firstrun.io.tables import DelimitedFile, as_number, as_whole, find_header, named_rows, recognised
+from firstrun.io.tables import (
+    DelimitedFile,
+    as_number,
+    as_whole,
+    find_header,
+    named_rows,
+    recognised,
+)
 
 SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
 SPECIES_LIST = "species_ids.csv"
@@ -43,7 +50,9 @@ class Quadrat:
 
     def is_at(self, site: str) -> bool:
         """Return whether the id starts with these whole words."""
-        return bool(re.match(rf"{re.escape(folded(site))}(?![^\W\d_])(?!(?<=\d)\d)", folded(self.name)))
+        return bool(
+            re.match(rf"{re.escape(folded(site))}(?![^\W\d_])(?!(?<=\d)\d)", folded(self.name))
+        )
 
 
 def _only(folder: Path, ending: str) -> Path | None:
@@ -60,7 +69,9 @@ def _listed(table: Path) -> list[str]:
     for line, row in named_rows(table, _QUADRAT_ID, required=["quadrat_id"]):
         name, first = names.setdefault(folded(row["quadrat_id"]), (row["quadrat_id"], line))
         if first != line:
-            raise FileError(table, f"the quadrat {quoted(name)} is already on line {first}; keep one", line)
+            raise FileError(
+                table, f"the quadrat {quoted(name)} is already on line {first}; keep one", line
+            )
     if not names:
         raise FileError(table, "lists no quadrat; copy it again")
     return [name for name, _ in names.values()]
@@ -73,19 +84,29 @@ def read_quadrats(folder: Path) -> list[Quadrat]:
     table = _only(folder, "_test.csv")
     paths = walk(folder, ENDINGS) if folder.exists() else []
     if not (table or paths):
-        raise nothing_here(folder, "PlantCLEF2025_test.csv, with a photo for each quadrat_id", SOURCE)
+        raise nothing_here(
+            folder, "PlantCLEF2025_test.csv, with a photo for each quadrat_id", SOURCE
+        )
     names = _listed(table) if table else [path.stem for path in paths]
     wanted = set(map(folded, names))
     photos: dict[str, Path] = {}
     for path in paths:
-        if folded(path.stem) in wanted and (twin := photos.setdefault(folded(path.stem), path)) != path:
-            raise FileError(path, f"has the same name as {twin}; name a folder that holds one test set")
+        if (
+            folded(path.stem) in wanted
+            and (twin := photos.setdefault(folded(path.stem), path)) != path
+        ):
+            raise FileError(
+                path, f"has the same name as {twin}; name a folder that holds one test set"
+            )
     home = next(iter(photos.values())).parent if photos else folder
     quadrats = [Quadrat(name, photos.get(folded(name), home / f"{name}.jpg")) for name in names]
     for quadrat in quadrats:
         if re.search(r"[\x00-\x1f\ud800-\udfff]|^[\s\ufeff]|\s$", quadrat.name):
             cause = "holds a control character, or has a space at one end"
-            raise FileError(quadrat.path, f"a run cannot carry the id {quoted(quadrat.name)}, which {cause}; change it")
+            raise FileError(
+                quadrat.path,
+                f"a run cannot carry the id {quoted(quadrat.name)}, which {cause}; change it",
+            )
     return quadrats
 
 
@@ -99,25 +120,39 @@ def _species_id(table: Path, text: str, line: int) -> str:
 def read_species_names(table: Path) -> dict[str, str]:
     """Read the species' names from the organisers' species_id_to_name.txt."""
     rows = named_rows(table, _NAMED, required=["species_id"])
-    return {_species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows}
+    return {
+        _species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows
+    }
 
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
     """Return each site's weight for each species. Those without a site are under ""."""
     prior: dict[str, dict[str, float]] = {}
     if table.is_file() and (header := find_header(table, _PRIOR, ["species_id", "weight"])):
-        strays = [title for n, title in enumerate(header.titles) if title.strip() and n not in header.places.values()]
+        strays = [
+            title
+            for n, title in enumerate(header.titles)
+            if title.strip() and n not in header.places.values()
+        ]
         if strays:
-            cause = f"the column {quoted(strays[0])} is not understood; the columns are {some(_PRIOR)}"
+            cause = f"the column {quoted(strays[0])} is not understood; the columns are {abbreviated(_PRIOR)}"
             raise FileError(table, cause, header.line)
     for line, row in named_rows(table, _PRIOR, ["species_id", "weight"]):
         weight, own = as_number(row["weight"]), prior.setdefault(folded(row.get("site", "")), {})
         if tables.has_two_readings(row["weight"]):
-            raise FileError(table, f"the weight {quoted(row['weight'])} {tables.TWO_READINGS}", line)
+            raise FileError(
+                table, f"the weight {quoted(row['weight'])} {tables.TWO_READINGS}", line
+            )
         if weight is None or not 0 <= weight <= 1e6:
-            raise FileError(table, f"the weight {quoted(row['weight'])} is not a number from 0 to a million", line)
+            raise FileError(
+                table,
+                f"the weight {quoted(row['weight'])} is not a number from 0 to a million",
+                line,
+            )
         if own.setdefault(species := _species_id(table, row["species_id"], line), weight) != weight:
-            raise FileError(table, f"the species {species} already has another weight there; keep one", line)
+            raise FileError(
+                table, f"the species {species} already has another weight there; keep one", line
+            )
     if not prior:
         raise FileError(table, "lists no weight; write lines of `site,species_id,weight`")
     return prior
@@ -130,16 +165,25 @@ def read_species(folder: Path | None, species: Path | None = None) -> list[str] 
         return None
     lines: dict[str, int] = {}
     if find_header(table, _SPECIES_ID):
-        cells = [(line, row["species_id"]) for line, row in named_rows(table, _SPECIES_ID, required=["species_id"])]
+        cells = [
+            (line, row["species_id"])
+            for line, row in named_rows(table, _SPECIES_ID, required=["species_id"])
+        ]
     else:  # The organisers' class_mapping.txt has an id on each line, and no header.
         bare = DelimitedFile(
-            table, "1355868", ",", lambda row: len(row) == 1 and as_number(row[0]) is not None, quiet=True
+            table,
+            "1355868",
+            ",",
+            lambda row: len(row) == 1 and as_number(row[0]) is not None,
+            quiet=True,
         )
         cells = [(line, text) for line, [text] in bare.rows(1, 1)]
     for line, text in cells:
         number = _species_id(table, text, line)
         if (first := lines.setdefault(number, line)) != line:
-            raise FileError(table, f"the species {number} is already on line {first}; keep one", line)
+            raise FileError(
+                table, f"the species {number} is already on line {first}; keep one", line
+            )
     if not lines:
         raise FileError(table, "lists no species; copy it again")
     return list(lines)

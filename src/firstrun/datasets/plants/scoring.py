@@ -44,7 +44,10 @@ def item_rows(
     """Return `Scores.items`. `photos` are all those of the queries' observations, if the queries are only some."""
     photos = photos or queries
     groups = observations(photos)
-    views = {name: "+".join(sorted({photos[row].view for row in rows} - {""})) for name, rows in groups.items()}
+    views = {
+        name: "+".join(sorted({photos[row].view for row in rows} - {""}))
+        for name, rows in groups.items()
+    }
     return [
         {
             "query": query.name if by_image else query.observation,
@@ -64,16 +67,28 @@ def item_rows(
     ]
 
 
-def split(scores: Scores, by: str, rescore: Callable[..., Scores] | None = None) -> dict[str, Scores]:
+def split(
+    scores: Scores, by: str, rescore: Callable[..., Scores] | None = None
+) -> dict[str, Scores]:
     """Score each group of queries by itself, with the official measure."""
-    names, parts = (str((by == "species" and i["species_name"]) or i[by] or "(none)") for i in scores.items), {}
+    names, parts = (
+        (str((by == "species" and i["species_name"]) or i[by] or "(none)") for i in scores.items),
+        {},
+    )
     for name, own in grouped(zip(names, scores.items, strict=True)).items():
-        queries = [Photo(Path(), Path(), i["query"], i["observation"], author=i["author"], type=i["type"]) for i in own]
-        parts[name] = (rescore or score)(queries, np.array([item["rank"] or 0 for item in own]), True)
+        queries = [
+            Photo(Path(), Path(), i["query"], i["observation"], author=i["author"], type=i["type"])
+            for i in own
+        ]
+        parts[name] = (rescore or score)(
+            queries, np.array([item["rank"] or 0 for item in own]), True
+        )
     return parts
 
 
-def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool, photos: Sequence[Photo] = ()) -> Scores:
+def score(
+    queries: Sequence[Photo], ranks: np.ndarray, by_image: bool, photos: Sequence[Photo] = ()
+) -> Scores:
     """Score the ranks of the true species. `queries` has every photo, or else one of each observation of `photos`."""
     points = reciprocal(ranks)
     weighted = shares(queries) * points
@@ -98,7 +113,9 @@ def score(queries: Sequence[Photo], ranks: np.ndarray, by_image: bool, photos: S
     if authors > 1:
         return Scores("plant2014", total, metrics, items, dict(per_author))
     units = {name: float(points[rows].mean()) for name, rows in observations(queries).items()}
-    return Scores("plant2014", total, metrics, items, units, unit="observation")  # One author would allow no test.
+    return Scores(
+        "plant2014", total, metrics, items, units, unit="observation"
+    )  # One author would allow no test.
 
 
 def true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str]) -> np.ndarray:
@@ -108,15 +125,23 @@ def true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str
     if (rows < 0).any() or len(set(rows.tolist())) < len(rows):
         query = next(n for n, row in enumerate(rows) if row < 0 or row in rows[:n])
         line = int(ranking.line[np.argmax(ranking.query == query)])
-        cause = "is not in the truth; is it the right truth?" if rows[query] < 0 else "is spelled in two ways"
+        cause = (
+            "is not in the truth; is it the right truth?"
+            if rows[query] < 0
+            else "is spelled in two ways"
+        )
         raise FileError(path, f"query {quoted(ranking.query_names[query])} {cause}", line)
     if absent := len(names) - len(rows):
         warn(f"{path}: {absent} of {len(names)} queries have no line; they score 0")
     classes: dict[str, int] = {}
-    said = np.array([classes.setdefault(folded(name), len(classes)) for name in ranking.species_names], np.int32)
+    said = np.array(
+        [classes.setdefault(folded(name), len(classes)) for name in ranking.species_names], np.int32
+    )
     true = np.array([classes.get(folded(name), -1) for name in species], np.int32)
     if (true < 0).all():
-        warn(f"{path}: none of its classes, such as {ranking.species_names[0]}, is a species of the truth")
+        warn(
+            f"{path}: none of its classes, such as {ranking.species_names[0]}, is a species of the truth"
+        )
     hits = said[ranking.species] == true[rows][ranking.query]
     ranks = np.zeros(len(names), int)
     ranks[rows[ranking.query[hits]]] = ranking.rank[hits]
@@ -124,10 +149,16 @@ def true_ranks(path: Path, ranking: Ranking, names: list[str], species: list[str
 
 
 def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:
-    ranking, photos = read_ranking(run) if isinstance(run, Path) else Ranking.of(run), read_truth(truth)
+    ranking, photos = (
+        read_ranking(run) if isinstance(run, Path) else Ranking.of(run),
+        read_truth(truth),
+    )
     by_image = is_image_run(ranking.query_names)
     queries = photos if by_image else [photos[group[0]] for group in observations(photos).values()]
     names = [query.name if by_image else query.observation for query in queries]
     return score(
-        queries, true_ranks(source_of(run), ranking, names, [query.species for query in queries]), by_image, photos
+        queries,
+        true_ranks(source_of(run), ranking, names, [query.species for query in queries]),
+        by_image,
+        photos,
     )

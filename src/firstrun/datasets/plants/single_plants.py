@@ -15,8 +15,11 @@ from firstrun.io.tables import as_whole, find_header, named_rows, recognised
 
 SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2024/single_plant_training_data"
 _REQUIRED = ("image_name", "species_id")
-_COLUMNS = {title: [title.replace("_", "")] for title in (*_REQUIRED, "obs_id", "organ", "author", "species")}
-_MOST_BYTES, _DEPTH = 8192 * MB, 4
+_COLUMNS = {
+    title: [title.replace("_", "")]
+    for title in (*_REQUIRED, "obs_id", "organ", "author", "species")
+}
+_MAX_BYTES, _DEPTH = 8192 * MB, 4
 
 
 class Row(NamedTuple):
@@ -41,15 +44,33 @@ def tables_in(folder: Path) -> list[Path]:
 def read_table(path: Path, limit: int | None = None) -> list[Row]:
     """Read the columns of the table that training uses."""
     # Repeated texts are converted, and held, once.
-    species_of, view, shared = cache(lambda text: str(as_whole(text) or "")), cache(view_of), cache(str)
+    species_of, view, shared = (
+        cache(lambda text: str(as_whole(text) or "")),
+        cache(view_of),
+        cache(str),
+    )
     rows = []
-    for line, cells in islice(named_rows(path, _COLUMNS, _REQUIRED, _MOST_BYTES, exported=True), limit):
+    for line, cells in islice(
+        named_rows(path, _COLUMNS, _REQUIRED, _MAX_BYTES, exported=True), limit
+    ):
         image, species, observation, organ, author, name = map(cells.get, _COLUMNS, repeat(""))
         if not species_of(species):
-            raise FileError(path, f"the species_id {quoted(species)} is not a whole number above 0", line)
+            raise FileError(
+                path, f"the species_id {quoted(species)} is not a whole number above 0", line
+            )
         if "/" in image:
             raise FileError(path, f"the image_name {quoted(image)} is not a file's name", line)
-        rows.append(Row(line, image, species_of(species), observation, view(organ), shared(author), shared(name)))
+        rows.append(
+            Row(
+                line,
+                image,
+                species_of(species),
+                observation,
+                view(organ),
+                shared(author),
+                shared(name),
+            )
+        )
     if not rows:
         raise FileError(path, "lists no photo; copy it again")
     return rows
@@ -62,7 +83,11 @@ def _species_folders(folder: Path, species: Collection[str]) -> dict[str, list[P
         for name in sorted(name for name in folders if name in species):
             homes[name].append(Path(parent, name))
         deep = len(Path(parent).parts) - len(folder.parts) >= _DEPTH
-        folders[:] = [] if deep else sorted(name for name in folders if name not in species and not is_litter(name))
+        folders[:] = (
+            []
+            if deep
+            else sorted(name for name in folders if name not in species and not is_litter(name))
+        )
     return homes
 
 
@@ -70,7 +95,9 @@ def read_single_plants(
     folder: Path, labelled: bool = True, limit: int | None = None, table: Path | None = None
 ) -> tuple[list[Photo], list[Fault]]:
     """Return the table's photos, and a fault for each species without a folder."""
-    if not (table := table or only_one(folder, tables_in(folder), "tables", "choose one with --table")):
+    if not (
+        table := table or only_one(folder, tables_in(folder), "tables", "choose one with --table")
+    ):
         table_names = "ending in metadata.csv or trainingdata.csv, or named with --table"
         expected = f"a folder for each species_id, and their table, {table_names}"
         raise nothing_here(folder, expected, SOURCE)
@@ -87,6 +114,20 @@ def read_single_plants(
         *others, last = (home / row.image for home in homes[row.species])
         path = next(chain(filter(Path.exists, others), [last]))
         observation = row.observation or f"{row.species}/{row.image}"
-        photos.append(Photo(path, path, row.image, observation, row.view, row.author, row.species, row.species_name))
-    faults = [Fault(table, n, f"the species {name} has no folder in {folder}") for name, n in homeless.items()]
+        photos.append(
+            Photo(
+                path,
+                path,
+                row.image,
+                observation,
+                row.view,
+                row.author,
+                row.species,
+                row.species_name,
+            )
+        )
+    faults = [
+        Fault(table, n, f"the species {name} has no folder in {folder}")
+        for name, n in homeless.items()
+    ]
     return photos, faults

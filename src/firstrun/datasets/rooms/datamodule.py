@@ -14,7 +14,15 @@ from torchvision.transforms import v2
 from firstrun.cache.sources import decoded
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets import loading
-from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Sample, Transform, as_path, photo_transform
+from firstrun.datasets.loading import (
+    USUAL_SIZE,
+    DataModule,
+    PathLike,
+    Sample,
+    Transform,
+    as_path,
+    photo_transform,
+)
 from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
 from firstrun.datasets.rooms.records import read_test, read_training
@@ -23,10 +31,18 @@ from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, PointDecoder
 from firstrun.media.photos import read_photo
 
-_PHOTO_ONLY = (v2.AutoAugment, v2.RandAugment, v2.TrivialAugmentWide, v2.AugMix, v2.Lambda)  # They take no mask along.
+_PHOTO_ONLY = (
+    v2.AutoAugment,
+    v2.RandAugment,
+    v2.TrivialAugmentWide,
+    v2.AugMix,
+    v2.Lambda,
+)  # They take no mask along.
 
 
-LEAST_AREA = 0.7  # Of a training crop. A smaller one would often cut away an object that the label names.
+MIN_AREA = (
+    0.7  # Of a training crop. A smaller one would often cut away an object that the label names.
+)
 
 
 def _moves_together(transform: Transform) -> bool:
@@ -37,7 +53,9 @@ def _moves_together(transform: Transform) -> bool:
 
 def _refuse_moving(transform: Transform) -> None:
     """Refuse a transform that cannot take the depth along, if it moves what is in the photo."""
-    pattern = np.kron(np.random.default_rng(0).integers(64, 192, (12, 12)), np.ones((40, 54))).astype(np.uint8)
+    pattern = np.kron(
+        np.random.default_rng(0).integers(64, 192, (12, 12)), np.ones((40, 54))
+    ).astype(np.uint8)
 
     def small(picture: Image.Image | Tensor) -> Tensor:
         planes = torch.as_tensor(v2.functional.to_image(picture)).float().mean(0)
@@ -46,9 +64,14 @@ def _refuse_moving(transform: Transform) -> None:
     photo = Image.fromarray(pattern).convert("RGB")
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        alike = [float(torch.stack([small(photo), small(transform(photo))]).corrcoef()[0, 1]) for _ in range(16)]
+        alike = [
+            float(torch.stack([small(photo), small(transform(photo))]).corrcoef()[0, 1])
+            for _ in range(16)
+        ]
     if min(alike) < 0.8:
-        raise InputError("this transform moves the photo without the depth; build it of torchvision.transforms.v2")
+        raise InputError(
+            "this transform moves the photo without the depth; build it of torchvision.transforms.v2"
+        )
 
 
 class RoomDataset(Dataset):
@@ -77,15 +100,25 @@ class RoomDataset(Dataset):
     ) -> None:
         self.frames: Sequence[Frame]
         read = read_test if part == "test" else read_training
-        vocabulary, self.frames = folder if isinstance(folder, tuple) else read(Path(folder), as_path(labels))
-        self.rooms, self.objects = (list(vocabulary.rooms), list(vocabulary.objects)) if vocabulary else ([], [])
+        vocabulary, self.frames = (
+            folder if isinstance(folder, tuple) else read(Path(folder), as_path(labels))
+        )
+        self.rooms, self.objects = (
+            (list(vocabulary.rooms), list(vocabulary.objects)) if vocabulary else ([], [])
+        )
         self.transform, self.depth_transform = transform or photo_transform(), depth_transform
         self._together, self._size = _moves_together(self.transform), depth_size
         if not self._together:
             _refuse_moving(self.transform)
         # Here, and not in a worker: Open3D can hang in one that was forked.
-        clouds, decoders = checked_sources(self.frames, ["depth"], Settings())["depth"], [DepthDecoder, PointDecoder]
-        self._planes = [decoded(clouds, kind(depth_size, depth_unit), Settings()) for kind in decoders[: 1 + points]]
+        clouds, decoders = (
+            checked_sources(self.frames, ["depth"], Settings())["depth"],
+            [DepthDecoder, PointDecoder],
+        )
+        self._planes = [
+            decoded(clouds, kind(depth_size, depth_unit), Settings())
+            for kind in decoders[: 1 + points]
+        ]
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -94,9 +127,15 @@ class RoomDataset(Dataset):
         """Return the photo and the planes after the same transform."""
         # The transform moves a map of the planes' cells, from 1. So no value is blended, scaled or recoloured.
         size, cells = self._size, torch.arange(1, self._size**2 + 1, dtype=torch.int32)
-        rows, columns = (((torch.arange(side) + 0.5) * size / side).long() for side in photo.size[::-1])
-        image, moved = self.transform(photo, tv_tensors.Mask(cells.view(size, size)[rows][:, columns]))
-        moved = torch.nn.functional.interpolate(moved[None, None].float(), (size, size), mode="nearest-exact")
+        rows, columns = (
+            ((torch.arange(side) + 0.5) * size / side).long() for side in photo.size[::-1]
+        )
+        image, moved = self.transform(
+            photo, tv_tensors.Mask(cells.view(size, size)[rows][:, columns])
+        )
+        moved = torch.nn.functional.interpolate(
+            moved[None, None].float(), (size, size), mode="nearest-exact"
+        )
         moved = moved[0, 0].round().long()
         planes = torch.nn.functional.pad(planes.flatten(1), (1, 0))[:, moved]
         across = ((moved - 1) % size).diff(dim=1)[(moved[:, 1:] > 0) & (moved[:, :-1] > 0)]
@@ -106,16 +145,28 @@ class RoomDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         frame = self.frames[index]
-        photo, millimetres = read_photo(frame.photo), np.dstack([own.take([index])[0] for own in self._planes])
+        photo, millimetres = (
+            read_photo(frame.photo),
+            np.dstack([own.take([index])[0] for own in self._planes]),
+        )
         planes = torch.from_numpy(millimetres.astype(np.float32)).permute(2, 0, 1) / 1000
-        image, planes = self._moved(photo, planes) if self._together else (self.transform(photo), planes)
+        image, planes = (
+            self._moved(photo, planes) if self._together else (self.transform(photo), planes)
+        )
         depth = self.depth_transform(planes[:1]) if self.depth_transform else planes[:1]
-        sample = {"image": image, "depth": depth, "index": index, "key": loading.file_key(frame.photo)}
+        sample = {
+            "image": image,
+            "depth": depth,
+            "index": index,
+            "key": loading.file_key(frame.photo),
+        }
         if len(planes) > 1:
             sample["points"] = planes[1:]
         if frame.truth:
             sample["label"] = self.rooms.index(str(frame.truth.room))
-            sample["objects"] = torch.tensor([float(name in frame.truth.objects) for name in self.objects])
+            sample["objects"] = torch.tensor(
+                [float(name in frame.truth.objects) for name in self.objects]
+            )
         return sample
 
 
@@ -147,25 +198,37 @@ class RoomDataModule(DataModule):
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
         labelled = read_labelled(Path(train), as_path(labels), as_path(validation))
-        self.rooms, self.objects = list(labelled.vocabulary.rooms), list(labelled.vocabulary.objects)
+        self.rooms, self.objects = (
+            list(labelled.vocabulary.rooms),
+            list(labelled.vocabulary.objects),
+        )
         self.classes = [*self.rooms, *self.objects]
 
         def dataset(frames: Sequence[Frame], own: Transform | None) -> RoomDataset:
             labelled_frames = labelled.vocabulary, frames
             own = own or photo_transform(image_size)
-            return RoomDataset(labelled_frames, own, depth_size=image_size, depth_unit=depth_unit, points=points)
+            return RoomDataset(
+                labelled_frames, own, depth_size=image_size, depth_unit=depth_unit, points=points
+            )
 
         if split:
             parts = read_split(Path(split), labelled.numbers, labelled.validation)
         else:
             parts = labelled.split(ImageSettings(folds=folds, split_seed=split_seed))
-        transform = transform or photo_transform(image_size, augment=True, least_area=LEAST_AREA)
+        transform = transform or photo_transform(image_size, augment=True, least_area=MIN_AREA)
         both = (dataset(labelled.frames, each) for each in (transform, eval_transform))
         self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
         self.points = points
-        self.labelled, self.fold, self.held_rows = labelled, fold, np.array(self.val_set.indices, int)
+        self.labelled, self.fold, self.held_rows = (
+            labelled,
+            fold,
+            np.array(self.val_set.indices, int),
+        )
         try:
-            folder, self.options = Path(test or train), {"labels": None if test else as_path(labels)}
+            folder, self.options = (
+                Path(test or train),
+                {"labels": None if test else as_path(labels)},
+            )
             self.test_set = dataset(read_test(folder, **self.options)[1], eval_transform)
             self.test_folder = folder
         except InputError:

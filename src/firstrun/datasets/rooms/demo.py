@@ -31,7 +31,10 @@ def write_cloud(path: Path, depth: np.ndarray) -> None:
 
 def _part(folder: Path, part: str, generator: np.random.Generator) -> dict[str, Any]:
     count = FRAMES[part]
-    rooms, objects = generator.permutation(count) % SHOWN_ROOMS, generator.random((len(OBJECTS), count)) < 0.2
+    rooms, objects = (
+        generator.permutation(count) % SHOWN_ROOMS,
+        generator.random((len(OBJECTS), count)) < 0.2,
+    )
     names = [(f"visual_{n}.png", f"depth_{n}.pcd") for n in range(1, count + 1)]
     for (photo, cloud), room, seen in zip(names, rooms, objects.T, strict=True):
         pixels = 0.25 + 0.5 * drawing.scene(SIZE, room, SHOWN_ROOMS, generator)
@@ -43,12 +46,20 @@ def _part(folder: Path, part: str, generator: np.random.Generator) -> dict[str, 
         holes = drawing.disc(SIZE, generator.random(2), 0.2)
         write_cloud(folder / f"{part}Depth" / cloud, np.where(holes, np.nan, depth)[..., 0])
     photos, clouds = (np.array(column, object) for column in zip(*names, strict=True))
-    return {"visualPath": photos, "depthPath": clouds, "class": rooms + 1, "objectAppearance": objects.astype(float)}
+    return {
+        "visualPath": photos,
+        "depthPath": clouds,
+        "class": rooms + 1,
+        "objectAppearance": objects.astype(float),
+    }
 
 
 def make(folder: Path) -> Demo:
     generator, truth = np.random.default_rng(0), folder / "ConfigurationDemo.mat"
-    struct: dict[str, Any] = {"labelClasses": np.array(ROOMS, object), "labelObjects": np.array(OBJECTS, object)}
+    struct: dict[str, Any] = {
+        "labelClasses": np.array(ROOMS, object),
+        "labelObjects": np.array(OBJECTS, object),
+    }
     for part, count in FRAMES.items():
         struct |= {f"{part}Info": _part(folder, part, generator), f"{part}Files": count}
     with replacing(truth) as file:

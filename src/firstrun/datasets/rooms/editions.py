@@ -23,9 +23,21 @@ ROBOT2014 = Benchmark(
             ("train", "predict", "check", "inspect", "report", "write-run", "features"),
             "the .mat or CSV, if the folder has several",
         ),
-        Option("validation", ("train",), "a folder, or its .mat, whose labelled test frames calibrate the model"),
-        Option("part", ("features",), "which of the folder's frames: test, the default, or training", "PART", str),
+        Option(
+            "validation",
+            ("train",),
+            "a folder, or its .mat, whose labelled test frames calibrate the model",
+        ),
+        Option(
+            "part",
+            ("features",),
+            "which of the folder's frames: test, the default, or training",
+            "PART",
+            str,
+        ),
         Option("depth_unit", ("inspect",), "of the depth files: auto, m or mm", "UNIT", str),
     ),
-    published={"score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}},
+    published={
+        "score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}
+    },
 )

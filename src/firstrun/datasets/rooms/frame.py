@@ -44,7 +44,9 @@ class Labels:
 
     def answer(self, room: int | None, seen: Iterable[object]) -> Answer:
         """Return the answer for a room's position, and a truth value for each object."""
-        return Answer(None if room is None else self.rooms[room], frozenset(compress(self.objects, seen)))
+        return Answer(
+            None if room is None else self.rooms[room], frozenset(compress(self.objects, seen))
+        )
 
 
 @dataclass(frozen=True)

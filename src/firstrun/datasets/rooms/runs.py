@@ -17,17 +17,26 @@ ABSTAIN = "Unknown"
 FORM = "number Room Object !AbsentObject ..."
 
 
-def text(run: Mapping[int, Answer], objects: Sequence[str], visio_name: str = VISIO_SPELLINGS[0]) -> str:
+def text(
+    run: Mapping[int, Answer], objects: Sequence[str], visio_name: str = VISIO_SPELLINGS[0]
+) -> str:
     lines = []
     for number, answer in run.items():
         room = visio_name if answer.room == VISIO_SPELLINGS[0] else answer.room or ABSTAIN
-        lines.append(" ".join([str(number), room, *(n if n in answer.objects else f"!{n}" for n in objects)]) + "\n")
+        lines.append(
+            " ".join([str(number), room, *(n if n in answer.objects else f"!{n}" for n in objects)])
+            + "\n"
+        )
     return "".join(lines)
 
 
-def read(path: Path, labels: Labels | None = None, frames: Collection[int] | None = None) -> dict[int, Answer]:
+def read(
+    path: Path, labels: Labels | None = None, frames: Collection[int] | None = None
+) -> dict[int, Answer]:
     """Return each frame's answer. With `labels` and `frames`, anything outside them is an error."""
-    table = DelimitedFile(path, FORM, " ", lambda row: len(row) > 1 and as_whole(row[0]) is not None)
+    table = DelimitedFile(
+        path, FORM, " ", lambda row: len(row) > 1 and as_whole(row[0]) is not None
+    )
     respelled = set()
 
     def name(word: str, known: Sequence[str], what: str, line: int) -> str:
@@ -45,12 +54,19 @@ def read(path: Path, labels: Labels | None = None, frames: Collection[int] | Non
         number = table.whole(first, "frame number", line, least=1)
         table.refuse_key(number, "frame", line, run, frames)
         words = re.sub(r"!\s+", "!", " ".join(rest)).split()
-        claims = {(name(word.removeprefix("!"), objects, "object", line), word[0] != "!") for word in words}
+        claims = {
+            (name(word.removeprefix("!"), objects, "object", line), word[0] != "!")
+            for word in words
+        }
         if len(dict(claims)) < len(claims):
-            raise FileError(path, "an object is claimed both present and absent; keep one claim", line)
+            raise FileError(
+                path, "an object is claimed both present and absent; keep one claim", line
+            )
         short += len(claims) < len(objects)
         room = name(word, rooms, "room", line)
-        run[number] = Answer(None if room == ABSTAIN else room, frozenset(thing for thing, seen in claims if seen))
+        run[number] = Answer(
+            None if room == ABSTAIN else room, frozenset(thing for thing, seen in claims if seen)
+        )
     if respelled:
         warn(f"{path}: read {', '.join(sorted(respelled))}")
     if short:
@@ -77,7 +93,10 @@ def check(path: Path, data: Path | None = None, labels: Path | None = None) -> l
             elif count > 1:
                 checker.fault(line, f"{name} is listed {count} times; keep one")
         if absent := [name for name in objects if name not in map(official, names)]:
-            checker.fault(line, f"leaves out {', '.join(absent)}; list every object, with ! in front when absent")
+            checker.fault(
+                line,
+                f"leaves out {', '.join(absent)}; list every object, with ! in front when absent",
+            )
         elif sorted(names) == sorted(objects) and names != list(objects):
             checker.fault(line, f"the objects must come in the order {' '.join(objects)}")
     checker.complete(seen, numbers, "frame")
@@ -88,7 +107,9 @@ def _advice(word: str, known: Sequence[str]) -> str:
     return f"write {official(word)}" if official(word) in known else suggestion(word, known)
 
 
-def _vocabulary(rows: list[tuple[int, list[str]]], path: Path) -> tuple[Sequence[str], Sequence[str]]:
+def _vocabulary(
+    rows: list[tuple[int, list[str]]], path: Path
+) -> tuple[Sequence[str], Sequence[str]]:
     """Return the names in the run's own JSON; or the organisers', unless the run is plainly about other objects."""
     record = own_record(path.with_suffix(RECORD))
     if isinstance(record.get("rooms"), list) and isinstance(record.get("objects"), list):

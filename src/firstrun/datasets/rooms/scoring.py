@@ -24,7 +24,10 @@ def object_points(claimed: frozenset[str], present: frozenset[str]) -> float:
 
 
 def score(
-    run: Mapping[int, Answer], truth: Mapping[int, Answer], rooms: Sequence[str], objects: Sequence[str]
+    run: Mapping[int, Answer],
+    truth: Mapping[int, Answer],
+    rooms: Sequence[str],
+    objects: Sequence[str],
 ) -> Scores:
     pairs = [(run.get(number, _LEFT_OUT), true) for number, true in truth.items()]
     for_rooms = [room_points(said.room, str(true.room)) for said, true in pairs]
@@ -40,14 +43,24 @@ def score(
             "score": room + things,
             "lost": 1 + FOUND * len(true.objects) - room - things,
         }
-        for number, (said, true), room, things in zip(truth, pairs, for_rooms, for_objects, strict=True)
+        for number, (said, true), room, things in zip(
+            truth, pairs, for_rooms, for_objects, strict=True
+        )
     ]
     per_object = {}
     for name in objects:
         cases = [(name in said.objects, name in true.objects) for said, true in pairs]
-        hits, false, missed = (cases.count(case) for case in ((True, True), (True, False), (False, True)))
+        hits, false, missed = (
+            cases.count(case) for case in ((True, True), (True, False), (False, True))
+        )
         points = FOUND * hits + MISTAKE * (false + missed)
-        per_object[name] = {"present": hits + missed, "found": hits, "false": false, "missed": missed, "score": points}
+        per_object[name] = {
+            "present": hits + missed,
+            "found": hits,
+            "false": false,
+            "missed": missed,
+            "score": points,
+        }
     total = sum(for_rooms) + sum(for_objects)
     metrics = {
         "total": total,
@@ -55,7 +68,9 @@ def score(
         "objects": sum(for_objects),
         "maximum": sum(1 + len(true.objects) for true in truth.values()),
         "frames": len(truth),
-        **room_metrics([said.room for said, _ in pairs], [str(true.room) for _, true in pairs], rooms),
+        **room_metrics(
+            [said.room for said, _ in pairs], [str(true.room) for _, true in pairs], rooms
+        ),
         "per_object": per_object,
     }
     units = {str(number): a + b for number, a, b in zip(truth, for_rooms, for_objects, strict=True)}
@@ -79,10 +94,18 @@ def split(scores: Scores, by: str) -> dict[str, Scores]:
 
 def score_files(run: Path | Mapping[int, Answer], truth: Path) -> Scores:
     labels, frames = read_truth(truth)
-    answers = runs.read(run, labels, frames) if isinstance(run, Path) else within_truth(run, frames, "frame")
+    answers = (
+        runs.read(run, labels, frames)
+        if isinstance(run, Path)
+        else within_truth(run, frames, "frame")
+    )
     if absent := len(frames) - len(answers):
-        warn(f"{source_of(run)}: {absent} frame(s) have no line; they count as abstained, with no objects")
+        warn(
+            f"{source_of(run)}: {absent} frame(s) have no line; they count as abstained, with no objects"
+        )
     said = [*frames.values(), *answers.values()]
     rooms = labels.rooms if labels else sorted({answer.room for answer in said if answer.room})
-    objects = labels.objects if labels else sorted({name for answer in said for name in answer.objects})
+    objects = (
+        labels.objects if labels else sorted({name for answer in said for name in answer.objects})
+    )
     return score(answers, frames, rooms, objects)

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LEAST_AREA, MOST_ASPECT, MOST_TURN, JITTER, CAST = 0.35, 4 / 3, math.radians(10), 0.3, 0.05
+MIN_AREA, MAX_ASPECT, MAX_TURN, JITTER, CAST = 0.35, 4 / 3, math.radians(10), 0.3, 0.05
 CHANCES = 12  # The uniform random numbers that one sample's changes take: six for each kind.
 _ZOOM = 0.8
 VIEWS: dict[str, list[list[float]]] = {
@@ -26,10 +26,10 @@ VIEWS: dict[str, list[list[float]]] = {
 def random_geometry(chance: Tensor, strength: float) -> Tensor:
     """Return a random crop, turn and mirroring for each row of `chance`."""
     area, aspect, turn, mirror, x, y = chance.T[:6]
-    side = (1 - area * (1 - LEAST_AREA**strength)).sqrt()
-    stretch = MOST_ASPECT ** (strength * (aspect - 0.5))
+    side = (1 - area * (1 - MIN_AREA**strength)).sqrt()
+    stretch = MAX_ASPECT ** (strength * (aspect - 0.5))
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
-    angle = (2 * turn - 1) * MOST_TURN * strength
+    angle = (2 * turn - 1) * MAX_TURN * strength
     across = torch.where(mirror < 0.5, -width, width)
     top = [across * angle.cos(), -height * angle.sin(), (2 * x - 1) * (1 - width)]
     bottom = [across * angle.sin(), height * angle.cos(), (2 * y - 1) * (1 - height)]
@@ -55,4 +55,8 @@ def warp(planes: Tensor, geometry: Tensor, size: int) -> Tensor:
 
 
 def recolour(images: Tensor, colour: Tensor) -> Tensor:
-    return torch.baddbmm(colour[..., 3:], colour[..., :3], images.flatten(2)).clamp_(0, 1).view_as(images)
+    return (
+        torch.baddbmm(colour[..., 3:], colour[..., :3], images.flatten(2))
+        .clamp_(0, 1)
+        .view_as(images)
+    )

@@ -16,7 +16,9 @@ from firstrun.engine.devices import quiet_transformers
 from firstrun.engine.precision import true_float32
 from firstrun.errors import InputError
 
-_PROBE_DIGITS = 4  # Of a network's output for fixed pictures; rounding differs between machines beyond that.
+_PROBE_DIGITS = (
+    4  # Of a network's output for fixed pictures; rounding differs between machines beyond that.
+)
 
 
 class BackboneSpec(TypedDict, total=False):
@@ -48,7 +50,9 @@ class Described(NamedTuple):
 def _pooled(hidden: Tensor, summary: Tensor | None = None) -> Described:
     """Return the model's own summary, and the mean and the maximum over places."""
     places = hidden.flatten(2).mT if hidden.ndim == 4 else hidden
-    return Described([*([] if summary is None else [summary]), places.mean(1), places.amax(1)], hidden)
+    return Described(
+        [*([] if summary is None else [summary]), places.mean(1), places.amax(1)], hidden
+    )
 
 
 def on_grid(maps: Tensor, grid: int) -> Tensor:
@@ -56,7 +60,9 @@ def on_grid(maps: Tensor, grid: int) -> Tensor:
     height, width = map(int, maps.shape[-2:])
     if height % grid or width % grid:
         return nn.functional.adaptive_avg_pool2d(maps, grid)
-    return nn.functional.avg_pool2d(maps, (height // grid, width // grid))  # ONNX has no adaptive pooling.
+    return nn.functional.avg_pool2d(
+        maps, (height // grid, width // grid)
+    )  # ONNX has no adaptive pooling.
 
 
 class Tiny(nn.Module):
@@ -66,7 +72,9 @@ class Tiny(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList()
         for inputs, outputs in pairwise((3, 24, 48, 96)):
-            convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, padding_mode="replicate")
+            convolution = nn.Conv2d(
+                inputs, outputs, 3, stride=2, padding=1, padding_mode="replicate"
+            )
             nn.init.kaiming_normal_(convolution.weight)
             self.layers.append(convolution)
 
@@ -74,7 +82,10 @@ class Tiny(nn.Module):
         maps = []
         for layer in self.layers:
             maps.append(images := layer(images).relu())
-        blocks = [torch.cat([m.mean((2, 3)) for m in maps], 1), torch.cat([m.amax((2, 3)) for m in maps], 1)]
+        blocks = [
+            torch.cat([m.mean((2, 3)) for m in maps], 1),
+            torch.cat([m.amax((2, 3)) for m in maps], 1),
+        ]
         return Described(blocks, torch.cat([on_grid(m, int(images.shape[-1])) for m in maps], 1))
 
 
@@ -94,13 +105,24 @@ class TimmNet(nn.Module):
     def __init__(self, model: Any, layers: int = 1) -> None:
         super().__init__()
         self.model: Any = model
-        self.layers = min(layers, len(model.blocks)) if getattr(model, "num_prefix_tokens", 0) else 1
+        self.layers = (
+            min(layers, len(model.blocks)) if getattr(model, "num_prefix_tokens", 0) else 1
+        )
 
     def forward(self, images: Tensor) -> Described:
         if self.layers > 1:
-            options = {"return_prefix_tokens": True, "norm": True, "output_fmt": "NLC", "intermediates_only": True}
+            options = {
+                "return_prefix_tokens": True,
+                "norm": True,
+                "output_fmt": "NLC",
+                "intermediates_only": True,
+            }
             layers = self.model.forward_intermediates(images, self.layers, **options)
-            blocks = [block for patches, prefix in reversed(layers) for block in (prefix[:, 0], patches.mean(1))]
+            blocks = [
+                block
+                for patches, prefix in reversed(layers)
+                for block in (prefix[:, 0], patches.mean(1))
+            ]
             return Described(blocks, layers[-1][0])
         hidden = self.model.forward_features(images)
         summary = self.model.forward_head(hidden, pre_logits=True)
@@ -125,9 +147,13 @@ class TransformersNet(nn.Module):
         elif getattr(model, "pooler", None) is not None and list(model.pooler.parameters()):
             model.pooler = None  # Published classifiers lack its weights, so it would be random.
         call = model.get_image_features if self.reads_text else model.forward
-        resized = size != getattr(getattr(model.config, "vision_config", model.config), "image_size", size)
+        resized = size != getattr(
+            getattr(model.config, "vision_config", model.config), "image_size", size
+        )
         if "spatial_shapes" in inspect.signature(call).parameters:
-            raise InputError("a NaFlex model takes patches, not square photos; use a SigLIP 2 of a fixed size")
+            raise InputError(
+                "a NaFlex model takes patches, not square photos; use a SigLIP 2 of a fixed size"
+            )
         takes = "interpolate_pos_encoding" in inspect.signature(call).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resized and takes else {}
         self.register_load_state_dict_pre_hook(TransformersNet._translate_keys)
@@ -135,28 +161,43 @@ class TransformersNet(nn.Module):
     def _translate_keys(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         """Rename the tensors that another release of transformers stored. Only its `from_pretrained` knows how."""
         start, wanted = f"{prefix}model.", self.model.state_dict().keys()
-        given = {key.removeprefix(start): value for key, value in state.items() if key.startswith(start)}
+        given = {
+            key.removeprefix(start): value for key, value in state.items() if key.startswith(start)
+        }
         if given.keys() <= wanted:
             return
         with quiet_transformers(), torch.random.fork_rng([]):
             model, facts = type(self.model).from_pretrained(
-                None, config=deepcopy(self.model.config), state_dict=dict(given), output_loading_info=True
+                None,
+                config=deepcopy(self.model.config),
+                state_dict=dict(given),
+                output_loading_info=True,
             )
         if missing := sorted(wanted & {*facts["missing_keys"]}):
             cause = f"this release of transformers cannot place the stored tensors, and lacks {missing[0]}"
-            raise InputError(f"{cause}; a newer one stored the model, so run `pip install --upgrade transformers`")
+            raise InputError(
+                f"{cause}; a newer one stored the model, so run `pip install --upgrade transformers`"
+            )
         for key in given:
             del state[start + key]
-        state.update({start + key: value for key, value in model.state_dict().items() if key in wanted})
+        state.update(
+            {start + key: value for key, value in model.state_dict().items() if key in wanted}
+        )
 
     def forward(self, images: Tensor) -> Described:
         if self.reads_text:
             output = self.model.get_image_features(pixel_values=images, **self.arguments)
             return _pooled(output.last_hidden_state, output.pooler_output)
         if self.layers > 1:
-            layers = self.model(pixel_values=images, output_hidden_states=True, **self.arguments).hidden_states
+            layers = self.model(
+                pixel_values=images, output_hidden_states=True, **self.arguments
+            ).hidden_states
             normed = list(map(getattr(self.model, self.norm), reversed(layers[1:][-self.layers :])))
-            blocks = [block for tokens in normed for block in (tokens[:, 0], tokens[:, self.prefix :].mean(1))]
+            blocks = [
+                block
+                for tokens in normed
+                for block in (tokens[:, 0], tokens[:, self.prefix :].mean(1))
+            ]
             return Described(blocks, normed[0])
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         return _pooled(hidden, hidden[:, 0] if hidden.ndim == 3 else None)
@@ -168,7 +209,9 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, net: Any, spec: BackboneSpec, loader: Callable[[], "Backbone"] | None = None) -> None:
+    def __init__(
+        self, net: Any, spec: BackboneSpec, loader: Callable[[], "Backbone"] | None = None
+    ) -> None:
         """Wrap a network. Without a `net`, `loader` fetches the published one when it is first needed."""
         super().__init__()
         self.net: Any = net
@@ -177,13 +220,19 @@ class Backbone(nn.Module):
         self.source_name = spec["name"]  # Where the published weights are on this machine.
         # Whether a checkpoint may name the weights, in place of holding them.
         self.named = spec["pretrained"] and not spec.get("tuned") and spec["library"] != "own"
-        self.register_buffer("mean", torch.tensor(spec["mean"]).float().view(1, -1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(spec["std"]).float().view(1, -1, 1, 1), persistent=False)
+        self.register_buffer(
+            "mean", torch.tensor(spec["mean"]).float().view(1, -1, 1, 1), persistent=False
+        )
+        self.register_buffer(
+            "std", torch.tensor(spec["std"]).float().view(1, -1, 1, 1), persistent=False
+        )
         self.register_load_state_dict_pre_hook(Backbone._keep_named_weights)
         self.eval()
         if "blocks" not in spec:
             with torch.no_grad():
-                spec["blocks"] = [block.shape[1] for block in self.net(torch.zeros(1, 3, self.size, self.size))[0]]
+                spec["blocks"] = [
+                    block.shape[1] for block in self.net(torch.zeros(1, 3, self.size, self.size))[0]
+                ]
             spec["digest"] = self.digest()
         self.blocks = spec["blocks"]
 
@@ -197,7 +246,11 @@ class Backbone(nn.Module):
         """Load the published weights, if that is still to do. A prediction from cached features never needs them."""
         if self._loader:
             loaded = self._loader()
-            self.net, self.source_name, self._loader = loaded.net.to(self.mean.device), loaded.source_name, None
+            self.net, self.source_name, self._loader = (
+                loaded.net.to(self.mean.device),
+                loaded.source_name,
+                None,
+            )
             self.spec["digest"] = loaded.spec["digest"]
         return self
 
@@ -209,7 +262,9 @@ class Backbone(nn.Module):
     @property
     def from_library(self) -> bool:
         """Whether the network's code is a library's, and not the user's own."""
-        return type(getattr(self.net, "model", self.net)).__module__.startswith(("timm.", "transformers.", "firstrun."))
+        return type(getattr(self.net, "model", self.net)).__module__.startswith(
+            ("timm.", "transformers.", "firstrun.")
+        )
 
     @property
     def reads_text(self) -> bool:
@@ -232,7 +287,9 @@ class Backbone(nn.Module):
         if "channels" in self.spec:
             images = images[:, self.spec["channels"]]
         images = (images - self.mean) / self.std
-        if images.is_cuda and self.from_library:  # A user's `.view` would fail on this memory format.
+        if (
+            images.is_cuda and self.from_library
+        ):  # A user's `.view` would fail on this memory format.
             images = images.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, self.autocast) if self.autocast else nullcontext():
             return Described(*self.net(images))
@@ -244,7 +301,9 @@ class Backbone(nn.Module):
         if not with_maps:
             return features
         if maps is None:
-            raise InputError(f"the backbone {self.spec['name']} describes only whole photos; choose another")
+            raise InputError(
+                f"the backbone {self.spec['name']} describes only whole photos; choose another"
+            )
         if maps.ndim == 3:  # Class and register tokens come before the patches.
             side = math.isqrt(int(maps.shape[1]))
             maps = maps[:, -(side**2) :].mT.unflatten(2, (side, side))
@@ -259,7 +318,9 @@ class Backbone(nn.Module):
             blocks = self.net.eval()((pictures.to(self.mean) - self.mean) / self.std)[0]
         self.train(was_training)
         features = torch.cat([block.flatten() for block in blocks]).cpu().double()
-        sums = torch.rand(4, len(features), generator=generator).double() @ torch.stack([features, features.abs()], 1)
+        sums = torch.rand(4, len(features), generator=generator).double() @ torch.stack(
+            [features, features.abs()], 1
+        )
         return [f"{value:.{_PROBE_DIGITS}g}" for value in sums.flatten().tolist()]
 
     def digest(self) -> str:
@@ -268,5 +329,7 @@ class Backbone(nn.Module):
             return self.spec["digest"]
         digest = hashlib.sha256()
         for tensor in self.state_dict().values():
-            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+            digest.update(
+                tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+            )
         return digest.hexdigest()[:32]

@@ -20,10 +20,17 @@ from firstrun.models.common.branches import present
 from firstrun.models.common.heads import Head, Heads, is_present
 from firstrun.models.common.learner import ItemLoss, Learner
 
-STRENGTHS = (3.0, 15.0, 75.0, 400.0)  # Inverse penalties to choose from, as scikit-learn's C on features of length 1.
+STRENGTHS = (
+    3.0,
+    15.0,
+    75.0,
+    400.0,
+)  # Inverse penalties to choose from, as scikit-learn's C on features of length 1.
 # An epoch has this many batches, of up to LARGEST_BATCH items. A larger set needs more batches.
 STEPS, LARGEST_BATCH = 16, 1024
-Features = Mapping[str, np.ndarray | CachedArray]  # By branch. Those in the cache are streamed if they are large.
+Features = Mapping[
+    str, np.ndarray | CachedArray
+]  # By branch. Those in the cache are streamed if they are large.
 Blocks = Mapping[str, Sequence[int]]
 
 
@@ -64,25 +71,53 @@ class Bank:
         `usable` tells, as (items, branches), which items have each branch; by default, those with features.
         """
         rows = np.flatnonzero(train.any(0))
-        usable = np.stack([present(array) for array in features.values()], 1) if usable is None else usable
-        weights = {"weight": self._item_weights(usable, train), "held_weight": self._item_weights(usable, held)}
-        arrays = DeviceArrays({**features, **self.training.targets, **weights}, self.training.runtime)
+        usable = (
+            np.stack([present(array) for array in features.values()], 1)
+            if usable is None
+            else usable
+        )
+        weights = {
+            "weight": self._item_weights(usable, train),
+            "held_weight": self._item_weights(usable, held),
+        }
+        arrays = DeviceArrays(
+            {**features, **self.training.targets, **weights}, self.training.runtime
+        )
         feed = Feed(arrays, rows, size or head_batch_size(len(rows)), self.training.settings.seed)
         held_feed = Feed(arrays, np.flatnonzero(held.any(0)), arrays.batch_size)
         probed = np.arange(0, len(usable), len(usable) // 64 + 1)
-        inputs = digest_of(self.parts, [float(array[probed].sum(dtype=np.float64)) for array in features.values()])
-        fit(self.training.runtime, self.training.folder, replace(stage, inputs=inputs), learner, feed, held_feed)
+        inputs = digest_of(
+            self.parts, [float(array[probed].sum(dtype=np.float64)) for array in features.values()]
+        )
+        fit(
+            self.training.runtime,
+            self.training.folder,
+            replace(stage, inputs=inputs),
+            learner,
+            feed,
+            held_feed,
+        )
         arrays.release()
 
-    def _fitted(self, name: str, features: Features, blocks: Blocks, train: np.ndarray, held: np.ndarray) -> Heads:
+    def _fitted(
+        self, name: str, features: Features, blocks: Blocks, train: np.ndarray, held: np.ndarray
+    ) -> Heads:
         """Fit a head for each strength and each row of the masks `train` and `held`, which are (folds, items)."""
         train, held = (np.repeat(masks, len(STRENGTHS), 0) for masks in (train, held))
         penalties = 1 / np.resize(STRENGTHS, len(train)) / np.maximum(train.sum(1), 1)
         bank = Heads(blocks, sum(self.parts), penalties.tolist())
         for branch, array in features.items():
             if len(sample := np.flatnonzero(present(array) & train[-1])):
-                bank.standardise(branch, torch.from_numpy(array[sample[:: len(sample) // 8192 + 1]]))
-        self.train(Stage(name, self.epochs), Learner(bank, self.loss, self.training.settings.lr), features, train, held)
+                bank.standardise(
+                    branch, torch.from_numpy(array[sample[:: len(sample) // 8192 + 1]])
+                )
+        self.train(
+            Stage(name, self.epochs),
+            Learner(bank, self.loss, self.training.settings.lr),
+            features,
+            train,
+            held,
+        )
         return bank
 
     @torch.no_grad()
@@ -92,11 +127,17 @@ class Bank:
         losses = torch.zeros(len(features), count, len(self.parts))
         for fold in split.folds:
             rows = np.flatnonzero(split.held == fold)
-            targets = {name: as_tensor(values[rows]) for name, values in self.training.targets.items()}
+            targets = {
+                name: as_tensor(values[rows]) for name, values in self.training.targets.items()
+            }
             for branch, (name, array) in enumerate(features.items()):
                 points = torch.from_numpy(array[rows])
-                logits = torch.stack([bank.head(name, fold * count + n)(points) for n in range(count)], 1)
-                losses[branch] += self.loss(logits[:, None], targets)[is_present(points)[:, 0], 0].sum(0)
+                logits = torch.stack(
+                    [bank.head(name, fold * count + n)(points) for n in range(count)], 1
+                )
+                losses[branch] += self.loss(logits[:, None], targets)[
+                    is_present(points)[:, 0], 0
+                ].sum(0)
         best = losses.argmin(1) if split.folds else torch.ones_like(losses[:, 0], dtype=torch.long)
         return best.repeat_interleave(torch.tensor(self.parts), 1)
 
@@ -106,7 +147,10 @@ class Bank:
         train, held = split.train_masks, split.held_masks
         bank = self._fitted("heads", tested, blocks, train, held)
         best = dict(zip(tested, self._best_strengths(bank, tested), strict=True))
-        heads = [{name: bank.head(name, fold * count + best[name]) for name in tested} for fold in range(len(held))]
+        heads = [
+            {name: bank.head(name, fold * count + best[name]) for name in tested}
+            for fold in range(len(held))
+        ]
         if any(kept[name] is not tested[name] for name in tested):
             final = self._fitted("heads-refit", kept, blocks, train[-1:], held[-1:])
             heads[-1] = {name: final.head(name, best[name]) for name in tested}
@@ -114,12 +158,17 @@ class Bank:
 
 
 @torch.no_grad()
-def held_out_logits(heads: Sequence[nn.Module], features: np.ndarray | CachedArray, folds: np.ndarray) -> Tensor:
+def held_out_logits(
+    heads: Sequence[nn.Module], features: np.ndarray | CachedArray, folds: np.ndarray
+) -> Tensor:
     """Return logits for each item that a fold holds out, from that fold's head. `folds` is -1 for the others."""
     rows = np.flatnonzero(folds >= 0)
     rows = rows[np.argsort(folds[rows], kind="stable")]
     logits = [heads[-1](torch.from_numpy(features[rows[:0]]))]
     for fold in np.unique(folds[rows]):
         own = rows[folds[rows] == fold]
-        logits += [heads[fold](torch.from_numpy(features[some])) for some in np.array_split(own, len(own) // 256 + 1)]
+        logits += [
+            heads[fold](torch.from_numpy(features[some]))
+            for some in np.array_split(own, len(own) // 256 + 1)
+        ]
     return torch.cat(logits)[np.argsort(rows)]

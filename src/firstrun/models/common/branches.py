@@ -16,13 +16,13 @@ from firstrun.config import Settings
 from firstrun.engine.devices import Runtime
 from firstrun.engine.extraction import Network, Target, extract
 from firstrun.engine.feed import as_tensor
-from firstrun.media.clouds import LEAST_VALID
+from firstrun.media.clouds import MIN_VALID
 from firstrun.media.decoder import Decoder
 from firstrun.media.photos import IMAGENET, PhotoDecoder
 from firstrun.models.common.augment import VIEWS, recolour, warp
 from firstrun.models.common.backbones import Backbone, on_grid
 
-MOST_PATCHES = 16  # Along a side. A finer grid of patch tokens is averaged down to this.
+MAX_PATCHES = 16  # Along a side. A finer grid of patch tokens is averaged down to this.
 _ADAPTING_PHOTOS = 600
 # Part of the key of features in half precision. Those without it may come from weights that tuning had since changed.
 HALF_VERSION = 2
@@ -36,7 +36,9 @@ def stored_size(size: int, finetune: bool) -> int:
 class PhotoEncoder(nn.Module):
     """Takes (B, H, W, 3) pixels from 0 to 255, and gives (B, width) features."""
 
-    version: ClassVar[int] = 1  # Part of the key of cached features: raise it when their meaning changes.
+    version: ClassVar[int] = (
+        1  # Part of the key of cached features: raise it when their meaning changes.
+    )
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
@@ -49,13 +51,26 @@ class PhotoEncoder(nn.Module):
     @property
     def recipe(self) -> dict[str, object]:
         spec: Mapping[str, Any] = self.backbone.spec
-        preprocessing = {key: spec[key] for key in ("size", "mean", "std", "channels", "arguments") if key in spec}
+        preprocessing = {
+            key: spec[key]
+            for key in ("size", "mean", "std", "channels", "arguments")
+            if key in spec
+        }
         if spec.get("layers", 1) > 1:
             preprocessing["layers"] = spec["layers"]
         if spec["library"] == "own":  # The same weights may now go through other code.
             preprocessing["code"] = spec["architecture"]
         preprocessing |= getattr(self.backbone.net, "constants", {})
-        return {"encoder": f"{type(self).__name__}/{self.version}", "weights": self.backbone.digest(), **preprocessing}
+        return {
+            "encoder": f"{type(self).__name__}/{self.version}",
+            "weights": self.backbone.digest(),
+            **preprocessing,
+        }
+
+    @property
+    def constants(self) -> dict[str, object]:
+        """Further values that shape the features, for the cache's key."""
+        return {}
 
     def as_stored(self, images: Tensor) -> Tensor:
         """Undo the DataModules' form, (B, 3, H, W) normalised as for ImageNet, into that of the cache."""
@@ -69,23 +84,33 @@ class PhotoEncoder(nn.Module):
         planes = planes.contiguous() / 255  # After the warp, where there are fewer pixels.
         return planes if colour is None else recolour(planes, colour)
 
-    def prepare(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
+    def prepare(
+        self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None
+    ) -> Tensor:
         planes, size = self.planes(stored), self.backbone.size
         if planes.shape[-2:] not in [(stored_size(size, tuned),) * 2 for tuned in (False, True)]:
-            planes = F.interpolate(planes, (size, size), mode="bilinear", antialias=not torch.onnx.is_in_onnx_export())
+            planes = F.interpolate(
+                planes, (size, size), mode="bilinear", antialias=not torch.onnx.is_in_onnx_export()
+            )
         if geometry is None and planes.shape[-1] != size:
             geometry = torch.eye(2, 3, device=stored.device).expand(stored.shape[0], 2, 3)
         return self.picture(planes if geometry is None else warp(planes, geometry, size), colour)
 
-    def forward(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
+    def forward(
+        self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None
+    ) -> Tensor:
         return self.backbone(self.prepare(stored, geometry, colour))
 
     def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
         """Return the mean of the features of several views (test-time augmentation)."""
         features = []
         for view in views:
-            geometry = None if view == "whole" else stored.new_tensor(VIEWS[view], dtype=torch.float32)
-            features.append(self(stored, None if geometry is None else geometry.expand(stored.shape[0], 2, 3)))
+            geometry = (
+                None if view == "whole" else stored.new_tensor(VIEWS[view], dtype=torch.float32)
+            )
+            features.append(
+                self(stored, None if geometry is None else geometry.expand(stored.shape[0], 2, 3))
+            )
         return torch.stack(features).mean(0) * self.usable(stored)
 
     def usable(self, stored: Tensor) -> Tensor:
@@ -103,13 +128,11 @@ class DepthEncoder(PhotoEncoder):
     FOCAL = 525 / 640  # The Kinect's, in image widths.
 
     @property
-    def recipe(self) -> dict[str, object]:
-        drawing = [self.NEAREST, self.FARTHEST, self.FOCAL]
-        # Stored stages are known by this recipe, so it names these values only if they are changed.
-        return super().recipe | ({} if drawing == [0.4, 10.0, 525 / 640] else {"drawing": drawing})
+    def constants(self) -> dict[str, object]:
+        return {"drawing": [self.NEAREST, self.FARTHEST, self.FOCAL]}
 
     def usable(self, stored: Tensor) -> Tensor:
-        return ((stored > 0).float().mean((1, 2, 3)) > LEAST_VALID)[:, None]
+        return ((stored > 0).float().mean((1, 2, 3)) > MIN_VALID)[:, None]
 
     def as_stored(self, images: Tensor) -> Tensor:
         """Convert (B, 1, H, W) metres to (B, H, W, 1) millimetres."""
@@ -122,32 +145,46 @@ class DepthEncoder(PhotoEncoder):
 
     def picture(self, planes: Tensor, colour: Tensor | None) -> Tensor:
         # Dividing blurred depth by the blurred mask fills small holes, and keeps large ones from bending their rims.
-        total, share = F.avg_pool2d(F.pad(planes, (3, 3, 3, 3), "replicate"), 5, stride=1).split(1, 1)
+        total, share = F.avg_pool2d(F.pad(planes, (3, 3, 3, 3), "replicate"), 5, stride=1).split(
+            1, 1
+        )
         depth, step = total / share.clamp(min=1e-3), self.FOCAL * planes.shape[-1] / 2
         across = (depth[..., 1:-1, 2:] - depth[..., 1:-1, :-2]) * step
         down = (depth[..., 2:, 1:-1] - depth[..., :-2, 1:-1]) * step
         length = (1 + across.square() + down.square()).sqrt()
-        near = 1 - (depth[..., 1:-1, 1:-1] - math.log(self.NEAREST)) / math.log(self.FARTHEST / self.NEAREST)
+        near = 1 - (depth[..., 1:-1, 1:-1] - math.log(self.NEAREST)) / math.log(
+            self.FARTHEST / self.NEAREST
+        )
         valid = share[..., 1:-1, 1:-1] > 0.3
-        return torch.cat([0.5 + valid * across / length / 2, 0.5 + valid * down / length / 2, valid * near], 1)
+        return torch.cat(
+            [0.5 + valid * across / length / 2, 0.5 + valid * down / length / 2, valid * near], 1
+        )
 
 
 def present(features: np.ndarray | CachedArray) -> np.ndarray:
     """Return False for the rows of files that could not be read."""
-    return features.present if isinstance(features, CachedArray) else np.asarray(features.any(axis=1))
+    return (
+        features.present if isinstance(features, CachedArray) else np.asarray(features.any(axis=1))
+    )
 
 
 class Branch(nn.Module):
     """The `encode` half of a baseline. Its features are averaged over `views`, or over the first so many of VIEWS."""
 
-    def __init__(self, encoder: PhotoEncoder, decoder: Decoder, views: int | Sequence[str] = 1) -> None:
+    def __init__(
+        self, encoder: PhotoEncoder, decoder: Decoder, views: int | Sequence[str] = 1
+    ) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         self.views = list(VIEWS)[:views] if isinstance(views, int) else list(views)
 
     @classmethod
-    def of_photos(cls, backbone: Backbone, tuned: bool = False, tta: int = 1, crop: bool = False) -> "Branch":
-        return cls(PhotoEncoder(backbone), PhotoDecoder(stored_size(backbone.size, tuned), crop=crop), tta)
+    def of_photos(
+        cls, backbone: Backbone, tuned: bool = False, tta: int = 1, crop: bool = False
+    ) -> "Branch":
+        return cls(
+            PhotoEncoder(backbone), PhotoDecoder(stored_size(backbone.size, tuned), crop=crop), tta
+        )
 
     @property
     def backbone(self) -> Backbone:
@@ -168,7 +205,7 @@ class Branch(nn.Module):
         """Return the features, and the (B, patches, width) tokens of the whole photo. One view takes one pass."""
         stored, readable = self._stored(images)
         features, maps = self.backbone(self.encoder.prepare(stored), with_maps=True)
-        patches = on_grid(maps, min(MOST_PATCHES, int(maps.shape[-1]))).flatten(2).mT
+        patches = on_grid(maps, min(MAX_PATCHES, int(maps.shape[-1]))).flatten(2).mT
         if self.views != ["whole"]:
             features = self.encoder.averaged(stored, self.views)
         features = features * self.encoder.usable(stored)
@@ -181,17 +218,30 @@ class Branch(nn.Module):
         if not isinstance(self.decoder, PhotoDecoder):
             return size | {"resize": "squeeze", "unit": "metres, with 0 for no measurement"}
         resize = "central square" if self.decoder.crop else "squeeze"
-        return size | {"resize": resize, "interpolation": "bicubic", "colours": "RGB, from 0 to 1", **IMAGENET}
+        return size | {
+            "resize": resize,
+            "interpolation": "bicubic",
+            "colours": "RGB, from 0 to 1",
+            **IMAGENET,
+        }
 
     def cache(self, runtime: Runtime, kind: str = "features") -> ArrayCache:
         """Return the cache whose key holds all that the features depend on."""
-        views = self.views if self.views == ["whole"] else {view: VIEWS[view] for view in self.views}
-        recipe: dict[str, object] = {"input": self.decoder.recipe, "precision": runtime.precision, "views": views}
+        views = (
+            self.views if self.views == ["whole"] else {view: VIEWS[view] for view in self.views}
+        )
+        recipe: dict[str, object] = {
+            "input": self.decoder.recipe,
+            "precision": runtime.precision,
+            "views": views,
+        }
         if runtime.precision != "32":
             recipe["half"] = HALF_VERSION
-        if self.backbone.net is not None and not self.backbone.from_library:  # Its code is the user's, and may change.
+        if (
+            self.backbone.net is not None and not self.backbone.from_library
+        ):  # Its code is the user's, and may change.
             recipe["behaviour"] = self.backbone.behaviour()
-        return ArrayCache(kind, self.encoder.recipe | recipe)
+        return ArrayCache(kind, self.encoder.recipe | self.encoder.constants | recipe)
 
     @contextmanager
     def on_device(self, runtime: Runtime) -> Iterator[None]:
@@ -200,7 +250,13 @@ class Branch(nn.Module):
         with runtime.hosting(self), runtime.accelerating(backbone):
             yield
 
-    def extract(self, runtime: Runtime, sources: Sources, targets: Sequence[Target], from_pixels: bool = False) -> None:
+    def extract(
+        self,
+        runtime: Runtime,
+        sources: Sources,
+        targets: Sequence[Target],
+        from_pixels: bool = False,
+    ) -> None:
         """Fill the targets' caches. Output 0 is the features, and output 1 the patch tokens."""
         needs_patches = any(target.output == 1 for target in targets)
 
@@ -213,11 +269,15 @@ class Branch(nn.Module):
         pixels = decoded(sources, self.decoder, runtime.settings) if from_pixels else None
         extract(runtime, targets, sources, self.decoder, open_network, title, pixels)
 
-    def features(self, runtime: Runtime, sources: Sources, from_pixels: bool = False) -> CachedArray:
+    def features(
+        self, runtime: Runtime, sources: Sources, from_pixels: bool = False
+    ) -> CachedArray:
         """Return what `forward` gives for each file, or zeros for a bad one. `from_pixels` caches the pixels too."""
         cache = self.cache(runtime)
         self.extract(runtime, sources, [Target(cache)], from_pixels)
-        return CachedArray(cache, sources.digests, (*self.decoder.shape[:-3], self.encoder.width), np.float32)
+        return CachedArray(
+            cache, sources.digests, (*self.decoder.shape[:-3], self.encoder.width), np.float32
+        )
 
     def patches(self, runtime: Runtime, sources: Sources, from_pixels: bool = False) -> CachedArray:
         """Return each file's patch tokens, in float16. Ask for them first: the same pass then caches the features."""
@@ -225,7 +285,9 @@ class Branch(nn.Module):
         targets = [Target(self.cache(runtime)), Target(cache, output=1, dtype=np.float16)]
         self.extract(runtime, sources, targets, from_pixels)
         shapes = (cache.get(key).shape for key in sources.by_digest if key in cache)
-        return CachedArray(cache, sources.digests, next(shapes, (1, self.backbone.blocks[-1])), np.float16)
+        return CachedArray(
+            cache, sources.digests, next(shapes, (1, self.backbone.blocks[-1])), np.float16
+        )
 
     def adapt(self, sources: Sources, count: int, settings: Settings) -> None:
         """Let a backbone that learns without gradients see some of the first `count` photos."""
@@ -235,7 +297,9 @@ class Branch(nn.Module):
         drawn = np.random.default_rng(settings.seed).permutation(count)[:_ADAPTING_PHOTOS]
         pixels = decoded(sources.take(drawn), self.decoder, settings)
         usable = np.flatnonzero(pixels.present)
-        batches = (as_tensor(pixels.take(some)) for some in np.array_split(usable, len(usable) // 16 + 1))
+        batches = (
+            as_tensor(pixels.take(some)) for some in np.array_split(usable, len(usable) // 16 + 1)
+        )
         images = ((self.encoder.prepare(batch) - backbone.mean) / backbone.std for batch in batches)
         backbone.net.adapt(images, len(usable), settings.seed)
         backbone.spec["digest"] = backbone.digest()

@@ -54,11 +54,17 @@ class Tunable(nn.Module):
     def __init__(self, encoders: Mapping[str, PhotoEncoder], outputs: int, augment: float) -> None:
         super().__init__()
         self.encoders: Any = nn.ModuleDict(dict(encoders))
-        self.heads: Any = nn.ModuleDict({name: nn.Linear(e.width, outputs) for name, e in encoders.items()})
+        self.heads: Any = nn.ModuleDict(
+            {name: nn.Linear(e.width, outputs) for name, e in encoders.items()}
+        )
         self.augment = augment
-        self.chance: Tensor | None = None  # The next batch's random numbers, if they are not to be drawn afresh.
+        self.chance: Tensor | None = (
+            None  # The next batch's random numbers, if they are not to be drawn afresh.
+        )
         for parameter in self.heads.parameters():
-            nn.init.zeros_(parameter)  # A random head's first gradients would damage pretrained features.
+            nn.init.zeros_(
+                parameter
+            )  # A random head's first gradients would damage pretrained features.
 
     def set_checkpointing(self, on: bool) -> None:
         """Turn gradient checkpointing on or off, for the backbones that have it."""
@@ -82,7 +88,9 @@ class Tunable(nn.Module):
             for name, encoder in self.encoders.items():
                 side = stored_size(encoder.backbone.size, True)
                 channels, dtype = (3, torch.uint8) if name == "photo" else (1, torch.int16)
-                inputs[name] = torch.ones((tried.batch, side, side, channels), dtype=dtype, device=runtime.device)
+                inputs[name] = torch.ones(
+                    (tried.batch, side, side, channels), dtype=dtype, device=runtime.device
+                )
             return self(**inputs).sum()
 
         # Each size that is tried would be compiled anew, and compiling needs no more memory than this.
@@ -95,17 +103,27 @@ class Tunable(nn.Module):
         """Return a random geometry and colour for each item, while training."""
         if not (self.training and self.augment):
             return None, None
-        chance = torch.rand(len(stored), CHANCES, device=stored.device) if self.chance is None else self.chance
+        chance = (
+            torch.rand(len(stored), CHANCES, device=stored.device)
+            if self.chance is None
+            else self.chance
+        )
         return random_geometry(chance, self.augment), random_colour(chance, self.augment)
 
     def forward(self, photo: Tensor | None = None, depth: Tensor | None = None) -> Tensor:
         """Return logits as (items, outputs); with two branches, as (items, branches, outputs)."""
-        inputs = {name: stored for name, stored in (("photo", photo), ("depth", depth)) if stored is not None}
+        inputs = {
+            name: stored
+            for name, stored in (("photo", photo), ("depth", depth))
+            if stored is not None
+        }
         changes = self.changes(next(iter(inputs.values())))
         logits = []
         for name, encoder in self.encoders.items():
             blocks = encoder(inputs[name], *changes).split(encoder.backbone.blocks, 1)
-            logits.append(self.heads[name](torch.cat([F.layer_norm(b, b.shape[1:]) for b in blocks], 1)))
+            logits.append(
+                self.heads[name](torch.cat([F.layer_norm(b, b.shape[1:]) for b in blocks], 1))
+            )
         return torch.stack(logits, 1).squeeze(1)
 
     def parameter_groups(self, settings: TuningSettings) -> list[dict[str, Any]]:
@@ -118,7 +136,11 @@ class Tunable(nn.Module):
                 for decays in (True, False):
                     chosen = [p for p in parameters if (p.ndim > 1 and p.shape[0] > 1) == decays]
                     groups.setdefault((rate, settings.weight_decay * decays), []).extend(chosen)
-        return [{"params": own, "lr": rate, "weight_decay": decay} for (rate, decay), own in groups.items() if own]
+        return [
+            {"params": own, "lr": rate, "weight_decay": decay}
+            for (rate, decay), own in groups.items()
+            if own
+        ]
 
 
 def weight_averaging(device: torch.device, span: float) -> WeightAveraging:
@@ -140,7 +162,9 @@ class BestEpoch(Callback):
 
     def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         # WeightAveraging comes earlier among the callbacks, and has swapped the average in.
-        self._validated = {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
+        self._validated = {
+            name: value.to("cpu", copy=True) for name, value in module.state_dict().items()
+        }
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         logged = trainer.callback_metrics
@@ -148,7 +172,11 @@ class BestEpoch(Callback):
             return
         merit = [float(logged["val/score"]), -float(logged["val/loss"])]
         if not self.best or merit >= self.best["merit"]:
-            self.best = {"merit": merit, "epoch": trainer.current_epoch + 1, "weights": self._validated}
+            self.best = {
+                "merit": merit,
+                "epoch": trainer.current_epoch + 1,
+                "weights": self._validated,
+            }
 
     def state_dict(self) -> dict[str, Any]:
         return self.best
@@ -163,10 +191,14 @@ class _Augmentation(Callback):
     def __init__(self, network: Tunable, items: int, seed: int) -> None:
         self.network, self.items, self.seed = network, items, seed
 
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int) -> None:
+    def on_train_batch_start(
+        self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int
+    ) -> None:
         if batch_idx == 0:
             generator = np.random.default_rng([self.seed, trainer.current_epoch, 1])
-            self.table = torch.from_numpy(generator.random((self.items, CHANCES), np.float32)).to(module.device)
+            self.table = torch.from_numpy(generator.random((self.items, CHANCES), np.float32)).to(
+                module.device
+            )
         self.network.chance = self.table[batch["index"]]
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -188,7 +220,9 @@ class Tuning:
         settings, split = self.training.settings, self.training.split
         encoders = {name: branch.encoder for name, branch in self.branches.items()}
         if not all(list(encoder.parameters()) for encoder in encoders.values()):
-            raise InputError(f"the backbone {settings.backbone} has nothing to fine-tune; add finetune=false")
+            raise InputError(
+                f"the backbone {settings.backbone} has nothing to fine-tune; add finetune=false"
+            )
         with torch.random.fork_rng([]):
             network = Tunable(encoders, self.outputs, settings.augment)
         self._stage(network, "backbone", settings.epochs, split.fit[0], split.held_rows)
@@ -205,7 +239,13 @@ class Tuning:
         network = self.finetune() if settings.finetune else None
         tested = kept = extract()
         if network is not None and settings.refit:
-            self._stage(network, "backbone-refit", max(1, settings.epochs // 3), split.final, np.empty(0, int))
+            self._stage(
+                network,
+                "backbone-refit",
+                max(1, settings.epochs // 3),
+                split.final,
+                np.empty(0, int),
+            )
             gc.collect()
             kept = extract()
         exit_unless_rank_zero()
@@ -216,23 +256,47 @@ class Tuning:
             BATCH_KEYS[name]: decoded(self.sources[name], branch.decoder, self.training.settings)
             for name, branch in self.branches.items()
         }
-        weights = self.training.weights[:, None] * np.stack([rows.present for rows in pixels.values()], 1)
+        weights = self.training.weights[:, None] * np.stack(
+            [rows.present for rows in pixels.values()], 1
+        )
         weights = (weights / np.maximum(weights.mean(0), 1e-12)).astype(np.float32)
-        arrays = {**pixels, **self.training.targets, "weight": weights, "index": np.arange(len(weights))}
+        arrays = {
+            **pixels,
+            **self.training.targets,
+            "weight": weights,
+            "index": np.arange(len(weights)),
+        }
         return DeviceArrays(arrays, self.training.runtime, room)
 
-    def _stage(self, network: Tunable, name: str, epochs: int, train_mask: np.ndarray, held: np.ndarray) -> None:
-        runtime, folder, settings = self.training.runtime, self.training.folder, self.training.settings
+    def _stage(
+        self, network: Tunable, name: str, epochs: int, train_mask: np.ndarray, held: np.ndarray
+    ) -> None:
+        runtime, folder, settings = (
+            self.training.runtime,
+            self.training.folder,
+            self.training.settings,
+        )
         inputs = digest_of([branch.encoder.recipe for branch in self.branches.values()])
         # The weights, their average, the best epoch's and Adam's two moments; and the same again while it is written.
-        require_space(folder.path, 2 * 5 * 4 * sum(p.numel() for p in network.parameters()), "the checkpoints")
+        require_space(
+            folder.path, 2 * 5 * 4 * sum(p.numel() for p in network.parameters()), "the checkpoints"
+        )
         plan = network.plan(runtime, settings)
         arrays = self._arrays(plan.for_pixels)
-        feed = Feed(arrays, np.flatnonzero(train_mask), plan.step, settings.seed, runtime.rank, runtime.world)
+        feed = Feed(
+            arrays,
+            np.flatnonzero(train_mask),
+            plan.step,
+            settings.seed,
+            runtime.rank,
+            runtime.world,
+        )
         feed.parts = min(plan.accumulate, feed.smallest)
         if feed.parts > 1 or plan.checkpointing:
             checkpointing = ", with gradient checkpointing" if plan.checkpointing else ""
-            note(f"Each step adds up {feed.parts} batch(es) of at most {plan.batch} on each device{checkpointing}")
+            note(
+                f"Each step adds up {feed.parts} batch(es) of at most {plan.batch} on each device{checkpointing}"
+            )
         held_feed = Feed(arrays, held, plan.batch, None, runtime.rank, runtime.world)
 
         scales_loss = runtime.tuning_precision == "fp16"
@@ -241,10 +305,18 @@ class Tuning:
         optimizer = torch.optim.AdamW(network.parameter_groups(settings), **kernels)
         module = self.module(network, optimizer=lambda _: optimizer)
         steps = epochs * feed.steps
-        averaging = weight_averaging(runtime.device, settings.averaging * steps) if settings.averaging else None
+        averaging = (
+            weight_averaging(runtime.device, settings.averaging * steps)
+            if settings.averaging
+            else None
+        )
         best = BestEpoch()
         options = {"gradient_clip_val": GRADIENT_CLIP, "accumulate_grad_batches": feed.parts}
-        callbacks = [_Augmentation(network, len(train_mask), settings.seed), *filter(None, [averaging]), best]
+        callbacks = [
+            _Augmentation(network, len(train_mask), settings.seed),
+            *filter(None, [averaging]),
+            best,
+        ]
         stage = Stage(name, epochs, inputs, callbacks, options, scales_loss)
         try:
             with network.accelerated(runtime):

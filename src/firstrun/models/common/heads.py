@@ -18,7 +18,9 @@ Array = np.ndarray | Tensor
 
 def unit_blocks(features: Tensor, blocks: Sequence[int]) -> Tensor:
     """Bring each of a backbone's blocks to length 1, so that all weigh the same."""
-    return torch.cat([F.normalize(block) for block in features[:, : sum(blocks)].split(list(blocks), 1)], 1)
+    return torch.cat(
+        [F.normalize(block) for block in features[:, : sum(blocks)].split(list(blocks), 1)], 1
+    )
 
 
 class HeadSpec(TypedDict):
@@ -27,7 +29,7 @@ class HeadSpec(TypedDict):
     blocks: list[int]
     outputs: int
     unit: bool
-    directions: int
+    directions: int  # Always 0 here. The format has it for `migrations.methods.ProjectedHead`.
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
@@ -41,40 +43,46 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
 class Head(nn.Module):
     """Maps the leading `blocks` of a backbone's features to logits.
 
-    With `unit`, each block is first brought to length 1. With `directions`, they are then projected onto so many, and
-    brought to length 1 again.
+    With `unit`, each block is first brought to length 1.
     """
 
-    def __init__(self, blocks: Sequence[int], outputs: int, unit: bool = True, directions: int = 0) -> None:
+    def __init__(self, blocks: Sequence[int], outputs: int, unit: bool = True) -> None:
         super().__init__()
-        self.spec = HeadSpec(blocks=list(blocks), outputs=outputs, unit=unit, directions=directions)
-        self.projection = zero_linear(sum(blocks), directions) if directions else None
-        self.linear = zero_linear(directions or sum(blocks), outputs)
+        self.spec = HeadSpec(blocks=list(blocks), outputs=outputs, unit=unit, directions=0)
+        self.linear = zero_linear(sum(blocks), outputs)
 
     @classmethod
     def of(cls, given: "Head | HeadSpec") -> "Head":
         """Return the head itself, or an empty one for a checkpoint's weights."""
-        return given if isinstance(given, Head) else cls(**given)
+        if isinstance(given, nn.Module):
+            return given
+        return cls(given["blocks"], given["outputs"], given["unit"])
 
     @classmethod
-    def with_weights(cls, weight: Array, bias: Array, blocks: Sequence[int] | None = None) -> "Head":
+    def with_weights(
+        cls, weight: Array, bias: Array, blocks: Sequence[int] | None = None
+    ) -> "Head":
         """Return a head on these blocks at length 1; or without `blocks`, on the raw features."""
         head = cls(blocks or [weight.shape[1]], len(bias), unit=bool(blocks))
-        head.linear.load_state_dict({"weight": torch.as_tensor(weight), "bias": torch.as_tensor(bias)})
+        head.linear.load_state_dict(
+            {"weight": torch.as_tensor(weight), "bias": torch.as_tensor(bias)}
+        )
         return head
 
     @classmethod
     def weighted_sum(cls, heads: Sequence["Head"], weights: Sequence[float]) -> "Head":
         """Return the one head whose logits are a weighted sum of those of some alike heads."""
-        total, states = cls(**heads[0].spec), [head.linear.state_dict() for head in heads]
+        total, states = cls.of(heads[0].spec), [head.linear.state_dict() for head in heads]
         for name, tensor in total.linear.state_dict().items():
-            tensor += sum(float(weight) * state[name] for weight, state in zip(weights, states, strict=True))
+            tensor += sum(
+                float(weight) * state[name] for weight, state in zip(weights, states, strict=True)
+            )
         return total
 
     def forward(self, features: Tensor) -> Tensor:
         blocks = self.spec["blocks"]
         inputs = unit_blocks(features, blocks) if self.spec["unit"] else features[:, : sum(blocks)]
-        return self.linear(F.normalize(self.projection(inputs)) if self.projection else inputs)
+        return self.linear(inputs)
 
 
 class Fitted(nn.Module):
@@ -88,7 +96,9 @@ class Fitted(nn.Module):
 
     def _resize(self, state: Mapping[str, Tensor], prefix: str, *_: object) -> None:
         for name, buffer in self.named_buffers():
-            setattr(self, name, torch.empty_like(state.get(prefix + name, buffer), device=buffer.device))
+            setattr(
+                self, name, torch.empty_like(state.get(prefix + name, buffer), device=buffer.device)
+            )
 
     def fill(self, **values: Array | float) -> None:
         self.load_state_dict({name: torch.as_tensor(value) for name, value in values.items()})
@@ -104,7 +114,9 @@ class _Linear(nn.Module):
     def __init__(self, blocks: Sequence[int], heads: int, outputs: int) -> None:
         super().__init__()
         self.blocks, width = list(blocks), sum(blocks)
-        self.gain = 100 / math.sqrt(width)  # With it, one learning rate suits features of any width.
+        self.gain = 100 / math.sqrt(
+            width
+        )  # With it, one learning rate suits features of any width.
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(()))
         self.weight = nn.Parameter(torch.zeros(heads, outputs, width))
@@ -112,7 +124,10 @@ class _Linear(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         inputs = (unit_blocks(features, self.blocks) - self.centre) * (self.gain / self.spread)
-        return F.linear(inputs, self.weight.flatten(0, 1)).unflatten(1, self.bias.shape) + 3 * self.bias
+        return (
+            F.linear(inputs, self.weight.flatten(0, 1)).unflatten(1, self.bias.shape)
+            + 3 * self.bias
+        )
 
 
 class Heads(nn.Module):
@@ -123,10 +138,14 @@ class Heads(nn.Module):
 
     decay: Tensor
 
-    def __init__(self, blocks: Mapping[str, Sequence[int]], outputs: int, decay: Sequence[float] = (0.0,)) -> None:
+    def __init__(
+        self, blocks: Mapping[str, Sequence[int]], outputs: int, decay: Sequence[float] = (0.0,)
+    ) -> None:
         super().__init__()
         self.blocks, self.outputs = {name: list(widths) for name, widths in blocks.items()}, outputs
-        self.linears: Any = nn.ModuleDict({name: _Linear(b, len(decay), outputs) for name, b in blocks.items()})
+        self.linears: Any = nn.ModuleDict(
+            {name: _Linear(b, len(decay), outputs) for name, b in blocks.items()}
+        )
         self.register_buffer("decay", torch.tensor(decay, dtype=torch.float32))
 
     def standardise(self, branch: str, sample: Tensor) -> None:
@@ -139,7 +158,9 @@ class Heads(nn.Module):
         return torch.stack([linear(batch[name]) for name, linear in self.linears.items()], 1)
 
     def penalty(self) -> Tensor:
-        squares = sum(linear.weight.square().sum((1, 2)) * linear.gain**2 for linear in self.linears.values())
+        squares = sum(
+            linear.weight.square().sum((1, 2)) * linear.gain**2 for linear in self.linears.values()
+        )
         return (squares * self.decay).sum() / 2
 
     @torch.no_grad()
@@ -155,11 +176,16 @@ def fit_logistic(features: np.ndarray, labels: np.ndarray, classes: int) -> Head
     """Fit the plain recipe: scikit-learn's logistic regression, as it comes. An absent class is never said."""
     from sklearn.linear_model import LogisticRegression
 
-    weights, bias = np.zeros((classes, features.shape[1]), np.float32), np.full(classes, -30, np.float32)
+    weights, bias = (
+        np.zeros((classes, features.shape[1]), np.float32),
+        np.full(classes, -30, np.float32),
+    )
     occurring = np.unique(labels)
     bias[occurring] = 0
     if len(occurring) > 1:
-        with warnings.catch_warnings(action="ignore"):  # It warns of many classes, and of slow convergence.
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # It warns of many classes, and of slow convergence.
             fitted = LogisticRegression(max_iter=1000).fit(features, labels)
         rows = occurring[-len(fitted.coef_) :]  # Of two classes, only the second has weights.
         weights[rows], bias[rows] = fitted.coef_, fitted.intercept_
@@ -171,8 +197,12 @@ def is_present(features: Tensor) -> Tensor:
     return features.abs().amax(1, keepdim=True) > 0
 
 
-def refuse_constant(features: np.ndarray) -> None:
+def check_features_vary(features: np.ndarray) -> None:
     """Refuse features that are the same for every photo, from which a head could learn nothing."""
     sample = features[features.any(1)]
-    if not len(sample) or (len(sample) > 1 and np.ptp(sample, axis=0).max() <= 1e-6 * abs(sample).max()):
-        raise InputError("the backbone gives every photo the same features; check the photos, or choose another")
+    if not len(sample) or (
+        len(sample) > 1 and np.ptp(sample, axis=0).max() <= 1e-6 * abs(sample).max()
+    ):
+        raise InputError(
+            "the backbone gives every photo the same features; check the photos, or choose another"
+        )

@@ -34,7 +34,9 @@ class Learner(LightningModule):
     With a bank of heads, both are (items, branches, heads), and zero where a head must not see an item.
     """
 
-    def __init__(self, network: nn.Module, loss: ItemLoss, lr: float = 0.01, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, network: nn.Module, loss: ItemLoss, lr: float = 0.01, weight_decay: float = 0.0
+    ) -> None:
         super().__init__()
         self.network: Any = network
         self.loss, self.lr, self.weight_decay = loss, lr, weight_decay
@@ -46,7 +48,9 @@ class Learner(LightningModule):
     def _weighted(self, batch: Batch, weight: Tensor) -> Tensor:
         losses = self.loss(self(batch), batch).sum(-1)
         if losses.shape != weight.shape:
-            raise ValueError(f"the weights are {tuple(weight.shape)}, but the losses {tuple(losses.shape)}")
+            raise ValueError(
+                f"the weights are {tuple(weight.shape)}, but the losses {tuple(losses.shape)}"
+            )
         return losses * weight
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
@@ -68,5 +72,7 @@ class Learner(LightningModule):
         decayed = [p for name, p in self.network.named_parameters() if not name.endswith("bias")]
         biases = [p for name, p in self.network.named_parameters() if name.endswith("bias")]
         groups: Any = [{"params": decayed}, {"params": biases, "weight_decay": 0}]
-        groups = groups if self.weight_decay else self.parameters()  # As stored stages have them.
-        return with_schedule(torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=True), self)
+        groups = groups if self.weight_decay else self.parameters()
+        return with_schedule(
+            torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=True), self
+        )

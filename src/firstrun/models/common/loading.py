@@ -20,11 +20,18 @@ from torch import nn
 from firstrun.cache import digest_of
 from firstrun.config import OWN_CLASSES, Settings, names_own_class
 from firstrun.engine.devices import quiet_transformers
-from firstrun.errors import FileError, InputError, first_line, some
+from firstrun.errors import FileError, InputError, abbreviated, first_line
 from firstrun.io.terminal import note
 from firstrun.media.photos import IMAGENET
 from firstrun.models.common import weights as saved_weights
-from firstrun.models.common.backbones import Backbone, BackboneSpec, OwnNet, TimmNet, Tiny, TransformersNet
+from firstrun.models.common.backbones import (
+    Backbone,
+    BackboneSpec,
+    OwnNet,
+    TimmNet,
+    Tiny,
+    TransformersNet,
+)
 from firstrun.models.common.fisher import FisherVectors
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {"tiny": Tiny, "fisher": FisherVectors}
@@ -79,8 +86,12 @@ def fetching(name: str, key: str = "backbone") -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:  # The hub, its HTTP client, timm and safetensors share no base class.
-        way_out = "It must be importable from here, take no arguments, and map (B, 3, H, W) to features."
+    except (
+        Exception
+    ) as error:  # The hub, its HTTP client, timm and safetensors share no base class.
+        way_out = (
+            "It must be importable from here, take no arguments, and map (B, 3, H, W) to features."
+        )
         if _on_disk(name).exists():
             way_out = (
                 "A folder needs its weights, with config.json (and for transformers, preprocessor_config.json) or "
@@ -92,7 +103,9 @@ def fetching(name: str, key: str = "backbone") -> Iterator[None]:
                 f"a network, run `hf download {_hub_id(name)} --local-dir FOLDER` on a machine that has one, copy "
                 f"FOLDER here, and add {key}=FOLDER."
             )
-        raise InputError(f"cannot load the backbone {name} ({first_line(error)}). {way_out}") from None
+        raise InputError(
+            f"cannot load the backbone {name} ({first_line(error)}). {way_out}"
+        ) from None
 
 
 def hub_revision(name: str, recorded: str | None = None) -> str | None:
@@ -106,7 +119,11 @@ def _loaded_revision(name: str, file: str, revision: str | None) -> BackboneSpec
     """Return the commit of the file that the hub's cache has just served, as part of a spec."""
     from huggingface_hub import try_to_load_from_cache
 
-    on_disk = None if _on_disk(name).exists() else try_to_load_from_cache(_hub_id(name), file, revision=revision)
+    on_disk = (
+        None
+        if _on_disk(name).exists()
+        else try_to_load_from_cache(_hub_id(name), file, revision=revision)
+    )
     return {"revision": Path(on_disk).parent.name} if isinstance(on_disk, str) else {}
 
 
@@ -123,20 +140,30 @@ def source(name: str) -> tuple[str, str]:
         return "builtin", name
     place = _on_disk(name)
     config = place / "config.json"
-    if (place / saved_weights.OPEN_CLIP).is_file() or (config.is_file() and b'"architecture"' in config.read_bytes()):
+    if (place / saved_weights.OPEN_CLIP).is_file() or (
+        config.is_file() and b'"architecture"' in config.read_bytes()
+    ):
         return "saved", str(place)
     if config.is_file():
         return "transformers", str(place)
     if saved_weights.checkpoint_in(place) and not (place / "preprocessor_config.json").exists():
         return "saved", str(place)
-    if place.is_dir() and (place.is_absolute() or name.startswith(".") or saved_weights.checkpoint_in(place)):
+    if place.is_dir() and (
+        place.is_absolute() or name.startswith(".") or saved_weights.checkpoint_in(place)
+    ):
         raise FileError(place, "holds no config.json; copy the whole folder again")
     if name.startswith("hf:"):
         return "transformers", name.removeprefix("hf:").partition("@")[0]
-    return ("own", name) if names_own_class(name) else ("timm", name.removeprefix("timm/").partition("@")[0])
+    return (
+        ("own", name)
+        if names_own_class(name)
+        else ("timm", name.removeprefix("timm/").partition("@")[0])
+    )
 
 
-def timm_model(name: str, size: int, pretrained: bool, revision: str | None = None, **arguments: Any) -> nn.Module:
+def timm_model(
+    name: str, size: int, pretrained: bool, revision: str | None = None, **arguments: Any
+) -> nn.Module:
     """Create a timm network with no classifier. Published weights come from the hub's cache if they are there."""
     import timm
     from huggingface_hub import try_to_load_from_cache
@@ -157,19 +184,31 @@ def timm_model(name: str, size: int, pretrained: bool, revision: str | None = No
 
 def _code_of(network: nn.Module) -> str:
     with suppress(OSError, TypeError):
-        return digest_of(repr(network), Path(inspect.getfile(type(network))).read_text(errors="replace"))
+        return digest_of(
+            repr(network), Path(inspect.getfile(type(network))).read_text(errors="replace")
+        )
     return digest_of(repr(network))
 
 
-def pretrained_model(transformers: ModuleType, where: str, revision: str | None, used: Callable[[str], bool]) -> Any:
+def pretrained_model(
+    transformers: ModuleType, where: str, revision: str | None, used: Callable[[str], bool]
+) -> Any:
     """Load a transformers model, and refuse one whose file lacks tensors that are `used`, which would stay random."""
-    load = partial(cached_first, transformers.AutoModel.from_pretrained, where, revision=revision, dtype=torch.float32)
+    load = partial(
+        cached_first,
+        transformers.AutoModel.from_pretrained,
+        where,
+        revision=revision,
+        dtype=torch.float32,
+    )
     model, facts = load(output_loading_info=True)
     if any(re.match(_WRAPPERS, key) for key in facts["unexpected_keys"]):
         model, facts = load(output_loading_info=True, key_mapping={_WRAPPERS: ""})
     if missing := sorted(filter(used, facts["missing_keys"])):
-        cause = f"its weights lack {len(missing)} tensor(s) of a {type(model).__name__}, such as {some(missing, 2)}"
-        raise InputError(f"cannot load the backbone {where}: {cause}; save or copy the whole model again")
+        cause = f"its weights lack {len(missing)} tensor(s) of a {type(model).__name__}, such as {abbreviated(missing, 2)}"
+        raise InputError(
+            f"cannot load the backbone {where}: {cause}; save or copy the whole model again"
+        )
     return model
 
 
@@ -177,13 +216,19 @@ def _in_image_features(key: str) -> bool:
     return not re.match(r"pooler\.dense|text_|logit_|.*(mask_token|num_batches_tracked)$", key)
 
 
-def _processor_colours(transformers: ModuleType, where: str, revision: str | None) -> dict[str, Any]:
+def _processor_colours(
+    transformers: ModuleType, where: str, revision: str | None
+) -> dict[str, Any]:
     """Measure the mean, deviation and channel order that the model's own processor applies to flat colours."""
-    processor = cached_first(transformers.AutoImageProcessor.from_pretrained, where, revision=revision)
+    processor = cached_first(
+        transformers.AutoImageProcessor.from_pretrained, where, revision=revision
+    )
     probe = (200, 120, 40)
 
     def processed(colour: tuple[int, int, int]) -> np.ndarray:
-        pixels = processor(images=Image.new("RGB", (64, 64), colour), return_tensors="pt")["pixel_values"]
+        pixels = processor(images=Image.new("RGB", (64, 64), colour), return_tensors="pt")[
+            "pixel_values"
+        ]
         return pixels[0, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double().numpy()
 
     black, white, coloured = map(processed, [(0, 0, 0), (255, 255, 255), probe])
@@ -192,9 +237,13 @@ def _processor_colours(transformers: ModuleType, where: str, revision: str | Non
     if abs(levels - np.take(probe, channels)).max() > 2:
         raise ValueError("its processor does more to a colour than scale and shift it")
     measured = {"mean": -black / (white - black), "std": 1 / (white - black)}
-    stated = {part: getattr(processor, f"image_{part}", None) or usual for part, usual in IMAGENET.items()}
+    stated = {
+        part: getattr(processor, f"image_{part}", None) or usual for part, usual in IMAGENET.items()
+    }
     colours: dict[str, Any] = {
-        part: np.ravel(stated[part]).tolist() if np.allclose(stated[part], values, 1e-3) else values.round(6).tolist()
+        part: np.ravel(stated[part]).tolist()
+        if np.allclose(stated[part], values, 1e-3)
+        else values.round(6).tolist()
         for part, values in measured.items()
     }
     return colours | ({} if channels.tolist() == [0, 1, 2] else {"channels": channels.tolist()})
@@ -209,24 +258,38 @@ def _transformers_net(
         else:
             config = cached_first(transformers.AutoConfig.from_pretrained, where, revision=revision)
             model = transformers.AutoModel.from_config(config)
-        facts = {"library": "transformers", "architecture": model.config.to_json_string(use_diff=False)}
+        facts = {
+            "library": "transformers",
+            "architecture": model.config.to_json_string(use_diff=False),
+        }
         net = TransformersNet(model, size, layers)
-        return net, facts | (_processor_colours(transformers, where, revision) if checked else IMAGENET)
+        return net, facts | (
+            _processor_colours(transformers, where, revision) if checked else IMAGENET
+        )
 
 
 def timm_facts(model: Any, saved: saved_weights.Saved | None = None) -> Any:
     """Return a timm network's part of a spec."""
     known = model.pretrained_cfg
-    facts = {"library": "timm", "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")]))}
+    facts = {
+        "library": "timm",
+        "architecture": ".".join(filter(None, [known["architecture"], known.get("tag")])),
+    }
     facts |= {part: list(known[part]) for part in IMAGENET}  # type: ignore[misc]
-    return facts | (saved.colours | ({"arguments": saved.arguments} if saved.arguments else {}) if saved else {})
+    return facts | (
+        saved.colours | ({"arguments": saved.arguments} if saved.arguments else {}) if saved else {}
+    )
 
 
 def saved_model(saved: saved_weights.Saved, size: int) -> nn.Module:
     """Return the network for some saved weights, still random. A tag that timm does not know is passed over."""
     import timm
 
-    name = saved.architecture if saved.architecture in timm.list_pretrained() else saved.architecture.partition(".")[0]
+    name = (
+        saved.architecture
+        if saved.architecture in timm.list_pretrained()
+        else saved.architecture.partition(".")[0]
+    )
     return timm_model(name, size, False, **saved.arguments)
 
 
@@ -234,7 +297,9 @@ def _refuse_random(backbone: Backbone) -> None:
     """Refuse a backbone that masks or shuffles its input even in eval mode."""
     picture = torch.rand(1, 3, backbone.size, backbone.size)
     with torch.no_grad():
-        if not torch.allclose(backbone(picture), backbone(picture), rtol=1e-3, atol=1e-4, equal_nan=True):
+        if not torch.allclose(
+            backbone(picture), backbone(picture), rtol=1e-3, atol=1e-4, equal_nan=True
+        ):
             cause = "gives one picture other features each time, as a masked autoencoder does"
             raise InputError(f"the backbone {backbone.spec['name']} {cause}; choose another")
 
@@ -257,7 +322,9 @@ def load_backbone(
         if library == "builtin":
             facts = {"architecture": name, "pretrained": False, "mean": [0.5], "std": [0.25]}
             arguments = {"arguments": {"outline": True}} if name == "fisher" else {}
-            return Backbone(BUILT_IN[name](**arguments.get("arguments", {})), spec | facts | arguments)
+            return Backbone(
+                BUILT_IN[name](**arguments.get("arguments", {})), spec | facts | arguments
+            )
         if library == "own":
             model = build_own(where)
             net, facts = OwnNet(model), {"architecture": _code_of(model), **IMAGENET}
@@ -277,7 +344,9 @@ def load_backbone(
             spec |= _loaded_revision(name, "model.safetensors", revision) if pretrained else {}
         used_layers = getattr(net, "layers", 1)
         if not known and layers > 1 and used_layers == 1:
-            note(f"layers={layers} does nothing for {name}: it takes a vision transformer with a class token")
+            note(
+                f"layers={layers} does nothing for {name}: it takes a vision transformer with a class token"
+            )
         backbone = Backbone(net, spec | facts | {"layers": used_layers})
         if not known and pretrained:
             _refuse_random(backbone)
@@ -287,7 +356,9 @@ def load_backbone(
 def backbone_of(settings: Settings) -> Backbone:
     """Build the backbone that the settings name."""
     layers = getattr(settings, "layers", 1)
-    return load_backbone(settings.backbone, settings.image_size, settings.pretrained, settings.seed, layers=layers)
+    return load_backbone(
+        settings.backbone, settings.image_size, settings.pretrained, settings.seed, layers=layers
+    )
 
 
 def _empty_net(spec: BackboneSpec, name: str, key: str) -> nn.Module:
@@ -308,18 +379,24 @@ def _empty_net(spec: BackboneSpec, name: str, key: str) -> nn.Module:
     with quiet_transformers() as transformers:
         values = json.loads(architecture)
         config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
-        return TransformersNet(transformers.AutoModel.from_config(config, dtype=torch.float32), size, layers)
+        return TransformersNet(
+            transformers.AutoModel.from_config(config, dtype=torch.float32), size, layers
+        )
 
 
 def _published(spec: BackboneSpec, name: str, key: str) -> Backbone:
-    backbone = load_backbone(name, spec["size"], True, key=key, layers=spec.get("layers", 1), known=spec)
+    backbone = load_backbone(
+        name, spec["size"], True, key=key, layers=spec.get("layers", 1), known=spec
+    )
     if backbone.spec["digest"] != spec["digest"]:
         trained_on = f"the weights of {spec['name']} that the model was trained on"
         raise InputError(f"{name} does not hold {trained_on}; set {key} to them, or train again")
     return backbone
 
 
-def restore_backbone(given: Backbone | BackboneSpec, name: str | None = None, key: str = "backbone") -> Backbone:
+def restore_backbone(
+    given: Backbone | BackboneSpec, name: str | None = None, key: str = "backbone"
+) -> Backbone:
     """Rebuild a backbone from its spec, ready for a checkpoint's weights. A Backbone is returned as it is.
 
     `name` may point at another copy of the published weights, or at the user's own class. Weights from the hub are

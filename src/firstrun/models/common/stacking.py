@@ -32,6 +32,8 @@ def fit_stack(
             losses, slopes = -np.take_along_axis(logs, targets[:, None], 1), np.exp(logs)
             slopes[np.arange(count), targets] -= 1
         gradient = (slopes * share).astype(sources.dtype).ravel() @ sources.reshape(-1, len(mix))
-        return ((losses * share).sum() + np.sum((mix - start) ** 2)) / count, (gradient + 2 * (mix - start)) / count
+        return ((losses * share).sum() + np.sum((mix - start) ** 2)) / count, (
+            gradient + 2 * (mix - start)
+        ) / count
 
     return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(start)).x

@@ -13,7 +13,7 @@ from firstrun.cluster import exit_unless_rank_zero
 from firstrun.datasets.events.records import Event, Item
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
-from firstrun.errors import some
+from firstrun.errors import abbreviated
 from firstrun.io.terminal import note, warn
 from firstrun.media.timestamps import TIMESTAMPS
 from firstrun.media.xmp import update_sidecar
@@ -32,7 +32,11 @@ _UNITS = (("year", 365 * 86400), ("day", 86400), ("h", 3600), ("min", 60), ("s",
 
 def _event(folder: Path, items: list[Item], reference: str | None) -> Event:
     """Return the event of some clocks, with the reference first."""
-    clocks = list(dict.fromkeys(item.gallery for item in sorted(items, key=lambda item: not item.capture.time)))
+    clocks = list(
+        dict.fromkeys(
+            item.gallery for item in sorted(items, key=lambda item: not item.capture.time)
+        )
+    )
     first = Event(folder, clocks, items).reference(reference)
     return Event(folder, sorted(clocks, key=first.__ne__), on_one_footing(items, first))
 
@@ -48,18 +52,27 @@ def split_where_set(media: Media, solved: Solved, recipe: Recipe) -> dict[str, s
     owners, placed = media.galleries[files], solved.solution.times[files]
     for number, name in enumerate(names[1:], 1):
         own = (owners == number) & [media.captures[row].photo for row in files]
-        times = np.where(own, media.readings[files], np.where(owners == number, np.nan, placed + solved.pictures.times))
+        times = np.where(
+            own,
+            media.readings[files],
+            np.where(owners == number, np.nan, placed + solved.pictures.times),
+        )
         outing = Outing(solved.pictures, times, own.astype(int), recipe)
         if len(outing.rows) < 2 or len(stretches := outing.stretches(0, 1)) < 2:
             continue
         starts, ends, lags = np.array(stretches).T
         # A clock that was put back showed some times twice.
         back = np.maximum(-np.diff(lags), 0)
-        ends[:-1], starts[1:] = np.minimum(ends[:-1], starts[1:] - back), np.maximum(starts[1:], ends[:-1] + back)
+        ends[:-1], starts[1:] = (
+            np.minimum(ends[:-1], starts[1:] - back),
+            np.maximum(starts[1:], ends[:-1] + back),
+        )
         starts[0], ends[-1] = -np.inf, np.inf
         for row in np.flatnonzero(media.galleries == number):
             sides = np.flatnonzero((starts <= media.readings[row]) & (media.readings[row] <= ends))
-            changes[media.items[row].name] = f"{name}, part {sides[0] + 1}" if len(sides) == 1 else None
+            changes[media.items[row].name] = (
+                f"{name}, part {sides[0] + 1}" if len(sides) == 1 else None
+            )
     return changes
 
 
@@ -93,7 +106,9 @@ def _write_sidecars(photos: Sequence[Path], times: Mapping[Path, datetime]) -> N
     """Write the corrected times, and take back those of an earlier run that this one does not stand by."""
     blocked = [path for path in photos if not update_sidecar(path, times.get(path))]
     if kept := [path for path in blocked if path in times]:
-        warn(f"these have a sidecar that someone else wrote or changed, which is left as it is: {some(kept)}")
+        warn(
+            f"these have a sidecar that someone else wrote or changed, which is left as it is: {abbreviated(kept)}"
+        )
     note(f"{len(times) - len(kept):,} photo(s) have a sidecar with the corrected time.")
 
 
@@ -103,7 +118,11 @@ def _why_left(camera: Mapping[str, Any]) -> str:
         return "it shares too little with the others"
     if camera["confidence"] < XMP_CONFIDENCE or camera["error"] is None:
         return f"a confidence of {camera['confidence']:.2f} is below {XMP_CONFIDENCE}"
-    return "its clock is right, as far as the photos tell" if abs(camera["fast"]) < min(camera["error"], 60) else ""
+    return (
+        "its clock is right, as far as the photos tell"
+        if abs(camera["fast"]) < min(camera["error"], 60)
+        else ""
+    )
 
 
 def align_cameras(
@@ -118,20 +137,36 @@ def align_cameras(
         media, solved = _solved(runtime, model, _event(named[0], items, reference))
         changes = split_where_set(media, solved, model.recipe) if settings.method != "plain" else {}
         if changes:
-            items = [replace(item, gallery=own) for item in items if (own := changes.get(item.name, item.gallery))]
+            items = [
+                replace(item, gallery=own)
+                for item in items
+                if (own := changes.get(item.name, item.gallery))
+            ]
             media, solved = _solved(runtime, model, _event(named[0], items, media.reference))
         exit_unless_rank_zero()
     if unclear := [name for name, own in (copies | changes).items() if own is None]:
-        warn(f"left alone, since it is unclear which clock, or side of its change, they are on: {some(unclear, 3)}")
+        warn(
+            f"left alone, since it is unclear which clock, or side of its change, they are on: {abbreviated(unclear, 3)}"
+        )
     if undated := [item.name for item in every if not item.capture.time]:
-        warn(f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {some(undated, 3)}")
+        warn(
+            f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {abbreviated(undated, 3)}"
+        )
 
     times = by_reference(media.items, media.reference, solved.solution.times)
-    dated = [(item, time) for item, time in zip(media.items, times, strict=True) if time and item.capture.time]
+    dated = [
+        (item, time)
+        for item, time in zip(media.items, times, strict=True)
+        if time and item.capture.time
+    ]
     cameras: list[dict[str, Any]] = []
     corrected: dict[Path, datetime] = {}
     for name, certainty in solved.solution.galleries.items():
-        leads = [_fast(datetime.fromisoformat(i.capture.time), time) for i, time in dated if i.gallery == name]
+        leads = [
+            _fast(datetime.fromisoformat(i.capture.time), time)
+            for i, time in dated
+            if i.gallery == name
+        ]
         fast = 0.0 if name == media.reference else median(leads) if leads else None
         clock = "the reference" if name == media.reference else said(fast, certainty["error"])
         files = [item.name for item in media.items if item.gallery == name]
@@ -139,8 +174,16 @@ def align_cameras(
         if xmp and name != media.reference and (reason := _why_left(cameras[-1])):
             note(f"{name} gets no sidecars: {reason}.")
         elif name != media.reference:
-            corrected |= {item.path: time for item, time in dated if item.gallery == name and item.capture.photo}
+            corrected |= {
+                item.path: time
+                for item, time in dated
+                if item.gallery == name and item.capture.photo
+            }
     if xmp:
-        corrected |= {Path(name): corrected[own.path] for name, own in copies.items() if own and own.path in corrected}
+        corrected |= {
+            Path(name): corrected[own.path]
+            for name, own in copies.items()
+            if own and own.path in corrected
+        }
         _write_sidecars([item.path for item in every if item.capture.photo], corrected)
     return cameras

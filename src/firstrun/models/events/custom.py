@@ -6,8 +6,7 @@ Recordings are linked by sound or motion, and pictures by their embeddings. A lo
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,33 +15,34 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, default_collate
 
 from firstrun.datasets.events import scoring
-from firstrun.datasets.events.datamodule import EventDataModule, EventDataset
+from firstrun.datasets.events.datamodule import EventDataset
 from firstrun.datasets.events.editions import SEM2015
-from firstrun.datasets.events.records import picture_rows
-from firstrun.datasets.loading import DataModule, Transform, file_key, photo_transform
-from firstrun.datasets.writing import Prediction
+from firstrun.datasets.loading import file_key
 from firstrun.engine.feed import Batch
 from firstrun.engine.precision import true_float32
-from firstrun.io.arrays import refuse_values
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import backbone_of
-from firstrun.models.common.module import Items, MakeOptimizer, Outputs, TaskModule
+from firstrun.models.common.module import MakeOptimizer, TaskModule
+from firstrun.models.common.outputs import Outputs
 from firstrun.models.common.supervised import Loss
-from firstrun.models.events import decision
 from firstrun.models.events.clocks import solve
 from firstrun.models.events.decision import Solved
 from firstrun.models.events.matches import MatchModel, arrays_on, balanced, examples_of, link_arrays
-from firstrun.models.events.media import Media, dated_event
+from firstrun.models.events.media import Media
 from firstrun.models.events.outings import PLAIN, Recipe
 from firstrun.models.events.pictures import Pictures
+from firstrun.models.events.pipeline import EventPipeline
 from firstrun.models.events.settings import EventSettings
 from firstrun.sync.matching import Link
 from firstrun.sync.method import MATCH_WEIGHTS, SURE
 from firstrun.sync.recordings import without_gaps
 from firstrun.vectors import unit, unit_parts
 
-SAME_MOMENT, TEMPERATURE = 120.0, 0.1  # Seconds within which two pictures are a positive pair; SimCLR's temperature.
+SAME_MOMENT, TEMPERATURE = (
+    120.0,
+    0.1,
+)  # Seconds within which two pictures are a positive pair; SimCLR's temperature.
 NO_PICTURES = np.empty((0, 1), np.float32)
 
 
@@ -57,7 +57,7 @@ def contrastive(embeddings: Tensor, same: Tensor) -> Tensor:
     return -(logits.log_softmax(1) * same).sum() / same.sum().clamp(min=1)
 
 
-class GallerySynchronizer(TaskModule[Media]):
+class GallerySynchronizer(TaskModule):
     """Predicts each gallery's offset in seconds, or NaN. `val/score` is the official precision.
 
     `network` maps pictures to (B, D) embeddings; by default frozen DINOv2-S. `scorer` maps a dict of `kind` (B,) and
@@ -66,6 +66,7 @@ class GallerySynchronizer(TaskModule[Media]):
     """
 
     benchmark, recipe = SEM2015, Recipe()
+    pipeline_class: ClassVar[type[Any]] = EventPipeline
 
     def __init__(
         self,
@@ -82,7 +83,9 @@ class GallerySynchronizer(TaskModule[Media]):
         network = frozen_branch(backbone_of(settings)) if network is None else network
         super().__init__(network, lr, 0.01, optimizer)
         self.settings = settings
-        self.save_hyperparameters({"lr": lr, "photo_window": photo_window, "batch_size": batch_size})
+        self.save_hyperparameters(
+            {"lr": lr, "photo_window": photo_window, "batch_size": batch_size}
+        )
 
         self.scorer: Any = MatchModel() if scorer is None else scorer
         self.loss = loss or contrastive
@@ -106,15 +109,24 @@ class GallerySynchronizer(TaskModule[Media]):
     @true_float32()
     def solve(self, media: Media, features: np.ndarray, device: torch.device) -> Solved:
         """Find every clock's offset, from the pictures' features and the recordings."""
-        weights = self.scorer.weights.float().cpu().numpy() if isinstance(self.scorer, MatchModel) else MATCH_WEIGHTS
+        weights = (
+            self.scorer.weights.float().cpu().numpy()
+            if isinstance(self.scorer, MatchModel)
+            else MATCH_WEIGHTS
+        )
         pictures = self.pictures(media, features)
-        recordings, matches = media.recording_links(arrays_on(device), weights), media.picture_links(pictures)
+        recordings, matches = (
+            media.recording_links(arrays_on(device), weights),
+            media.picture_links(pictures),
+        )
         if not isinstance(self.scorer, MatchModel):
             recordings, matches = self._rescored(recordings), self._rescored(matches)
         recordings, gaps = without_gaps(recordings, weights, len(media.items))
         recipe = PLAIN if self.settings.method == "plain" else self.recipe
         rule = self.settings.photo_window, self.settings.fallback, recipe
-        solution = solve(media.items, media.reference, recordings, pictures, matches, weights, *rule)
+        solution = solve(
+            media.items, media.reference, recordings, pictures, matches, weights, *rule
+        )
         media.solved = Solved(solution, pictures, weights, gaps)
         return media.solved
 
@@ -132,7 +144,10 @@ class GallerySynchronizer(TaskModule[Media]):
     def _rescored(self, links: Sequence[Link]) -> list[Link]:
         scores = self.scorer(self._on_device(link_arrays(links))).tolist() if links else []
         changes = np.minimum(scores, SURE) - [link.match_odds(MATCH_WEIGHTS) for link in links]
-        return [replace(link, opinion=float(change)) for link, change in zip(links, changes, strict=True)]
+        return [
+            replace(link, opinion=float(change))
+            for link, change in zip(links, changes, strict=True)
+        ]
 
     def offsets(self, event: EventDataset) -> dict[str, float | None]:
         """Return each gallery's offset against the first."""
@@ -142,16 +157,26 @@ class GallerySynchronizer(TaskModule[Media]):
         """Learn from the event's matches, which are found afresh in each epoch's first step."""
         if batch_idx == 0 or not self._matches:
             media, features = self._embedded(event)
-            known = examples_of(media, self.pictures(media, features), arrays_on(self.device), event.truth or {})
+            known = examples_of(
+                media, self.pictures(media, features), arrays_on(self.device), event.truth or {}
+            )
             self._matches = self._on_device(balanced(known)[1])
         losses = []
         if len(self._matches["real"]):
             odds = self.scorer(self._matches)
-            losses.append(F.binary_cross_entropy_with_logits(odds, self._matches["real"], self._matches["weight"]))
-        if len(event) > 1 and any(parameter.requires_grad for parameter in self.network.parameters()):
+            losses.append(
+                F.binary_cross_entropy_with_logits(
+                    odds, self._matches["real"], self._matches["weight"]
+                )
+            )
+        if len(event) > 1 and any(
+            parameter.requires_grad for parameter in self.network.parameters()
+        ):
             rows = torch.randperm(len(event))[: self.settings.batch_size].tolist()
             batch = default_collate([event[row] for row in rows])
-            same = ((batch["time"][:, None] - batch["time"]).abs() < SAME_MOMENT).fill_diagonal_(False)
+            same = ((batch["time"][:, None] - batch["time"]).abs() < SAME_MOMENT).fill_diagonal_(
+                False
+            )
             losses.append(self.loss(self(batch["image"].to(self.device)), same.to(self.device)))
         if not any(loss.requires_grad for loss in losses):
             return None
@@ -170,49 +195,3 @@ class GallerySynchronizer(TaskModule[Media]):
         offsets = torch.from_numpy(self.solve(*self._embedded(event), self.device).offsets)
         keys = torch.tensor([file_key(event.event.folder / name) for name in event.event.galleries])
         return Outputs.of(offsets, {"index": torch.arange(len(keys)), "key": keys})
-
-    def read(self, data: Path, reference: str | None = None) -> Items[Media]:
-        media = Media(dated_event(data, self.settings.limit), self.settings.workers)
-        media.reference = media.event.reference(reference)
-        return _items(data, media)
-
-    def items_datamodule(self, items: Items[Media], size: int, transform: Transform) -> DataModule:
-        module = EventDataModule(items.records.event, transform=transform)
-        [event] = module.test_set
-        event.media = items.records
-        if isinstance(self.network, Branch):
-            event.decoding_size = self.network.backbone.size
-            event.transform = photo_transform(event.decoding_size)
-        return module
-
-    def items_of(self, data: DataModule) -> Items[Media]:
-        [event] = data.test_set
-        return data.items or _items(event.event.folder, event.media or Media(event.event))
-
-    def item_files(self, items: Items[Media]) -> Sequence[Path]:
-        return [items.records.event.folder / name for name in items.records.event.galleries]
-
-    def check_outputs(self, values: np.ndarray, items: Items[Media], columns: int | None = None) -> None:
-        refuse_values(values, items.records.event.galleries, offsets=True)
-
-    def run(self, items: Items[Media], *arrays: np.ndarray) -> Prediction:
-        """Return the run. Offsets that are not this module's own solution get sub-events from their times alone."""
-        media = items.records
-        if media.solved and np.array_equal(arrays[0], media.solved.offsets, equal_nan=True):
-            return decision.run(media, media.solved, self.settings)
-        return decision.write_run(arrays[0][:, None], items.folder, None, media.reference)
-
-    def describe(self, items: Items[Media]) -> str:
-        name = self.network.backbone.spec["name"] if isinstance(self.network, Branch) else "the user's own network"
-        trained = not isinstance(self.scorer, MatchModel) or self.scorer.change.any()
-        has_pictures = bool(picture_rows(items.records.event)[0])
-        voting = f" Photos and key frames, described by {name}, vote for offsets." * has_pictures
-        return (
-            f"Recordings are matched by cross-correlation of sound, with drift, or of motion.{voting} A "
-            f"{'trained' if trained else 'fixed'} logistic model weighs each match, and one "
-            "robust solution over all matches and time stamps gives the offsets."
-        )
-
-
-def _items(data: Path, media: Media) -> Items[Media]:
-    return Items(SEM2015, data, media, {"photo": media.photo_sources, "recordings": media.recording_sources})

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from firstrun.datasets.events import runs
 from firstrun.datasets.events.records import Event
 from firstrun.datasets.writing import Prediction
-from firstrun.errors import InputError, some
+from firstrun.errors import InputError, abbreviated
 from firstrun.io.terminal import note, table, warn
 from firstrun.models.events.clocks import Solution
 from firstrun.models.events.media import Media, dated_event
@@ -39,19 +39,27 @@ class Solved:
 
 
 def _files(
-    event: Event, reference: str, offsets: Mapping[str, float | None], times: np.ndarray, clusters: list[int]
+    event: Event,
+    reference: str,
+    offsets: Mapping[str, float | None],
+    times: np.ndarray,
+    clusters: list[int],
 ) -> dict[str, str]:
     names = [item.name for item in event.items]
     return {
         "_offsets.txt": runs.offsets_text(offsets),
-        "_times.csv": runs.times_text(dict(zip(names, by_reference(event.items, reference, times), strict=True))),
+        "_times.csv": runs.times_text(
+            dict(zip(names, by_reference(event.items, reference, times), strict=True))
+        ),
         "_clusters.txt": runs.clusters_text(dict(zip(names, clusters, strict=True))),
     }
 
 
 def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, ArrayLike]:
     """Return each join's pairs of files and its support over the lags, in rows that start with the join's number."""
-    pairs = [(n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]]
+    pairs = [
+        (n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]
+    ]
     support = [(n, *point) for n, join in enumerate(solution.joins) for point in join.curve.T]
     return {
         "join_confidences": np.array([join.confidence for join in solution.joins], float),
@@ -60,9 +68,13 @@ def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, ArrayLi
     }
 
 
-def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: list[int]) -> dict[str, ArrayLike]:
+def _details(
+    media: Media, solution: Solution, weights: np.ndarray, clusters: list[int]
+) -> dict[str, ArrayLike]:
     links, items = solution.links, media.items
-    shown = sorted((link for link in links if link.kind != PICTURE), key=lambda link: link.odds(weights))[:12]
+    shown = sorted(
+        (link for link in links if link.kind != PICTURE), key=lambda link: link.odds(weights)
+    )[:12]
     moving = [end for link in shown if link.kind == MOTION for end in (link.first, link.second)]
     lags, heights = curves(shown, media.sounds, media.recordings.motions(moving))
     return {
@@ -87,12 +99,21 @@ def _details(media: Media, solution: Solution, weights: np.ndarray, clusters: li
 
 
 def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
-    solution, pictures, weights, gaps = solved.solution, solved.pictures, solved.weights, solved.gaps
+    solution, pictures, weights, gaps = (
+        solved.solution,
+        solved.pictures,
+        solved.weights,
+        solved.gaps,
+    )
     items, reference, fallback = media.items, media.reference, settings.fallback != "none"
     for row, own in gaps.items():
-        warn(f"{items[row].path} has gaps, from a pause or dropped samples: {some(described(own))}")
+        warn(
+            f"{items[row].path} has gaps, from a pause or dropped samples: {abbreviated(described(own))}"
+        )
     for row in solution.overruled:
-        warn(f"{items[row].path}: its content places it elsewhere than its stamp does, and the stamp was passed over")
+        warn(
+            f"{items[row].path}: its content places it elsewhere than its stamp does, and the stamp was passed over"
+        )
     for gallery, zone in solution.guessed_zones.items():
         use = "was used" if zone.clear or fallback else "is too unsure to use"
         warn(
@@ -103,11 +124,20 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
     rows = [(name, *own.values()) for name, own in galleries.items()]
     note(table(["gallery", "offset", "error", "confidence"], rows))
     if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
-        note(f"No reliable evidence ties {some(lost)} to {reference}: NA. fallback=best would write the likeliest lag.")
+        note(
+            f"No reliable evidence ties {abbreviated(lost)} to {reference}: NA. fallback=best would write the likeliest lag."
+        )
     describe = cache(lambda row: describe_sound(media.sounds[row].samples()))
 
-    clusters = subevents(solution.starts, solution.parts, media.captures, pictures, describe, settings.gap)
-    measured = {end for link in solution.links if link.drift_error < 50e-6 for end in (link.first, link.second)}
+    clusters = subevents(
+        solution.starts, solution.parts, media.captures, pictures, describe, settings.gap
+    )
+    measured = {
+        end
+        for link in solution.links
+        if link.drift_error < 50e-6
+        for end in (link.first, link.second)
+    }
     return Prediction(
         files=_files(media.event, reference, solution.offsets, solution.times, clusters),
         details=_details(media, solution, weights, clusters) | _photo_evidence(solution, pictures),
@@ -115,9 +145,13 @@ def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
         notes={
             "reference": reference,
             "galleries": galleries,
-            "guessed_zones": {gallery: str(zone) for gallery, zone in solution.guessed_zones.items()},
+            "guessed_zones": {
+                gallery: str(zone) for gallery, zone in solution.guessed_zones.items()
+            },
             "gaps": {items[row].name: described(own) for row, own in gaps.items()},
-            "drift_ppm": {items[n].name: round(solution.drifts[n] * 1e6, 2) for n in sorted(measured)},
+            "drift_ppm": {
+                items[n].name: round(solution.drifts[n] * 1e6, 2) for n in sorted(measured)
+            },
         },
     )
 
@@ -129,15 +163,31 @@ def write_run(
     event = dated_event(data)
     reference = event.reference(reference)
     seconds = values[:, 0] - values[event.galleries.index(reference), 0]
-    if values.shape[1] != 1 or np.isnan(seconds).all() or np.nanmax(abs(seconds)) > runs.MOST_SECONDS:
-        raise InputError(f"expected one offset in seconds for each gallery, and a number for the reference {reference}")
+    if (
+        values.shape[1] != 1
+        or np.isnan(seconds).all()
+        or np.nanmax(abs(seconds)) > runs.MAX_SECONDS
+    ):
+        raise InputError(
+            f"expected one offset in seconds for each gallery, and a number for the reference {reference}"
+        )
     galleries = np.array([event.galleries.index(item.gallery) for item in event.items])
     captures = [item.capture for item in event.items]
     readings = np.array([capture.start for capture in captures])
     times = readings - seconds[galleries]
     # A gallery without an offset keeps its own clock, and a file without a time is alone.
-    parts = np.where(np.isnan(readings), -1 - np.arange(len(times)), np.isnan(times) * (1 + galleries))
+    parts = np.where(
+        np.isnan(readings), -1 - np.arange(len(times)), np.isnan(times) * (1 + galleries)
+    )
     clusters = subevents(np.where(np.isnan(times), readings, times), parts, captures)
-    offsets = {name: None if np.isnan(s) else float(s) for name, s in zip(event.galleries, seconds, strict=True)}
+    offsets = {
+        name: None if np.isnan(s) else float(s)
+        for name, s in zip(event.galleries, seconds, strict=True)
+    }
     method = "Sub-events are cut at gaps in corrected time."
-    return Prediction(_files(event, reference, offsets, times, clusters), {}, method, notes={"reference": reference})
+    return Prediction(
+        _files(event, reference, offsets, times, clusters),
+        {},
+        method,
+        notes={"reference": reference},
+    )

@@ -12,14 +12,19 @@ from operator import attrgetter
 from pathlib import Path
 
 from firstrun.cache.sources import read_captures
-from firstrun.datasets.events.records import MOST_MEDIA, Item, media_in, with_given_times
+from firstrun.datasets.events.records import MAX_MEDIA, Item, media_in, with_given_times
 from firstrun.errors import FileError, InputError
 from firstrun.grouping import grouped
 from firstrun.media.capture import SIDECAR
 from firstrun.media.timestamps import TIMESTAMPS
 
-NUMBER_GAP, NUMBERS = 500, 10_000  # Files that may be missing from one camera's count, which starts again after 9999.
-_CARD_OR_DAY = re.compile(r"\d{3}[A-Z_\d]{5}|(?i:day)[\W_]?\d+.*|\d{4}\D?\d\d\D?\d\d.*")  # Folders of one camera.
+NUMBER_GAP, NUMBERS = (
+    500,
+    10_000,
+)  # Files that may be missing from one camera's count, which starts again after 9999.
+_CARD_OR_DAY = re.compile(
+    r"\d{3}[A-Z_\d]{5}|(?i:day)[\W_]?\d+.*|\d{4}\D?\d\d\D?\d\d.*"
+)  # Folders of one camera.
 
 
 def read_items(named: Sequence[Path]) -> list[Item]:
@@ -29,8 +34,10 @@ def read_items(named: Sequence[Path]) -> list[Item]:
     homes: dict[Path, Path] = {}
     for home in named:
         homes |= dict.fromkeys(media_in(home), home) if home.is_dir() else {home: home.parent}
-    if not 0 < len(homes) <= MOST_MEDIA:
-        raise FileError(named[0], f"holds {len(homes):,} media files; `align` takes from 2 to {MOST_MEDIA:,}")
+    if not 0 < len(homes) <= MAX_MEDIA:
+        raise FileError(
+            named[0], f"holds {len(homes):,} media files; `align` takes from 2 to {MAX_MEDIA:,}"
+        )
     by_home = defaultdict(list)
     for (path, home), capture in zip(homes.items(), read_captures(list(homes)), strict=True):
         inner = path.relative_to(home).parts[0] if len(named) == 1 and path.parent != home else ""
@@ -39,8 +46,14 @@ def read_items(named: Sequence[Path]) -> list[Item]:
     for home, own in by_home.items():
         if home not in named:
             items += own
-        elif home.name not in ("", "..") and (home.parent / TIMESTAMPS).is_file():  # A gallery of an event.
-            others = [Item("", "", path) for path in media_in(home.parent) if not path.is_relative_to(home)]
+        elif (
+            home.name not in ("", "..") and (home.parent / TIMESTAMPS).is_file()
+        ):  # A gallery of an event.
+            others = [
+                Item("", "", path)
+                for path in media_in(home.parent)
+                if not path.is_relative_to(home)
+            ]
             items += with_given_times(home.parent, own, [*own, *others])
         else:
             items += with_given_times(home, own)
@@ -49,7 +62,11 @@ def read_items(named: Sequence[Path]) -> list[Item]:
 
 def _pattern(item: Item) -> str:
     """Return the name without its digits, and without what editors and file managers add to it."""
-    return re.sub(r"\d+", "#", re.match(r"\D*\d*", item.path.stem)[0].replace("IMG_E", "IMG_")).strip("_-").upper()  # type: ignore[index]
+    return (
+        re.sub(r"\d+", "#", re.match(r"\D*\d*", item.path.stem)[0].replace("IMG_E", "IMG_"))  # type: ignore[index]
+        .strip("_-")
+        .upper()
+    )
 
 
 def _number(item: Item) -> int | None:
@@ -59,7 +76,9 @@ def _number(item: Item) -> int | None:
 
 
 def _overlap(first: Sequence[Item], second: Sequence[Item]) -> bool:
-    one, other = ([item.capture.reading for item in own if item.capture.time] for own in (first, second))
+    one, other = (
+        [item.capture.reading for item in own if item.capture.time] for own in (first, second)
+    )
     return bool(one and other) and min(one) < max(other) and min(other) < max(one)
 
 
@@ -89,25 +108,44 @@ def _continues(first: Sequence[Item], second: Sequence[Item]) -> bool:
     by_time = attrgetter("capture.time")
     earlier, later = sorted((first, second), key=lambda own: min(map(by_time, own)))
     last, then = _number(sorted(earlier, key=by_time)[-1]), _number(min(later, key=by_time))
-    if last is None or then is None or all(_CARD_OR_DAY.fullmatch(own[0].path.parent.name) for own in (first, second)):
+    if (
+        last is None
+        or then is None
+        or all(_CARD_OR_DAY.fullmatch(own[0].path.parent.name) for own in (first, second))
+    ):
         return True
     return 0 < (then - last) % NUMBERS <= NUMBER_GAP
 
 
 def _originals(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]]:
     """Return the files that are no copies from another folder; and each copy's original, where that is clear."""
-    takes = grouped(((c.camera, c.time) if (c := i.capture).camera and c.time else i.name, i) for i in items)
+    takes = grouped(
+        ((c.camera, c.time) if (c := i.capture).camera and c.time else i.name, i) for i in items
+    )
     shared = [own for own in takes.values() if len({item.gallery for item in own}) > 1]
     copies: dict[str, Item | None] = {item.name: None for own in shared for item in own}
-    numbers = grouped(((i.gallery, i.capture.camera, _pattern(i)), _number(i)) for i in items if i.name not in copies)
+    numbers = grouped(
+        ((i.gallery, i.capture.camera, _pattern(i)), _number(i))
+        for i in items
+        if i.name not in copies
+    )
 
     def fits(item: Item) -> bool:
-        own, number = numbers.get((item.gallery, item.capture.camera, _pattern(item)), []), _number(item)
-        return any(number is None or other is None or abs(other - number) <= NUMBER_GAP for other in own)
+        own, number = (
+            numbers.get((item.gallery, item.capture.camera, _pattern(item)), []),
+            _number(item),
+        )
+        return any(
+            number is None or other is None or abs(other - number) <= NUMBER_GAP for other in own
+        )
 
     for own in shared:
         homes = {item.gallery: item for item in reversed(own) if item.capture.serial or fits(item)}
-        if len(homes) == 1 or own[0].capture.serial or not any(key[1] == own[0].capture.camera for key in numbers):
+        if (
+            len(homes) == 1
+            or own[0].capture.serial
+            or not any(key[1] == own[0].capture.camera for key in numbers)
+        ):
             original = own[0] if len(homes) != 1 else homes.popitem()[1]
             copies |= {item.name: original for item in own}
             del copies[original.name]
@@ -128,26 +166,42 @@ def clocks_of(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]
         pattern = _pattern(item) if camera and not (item.capture.serial or lone) else ""
         groups[item.gallery, camera, pattern].append(item)
     clocks: list[list[Item]] = []
-    photos_first = sorted(groups.items(), key=lambda group: not group[1][0].capture.camera and bool(group[0][1]))
+    photos_first = sorted(
+        groups.items(), key=lambda group: not group[1][0].capture.camera and bool(group[0][1])
+    )
     for (folder, camera, pattern), own in photos_first:
         for part in _by_numbering(own) if pattern else [own]:
             if part[0].capture.camera:
                 alike = (c for c in clocks if c[0].capture.camera == camera)
-                fellows = (c for c in alike if _continues([item for item in c if item.capture.camera], part))
+                fellows = (
+                    c
+                    for c in alike
+                    if _continues([item for item in c if item.capture.camera], part)
+                )
             else:
-                fellows = (c for c in clocks if camera and any(item.gallery == folder for item in c))
+                fellows = (
+                    c for c in clocks if camera and any(item.gallery == folder for item in c)
+                )
             if clock := next(fellows, None):
                 clock += part
             else:
                 clocks.append(part)
     if len(clocks) < 2:
-        raise InputError("these photos seem to be from one camera, so there is no other clock to compare it with")
+        raise InputError(
+            "these photos seem to be from one camera, so there is no other clock to compare it with"
+        )
 
     per_folder = Counter(folder for clock in clocks for folder in {item.gallery for item in clock})
     names: dict[str, str] = {}
     for clock in clocks:
         folder, camera = clock[0].gallery, clock[0].capture.camera or "unknown camera"
-        name = folder if per_folder[folder] == 1 else camera if len(per_folder) == 1 else f"{folder}: {camera}"
+        name = (
+            folder
+            if per_folder[folder] == 1
+            else camera
+            if len(per_folder) == 1
+            else f"{folder}: {camera}"
+        )
         name = f"{name} ({clock[0].path.name}...)" if name in names.values() else name
         names |= dict.fromkeys((item.name for item in clock), name)
     return [replace(item, gallery=names[item.name]) for item in originals], copies
@@ -159,7 +213,11 @@ def on_one_footing(items: Sequence[Item], reference: str) -> list[Item]:
     If most of the reference's were, those count, and the others are left undated.
     """
     dated = Counter(item.gallery for item in items if item.capture.time)
-    corrected = Counter(item.gallery for item in items if item.capture.source == SIDECAR and item.capture.uncorrected)
+    corrected = Counter(
+        item.gallery
+        for item in items
+        if item.capture.source == SIDECAR and item.capture.uncorrected
+    )
 
     def own_time(item: Item) -> str:
         if corrected[item.gallery] in (0, dated[item.gallery]):

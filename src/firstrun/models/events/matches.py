@@ -21,13 +21,19 @@ Example = tuple[Link, bool]
 _TOLERANCES = {SOUND: 1.5, MOTION: 1.5, PICTURE: 1200.0}
 
 
-def examples_of(media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]) -> list[Example]:
+def examples_of(
+    media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]
+) -> list[Example]:
     """Judge every link of an event whose offsets are known."""
     starts = media.readings - np.array([truth.get(item.gallery) for item in media.items], float)
     links = [(link, starts) for link in media.recording_links(xp, MATCH_WEIGHTS)]
     links += zip(media.picture_links(pictures), repeat(starts[pictures.files]))
     errors = [(link, own[link.second] - own[link.first] - link.lag) for link, own in links]
-    return [(link, bool(abs(error) < _TOLERANCES[link.kind])) for link, error in errors if not np.isnan(error)]
+    return [
+        (link, bool(abs(error) < _TOLERANCES[link.kind]))
+        for link, error in errors
+        if not np.isnan(error)
+    ]
 
 
 class TorchArrays(Arrays):
@@ -79,7 +85,10 @@ def arrays_on(device: torch.device) -> Arrays:
 def link_arrays(links: Sequence[Link]) -> dict[str, np.ndarray]:
     """Return the links as the arrays that a match scorer takes."""
     kinds = np.array([KINDS.index(link.kind) for link in links], np.int64)
-    return {"kind": kinds, "cues": np.array([link.cues for link in links], np.float32).reshape(-1, 4)}
+    return {
+        "kind": kinds,
+        "cues": np.array([link.cues for link in links], np.float32).reshape(-1, 4),
+    }
 
 
 def balanced(examples: Sequence[Example]) -> tuple[list[Example], dict[str, np.ndarray]]:
@@ -90,5 +99,8 @@ def balanced(examples: Sequence[Example]) -> tuple[list[Example], dict[str, np.n
     counts = Counter((link.kind, real) for link, real in examples)
     kept = [(link, real) for link, real in examples if counts[link.kind, not real]]
     weights = [len(kept) / 2 / counts[link.kind, real] for link, real in kept]
-    targets = {"real": np.array([real for _, real in kept], np.float32), "weight": np.array(weights, np.float32)}
+    targets = {
+        "real": np.array([real for _, real in kept], np.float32),
+        "weight": np.array(weights, np.float32),
+    }
     return kept, link_arrays([link for link, _ in kept]) | targets

@@ -58,20 +58,31 @@ class Media:
         files, times = map(np.array, picture_rows(self.event))
         readable = features.any(1)
         files = files[readable].astype(int)
-        return Pictures(files, times[readable], features[readable], self.positions[files], token_width)
+        return Pictures(
+            files, times[readable], features[readable], self.positions[files], token_width
+        )
 
     def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
         takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}
 
-        def wanted(a: int, b: int) -> bool:  # One device does not record twice at once, unless on parallel tracks.
+        def wanted(
+            a: int, b: int
+        ) -> bool:  # One device does not record twice at once, unless on parallel tracks.
             dated = self.captures[a].time and self.captures[b].time
-            return self.galleries[a] != self.galleries[b] or not dated or takes.get(a, a) == takes.get(b, b)
+            return (
+                self.galleries[a] != self.galleries[b]
+                or not dated
+                or takes.get(a, a) == takes.get(b, b)
+            )
 
         return recording_links(xp, self.recordings, self.sounds, wanted, weights)
 
     def picture_links(self, pictures: Pictures) -> list[Link]:
         """Match pictures between galleries; and within one, across its clocks and for the undated."""
-        owners = [2 * self.galleries[n] + c.zoned if c.time else -1 - n for n, c in enumerate(self.captures)]
+        owners = [
+            2 * self.galleries[n] + c.zoned if c.time else -1 - n
+            for n, c in enumerate(self.captures)
+        ]
         return picture_links(pictures, np.array(owners)[pictures.files])
 
 
@@ -80,6 +91,12 @@ def read_training(
 ) -> tuple[tuple[Media, Mapping[str, float | None] | None], list[str]]:
     """Return the media, the true offsets if they are given, and the fingerprint of both."""
     media = Media(dated_event(data, settings.limit), settings.workers)
-    offsets = runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries) if truth else None
-    files = digest_of(media.recordings.digests, media.photo_sources.digests, [own.time for own in media.captures])
+    offsets = (
+        runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries)
+        if truth
+        else None
+    )
+    files = digest_of(
+        media.recordings.digests, media.photo_sources.digests, [own.time for own in media.captures]
+    )
     return (media, offsets), [digest_of(files, truth and file_digest(truth_file(truth)))]

@@ -23,28 +23,42 @@ class Recipe:
     """The constants of matching by photos. benchmarks/outings.py measures what each gains, and fits the confidence."""
 
     power: float = 1.0  # Of the positive cosine.
-    seconds: float = 600.0  # A pair's weight falls by a factor of e for each such span that it is off the lag.
-    occasion: float = 600.0  # One side's photos within so many seconds share the weight of one. 0 for none.
-    temperature: float = 0.1  # Of the dual softmax (Sun et al. 2021), which favours mutual best matches. 0 for none.
-    usual_photos: int = 30  # Shrinks the mean that is taken off, which is a poor one with fewer photos than this.
-    together: bool = True  # Whether placed galleries help the next; or each is set against the reference alone.
+    seconds: float = (
+        600.0  # A pair's weight falls by a factor of e for each such span that it is off the lag.
+    )
+    occasion: float = (
+        600.0  # One side's photos within so many seconds share the weight of one. 0 for none.
+    )
+    temperature: float = (
+        0.1  # Of the dual softmax (Sun et al. 2021), which favours mutual best matches. 0 for none.
+    )
+    usual_photos: int = (
+        30  # Shrinks the mean that is taken off, which is a poor one with fewer photos than this.
+    )
+    together: bool = (
+        True  # Whether placed galleries help the next; or each is set against the reference alone.
+    )
     pairs: int = 1000  # The most alike pairs, which alone are counted.
-    real_errors: bool = False  # Whether clocks are mostly right, or whole hours off. The benchmark's are made up.
+    real_errors: bool = (
+        False  # Whether clocks are mostly right, or whole hours off. The benchmark's are made up.
+    )
     # A logistic regression on trials, of whether a lag is right: a constant, then a weight for each of `Match.cues`.
     confidence: tuple[float, ...] = (-11.22, 7.29, 9.11, 2.92)
 
 
-PLAIN = Recipe(power=2, seconds=300, occasion=0, temperature=0, usual_photos=0, together=False, pairs=50_000)
+PLAIN = Recipe(
+    power=2, seconds=300, occasion=0, temperature=0, usual_photos=0, together=False, pairs=50_000
+)
 LAGS = 300  # Those of the most alike pairs are tried.
 APART = 1800.0  # Seconds from the best lag, beyond which another is its rival. The benchmark's usual Emax.
-LEAST_CONFIDENCE = 0.5
+MIN_CONFIDENCE = 0.5
 # Set, not fitted: the log-odds for a clock that is about right, for one that is whole hours off (up to a day), and for
 # any other; and the seconds within which it counts as the first two.
 RIGHT_ODDS, HOURS_ODDS, OTHER_ODDS, ABOUT = 2.0, 1.0, -0.5, 420.0
 # What it takes to find that a clock was set: each side needs this much support at its own lag, in cosines.
-SWITCH, LEAST_CHANGE = 0.5, 1200.0
+SWITCH, MIN_CHANGE = 0.5, 1200.0
 _ONE_OCCASION = 150.0  # Seconds: the error of a lag that rests on one alike pair.
-_NOISE, _NEIGHBOURS, _MOST_PHOTOS, _SHOWN = 0.1, 6, 4000, 4
+_NOISE, _NEIGHBOURS, _MAX_PHOTOS, _SHOWN = 0.1, 6, 4000, 4
 
 
 @dataclass(frozen=True)
@@ -129,16 +143,24 @@ class Outing:
         """Centre the pictures' features. `readings` are what each picture's own clock showed."""
         self.readings = times if readings is None else readings
         tokens = unit(pictures.features[:, : pictures.token_width])
-        self.points = unit(tokens - tokens.sum(0) / max(1, len(tokens) + recipe.usual_photos)).astype(np.float32)
+        self.points = unit(
+            tokens - tokens.sum(0) / max(1, len(tokens) + recipe.usual_photos)
+        ).astype(np.float32)
         self.times, self.positions, self.recipe = times.copy(), pictures.positions, recipe
         dated = ~np.isnan(times)
-        self.rows = {part: np.flatnonzero(dated & (parts == part)) for part in np.unique(parts[dated]).tolist()}
+        self.rows = {
+            part: np.flatnonzero(dated & (parts == part))
+            for part in np.unique(parts[dated]).tolist()
+        }
 
     def _occasions_shared(self, sides: list[np.ndarray], lag: float) -> float:
         """Count how often both sides took a picture at about one time. People who went apart seldom do."""
         times = self.times[sides[0]], self.times[sides[1]] - lag
         span = self.recipe.seconds
-        both = (np.exp(-_to_nearest(own, other) / span) @ _shares(own, span) for own, other in (times, times[::-1]))
+        both = (
+            np.exp(-_to_nearest(own, other) / span) @ _shares(own, span)
+            for own, other in (times, times[::-1])
+        )
         return sum(both) / 2
 
     def _pairs(self, sides: list[np.ndarray]) -> _Pairs | None:
@@ -147,12 +169,16 @@ class Outing:
         best = np.argpartition(-alike, count - 1)[:count]
         ends = np.unravel_index(best[np.argsort(-alike[best], kind="stable")], cosines.shape)
         a, b = sides[0][ends[0]], sides[1][ends[1]]
-        alike = alike.reshape(cosines.shape)[ends] * ~(metres(self.positions[a], self.positions[b]) > FAR_METRES)
+        alike = alike.reshape(cosines.shape)[ends] * ~(
+            metres(self.positions[a], self.positions[b]) > FAR_METRES
+        )
         if not alike.any():
             return None
         differences = self.times[b] - self.times[a]
         lags = differences[alike > 0][:LAGS]
-        nearness = np.exp(-abs(differences - lags[:, None]).astype(np.float32) / self.recipe.seconds)
+        nearness = np.exp(
+            -abs(differences - lags[:, None]).astype(np.float32) / self.recipe.seconds
+        )
         return _Pairs(ends, cosines[ends], alike, differences, lags, nearness)
 
     def stretches(self, first: int, second: int) -> list[tuple[float, float, float]]:
@@ -161,7 +187,9 @@ class Outing:
         This is the Viterbi path over its pictures, where a change of lag costs SWITCH, or twice that unless it is by
         whole hours. A stretch runs from the first picture that supports its lag to the last.
         """
-        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+        sides = [
+            rows[:: len(rows) // _MAX_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])
+        ]
         if (pairs := self._pairs(sides)) is None:
             return []
         own, support = pairs.best_of_each(1)
@@ -169,13 +197,15 @@ class Outing:
         times, weights = self.times[sides[1][own]][order], support[:, order]
         forwards = pairs.lags[:, None] - pairs.lags
         changes = abs(forwards)
-        costs = np.where(changes < LEAST_CHANGE, np.inf, SWITCH * (1 + (error_odds(changes) < 0)))
+        costs = np.where(changes < MIN_CHANGE, np.inf, SWITCH * (1 + (error_odds(changes) < 0)))
         np.fill_diagonal(costs, 0)
         totals, sources = np.zeros(len(costs)), []
         pauses = np.diff(times, prepend=times[0])
-        for gains, pause in zip((weights * _shares(times, self.recipe.occasion)).T, pauses, strict=True):
+        for gains, pause in zip(
+            (weights * _shares(times, self.recipe.occasion)).T, pauses, strict=True
+        ):
             # A clock that is put forward skips that much time. Without such a pause, places were only visited again.
-            options = np.where(forwards > pause + LEAST_CHANGE, -np.inf, totals - costs)
+            options = np.where(forwards > pause + MIN_CHANGE, -np.inf, totals - costs)
             sources.append(options.argmax(1))
             totals = options.max(1) + gains
         path = [int(totals.argmax())]
@@ -190,39 +220,65 @@ class Outing:
 
     def match(self, first: int, second: int) -> Match | None:
         """Find the likeliest lag between two parts, or None if no two of their pictures are alike at all."""
-        sides = [rows[:: len(rows) // _MOST_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])]
+        sides = [
+            rows[:: len(rows) // _MAX_PHOTOS + 1] for rows in (self.rows[first], self.rows[second])
+        ]
         if (found := self._pairs(sides)) is None:
             return None
         ends, cosines, alike, differences, lags, nearness = found
         a, b = sides[0][ends[0]], sides[1][ends[1]]
         support, shares = np.zeros(len(lags)), []
         for side, rows in enumerate(sides):
-            all_shares, (own, best) = _shares(self.times[rows], self.recipe.occasion), found.best_of_each(side)
+            all_shares, (own, best) = (
+                _shares(self.times[rows], self.recipe.occasion),
+                found.best_of_each(side),
+            )
             shares.append(all_shares[ends[side]])
             support += best @ all_shares[own]
         # A part's first picture is on the clock of the gallery that the others joined.
         ahead = [self.readings[rows[0]] - self.times[rows[0]] for rows in sides]
         odds = np.nan_to_num(error_odds(lags + ahead[1] - ahead[0])) * self.recipe.real_errors
         top = int((self.recipe.confidence[1] * np.log(support + _NOISE) + odds).argmax())
-        rival, misses = support[abs(lags - lags[top]) > APART].max(initial=0), differences - lags[top]
+        rival, misses = (
+            support[abs(lags - lags[top]) > APART].max(initial=0),
+            differences - lags[top],
+        )
         lead, clearest = (support[top] + _NOISE) / (rival + _NOISE), (nearness[top] * cosines).max()
         cues = np.log(lead), clearest, np.log(self._occasions_shared(sides, lags[top]) + _NOISE)
         # The error bar is the scatter of the pairs near the lag, and no less than one occasion leaves open.
         weights = alike * shares[0] * shares[1] * (abs(misses) < APART)
         error = np.sqrt(np.average(misses**2, weights=weights) + _ONE_OCCASION**2)
-        shown = np.argsort(-nearness[top] * alike, kind="stable")[: min(_SHOWN, np.count_nonzero(weights))]
+        shown = np.argsort(-nearness[top] * alike, kind="stable")[
+            : min(_SHOWN, np.count_nonzero(weights))
+        ]
         pairs, curve = np.column_stack([a, b])[shown], np.stack([lags - lags[top], support])
         confidence = float(expit(np.dot(self.recipe.confidence, [1, *cues]) + odds[top]))
-        return Match(first, second, float(lags[top]), float(error), confidence, tuple(map(float, cues)), pairs, curve)
+        return Match(
+            first,
+            second,
+            float(lags[top]),
+            float(error),
+            confidence,
+            tuple(map(float, cues)),
+            pairs,
+            curve,
+        )
 
     def _affinities(self) -> dict[int, dict[int, float]]:
         """Return, for each two parts, the sum of the squared best cosines of the first's pictures in the second."""
         parts, sizes = list(self.rows), [len(rows) for rows in self.rows.values()]
-        points, starts = self.points[np.concatenate(list(self.rows.values()))], np.cumsum(sizes) - sizes
+        points, starts = (
+            self.points[np.concatenate(list(self.rows.values()))],
+            np.cumsum(sizes) - sizes,
+        )
         affinities = {}
         for part, rows in self.rows.items():
-            best = np.maximum.reduceat(self.points[rows[:: len(rows) // 256 + 1]] @ points.T, starts, 1)
-            affinities[part] = dict(zip(parts, np.square(best.clip(min=0)).sum(0).tolist(), strict=True))
+            best = np.maximum.reduceat(
+                self.points[rows[:: len(rows) // 256 + 1]] @ points.T, starts, 1
+            )
+            affinities[part] = dict(
+                zip(parts, np.square(best.clip(min=0)).sum(0).tolist(), strict=True)
+            )
         return affinities
 
     def joins(self, reference: int | None, least: float) -> Iterator[Match]:
@@ -232,7 +288,9 @@ class Outing:
         parts, and not with their pairs.
         """
         if not self.recipe.together:
-            others = [part for part in self.rows if part != reference] if reference in self.rows else []
+            others = (
+                [part for part in self.rows if part != reference] if reference in self.rows else []
+            )
             yield from filter(None, (self.match(reference or 0, part) for part in others))
             return
         affinities = self._affinities() if len(self.rows) > 1 else {}

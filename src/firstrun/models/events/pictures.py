@@ -7,10 +7,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from firstrun.sync.matching import PICTURE, Link
-from firstrun.sync.method import FAR_METRES, LEAST_COSINE, NEAR_METRES, NEIGHBOURS
+from firstrun.sync.method import FAR_METRES, MIN_COSINE, NEAR_METRES, NEIGHBOURS
 from firstrun.vectors import unit
 
-_USUAL_SAMPLE = 30  # With fewer pictures than this, their mean is a poor stand-in for what all pictures share.
+_USUAL_SAMPLE = (
+    30  # With fewer pictures than this, their mean is a poor stand-in for what all pictures share.
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Pictures:
     times: np.ndarray
     features: np.ndarray
     positions: np.ndarray
-    token_width: int | None = None  # The features start with the class token; None if they are all one.
+    token_width: int | None = (
+        None  # The features start with the class token; None if they are all one.
+    )
 
     def points(self) -> np.ndarray:
         return unit(self.features - self.features.sum(0) / (len(self.features) + _USUAL_SAMPLE))
@@ -30,7 +34,10 @@ class Pictures:
 def metres(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return the distance in metres between (latitude, longitude) in degrees."""
     (lat, lon), (other_lat, other_lon) = np.radians(a).T, np.radians(b).T
-    chord = np.sin((lat - other_lat) / 2) ** 2 + np.cos(lat) * np.cos(other_lat) * np.sin((lon - other_lon) / 2) ** 2
+    chord = (
+        np.sin((lat - other_lat) / 2) ** 2
+        + np.cos(lat) * np.cos(other_lat) * np.sin((lon - other_lon) / 2) ** 2
+    )
     return 2 * 6_371_000 * np.arcsin(np.sqrt(chord).clip(0, 1))
 
 
@@ -42,7 +49,7 @@ def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
         usual[start : start + 512] = np.stack([cosines.mean(1), cosines.std(1) + 0.05], 1)
         cosines[owners[start : start + 512, None] == owners] = -1
         best = np.argsort(-cosines, 1)[:, :NEIGHBOURS]
-        rows, columns = np.nonzero(np.take_along_axis(cosines, best, 1) > LEAST_COSINE)
+        rows, columns = np.nonzero(np.take_along_axis(cosines, best, 1) > MIN_COSINE)
         pairs.append(np.sort(np.stack([start + rows, best[rows, columns]], 1), 1))
     first, second = np.unique(np.concatenate([np.empty((0, 2), int), *pairs]), axis=0).T
     links = []
@@ -51,9 +58,13 @@ def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
         cosines = np.einsum("ij,ij->i", points[a], points[b])
         standing = np.minimum(*((cosines - usual[rows, 0]) / usual[rows, 1] for rows in (a, b)))
         distances = metres(pictures.positions[a], pictures.positions[b])
-        cues = np.column_stack([cosines, standing.clip(max=6), distances < NEAR_METRES, distances > FAR_METRES])
+        cues = np.column_stack(
+            [cosines, standing.clip(max=6), distances < NEAR_METRES, distances > FAR_METRES]
+        )
         lags = pictures.times[a] - pictures.times[b]
-        for one, other, lag, own in zip(a.tolist(), b.tolist(), lags.tolist(), cues.tolist(), strict=True):
+        for one, other, lag, own in zip(
+            a.tolist(), b.tolist(), lags.tolist(), cues.tolist(), strict=True
+        ):
             links.append(Link(PICTURE, one, other, lag, tuple(own)))
     return links
 
@@ -61,4 +72,6 @@ def picture_links(pictures: Pictures, owners: np.ndarray) -> list[Link]:
 def scenes(links: list[Link], used: np.ndarray, count: int) -> list[int]:
     """Return a number for each picture, shared by those that the `used` links connect."""
     ends = np.array([(link.first, link.second) for link in links], int).reshape(-1, 2)[used]
-    return connected_components(coo_array((np.ones(len(ends)), ends.T), (count, count)), directed=False)[1].tolist()
+    return connected_components(
+        coo_array((np.ones(len(ends)), ends.T), (count, count)), directed=False
+    )[1].tolist()

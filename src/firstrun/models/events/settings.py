@@ -8,14 +8,26 @@ from firstrun.config import Settings, setting
 @dataclass(frozen=True)
 class EventSettings(Settings):
     method: str = setting(
-        "full", "for photos: the whole method, or the plain recipe", scope="decision", choices=("full", "plain")
+        "full",
+        "for photos: the whole method, or the plain recipe",
+        scope="decision",
+        choices=("full", "plain"),
     )
     fallback: str = setting(
-        "none", "if unsure: NA, the own clock, or the best lag", scope="decision", choices=("none", "clock", "best")
+        "none",
+        "if unsure: NA, the own clock, or the best lag",
+        scope="decision",
+        choices=("none", "clock", "best"),
     )
     photo_window: float = setting(
-        20.0, "seconds that two photos of one view typically lie apart", scope="decision", least=0.1
+        20.0,
+        "seconds that two photos of one view typically lie apart",
+        scope="decision",
+        minimum=0.1,
     )
     gap: float | None = setting(
-        None, "seconds without media that end a sub-event; found from the event if unset", scope="decision", least=1
+        None,
+        "seconds without media that end a sub-event; found from the event if unset",
+        scope="decision",
+        minimum=1,
     )

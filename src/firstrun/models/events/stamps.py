@@ -15,7 +15,9 @@ from firstrun.sync.matching import Link
 from firstrun.sync.method import STAMP_REACH, ZONE_MARGIN
 
 _QUARTER_HOUR = 900
-_TRACK = re.compile(r"[\W_](tr(ack)?[\W_]?\d+|lr|mix)$", re.IGNORECASE)  # As field recorders name parallel files.
+_TRACK = re.compile(
+    r"[\W_](tr(ack)?[\W_]?\d+|lr|mix)$", re.IGNORECASE
+)  # As field recorders name parallel files.
 
 
 def sharing_a_stamp(items: Sequence[Item]) -> list[list[int]]:
@@ -75,13 +77,19 @@ def zone_of(zoned: Sequence[Item], local: Sequence[Item]) -> Zone:
     for item in zoned:
         if (stated := _stated_zone(item)) is not None:
             return Zone(stated)
-    gaps = np.subtract.outer([i.capture.reading for i in local[:500]], [i.capture.reading for i in zoned[:200]])
+    gaps = np.subtract.outer(
+        [i.capture.reading for i in local[:500]], [i.capture.reading for i in zoned[:200]]
+    )
     shifts = np.arange(-12 * 3600, 14 * 3600 + 1, _QUARTER_HOUR)
     costs = np.array([np.log(abs(gaps - shift).min(0) + 120).mean() for shift in shifts])
     # Zones of whole hours are the commonest, and many cameras write one local clock everywhere.
     costs += 0.7 * (shifts % 3600 != 0) + 0.1 * (shifts != 0)
     best, second = np.argsort(costs, kind="stable")[:2]
-    return Zone(float(shifts[best]), True, bool((costs[second] - costs[best]) * np.sqrt(gaps.shape[1]) > ZONE_MARGIN))
+    return Zone(
+        float(shifts[best]),
+        True,
+        bool((costs[second] - costs[best]) * np.sqrt(gaps.shape[1]) > ZONE_MARGIN),
+    )
 
 
 def by_reference(items: Sequence[Item], reference: str, times: np.ndarray) -> list[datetime | None]:

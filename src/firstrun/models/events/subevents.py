@@ -8,7 +8,14 @@ import numpy as np
 from firstrun.media.capture import Capture
 from firstrun.media.sound import RATE
 from firstrun.models.events.pictures import Pictures, metres
-from firstrun.sync.method import FAR_METRES, LEAST_BREAK, MOST_BREAK, NEAR_METRES, SAME_SCENE, SAME_SOUND
+from firstrun.sync.method import (
+    FAR_METRES,
+    MAX_BREAK,
+    MIN_BREAK,
+    NEAR_METRES,
+    SAME_SCENE,
+    SAME_SOUND,
+)
 from firstrun.vectors import unit
 
 _NO_PICTURES = Pictures(np.empty(0, int), np.empty(0), np.empty((0, 1)), np.empty((0, 2)))
@@ -22,13 +29,15 @@ def usual_break(gaps: np.ndarray, likeness: np.ndarray) -> float | None:
     pauses between bursts of photos, however clearly they stand out.
     """
     order = np.argsort(gaps)
-    logs, likeness = np.log(gaps[order].clip(LEAST_BREAK, 2 * MOST_BREAK)), likeness[order]
+    logs, likeness = np.log(gaps[order].clip(MIN_BREAK, 2 * MAX_BREAK)), likeness[order]
     cuts, merits = np.flatnonzero(np.diff(logs) > np.log(2)) + 1, {}
     for cut, above in zip(cuts.tolist(), np.split(likeness, cuts)[1:], strict=True):
         if np.sum(above > SAME_SCENE) <= len(above) / 2:
-            merits[cut] = (logs[cut] - logs[cut - 1] - np.log(1.5)) * min(cut, len(logs) - cut) ** 0.25
+            merits[cut] = (logs[cut] - logs[cut - 1] - np.log(1.5)) * min(
+                cut, len(logs) - cut
+            ) ** 0.25
     best = max(merits, key=merits.__getitem__, default=None)
-    return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MOST_BREAK))
+    return None if best is None else float(min(np.exp(logs[best - 1 : best + 1].mean()), MAX_BREAK))
 
 
 def describe_sound(samples: np.ndarray) -> np.ndarray | None:
@@ -42,14 +51,22 @@ def describe_sound(samples: np.ndarray) -> np.ndarray | None:
         power = abs(librosa.stft(middle, n_fft=1024, hop_length=128)) ** 2
         mel = librosa.power_to_db(librosa.feature.melspectrogram(S=power, sr=RATE, n_mels=40))
         chroma = librosa.feature.chroma_stft(S=power, sr=RATE, tuning=0.0)
-    return unit(np.concatenate([unit(part - part.mean()) for part in (mel.mean(1), mel.std(1), chroma.mean(1))]))
+    return unit(
+        np.concatenate(
+            [unit(part - part.mean()) for part in (mel.mean(1), mel.std(1), chroma.mean(1))]
+        )
+    )
 
 
 def _by_pictures(before: np.ndarray, after: np.ndarray, unbroken: bool) -> float:
     """Return the log-odds of a break. In an event with no pauses, a change between two steady scenes is enough."""
     across = float((before @ after.T).max())
-    coherent = unbroken and all(len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after))
-    return float(np.clip((SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7))
+    coherent = unbroken and all(
+        len(side) >= 3 and np.median(side @ side.T) > 0.55 for side in (before, after)
+    )
+    return float(
+        np.clip((SAME_SCENE - across) * (20 if coherent else 4), -1.5, 5 if coherent else 0.7)
+    )
 
 
 def _by_position(before: np.ndarray, after: np.ndarray) -> float:
@@ -69,7 +86,10 @@ def subevents(
     gap: float | None = None,
 ) -> list[int]:
     """Return a number for each file, from 1. `describe` gives a file's sound, and is asked only in doubt."""
-    seconds, positions = np.array([c.seconds for c in captures]), np.array([(c.lat, c.lon) for c in captures], float)
+    seconds, positions = (
+        np.array([c.seconds for c in captures]),
+        np.array([(c.lat, c.lon) for c in captures], float),
+    )
     order = np.lexsort((starts, parts))
     runs = np.split(order, np.flatnonzero(np.diff(parts[order])) + 1)
     pauses = [starts[run[1:]] - np.maximum.accumulate((starts + seconds)[run])[:-1] for run in runs]
@@ -87,7 +107,7 @@ def subevents(
     ]
     every = np.concatenate([[0], *pauses])
     clear = gap or usual_break(every, np.array([-1, *across]))
-    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MOST_BREAK))
+    threshold = clear or float(np.clip(8 * np.quantile(every, 0.75), 300, MAX_BREAK))
 
     def odds(pause: float, before: Sequence[int], after: Sequence[int]) -> float:
         total = max(2.5 * np.log(max(pause, 1e-3) / threshold), -3.5)
@@ -104,7 +124,9 @@ def subevents(
         files, since = run.tolist(), 0
         for n, file in enumerate(files):
             before, after = files[max(since, n - _AROUND) : n], files[n : n + _AROUND]
-            if n == 0 or (waits[n - 1] > 0 and odds(waits[n - 1], before, after) > 0):  # Overlapping files stay one.
+            if n == 0 or (
+                waits[n - 1] > 0 and odds(waits[n - 1], before, after) > 0
+            ):  # Overlapping files stay one.
                 number, since = number + 1, n
             clusters[file] = number
     return clusters

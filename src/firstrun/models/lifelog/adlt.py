@@ -20,7 +20,9 @@ from firstrun.models.lifelog.settings import Method
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
-def _episodes(search: Search, topic: Topic, minutes: np.ndarray, method: Method) -> list[np.ndarray]:
+def _episodes(
+    search: Search, topic: Topic, minutes: np.ndarray, method: Method
+) -> list[np.ndarray]:
     """Return the slots of each episode in the topic's span. They are found in the whole collection, and then cut."""
 
     minutes = minutes * np.repeat(search.collection.dated, MINUTES)
@@ -45,12 +47,18 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         own = _episodes(search, topic, minutes, method)
         answers[topic.number] = _counted(own)
         allowed = collection.allowed(topic) & collection.dated[:, None]
-        timelines.append(np.where(allowed, minutes.reshape(allowed.shape), np.nan).astype(np.float16))
+        timelines.append(
+            np.where(allowed, minutes.reshape(allowed.shape), np.nan).astype(np.float16)
+        )
         for slots in own:
             start, stop = np.searchsorted(collection.slots, [slots[0], slots[-1] + 1])
             spans.append((topic.number, slots[0], slots[-1]))
-            listed.append((topic.number, collection.clock(slots[0]), collection.clock(slots[-1]), len(slots)))
-            photos.append(collection.paths[start + relevance[start:stop].argmax()] if stop > start else Path())
+            listed.append(
+                (topic.number, collection.clock(slots[0]), collection.clock(slots[-1]), len(slots))
+            )
+            photos.append(
+                collection.paths[start + relevance[start:stop].argmax()] if stop > start else Path()
+            )
 
     files = {".csv": runs.text(answers), "_episodes.csv": csv_text(_HEADER, listed)}
     details = {

@@ -19,16 +19,20 @@ _LEGEND = (
     "Each day's strip has, from the top: the place and the movement, if there is a log; each minute's probability, "
     "in blue; and the counted episodes, in red. Grey is outside the span."
 )
-_NAMED, _MOST_DAYS = 8, 60
+_NAMED, _MAX_DAYS = 8, 60
 
 
 def _clock(slot: int) -> str:
     return f"{slot % MINUTES // 60:02}:{slot % 60:02}"
 
 
-def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, details: Mapping[str, np.ndarray]) -> None:
+def _draw(
+    section: Section, minutes: np.ndarray, episodes: np.ndarray, details: Mapping[str, np.ndarray]
+) -> None:
     days = np.flatnonzero(~np.isnan(minutes).all(1))
-    if not len(days := np.sort(days[np.argsort(-np.nansum(minutes[days], 1), kind="stable")[:_MOST_DAYS]])):
+    if not len(
+        days := np.sort(days[np.argsort(-np.nansum(minutes[days], 1), kind="stable")[:_MAX_DAYS]])
+    ):
         return
     bands, legend, busy = [], [], np.nan_to_num(minutes[days]) > 0
     for kind, palette in {"place": "Set2", "movement": "Dark2"}.items():
@@ -36,9 +40,16 @@ def _draw(section: Section, minutes: np.ndarray, episodes: np.ndarray, details: 
             counts = np.bincount(codes.ravel())[1:]
             colours = np.tile(to_rgba("#bbbbbb"), (len(counts) + 1, 1))
             colours[0], busy = 1, busy | (codes > 0)
-            for n, code in enumerate(np.argsort(-counts)[: min(_NAMED - 1, np.count_nonzero(counts))] + 1):
+            for n, code in enumerate(
+                np.argsort(-counts)[: min(_NAMED - 1, np.count_nonzero(counts))] + 1
+            ):
                 colours[code] = colormaps[palette](n)
-                legend.append(Patch(color=colours[code], label=f"{kind}: {short(details[f'{kind}_names'][code])}"))
+                legend.append(
+                    Patch(
+                        color=colours[code],
+                        label=f"{kind}: {short(details[f'{kind}_names'][code])}",
+                    )
+                )
             bands.append(colours[codes])
     counted = np.zeros(minutes.size, bool)
     for _, first, last in episodes:
@@ -62,15 +73,21 @@ def _topic(run: Run, row: int, said: tuple[int, int], item: Item | None) -> Sect
     episodes, photos = details["episodes"][own], details["photos"][own]
     text = "Counted {} time(s) and {} minute(s). ".format(*said)
     if not len(episodes):
-        text = "No episode was found. The run says {} time(s) and {} minute(s), since it may not say 0. ".format(*said)
+        text = "No episode was found. The run says {} time(s) and {} minute(s), since it may not say 0. ".format(
+            *said
+        )
     if item:
-        text += "The truth is {true_times} and {true_minutes}, which scores {score:.3f}. ".format(**item)
+        text += "The truth is {true_times} and {true_minutes}, which scores {score:.3f}. ".format(
+            **item
+        )
     cards = []
     for (_, first, last), photo in zip(episodes[:_SHOWN], photos, strict=False):
         when = f"{details['days'][first // MINUTES]} {_clock(first)} to {_clock(last)}"
         cards.append(Card(when, [f"{last - first + 1} minutes"], [thumbnail(run.file(photo))]))
     title = f"Topic {details['topics'][row]}: {details['names'][row]}"
-    section = Section(title, f"{text}Understood as: {details['understood'][row]}. {_LEGEND}", cards=cards)
+    section = Section(
+        title, f"{text}Understood as: {details['understood'][row]}. {_LEGEND}", cards=cards
+    )
     _draw(section, details["minutes"][row].astype(float), episodes, details)
     return section
 
@@ -79,7 +96,9 @@ def scale(run: Run, scores: Scores) -> Scale:
     truth = {item["topic"]: (item["true_times"], item["true_minutes"]) for item in scores.items}
     # Each half of the score peaks at one of the true values.
     halves = zip(*truth.values(), strict=True)
-    times, minutes = (max(own, key=lambda said: sum(closeness(said, true) for true in own)) for own in halves)
+    times, minutes = (
+        max(own, key=lambda said: sum(closeness(said, true) for true in own)) for own in halves
+    )
     trivial = score(dict.fromkeys(truth, (times, minutes)), truth).score
     return Scale(1.0, trivial, f"{times} time(s) and {minutes} minutes for every topic")
 
@@ -92,8 +111,14 @@ def sections(run: Run) -> Iterator[Section]:
         return (1 - earned) / 2 / len(items)
 
     if missed := costliest(items):
-        losses = [(item["topic"], item["lost"], lost_on(item, "times"), lost_on(item, "minutes")) for item in missed]
-        yield Section("Where the points go", tables=[(("topic", "points lost", "on times", "on minutes"), losses)])
+        losses = [
+            (item["topic"], item["lost"], lost_on(item, "times"), lost_on(item, "minutes"))
+            for item in missed
+        ]
+        yield Section(
+            "Where the points go",
+            tables=[(("topic", "points lost", "on times", "on minutes"), losses)],
+        )
     if not run.details:
         rows = [(topic, *said) for topic, said in answers.items()]
         yield Section("Answers", tables=[(("topic", "times", "minutes"), rows)])

@@ -1,23 +1,16 @@
 """The Lightning module around your own network, or zero-shot SigLIP, for the lifelog's two tasks."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
-from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.datasets.lifelog.datamodule import LifelogDataModule
-from firstrun.datasets.lifelog.editions import ADLT2018, LMRT2018
-from firstrun.datasets.lifelog.records import read_collection
-from firstrun.datasets.lifelog.tags import read_feedback
-from firstrun.datasets.lifelog.topics import from_query, read_topics
+from firstrun.datasets.lifelog.editions import LMRT2018
 from firstrun.datasets.loading import DataModule, PathLike
-from firstrun.datasets.writing import Prediction
 from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
@@ -26,16 +19,12 @@ from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch, PhotoEncoder
 from firstrun.models.common.loading import load_backbone
-from firstrun.models.common.module import Items, MakeOptimizer
+from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.common.text import TextTower
-from firstrun.models.lifelog import adlt, lmrt
-from firstrun.models.lifelog.inputs import Lifelog, checked_pictures, read_concepts
-from firstrun.models.lifelog.search import Search, search_of
+from firstrun.models.lifelog.pipeline import BENCHMARKS, RULES, ConceptPipeline
 from firstrun.models.lifelog.settings import BACKGROUND, PROMPT, Method
 
-BENCHMARKS = {"adlt2018": ADLT2018, "lmrt2018": LMRT2018}
-RULES: dict[str, ModuleType] = {"adlt2018": adlt, "lmrt2018": lmrt}
 IMAGE_TEXT_MODEL = "hf:google/siglip-base-patch16-224"
 _SCALE = 40.0  # From a lead in cosine to a logit; low enough that float32 probabilities keep the pictures' order.
 
@@ -53,7 +42,9 @@ class PictureEncoder(PhotoEncoder):
     def width(self) -> int:
         return sum(self.blocks)
 
-    def forward(self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None) -> Tensor:
+    def forward(
+        self, stored: Tensor, geometry: Tensor | None = None, colour: Tensor | None = None
+    ) -> Tensor:
         return super().forward(stored, geometry, colour)[:, : self.width]
 
 
@@ -82,7 +73,7 @@ class ZeroShot(nn.Module):
         return _SCALE * (pictures @ self.prompts.T - best_rivals)
 
 
-class ConceptDetector(Supervised[Lifelog]):
+class ConceptDetector(Supervised):
     """Trains `network`, any module from pictures to (B, C) concept logits; by default zero-shot SigLIP for `classes`.
 
     `val/score` is the official score, if the Trainer's LifelogDataModule has a truth. `loss(logits, labels)` replaces
@@ -90,6 +81,7 @@ class ConceptDetector(Supervised[Lifelog]):
     """
 
     benchmark, method = LMRT2018, Method()
+    pipeline_class: ClassVar[type[Any]] = ConceptPipeline
     any_task = True  # Whether the task follows the data; a baseline has its own.
 
     def __init__(
@@ -104,78 +96,63 @@ class ConceptDetector(Supervised[Lifelog]):
     ) -> None:
         if not len(classes):
             raise ValueError("name the concepts, as in classes=data.classes")
-        super().__init__(ZeroShot(classes) if network is None else network, lr, weight_decay, loss, optimizer)
+        super().__init__(
+            ZeroShot(classes) if network is None else network, lr, weight_decay, loss, optimizer
+        )
         self.classes = list(map(name_of, classes))
-        self.keep_hyperparameters(classes=self.classes)
+        self.save_plain_hyperparameters(classes=self.classes)
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Return the binary cross-entropy, or your loss."""
         if self.loss:
             return self.loss(outputs, batch["label"])
-        return F.binary_cross_entropy_with_logits(outputs, batch["label"].to(outputs), reduction="none").mean(1)
+        return F.binary_cross_entropy_with_logits(
+            outputs, batch["label"].to(outputs), reduction="none"
+        ).mean(1)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         """Return the probability of each concept."""
         return outputs.sigmoid()
 
-    def search(self, items: Items[Lifelog], outputs: np.ndarray) -> Search:
-        """Return all the evidence, from the outputs of `predict_step`."""
-        if items.options.keys() - {"topics"}:
-            raise InputError("a module around your own network takes only the option topics")
-        return search_of(items.records.collection, items.records.topics, outputs, self.classes)
-
     def score(self, gathered: Gathered) -> float | None:
         """Return what the run of these probabilities would score."""
         data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, LifelogDataModule) or len(gathered["probabilities"]) != len(data.collection.ids):
+        if not isinstance(data, LifelogDataModule) or len(gathered["probabilities"]) != len(
+            data.collection.ids
+        ):
             return None
-        items = self.items_of(data)
-        search, rule = self.search(items, gathered["probabilities"]), RULES[items.benchmark.name]
-        return fmean(rule.score_topic(search, topic, self.method, data.truth[topic.number]) for topic in search.topics)
+        pipeline = self.pipeline_class(self)
+        items = pipeline.items_of(data)
+        search, rule = (
+            pipeline.search(items, gathered["probabilities"]),
+            RULES[items.benchmark.name],
+        )
+        return fmean(
+            rule.score_topic(search, topic, self.method, data.truth[topic.number])
+            for topic in search.topics
+        )
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        if isinstance(data := getattr(self.trainer, "datamodule", None), LifelogDataModule) and self.any_task:
+        if (
+            isinstance(data := getattr(self.trainer, "datamodule", None), LifelogDataModule)
+            and self.any_task
+        ):
             self.benchmark = BENCHMARKS[data.task]
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)
         if isinstance(self.network, ZeroShot):
-            checkpoint["state_dict"].pop("network.background", None)  # Constant, but a checkpoint may hold it.
+            checkpoint["state_dict"].pop(
+                "network.background", None
+            )  # Constant, but a checkpoint may hold it.
 
     def datamodule(self, data: PathLike, *, task: str | None = None, **options: Any) -> DataModule:
         """Return the DataModule for `task`: by default the model's own, or that of the data that it was fitted on."""
         if task and (task not in BENCHMARKS or (not self.any_task and task != self.benchmark.name)):
-            raise InputError(f"task must be {' or '.join(BENCHMARKS) if self.any_task else self.benchmark.name}")
+            raise InputError(
+                f"task must be {' or '.join(BENCHMARKS) if self.any_task else self.benchmark.name}"
+            )
         module = super().datamodule(data, **options)
         module.items.benchmark = BENCHMARKS[task or self.benchmark.name]
         return module
-
-    def items_of(self, data: DataModule) -> Items[Lifelog]:
-        items = super().items_of(data)
-        if isinstance(data, LifelogDataModule) and self.any_task:
-            items.benchmark = BENCHMARKS[data.task]
-        return items
-
-    def read(
-        self,
-        data: Path,
-        topics: Path | None = None,
-        query: str | None = None,
-        concepts: Path | None = None,
-        detect: Sequence[str] = (),
-        feedback: Path | None = None,
-    ) -> Items[Lifelog]:
-        if (topics and query is not None) or not (topics or query is not None or detect):
-            raise InputError('give either --topics FILE or --query "a question", or name concepts with --detect')
-        asked = read_topics(topics) if topics else [] if query is None else [from_query(query)]
-        collection = read_collection(data, self.settings.limit)
-        given = read_concepts(collection, concepts)
-        judged = read_feedback(feedback, collection, [topic.number for topic in asked]) if feedback else {}
-        lifelog = Lifelog(collection, checked_pictures(collection, given, self.settings), asked, given, judged=judged)
-        options = {"topics": topics, "query": query, "concepts": concepts, "detect": detect, "feedback": feedback}
-        given_options = {name: value for name, value in options.items() if value}
-        return Items(self.benchmark, data, lifelog, {"photo": lifelog.sources}, given_options)
-
-    def run(self, items: Items[Lifelog], *arrays: np.ndarray) -> Prediction:
-        return RULES[items.benchmark.name].answer(self.search(items, arrays[0]), self.method, items.folder)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from firstrun.datasets.lifelog.spans import MINUTES
-from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, LEAST_MINUTES, SWITCH, Method
+from firstrun.models.lifelog.settings import CROWDED_MINUTES, GLANCES, MIN_MINUTES, SWITCH, Method
 
 
 def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np.ndarray:
@@ -26,7 +26,7 @@ def smoothed(probabilities: np.ndarray, slots: np.ndarray, method: Method) -> np
     return posterior / (1 + posterior)
 
 
-def episodes(minutes: np.ndarray, method: Method, least: int = LEAST_MINUTES) -> np.ndarray:
+def episodes(minutes: np.ndarray, method: Method, least: int = MIN_MINUTES) -> np.ndarray:
     """Return rows of a first and a last slot, for each slot's probability. Gaps of up to `bridge` are bridged."""
     # A picture that says nothing sits at exactly 0.5.
     active = np.flatnonzero(minutes > (method.threshold or 0.5) + 1e-6)
@@ -49,11 +49,20 @@ def likeliest_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
     The benchmark asks only about what happens.
     """
     spans = episodes(minutes, method)
-    return spans if len(spans) or method.threshold else episodes(minutes, replace(method, threshold=minutes.max() / 2))
+    return (
+        spans
+        if len(spans) or method.threshold
+        else episodes(minutes, replace(method, threshold=minutes.max() / 2))
+    )
 
 
 def ranking(
-    scores: np.ndarray, slots: np.ndarray, spans: np.ndarray, tiers: np.ndarray, method: Method, length: int
+    scores: np.ndarray,
+    slots: np.ndarray,
+    spans: np.ndarray,
+    tiers: np.ndarray,
+    method: Method,
+    length: int,
 ) -> list[int]:
     """Return the rows to list, chosen greedily, as in maximal marginal relevance (Carbonell and Goldstein 1998).
 
@@ -70,7 +79,11 @@ def ranking(
         best = int(gains.argmax())
         listed.append(best)
         gains[best] = -np.inf
-        near = slice(*np.searchsorted(slots, [slots[best] - CROWDED_MINUTES, slots[best] + CROWDED_MINUTES + 1]))
+        near = slice(
+            *np.searchsorted(
+                slots, [slots[best] - CROWDED_MINUTES, slots[best] + CROWDED_MINUTES + 1]
+            )
+        )
         gains[near] -= method.diversity * method.crowding * ~crowded[near]
         crowded[near] = True
         if unlisted_episode[best]:

@@ -18,7 +18,10 @@ from firstrun.vectors import unit
 
 def all_prompts(wordings: Sequence[Wording]) -> list[str]:
     """Return the sentences that the evidence will ask for, so that they can be embedded in batches."""
-    return [*map(PROMPT.format, EVERYDAY), *(prompt for w in wordings for prompt in (*w.prompts, *w.excluded))]
+    return [
+        *map(PROMPT.format, EVERYDAY),
+        *(prompt for w in wordings for prompt in (*w.prompts, *w.excluded)),
+    ]
 
 
 def _best(relevance: np.ndarray) -> np.ndarray:
@@ -49,14 +52,18 @@ class Evidence:
 
         if logits := [logits for name, logits in self.heads.items() if spoken(name)]:
             sources.append(np.max(logits, 0))
-        if self.tags and (concepts := [n for n, name in enumerate(self.tags.names) if spoken(name)]):
+        if self.tags and (
+            concepts := [n for n, name in enumerate(self.tags.names) if spoken(name)]
+        ):
             sources.append(TAG_ODDS * (2 * self.tags.strongest(concepts, len(self.slots)) - 1))
         return np.sum(sources, 0) if sources else None
 
     def sees(self, wording: Wording) -> bool:
         return self.embed is not None or self._named(wording) is not None
 
-    def relevance(self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}) -> np.ndarray:
+    def relevance(
+        self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}
+    ) -> np.ndarray:
         """Return how well each picture answers the topic, in standard deviations over the collection."""
         named = self._named(wording)
         sources = [] if named is None else [standardised(named)]
@@ -70,10 +77,15 @@ class Evidence:
             scores -= method.exclusion * np.maximum(against - scores, 0)
         if self.embed and wording.denied and method.exclusion:
             scores -= constants.DENIAL * self._denied(wording)
-        yes, no = ([row for row, verdict in judged.items() if verdict == wanted] for wanted in (True, False))
+        yes, no = (
+            [row for row, verdict in judged.items() if verdict == wanted]
+            for wanted in (True, False)
+        )
         if self.embed and method.feedback and not yes:
             best = np.setdiff1d(np.argsort(-scores, kind="stable"), no, assume_unique=True).tolist()
-            scores = standardised(scores + method.feedback * self._likeness_to(best[: constants.FEEDBACK_PICTURES]))
+            scores = standardised(
+                scores + method.feedback * self._likeness_to(best[: constants.FEEDBACK_PICTURES])
+            )
         for rows, weight in ((yes, constants.JUDGED_YES), (no, -constants.JUDGED_NO)):
             scores = standardised(scores + weight * self._likeness_to(rows)) if rows else scores
         return scores + method.context * (self._around(scores) - scores)
@@ -82,8 +94,14 @@ class Evidence:
         """Return how clearly each picture shows what the topic denies, in deviations from 0 up."""
         assert self.embed
         # Against the topic's own words, so that a beach does not count as people.
-        both = self.embed([f"{wording.prompts[0].rstrip('.')} with {thing}." for thing in wording.denied])
-        return standardised(self.embeddings @ (both - self.embed(wording.prompts[:1])).T).max(1).clip(min=0)
+        both = self.embed(
+            [f"{wording.prompts[0].rstrip('.')} with {thing}." for thing in wording.denied]
+        )
+        return (
+            standardised(self.embeddings @ (both - self.embed(wording.prompts[:1])).T)
+            .max(1)
+            .clip(min=0)
+        )
 
     def log_odds(self, wording: Wording, method: Method, relevance: np.ndarray) -> np.ndarray:
         """Return the log-odds that each picture shows the topic.
@@ -97,7 +115,9 @@ class Evidence:
         if not method.competition:
             return constants.PLAIN_CALIBRATION[0] + constants.PLAIN_CALIBRATION[1] * relevance
         cosines = self.embeddings @ with_rivals(self.embed, wording)[0].T
-        logits = constants.PICTURE_SCALE * (cosines - constants.PROMPT_BIAS * cosines[self.readable].mean(0))
+        logits = constants.PICTURE_SCALE * (
+            cosines - constants.PROMPT_BIAS * cosines[self.readable].mean(0)
+        )
         standing = relevance / max(relevance[_best(relevance)].mean(), 1e-6)
         return lead(logits) + method.standing * (standing - constants.USUAL_STANDING)
 
@@ -128,7 +148,9 @@ class Evidence:
         peak = np.sqrt(2 * np.pi) * constants.CONTEXT_MINUTES
 
         def near(values: np.ndarray) -> np.ndarray:
-            by_minute = gaussian_filter1d(np.bincount(self.slots, values), constants.CONTEXT_MINUTES, mode="constant")
+            by_minute = gaussian_filter1d(
+                np.bincount(self.slots, values), constants.CONTEXT_MINUTES, mode="constant"
+            )
             return peak * by_minute[self.slots] - values
 
         total = near(scores * self.readable) + constants.OWN_CONTEXT * scores

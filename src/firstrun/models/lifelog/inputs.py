@@ -12,7 +12,7 @@ from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import Topic, read_topics
-from firstrun.errors import FileError, InputError, some
+from firstrun.errors import FileError, InputError, abbreviated
 from firstrun.io.terminal import note, warn
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.lifelog.log import Log
@@ -54,9 +54,13 @@ def log_topics(collection: Collection, topics: Sequence[Topic], method: Method) 
     """Tell the user how each topic is understood."""
     observed = Log(collection).observed
     for topic in topics:
-        note(f"Topic {topic.number}, {topic.name}\n  when: {topic.span}\n  what: {wording_of(topic, method)}")
+        note(
+            f"Topic {topic.number}, {topic.name}\n  when: {topic.span}\n  what: {wording_of(topic, method)}"
+        )
         if not (collection.allowed(topic).ravel() & observed).any():
-            warn(f"topic {topic.number}: the collection has no picture in this span, or at these places")
+            warn(
+                f"topic {topic.number}: the collection has no picture in this span, or at these places"
+            )
         if not method.whole_topic and (topic.prompts or topic.exclude):
             warn(f"topic {topic.number}: `prompts` and `exclude` do nothing with method=plain")
 
@@ -71,16 +75,27 @@ def read_training(
 ) -> tuple[Lifelog, list[str]]:
     """Return the checked data, and the fingerprints by which a folder may know it: with the metadata, or without."""
     if bool(topics) != bool(truth) or not (topics or labels):
-        raise InputError("train on --topics FILE with --truth FILE, on --labels FILE, or both; `predict` needs neither")
+        raise InputError(
+            "train on --topics FILE with --truth FILE, on --labels FILE, or both; `predict` needs neither"
+        )
     asked = read_topics(topics) if topics else []
     read_truth = lmrt_runs.read_truth if isinstance(settings, RetrievalSettings) else adlt_runs.read
     answers: Mapping[int, Any] = read_truth(truth) if truth else {}
     if truth and (absent := [topic.number for topic in asked if topic.number not in answers]):
-        raise FileError(truth, f"has no answer to topic {some(absent)}; name the truth that goes with {topics}")
+        raise FileError(
+            truth,
+            f"has no answer to topic {abbreviated(absent)}; name the truth that goes with {topics}",
+        )
     collection = read_collection(data, settings.limit)
-    given, labelled = read_concepts(collection, concepts), read_tags(labels, collection) if labels else None
+    given, labelled = (
+        read_concepts(collection, concepts),
+        read_tags(labels, collection) if labels else None,
+    )
     log_topics(collection, asked, method_of(settings))
     sources = checked_pictures(collection, given, settings)
-    files = digest_of(sources.fingerprint, [path and file_digest(path) for path in (topics, truth, labels, concepts)])
+    files = digest_of(
+        sources.fingerprint,
+        [path and file_digest(path) for path in (topics, truth, labels, concepts)],
+    )
     fingerprints = [digest_of(files, collection.fingerprint), files]
     return Lifelog(collection, sources, asked, given, labelled, answers), fingerprints

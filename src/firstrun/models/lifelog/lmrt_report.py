@@ -36,9 +36,15 @@ def cards(run: Run, names: Sequence[object]) -> list[Card]:
     """Return, for each topic, its name and its first pictures."""
     if not (details := run.details):
         return []
-    titles, owners = dict(zip(details["topics"].tolist(), details["names"], strict=True)), details.get("topic_of")
+    titles, owners = (
+        dict(zip(details["topics"].tolist(), details["names"], strict=True)),
+        details.get("topic_of"),
+    )
     owners = details["episodes"][:, 0] if owners is None else owners
-    photos = {name: [thumbnail(run.file(own)) for own in details["photos"][owners == name][:3]] for name in names}
+    photos = {
+        name: [thumbnail(run.file(own)) for own in details["photos"][owners == name][:3]]
+        for name in names
+    }
     return [Card(f"{name}. {titles.get(name, '')}", images=photos[name]) for name in names]
 
 
@@ -49,7 +55,9 @@ def sections(run: Run) -> Iterator[Section]:
     if details:
         photos = dict(zip(details["ids"], map(run.file, details["photos"]), strict=True))
         times = dict(zip(details["ids"], details["times"], strict=True))
-        for topic, name, words in zip(details["topics"].tolist(), details["names"], details["understood"], strict=True):
+        for topic, name, words in zip(
+            details["topics"].tolist(), details["names"], details["understood"], strict=True
+        ):
             titles[topic], understood[topic] = f"Topic {topic}: {name}", f"Understood as: {words}."
     elif run.data:
         collection = read_collection(run.data)
@@ -58,13 +66,28 @@ def sections(run: Run) -> Iterator[Section]:
         columns = ("topic", "lost", "P@10", "CR@10")
         rows = [[item[key] for key in columns] for item in missed]
         text = "A low P@10 means wrong pictures, and a low CR@10 moments that were not found."
-        yield Section("Where the points go", text, tables=[(("topic", "points lost", *columns[2:]), rows)])
+        yield Section(
+            "Where the points go", text, tables=[(("topic", "points lost", *columns[2:]), rows)]
+        )
     rankings = runs.read(run.path)
     for topic in sorted(rankings, key=lambda topic: -items.get(topic, {}).get("lost", 0)):
-        text = "P@10 {P@10:.2f}, CR@10 {CR@10:.2f}, F1@10 {F1@10:.3f}. ".format(**items[topic]) if items else ""
+        text = (
+            "P@10 {P@10:.2f}, CR@10 {CR@10:.2f}, F1@10 {F1@10:.3f}. ".format(**items[topic])
+            if items
+            else ""
+        )
         shown = []
         for rank, image in enumerate(rankings[topic][:10], 1):
             clusters = truth.get(topic, {}).get(image.lower(), ())
-            lines, right = [image, *(f"moment {cluster}" for cluster in clusters)], bool(clusters) if truth else None
-            shown.append(Card(f"{rank}. {times.get(image, '')}", lines, [thumbnail(photos.get(image))], right))
-        yield Section(titles.get(topic, f"Topic {topic}"), text + understood.get(topic, ""), cards=shown)
+            lines, right = (
+                [image, *(f"moment {cluster}" for cluster in clusters)],
+                bool(clusters) if truth else None,
+            )
+            shown.append(
+                Card(
+                    f"{rank}. {times.get(image, '')}", lines, [thumbnail(photos.get(image))], right
+                )
+            )
+        yield Section(
+            titles.get(topic, f"Topic {topic}"), text + understood.get(topic, ""), cards=shown
+        )

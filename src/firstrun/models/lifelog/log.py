@@ -25,14 +25,20 @@ from firstrun.vectors import unit
 Embed = Callable[[Sequence[str]], np.ndarray]
 
 
-def smoothed_minutes(values: np.ndarray, known: np.ndarray, minutes: float, elsewhere: ArrayLike = 0) -> np.ndarray:
+def smoothed_minutes(
+    values: np.ndarray, known: np.ndarray, minutes: float, elsewhere: ArrayLike = 0
+) -> np.ndarray:
     """Return the Gaussian mean of the known minutes, at each of them and in the short gaps between them."""
-    total, weight = (gaussian_filter1d(own, minutes, mode="constant") for own in (values * known, known * 1.0))
+    total, weight = (
+        gaussian_filter1d(own, minutes, mode="constant") for own in (values * known, known * 1.0)
+    )
     covered = known | binary_closing(known, np.ones(constants.PICTURE_GAP + 1))
     return np.where(covered, total / np.maximum(weight, 1e-9), elsewhere)
 
 
-def minute_means(values: np.ndarray, slots: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def minute_means(
+    values: np.ndarray, slots: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean of each minute's values, and whether it has any."""
     sizes = np.bincount(slots, minlength=count)
     return np.bincount(slots, values, count) / np.maximum(sizes, 1), sizes > 0
@@ -40,9 +46,14 @@ def minute_means(values: np.ndarray, slots: np.ndarray, count: int) -> tuple[np.
 
 def with_rivals(embed: Embed, wording: Wording) -> tuple[np.ndarray, np.ndarray]:
     """Return the vectors of the topic, and then of the everyday activities that differ from it; and their centre."""
-    everyday, topic = embed([PROMPT.format(own) for own in EVERYDAY]), unit(embed(wording.prompts).mean(0))
+    everyday, topic = (
+        embed([PROMPT.format(own) for own in EVERYDAY]),
+        unit(embed(wording.prompts).mean(0)),
+    )
     centre = everyday.mean(0)
-    return np.vstack([topic, everyday[unit(everyday - centre) @ unit(topic - centre) < constants.SYNONYM]]), centre
+    return np.vstack(
+        [topic, everyday[unit(everyday - centre) @ unit(topic - centre) < constants.SYNONYM]]
+    ), centre
 
 
 def lead(logits: np.ndarray) -> np.ndarray:
@@ -78,7 +89,9 @@ class Log:
     def observed(self) -> np.ndarray:
         """The minutes that have a picture's entry; and on a day with none, those that have a place or a movement."""
         minutes = self.collection.minutes
-        listed = np.bincount(self.collection.slots, minlength=minutes.size).reshape(minutes.shape) > 0
+        listed = (
+            np.bincount(self.collection.slots, minlength=minutes.size).reshape(minutes.shape) > 0
+        )
         logged = (minutes["place"] > 0) | (minutes["movement"] > 0)
         return (listed | (logged & ~listed.any(1, keepdims=True))).ravel()
 
@@ -90,23 +103,37 @@ class Log:
             # "At home" names the place Home; "at a friend's home" and "in a shop window" name none.
             ending = r"(?= (?:in|at|on|with|while|and|or)\b|$)"
             patterns = (rf"\b(?:{before}) {re.escape(_name(name))}{ending}" for name in names)
-            return np.array([bool(name and re.search(own, text)) for name, own in zip(names, patterns, strict=True)])
+            return np.array(
+                [
+                    bool(name and re.search(own, text))
+                    for name, own in zip(names, patterns, strict=True)
+                ]
+            )
 
         chances = np.ones(len(minutes))
         places = named(list(self.collection.places), "(?:at|in)(?: the| my)?")
         if method.place and places.any():
             stayed = stays(minutes["place"], minutes["movement"])
-            chances *= np.where(stayed > 0, places[stayed], constants.UNLOGGED * (minutes["movement"] == 0))
+            chances *= np.where(
+                stayed > 0, places[stayed], constants.UNLOGGED * (minutes["movement"] == 0)
+            )
         movements = named(list(self.collection.movements), "while|whilst")
         if method.movement and movements.any():
-            chances *= np.where(minutes["movement"] > 0, movements[minutes["movement"]], constants.UNLOGGED)
+            chances *= np.where(
+                minutes["movement"] > 0, movements[minutes["movement"]], constants.UNLOGGED
+            )
         return chances
 
-    def cues(self, embed: Embed, wording: Wording, method: Method) -> tuple[np.ndarray, np.ndarray] | None:
+    def cues(
+        self, embed: Embed, wording: Wording, method: Method
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return each minute's affinity to the topic, and the topic's lead over its rivals; or None without a log."""
         collection, count = self.collection, self.collection.minutes.size
         tags = self.tags if method.concepts else None
-        kinds = {"place": method.place and collection.places, "movement": method.movement and collection.movements}
+        kinds = {
+            "place": method.place and collection.places,
+            "movement": method.movement and collection.movements,
+        }
         used = {kind: list(names)[1:] for kind, names in kinds.items() if names and len(names) > 1}
         if not (used or tags):
             return None
@@ -120,22 +147,37 @@ class Log:
         rows = np.flatnonzero(observed)
         logged = np.zeros((len(rows), len(vectors)), np.float32)
         for kind, names in used.items():
-            logged += np.vstack([np.zeros(len(vectors)), affinities(names)])[collection.minutes[kind].ravel()[rows]]
-        seen, at = np.zeros((len(collection.slots), len(vectors)), np.float32), np.searchsorted(rows, collection.slots)
+            logged += np.vstack([np.zeros(len(vectors)), affinities(names)])[
+                collection.minutes[kind].ravel()[rows]
+            ]
+        seen, at = (
+            np.zeros((len(collection.slots), len(vectors)), np.float32),
+            np.searchsorted(rows, collection.slots),
+        )
         if tags:
             table = affinities(tags.names)
-            for some in np.array_split(np.arange(len(tags.picture)), len(tags.picture) // 65536 + 1):
-                np.maximum.at(seen, tags.picture[some], table[tags.concept[some]] * tags.confidence[some, None])
+            for some in np.array_split(
+                np.arange(len(tags.picture)), len(tags.picture) // 65536 + 1
+            ):
+                np.maximum.at(
+                    seen,
+                    tags.picture[some],
+                    table[tags.concept[some]] * tags.confidence[some, None],
+                )
 
         # A minute's lead is the mean over its pictures; one without any has only its place and movement.
         affinity, leads = np.zeros(count), np.zeros(count)
         affinity[rows], leads[rows] = logged[:, 0], lead(constants.LOG_SCALE * logged)
-        by_picture, listed = minute_means(lead(constants.LOG_SCALE * (logged[at] + seen)), collection.slots, count)
+        by_picture, listed = minute_means(
+            lead(constants.LOG_SCALE * (logged[at] + seen)), collection.slots, count
+        )
         detected = minute_means(seen[:, 0], collection.slots, count)[0]
         affinity += smoothed_minutes(detected, observed, constants.LOG_MINUTES)
-        return affinity, smoothed_minutes(np.where(listed, by_picture, leads), observed, constants.LOG_MINUTES)
+        return affinity, smoothed_minutes(
+            np.where(listed, by_picture, leads), observed, constants.LOG_MINUTES
+        )
 
     def regressors(self, affinity: np.ndarray, leads: np.ndarray) -> np.ndarray:
         """Return a row for each weight of LOG_CALIBRATION."""
-        best = max(np.quantile(affinity[self.observed], 0.99), constants.LEAST_BEST_AFFINITY)
+        best = max(np.quantile(affinity[self.observed], 0.99), constants.MIN_BEST_AFFINITY)
         return np.stack([np.ones(len(leads)), affinity / best, leads])

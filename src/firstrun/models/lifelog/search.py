@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from firstrun.datasets.lifelog.records import Collection, read_collection
 from firstrun.datasets.lifelog.topics import Topic, read_topics, topic_number
 from firstrun.datasets.writing import Prediction
-from firstrun.errors import InputError, some
+from firstrun.errors import InputError, abbreviated
 from firstrun.io.files import folded
 from firstrun.models.lifelog import decision
 from firstrun.models.lifelog import settings as constants
@@ -28,7 +28,10 @@ _SETTABLE = ("threshold", "bridge", "diversity")
 def method_of(settings: LifelogSettings, fitted: Mapping[str, Any] | None = None) -> Method:
     """Return the method's values. The settings win over a model's own."""
     start = replace(PLAIN if settings.method == "plain" else Method(), **fitted or {})
-    return replace(start, **{key: value for key in _SETTABLE if (value := getattr(settings, key, None)) is not None})
+    return replace(
+        start,
+        **{key: value for key in _SETTABLE if (value := getattr(settings, key, None)) is not None},
+    )
 
 
 def wording_of(topic: Topic, method: Method) -> Wording:
@@ -62,7 +65,10 @@ class Search:
     ) -> Prediction:
         """Return a task's files and details, with how each topic was understood."""
         understood = {
-            str(topic.number): {"span": str(topic.span), "looked_for": str(wording_of(topic, method))}
+            str(topic.number): {
+                "span": str(topic.span),
+                "looked_for": str(wording_of(topic, method)),
+            }
             for topic in self.topics
         }
         details = details | {
@@ -72,11 +78,18 @@ class Search:
         }
         if count := sum(map(len, self.judged.values())):
             described += f" A person judged {count} picture(s), and the queries were moved by that relevance feedback."
-        return Prediction(files, details, described, notes={"rule": asdict(method), "topics": understood})
+        return Prediction(
+            files, details, described, notes={"rule": asdict(method), "topics": understood}
+        )
 
     def judge(self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}) -> Judgement:
         """Join the pictures and the log. The activity and the context that the topic names must both hold."""
-        evidence, log, slots, count = self.evidence, self.log, self.collection.slots, self.collection.minutes.size
+        evidence, log, slots, count = (
+            self.evidence,
+            self.log,
+            self.collection.slots,
+            self.collection.minutes.size,
+        )
         cues = log.cues(self.embed, wording, method) if self.embed and method.competition else None
         context, seen = log.context(wording, method), evidence.readable & method.pictures
         minutes, pictures, relevance = np.zeros(count), np.zeros(len(slots)), np.zeros(len(slots))
@@ -90,7 +103,9 @@ class Search:
             relevance = evidence.relevance(wording, method, judged)
             odds = evidence.log_odds(wording, method, relevance)
             if cues:
-                odds = odds + constants.LOG_BESIDE_PICTURES * (cues[0][slots] - constants.USUAL_AFFINITY)
+                odds = odds + constants.LOG_BESIDE_PICTURES * (
+                    cues[0][slots] - constants.USUAL_AFFINITY
+                )
 
             pictures = np.where(seen, expit(odds), pictures)
             pictures[list(judged)] = list(judged.values())
@@ -98,7 +113,9 @@ class Search:
         relevance = relevance - constants.OUT_OF_CONTEXT * (1 - context[slots])
         return Judgement(relevance, pictures * context[slots], minutes * context)
 
-    def _minutes(self, pictures: np.ndarray, seen: np.ndarray, from_log: np.ndarray, method: Method) -> np.ndarray:
+    def _minutes(
+        self, pictures: np.ndarray, seen: np.ndarray, from_log: np.ndarray, method: Method
+    ) -> np.ndarray:
         """Return each minute's probability: that of its pictures, smoothed in time; or without any, the log's."""
         slots, count = self.collection.slots, len(from_log)
         if not self.evidence.embed and method.context:
@@ -114,14 +131,19 @@ class Search:
     def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
         """Return rows of pictures, best first, and each one's probability. Those outside the span come last, at 0."""
         slots, allowed = self.collection.slots, self.collection.allowed(topic).ravel()
-        (scores, probabilities, minutes), spans = self.judge_topic(topic, method), np.empty((0, 2), int)
+        (scores, probabilities, minutes), spans = (
+            self.judge_topic(topic, method),
+            np.empty((0, 2), int),
+        )
         if method.new_episode:
             scores = scores + method.in_episode * minutes[slots]
             spans = decision.episodes(minutes * allowed, method, least=1)
         wanted, judged = allowed[slots], self.judged.get(topic.number, {})
         wanted[[row for row, verdict in judged.items() if not verdict]] = False
         scores[[row for row, verdict in judged.items() if verdict]] = scores.max(initial=0)
-        rows = decision.ranking(scores, slots, spans, self.collection.listable * (1 + wanted), method, length)
+        rows = decision.ranking(
+            scores, slots, spans, self.collection.listable * (1 + wanted), method, length
+        )
         return rows, (probabilities * wanted)[rows]
 
 
@@ -129,7 +151,9 @@ def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]
     """Return each topic's column, if the classes are the topics' numbers or names."""
     numbers, wanted = list(map(topic_number, classes)), [topic.number for topic in topics]
     if all(numbers) and Counter(numbers) != Counter(wanted):
-        raise InputError(f"the columns are those of the topics {some(numbers)}, but the topics are {some(wanted)}")
+        raise InputError(
+            f"the columns are those of the topics {abbreviated(numbers)}, but the topics are {abbreviated(wanted)}"
+        )
     if all(numbers):
         return list(map(numbers.index, wanted))
     names, titles = list(map(folded, classes)), [folded(topic.name) for topic in topics]
@@ -139,23 +163,42 @@ def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]
 
 
 def search_of(
-    collection: Collection, topics: Sequence[Topic], probabilities: np.ndarray, classes: Sequence[str] | None
+    collection: Collection,
+    topics: Sequence[Topic],
+    probabilities: np.ndarray,
+    classes: Sequence[str] | None,
 ) -> Search:
     """Return the search for another model's probabilities. A column is a topic, or a concept that topics name."""
     if classes is not None and (order := _topic_columns(topics, classes)):
-        probabilities = probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities
+        probabilities = (
+            probabilities[:, order] if probabilities.shape[1] == len(order) else probabilities
+        )
         classes = None
     if classes is None:
         classes = [f"column{n}" for n in range(len(topics))]
-        wordless = {"adl": "", "context": "", "description": "", "narrative": "", "prompts": (), "exclude": ()}
-        topics = [replace(topic, title=name, **wordless) for topic, name in zip(topics, classes, strict=True)]  # type: ignore[arg-type]
+        wordless = {
+            "adl": "",
+            "context": "",
+            "description": "",
+            "narrative": "",
+            "prompts": (),
+            "exclude": (),
+        }
+        topics = [
+            replace(topic, title=name, **wordless)  # type: ignore[arg-type]
+            for topic, name in zip(topics, classes, strict=True)
+        ]
     if probabilities.shape[1] != len(classes):
-        raise InputError(f"expected {len(classes)} columns, one for each topic or class, not {probabilities.shape[1]}")
-    heads = dict(zip(classes, logit(probabilities.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True))
+        raise InputError(
+            f"expected {len(classes)} columns, one for each topic or class, not {probabilities.shape[1]}"
+        )
+    heads = dict(
+        zip(classes, logit(probabilities.T.astype(float).clip(1e-12, 1 - 1e-12)), strict=True)
+    )
     evidence = Evidence(np.ones((len(probabilities), 1)), collection.slots, heads=heads)
     if unseen := [topic.number for topic in topics if not evidence.sees(whole_wording(topic))]:
         way_out = "name the columns by the topics' numbers, or by words that the topics hold"
-        raise InputError(f"no class answers topic {some(unseen)}; {way_out}")
+        raise InputError(f"no class answers topic {abbreviated(unseen)}; {way_out}")
     return Search(collection, evidence, topics)
 
 
@@ -169,4 +212,6 @@ def write_run(
     """Make a task's run with its `answer`, for a row for each picture and a column for each topic or class."""
     if topics is None:
         raise InputError("name the topics file, with --topics")
-    return answer(search_of(read_collection(data), read_topics(topics), values, classes), Method(), data)
+    return answer(
+        search_of(read_collection(data), read_topics(topics), values, classes), Method(), data
+    )

@@ -17,10 +17,10 @@ from firstrun.models.common.bank import head_batch_size
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, Heads
 from firstrun.models.common.learner import Learner, presence_loss
-from firstrun.models.common.module import Items
-from firstrun.models.lifelog.custom import RULES
+from firstrun.models.common.pipeline import Items
 from firstrun.models.lifelog.inputs import Lifelog
 from firstrun.models.lifelog.model import LifelogBaseline
+from firstrun.models.lifelog.pipeline import RULES, LifelogPipeline
 from firstrun.models.lifelog.settings import LifelogSettings
 
 _HEAD_STRENGTH = 50.0  # As scikit-learn's C.
@@ -34,19 +34,26 @@ def train(lifelog: Lifelog, folder: ModelFolder, settings: LifelogSettings) -> L
         exit_unless_rank_zero()
         folder.samples["photo"] = FeatureSample.of(lifelog.sources, features)
         concepts = lifelog.labels.names if lifelog.labels else []
-        head = _fit_head(runtime, folder, branch, features, lifelog.labels) if lifelog.labels else None
+        head = (
+            _fit_head(runtime, folder, branch, features, lifelog.labels) if lifelog.labels else None
+        )
         model = LifelogBaseline(branch.backbone, settings, folder.task, concepts, head)
         items = Items(model.benchmark, Path(), lifelog, {"photo": lifelog.sources})
-        outputs = model.predict_cached(runtime, items)
+        outputs = LifelogPipeline(model).predict_cached(runtime, items)
 
     if lifelog.topics:
-        search, rule = model.search(items, outputs), RULES[folder.task]
-        scores = [rule.score_topic(search, own, model.method, lifelog.truth[own.number]) for own in lifelog.topics]
+        search, rule = LifelogPipeline(model).search(items, outputs), RULES[folder.task]
+        scores = [
+            rule.score_topic(search, own, model.method, lifelog.truth[own.number])
+            for own in lifelog.topics
+        ]
         model.validation = {"topics": len(scores), "score_on_these_topics": fmean(scores)}
     return model
 
 
-def _fit_head(runtime: devices.Runtime, folder: ModelFolder, branch: Branch, cached: CachedArray, labels: Tags) -> Head:
+def _fit_head(
+    runtime: devices.Runtime, folder: ModelFolder, branch: Branch, cached: CachedArray, labels: Tags
+) -> Head:
     """Fit a logit for each concept. A picture that is in the file shows the concepts listed for it, and no others."""
     settings, (rows, targets) = folder.settings, labels.targets()
     features = cached.take(rows)

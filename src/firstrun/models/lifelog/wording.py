@@ -19,9 +19,15 @@ _DENIAL = re.compile(
     r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
     r"(\w[^.,;()]*?)(?:\)|(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
-_ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")  # Of a thing. "Not in a bathroom" names another scene.
-_NOBODY = re.compile(r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?")
-_IRRELEVANT = re.compile(r"\b(?:is|are|would|will|do|does) not(?: (?:be )?(?:\w+ (?:as )?)?(?:relevant|count)|\W*$)")
+_ABSENCE = re.compile(
+    r"\(?(?:without|\w+ no) "
+)  # Of a thing. "Not in a bathroom" names another scene.
+_NOBODY = re.compile(
+    r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?"
+)
+_IRRELEVANT = re.compile(
+    r"\b(?:is|are|would|will|do|does) not(?: (?:be )?(?:\w+ (?:as )?)?(?:relevant|count)|\W*$)"
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,9 @@ class Wording:
 
     def __str__(self) -> str:
         looked_for = dict.fromkeys(prompt.rstrip(".") for prompt in self.prompts)
-        return " | ".join(looked_for) + (f"; not: {' | '.join(self.excluded)}" if self.excluded else "")
+        return " | ".join(looked_for) + (
+            f"; not: {' | '.join(self.excluded)}" if self.excluded else ""
+        )
 
 
 def _affirmed(text: str) -> str:
@@ -63,9 +71,17 @@ def whole_wording(topic: Topic) -> Wording:
             relevant.append(sentence)
     prompts = [PROMPT.format(phrase) for phrase in (title, activity, description) if phrase]
     prompts = [prompt for prompt in (*prompts, " ".join(relevant), *topic.prompts) if prompt]
-    subject = next(filter(None, [adl and activity, description, activity, title, *relevant, *topic.prompts]), "")
+    subject = next(
+        filter(None, [adl and activity, description, activity, title, *relevant, *topic.prompts]),
+        "",
+    )
     subject = subject or topic.name.lower()
-    return Wording(subject, prompts or [subject], list(dict.fromkeys(filter(None, map(str.strip, excluded)))), denied)
+    return Wording(
+        subject,
+        prompts or [subject],
+        list(dict.fromkeys(filter(None, map(str.strip, excluded)))),
+        denied,
+    )
 
 
 def plain_wording(topic: Topic) -> Wording:

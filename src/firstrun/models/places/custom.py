@@ -1,28 +1,26 @@
 """The Lightning module around your own network, for Robot Vision 2009."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from firstrun.cache.sources import check_or_raise
 from firstrun.datasets.places.editions import ROBOT2009
-from firstrun.datasets.places.records import UNKNOWN, read_sequence
+from firstrun.datasets.places.records import UNKNOWN
 from firstrun.datasets.room_points import room_points
-from firstrun.datasets.writing import Prediction
 from firstrun.io.arrays import name_of
-from firstrun.media.photos import PhotoDecoder
-from firstrun.models.common.module import Items, MakeOptimizer
+from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.places import decision
+from firstrun.models.places.pipeline import PlacePipeline
 
 SCALE = 16.0  # From a cosine to a logit, as is usual for a cosine classifier.
 
 
-class PlaceRecognizer(Supervised[None]):
+class PlaceRecognizer(Supervised):
     """Trains `network`, any module from frames to (B, D) embeddings, against a learned prototype for each room.
 
     A prediction has a column for each of `classes`, and a last one for UK, whose logit is that of the cosine
@@ -31,6 +29,7 @@ class PlaceRecognizer(Supervised[None]):
     """
 
     benchmark = ROBOT2009
+    pipeline_class: ClassVar[type[Any]] = PlacePipeline
 
     def __init__(
         self,
@@ -48,19 +47,27 @@ class PlaceRecognizer(Supervised[None]):
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
         self.classes = list(map(name_of, classes))
-        self.label_smoothing, self.unknown_cosine, self.image_size = label_smoothing, unknown_cosine, image_size
-        self.keep_hyperparameters(
+        self.label_smoothing, self.unknown_cosine, self.image_size = (
+            label_smoothing,
+            unknown_cosine,
+            image_size,
+        )
+        self.save_plain_hyperparameters(
             classes=self.classes,
             label_smoothing=label_smoothing,
             unknown_cosine=unknown_cosine,
             image_size=image_size,
             gives_logits=gives_logits,
         )
-        self.prototypes = None if gives_logits else nn.Linear(self._width(image_size), len(classes), bias=False)
+        self.prototypes = (
+            None if gives_logits else nn.Linear(self._width(image_size), len(classes), bias=False)
+        )
 
     def _width(self, size: int) -> int:
         modes = [(part, part.training) for part in self.network.modules()]
-        frame = torch.zeros(1, 3, size, size, device=next(self.network.parameters(), torch.empty(0)).device)
+        frame = torch.zeros(
+            1, 3, size, size, device=next(self.network.parameters(), torch.empty(0)).device
+        )
         with torch.no_grad():
             shape = tuple(self.network.eval()(frame).shape)
         for part, training in modes:
@@ -79,19 +86,6 @@ class PlaceRecognizer(Supervised[None]):
     def score(self, gathered: Gathered) -> float:
         """Return the sum of the frames' points."""
         truths = np.array([*self.classes, UNKNOWN])[gathered["label"]].tolist()
-        return sum(map(room_points, decision.decide(gathered["probabilities"], self.classes), truths))
-
-    def read(self, data: Path) -> Items[None]:
-        photos = read_sequence(data).photos[: self.settings.limit]
-        return Items(ROBOT2009, data, None, {"photo": check_or_raise(photos, PhotoDecoder, self.settings)})
-
-    def check_outputs(self, values: np.ndarray, items: Items[None], columns: int | None = None) -> None:
-        super().check_outputs(values, items, len(self.classes) + 1)
-
-    def aggregate(self, outputs: np.ndarray, items: Items[None]) -> tuple[np.ndarray, ...]:
-        """Return the probabilities of the obligatory run, and of the optional one."""
-        return outputs, decision.forward_filter(outputs)
-
-    def run(self, items: Items[None], *arrays: np.ndarray) -> Prediction:
-        alone, over_time = arrays
-        return decision.run(items.folder, items.sources["photo"].paths, self.classes, alone, over_time)
+        return sum(
+            map(room_points, decision.decide(gathered["probabilities"], self.classes), truths)
+        )

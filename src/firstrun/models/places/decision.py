@@ -9,7 +9,7 @@ from firstrun.datasets.places import runs
 from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_sequence, room_code
 from firstrun.datasets.room_points import WORTH_ANSWERING
 from firstrun.datasets.writing import Prediction, relative
-from firstrun.errors import InputError, some
+from firstrun.errors import InputError, abbreviated
 from firstrun.models.places.settings import NEIGHBOURS, STAY
 
 RULE = "An answer is given above a probability of 1/3."
@@ -36,14 +36,24 @@ def decide(probabilities: np.ndarray, rooms: Sequence[str]) -> list[str | None]:
     """Return each frame's answer. One about which nothing is known gets none, however few the rooms."""
     names = [*rooms, UNKNOWN]
     worth = (probabilities.max(1) > WORTH_ANSWERING + 1e-9) & (np.ptp(probabilities, axis=1) > 0)
-    return [names[best] if said else None for best, said in zip(probabilities.argmax(1), worth, strict=True)]
+    return [
+        names[best] if said else None
+        for best, said in zip(probabilities.argmax(1), worth, strict=True)
+    ]
 
 
 def run(
-    data: Path, photos: Sequence[Path], rooms: Sequence[str], alone: np.ndarray, filtered: np.ndarray
+    data: Path,
+    photos: Sequence[Path],
+    rooms: Sequence[str],
+    alone: np.ndarray,
+    filtered: np.ndarray,
 ) -> Prediction:
     """Make both runs, from each frame's own probabilities and from those that were filtered in time."""
-    files = {".results": runs.text(decide(alone, rooms)), "_optional.results": runs.text(decide(filtered, rooms))}
+    files = {
+        ".results": runs.text(decide(alone, rooms)),
+        "_optional.results": runs.text(decide(filtered, rooms)),
+    }
     details: dict[str, object] = {"photos": relative(photos, data), "rooms": rooms}
     details |= {"obligatory": alone.astype(np.float32), "optional": filtered.astype(np.float32)}
     return Prediction(files, details, RULE, notes={"known_rooms": list(rooms)})
@@ -57,7 +67,9 @@ def write_run(values: np.ndarray, data: Path, classes: Sequence[str] | None) -> 
             values = np.column_stack([values, (1 - values.sum(1)).clip(min=0)])
         names.append(UNKNOWN)
     if values.shape[1] != len(names):
-        raise InputError(f"expected a column for each of {some(names, 40)}, not {values.shape[1]} columns")
+        raise InputError(
+            f"expected a column for each of {abbreviated(names, 40)}, not {values.shape[1]} columns"
+        )
     rooms = [name for name in names if name != UNKNOWN]
     alone = values[:, [names.index(name) for name in (*rooms, UNKNOWN)]]
     alone /= alone.sum(1, keepdims=True).clip(min=1e-300)

@@ -46,7 +46,11 @@ class RegionEncoder(PhotoEncoder):
 
     def averaged(self, stored: Tensor, views: Sequence[str]) -> Tensor:
         """Return the regions' features. Mirrored or zoomed views would move them, so there is only the whole one."""
-        return on_grid(self.backbone(self.prepare(stored), with_maps=True)[1], GRID).flatten(2).mT.flatten(1)
+        return (
+            on_grid(self.backbone(self.prepare(stored), with_maps=True)[1], GRID)
+            .flatten(2)
+            .mT.flatten(1)
+        )
 
 
 def margins(likeness: Tensor, lead: float = LEAD) -> Tensor:
@@ -67,7 +71,9 @@ def leave_one_room_out(likeness: Tensor, rooms: Tensor, lead: float = LEAD) -> T
         return float(margins(usable, lead).quantile(0.5)) if len(usable) else None
 
     high = median(likeness) or 1.0
-    low = median(likeness.scatter(1, rooms[:, None], NO_MATCH)) or high / 2  # With one room, this is a guess.
+    low = (
+        median(likeness.scatter(1, rooms[:, None], NO_MATCH)) or high / 2
+    )  # With one room, this is a guess.
     return torch.tensor([low, max(high - low, 1e-3)])
 
 
@@ -78,10 +84,17 @@ class Memory(Fitted):
         super().__init__("centre", "regions", "rooms", "levels")
         self.room_count, self.lead = room_count, LEAD
 
-    def fit(self, features: Tensor, rooms: Tensor, levels: Tensor, cells: int = GRID**2) -> "Memory":
+    def fit(
+        self, features: Tensor, rooms: Tensor, levels: Tensor, cells: int = GRID**2
+    ) -> "Memory":
         regions = features.unflatten(1, (cells, -1))
         centre = regions.mean((0, 1))
-        self.fill(centre=centre, regions=F.normalize(regions - centre, dim=2).half(), rooms=rooms, levels=levels)
+        self.fill(
+            centre=centre,
+            regions=F.normalize(regions - centre, dim=2).half(),
+            rooms=rooms,
+            levels=levels,
+        )
         return self
 
     def forward(self, features: Tensor, hidden: Tensor | None = None) -> Tensor:
@@ -91,7 +104,9 @@ class Memory(Fitted):
         best = points.new_full((len(points), cells, self.room_count), NO_MATCH)
         for start in range(0, len(self["rooms"]), _FRAMES_AT_ONCE):
             some = slice(start, start + _FRAMES_AT_ONCE)
-            by_frame = torch.einsum("bcd,fkd->bcfk", points, self["regions"][some].to(points)).amax(3)
+            by_frame = torch.einsum("bcd,fkd->bcfk", points, self["regions"][some].to(points)).amax(
+                3
+            )
             if hidden is not None:
                 by_frame = by_frame.masked_fill(hidden[:, None, some], NO_MATCH)
             best = best.scatter_reduce(2, self["rooms"][some].expand_as(by_frame), by_frame, "amax")
@@ -105,5 +120,7 @@ class Memory(Fitted):
         unknown_level, gap = self["levels"]
         familiarity = (margins(likeness, self.lead) - unknown_level) / gap
         rooms = SHARPNESS * (likeness - likeness.amax(1, keepdim=True)) / gap
-        unknown = SHARPNESS * (boundary - familiarity) + float(logit(unknown_share) - logit(USUAL_UNKNOWN_SHARE))
+        unknown = SHARPNESS * (boundary - familiarity) + float(
+            logit(unknown_share) - logit(USUAL_UNKNOWN_SHARE)
+        )
         return torch.cat([rooms.masked_fill(likeness <= NO_MATCH, -1e4), unknown[:, None]], 1)

@@ -7,18 +7,31 @@ from firstrun.config import TuningSettings, setting
 
 @dataclass(frozen=True)
 class PlaceSettings(TuningSettings):
-    method: str = setting("memory", "a memory of regions, or the plain recipe", choices=("memory", "plain"))
+    method: str = setting(
+        "memory", "a memory of regions, or the plain recipe", choices=("memory", "plain")
+    )
 
     boundary: float = setting(
-        0.24, "familiarity, from 0 (unknown) to 1 (as trained), below which a room is UK", scope="decision", most=1
+        0.24,
+        "familiarity, from 0 (unknown) to 1 (as trained), below which a room is UK",
+        scope="decision",
+        maximum=1,
     )
     unknown_share: float = setting(
-        0.2, "share of test frames expected in unknown rooms", scope="decision", least=0.001, most=0.9
+        0.2,
+        "share of test frames expected in unknown rooms",
+        scope="decision",
+        minimum=0.001,
+        maximum=0.9,
     )
 
     def unused_keys(self) -> set[str]:
         unused = {"folds", "head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
-        return super().unused_keys() | unused | ({"boundary", "unknown_share"} if self.method == "plain" else set())
+        return (
+            super().unused_keys()
+            | unused
+            | ({"boundary", "unknown_share"} if self.method == "plain" else set())
+        )
 
 
 GRID = 4  # Regions along each side.

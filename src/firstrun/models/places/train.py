@@ -27,10 +27,14 @@ from firstrun.models.places.memory import NO_MATCH, Memory, leave_one_room_out
 from firstrun.models.places.model import PlaceBaseline
 from firstrun.models.places.settings import PlaceSettings
 
-_NOT_COVERED = "other light than these frames have, and rooms unlike any in training; expect less on a test"
+_NOT_COVERED = (
+    "other light than these frames have, and rooms unlike any in training; expect less on a test"
+)
 
 
-def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings) -> PlaceBaseline:
+def train(
+    data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings
+) -> PlaceBaseline:
     """Train the baseline: remember each training frame's regions, and set the levels of known and unknown rooms."""
     frames, sources = data
     split = Split.named(frames.trains.sum(), (~frames.trains).sum(), settings)
@@ -41,26 +45,48 @@ def train(data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSett
         backbone = backbone_of(settings)
         if settings.finetune:
             # On the training frames only, even with `refit`, or validation would judge frames that the backbone knows.
-            training = Training(runtime, folder, settings, split, {"label": frames.labels}, np.ones(len(frames.labels)))
-            smoothing, branches = settings.label_smoothing, {"photo": Branch.of_photos(backbone, tuned=True)}
-            module = partial(PlaceRecognizer, classes=frames.rooms, label_smoothing=smoothing, gives_logits=True)
+            training = Training(
+                runtime,
+                folder,
+                settings,
+                split,
+                {"label": frames.labels},
+                np.ones(len(frames.labels)),
+            )
+            smoothing, branches = (
+                settings.label_smoothing,
+                {"photo": Branch.of_photos(backbone, tuned=True)},
+            )
+            module = partial(
+                PlaceRecognizer, classes=frames.rooms, label_smoothing=smoothing, gives_logits=True
+            )
             Tuning(training, branches, {"photo": sources}, module, len(frames.rooms)).finetune()
         model = PlaceBaseline(backbone, settings, frames.rooms)
         features = model.network.features(runtime, sources).all()
         exit_unless_rank_zero()
     folder.samples["photo"] = FeatureSample.of(sources, features)
 
-    usable, points, labels = present(features), torch.from_numpy(features), torch.from_numpy(frames.labels)
+    usable, points, labels = (
+        present(features),
+        torch.from_numpy(features),
+        torch.from_numpy(frames.labels),
+    )
     final, taught, named = split.final & usable, frames.trains & usable, ~frames.trains & usable
     if model.plain:
-        model.head = fit_logistic(features[final, : backbone.blocks[0]], frames.labels[final], len(frames.rooms))
+        model.head = fit_logistic(
+            features[final, : backbone.blocks[0]], frames.labels[final], len(frames.rooms)
+        )
         return model.eval()
 
     # Each frame is matched with the training frames, without those right beside it.
     hidden = torch.from_numpy(decision.neighbours(frames.sequence)[:, taught])
     trial = Memory(len(frames.rooms)).fit(points[taught], labels[taught], torch.zeros(2))
-    likeness = torch.cat([trial(*part) for part in zip(points.split(512), hidden.split(512), strict=True)])
-    model.memory.fit(points[final], labels[final], leave_one_room_out(likeness[usable], labels[usable]))
+    likeness = torch.cat(
+        [trial(*part) for part in zip(points.split(512), hidden.split(512), strict=True)]
+    )
+    model.memory.fit(
+        points[final], labels[final], leave_one_room_out(likeness[usable], labels[usable])
+    )
 
     judged = named if named.any() else taught
     scores = _scores_by_unknown_room(model, likeness[judged], frames.labels[judged].tolist())
@@ -77,7 +103,14 @@ def _scores_by_unknown_room(
     for left_out, room in enumerate(rooms):
         without = likeness.index_fill(1, torch.tensor(left_out), NO_MATCH)
         truths = [UNKNOWN if label == left_out else rooms[label] for label in labels]
-        alone = model.memory.logits(without, settings.boundary, settings.unknown_share).softmax(1).numpy()
+        alone = (
+            model.memory.logits(without, settings.boundary, settings.unknown_share)
+            .softmax(1)
+            .numpy()
+        )
         both = {"obligatory": alone, "optional": decision.forward_filter(alone)}
-        scores[room] = {name: sum(map(room_points, decision.decide(own, rooms), truths)) for name, own in both.items()}
+        scores[room] = {
+            name: sum(map(room_points, decision.decide(own, rooms), truths))
+            for name, own in both.items()
+        }
     return scores

@@ -1,11 +1,14 @@
 from . import decision as decision
+from . import held_out as held_out
 from . import mixing as mixing
 from . import model as model
+from . import plain as plain
 from . import plot_decision as plot_decision
 from . import plot_model as plot_model
 from . import plot_report as plot_report
+from . import plot_train as plot_train
 from . import published as published
+from . import reading as reading
 from . import report as report
 from . import settings as settings
 from . import train as train
-from . import validation as validation

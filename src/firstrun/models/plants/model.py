@@ -1,11 +1,15 @@
-"""The baseline for photos of single plants.
+"""The baseline for photos of single plants: PlantCLEF 2011 and 2014, and folders of species.
 
-A frozen backbone's features of the whole photo go through one linear head, which shrinkage LDA fits in closed form.
-The class prior and each photo's view are further evidence, and a fixed rule fuses an observation's photos.
+1. `encode`: a pretrained backbone describes the whole photo.
+2. `classify`: a linear head turns the features into calibrated logits. `train.py` fits it, by
+   shrinkage LDA in closed form.
+3. `log_likelihoods`: a photo's view tag (leaf, flower, stem...) is added as further evidence.
+4. `fuse`: a fixed rule combines the photos of each observation, which all show one plant.
+
+In shapes, B is the batch, D the width of the features and C the number of species.
 """
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -13,31 +17,48 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from firstrun.cache.sources import Sources
 from firstrun.config import ImageSettings
-from firstrun.datasets.benchmark import Benchmark
-from firstrun.datasets.plants.editions import PLANT2011, PLANT2014, YEARS
-from firstrun.datasets.plants.labelled import LabelledPhotos, columns_of
-from firstrun.datasets.plants.photo import VIEW_CODES, Photo
-from firstrun.datasets.writing import Prediction
+from firstrun.datasets.plants.editions import PLANT2011
+from firstrun.datasets.plants.photo import VIEW_CODES
+from firstrun.engine.precision import true_float32
 from firstrun.io.terminal import warn
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.baseline import Answer, Baseline, Columns, GivenSettings, cached_features
+from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Head, HeadSpec, is_present
 from firstrun.models.common.loading import restore_backbone
-from firstrun.models.plants import decision, naming
-from firstrun.models.plants.custom import PlantClassifier, PlantItems, read_photos
-from firstrun.models.plants.novelty import Sureness
-from firstrun.models.plants.settings import RULES, PlantSettings
+from firstrun.models.plants import fusion
+from firstrun.models.plants.confidence import ConfidenceRule
+from firstrun.models.plants.custom import PlantClassifier
+from firstrun.models.plants.pipeline import PlantBaselinePipeline
+from firstrun.models.plants.settings import PlantSettings
 
 
 class PlantBaseline(Baseline, PlantClassifier):
-    """The plant baseline. Its calibrated logits come from pixels alone; `fuse` adds the views, and applies `rule`."""
+    """A backbone, a linear head, and a rule that fuses the photos of an observation.
 
-    schema: ClassVar[type[ImageSettings]] = PlantSettings
-    rules: Sequence[str] = RULES
-    view_logs: Tensor
+    `train` calls this with live objects. A checkpoint calls it with their specs, and then loads
+    the `state_dict`; so whatever a new layer needs to be rebuilt goes to `save_arguments`.
+
+    Args:
+        backbone: the network that describes a photo.
+        settings: a `PlantSettings`.
+        species: the C ids, as a run spells them.
+        species_names: the same species as people call them.
+        head: maps (B, D) features to (B, C) log-likelihoods.
+        task: plant2014, or plant2011, which judges each photo alone.
+        rule: the name in `fusion.RULES` that validation chose. `settings.rule` overrides it.
+    """
+
+    settings_class: ClassVar[type[ImageSettings]] = PlantSettings
+    pipeline_class = PlantBaselinePipeline
+    implements: ClassVar[str | None] = "heads"
+    rules: ClassVar[Sequence[str]] = tuple(fusion.RULES)
+    # A calibrated photo may rule a species out, so only an exact zero is raised.
+    min_probability: ClassVar[float] = torch.finfo(torch.float32).tiny
+
+    class_prior: Tensor  # (C,): log P(species), times its calibrated weight.
+    view_logs: Tensor  # (views, C): log P(view | species), times its calibrated weight.
 
     def __init__(
         self,
@@ -49,88 +70,110 @@ class PlantBaseline(Baseline, PlantClassifier):
         task: str = "plant2014",
         rule: str = "product",
     ) -> None:
-        own = self.settings_of(settings)
-        super().__init__(self.branch_of(restore_backbone(backbone, own.backbone), own), species)
-        self.head, self.sureness, self.species_names = Head.of(head), Sureness(), list(species_names)
+        typed = self.typed_settings(settings)
+        backbone = restore_backbone(backbone, typed.backbone)
+        super().__init__(self.make_branch(backbone, typed), species)  # The branch is `network`.
+        self.species_names = list(species_names)
+        if task == PLANT2011.name:
+            self.benchmark = PLANT2011
+
+        self.head = Head.of(head)
         self.register_buffer("class_prior", torch.zeros(len(species)))
-        self.register_buffer("view_logs", torch.zeros(len(VIEW_CODES), len(species)))  # Weighted log P(view | species).
-        self.benchmark = PLANT2011 if task == PLANT2011.name else self.benchmark
-        self.plain = getattr(own, "method", "plain") == "plain"
-        if (wanted := getattr(own, "rule", "auto")) not in ("auto", *self.rules):
-            warn(f"rule={wanted}: no effect, since this model has no such rule; it uses the {rule} rule")
-        self.rule = wanted if wanted in self.rules else rule
-        names = {"species": list(species), "species_names": self.species_names}
-        self.keep_arguments(own, **names, head=self.head.spec, task=task, rule=rule)
+        self.register_buffer("view_logs", torch.zeros(len(VIEW_CODES), len(species)))
+        self.sureness = ConfidenceRule()  # Only `identify` asks it; it changes no answer.
+
+        self.rule = rule
+        if typed.rule in self.rules:
+            self.rule = typed.rule
+        elif typed.rule != "auto":
+            warn(
+                f"rule={typed.rule}: no effect, since this model has no such rule; "
+                f"it uses the {rule} rule"
+            )
+
+        self.save_arguments(
+            typed,
+            species=list(species),
+            species_names=self.species_names,
+            head=self.head.spec,
+            task=task,
+            rule=rule,
+        )
+
+    @classmethod
+    def make_branch(cls, backbone: Backbone, settings: PlantSettings) -> Branch:
+        """Return the backbone with its decoder: the whole photo is squeezed, unless `crop`."""
+        return Branch.of_photos(
+            backbone, tuned=settings.finetune, tta=settings.tta, crop=settings.crop
+        )
 
     @property
     def class_names(self) -> Sequence[str]:
         return self.species_names
 
+    def encode(self, images: Tensor) -> Tensor:
+        """Describe each photo. The commands keep the result in the cache.
+
+        With a vision transformer, the features are the class token and the mean patch token of
+        each of the last `layers` layers, side by side, averaged over `tta` views.
+
+        Args:
+            images: (B, 3, H, W) floats, normalised as for ImageNet; or (B, H, W, 3) uint8.
+
+        Returns:
+            (B, D) features, with zeros for a photo that could not be read.
+        """
+        return self.network(images)
+
     def classify(self, features: Tensor) -> Tensor:
-        """Return (B, C) logits. They are the prior's for a photo that could not be read."""
-        return self.head(features) * is_present(features) + self.class_prior
+        """Return (B, C) calibrated logits, from (B, D) features."""
+        log_likelihoods = self.head(features)  # (B, C)
+        # A photo that could not be read is no evidence, and gets the prior.
+        log_likelihoods = log_likelihoods * is_present(features)
+        return log_likelihoods + self.class_prior
 
-    def evidence(self, probabilities: np.ndarray, views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each photo's log-likelihoods, with its view and without the prior; and the prior."""
-        prior, by_view = (own.float().cpu().numpy() for own in (self.class_prior, self.view_logs))
-        logs = decision.logs_of(probabilities, decision.LEAST_PROBABILITY if self.plain else torch.finfo().tiny)
-        total = logs - prior + by_view[views] * getattr(self.settings, "views", False)
-        return total - total.mean(1, keepdims=True), prior
+    def forward(self, images: Tensor | None = None, features: Tensor | None = None) -> Tensor:
+        """Return (B, C) logits, from `images` or from the `features` that `encode` gave them."""
+        if features is None:
+            assert images is not None, "give images or features"
+            features = self.encode(images)
+        with true_float32():  # Scores in bf16 would tie.
+            return self.classify(features.float())
 
-    def fuse(self, probabilities: np.ndarray, views: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        evidence, prior = self.evidence(probabilities, views)
-        return softmax(evidence + prior.astype(float), 1), decision.fuse(self.rule, evidence, prior, members)
+    def log_likelihoods(self, probabilities: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """Return each photo's evidence for each species, from its pixels and its view tag.
 
-    def read(self, data: Path) -> PlantItems:
-        return read_photos(data, self.settings, YEARS[self.benchmark.name])
+        Args:
+            probabilities: (photos, C), the softmax of `forward`.
+            views: (photos,) values of `VIEW_CODES`. An empty tag is no evidence.
 
-    def is_benchmark(self, items: PlantItems) -> bool:
-        return any(photo.xml != photo.path for photo in items.records)
+        Returns:
+            (photos, C), without the prior, so that a product of photos can count it once.
+        """
+        log_likelihoods = fusion.floored_log(probabilities, self.min_probability) - self.log_prior
+        if self.settings.views:
+            log_view_given_species = self.view_logs.float().cpu().numpy()  # (views, C)
+            log_likelihoods += log_view_given_species[views]
+        # A constant for each photo changes no answer, and keeps the sums small.
+        return log_likelihoods - log_likelihoods.mean(axis=1, keepdims=True)
 
-    def run(self, items: PlantItems, *arrays: np.ndarray) -> Prediction:
-        prediction = super().run(items, *arrays)
-        prediction.details["species_names"] = self.species_names
-        return prediction
+    def fuse(
+        self, probabilities: np.ndarray, views: np.ndarray, members: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Combine the photos of each observation into one distribution over species.
 
-    def describe(self, items: PlantItems) -> str:
-        head = "shrinkage LDA" if self.settings.lda else "a linear head with a balanced softmax"
-        head = "logistic regression on its class token" if self.plain else head
-        sentences = [f"Each photo is described by {self.network.describe()}, and classified by {head}."]
-        if self.benchmark is PLANT2014:
-            sentences.append(f"An observation's photos are fused by the {self.rule} rule.")
-        tagged = self.settings.views and any(photo.view for photo in items.records)
-        if tagged and (self.view_logs.std(1).max() > 1e-4 or self.rule == "attention"):
-            sentences.append("Each photo's view tag (Content, or in 2011 Type) is used too, beside its pixels.")
-        if not self.plain and self.validation.get("held_out_photos"):
-            sentences.append("Temperature and prior were set on held-out observations.")
-        return " ".join(sentences)
+        To add a rule, write a function of one observation's log-likelihoods in `fusion.py`, and
+        list it in `RULES` there. Validation, the setting `rule` and `write-run` then all know it.
 
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        return naming.one_plant(self, files)
+        Args:
+            probabilities: (photos, C), the softmax of `forward`.
+            views: (photos,) values of `VIEW_CODES`.
+            members: (observations, most photos) rows of `probabilities`, padded with -1.
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
-        return naming.each_plant(self, files)
-
-    @classmethod
-    def branch_of(cls, backbone: Backbone, settings: ImageSettings) -> Branch:
-        return Branch.of_photos(backbone, settings.finetune, settings.tta, getattr(settings, "crop", True))
-
-    @classmethod
-    def feature_table(
-        cls, benchmark: Benchmark, data: Path, branches: Mapping[str, Branch], settings: ImageSettings
-    ) -> Columns:
-        items = read_photos(data, settings, YEARS[benchmark.name])
-        return photo_table(items.records, items.sources["photo"], branches, settings)
-
-
-def photo_table(
-    photos: Sequence[Photo], sources: Sources, branches: Mapping[str, Branch], settings: ImageSettings
-) -> Columns:
-    """Return the columns of `firstrun.features` for photos of single plants."""
-    columns: Columns = {"item": [photo.name for photo in photos]}
-    columns |= cached_features(branches, {"photo": sources}, settings)
-    if all(photo.species for photo in photos):
-        columns["label"] = [photo.species for photo in photos]
-        columns["fold"] = LabelledPhotos(list(photos), sources).split(settings).held
-    columns |= columns_of(photos, "observation", "genus", "family", "day_of_year", "latitude", "longitude")
-    return columns | {name: own for name, own in columns_of(photos, "view", "type", "author").items() if any(own)}
+        Returns:
+            Each photo's (photos, C) probabilities, now with its view; and the (observations, C).
+        """
+        log_likelihoods = self.log_likelihoods(probabilities, views)  # (photos, C)
+        by_photo = softmax(log_likelihoods + self.log_prior.astype(np.float64), axis=1)
+        by_observation = fusion.fuse(self.rule, log_likelihoods, self.log_prior, members)
+        return by_photo, by_observation

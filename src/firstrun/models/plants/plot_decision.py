@@ -9,9 +9,15 @@ from typing import Any
 import numpy as np
 
 from firstrun.datasets.plants import plot_runs
-from firstrun.datasets.plants.plots import SPECIES_LIST, Quadrat, read_prior, read_quadrats, read_species
+from firstrun.datasets.plants.plots import (
+    SPECIES_LIST,
+    Quadrat,
+    read_prior,
+    read_quadrats,
+    read_species,
+)
 from firstrun.datasets.writing import Prediction, relative
-from firstrun.errors import FileError, InputError, quoted, some
+from firstrun.errors import FileError, InputError, abbreviated, quoted
 from firstrun.grouping import positions
 from firstrun.io.tables import as_whole
 from firstrun.io.terminal import warn
@@ -32,12 +38,23 @@ class Plots:
 
     @classmethod
     def read(
-        cls, data: Path, species: Path | None = None, only: Path | None = None, prior: Path | None = None
+        cls,
+        data: Path,
+        species: Path | None = None,
+        only: Path | None = None,
+        prior: Path | None = None,
     ) -> "Plots":
         only, prior = (None if str(path) == "none" else path for path in (only, prior))
         quadrats, weights = read_quadrats(data), read_prior(prior) if prior else {}
-        if prior and (strays := [site for site in weights if site and not any(own.is_at(site) for own in quadrats)]):
-            raise FileError(prior, f"no quadrat's id starts with the site {some(strays, 4)}; mend or delete its lines")
+        if prior and (
+            strays := [
+                site for site in weights if site and not any(own.is_at(site) for own in quadrats)
+            ]
+        ):
+            raise FileError(
+                prior,
+                f"no quadrat's id starts with the site {abbreviated(strays, 4)}; mend or delete its lines",
+            )
         return cls(quadrats, read_species(data, species), read_species(None, only), weights)
 
 
@@ -55,11 +72,17 @@ class Tiles:
         return 2 * count + 2 * grid**2 * min(KEPT, count)
 
     @classmethod
-    def of(cls, rows: np.ndarray, count: int, grids: Sequence[int]) -> tuple["Tiles", dict[str, np.ndarray]]:
+    def of(
+        cls, rows: np.ndarray, count: int, grids: Sequence[int]
+    ) -> tuple["Tiles", dict[str, np.ndarray]]:
         """Unpack the rows of `PlotBaseline.predict_step`, with every species' exact presence for each `pool`."""
         parts = np.split(rows, np.cumsum([cls.width(count, grid) for grid in grids])[:-1], 1)
-        maxima, means = (np.stack([part[:, n * count : (n + 1) * count] for part in parts], 1) for n in (0, 1))
-        by_tile = [part[:, 2 * count :].reshape(len(rows), 2, -1, min(KEPT, count)) for part in parts]
+        maxima, means = (
+            np.stack([part[:, n * count : (n + 1) * count] for part in parts], 1) for n in (0, 1)
+        )
+        by_tile = [
+            part[:, 2 * count :].reshape(len(rows), 2, -1, min(KEPT, count)) for part in parts
+        ]
         likeliest = np.concatenate(by_tile, 2)
         exact = {"max": maxima.mean(1), "mean": means.mean(1), "all": maxima.max(1)}
         return cls(likeliest[:, 0].astype(np.int32), likeliest[:, 1], grids), exact
@@ -73,14 +96,24 @@ class Tiles:
             if pool != "mean":
                 np.maximum.at(pooled, (photos, self.species[:, own]), self.probabilities[:, own])
             else:
-                np.add.at(pooled, (photos, self.species[:, own]), self.probabilities[:, own] / grid**2)
-            presence = np.maximum(presence, pooled) if pool == "all" else presence + pooled / len(self.grids)
+                np.add.at(
+                    pooled, (photos, self.species[:, own]), self.probabilities[:, own] / grid**2
+                )
+            presence = (
+                np.maximum(presence, pooled)
+                if pool == "all"
+                else presence + pooled / len(self.grids)
+            )
             start = own.stop
         return presence
 
 
 def with_visits(
-    presence: np.ndarray, plots: Sequence[str], readable: np.ndarray, share: float, pool: str = "mean"
+    presence: np.ndarray,
+    plots: Sequence[str],
+    readable: np.ndarray,
+    share: float,
+    pool: str = "mean",
 ) -> np.ndarray:
     """Mix in `share` of the mean, or the maximum, over the plot's visits.
 
@@ -90,7 +123,9 @@ def with_visits(
     for rows in positions(plots).values():
         seen = [row for row in rows if readable[row]]
         pooled = (np.max if pool == "max" else np.mean)(presence[seen], 0) if seen else overall
-        mixed[rows] = np.where(readable[rows, None], (1 - share) * presence[rows] + share * pooled, pooled)
+        mixed[rows] = np.where(
+            readable[rows, None], (1 - share) * presence[rows] + share * pooled, pooled
+        )
     return mixed
 
 
@@ -125,19 +160,35 @@ def allowed(species: Sequence[str], plots: Plots) -> np.ndarray:
     kept = np.ones(len(species), bool)
     for what, listed in {SPECIES_LIST: plots.listed, "the list of --only": plots.only}.items():
         if not (kept := kept & np.isin(species, listed or species)).any():
-            raise InputError(f"none of the species {some(species, 3)} is in {what}; is it the right model?")
+            raise InputError(
+                f"none of the species {abbreviated(species, 3)} is in {what}; is it the right model?"
+            )
     return np.flatnonzero(kept)
 
 
 def prior_weights(plots: Plots, species: Sequence[str]) -> np.ndarray:
     """Return (photos, species) weights, 1 by default. A photo takes the longest site that its id starts with."""
     everywhere, sites = plots.prior.get("", {}), sorted(plots.prior, key=len, reverse=True)
-    by_site = {site: [own.get(one, everywhere.get(one, 1)) for one in species] for site, own in plots.prior.items()}
-    found = [next((site for site in sites if not site or quadrat.is_at(site)), None) for quadrat in plots.quadrats]
+    by_site = {
+        site: [own.get(one, everywhere.get(one, 1)) for one in species]
+        for site, own in plots.prior.items()
+    }
+    found = [
+        next((site for site in sites if not site or quadrat.is_at(site)), None)
+        for quadrat in plots.quadrats
+    ]
     if not any(own.keys() & {*species} for own in plots.prior.values()):
-        raise InputError(f"--prior has a weight for none of the species {some(species, 3)}; is it the right file?")
-    if lacking := {quadrat.site: None for quadrat, site in zip(plots.quadrats, found, strict=True) if site is None}:
-        warn(f"--prior has no weights for {some(lacking)}, whose photos keep their probabilities")
+        raise InputError(
+            f"--prior has a weight for none of the species {abbreviated(species, 3)}; is it the right file?"
+        )
+    if lacking := {
+        quadrat.site: None
+        for quadrat, site in zip(plots.quadrats, found, strict=True)
+        if site is None
+    }:
+        warn(
+            f"--prior has no weights for {abbreviated(lacking)}, whose photos keep their probabilities"
+        )
     rows = np.array([*(by_site[site] for site in sites), [1] * len(species)], np.float32)
     return rows[[-1 if site is None else sites.index(site) for site in found]]
 
@@ -156,11 +207,18 @@ def describe_rule(plots: Plots, settings: PlotSettings) -> str:
         sentences.append("Probabilities are multiplied by the user's prior.")
     if settings.visits:
         pooled = {"max": "maximum", "mean": "mean"}[settings.visit_pool]
-        sentences.append(f"The {pooled} over test photos whose ids differ only in the date weighs {settings.visits:g}.")
+        sentences.append(
+            f"The {pooled} over test photos whose ids differ only in the date weighs {settings.visits:g}."
+        )
     rule = "is chosen for expected F1"
     if settings.threshold is not None:
         rule = f"has the species above {settings.threshold:g}"
-    return " ".join([*sentences, f"Each list {rule}" + (f", and at most {settings.top}." if settings.top else ".")])
+    return " ".join(
+        [
+            *sentences,
+            f"Each list {rule}" + (f", and at most {settings.top}." if settings.top else "."),
+        ]
+    )
 
 
 def run(
@@ -176,7 +234,10 @@ def run(
     if unlisted := len({*species} - {*(plots.listed or species)}):
         warn(f"{unlisted} of the model's species are not in {SPECIES_LIST}, and are never named")
     if not readable.any():
-        raise FileError(data, "holds no photo that can be read; name the folder that Kaggle's archive unpacks to")
+        raise FileError(
+            data,
+            "holds no photo that can be read; name the folder that Kaggle's archive unpacks to",
+        )
     presence = presence[:, named]
     if plots.prior:
         presence = presence * prior_weights(plots, [species[n] for n in named])
@@ -201,7 +262,9 @@ def run(
         details |= {"grids": tiles.grids, "tiling": settings.tiling}
         details |= {"tile_species": tiles.species, "tile_probabilities": tiles.probabilities}
     notes: dict[str, object] = {"rule": {key: getattr(settings, key) for key in LIST_KEYS}}
-    return Prediction({".csv": plot_runs.text(lists)}, details, describe_rule(plots, settings), notes=notes)
+    return Prediction(
+        {".csv": plot_runs.text(lists)}, details, describe_rule(plots, settings), notes=notes
+    )
 
 
 def presence_key(settings: PlotSettings) -> str:
@@ -228,7 +291,9 @@ def write_run(
     if columns is None or len(columns) != values.shape[1]:
         raise InputError(f"name the species of each of the {values.shape[1]} columns, with classes")
     if strays := [name for name in columns if not as_whole(name)]:
-        raise InputError(f"the class {quoted(strays[0])} is no species_id, which is a whole number above 0")
+        raise InputError(
+            f"the class {quoted(strays[0])} is no species_id, which is a whole number above 0"
+        )
     species = [str(as_whole(name)) for name in columns]
     if len(set(species)) < len(species):
         raise InputError("classes names a column twice")

@@ -22,7 +22,14 @@ CLASS_MAPPING, NAMES = "class_mapping.txt", "species_id_to_name.txt"
 
 def _beside(checkpoint: Path, name: str) -> Path | None:
     """Find one of the organisers' lists, which lie beside the checkpoint or one folder above."""
-    return next((folder / name for folder in checkpoint.absolute().parents[:2] if (folder / name).is_file()), None)
+    return next(
+        (
+            folder / name
+            for folder in checkpoint.absolute().parents[:2]
+            if (folder / name).is_file()
+        ),
+        None,
+    )
 
 
 def _species(checkpoint: Path, outputs: int) -> tuple[list[str], Published]:
@@ -30,32 +37,53 @@ def _species(checkpoint: Path, outputs: int) -> tuple[list[str], Published]:
     mapping, table = _beside(checkpoint, CLASS_MAPPING), _beside(checkpoint, NAMES)
     species = read_species(None, mapping) or [str(number) for number in range(outputs)]
     if mapping and len(species) != outputs:
-        raise FileError(mapping, f"lists {len(species)} species, but {checkpoint} has {outputs} outputs")
-    return species, Published(numbered=not mapping, names=read_species_names(table) if table else {})
+        raise FileError(
+            mapping, f"lists {len(species)} species, but {checkpoint} has {outputs} outputs"
+        )
+    return species, Published(
+        numbered=not mapping, names=read_species_names(table) if table else {}
+    )
 
 
-def from_timm_checkpoint(place: Path, settings: PlotSettings, typed: Collection[str]) -> PlotBaseline | None:
+def from_timm_checkpoint(
+    place: Path, settings: PlotSettings, typed: Collection[str]
+) -> PlotBaseline | None:
     """Return the checkpoint as a model, or None for one from `train`. `typed` has the keys that the user set."""
     if (path := weights.checkpoint_in(place) if place.is_dir() else place) is None:
         return None
     contents = checkpoints.read(path, weights.WAY_OUT)
     if isinstance(contents, Mapping) and "format" in contents:
         return None
-    saved = weights.of_checkpoint(path, contents, settings.backbone if "backbone" in typed else None)
+    saved = weights.of_checkpoint(
+        path, contents, settings.backbone if "backbone" in typed else None
+    )
     try:
         usual = timm.get_pretrained_cfg(saved.architecture)
-        size = settings.image_size if "image_size" in typed else int(saved.size or usual.input_size[-1])
+        size = (
+            settings.image_size
+            if "image_size" in typed
+            else int(saved.size or usual.input_size[-1])
+        )
         with torch.random.fork_rng([]):
             network = saved_model(saved, size)
         classifier = saved.fill(network)
         head = Head.with_weights(classifier["weight"].flatten(1), classifier["bias"])
     except (FileError, RuntimeError, KeyError, AttributeError, TypeError, ValueError) as error:
-        detail = error.fault.message if isinstance(error, FileError) else " ".join(str(error).split())
+        detail = (
+            error.fault.message if isinstance(error, FileError) else " ".join(str(error).split())
+        )
         cause = f"does not hold a classifier for {saved.architecture} ({detail[:160]})"
-        raise FileError(path, f"{cause}; name its timm architecture with backbone=NAME, and its image_size") from None
+        raise FileError(
+            path, f"{cause}; name its timm architecture with backbone=NAME, and its image_size"
+        ) from None
     if not all(part.isfinite().all() for part in classifier.values()):
         raise FileError(path, "its classifier's weights are not finite; copy it again")
-    spec = timm_facts(network, saved) | {"name": saved.architecture, "size": size, "pretrained": True, "tuned": True}
+    spec = timm_facts(network, saved) | {
+        "name": saved.architecture,
+        "size": size,
+        "pretrained": True,
+        "tuned": True,
+    }
     settings = replace(settings, backbone=saved.architecture, image_size=size, layers=1)
     species, published = _species(path, head.spec["outputs"])
     names = [published["names"].get(one) or one for one in species]

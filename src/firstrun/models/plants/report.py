@@ -48,7 +48,9 @@ class _Queries:
             for rank, species in enumerate(self.lists.get(query, [])[:_TOP], 1)
         ]
         if item and item["rank"] != 1:
-            lines += [f"true: {named(item['species'], self.names)}, at rank {item['rank'] or 'none'}"]
+            lines += [
+                f"true: {named(item['species'], self.names)}, at rank {item['rank'] or 'none'}"
+            ]
             lines += [f"points lost: {item['lost']:.4f}"]
         views = ", ".join(dict.fromkeys(view for _, view in photos if view))
         pictures = [parts.thumbnail(path) for path, _ in photos[:3]]
@@ -59,7 +61,9 @@ def _names(run: Run) -> dict[str, str]:
     """Return the species' names: from the run's details or the training folder beside the data, and from the truth."""
     if not (names := names_in(run.details)) and (folder := run.data or run.truth):
         names = {photo.species: photo.species_name for photo in training_beside(folder)}
-    return names | {item["species"]: item["species_name"] for item in run.items.values() if item["species_name"]}
+    return names | {
+        item["species"]: item["species_name"] for item in run.items.values() if item["species_name"]
+    }
 
 
 def _queries(run: Run) -> _Queries:
@@ -70,12 +74,16 @@ def _queries(run: Run) -> _Queries:
     if details and lists.keys() <= {*details["observations"].tolist()}:
         for row, query in enumerate(details["observations"]):
             members = details["members"][row]
-            photos[query] = [(run.file(details["photos"][n]), details["views"][n]) for n in members[members >= 0]]
+            photos[query] = [
+                (run.file(details["photos"][n]), details["views"][n]) for n in members[members >= 0]
+            ]
             species = details["species"][details["best"][row]]
             probabilities[query] = dict(zip(species, details["probabilities"][row], strict=True))
     elif run.data:
         for photo in read_folder(run.data, year=None)[0]:
-            photos.setdefault(photo.name if by_image else photo.observation, []).append((photo.path, photo.view))
+            photos.setdefault(photo.name if by_image else photo.observation, []).append(
+                (photo.path, photo.view)
+            )
     return _Queries(lists, photos, probabilities, _names(run))
 
 
@@ -108,8 +116,12 @@ def _losses(items: Collection[Item], queries: _Queries) -> Iterator[Section]:
         ]
         weighing = "Every author weighs the same, so a miss costs most where an author has few observations."
         yield Section("Where the points go", weighing * authors, tables=tables)
-        text = f"These {len(missed)} explain {parts.share_of_loss(missed, items)} of the points lost."
-        yield Section("Costliest misses", text, cards=[queries.card(item["query"], item) for item in missed])
+        text = (
+            f"These {len(missed)} explain {parts.share_of_loss(missed, items)} of the points lost."
+        )
+        yield Section(
+            "Costliest misses", text, cards=[queries.card(item["query"], item) for item in missed]
+        )
 
 
 def scale(run: Run, scores: Scores) -> Scale:
@@ -118,7 +130,9 @@ def scale(run: Run, scores: Scores) -> Scale:
     for item in scores.items:
         weights[item["species"]] += item["weight"]
     shares = np.array(sorted(weights.values(), reverse=True))
-    trivial = shares[0] if scores.task == "plant2011" else shares @ (1 / np.arange(1, len(shares) + 1))
+    trivial = (
+        shares[0] if scores.task == "plant2011" else shares @ (1 / np.arange(1, len(shares) + 1))
+    )
     return Scale(1.0, float(trivial), "the species that weigh most, first for every query")
 
 
@@ -132,5 +146,9 @@ def sections(run: Run) -> Iterator[Section]:
     yield from _losses(run.items.values(), queries)
     if run.truth and len(run.benchmark.run_files) > 1 and run.sibling("_image.run").exists():
         yield from _by_view(run.sibling("_image.run"), run.truth)
-    shown = [queries.card(query, run.items.get(query)) for query in parts.spread(queries.lists, _SHOWN)]
-    yield Section("Top species", f"{len(shown)} of the {len(queries.lists):,} queries.", cards=shown)
+    shown = [
+        queries.card(query, run.items.get(query)) for query in parts.spread(queries.lists, _SHOWN)
+    ]
+    yield Section(
+        "Top species", f"{len(shown)} of the {len(queries.lists):,} queries.", cards=shown
+    )

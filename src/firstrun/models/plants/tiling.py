@@ -20,7 +20,11 @@ def tiled(branch: Branch, settings: PlotSettings, grids: Sequence[int]) -> Branc
 
 
 def extract_tiles(
-    runtime: Runtime, branch: Branch, settings: PlotSettings, sources: Sources, wanted: Mapping[int, Sequence[str]]
+    runtime: Runtime,
+    branch: Branch,
+    settings: PlotSettings,
+    sources: Sources,
+    wanted: Mapping[int, Sequence[str]],
 ) -> dict[int, ArrayCache]:
     """Compute the tiles' features that the caches lack.
 

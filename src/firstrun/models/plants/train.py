@@ -1,200 +1,344 @@
-"""Training for plants: features, folds, a linear head, its calibration, and the rule of fusion."""
+"""Training the plant baseline. `train` names the steps, and they follow it in order.
 
-from collections import Counter
+Every photo is held out once, with its whole observation, and is then classified by heads that have
+not seen it. Those held-out answers set the calibration and choose the rule of fusion. The model
+keeps the heads that were fitted on all photos.
+"""
+
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from firstrun.cache.arrays import CachedArray, Rows
 from firstrun.datasets.plants.labelled import LabelledPhotos, score_keys
-from firstrun.datasets.plants.records import Photo
-from firstrun.datasets.plants.scoring import reciprocal
-from firstrun.datasets.splits import HELD_OUT
+from firstrun.datasets.plants.photo import NO_VIEW, Photo
+from firstrun.datasets.splits import Split
 from firstrun.engine import devices
 from firstrun.engine.feed import Batch
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.engine.samples import FeatureSample
 from firstrun.errors import InputError
-from firstrun.io.terminal import warn
 from firstrun.models.common.bank import Bank, held_out_logits
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.finetune import Tuning
-from firstrun.models.common.heads import Head, fit_logistic, refuse_constant
+from firstrun.models.common.heads import Head, check_features_vary
+from firstrun.models.common.lda import MAX_WIDTH, Scatter
 from firstrun.models.common.learner import class_loss
-from firstrun.models.common.projection import WIDEST, Scatter
-from firstrun.models.plants import decision, validation
+from firstrun.models.plants import validation
+from firstrun.models.plants.calibration import (
+    Calibration,
+    fit_calibration,
+    log_class_prior,
+    log_view_given_species,
+)
 from firstrun.models.plants.custom import PlantClassifier
 from firstrun.models.plants.model import PlantBaseline
-from firstrun.models.plants.plot_model import PlotBaseline
-from firstrun.models.plants.settings import PlantSettings, PlotSettings
-from firstrun.models.plants.validation import TestShape
+from firstrun.models.plants.reading import PlantTraining, observation_sizes, view_codes
+from firstrun.models.plants.settings import PlantSettings
+from firstrun.models.plants.validation import HeldOut, TestShape
 
-# Photos of one plant are near copies, so n of them weigh as n ** (1 - PLANT_DISCOUNT) do. From cross-validation on the
-# training set of 2011.
+# Photos of one plant are near duplicates, so each gets the weight 1 / n ** PLANT_DISCOUNT, where n
+# is that plant's number of photos. From cross-validation on the training set of 2011.
 PLANT_DISCOUNT = 0.5
+MIDDLING_VOTE = 3  # Of the quality votes, from 1 to 5.
+CHECKED_PHOTOS = 256  # So many are looked at to see that the features vary at all.
 
 
-def train(data: tuple[LabelledPhotos, TestShape], folder: ModelFolder, settings: PlantSettings) -> PlantBaseline:
-    """Train the baseline of the editions that judge single plants."""
-    labelled, shape = data
-    labels, weights = labelled.labels, _vote_weights(labelled.photos, settings)
-    split = folder.kept_split(labelled.names, labelled.validation, partial(labelled.split, settings))
-    prior = decision.log_shares(labels[split.final], weights[split.final], len(labelled.species))
+def train(data: PlantTraining, folder: ModelFolder, settings: PlantSettings) -> PlantBaseline:
+    """Extract features, fit the heads on each fold, and calibrate them on the held-out photos."""
+    labelled = data.labelled
+    split = split_by_observation(labelled, folder, settings)
+    weights = vote_weights(labelled.photos, settings)
+    log_prior = training_prior(labelled, split, weights)
 
-    # For each fold, and last for all photos: the heads whose logits are added up.
     with devices.running(settings) as runtime:
-        training = Training(runtime, folder, settings, split, {"label": labels}, weights)
-        branch, tested, kept = _features(training, labelled, prior)
-        blocks, features = branch.backbone.blocks, tested.all()
-        last = features if kept is tested else kept.all()
-        if settings.method == "plain":
-            heads = _logistic_heads(training, features[:, : blocks[0]], last[:, : blocks[0]], len(prior))
-        elif settings.lda:
-            by_plant = weights * plant_sizes(labelled.photos) ** -PLANT_DISCOUNT
-            heads = lda_heads(features, last, blocks, labels, by_plant, split.train_masks, runtime.device)
-        else:
-            heads = [[head] for head in _trained_heads(training, features, last, blocks, prior)]
+        training = Training(runtime, folder, settings, split, {"label": labelled.labels}, weights)
+        features = extract_features(training, labelled, log_prior)
+        heads = fit_heads(training, labelled, features, log_prior, settings)
 
-    # The held-out photos set the weight of each head, of the view and of the prior.
-    rows = split.held_rows
-    held = [labelled.photos[row] for row in rows]
-    sources = np.dstack([held_out_logits(own, features, split.held).numpy() for own in zip(*heads, strict=True)])
-    sources *= features[rows].any(1)[:, None, None]
-    views = decision.view_codes(labelled.photos, settings.views)
-    tables = np.stack([decision.view_logs(views[mask], labels[mask], len(prior)) for mask in split.train_masks])
-    by_view = tables[split.held[rows], views[rows]]
-    scales, view_weight, power = np.ones(1), 0.0, 0.0
-    if settings.method != "plain":
-        shares = validation.view_weights(held, shape) / plant_sizes(held)
-        scales, view_weight, power = decision.calibrate(sources, by_view, prior, labels[rows], shares)
-    evidence, prior = sources @ scales + view_weight * by_view, power * prior
+    logits = predict_held_out(heads, features, split)
+    views = count_views(labelled, split, settings)
+    calibration = calibrate(logits, views, log_prior, labelled, split, data.test_shape)
+    held_out = HeldOut(
+        labelled,
+        split,
+        logits @ calibration.head_weights + calibration.view_weight * views.held_out,
+        calibration.prior_weight * log_prior,
+    )
+    rule_scores = validation.score_rules(held_out, data.test_shape, settings.seed)
 
-    # They also choose the rule of fusion.
-    if held:
-        scores = validation.rule_scores(held, labels[rows], evidence, prior, shape, settings.seed)
-    else:
-        warn("no species has two observations, so nothing was validated or calibrated")
-        scores = {"product": 0.0}
-    rule = "product" if settings.method == "plain" else validation.best_rule(scores)
-
-    head = Head.weighted_sum(heads[-1], scales.tolist())
-    model = PlantBaseline(branch.backbone, settings, labelled.species, labelled.species_names, head, folder.task, rule)
-    model.class_prior.copy_(torch.from_numpy(prior))
-    model.view_logs.copy_(torch.from_numpy(view_weight * tables[-1]))
-    model.sureness.fit(tested, kept, blocks[0], labels, split, evidence + prior)
-    model.validation = {"held_out_photos": len(held), "rule": rule}
-    if held:
-        by_photo = softmax(evidence + prior, 1)
-        fused = decision.fuse(model.rule, evidence, prior, decision.members_of(held))
-        labelled.write_held_out(folder.path / HELD_OUT, rows, split.held[rows], by_photo, fused[decision.owners(held)])
-        model.validation |= {
-            "official_observation_score": decision.official_scores(held, labels[rows], by_photo, fused).score,
-            "official_image_score": decision.official_scores(held, labels[rows], by_photo, None).score,
-            "observation_score": scores,
-            "note": "official_*: as `score` counts the held-out photos; each rule's: at the test's sizes and views",
-        }
+    model = PlantBaseline(
+        features.branch.backbone,
+        settings,
+        labelled.species,
+        labelled.species_names,
+        head=merge_heads(heads, calibration),
+        task=folder.task,
+        rule=validation.best_rule(rule_scores),
+    )
+    model.class_prior.copy_(torch.from_numpy(held_out.log_prior))
+    model.view_logs.copy_(torch.from_numpy(calibration.view_weight * views.final))
+    fit_confidence(model, features, labelled, split, held_out.logits)
+    model.validation = validation.summarise(model, held_out, rule_scores, folder.path)
     return model
 
 
-def train_for_plots(labelled: LabelledPhotos, folder: ModelFolder, settings: PlotSettings) -> PlotBaseline:
-    """Train the baseline of PlantCLEF 2025. Its features are too many for memory, and are streamed from the cache."""
-    labels, weights = labelled.labels, np.ones(len(labelled.photos))
-    split = folder.kept_split(labelled.names, 0, lambda: labelled.split(settings).thinned(settings.split_seed))
-    prior, rows = decision.log_shares(labels, weights, len(labelled.species)), split.held_rows
-    with devices.running(settings) as runtime:
-        training = Training(runtime, folder, settings, split, {"label": labels}, weights)
-        branch, tested, kept = _features(training, labelled, prior)
-        heads = _trained_heads(training, tested, kept, branch.backbone.blocks, prior)
-
-    model = PlotBaseline(branch.backbone, settings, labelled.species, labelled.species_names, heads[-1])
-    logits = held_out_logits(heads, tested, split.held).numpy()
-    model.sureness.fit(tested, kept, branch.backbone.blocks[0], labels, split, logits)
-    model.validation = {"held_out_photos": len(rows)}
-    if len(rows):
-        labelled.write_held_out(folder.path / HELD_OUT, rows, split.held[rows], softmax(logits, 1), None)
-        ranks = decision.true_ranks(logits, labels[rows])
-        model.validation |= {
-            "accuracy": float(np.mean(ranks == 1)),
-            "mean_reciprocal_rank": float(np.mean(reciprocal(ranks))),
-            "note": "of single plants; the training set has no labelled plot, so F1 cannot be validated",
-        }
-    return model
+# The split, and what each photo weighs.
 
 
-def plant_sizes(photos: Sequence[Photo]) -> np.ndarray:
-    """Return, for each photo, how many of these photos its observation has."""
-    sizes = Counter(photo.observation for photo in photos)
-    return np.array([sizes[photo.observation] for photo in photos], float)
+def split_by_observation(
+    labelled: LabelledPhotos, folder: ModelFolder, settings: PlantSettings
+) -> Split:
+    """Return folds that keep each observation whole. A training that resumes keeps its own."""
+    return folder.kept_split(labelled.names, labelled.validation, partial(labelled.split, settings))
 
 
-def lda_heads(
-    features: np.ndarray,
-    last: np.ndarray,
-    blocks: Sequence[int],
-    labels: np.ndarray,
-    weights: np.ndarray,
-    masks: np.ndarray,
-    device: torch.device,
-) -> list[list[Head]]:
-    """Fit LDA for each mask, and for the last on the features `last`: on the first block alone, and on all of them.
-
-    Earlier layers tell similar leaves apart, but also remember each plant's background. Which weighs more depends on
-    the data, so calibration mixes the two.
-    """
-    if features.shape[1] > WIDEST:
-        raise InputError(f"LDA takes at most {WIDEST:,} features, not {features.shape[1]:,}; add lda=false")
-    widths, scatter = sorted({blocks[0], sum(blocks)}), Scatter(features, blocks, labels, weights, device)
-    heads = [scatter.heads(mask, widths) for mask in masks[:-1]]
-    scatter = scatter if last is features else Scatter(last, blocks, labels, weights, device)
-    return [*heads, scatter.heads(masks[-1], widths)]
-
-
-def _vote_weights(photos: Sequence[Photo], settings: PlantSettings) -> np.ndarray:
-    """Return each photo's weight. One without a vote counts as a middling one, and is never filtered out."""
-    weights = np.array([max(photo.vote or 3, 1) / 3 if settings.vote_weights else 1.0 for photo in photos])
-    weights *= [not photo.vote or photo.vote >= settings.least_vote for photo in photos]
+def vote_weights(photos: Sequence[Photo], settings: PlantSettings) -> np.ndarray:
+    """Return each photo's weight: 1, unless the settings ask to heed its quality vote."""
+    weights = np.ones(len(photos))
+    for row, photo in enumerate(photos):
+        if not photo.vote:  # It counts as a middling one, and is never filtered out.
+            continue
+        if photo.vote < settings.least_vote:
+            weights[row] = 0
+        elif settings.vote_weights:
+            weights[row] = max(photo.vote, 1) / MIDDLING_VOTE
     if not weights.any():
         raise InputError(f"no photo has a vote of {settings.least_vote} or more; lower least_vote")
     return weights
 
 
-def _features(
-    training: Training, labelled: LabelledPhotos, prior: np.ndarray
-) -> tuple[Branch, CachedArray, CachedArray]:
-    """Return the branch, fine-tuned if the settings ask for that; the features to validate on; and those to keep."""
-    settings, sources, species = training.settings, labelled.sources, labelled.species
+def training_prior(labelled: LabelledPhotos, split: Split, weights: np.ndarray) -> np.ndarray:
+    """Return the (species,) log shares among the photos that the final heads learn from."""
+    rows = split.final
+    return log_class_prior(labelled.labels[rows], weights[rows], len(labelled.species))
+
+
+# Features.
+
+
+@dataclass
+class Features:
+    """The (photos, D) features of all training photos, and the branch that gave them.
+
+    The two arrays are one object, except with `finetune` and `refit`. The backbone is then tuned
+    on after validation, with the held-out photos too, and `final` comes from that one.
+    """
+
+    branch: Branch
+    validation: CachedArray  # For the folds' heads.
+    final: CachedArray  # For the heads that the model keeps.
+
+    @cached_property
+    def validation_array(self) -> np.ndarray:
+        """`validation`, read into memory."""
+        return self.validation.all()
+
+    @cached_property
+    def final_array(self) -> np.ndarray:
+        """`final`, read into memory."""
+        if self.final is self.validation:
+            return self.validation_array
+        return self.final.all()
+
+
+def extract_features(
+    training: Training, labelled: LabelledPhotos, log_prior: np.ndarray
+) -> Features:
+    """Describe every photo, after fine-tuning the backbone if the settings ask for that."""
+    settings = training.settings
+    sources = labelled.sources
     branch = PlantBaseline.new_branches(settings)["photo"]
+    # Fisher vectors learn their vocabulary here, and never from a named validation set.
     branch.adapt(sources, len(labelled.photos) - labelled.validation, settings)
-    smoothing = settings.label_smoothing
-    module = partial(PlantClassifier, classes=species, class_prior=prior.tolist(), label_smoothing=smoothing)
+
     if settings.finetune:
+        # The best epoch is chosen by the official score, which groups photos by these keys.
         training = replace(training, targets={**training.targets, **score_keys(labelled.photos)})
-    tuning = Tuning(training, {"photo": branch}, {"photo": sources}, module, len(species))
-    tested, kept = tuning.features(partial(branch.features, training.runtime, sources, settings.finetune))
-    refuse_constant(tested[np.arange(0, len(tested), len(tested) // 256 + 1)])
-    training.folder.samples["photo"] = FeatureSample.of(sources, kept)
-    return branch, tested, kept
+    make_module = partial(
+        PlantClassifier,
+        classes=labelled.species,
+        class_prior=log_prior.tolist(),
+        label_smoothing=settings.label_smoothing,
+    )
+    tuning = Tuning(
+        training, {"photo": branch}, {"photo": sources}, make_module, len(labelled.species)
+    )
+    extract = partial(branch.features, training.runtime, sources, from_pixels=settings.finetune)
+    features = Features(branch, *tuning.features(extract))
+
+    step = len(labelled.photos) // CHECKED_PHOTOS + 1
+    check_features_vary(features.validation[np.arange(0, len(labelled.photos), step)])
+    training.folder.samples["photo"] = FeatureSample.of(sources, features.final)
+    return features
 
 
-def _logistic_heads(training: Training, tested: np.ndarray, kept: np.ndarray, species: int) -> list[list[Head]]:
-    """Fit the plain recipe for each fold, and for all photos."""
-    masks = training.split.train_masks & tested.any(1) & (training.weights > 0)
-    tokens, labels = [tested] * (len(masks) - 1) + [kept], training.targets["label"]
-    return [[fit_logistic(own[mask], labels[mask], species)] for own, mask in zip(tokens, masks, strict=True)]
+# Heads.
 
 
-def _trained_heads(training: Training, tested: Rows, kept: Rows, blocks: list[int], prior: np.ndarray) -> list[Head]:
-    """Train with a balanced softmax (Ren et al. 2020): it adds the prior, so the logits need not learn it."""
-    on_device = torch.from_numpy(prior).to(training.runtime.device)
+@dataclass(frozen=True)
+class FoldHeads:
+    """One kind of head, fitted several times. Each maps (B, D) features to (B, C) logits."""
 
-    def loss(output: Tensor, batch: Batch) -> Tensor:
-        return class_loss(output + on_device.to(output.device), batch)
+    by_fold: list[Head]  # Head k has learned from the photos `split.fit[k]`.
+    final: Head  # It has learned from `split.final`.
 
-    heads = Bank(training, loss, [len(prior)]).heads({"photo": tested}, {"photo": kept}, {"photo": blocks})
-    return [own["photo"] for own in heads]
+
+def fit_heads(
+    training: Training,
+    labelled: LabelledPhotos,
+    features: Features,
+    log_prior: np.ndarray,
+    settings: PlantSettings,
+) -> list[FoldHeads]:
+    """Fit each kind of head that the model mixes. Calibration finds the weight of each kind."""
+    if settings.lda:
+        return fit_lda_heads(training, labelled, features)
+    blocks = features.branch.backbone.blocks
+    return [
+        fit_softmax_heads(
+            training, features.validation_array, features.final_array, blocks, log_prior
+        )
+    ]
+
+
+def fit_lda_heads(
+    training: Training, labelled: LabelledPhotos, features: Features
+) -> list[FoldHeads]:
+    """Fit two kinds of LDA: on the last layer's class token alone, and on all the features.
+
+    Earlier layers tell similar leaves apart, but also remember each plant's background. Which of
+    the two matters more depends on the data.
+    """
+    blocks = features.branch.backbone.blocks
+    if sum(blocks) > MAX_WIDTH:
+        raise InputError(
+            f"LDA takes at most {MAX_WIDTH:,} features, not {sum(blocks):,}; add lda=false"
+        )
+    widths = sorted({blocks[0], sum(blocks)})  # One kind, if the backbone has only one block.
+    weights = training.weights * observation_sizes(labelled.photos) ** -PLANT_DISCOUNT
+    device = training.runtime.device
+
+    scatter = Scatter(features.validation_array, blocks, labelled.labels, weights, device)
+    by_fold = [scatter.heads(train_mask, widths) for train_mask in training.split.fit]
+    if features.final is not features.validation:
+        scatter = Scatter(features.final_array, blocks, labelled.labels, weights, device)
+    final = scatter.heads(training.split.final, widths)
+
+    kinds = []
+    for kind in range(len(widths)):
+        kinds.append(FoldHeads([heads[kind] for heads in by_fold], final[kind]))
+    return kinds
+
+
+def fit_softmax_heads(
+    training: Training,
+    validation_features: Rows,
+    final_features: Rows,
+    blocks: Sequence[int],
+    log_prior: np.ndarray,
+) -> FoldHeads:
+    """Train a linear head by gradient descent, with a balanced softmax (Ren et al. 2020).
+
+    The loss adds the prior to the logits, so the head learns log-likelihoods.
+    """
+    prior = torch.from_numpy(log_prior).to(training.runtime.device)
+
+    def balanced_loss(logits: Tensor, batch: Batch) -> Tensor:
+        # The bank also calls this on the CPU, to choose its penalty.
+        return class_loss(logits + prior.to(logits.device), batch)
+
+    bank = Bank(training, balanced_loss, parts=[len(log_prior)])
+    fitted = bank.heads(
+        {"photo": validation_features}, {"photo": final_features}, {"photo": blocks}
+    )
+    heads = [by_input["photo"] for by_input in fitted]
+    return FoldHeads(by_fold=heads[:-1], final=heads[-1])
+
+
+# Calibration.
+
+
+def predict_held_out(heads: Sequence[FoldHeads], features: Features, split: Split) -> np.ndarray:
+    """Return (held-out photos, C, kinds of head) logits, each from a head that never saw it."""
+    array = features.validation_array
+    by_kind = []
+    for kind in heads:
+        by_kind.append(held_out_logits([*kind.by_fold, kind.final], array, split.held).numpy())
+    logits = np.dstack(by_kind)
+    # As in `classify`, a photo that could not be read is no evidence.
+    logits[~array[split.held_rows].any(axis=1)] = 0
+    return logits
+
+
+@dataclass(frozen=True)
+class ViewEvidence:
+    """Log P(view | species), as counted on the training photos."""
+
+    held_out: np.ndarray  # (held-out photos, C): for each one's view, by its own fold's counts.
+    final: np.ndarray  # (views, C): the table that the model keeps.
+
+
+def count_views(labelled: LabelledPhotos, split: Split, settings: PlantSettings) -> ViewEvidence:
+    """Count how often each species is shown in each view, for each fold and for all photos."""
+    if settings.views:
+        views = view_codes(labelled.photos)
+    else:
+        views = np.full(len(labelled.photos), NO_VIEW)
+
+    tables = []
+    for mask in split.train_masks:
+        table = log_view_given_species(views[mask], labelled.labels[mask], len(labelled.species))
+        tables.append(table)
+    rows = split.held_rows
+    held_out = np.stack(tables)[split.held[rows], views[rows]]
+    return ViewEvidence(held_out, final=tables[-1])
+
+
+def calibrate(
+    logits: np.ndarray,
+    views: ViewEvidence,
+    log_prior: np.ndarray,
+    labelled: LabelledPhotos,
+    split: Split,
+    test_shape: TestShape,
+) -> Calibration:
+    """Fit the weight of each kind of head, of the view and of the prior, on the held-out photos."""
+    photos = [labelled.photos[row] for row in split.held_rows]
+    # Each observation counts once, and each view as often as the test has it.
+    weights = validation.view_weights(photos, test_shape) / observation_sizes(photos)
+    labels = labelled.labels[split.held_rows]
+    return fit_calibration(logits, views.held_out, log_prior, labels, weights)
+
+
+def merge_heads(heads: Sequence[FoldHeads], calibration: Calibration) -> Head:
+    """Return the model's one head, whose logits are the calibrated sum of the final heads'.
+
+    Linear heads add up weight by weight. A head that is not linear would here take its weight as a
+    factor on its last layer.
+    """
+    final_heads = [kind.final for kind in heads]
+    return Head.weighted_sum(final_heads, calibration.head_weights.tolist())
+
+
+def fit_confidence(
+    model: PlantBaseline,
+    features: Features,
+    labelled: LabelledPhotos,
+    split: Split,
+    logits: np.ndarray,
+) -> None:
+    """Teach `identify` when to call an answer sure, from the held-out photos' logits."""
+    model.sureness.fit(
+        features.validation,
+        features.final,
+        token_width=features.branch.backbone.blocks[0],
+        labels=labelled.labels,
+        split=split,
+        logits=logits,
+    )

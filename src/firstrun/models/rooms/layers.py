@@ -23,7 +23,9 @@ def log_mean_exp(logits: Tensor) -> Tensor:
 
 def frame_loss(rooms: int, output: Tensor, batch: Batch) -> Tensor:
     """Return a bank's cross-entropy for the rooms, and the sum of the objects' binary ones, along a last axis."""
-    return torch.cat([class_loss(output[..., :rooms], batch), presence_loss(output[..., rooms:], batch)], -1)
+    return torch.cat(
+        [class_loss(output[..., :rooms], batch), presence_loss(output[..., rooms:], batch)], -1
+    )
 
 
 class PatchHead(nn.Module):
@@ -52,16 +54,22 @@ class PatchHeads(nn.Module):
         for name, sample in samples.items():
             self.linears[name] = zero_linear(sample.shape[2], heads * len(prior))
             self.register_buffer(f"{name}_mean", sample.float().mean((0, 1)))
-            self.register_buffer(f"{name}_spread", sample.float().std((0, 1)).nan_to_num(1).clamp(min=1e-3))
+            self.register_buffer(
+                f"{name}_spread", sample.float().std((0, 1)).nan_to_num(1).clamp(min=1e-3)
+            )
             self.linears[name].get_parameter("bias").data.copy_(prior.repeat(heads))
 
     def _folded(self, name: str) -> tuple[Tensor, Tensor]:
         """Return the weights and biases for raw tokens. Standardising these is far less work than the tokens."""
         weight = self.linears[name].get_parameter("weight") / self.get_buffer(f"{name}_spread")
-        return weight, self.linears[name].get_parameter("bias") - weight @ self.get_buffer(f"{name}_mean")
+        return weight, self.linears[name].get_parameter("bias") - weight @ self.get_buffer(
+            f"{name}_mean"
+        )
 
     def forward(self, batch: Batch) -> Tensor:
-        logits = [nn.functional.linear(batch[name].float(), *self._folded(name)) for name in self.linears]
+        logits = [
+            nn.functional.linear(batch[name].float(), *self._folded(name)) for name in self.linears
+        ]
         return torch.stack(list(map(log_mean_exp, logits)), 1).unflatten(2, self.shape)
 
     def head(self, name: str, number: int) -> PatchHead:
@@ -86,11 +94,15 @@ class Stack(nn.Module):
         super().__init__()
         self.rooms = rooms
         self.register_buffer("prior", torch.zeros(rooms + objects))
-        self.register_buffer("weights", torch.zeros(2, 2, 2, len(SOURCES)))  # With photo, with depth, part, source.
+        self.register_buffer(
+            "weights", torch.zeros(2, 2, 2, len(SOURCES))
+        )  # With photo, with depth, part, source.
 
     def set_weights(self, inputs: Sequence[str], sources: Sequence[str], weights: Tensor) -> None:
         """Set the weights for a set of inputs, as (2, sources): for the rooms, and for the objects."""
-        self.weights[int("photo" in inputs), int("depth" in inputs)][:, list(map(SOURCES.index, sources))] = weights
+        self.weights[int("photo" in inputs), int("depth" in inputs)][
+            :, list(map(SOURCES.index, sources))
+        ] = weights
 
     def sources(self, logits: Mapping[str, Tensor]) -> Tensor:
         """Return (B, outputs, SOURCES), with zeros for a source that is absent. Patch heads know only the objects."""
@@ -108,5 +120,8 @@ class Stack(nn.Module):
         by_photo, by_depth = (torch.stack([1 - own, own], 1) for own in (photo, depth))
         shares = (by_photo[:, :, None] * by_depth[:, None]).flatten(1)
         weights = (shares @ self.weights.reshape(4, -1)).unflatten(1, (2, -1))
-        rooms, objects = sources[:, : self.rooms] * weights[:, :1], sources[:, self.rooms :] * weights[:, 1:]
+        rooms, objects = (
+            sources[:, : self.rooms] * weights[:, :1],
+            sources[:, self.rooms :] * weights[:, 1:],
+        )
         return torch.cat([rooms, objects], 1).sum(2)

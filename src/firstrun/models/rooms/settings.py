@@ -10,32 +10,64 @@ from firstrun.errors import InputError, quoted
 @dataclass(frozen=True)
 class RoomSettings(ImageSettings):
     method: str = setting(
-        "network", "a network, the plain recipe, or the organisers' SVMs", choices=("network", "plain", "svm")
+        "network",
+        "a network, the plain recipe, or the organisers' SVMs",
+        choices=("network", "plain", "svm"),
     )
     inputs: str = setting("both", "what the model looks at", choices=("both", "photo", "depth"))
-    depth_backbone: str = setting("hf:facebook/dinov2-small", "the backbone that looks at depth", scope="decision")
-    depth_size: int = setting(224, "side of the depth backbone's input, in pixels", least=16, most=2048)
-    depth_unit: str = setting(
-        "auto", "auto is m for a PCD and mm for a PNG", scope="decision", choices=("auto", "m", "mm")
+    depth_backbone: str = setting(
+        "hf:facebook/dinov2-small", "the backbone that looks at depth", scope="decision"
     )
-    name_prior: bool = setting(True, "with an image-text backbone, also match photos to the labels' names")
+    depth_size: int = setting(
+        224, "side of the depth backbone's input, in pixels", minimum=16, maximum=2048
+    )
+    depth_unit: str = setting(
+        "auto",
+        "auto is m for a PCD and mm for a PNG",
+        scope="decision",
+        choices=("auto", "m", "mm"),
+    )
+    name_prior: bool = setting(
+        True, "with an image-text backbone, also match photos to the labels' names"
+    )
 
     degrade: str | None = setting(
-        None, "to test robustness, change the photos: dark:0.02, glare:8 or blur:0.02", scope="command"
+        None,
+        "to test robustness, change the photos: dark:0.02, glare:8 or blur:0.02",
+        scope="command",
     )
     visio_name: str = setting(
-        "VisioConference", "that room's spelling in the run; or VisioConferene or Videoconference", scope="decision"
+        "VisioConference",
+        "that room's spelling in the run; or VisioConferene or Videoconference",
+        scope="decision",
     )
 
     def __post_init__(self) -> None:
-        if self.degrade and not re.fullmatch(r"(dark|glare|blur):(\d{1,3}\.?\d*|\.\d+)", self.degrade):
-            raise InputError(f"degrade must read like dark:0.02, glare:8 or blur:0.02, not {quoted(self.degrade)}")
+        if self.degrade and not re.fullmatch(
+            r"(dark|glare|blur):(\d{1,3}\.?\d*|\.\d+)", self.degrade
+        ):
+            raise InputError(
+                f"degrade must read like dark:0.02, glare:8 or blur:0.02, not {quoted(self.degrade)}"
+            )
 
     def unused_keys(self) -> set[str]:
         unused = super().unused_keys()
         if self.method == "svm":
-            unused |= {"backbone", "image_size", "depth_backbone", "depth_size", "layers", "name_prior"}
+            unused |= {
+                "backbone",
+                "image_size",
+                "depth_backbone",
+                "depth_size",
+                "layers",
+                "name_prior",
+            }
             return unused | {"epochs", "lr", "finetune", "tta", "folds"}
-        unused |= {"depth_backbone", "depth_size", "depth_unit"} if self.inputs == "photo" else set()
+        unused |= (
+            {"depth_backbone", "depth_size", "depth_unit"} if self.inputs == "photo" else set()
+        )
         unused |= {"backbone", "image_size", "name_prior"} if self.inputs == "depth" else set()
-        return unused | ({"epochs", "lr", "name_prior"} if self.method == "plain" and not self.finetune else set())
+        return unused | (
+            {"epochs", "lr", "name_prior"}
+            if self.method == "plain" and not self.finetune
+            else set()
+        )

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from firstrun.cache.sources import Sources, decoded
 from firstrun.cluster import exit_unless_rank_zero
+from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.labelled import LabelledFrames
 from firstrun.datasets.splits import Split
 from firstrun.engine import fitting
@@ -24,11 +25,18 @@ from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, camera_depth
 from firstrun.media.decoder import Decoder
 from firstrun.media.photos import PhotoDecoder, read_photo
-from firstrun.models.common.baseline import Answer, Baseline, GivenSettings
+from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Fitted
-from firstrun.models.rooms.custom import Features, Frames, RoomObjectClassifier, tell_missing_depth
-from firstrun.models.rooms.model import identify_frame
+from firstrun.models.common.prediction import Answer, BaselinePipeline
+from firstrun.models.rooms.custom import RoomObjectClassifier
+from firstrun.models.rooms.pipeline import (
+    Features,
+    Frames,
+    RoomPipeline,
+    identify_frame,
+    warn_missing_depth,
+)
 from firstrun.models.rooms.settings import RoomSettings
 
 GAMMA, C = 1.0, 1.0
@@ -49,7 +57,9 @@ class GreyHistogram(PhotoDecoder):
 
     def decode(self, path: Path) -> np.ndarray:
         grey = np.asarray(read_photo(path).convert("L"), float)
-        return _shares(np.round((grey - grey.min()) * (self.size - 1) / max(1, np.ptp(grey))), self.size)
+        return _shares(
+            np.round((grey - grey.min()) * (self.size - 1) / max(1, np.ptp(grey))), self.size
+        )
 
 
 @dataclass(frozen=True)
@@ -66,10 +76,46 @@ class DepthHistogram(DepthDecoder):
         return _shares(np.minimum(metres[np.isfinite(metres)], self.size - 1), self.size)
 
 
+class OrganisersPipeline(BaselinePipeline[tuple[Labels | None, list[Frame]]], RoomPipeline):
+    @property
+    def decoders(self) -> dict[str, Decoder]:
+        both = {
+            "photo": GreyHistogram(),
+            "depth": DepthHistogram(unit=self.model.settings.depth_unit),
+        }
+        return {name: both[name] for name in self.model.inputs}
+
+    def histograms(self, sources: Mapping[str, Sources]) -> dict[str, np.ndarray]:
+        cached = {
+            name: decoded(sources[name], own, self.model.settings, "features")
+            for name, own in self.decoders.items()
+        }
+        warn_missing_depth(features := {name: rows.all() for name, rows in cached.items()})
+        return features
+
+    def predict_cached(self, runtime: Runtime, items: Frames) -> np.ndarray:
+        histograms = self.histograms(items.sources)
+        return fitting.predict(
+            runtime, self.model, {f"{name}_features": rows for name, rows in histograms.items()}
+        )
+
+    def identify(self, files: Sequence[Path]) -> list[Answer]:
+        return identify_frame(self, files)[0]
+
+    def describe(self, items: Frames) -> str:
+        return (
+            f"An approximation of the organisers' baseline: histograms of the {' and '.join(self.model.inputs)}, and "
+            "scikit-learn SVMs with an exponential chi-square kernel, one for each room and each object."
+        )
+
+
 class OrganisersBaseline(Baseline, RoomObjectClassifier):
     """One SVM for each room against the rest, and one for each object. Its decoders give the histograms."""
 
-    schema, not_exportable = RoomSettings, "the organisers' SVMs are no network"
+    settings_class = RoomSettings
+    pipeline_class = OrganisersPipeline
+    implements = "svm"
+    not_exportable = "the organisers' SVMs are no network"
 
     def __init__(
         self,
@@ -79,26 +125,16 @@ class OrganisersBaseline(Baseline, RoomObjectClassifier):
         inputs: Sequence[str],
         calibrated_on: Sequence[str] = (),
     ) -> None:
-        own = self.settings_of(settings)
+        own = self.typed_settings(settings)
         super().__init__(nn.Identity(), rooms, objects)
         self.inputs, self.calibrated_on = list(inputs), list(calibrated_on)
         self.machines = Fitted("vectors", "duals", "intercepts")
         labels = {"rooms": self.rooms, "objects": self.objects}
-        self.keep_arguments(own, **labels, inputs=self.inputs, calibrated_on=self.calibrated_on)
+        self.save_arguments(own, **labels, inputs=self.inputs, calibrated_on=self.calibrated_on)
 
     @property
     def branches(self) -> dict[str, Branch]:
         return {}
-
-    @property
-    def decoders(self) -> dict[str, Decoder]:
-        both = {"photo": GreyHistogram(), "depth": DepthHistogram(unit=self.settings.depth_unit)}
-        return {name: both[name] for name in self.inputs}
-
-    def histograms(self, sources: Mapping[str, Sources]) -> dict[str, np.ndarray]:
-        cached = {name: decoded(sources[name], own, self.settings, "features") for name, own in self.decoders.items()}
-        tell_missing_depth(features := {name: rows.all() for name, rows in cached.items()})
-        return features
 
     def fit(self, histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray) -> None:
         kernel = chi2_kernel(histograms, gamma=GAMMA)
@@ -107,11 +143,16 @@ class OrganisersBaseline(Baseline, RoomObjectClassifier):
         for n, target in enumerate(targets):
             if target.any() and not target.all():
                 machine = SVC(C=C, kernel="precomputed").fit(kernel, target)
-                duals[n, machine.support_], intercepts[n] = machine.dual_coef_[0], machine.intercept_[0]
+                duals[n, machine.support_], intercepts[n] = (
+                    machine.dual_coef_[0],
+                    machine.intercept_[0],
+                )
         used = duals.any(0) | ~duals.any()
         self.machines.fill(vectors=histograms[used], duals=duals[:, used], intercepts=intercepts)
 
-    def encode(self, photo: Tensor | None, depth: Tensor | None = None, points: Tensor | None = None) -> Features:  # type: ignore[override]
+    def encode(  # type: ignore[override]
+        self, photo: Tensor | None, depth: Tensor | None = None, points: Tensor | None = None
+    ) -> Features:
         return {name: own for name, own in (("photo", photo), ("depth", depth)) if own is not None}
 
     def classify(self, features: Features) -> Tensor:
@@ -123,27 +164,22 @@ class OrganisersBaseline(Baseline, RoomObjectClassifier):
         return torch.from_numpy(200 * answers - 100).to(histograms)
 
     def configure_optimizers(self) -> NoReturn:
-        raise InputError("the organisers' SVMs have nothing to tune by gradient; train them again on more frames")
-
-    def predict_cached(self, runtime: Runtime, items: Frames) -> np.ndarray:
-        histograms = self.histograms(items.sources)
-        return fitting.predict(runtime, self, {f"{name}_features": rows for name, rows in histograms.items()})
-
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        return identify_frame(self, files)[0]
-
-    def describe(self, items: Frames) -> str:
-        return (
-            f"An approximation of the organisers' baseline: histograms of the {' and '.join(self.inputs)}, and "
-            "scikit-learn SVMs with an exponential chi-square kernel, one for each room and each object."
+        raise InputError(
+            "the organisers' SVMs have nothing to tune by gradient; train them again on more frames"
         )
 
 
-def train(labelled: LabelledFrames, sources: Mapping[str, Sources], settings: RoomSettings) -> OrganisersBaseline:
+def train(
+    labelled: LabelledFrames, sources: Mapping[str, Sources], settings: RoomSettings
+) -> OrganisersBaseline:
     rooms, objects = labelled.vocabulary.rooms, labelled.vocabulary.objects
-    model = OrganisersBaseline(settings, rooms, objects, list(sources), labelled.calibrated_on(sources))
-    histograms = np.hstack(list(model.histograms(sources).values()))
+    model = OrganisersBaseline(
+        settings, rooms, objects, list(sources), labelled.calibrated_on(sources)
+    )
+    histograms = np.hstack(list(OrganisersPipeline(model).histograms(sources).values()))
     exit_unless_rank_zero()
-    rows = Split.named(len(labelled.frames) - labelled.validation, labelled.validation, settings).final
+    rows = Split.named(
+        len(labelled.frames) - labelled.validation, labelled.validation, settings
+    ).final
     model.fit(histograms[rows], labelled.rooms[rows], labelled.objects[rows])
     return model
