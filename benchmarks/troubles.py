@@ -285,7 +285,7 @@ def overlap_examples(
 def fit(events: Iterator[list[Take]]) -> None:
     from sklearn.linear_model import LogisticRegression
 
-    from firstrun.sync.overlap import OverlapCues
+    from firstrun.sync.cues import OverlapCues
 
     cues, true, beeps = map(np.array, zip(*overlap_examples(events), strict=True))
     models = {
