@@ -1,4 +1,7 @@
-"""From a benchmark's data folder to a scored run file. The names in `__all__` are public; the rest is private."""
+"""From a benchmark's data folder to a scored run file.
+
+The names in `__all__` are public; the rest is private.
+"""
 
 from firstrun.api import (
     check,

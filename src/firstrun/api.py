@@ -1,5 +1,10 @@
-"""The Python interface. Each function does what the command of the same name does, and raises InputError for input
-that cannot be used. A task's options (`validation`, `topics`, `emax`...) and settings are keyword arguments.
+"""The Python interface. Each function does what the command of the same name does.
+
+A task's options (`validation`, `topics`, `emax`...) and its settings (`epochs`, `backbone`...) are
+keyword arguments; `firstrun list TASK` shows both. Input that cannot be used raises `InputError`.
+
+Heavy libraries are imported inside the functions, so that checking and scoring never load torch,
+and so that a mistake in the arguments is reported before the seconds that it takes to load.
 """
 
 import os
@@ -9,72 +14,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
+from firstrun.config import Settings
 from firstrun.datasets.scores import Scores
-from firstrun.datasets.writing import Destination, refuse_inside
+from firstrun.datasets.writing import Destination, Prediction, refuse_inside
 from firstrun.errors import Fault, InputError
 from firstrun.io.terminal import note
-from firstrun.tasks import find
+from firstrun.tasks import Task, find
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from firstrun.configuring import Request
+    from firstrun.engine.folder import ModelFolder
     from firstrun.models.common.baseline import Baseline
     from firstrun.report.comparison import Comparison
 
 PathLike = str | os.PathLike[str]
-
-
-def read_run(task: str, run: PathLike) -> Any:
-    """Return a run's answers, as plain dicts and lists keyed by frame, query, topic or gallery."""
-    return find(task).benchmark.runs().read(Path(run))
-
-
-def check(task: str, run: PathLike, data: PathLike | None = None, **options: object) -> list[Fault]:
-    """Return everything for which the organisers would refuse the run; an empty list if they would accept it."""
-    benchmark = find(task).benchmark
-    faults = benchmark.runs().check(
-        Path(run), Path(data) if data else None, **benchmark.only_options("check", options)
-    )
-    return sorted(faults, key=lambda fault: (fault.path != Path(run), fault.line or 0))
-
-
-def score(
-    task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: object
-) -> Scores:
-    """Return the official score of a run file, or of answers in the form that `read_run` gives."""
-    named, answers = find(task), run if isinstance(run, Mapping) else Path(run)
-    return named.benchmark.scoring().score_files(
-        answers, Path(truth), **named.benchmark.only_options("score", options)
-    )
-
-
-def items(task: str, data: PathLike, **options: object) -> list[Any]:
-    """Return what each row stands for in `write_run`, and in a DataModule's predictions."""
-    named = find(task)
-    known = {
-        key: value
-        for key, value in named.benchmark.only_options("write-run", options).items()
-        if key == "labels"
-    }
-    return list(named.benchmark.records().items(named.benchmark.data_folder(Path(data)), **known))
-
-
-def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
-    return (
-        [Path(given)]
-        if isinstance(given, str | os.PathLike)
-        else [Path(path) for path in given or ()]
-    )
-
-
-@contextmanager
-def _long_work() -> Iterator[None]:
-    with stoppable():
-        try:
-            yield
-        except WorkerDone:
-            # This process repeats the user's script only to share the work. It must not run the rest of it.
-            raise SystemExit(0) from None
 
 
 def train(
@@ -84,44 +39,87 @@ def train(
     config: PathLike | None = None,
     **values: object,
 ) -> dict[str, Any]:
-    """Train, or resume, the model in the folder `out`, and return its validation figures."""
-    from firstrun.configuring import Request
-    from firstrun.engine.folder import AlreadyTrained, ModelFolder, read_description
-    from firstrun.migrations.folders import earlier_fingerprints, upgrade_description, upgrade_stage
+    """Train a task's baseline, or resume its training.
 
-    named = find(task)
-    options, overrides = named.benchmark.split_options("train", values)
-    request, earlier = Request.of(named, config, overrides), read_description(Path(out), named.name)
-    earlier = earlier and upgrade_description(
-        Path(out), earlier, request.preset, request.from_preset()
-    )
+    Args:
+        task: the task's name, such as "plant2014".
+        data: the folder of training data. robot2009 also takes several.
+        out: the model's folder. A training that it already holds is resumed, unless it is finished.
+        config: a preset's name, or a YAML file of settings. It overrides the preset `default`.
+        **values: the task's options, such as `validation`; and settings, which override `config`.
+
+    Returns:
+        The validation figures, by name.
+    """
+    from firstrun.configuring import Request
+    from firstrun.engine.folder import AlreadyTrained, ModelFolder
+    from firstrun.migrations.folders import earlier_fingerprints, upgrade_stage
+
+    spec = find(task)
+    options, overrides = spec.benchmark.split_options("train", values)
+    request = Request.of(spec, config, overrides)
+    earlier = _earlier_training(Path(out), request)
     settings = request.for_training(earlier)
     request.warn_of_unused(settings)
-    folders = [named.benchmark.data_folder(folder) for folder in _paths(data)]
-    if len(folders) != 1 and not (folders and named.several_folders):
-        raise InputError(f"{named.name} trains on one data folder, not {len(folders)}")
-    refuse_inside(Path(out), [*folders, *_paths(options.get("validation"))])
-    folder = ModelFolder(
-        Path(out), named.name, settings, request.preset, list(request.own), earlier, upgrade_stage
+
+    data_folders = _training_folders(spec, data)
+    refuse_inside(Path(out), [*data_folders, *_paths(options.get("validation"))])
+    model_folder = ModelFolder(
+        Path(out),
+        spec.name,
+        settings,
+        preset=request.preset,
+        typed=list(request.own),
+        earlier=earlier,
+        upgrade_stage=upgrade_stage,
     )
-    with _long_work(), folder.held():
-        given = folders if named.several_folders else folders[0]
-        labelled, fingerprints = named.read_training()(given, settings, **options)
+
+    with _long_work(), model_folder.held():
+        source = data_folders if spec.several_folders else data_folders[0]
+        labelled, fingerprints = spec.read_training()(source, settings, **options)
         try:
-            folder.begin(*fingerprints, *earlier_fingerprints(labelled))
+            model_folder.begin(*fingerprints, *earlier_fingerprints(labelled))
         except AlreadyTrained:
             if not is_rank_zero():
                 raise WorkerDone from None
             note(f"{out} holds this training, finished")
-            return folder.earlier["validation"]
-        from firstrun.engine.precision import true_float32
-        from firstrun.verifying import save_checked
-
-        with true_float32():
-            model = named.method_for(settings).train()(labelled, folder, settings)
-        save_checked(folder, model)
-        folder.finish(model.validation)
+            return model_folder.earlier["validation"]
+        model = _train_and_save(spec, labelled, model_folder, settings)
     return dict(model.validation)
+
+
+def _earlier_training(out: Path, request: "Request") -> dict[str, Any] | None:
+    """Return the model.json that an earlier training left in `out`, in today's format."""
+    from firstrun.engine.folder import read_description
+    from firstrun.migrations.folders import upgrade_description
+
+    description = read_description(out, request.task.name)
+    if not description:
+        return description
+    return upgrade_description(out, description, request.preset, request.from_preset())
+
+
+def _training_folders(task: Task, data: PathLike | Sequence[PathLike]) -> list[Path]:
+    """Return the folders of training data, if they exist and the task takes so many."""
+    folders = [task.benchmark.data_folder(folder) for folder in _paths(data)]
+    if not folders or (len(folders) > 1 and not task.several_folders):
+        raise InputError(f"{task.name} trains on one data folder, not {len(folders)}")
+    return folders
+
+
+def _train_and_save(
+    task: Task, labelled: object, folder: "ModelFolder", settings: Settings
+) -> "Baseline":
+    """Run the method's `train`, check and save its model, and mark the folder as finished."""
+    from firstrun.engine.precision import true_float32
+    from firstrun.verifying import save_checked
+
+    with true_float32():
+        train_method = task.method_for(settings).train()
+        model = train_method(labelled, folder, settings)
+    save_checked(folder, model)
+    folder.finish(model.validation)
+    return model
 
 
 def predict(
@@ -135,56 +133,139 @@ def predict(
     show: Callable[[str], object] | None = None,
     **values: object,
 ) -> Any:
-    """Write the run into the folder `out`, and return the paths of its run files, the headline one first.
+    """Run a model on a data folder, and write the run in the organisers' format.
 
-    With `query` and no `out`, return the answer: for ADLT a dict, and for LMRT a list with a dict for each picture.
-    `show` is called with the same answer as text.
+    Args:
+        task: the task's name.
+        data: the folder of test data.
+        out: the folder for the run's files. Only a lifelog `query` can do without it.
+        checkpoint: a model's folder. Several models of a robot or plant task make an ensemble.
+            The lifelog tasks and sem2015 also work without a model.
+        config: a preset's name, or a YAML file of settings. It cannot change what training fixed.
+        team: the name that starts each file's name, as in TEAM_run1.
+        run: the run's number, from 1.
+        show: is called with the answer to a `query`, as text; `print` will do.
+        **values: the task's options, such as `topics`; and settings, which override `config`.
+
+    Returns:
+        The paths of the run files, the headline one first. With `query` and no `out`, the answer:
+        for ADLT a dict, and for LMRT a list with a dict for each picture.
     """
     from firstrun.configuring import Request
 
-    named, places = find(task), _paths(checkpoint)
-    options, overrides = named.benchmark.split_options("predict", values)
-    request = Request.of(named, config, overrides)
+    spec = find(task)
+    checkpoints = _paths(checkpoint)
+    options, overrides = spec.benchmark.split_options("predict", values)
+    request = Request.of(spec, config, overrides)
     if out is None and ("query" not in options or "detect" in options):
         raise InputError("name a folder for the run with --out")
-    if named.needs_training and not places:
-        raise InputError(
-            f"{named.name} needs a model: run `firstrun train {named.name}`, then add --checkpoint MODEL"
-        )
-    if len(places) > 1 and not named.needs_training:
-        raise InputError("this task makes no ensembles; give one --checkpoint")
-    folder, destination = named.benchmark.data_folder(Path(data)), None
+    _check_number_of_models(spec, len(checkpoints))
+
+    data_folder = spec.benchmark.data_folder(Path(data))
+    destination = None
     if out is not None:
-        refuse_inside(Path(out), [folder])
-        destination = Destination(
-            named.benchmark, Path(out), team, run, [*options.values(), config]
-        )
+        refuse_inside(Path(out), [data_folder])
+        inputs = [*options.values(), config]  # The run must not overwrite any of these.
+        destination = Destination(spec.benchmark, Path(out), team, run, inputs)
+
     with _long_work():
         from firstrun.engine.precision import true_float32
         from firstrun.models.common.prediction import estimate
         from firstrun.models.common.provenance import record_of
-        from firstrun.restoring import ONLY_TRAINING, restore
 
-        models = [restore(place, named.name, config, overrides) for place in places]
-        if not models:
-            request.warn_of_unused(request.for_training(), ONLY_TRAINING)
-            models = [named.model().untrained(named.benchmark, request.for_training())]
-        if config is None and getattr(models[0], "published", None):
-            note(
-                "For the organisers' checkpoint, --config published is the recipe with a known score."
-            )
+        models = _open_models(checkpoints, request, config, overrides)
         pipelines = [model.pipeline() for model in models]
-        test = pipelines[0].read(folder, **options)
+        pipeline = pipelines[0]  # In an ensemble, the first model reads the data and decides.
+        test_items = pipeline.read(data_folder, **options)
         with true_float32():
-            prediction = pipelines[0].run(test, *estimate(pipelines, test))
+            prediction = pipeline.run(test_items, *estimate(pipelines, test_items))
+
         if show and prediction.answer and "query" in options:
             show(prediction.answer.text)
         if destination is None:
             return prediction.answer.values if prediction.answer else []
-        record = record_of(pipelines, test, prediction, places)
-        if record["pretrained"] and pipelines[0].is_benchmark(test):
+
+        record = record_of(pipelines, test_items, prediction, checkpoints)
+        if record["pretrained"] and pipeline.is_benchmark(test_items):
             note("This run used external data: pretrained weights. Say so when you submit it.")
         return destination.write(prediction, record)
+
+
+def _check_number_of_models(task: Task, count: int) -> None:
+    if task.needs_training and count == 0:
+        raise InputError(
+            f"{task.name} needs a model: "
+            f"run `firstrun train {task.name}`, then add --checkpoint MODEL"
+        )
+    if count > 1 and not task.needs_training:
+        raise InputError("this task makes no ensembles; give one --checkpoint")
+
+
+def _open_models(
+    checkpoints: Sequence[Path],
+    request: "Request",
+    config: PathLike | None,
+    overrides: dict[str, Any],
+) -> list["Baseline"]:
+    """Return the model of each checkpoint; or, without any, the task's untrained model."""
+    from firstrun.restoring import ONLY_TRAINING, restore
+
+    task = request.task
+    if checkpoints:
+        models = [restore(path, task.name, config, overrides) for path in checkpoints]
+    else:
+        request.warn_of_unused(request.for_training(), ONLY_TRAINING)
+        models = [task.model().untrained(task.benchmark, request.for_training())]
+
+    if config is None and getattr(models[0], "published", None):
+        note("For the organisers' checkpoint, --config published is the recipe with a known score.")
+    return models
+
+
+def load(model: PathLike, **settings: object) -> "Baseline":
+    """Load a trained model.
+
+    Args:
+        model: the folder that `train` wrote.
+        **settings: changes to those settings that training did not fix.
+
+    Returns:
+        The Lightning module that `predict` runs, with its weights, in eval mode.
+    """
+    from firstrun.restoring import restore
+
+    module = restore(Path(model), None, None, settings)
+    return module.load_weights().eval()
+
+
+def identify(
+    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: object
+) -> list[Any]:
+    """Name the species in some photos of one plant, or the room and objects of one frame.
+
+    Args:
+        model: the folder of a plant or robot2014 model.
+        files: photos of one plant, or a folder of them; or one frame's photo and depth.
+        each: answer separately for each photo in these files and folders, or for each observation
+            of an observations.csv.
+        **settings: changes to those settings that training did not fix.
+
+    Returns:
+        A dict for each answer, best first, with `name`, `probability` and `kind`. A claimed object
+        also has `pixel` (x, y), `heat_map` and `position` (x, y, z in metres; None without depth).
+        With `each`, a dict for each photo, with `file`, `species`, `probability` and `sure`, and
+        the next two guesses as `species_2`, `probability_2`, `species_3` and `probability_3`.
+    """
+    paths = _paths(files)
+    if not paths:
+        raise InputError("name at least one photo")
+    with _long_work():
+        from firstrun.restoring import restore
+
+        pipeline = restore(Path(model), None, None, settings).pipeline()
+        if each:
+            return list(pipeline.identify_each(paths))
+        return list(pipeline.identify(paths))
 
 
 def features(
@@ -194,36 +275,70 @@ def features(
     config: PathLike | None = None,
     **values: object,
 ) -> dict[str, "np.ndarray"]:
-    """Return the backbone's features for each of `items`, from the cache, and what the data says of each.
+    """Compute the backbone's features, or take them from the cache, for a head of your own.
 
-    They are those that `model` reads; without one, those of the frozen backbone that the settings name.
+    Args:
+        task: the task's name.
+        data: a folder of training or test data.
+        model: the folder of the model whose features to give. Without one, they are those of the
+            frozen backbone that the settings name.
+        config: a preset's name, or a YAML file of settings.
+        **values: the task's options, such as `part`; and settings, which override `config`.
+
+    Returns:
+        Arrays by name, with a row for each of `items`: the features, and what the data says of
+        each item.
     """
     import numpy as np
 
     from firstrun.configuring import Request
 
-    named = find(task)
-    options, overrides = named.benchmark.split_options("features", values)
-    folder = named.benchmark.data_folder(Path(data))
+    spec = find(task)
+    options, overrides = spec.benchmark.split_options("features", values)
+    data_folder = spec.benchmark.data_folder(Path(data))
     with _long_work():
         if model is None:
-            settings = Request.of(named, config, overrides).for_training()
-            if getattr(settings, "finetune", False) or settings.backbone == "fisher":
-                raise InputError(
-                    "this backbone learns from the data; train first, and name the model"
-                )
-            branches = named.model().new_branches(settings)
+            settings = Request.of(spec, config, overrides).for_training()
+            _check_backbone_is_frozen(settings)
+            branches = spec.model().new_branches(settings)
         else:
             from firstrun.restoring import restore
 
-            module = restore(Path(model), named.name, config, overrides)
-            settings, branches = module.settings, module.branches or module.load_weights().branches
+            module = restore(Path(model), spec.name, config, overrides)
+            settings = module.settings
+            branches = module.branches or module.load_weights().branches
         if not branches:
             raise InputError(f"{model} has no backbone, and so no features")
-        columns = named.model().pipeline_class.feature_table(
-            named.benchmark, folder, branches, settings, **options
+
+        pipeline_class = spec.model().pipeline_class
+        columns = pipeline_class.feature_table(
+            spec.benchmark, data_folder, branches, settings, **options
         )
     return {name: np.asarray(column) for name, column in columns.items()}
+
+
+def _check_backbone_is_frozen(settings: Settings) -> None:
+    if getattr(settings, "finetune", False) or settings.backbone == "fisher":
+        raise InputError("this backbone learns from the data; train first, and name the model")
+
+
+def items(task: str, data: PathLike, **options: object) -> list[Any]:
+    """List what each row stands for in `write_run`, and in a DataModule's predictions.
+
+    Args:
+        task: the task's name.
+        data: the folder of test data.
+        **options: any of `write_run`'s options. Only robot2014's `labels` changes the list.
+
+    Returns:
+        The name of each item, such as a photo or a frame, in the order of the rows.
+    """
+    benchmark = find(task).benchmark
+    options = benchmark.only_options("write-run", options)
+    labels = {"labels": options["labels"]} if "labels" in options else {}
+    records = benchmark.records()
+    data_folder = benchmark.data_folder(Path(data))
+    return list(records.items(data_folder, **labels))
 
 
 def write_run(
@@ -237,72 +352,143 @@ def write_run(
     config: PathLike | None = None,
     **values: object,
 ) -> list[Path]:
-    """Write the official files for your own model's probabilities (offsets for SEM), the headline one first.
+    """Turn your own model's probabilities into a run in the organisers' format.
 
-    `probabilities` is an array, a tensor, a data frame or a file, with a row for each of `items(task, data)`. For
-    plant2025 it may also be one or several earlier runs.
+    Args:
+        task: the task's name.
+        probabilities: an (items, classes) array, tensor, data frame, or .npy, .npz or CSV file,
+            with a row for each of `items(task, data)`. For sem2015 it holds offsets, in seconds.
+            For plant2025 it may also be one or several earlier runs.
+        data: the folder of test data.
+        out: the folder for the run's files.
+        classes: the columns' names, or a file with one on each line. A table may name its columns
+            itself.
+        team: the name that starts each file's name, as in TEAM_run1.
+        run: the run's number, from 1.
+        config: for plant2025, a preset or a YAML file with the settings of the decision rule.
+        **values: the task's options; and for plant2025, those settings, such as `threshold`.
+
+    Returns:
+        The paths of the run files, the headline one first. Nothing is written that `check` refuses.
     """
     from firstrun.configuring import Request
     from firstrun.tables import earlier_runs, files_of, ordered_table
 
-    named = find(task)
-    options, overrides = named.benchmark.split_options("write-run", values)
-    if not named.rule_keys:
-        named.benchmark.only_options(
-            "write-run", overrides | ({"config": config} if config else {})
-        )
-    request, folder = Request.of(named, config, overrides), named.benchmark.data_folder(Path(data))
-    refuse_inside(Path(out), [folder])
-    stems = earlier_runs(named, probabilities) if named.mix_runs else []
-    read = [
-        *files_of(probabilities),
-        *(f"{stem}.json" for stem in stems),
-        *options.values(),
-        classes,
-        config,
-    ]
-    destination = Destination(named.benchmark, Path(out), team, run, read)
-    if named.mix_runs and stems:
-        prediction = named.mix_runs()(stems, folder, request.for_rule, **options)
+    spec = find(task)
+    options, overrides = spec.benchmark.split_options("write-run", values)
+    if not spec.rule_keys:
+        _refuse_settings(spec, config, overrides)
+    request = Request.of(spec, config, overrides)
+
+    data_folder = spec.benchmark.data_folder(Path(data))
+    refuse_inside(Path(out), [data_folder])
+    run_stems = earlier_runs(spec, probabilities) if spec.mix_runs else []
+    run_records = [f"{stem}.json" for stem in run_stems]
+    # The run must not overwrite any of these.
+    inputs = [*files_of(probabilities), *run_records, *options.values(), classes, config]
+    destination = Destination(spec.benchmark, Path(out), team, run, inputs)
+
+    if spec.mix_runs and run_stems:
+        prediction = spec.mix_runs()(run_stems, data_folder, request.for_rule, **options)
     else:
-        table, names = ordered_table(
-            named, probabilities, classes, folder, items(task, folder, **options)
-        )
-        rule = {"settings": request.for_rule({})} if named.rule_keys else {}
-        prediction = named.write_run()(table, folder, names, **options, **rule)
-        prediction.notes["source"] = "The answers of the user's own model, written by firstrun."
-        prediction.method = f"{prediction.notes['source']} {prediction.method}"
+        item_names = items(task, data_folder, **options)
+        table, class_names = ordered_table(spec, probabilities, classes, data_folder, item_names)
+        prediction = _decide(request, table, class_names, data_folder, options)
+
     record = {
         "options": {name: str(value) for name, value in options.items()},
-        "data": {"path": str(folder.resolve())},
+        "data": {"path": str(data_folder.resolve())},
     }
-    return destination.write_checked(prediction, record, folder, **options)
+    return destination.write_checked(prediction, record, data_folder, **options)
 
 
-def load(model: PathLike, **settings: object) -> "Baseline":
-    """Return a trained model as a Lightning module, in eval mode. It is the one that `predict` runs."""
-    from firstrun.restoring import restore
+def _refuse_settings(task: Task, config: PathLike | None, overrides: Mapping[str, Any]) -> None:
+    """Refuse any setting as an unknown option, for a task whose `write_run` takes none."""
+    given = dict(overrides)
+    if config:
+        given["config"] = config
+    task.benchmark.only_options("write-run", given)
 
-    return restore(Path(model), None, None, settings).load_weights().eval()
+
+def _decide(
+    request: "Request",
+    table: "np.ndarray",
+    class_names: list[str] | None,
+    data_folder: Path,
+    options: Mapping[str, Any],
+) -> Prediction:
+    """Apply the task's decision rule to the user's table, and say in the run where it came from."""
+    task = request.task
+    rule = {"settings": request.for_rule({})} if task.rule_keys else {}
+    prediction = task.write_run()(table, data_folder, class_names, **options, **rule)
+
+    source = "The answers of the user's own model, written by firstrun."
+    prediction.notes["source"] = source
+    prediction.method = f"{source} {prediction.method}"
+    return prediction
 
 
-def identify(
-    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: object
-) -> list[Any]:
-    """Return the species of some photos of one plant, or the room and objects of one frame, best first.
+def read_run(task: str, run: PathLike) -> Any:
+    """Read a run's answers.
 
-    With `each`, a row for each photo in these files and folders: `file`, `species`, `probability`, `sure`, and the next
-    two guesses.
+    Args:
+        task: the task's name.
+        run: the run file.
+
+    Returns:
+        A dict, which maps for each task:
+
+        - robot2014: a frame to an answer with `room` (None to abstain) and `objects` (a set).
+        - robot2009: a frame to a room, "UK" or None.
+        - plant2011 and plant2014: a query to species, best first.
+        - plant2025: a quadrat to species.
+        - adlt2018: a topic to (times, minutes).
+        - lmrt2018: a topic to image ids, best first.
+        - sem2015: "offsets" to each gallery's seconds or None, "clusters" to each file's cluster.
     """
-    if not _paths(files):
-        raise InputError("name at least one photo")
-    with _long_work():
-        from firstrun.restoring import restore
+    benchmark = find(task).benchmark
+    return benchmark.runs().read(Path(run))
 
-        pipeline = restore(Path(model), None, None, settings).pipeline()
-        return list(
-            pipeline.identify_each(_paths(files)) if each else pipeline.identify(_paths(files))
-        )
+
+def check(task: str, run: PathLike, data: PathLike | None = None, **options: object) -> list[Fault]:
+    """Find everything for which the organisers would refuse a run.
+
+    Args:
+        task: the task's name.
+        run: the run file.
+        data: the folder of test data. With it, the run is checked against the test set too.
+        **options: the task's options, such as `topics`.
+
+    Returns:
+        The faults, each with `path`, `line` and `message`; those of the run file come first, by
+        line. The list is empty if the organisers would accept the run.
+    """
+    benchmark = find(task).benchmark
+    run_file = Path(run)
+    data_folder = Path(data) if data else None
+    options = benchmark.only_options("check", options)
+    faults = benchmark.runs().check(run_file, data_folder, **options)
+    return sorted(faults, key=lambda fault: (fault.path != run_file, fault.line or 0))
+
+
+def score(
+    task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: object
+) -> Scores:
+    """Score a run by the task's official metric.
+
+    Args:
+        task: the task's name.
+        run: a run file, or answers in the form that `read_run` gives.
+        truth: the file or folder of the ground truth.
+        **options: the task's options, such as `emax`.
+
+    Returns:
+        The headline `score`, further `metrics` by name, and the scores of single `items`.
+    """
+    benchmark = find(task).benchmark
+    answers = run if isinstance(run, Mapping) else Path(run)
+    options = benchmark.only_options("score", options)
+    return benchmark.scoring().score_files(answers, Path(truth), **options)
 
 
 def compare(
@@ -317,44 +503,103 @@ def compare(
     by: str | None = None,
     **options: object,
 ) -> "Comparison":
-    """Rank run files, or folders of them. The result has `rows`, and `text(format)` for a table; `by` splits it.
+    """Rank runs, with bootstrap intervals and a paired test.
 
-    Without a truth, it ranks models or .npz files by their held-out predictions, or tells how runs of plant2025 differ.
+    Args:
+        task: the task's name.
+        runs: run files, or folders of them.
+        truth: the file or folder of the ground truth. Without it, `runs` are models or .npz files,
+            which are ranked by their held-out predictions; or runs of plant2025, and the result
+            tells how they differ.
+        group_by: "team" makes one row of the runs whose names are the same before `_runN`.
+        baseline: the name of the row that the others are tested against; by default the best.
+        metrics: further columns, by their names in `score`'s metrics.
+        published: also list the campaign's published scores, unranked.
+        by: adds rows for each part of the test set, such as each "view", "room" or "topic".
+        **options: the task's options: those of `score`, or `answers` for held-out predictions.
+
+    Returns:
+        An object with `rows`, a list of dicts, best first; and `text(format)`, for a table.
     """
-    from firstrun.report import comparison, held_out
+    from firstrun.report.comparison import compare_scores
+    from firstrun.report.held_out import holds_predictions
     from firstrun.report.page import runs_in
 
-    named, places = find(task), _paths(runs)
-    benchmark, remark = named.benchmark, ""
-    if (
-        truth is None
-        and places
-        and all(held_out.holds_predictions(benchmark, place) for place in places)
-    ):
-        if not named.score_held_out:
-            raise InputError(
-                f"models of {named.name} keep no held-out predictions; compare their runs, with --truth"
-            )
-        shared, remark = held_out.shared_columns(places)
-        own = benchmark.only_options("compare", options)
-        scored = [
-            (place, named.score_held_out()(held, **own))
-            for place, held in zip(places, shared, strict=True)
-        ]
-        return comparison.compare_scores(
-            benchmark, scored, group_by, baseline, metrics, False, by, remark
+    spec = find(task)
+    benchmark = spec.benchmark
+    paths = _paths(runs)
+
+    if truth is None and paths and all(holds_predictions(benchmark, path) for path in paths):
+        scored, remark = _score_held_out(spec, paths, options)
+        return compare_scores(
+            benchmark, scored, group_by, baseline, metrics, published=False, by=by, remark=remark
         )
-    paths = [path for place in places for path in runs_in(benchmark, place)]
+
+    run_files = []
+    for path in paths:
+        run_files += runs_in(benchmark, path)
     if truth is None:
-        if not named.differences or len(paths) < 2 or by:
-            raise InputError(
-                "name the truth, with --truth" + ", or two runs" * bool(named.differences)
-            )
-        summary, *tables = named.differences()(paths, None)[0].tables
-        rows = [dict(zip(summary[0], row, strict=True)) for row in summary[1]]
-        return comparison.Comparison(
-            rows, "No truth was given, so nothing is scored.", "", (), tables
-        )
+        return _compare_without_truth(spec, run_files, by)
+
     options = {name: value for name, value in options.items() if value is not None}
-    scored = [(path, score(task, path, truth, **options)) for path in paths]
-    return comparison.compare_scores(benchmark, scored, group_by, baseline, metrics, published, by)
+    scored = [(run, score(task, run, truth, **options)) for run in run_files]
+    return compare_scores(benchmark, scored, group_by, baseline, metrics, published, by)
+
+
+def _score_held_out(
+    task: Task, models: Sequence[Path], options: Mapping[str, object]
+) -> tuple[list[tuple[Path, Scores]], str]:
+    """Return each model's scores on the held-out items that all share, and a remark on those."""
+    from firstrun.report.held_out import shared_columns
+
+    if not task.score_held_out:
+        raise InputError(
+            f"models of {task.name} keep no held-out predictions; compare their runs, with --truth"
+        )
+    tables, remark = shared_columns(models)
+    options = task.benchmark.only_options("compare", options)
+
+    score_columns = task.score_held_out()
+    scored = []
+    for model, columns in zip(models, tables, strict=True):
+        scored.append((model, score_columns(columns, **options)))
+    return scored, remark
+
+
+def _compare_without_truth(task: Task, runs: Sequence[Path], by: str | None) -> "Comparison":
+    """Return the tables of how the runs differ from each other."""
+    from firstrun.report.comparison import Comparison
+
+    if not task.differences:
+        raise InputError("name the truth, with --truth")
+    if len(runs) < 2 or by:
+        raise InputError("name the truth, with --truth, or two runs")
+
+    sections = task.differences()(runs, None)
+    (header, summary), *further_tables = sections[0].tables
+    return Comparison(
+        rows=[dict(zip(header, row, strict=True)) for row in summary],
+        caption="No truth was given, so nothing is scored.",
+        headline="",
+        metrics=(),
+        more=further_tables,
+    )
+
+
+def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    """Return one path, several or none, as a list."""
+    if isinstance(given, str | os.PathLike):
+        return [Path(given)]
+    return [Path(path) for path in given or ()]
+
+
+@contextmanager
+def _long_work() -> Iterator[None]:
+    """Surround work that a signal may stop, and that several processes may share."""
+    with stoppable():
+        try:
+            yield
+        except WorkerDone:
+            # This process repeats the user's script only to share the work. It must not run the
+            # rest of that script.
+            raise SystemExit(0) from None

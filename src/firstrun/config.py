@@ -1,4 +1,9 @@
-"""Typed settings, from a YAML preset and `key=value` overrides."""
+"""Typed settings, from a YAML preset and `key=value` overrides.
+
+A task's settings are a frozen dataclass whose fields are made by `setting`. Every value arrives as
+text, whether from YAML or from the command line, and `typed` converts and checks it.
+`configuring.py` decides which of several sources wins.
+"""
 
 import math
 import re
@@ -12,18 +17,25 @@ from firstrun.io.files import MB, read_text
 from firstrun.io.tables import TRUTH_VALUES, TWO_READINGS, as_number, as_whole, has_two_readings
 from firstrun.io.terminal import warn
 
-# model: fixed by training. decision: kept with the model, but `predict` may change it. command: never inherited.
+# How long a setting lasts:
+#   model: training fixes it.
+#   decision: the model keeps it, but `predict` may change it.
+#   command: it holds for one command, and is never inherited.
 Scope = Literal["model", "decision", "command"]
 
-PRECISIONS, LOGGERS = (
-    ("auto", "32", "bf16", "fp16"),
-    ("auto", "none", "tensorboard", "wandb", "mlflow"),
-)
-SHARED_PRESETS = {
-    "plant2011": "plant2014"
-}  # An edition takes from another the presets that it lacks.
-# The classes that Python code gave as a backbone, by the name that is stored.
+PRECISIONS = ("auto", "32", "bf16", "fp16")
+LOGGERS = ("auto", "none", "tensorboard", "wandb", "mlflow")
+MAX_SEED = 2**31 - 1
+
+# An edition takes from another the presets that it lacks.
+SHARED_PRESETS = {"plant2011": "plant2014"}
+# The user's own classes that Python code gave as a backbone, by the name that is stored.
 OWN_CLASSES: dict[str, Callable[[], object]] = {}
+
+_SPELLINGS_OF_NONE = ("", "none", "null", "~", "auto")
+_IDENTIFIER = r"[^\W\d]\w*"  # A letter or _, and then letters, digits and _.
+# package.module:Name, unless it starts with "hf:".
+_CLASS_PATH = rf"(?!hf:){_IDENTIFIER}(\.\w+)*:{_IDENTIFIER}"
 
 
 def setting(
@@ -35,6 +47,17 @@ def setting(
     minimum: float = 0,
     maximum: float = math.inf,
 ) -> Any:
+    """Declare a field of a settings class.
+
+    Args:
+        default: the value if no preset sets one.
+        about: what `firstrun list TASK` says of it.
+        scope: how long it lasts; see `Scope`.
+        choices: the allowed values of a text, in lower case. A function may stand for those that
+            take time to import.
+        minimum: the smallest allowed value of a number.
+        maximum: the largest.
+    """
     rules = {
         "about": about,
         "scope": scope,
@@ -60,7 +83,7 @@ class Settings:
     )
     epochs: int = setting(40, "passes over the training data", minimum=1)
     lr: float = setting(0.01, "peak learning rate of the heads", minimum=1e-9)
-    seed: int = setting(0, "seed of every random choice", maximum=2**31 - 1)
+    seed: int = setting(0, "seed of every random choice", maximum=MAX_SEED)
     batch_size: int = setting(64, "items in a batch, on each device", scope="decision", minimum=1)
     device: str = setting(
         "auto", "where to compute", scope="command", choices=("auto", "cpu", "cuda", "mps")
@@ -122,7 +145,7 @@ class TuningSettings(Settings):
     checkpointing: bool | None = setting(
         None, "gradient checkpointing; unset, if memory is short", scope="command"
     )
-    split_seed: int = setting(0, "seed of the split into folds", maximum=2**31 - 1)
+    split_seed: int = setting(0, "seed of the split into folds", maximum=MAX_SEED)
     folds: int = setting(
         5, "parts that the training data is cut into for validation", minimum=2, maximum=20
     )
@@ -137,7 +160,9 @@ class TuningSettings(Settings):
     )
 
     def unused_keys(self) -> set[str]:
-        tuning = {
+        if self.finetune:
+            return set()
+        return {
             "backbone_lr",
             "layer_decay",
             "weight_decay",
@@ -145,15 +170,15 @@ class TuningSettings(Settings):
             "augment",
             "head_epochs",
             "pixels",
+            "label_smoothing",
+            "total_batch",
+            "checkpointing",
         }
-        return (
-            set() if self.finetune else tuning | {"label_smoothing", "total_batch", "checkpointing"}
-        )
 
 
 @dataclass(frozen=True)
 class ImageSettings(TuningSettings):
-    """The keys of the tasks that pool a photo's features, which other views of it can then join."""
+    """The keys of the tasks that describe a photo by one vector, and so can average its views."""
 
     tta: int = setting(
         1, "views averaged for each photo: whole, mirrored, then zoomed", minimum=1, maximum=6
@@ -161,62 +186,84 @@ class ImageSettings(TuningSettings):
 
 
 def choices_of(rules: Mapping[str, Any]) -> tuple[str, ...]:
-    """Return a setting's allowed values. A function stands for those that take time to import."""
+    """Return a setting's allowed values, from its field's metadata."""
     choices = rules["choices"]
     return choices() if callable(choices) else choices
 
 
 def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
+    """Return the names of the settings that have one of these scopes."""
     return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
 
 
 def lasting(settings: Settings) -> dict[str, object]:
     """Return the settings that a model keeps, and that `predict` inherits."""
-    return {key: getattr(settings, key) for key in keys_in(type(settings), "model", "decision")}
+    keys = keys_in(type(settings), "model", "decision")
+    return {key: getattr(settings, key) for key in keys}
 
 
 def names_own_class(name: str) -> bool:
-    """Return whether a backbone's name reads package.module:Name. `hf:NAME` is the hub's, never a module's."""
-    return bool(re.fullmatch(r"(?!hf:)[^\W\d]\w*(\.\w+)*:[^\W\d]\w*", name))
+    """Return whether a backbone's name reads package.module:Name, and so is the user's own class.
+
+    `hf:NAME` always means the Hugging Face hub, and never a module called hf.
+    """
+    return bool(re.fullmatch(_CLASS_PATH, name))
 
 
 def shipped(in_wheel: str, in_checkout: str) -> Path:
     """Return a folder that a wheel carries inside the package, and a checkout at its root."""
     package = Path(__file__).resolve().parent
-    return package / in_wheel if (package / in_wheel).is_dir() else package.parents[1] / in_checkout
+    if (package / in_wheel).is_dir():
+        return package / in_wheel
+    return package.parents[1] / in_checkout
 
 
 def presets(task: str) -> dict[str, Path]:
     """Return the files of a task's presets, by name."""
-    paths = sorted((shipped("configs", "configs") / task).glob("*.yaml"))
-    return (presets(SHARED_PRESETS[task]) if task in SHARED_PRESETS else {}) | {
-        path.stem: path for path in paths
-    }
+    files = presets(SHARED_PRESETS[task]) if task in SHARED_PRESETS else {}
+    folder = shipped("configs", "configs") / task
+    for path in sorted(folder.glob("*.yaml")):
+        files[path.stem] = path
+    return files
 
 
 def read_preset(
     schema: type[Settings], task: str, config: str | Path, retired: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Read the values of a preset or a user's file. Keys that are `retired` are named, and passed over."""
+    """Read the settings in a preset, or in a user's file.
+
+    Args:
+        schema: the task's settings class.
+        task: the task's name.
+        config: a preset's name, or the path of a YAML file.
+        retired: keys of earlier releases. Each gets a warning, and is passed over.
+
+    Returns:
+        The converted values of the keys that the file sets.
+    """
     known = presets(task)
     path = known.get(str(config), Path(config))
     if not path.exists():
         raise InputError(
             f"{config} is neither a file nor a preset of {task}; {suggestion(str(config), known)}"
         )
+
     values: dict[str, Any] = {}
-    for key, (value, line) in yaml_mapping(path, read_yaml(path)).items():
+    for key, (node, line) in yaml_mapping(path, read_yaml(path)).items():
         if key in retired:
             warn(f"{place(path, line)}: {key} is no longer a setting of {task}, and is passed over")
             continue
-        if not isinstance(value.value, str):
+        if not isinstance(node.value, str):
             raise FileError(path, f"{key} takes one value, not a list or a mapping", line)
-        values |= typed(schema, {key: value.value}, f"{place(path, line)}: ")
+        values.update(typed(schema, {key: node.value}, where=f"{place(path, line)}: "))
     return values
 
 
 def read_yaml(path: Path) -> Any:
-    """Return the tree of YAML nodes: values stay text (1e-3, 16:00 and `no` as written), and know their lines."""
+    """Return a YAML file as a tree of nodes.
+
+    Unlike loaded values, nodes know their lines, and keep 1e-3, 16:00 and `no` as written.
+    """
     import yaml
 
     try:
@@ -229,26 +276,34 @@ def read_yaml(path: Path) -> Any:
 
 
 def yaml_mapping(path: Path, node: Any) -> dict[str, tuple[Any, int]]:
-    """Return each key, in lower case, with its node and its line."""
-    if node is None:
+    """Return each key of a YAML mapping, in lower case, with its value's node and its line."""
+    if node is None:  # An empty file.
         return {}
     if node.id != "mapping":
         raise FileError(path, "expected lines of `key: value`", node.start_mark.line + 1)
+
     entries: dict[str, tuple[Any, int]] = {}
-    for key, value in node.value:
-        name, line = (
-            key.value.strip().lower() if key.id == "scalar" else "",
-            key.start_mark.line + 1,
-        )
+    for key_node, value_node in node.value:
+        name = key_node.value.strip().lower() if key_node.id == "scalar" else ""
+        line = key_node.start_mark.line + 1
         if name in entries:
-            raise FileError(
-                path, f"{name} is already set on line {entries[name][1]}; keep one", line
-            )
-        entries[name] = (value, line)
+            _, earlier_line = entries[name]
+            raise FileError(path, f"{name} is already set on line {earlier_line}; keep one", line)
+        entries[name] = (value_node, line)
     return entries
 
 
 def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") -> dict[str, Any]:
+    """Convert settings to the types of their fields, and check them.
+
+    Args:
+        schema: the task's settings class.
+        given: values or their text, by key. Keys may be in any case, and have - for _.
+        where: the start of an error's message, such as the file and line.
+
+    Returns:
+        The converted values, by their fields' names.
+    """
     known = {key.name: key for key in fields(schema)}
     values = {}
     for spelling, value in given.items():
@@ -258,12 +313,7 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
                 f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}"
             )
         if name.endswith("backbone") and callable(value):
-            if not hasattr(value, "__name__"):
-                raise InputError(
-                    f"{name} takes a class or a function that makes the network, and not the network"
-                )
-            own = f"{value.__module__}:{value.__name__.strip('<>')}"
-            OWN_CLASSES[own], value = value, own
+            value = _register_backbone(name, value)
         try:
             values[name] = _convert(str(value).strip(), known[name].type, known[name].metadata)
         except ValueError as error:
@@ -271,28 +321,53 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
     return values
 
 
+def _register_backbone(key: str, factory: Callable[[], object]) -> str:
+    """Remember a class or function that makes a backbone, and return the name to store for it."""
+    if not hasattr(factory, "__name__"):
+        raise InputError(
+            f"{key} takes a class or a function that makes the network, and not the network"
+        )
+    name = f"{factory.__module__}:{factory.__name__.strip('<>')}"  # A lambda is called <lambda>.
+    OWN_CLASSES[name] = factory
+    return name
+
+
 def _convert(text: str, annotation: object, rules: Mapping[str, Any]) -> str | float | None:
-    kind, *optional = get_args(annotation) or [annotation]
-    if optional and text.lower() in ("", "none", "null", "~", "auto"):
+    """Return the value that the text spells, or raise a ValueError that says what it must be."""
+    kind, *alternatives = get_args(annotation) or [annotation]
+    is_optional = bool(alternatives)  # As in `int | None`.
+    lowered = text.lower()
+    if is_optional and lowered in _SPELLINGS_OF_NONE:
         return None
+
     if kind is bool:
-        if text.lower() not in TRUTH_VALUES:
+        if lowered not in TRUTH_VALUES:
             raise ValueError("true or false")
-        return TRUTH_VALUES[text.lower()]
-    if choices := choices_of(rules):
-        if text.lower() not in choices:
+        return TRUTH_VALUES[lowered]
+
+    choices = choices_of(rules)
+    if choices:
+        if lowered not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
-        return text.lower()
+        return lowered
+
     if kind is str:
         if not text:
             raise ValueError("a name")
         return text
+
+    return _convert_number(text, kind is int, rules["minimum"], rules["maximum"])
+
+
+def _convert_number(text: str, whole: bool, minimum: float, maximum: float) -> float:
     if has_two_readings(text):
         raise ValueError(f"a plain number (this one {TWO_READINGS})")
-    number = as_whole(text) if kind is int else as_number(text)
-    if number is None or not rules["minimum"] <= number <= rules["maximum"]:
-        upper = f" and at most {rules['maximum']}" if math.isfinite(rules["maximum"]) else ""
-        raise ValueError(
-            f"a {'whole ' if kind is int else ''}number of at least {rules['minimum']}{upper}"
-        )
-    return number
+    number = as_whole(text) if whole else as_number(text)
+    if number is not None and minimum <= number <= maximum:
+        return number
+
+    expected = "a whole number" if whole else "a number"
+    expected += f" of at least {minimum}"
+    if math.isfinite(maximum):
+        expected += f" and at most {maximum}"
+    raise ValueError(expected)

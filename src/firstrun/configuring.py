@@ -1,7 +1,11 @@
-"""Which settings a command runs with: from the presets, a stored model and what the user typed."""
+"""Which settings a command runs with: from the presets, a stored model and what the user typed.
+
+In a new training, each of these overrides the one before: the preset `default`, then `--config`,
+then `key=value`. A training that resumes, and a prediction, start from the model's stored settings.
+"""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self
@@ -16,7 +20,14 @@ from firstrun.tasks import Own, Task
 
 @dataclass(frozen=True)
 class Request(Generic[Own]):
-    """The settings that a user asks for: a shipped `preset`, what --config has `chosen`, and typed `overrides`."""
+    """The settings that a user asks for.
+
+    Attributes:
+        task: the task that they are for.
+        preset: the name of the shipped preset; None if --config names a file of the user's.
+        chosen: the values in that preset or file. It is empty without --config.
+        overrides: the values given as `key=value`, or as keyword arguments.
+    """
 
     task: Task[Own, Any]
     preset: str | None
@@ -30,22 +41,28 @@ class Request(Generic[Own]):
         config: str | os.PathLike[str] | None,
         overrides: Mapping[str, object],
     ) -> Self:
-        name, schema = os.fspath(config or "default"), task.settings
-        chosen = (
-            read_preset(schema, task.name, name, RETIRED_KEYS.get(task.name, ())) if config else {}
-        )
-        return cls(
-            task, name if name in presets(task.name) else None, chosen, typed(schema, overrides)
-        )
+        """Read `config`, and convert and check its values and the `overrides`."""
+        name = os.fspath(config or "default")
+        chosen = {}
+        if config:
+            retired = RETIRED_KEYS.get(task.name, ())
+            chosen = read_preset(task.settings, task.name, name, retired)
+        preset = name if name in presets(task.name) else None
+        return cls(task, preset, chosen, typed(task.settings, overrides))
 
     @property
     def own(self) -> dict[str, Any]:
-        """What the user set, by hand or in a file of their own."""
-        return self.overrides if self.preset else self.chosen | self.overrides
+        """The user's own values: those set by hand, or in a file that is no shipped preset."""
+        if self.preset:
+            return self.overrides
+        return self.chosen | self.overrides
 
     def _preset_values(self) -> dict[str, Any]:
-        values = read_preset(self.task.settings, self.task.name, "default") | self.chosen
+        """Return the preset `default`, overridden by --config."""
+        values = read_preset(self.task.settings, self.task.name, "default")
+        values.update(self.chosen)
         if "batch_size" in self.own and "total_batch" in values:
+            # Otherwise the preset's total would fix the size of a step, whatever the user set.
             values["total_batch"] = None
         return values
 
@@ -54,57 +71,78 @@ class Request(Generic[Own]):
         return {key: value for key, value in self._preset_values().items() if key not in self.own}
 
     def for_training(self, earlier: Mapping[str, Any] | None = None) -> Own:
-        """Return the settings to train with. Those of an `earlier` training win over a preset that has changed."""
-        schema = self.task.settings
+        """Return the settings to train with.
+
+        Args:
+            earlier: the model.json of a training that is to be resumed. If the user asks for the
+                same again, its settings win over a preset that has changed since.
+        """
         values = self._preset_values()
         if earlier and self._is_same_request(earlier, values):
-            stored, typed_then = (
-                known_settings(earlier["settings"], schema),
-                earlier.get("typed", ()),
-            )
-            in_both = earlier["settings"].keys() & values
-            values |= {
-                key: stored[key] for key in keys_in(schema, "model") if key not in typed_then
-            }
-            values |= {key: stored[key] for key in keys_in(schema, "decision") if key in in_both}
-        return schema(**values | self.own)
+            values.update(self._inherited(earlier, values))
+        values.update(self.own)
+        return self.task.settings(**values)
 
     def _is_same_request(self, earlier: Mapping[str, Any], values: Mapping[str, object]) -> bool:
+        """Return whether the preset is the same, and the user still overrides the same of it."""
         no_longer_typed = set(earlier.get("typed", ())) - self.own.keys()
-        return earlier.get("preset") == self.preset and not no_longer_typed & values.keys()
+        falls_back_to_preset = any(key in values for key in no_longer_typed)
+        return earlier.get("preset") == self.preset and not falls_back_to_preset
+
+    def _inherited(
+        self, earlier: Mapping[str, Any], preset_values: Mapping[str, object]
+    ) -> dict[str, Any]:
+        """Return the stored values that a resumed training takes in place of today's preset."""
+        schema = self.task.settings
+        stored = known_settings(earlier["settings"], schema)
+        typed_earlier = earlier.get("typed", ())
+
+        inherited = {}
+        for key in keys_in(schema, "model"):
+            if key not in typed_earlier:
+                inherited[key] = stored[key]
+        for key in keys_in(schema, "decision"):
+            if key in earlier["settings"] and key in preset_values:
+                inherited[key] = stored[key]
+        return inherited
 
     def for_checkpoint(self, place: Path, trained: Mapping[str, object]) -> Own:
-        """Return a model's own settings, with the changes that prediction allows."""
+        """Return a model's settings, with the changes that prediction allows.
+
+        To change what training fixed is an error with `key=value`. With --config, which may well
+        be a file for training too, it only gets a warning.
+
+        Args:
+            place: the model's path, for messages.
+            trained: the settings that the model stores.
+        """
         schema = self.task.settings
-        stored, fixed = known_settings(trained, schema), keys_in(schema, "model")
-        if changed := [
-            f"{key}={stored[key]}"
-            for key in fixed
-            if self.overrides.get(key, stored[key]) != stored[key]
-        ]:
+        stored = known_settings(trained, schema)
+        fixed_keys = keys_in(schema, "model")
+        backbone_keys = [key for key in stored if key.endswith("backbone")]
+
+        refused = _contradicted(stored, self.overrides, fixed_keys)
+        if refused:
             raise FileError(
-                place, f"was trained with {changed[0]}, which `predict` cannot change; train again"
+                place, f"was trained with {refused[0]}, which `predict` cannot change; train again"
             )
-        backbones = [key for key in stored if key.endswith("backbone")]
-        kept = fixed + backbones if self.preset else fixed
-        if passed := [
-            f"{key}={stored[key]}"
-            for key in kept
-            if self.chosen.get(key, stored[key]) != stored[key]
-        ]:
-            warn(f"{place} was trained with {', '.join(passed)}, which --config cannot change")
-        values = (
-            stored
-            | {key: value for key, value in self.chosen.items() if key not in kept}
-            | self.overrides
-        )
-        for key in (
-            key for key in backbones if key not in self.own
-        ):  # A checkpoint never imports code by itself.
+
+        # The user may name a backbone again, but a shipped preset must not swap it.
+        protected_keys = fixed_keys + backbone_keys if self.preset else fixed_keys
+        ignored = _contradicted(stored, self.chosen, protected_keys)
+        if ignored:
+            warn(f"{place} was trained with {', '.join(ignored)}, which --config cannot change")
+
+        values = dict(stored)
+        for key, value in self.chosen.items():
+            if key not in protected_keys:
+                values[key] = value
+        values.update(self.overrides)
+
+        # A checkpoint never imports code by itself: the user has to name the class.
+        for key in backbone_keys:
             name = values[key]
-            if ":" in name and not (
-                name.startswith("hf:") or name in OWN_CLASSES or Path(name).exists()
-            ):
+            if key not in self.own and _would_import_code(name):
                 raise FileError(
                     place,
                     f"was trained with a class of your own; name it again, as in {key}={name}",
@@ -112,18 +150,47 @@ class Request(Generic[Own]):
         return schema(**values)
 
     def for_rule(self, start: Mapping[str, object]) -> Own:
-        """Return the settings of `write-run`, which applies only a rule: `start`, and what the user chose over it."""
-        keys = self.task.rule_keys
-        if others := [key for key in self.overrides if key not in keys]:
+        """Return the settings of `write-run`, which applies only a decision rule.
+
+        Args:
+            start: the values that hold where the user chose none, such as an earlier run's.
+        """
+        rule_keys = self.task.rule_keys
+        refused = [key for key in self.overrides if key not in rule_keys]
+        if refused:
             raise InputError(
-                f"{others[0]} needs the network, so give it to `predict`; `write-run` takes {abbreviated(keys)}"
+                f"{refused[0]} needs the network, so give it to `predict`; "
+                f"`write-run` takes {abbreviated(rule_keys)}"
             )
-        if passed := [key for key in self.chosen if key not in keys]:
-            note(f"Only `predict` applies {', '.join(passed)} of --config")
+        ignored = [key for key in self.chosen if key not in rule_keys]
+        if ignored:
+            note(f"Only `predict` applies {', '.join(ignored)} of --config")
+
         values = {**start, **self.chosen, **self.overrides}
-        return self.task.settings(**{key: values[key] for key in keys if key in values})
+        rule_values = {key: values[key] for key in rule_keys if key in values}
+        return self.task.settings(**rule_values)
 
     def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
-        """Warn of the user's keys that have no effect."""
-        if unused := sorted((settings.unused_keys() | also) & self.own.keys()):
+        """Warn of the user's keys that have no effect with these settings, or are among `also`."""
+        without_effect = settings.unused_keys() | also
+        unused = sorted(without_effect & self.own.keys())
+        if unused:
             warn(f"{', '.join(unused)}: no effect on {self.task.name} with these settings")
+
+
+def _contradicted(
+    stored: Mapping[str, Any], requested: Mapping[str, Any], keys: Iterable[str]
+) -> list[str]:
+    """Return "key=stored value" for each of the keys that is requested with another value."""
+    contradicted = []
+    for key in keys:
+        if requested.get(key, stored[key]) != stored[key]:
+            contradicted.append(f"{key}={stored[key]}")
+    return contradicted
+
+
+def _would_import_code(backbone: str) -> bool:
+    """Return whether a backbone's name is that of a class which has yet to be imported."""
+    if ":" not in backbone or backbone.startswith("hf:"):
+        return False
+    return backbone not in OWN_CLASSES and not Path(backbone).exists()

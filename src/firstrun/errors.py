@@ -1,4 +1,4 @@
-"""What is wrong with a user's input, and where."""
+"""What is wrong with a user's input, and where; and the phrases that messages are made of."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 UNREADABLE = "the system cannot read it"
+_MAX_CHOICES = 40  # Names that a message lists.
+_MAX_QUOTED = 120  # Characters of the user's text that a message repeats.
 
 
 class InputError(Exception):
@@ -13,7 +15,10 @@ class InputError(Exception):
 
 
 class MissingLibrary(InputError):
-    """A feature needs a library that is not installed, or does not load. The message has the line to run."""
+    """A feature needs a library that is not installed, or does not load.
+
+    The message gives the command that installs it.
+    """
 
 
 @dataclass(frozen=True)
@@ -44,23 +49,33 @@ def refuse_files(faults: Sequence[Fault], way_out: str) -> None:
 
 
 def place(path: Path, line: int | None) -> str:
+    """Return "FILE, line N", or only the file if no line is known."""
     return f"{path}, line {line}" if line else str(path)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return a hint for an unknown word: the known one that is like it, or else the choices."""
     names = list(known)
-    close = get_close_matches(word, names, n=1)
-    return f"did you mean {close[0]}?" if close else f"choose from {abbreviated(names, 40)}"
+    close_matches = get_close_matches(word, names, n=1)
+    if close_matches:
+        return f"did you mean {close_matches[0]}?"
+    return f"choose from {abbreviated(names, _MAX_CHOICES)}"
 
 
 def abbreviated(things: Iterable[object], most: int = 8) -> str:
-    """Return a list short enough for a message."""
+    """Return a list that is short enough for a message, as in "a, b, c and 5 more"."""
     names = [str(thing) for thing in things]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
 def quoted(text: object) -> str:
-    return repr(text[:117] + "..." if isinstance(text, str) and len(text) > 120 else text)
+    """Return the `repr` of a value for a message, with a long string cut short."""
+    if isinstance(text, str) and len(text) > _MAX_QUOTED:
+        text = text[: _MAX_QUOTED - len("...")] + "..."
+    return repr(text)
 
 
 def unreadable(error: OSError) -> str:
@@ -69,4 +84,6 @@ def unreadable(error: OSError) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    """Return the first line of an error's message, or the name of its class if it has none."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

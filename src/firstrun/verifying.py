@@ -1,7 +1,8 @@
-"""The last step of `train`: the saved model must compute the features that its heads were fitted on.
+"""The last step of `train`: the saved model must give the features that its heads were fitted on.
 
-Validation cannot show this, since it reads the same features as the heads do. So the file is opened as `predict` opens
-it, and a few training items go through it from their files, past every cache.
+Validation cannot show this, since it reads the same features as the heads do. So the checkpoint is
+opened as `predict` opens it, and a few training items go through it from their files, past every
+cache.
 """
 
 from dataclasses import replace
@@ -21,41 +22,50 @@ from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.branches import Branch
 from firstrun.restoring import restore
 
-# Differences are shares of the features' length. In float32, another device or batch size changes about 1e-5 of it.
+# Differences are shares of the features' length. In float32, another device or batch size changes
+# about 1e-5 of it.
 FLOAT32_TOLERANCE = 1e-3
-# How far half precision strays depends on the network, so it is measured. Another batch may stray so many times as far.
+# How far half precision strays depends on the network, so it is measured on the sample. Features
+# from another batch may stray this many times as far.
 ROUNDING_FACTOR = 3.0
 
 
-def _difference(features: np.ndarray, exact: np.ndarray) -> float:
-    """Return the distance between two arrays of features, as a share of the length of the exact ones."""
-    return float(np.linalg.norm(features - exact) / (np.linalg.norm(exact) + 1e-12))
+def _relative_error(features: np.ndarray, exact: np.ndarray) -> float:
+    """Return the distance between two arrays of features, as a share of the exact ones' length."""
+    distance = np.linalg.norm(features - exact)
+    length = np.linalg.norm(exact) + 1e-12  # The features may all be zero.
+    return float(distance / length)
 
 
 @torch.no_grad()
 def _compute(branch: Branch, pixels: np.ndarray, runtime: devices.Runtime) -> np.ndarray:
+    """Return the (items, D) features of decoded files, in the runtime's precision."""
     with branch.on_device(runtime):
-        return branch(as_tensor(pixels).to(runtime.device)).cpu().numpy()
+        batch = as_tensor(pixels).to(runtime.device)
+        return branch(batch).cpu().numpy()
 
 
 def _check_branch(
     folder: Path, branch: Branch, sample: FeatureSample, runtime: devices.Runtime
 ) -> None:
-    """Raise FileError if the sample's features are further from the branch's own than rounding explains."""
+    """Raise FileError unless the branch repeats the sample's features, apart from rounding."""
     pixels = np.stack([branch.decoder.decode(path) for path in sample.paths])
     exact = _compute(branch, pixels, replace(runtime, precision="32"))
     tolerance = FLOAT32_TOLERANCE
     if runtime.precision != "32":
-        tolerance += ROUNDING_FACTOR * _difference(_compute(branch, pixels, runtime), exact)
+        rounded = _compute(branch, pixels, runtime)
+        tolerance += ROUNDING_FACTOR * _relative_error(rounded, exact)
 
-    difference = _difference(sample.features, exact)
-    if not difference <= tolerance:
+    difference = _relative_error(sample.features, exact)
+    if not difference <= tolerance:  # Written so that NaN fails too.
         raise FileError(
             folder,
-            f"the trained model is not kept, since its answers would be wrong: on {sample.paths[0].name} and others, "
-            f"{branch.backbone.spec['name']} gives features that differ by {difference:.1%} from those that the heads "
-            f"were fitted on, where rounding explains {tolerance:.1%}. Run `firstrun cache clear`, and train again "
-            "with precision=32 and a new --out. A network of your own must give a file the same features in any batch",
+            "the trained model is not kept, since its answers would be wrong: "
+            f"on {sample.paths[0].name} and others, {branch.backbone.spec['name']} gives features "
+            f"that differ by {difference:.1%} from those that the heads were fitted on, "
+            f"where rounding explains {tolerance:.1%}. "
+            "Run `firstrun cache clear`, and train again with precision=32 and a new --out. "
+            "A network of your own must give a file the same features in any batch",
         )
 
 
@@ -63,12 +73,11 @@ def _check(path: Path, folder: ModelFolder) -> None:
     """Open the checkpoint, and check each of its branches of which the training left a sample."""
     settings = folder.settings
     # As for `predict`, a network of the user's own must be named again.
-    keys = [
-        key
-        for key in BACKBONE_KEYS.values()
-        if hasattr(settings, key) and key not in settings.unused_keys()
-    ]
-    model = restore(path, folder.task, None, {key: getattr(settings, key) for key in keys})
+    backbones = {}
+    for key in BACKBONE_KEYS.values():
+        if hasattr(settings, key) and key not in settings.unused_keys():
+            backbones[key] = getattr(settings, key)
+    model = restore(path, folder.task, None, backbones)
 
     samples = {name: sample for name, sample in folder.samples.items() if sample.paths}
     if not samples:
@@ -80,7 +89,7 @@ def _check(path: Path, folder: ModelFolder) -> None:
 
 
 def save_checked(folder: ModelFolder, model: Baseline) -> None:
-    """Write model.ckpt, if the model passes the check. Otherwise the folder keeps any model that it had."""
+    """Write model.ckpt if the model passes the check; otherwise any earlier one stays as it is."""
     unchecked = folder.path / f".{MODEL}{PARTIAL}"
     try:
         save_model(folder.path, model, unchecked.name)

@@ -1,8 +1,12 @@
-"""What each command prints. A command imports its heavy parts only when it runs."""
+"""What each command prints. A command imports its heavy parts only when it runs.
 
-import json as jsonlib
+Each function takes its command's arguments under their names in `parser.py`. It returns the exit
+status, or None for 0. Results go to stdout, and notes to stderr.
+"""
+
+import json as jsonlib  # `json` is the name of a flag.
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,37 +19,46 @@ from firstrun.errors import FileError, InputError, MissingLibrary
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import csv_text
 from firstrun.io.terminal import figures, note, plain, table
-from firstrun.tasks import all_tasks, find
+from firstrun.tasks import Task, all_tasks, find
 
 
 def _print_json(value: Mapping[str, object]) -> None:
     print(jsonlib.dumps(value, allow_nan=False))
 
 
+def _print_lines(values: Iterable[object]) -> None:
+    print("\n".join(plain(value) for value in values))
+
+
 def train(task: str, data: list[Path], out: Path, config: str | None, **values: object) -> None:
+    """Train, and print the validation figures."""
     from firstrun.report import held_out
 
     validation = api.train(task, data, out, config, **values)
-    held = held_out.read(out)
-    if shown := held_out.summary(held, validation) if held else validation:
-        print(figures(shown))
+    predictions = held_out.read(out)
+    summary = held_out.summary(predictions, validation) if predictions else validation
+    if summary:
+        print(figures(summary))
     note(f"The model is in {out}")
-    if held:
+    if predictions:
         note(f"To see what it gets wrong: firstrun report {task} {shlex.quote(str(out))}")
 
 
 def predict(**arguments: Any) -> None:
+    """Print the answer to a query, if there is one, and the paths of the run files."""
     paths = api.predict(**arguments, show=print)
     if arguments["out"]:
-        print(*map(plain, paths), sep="\n")
+        _print_lines(paths)
 
 
 def features(
     task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object
 ) -> None:
+    """Write the features into a .npz file, and print its path."""
     import numpy as np
 
-    refuse_output(out, [".npz"], [checkpoint, config, *values.values()], data)
+    inputs = [checkpoint, config, *values.values()]
+    refuse_output(out, [".npz"], inputs, data)
     columns = api.features(task, data, checkpoint, config, **values)
     with replacing(out) as file:
         np.savez(file, **columns)  # type: ignore[arg-type]
@@ -53,7 +66,8 @@ def features(
 
 
 def write_run(task: str, values: list[Path], **arguments: Any) -> None:
-    print(*map(plain, api.write_run(task, values, **arguments)), sep="\n")
+    """Write a run from the files in `values`, and print the paths of the run files."""
+    _print_lines(api.write_run(task, values, **arguments))
 
 
 def identify(
@@ -65,69 +79,102 @@ def identify(
     picture: Path | None,
     keys: dict[str, str],
 ) -> None:
+    """Print the answers for loose files, and write the table or the picture that is asked for."""
     if csv:
-        from firstrun.datasets.plants.folders import OBSERVATIONS, tables_read
-
-        if csv.name.lower() == OBSERVATIONS:
-            raise FileError(
-                csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads"
-            )
-        tables = [own for place in files if place.is_dir() for own in tables_read(place)]
-        refuse_output(csv, [".csv"], files + tables)
+        _check_answers_table(csv, files)
     if picture:
         refuse_output(picture, [".png"], files)
+
     answers = api.identify(model, files, each=each or csv is not None, **keys)
-    header = [
-        key
-        for key in dict.fromkeys(key for answer in answers for key in answer)
-        if key != "heat_map"
-    ]
-    rows = [[answer.get(key) for key in header] for answer in answers]
+    header = _answer_columns(answers)
+    rows = []
+    for answer in answers:
+        rows.append([answer.get(key) for key in header])
+
     if picture:
         from firstrun.models.rooms.report import write_heat_maps
 
         write_heat_maps(picture, files, answers)
     if csv:
         write_text(csv, csv_text(header, rows))
+
     if json:
         _print_json({"answers": answers})
+    elif csv:
+        print(plain(csv))
     else:
-        print(plain(csv) if csv else table(header, rows))
+        print(table(header, rows))
+
+
+def _check_answers_table(csv: Path, files: list[Path]) -> None:
+    """Refuse a path for the answers that `identify` reads, or would read the next time."""
+    from firstrun.datasets.plants.folders import OBSERVATIONS, tables_read
+
+    if csv.name.lower() == OBSERVATIONS:
+        raise FileError(csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads")
+    inputs = list(files)
+    for path in files:
+        if path.is_dir():
+            inputs += tables_read(path)
+    refuse_output(csv, [".csv"], inputs)
+
+
+def _answer_columns(answers: Iterable[Mapping[str, object]]) -> list[str]:
+    """Return every key that any answer has, in order, but for the one that fits in no cell."""
+    columns = []
+    for answer in answers:
+        for key in answer:
+            if key != "heat_map" and key not in columns:
+                columns.append(key)
+    return columns
 
 
 def check(task: str, run: Path, data: Path | None, **options: object) -> int:
+    """Print the run's faults. The status is 1 if it has any."""
     faults = api.check(task, run, data, **options)
-    for fault in faults:
-        print(plain(fault))
-    unchecked = "" if data else " (add --data to check it against the test set too)"
-    print(f"{len(faults)} fault(s)" if faults else plain(f"{run}: OK{unchecked}"))
-    return int(bool(faults))
+    if faults:
+        _print_lines(faults)
+        print(f"{len(faults)} fault(s)")
+        return 1
+    hint = "" if data else " (add --data to check it against the test set too)"
+    print(plain(f"{run}: OK{hint}"))
+    return 0
 
 
 def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: object) -> None:
+    """Print the score and the other metrics; with `per_item`, also each item's."""
     scores = api.score(task, run, truth, **options)
     if json:
-        items = {"items": scores.items} if per_item else {}
-        _print_json({"task": task, "score": scores.score, "metrics": scores.metrics, **items})
+        result = {"task": task, "score": scores.score, "metrics": scores.metrics}
+        if per_item:
+            result["items"] = scores.items
+        _print_json(result)
         return
+
     print(figures({"score": scores.score, **scores.metrics}))
     if per_item and scores.items:
-        print("\n" + table(list(scores.items[0]), [list(item.values()) for item in scores.items]))
+        header = list(scores.items[0])
+        rows = [list(item.values()) for item in scores.items]
+        print("\n" + table(header, rows))
 
 
 def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -> int:
+    """Print what a data folder holds, and its faults. The status is 1 if it has any."""
     from firstrun.cache.sources import hash_and_check
     from firstrun.media.photos import PhotoDecoder
 
     if items:
         labels = {"labels": options["labels"]} if "labels" in options else {}
-        print(*map(plain, api.items(task, data, **labels)), sep="\n")
+        _print_lines(api.items(task, data, **labels))
         return 0
+
     benchmark = find(task).benchmark
-    inspection = benchmark.records().inspect(
-        benchmark.data_folder(data), **benchmark.only_options("inspect", options)
-    )
-    faults = inspection.faults + hash_and_check(inspection.photos, PhotoDecoder).faults
+    records = benchmark.records()
+    data_folder = benchmark.data_folder(data)
+    inspection = records.inspect(data_folder, **benchmark.only_options("inspect", options))
+    photos = hash_and_check(inspection.photos, PhotoDecoder)
+    faults = inspection.faults + photos.faults
+
     if json:
         listed = [
             {"path": str(fault.path), "line": fault.line, "message": fault.message}
@@ -135,12 +182,9 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -
         ]
         _print_json({"task": task, **inspection.facts, "faults": listed})
     else:
-        print(
-            "\n".join(
-                [figures(inspection.facts), "", *map(plain, faults), f"{len(faults)} fault(s)"]
-            )
-        )
-    return int(bool(faults))
+        print(figures(inspection.facts) + "\n")
+        _print_lines([*faults, f"{len(faults)} fault(s)"])
+    return 1 if faults else 0
 
 
 def compare(
@@ -152,12 +196,12 @@ def compare(
     no_published: bool,
     **options: Any,
 ) -> None:
-    chosen = [name.strip() for name in metrics.split(",") if name.strip()]
-    print(
-        api.compare(task, runs, truth, metrics=chosen, published=not no_published, **options).text(
-            format
-        )
+    """Print the ranking of the runs."""
+    metric_names = [name.strip() for name in metrics.split(",") if name.strip()]
+    comparison = api.compare(
+        task, runs, truth, metrics=metric_names, published=not no_published, **options
     )
+    print(comparison.text(format))
 
 
 def report(
@@ -168,46 +212,31 @@ def report(
     truth: Path | None,
     **options: object,
 ) -> None:
-    from firstrun.report import held_out
+    """Write a page about each run, or about one model's mistakes, and print the files' paths."""
+    from firstrun.report import mistakes
+    from firstrun.report.held_out import is_model
     from firstrun.report.page import write_reports
 
-    of_model = len(runs) == 1 and held_out.is_model(find(task).benchmark, runs[0])
-    if out is None and not of_model:
-        raise InputError("name the page to write, with --out FILE.html")
-    out = out or runs[0] / "report.html"
-    refuse_output(out, [".html", ".htm"], [*runs, truth, *options.values()], data)
-    named = find(task)
-    if of_model:
+    spec = find(task)
+    is_about_model = len(runs) == 1 and is_model(spec.benchmark, runs[0])
+    if out is None:
+        if not is_about_model:
+            raise InputError("name the page to write, with --out FILE.html")
+        out = runs[0] / "report.html"
+    inputs = [*runs, truth, *options.values()]
+    refuse_output(out, [".html", ".htm"], inputs, data)
+
+    if is_about_model:
         from firstrun.engine.folder import read_description
 
-        read_description(runs[0], named.name)  # It refuses a model of another task.
-        print(*map(plain, held_out.write_report(named.benchmark, runs[0], out, data)), sep="\n")
-        return
-    differences = named.differences() if named.differences else None
-    for path in write_reports(
-        named.benchmark, named.report(), runs, out, data, truth, options, differences
-    ):
-        print(plain(path))
-
-
-def _align_photos(
-    files: list[Path], json: bool, xmp: bool, reference: str | None, keys: dict[str, str]
-) -> None:
-    from firstrun.configuring import Request
-    from firstrun.models.events.cameras import align_cameras
-
-    cameras = align_cameras(
-        files, Request.of(find("sem2015"), None, keys).for_training(), reference, xmp
-    )
-    if json:
-        _print_json({"cameras": cameras})
-        return
-    rows = [(own["camera"], len(own["files"]), own["clock"], own["confidence"]) for own in cameras]
-    print(table(["camera", "files", "clock", "confidence"], rows))
-    if any(own["fast"] is None for own in cameras):
-        note(
-            "An unknown clock shares too little with the others. fallback=best gives its likeliest error all the same."
+        read_description(runs[0], spec.name)  # It refuses a model of another task.
+        written = mistakes.write_report(spec.benchmark, runs[0], out, data)
+    else:
+        differences = spec.differences() if spec.differences else None
+        written = write_reports(
+            spec.benchmark, spec.report(), runs, out, data, truth, options, differences
         )
+    _print_lines(written)
 
 
 def align(
@@ -218,76 +247,131 @@ def align(
     reference: str | None,
     keys: dict[str, str],
 ) -> None:
-    from firstrun.sync.align import align_files, are_photos
-    from firstrun.sync.editing import write_timeline
+    """Print the cameras' clocks if the files are photos; else, when each recording starts."""
+    from firstrun.sync.align import are_photos
 
     if xmp or are_photos(files):
         if timeline:
             raise InputError("--timeline is for recordings, and these are aligned as photos")
-        return _align_photos(files, json, xmp, reference, keys)
-    if reference or keys:
-        raise InputError(
-            "--reference and settings are for photos; recordings are placed against the first file"
+        _align_photos(files, json, xmp, reference, keys)
+    else:
+        if reference or keys:
+            raise InputError(
+                "--reference and settings are for photos; "
+                "recordings are placed against the first file"
+            )
+        _align_recordings(files, json, timeline)
+
+
+def _align_photos(
+    files: list[Path], json: bool, xmp: bool, reference: str | None, keys: dict[str, str]
+) -> None:
+    from firstrun.configuring import Request
+    from firstrun.models.events.cameras import align_cameras
+
+    settings = Request.of(find("sem2015"), None, keys).for_training()
+    cameras = align_cameras(files, settings, reference, xmp)
+    if json:
+        _print_json({"cameras": cameras})
+        return
+
+    rows = []
+    for camera in cameras:
+        rows.append((camera["camera"], len(camera["files"]), camera["clock"], camera["confidence"]))
+    print(table(["camera", "files", "clock", "confidence"], rows))
+    if any(camera["fast"] is None for camera in cameras):
+        note(
+            "An unknown clock shares too little with the others. "
+            "fallback=best gives its likeliest error all the same."
         )
+
+
+def _align_recordings(files: list[Path], json: bool, timeline: Path | None) -> None:
+    from firstrun.sync.align import align_files
+    from firstrun.sync.editing import write_timeline
+
     if timeline:
         refuse_output(timeline, [".otio"], files)
-    if timeline and not find_spec("opentimelineio"):
-        raise MissingLibrary("--timeline needs OpenTimelineIO; run `pip install opentimelineio`")
+        if not find_spec("opentimelineio"):
+            raise MissingLibrary(
+                "--timeline needs OpenTimelineIO; run `pip install opentimelineio`"
+            )
+
     placements = align_files(files)
     if timeline:
         write_timeline(timeline, placements)
     if json:
         _print_json({"files": placements})
-        return
-    ordered = sorted(placements, key=lambda placement: placement["group"] or len(placements))
-    shown = ("group", "path", "start_in_group", "duration", "drift_ppm", "confidence_in_group")
-    rows = [[*map(placement.get, shown), len(placement["gaps"])] for placement in ordered]
-    print(table([*(key.removesuffix("_in_group") for key in shown), "gaps"], rows))
+    else:
+        _print_placements(placements)
+
+
+def _print_placements(placements: Sequence[Mapping[str, Any]]) -> None:
+    """Print a row for each recording, group by group. Those that are in no group come last."""
+    header = ["group", "path", "start", "duration", "drift_ppm", "confidence", "gaps"]
+    keys = ("group", "path", "start_in_group", "duration", "drift_ppm", "confidence_in_group")
+    last_group = len(placements)
+
+    rows = []
+    for placement in sorted(placements, key=lambda placement: placement["group"] or last_group):
+        row = [placement.get(key) for key in keys]
+        row.append(len(placement["gaps"]))
+        rows.append(row)
+    print(table(header, rows))
+
     if any(placement["start"] is None for placement in placements):
         note(
-            "Starts count from each group's first file. Nothing ties one group to another, or to a file without one."
+            "Starts count from each group's first file. "
+            "Nothing ties one group to another, or to a file without one."
         )
 
 
 def listing(task: str | None) -> None:
+    """`firstrun list`: print the tasks, or one task's options and settings."""
     if task is None:
-        rows = []
-        for name, own in all_tasks().items():
-            flags = " ".join(dict.fromkeys(option.flag for option in own.benchmark.options))
-            rows.append((name, ", ".join(presets(name)), flags, own.benchmark.title))
-        print(table(["task", "presets", "options", "about"], rows))
-        print("\n`firstrun list TASK` shows a task's settings.")
-        return
-    named = find(task)
-    default = read_preset(named.settings, named.name, "default")
-    options = [
-        (option.flag, ", ".join(option.commands), option.about)
-        for option in named.benchmark.options
-    ]
-    keys = [
-        (
-            key.name,
-            str(default.get(key.name, key.default)),
-            " | ".join(choices_of(key.metadata)),
-            key.metadata["about"],
-        )
-        for key in fields(named.settings)
-    ]
-    print(f"{named.benchmark.title}\nPresets: {', '.join(presets(named.name))}\n")
-    print(table(["option", "commands", "about"], options) + "\n")
-    print(table(["setting", "default", "choices", "about"], keys))
+        _list_tasks()
+    else:
+        _list_settings(find(task))
+
+
+def _list_tasks() -> None:
+    rows = []
+    for name, task in all_tasks().items():
+        preset_names = ", ".join(presets(name))
+        flags = " ".join(option.flag for option in task.benchmark.options)
+        rows.append((name, preset_names, flags, task.benchmark.title))
+    print(table(["task", "presets", "options", "about"], rows))
+    print("\n`firstrun list TASK` shows a task's settings.")
+
+
+def _list_settings(task: Task) -> None:
+    default_preset = read_preset(task.settings, task.name, "default")
+
+    option_rows = []
+    for option in task.benchmark.options:
+        option_rows.append((option.flag, ", ".join(option.commands), option.about))
+
+    setting_rows = []
+    for key in fields(task.settings):
+        default = default_preset.get(key.name, key.default)
+        choices = " | ".join(choices_of(key.metadata))
+        setting_rows.append((key.name, str(default), choices, key.metadata["about"]))
+
+    print(f"{task.benchmark.title}\nPresets: {', '.join(presets(task.name))}\n")
+    print(table(["option", "commands", "about"], option_rows) + "\n")
+    print(table(["setting", "default", "choices", "about"], setting_rows))
 
 
 def cache(action: str) -> None:
+    """Print what the cache holds, or clear it."""
     from firstrun.cache import cache_root, clear_cache, contents
 
-    rows = contents()
-    size = f"{sum(megabytes for _, megabytes, _ in rows):.1f} MB in {plain(cache_root())}"
+    shelves = contents()
+    total = sum(megabytes for _, megabytes, _ in shelves)
+    size = f"{total:.1f} MB in {plain(cache_root())}"
     if action == "clear":
         clear_cache()
         print(f"Cleared {size}")
     else:
-        print(
-            table(["shelf", "MB", "made from"], rows)
-            + f"\n{size}; `firstrun cache clear` empties it."
-        )
+        print(table(["shelf", "MB", "made from"], shelves))
+        print(f"{size}; `firstrun cache clear` empties it.")

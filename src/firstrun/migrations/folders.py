@@ -24,13 +24,19 @@ RETIRED_KEYS = {
 
 
 def upgrade_settings(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """Add the values that were in effect before their keys existed. A task ignores the keys that it lacks."""
-    earlier = (
-        {"split_seed": stored.get("seed", 0), "layers": 1, "lda": False, "crop": True}
-        if version < 4
-        else {}
-    )
-    return earlier | dict(stored)
+    """Add the values that were in effect before their keys existed.
+
+    The same values serve every task, since a task ignores the keys that it lacks.
+
+    Args:
+        stored: the settings as a file holds them.
+        version: that file's format.
+    """
+    settings = {}
+    if version < 4:
+        settings = {"split_seed": stored.get("seed", 0), "layers": 1, "lda": False, "crop": True}
+    settings.update(stored)
+    return settings
 
 
 def upgrade_description(
@@ -39,7 +45,9 @@ def upgrade_description(
     """Upgrade the model.json of a folder that is about to be trained on.
 
     Args:
-        preset: the one that this training names.
+        folder: the model's folder.
+        description: the content of its model.json.
+        preset: the preset that this training names.
         from_preset: the values that this training takes from it.
     """
     if has_stale_tuning(folder):
@@ -55,8 +63,8 @@ def upgrade_description(
         )
     # Format 1 did not record its preset, but these two keys tell its presets apart.
     for key in ("backbone", "epochs"):
-        if key in from_preset and from_preset[key] != settings.get(key, from_preset[key]):
-            preset = "another one"
+        if key in from_preset and key in settings and from_preset[key] != settings[key]:
+            preset = "another one"  # Any name will do that is not this training's.
     return description | {"settings": settings, "preset": preset}
 
 
@@ -67,22 +75,25 @@ def earlier_fingerprints(data: object) -> list[str]:
     if not isinstance(data, reading.PlantTraining) or data.test_shape is not validation.TEST_2014:
         return []
     # Some folders hold NumPy's powers, which on some CPUs differ from Python's in their last bit.
-    single = validation.SINGLE_PHOTO_SHARE_2014
-    sizes = single * (1 - single) ** np.arange(validation.MAX_OBSERVATION_SIZE)
+    single_share = validation.SINGLE_PHOTO_SHARE_2014
+    sizes = single_share * (1 - single_share) ** np.arange(validation.MAX_OBSERVATION_SIZE)
     test_shape = replace(data.test_shape, sizes=sizes / sizes.sum())
     return [replace(data, test_shape=test_shape).fingerprint]
 
 
 def upgrade_stage(stage: dict[str, Any]) -> dict[str, Any]:
-    """Move the weight average of format 1 from the module to where Lightning's WeightAveraging keeps it."""
+    """Move format 1's weight average from the module to where Lightning's WeightAveraging keeps it.
+
+    Format 1 held the live weights under "network." and their average under "average.". Today the
+    `state_dict` holds the average, and `current_model_state` the live weights.
+    """
     import torch
 
     state = stage["state_dict"]
-    average = {
-        name.replace("average.", "network.", 1): state[name]
-        for name in state
-        if name.startswith("average.")
-    }
+    average = {}
+    for name, tensor in state.items():
+        if name.startswith("average."):
+            average["network." + name.removeprefix("average.")] = tensor
     if average:
         stage["current_model_state"] = {name: state[name] for name in average}
         stage["averaging_state"] = {"n_averaged": torch.tensor(stage["global_step"])}

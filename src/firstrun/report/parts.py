@@ -1,4 +1,7 @@
-"""What a page is made of."""
+"""What a page is made of: sections with figures, tables and cards, and helpers that fill them.
+
+Pictures are embedded as data URLs, so that a page is one file.
+"""
 
 import base64
 import io
@@ -20,16 +23,32 @@ from firstrun.errors import FileError
 from firstrun.grouping import grouped
 from firstrun.media.photos import read_photo
 
-INK, GOOD, BAD, FAINT = "#2458a6", "#2a8a57", "#c5402f", "#d9dde3"
-_THUMBNAIL, _GROUPS = 220, 10
+# The colours of every figure.
+INK = "#2458a6"  # Blue.
+GOOD = "#2a8a57"  # Green.
+BAD = "#c5402f"  # Red.
+FAINT = "#d9dde3"  # Light grey.
+
+MAX_ROWS = 300  # A longer table is cut.
+NO_POINTS = 1e-12  # A loss or a gain up to this is only rounding.
+_THUMBNAIL_SIDE = 220  # Pixels.
+_MAX_FIGURE_HEIGHT = 60  # Inches.
+_MAX_LABEL_LENGTH = 28  # Characters.
+_LOSS_TABLE_ROWS = 10
+
 T = TypeVar("T")
 Item = Mapping[str, Any]  # One of `Scores.items`.
-Table = tuple[Sequence[str], Sequence[Sequence[object]]]
+Table = tuple[Sequence[str], Sequence[Sequence[object]]]  # A header and its rows.
+
+
+def name_of(item: Item) -> Any:
+    """Return an item's name, which is its first value."""
+    return next(iter(item.values()))
 
 
 @dataclass(frozen=True)
 class Scale:
-    """What a score is measured against: the best possible one, and that of the best constant answer."""
+    """What a score is measured against: the best possible, and that of the best constant answer."""
 
     maximum: float
     trivial: float
@@ -38,14 +57,18 @@ class Scale:
 
 @dataclass(frozen=True)
 class Card:
+    """A small box about one item, with lines of text and pictures."""
+
     title: str
     lines: Sequence[str] = ()
-    images: Sequence[str | None] = ()
-    right: bool | None = None
+    images: Sequence[str | None] = ()  # From `picture` or `thumbnail`.
+    right: bool | None = None  # Whether it is marked as right or as wrong; None for neither.
 
 
 @dataclass
 class Section:
+    """A heading of the page, with what stands below it."""
+
     title: str
     text: str = ""
     figures: list[str] = field(default_factory=list)
@@ -57,27 +80,42 @@ class Section:
     def figure(
         self, width: float, height: float, rows: int = 1, columns: int = 1, **options: Any
     ) -> Iterator[Any]:
-        """Yield matplotlib axes, and add what is drawn on them."""
+        """Yield matplotlib axes, and add what is drawn on them to the section.
+
+        The size is in inches. `rows`, `columns` and the `options` go to `Figure.subplots`.
+        """
         import matplotlib
         from matplotlib.figure import Figure
 
-        # Names from the data must not be read as formulas, nor a missing glyph be worth a warning.
         style: Any = {
-            "text.parse_math": False,
+            "text.parse_math": False,  # Names from the data must not be read as formulas.
             "font.size": 9,
             "axes.spines.top": False,
             "axes.spines.right": False,
         }
+        png = io.BytesIO()
+        # A glyph that the font lacks is not worth a warning.
         with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
-            figure = Figure((width, min(height, 60)), layout="constrained")
+            figure = Figure((width, min(height, _MAX_FIGURE_HEIGHT)), layout="constrained")
             yield figure.subplots(rows, columns, **options)
-            figure.savefig(data := io.BytesIO(), format="png", dpi=110)
-        self.figures.append(_embedded(data, "png"))
+            figure.savefig(png, format="png", dpi=110)
+        self.figures.append(_data_url(png, "png"))
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run and what lies beside it. Its files' names start with `stem`. Other programs' runs have no details."""
+    """A run, and what lies beside it.
+
+    Attributes:
+        benchmark: the one that it is for.
+        path: its run file.
+        stem: what the paths of all its files start with.
+        details: the arrays that `predict` saved beside it. Other programs' runs have none.
+        data: the folder of test data, if it is known.
+        truth: the ground truth, if it was given.
+        scores: None without a truth.
+        options: the task's options.
+    """
 
     benchmark: Benchmark
     path: Path
@@ -90,36 +128,45 @@ class Run:
 
     @cached_property
     def items(self) -> dict[Any, Item]:
-        """The scored items, by the name that each starts with; none without a truth."""
-        return (
-            {next(iter(item.values())): item for item in self.scores.items} if self.scores else {}
-        )
+        """The scored items, by name; none without a truth."""
+        if not self.scores:
+            return {}
+        return {name_of(item): item for item in self.scores.items}
 
     def sibling(self, ending: str) -> Path:
+        """Return the path of the run's file with this ending."""
         return self.stem.with_name(self.stem.name + ending)
 
     def file(self, relative: str) -> Path | None:
-        inside = relative and ".." not in Path(relative).parts and not Path(relative).is_absolute()
-        return self.data / relative if self.data and inside else None
+        """Return a file of the data folder; None if that is unknown, or the path leads outside."""
+        if not self.data or not relative:
+            return None
+        if Path(relative).is_absolute() or ".." in Path(relative).parts:
+            return None
+        return self.data / relative
 
 
 class Report(Protocol):
-    """A task's part of the page."""
+    """A task's part of the page. Each family has a module with these functions."""
 
-    def sections(self, run: Run) -> Iterator[Section]: ...
+    def sections(self, run: Run) -> Iterator[Section]:
+        """Yield the task's own sections, with or without a truth."""
 
-    def scale(self, run: Run, scores: Scores) -> Scale: ...
+    def scale(self, run: Run, scores: Scores) -> Scale:
+        """Return what the run's score is measured against."""
 
     def cards(self, run: Run, names: Sequence[Any]) -> list[Card]:
-        """Return the names and pictures of some of `Scores.items`, which are given by their first value."""
+        """Return a card with the name and the pictures of each of these `Scores.items`."""
 
 
-# From run files, and the run whose page is being made if there is one, to sections. The first has the tables.
+# Tells how runs differ, without a truth. It takes the run files, and the run whose page is being
+# made if there is one. The first of its sections has the tables.
 Differences = Callable[[Sequence[Path], Run | None], list[Section]]
 
 
-def _embedded(data: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
+def _data_url(image_file: io.BytesIO, image_format: str) -> str:
+    encoded = base64.b64encode(image_file.getvalue()).decode()
+    return f"data:image/{image_format};base64,{encoded}"
 
 
 def photo_at(path: Path | None) -> Image.Image | None:
@@ -130,71 +177,91 @@ def photo_at(path: Path | None) -> Image.Image | None:
         return None
 
 
-def picture(image: Image.Image, side: int = _THUMBNAIL) -> str:
+def picture(image: Image.Image, side: int = _THUMBNAIL_SIDE) -> str:
+    """Shrink the image, in place, to at most `side` pixels a side, and return it for a card."""
     image.thumbnail((side, side))
-    image.save(data := io.BytesIO(), "JPEG", quality=80)
-    return _embedded(data, "jpeg")
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=80)
+    return _data_url(jpeg, "jpeg")
 
 
 def thumbnail(path: Path | None) -> str | None:
-    return picture(photo) if (photo := photo_at(path)) else None
+    """Return a small picture of a photo for a card, or None if the photo cannot be read."""
+    photo = photo_at(path)
+    return picture(photo) if photo else None
 
 
 def short(name: object) -> str:
     """Shorten a name for an axis."""
-    return str(name) if len(str(name)) <= 28 else str(name)[:27] + "…"
+    text = str(name)
+    if len(text) > _MAX_LABEL_LENGTH:
+        return text[: _MAX_LABEL_LENGTH - 1] + "…"
+    return text
 
 
-def spread(things: Iterable[T], most: int) -> list[T]:
-    """Return about so many, evenly spaced."""
-    every = list(things)
-    return every[:: len(every) // most + 1]
+def spread(things: Iterable[T], count: int) -> list[T]:
+    """Return at most `count` of the things, taken at even steps."""
+    everything = list(things)
+    step = len(everything) // count + 1
+    return everything[::step]
 
 
 def costliest(items: Iterable[Item]) -> list[Item]:
-    """Return the items that lost points, the most first."""
-    return sorted((item for item in items if item["lost"] > 1e-12), key=lambda item: -item["lost"])
+    """Return the items that lost points, the largest loss first."""
+    losing = [item for item in items if item["lost"] > NO_POINTS]
+    return sorted(losing, key=lambda item: -item["lost"])
 
 
-def share_of_loss(some: Iterable[Item], items: Iterable[Item]) -> str:
-    total = sum(item["lost"] for item in items)
-    return f"{sum(item['lost'] for item in some) / total:.0%}" if total > 1e-12 else "0%"
+def _points_lost(items: Iterable[Item]) -> float:
+    return sum(item["lost"] for item in items)
+
+
+def share_of_loss(subset: Iterable[Item], items: Iterable[Item]) -> str:
+    """Return the subset's share of the points that all the items lost, as a percentage."""
+    total = _points_lost(items)
+    if total > NO_POINTS:
+        return f"{_points_lost(subset) / total:.0%}"
+    return "0%"
 
 
 def loss_table(title: str, items: Collection[Item], group_of: Callable[[Item], object]) -> Table:
-    """Return the groups that lost the most points."""
-    groups = grouped((group_of(item), item) for item in costliest(items))
-    lost = Counter({name: sum(item["lost"] for item in own) for name, own in groups.items()})
-    rows = [
-        (name, len(groups[name]), n, share_of_loss(groups[name], items))
-        for name, n in lost.most_common(_GROUPS)
-    ]
+    """Return the table of the groups of items that lost the most points.
+
+    Args:
+        title: the heading of the column of groups, such as "species".
+        items: all the scored items.
+        group_of: gives an item's group.
+    """
+    misses = grouped((group_of(item), item) for item in costliest(items))
+    losses = Counter({name: _points_lost(group) for name, group in misses.items()})
+    rows = []
+    for name, points in losses.most_common(_LOSS_TABLE_ROWS):
+        rows.append((name, len(misses[name]), points, share_of_loss(misses[name], items)))
     return (title, "misses", "points lost", "share"), rows
 
 
 def confusion(counts: Mapping[str, Mapping[str, int]], title: str = "Confusion") -> Section:
-    section, values = Section(title), np.array([list(row.values()) for row in counts.values()])
-    with section.figure(2.5 + 0.5 * values.shape[1], 1.8 + 0.36 * len(values)) as axes:
-        axes.imshow(
-            values / np.maximum(values.sum(1, keepdims=True), 1),
-            cmap="Blues",
-            vmin=0,
-            vmax=1,
-            aspect="auto",
-        )
-        axes.set_xticks(
-            range(values.shape[1]), map(short, next(iter(counts.values()))), rotation=40, ha="right"
-        )
-        axes.set_yticks(range(len(values)), map(short, counts))
+    """Return a section with a confusion matrix, each cell shaded by its share of its row.
+
+    Args:
+        counts: by true class, and then by answer. Each row lists the same answers in one order.
+        title: the section's heading.
+    """
+    matrix = np.array([list(row.values()) for row in counts.values()])  # (truths, answers)
+    row_totals = matrix.sum(axis=1)
+    shares = matrix / np.maximum(row_totals[:, None], 1)
+    truths = [short(name) for name in counts]
+    answers = [short(name) for name in next(iter(counts.values()))]
+
+    section = Section(title)
+    with section.figure(width=2.5 + 0.5 * len(answers), height=1.8 + 0.36 * len(truths)) as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+        axes.set_xticks(range(len(answers)), answers, rotation=40, ha="right")
+        axes.set_yticks(range(len(truths)), truths)
         axes.set(xlabel="answer", ylabel="truth")
-        for row, column in np.argwhere(values):
-            dark = values[row, column] > 0.6 * values[row].sum()
-            axes.text(
-                column,
-                row,
-                values[row, column],
-                ha="center",
-                va="center",
-                color="white" if dark else "black",
-            )
+        for row, column in np.argwhere(matrix):
+            count = matrix[row, column]
+            is_dark = count > 0.6 * row_totals[row]
+            colour = "white" if is_dark else "black"
+            axes.text(column, row, count, ha="center", va="center", color=colour)
     return section
