@@ -1,4 +1,7 @@
-"""Backbones, labelled tables and folders as people bring them: each gives the right result, or a refusal."""
+"""Backbones, labelled tables and folders as people bring them.
+
+Each gives the right result, or a refusal.
+"""
 
 import json
 
@@ -10,6 +13,7 @@ import transformers
 from helpers import written
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 import firstrun
 from firstrun.datasets import PlantDataModule
@@ -17,7 +21,7 @@ from firstrun.datasets.plants.records import read_all
 from firstrun.datasets.rooms.frame import OBJECTS, ROOMS
 from firstrun.models.common.loading import load_backbone
 
-SMALL = {
+SMALL_VIT = {
     "hidden_size": 16,
     "num_hidden_layers": 3,
     "num_attention_heads": 2,
@@ -26,87 +30,119 @@ SMALL = {
 }
 
 
-def saved_vit(folder, rename=lambda key: key, **processor):
+def save_vit(folder, rename, **processor_options):
+    """Save a small ViT with its processor, and return it.
+
+    `rename` gives the key under which each weight is stored, or None to leave it out.
+    """
     torch.manual_seed(0)
-    network = transformers.ViTModel(transformers.ViTConfig(**SMALL)).eval()
+    network = transformers.ViTModel(transformers.ViTConfig(**SMALL_VIT)).eval()
     network.save_pretrained(folder)
-    transformers.ViTImageProcessor(size={"height": 32, "width": 32}, **processor).save_pretrained(
-        folder
-    )
-    renamed = {
-        rename(key): value
-        for key, value in load_file(folder / "model.safetensors").items()
-        if rename(key)
-    }
+    size = {"height": 32, "width": 32}
+    transformers.ViTImageProcessor(size=size, **processor_options).save_pretrained(folder)
+
+    weights = load_file(folder / "model.safetensors")
+    renamed = {rename(key): value for key, value in weights.items() if rename(key)}
     save_file(renamed, folder / "model.safetensors", {"format": "pt"})
     return network
 
 
-@pytest.mark.parametrize("processor", [{}, {"do_normalize": False}, {"do_rescale": False}], ids=str)
-@pytest.mark.parametrize("prefix", ["", "module._orig_mod."])
+def normalised(images, mean, std):
+    """Normalise each channel of (B, 3, H, W) images."""
+    mean = torch.tensor(mean)[:, None, None]
+    std = torch.tensor(std)[:, None, None]
+    return (images - mean) / std
+
+
+@pytest.mark.parametrize(
+    "processor_options", [{}, {"do_normalize": False}, {"do_rescale": False}], ids=str
+)
+@pytest.mark.parametrize("prefix", ["", "module._orig_mod."])  # As DDP and torch.compile add.
 @torch.no_grad()
-def test_a_backbone_computes_what_its_library_does(prefix, processor, tmp_path):
-    network, photo = (
-        saved_vit(tmp_path, lambda key: prefix + key, **processor),
-        Image.new("RGB", (32, 32), (200, 90, 10)),
-    )
-    inputs = transformers.AutoImageProcessor.from_pretrained(tmp_path)(photo, return_tensors="pt")
-    ours = load_backbone(str(tmp_path), 32, True).eval()(
-        torch.tensor(np.array(photo)).permute(2, 0, 1)[None] / 255
-    )
-    torch.testing.assert_close(
-        ours[:, :16], network(**inputs).last_hidden_state[:, 0], atol=1e-3, rtol=0
-    )
+def test_a_backbone_computes_what_its_library_does(prefix, processor_options, tmp_path):
+    network = save_vit(tmp_path, lambda key: prefix + key, **processor_options)
+    photo = Image.new("RGB", (32, 32), (200, 90, 10))
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    inputs = processor(photo, return_tensors="pt")
+    class_token = network(**inputs).last_hidden_state[:, 0]
+
+    backbone = load_backbone(str(tmp_path), 32, pretrained=True).eval()
+    images = torch.tensor(np.array(photo)).permute(2, 0, 1)[None] / 255  # (1, 3, H, W)
+    features = backbone(images)  # They start with the class token.
+    width = SMALL_VIT["hidden_size"]
+    torch.testing.assert_close(features[:, :width], class_token, atol=1e-3, rtol=0)
 
 
 def test_a_folder_that_does_not_fill_its_backbone_is_refused(tmp_path):
-    saved_vit(tmp_path, lambda key: "" if ".1." in key else key)
+    save_vit(tmp_path, lambda key: None if ".1." in key else key)  # Without its second layer.
     with pytest.raises(firstrun.InputError, match=tmp_path.name):
-        load_backbone(str(tmp_path), 32, True)
+        load_backbone(str(tmp_path), 32, pretrained=True)
+
     (tmp_path / "model.safetensors").unlink()
-    with pytest.raises(firstrun.InputError) as refused:
-        load_backbone(str(tmp_path), 32, True)
-    assert "hf download" not in str(refused.value)
+    with pytest.raises(firstrun.InputError) as refusal:
+        load_backbone(str(tmp_path), 32, pretrained=True)
+    assert "hf download" not in str(refusal.value)
 
 
 def test_dinov3_gives_several_layers(tmp_path):
-    transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**SMALL)).save_pretrained(tmp_path)
-    written(
-        tmp_path,
-        "preprocessor_config.json",
-        json.dumps({"image_processor_type": "ViTImageProcessor"}),
-    )
-    one, two = (load_backbone(str(tmp_path), 32, True, layers=layers) for layers in (1, 2))
-    assert two(torch.rand(1, 3, 32, 32)).shape[1] == sum(two.blocks) > sum(one.blocks)
+    config = transformers.DINOv3ViTConfig(**SMALL_VIT)
+    transformers.DINOv3ViTModel(config).save_pretrained(tmp_path)
+    processor = {"image_processor_type": "ViTImageProcessor"}
+    written(tmp_path, "preprocessor_config.json", json.dumps(processor))
+
+    one_layer = load_backbone(str(tmp_path), 32, pretrained=True, layers=1)
+    two_layers = load_backbone(str(tmp_path), 32, pretrained=True, layers=2)
+    features = two_layers(torch.rand(1, 3, 32, 32))
+    assert features.shape[1] == sum(two_layers.blocks)
+    assert sum(two_layers.blocks) > sum(one_layer.blocks)
+
+
+class OpenClipTower(nn.Module):
+    """An image tower of one block, with open_clip's names and steps, and torch's own attention."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, width, kernel_size=16, stride=16, bias=False)
+        self.class_embedding = nn.Parameter(torch.randn(width))
+        self.positional_embedding = nn.Parameter(torch.randn(5, width))  # Class token, 4 patches.
+        self.ln_pre = nn.LayerNorm(width)
+
+        block = nn.Module()
+        block.ln_1 = nn.LayerNorm(width)
+        block.attn = nn.MultiheadAttention(width, num_heads=1, batch_first=True)
+        block.ln_2 = nn.LayerNorm(width)
+        block.mlp = nn.Module()
+        block.mlp.c_fc = nn.Linear(width, 4 * width)
+        block.mlp.c_proj = nn.Linear(4 * width, width)
+        self.transformer = nn.Module()
+        self.transformer.resblocks = nn.ModuleList([block])
+
+        self.ln_post = nn.LayerNorm(width)
+        self.proj = nn.Parameter(torch.randn(width, 8))
+
+    def forward(self, image):
+        """Return the (1, width) class token of a (1, 3, 32, 32) image, before the projection."""
+        patches = self.conv1(image).flatten(start_dim=2).mT  # (1, 4, width)
+        tokens = torch.cat([self.class_embedding[None, None], patches], dim=1)
+        tokens = self.ln_pre(tokens + self.positional_embedding)
+
+        [block] = self.transformer.resblocks
+        normed = block.ln_1(tokens)
+        attended, _ = block.attn(normed, normed, normed)
+        tokens = tokens + attended
+        hidden = nn.functional.gelu(block.mlp.c_fc(block.ln_2(tokens)))
+        tokens = tokens + block.mlp.c_proj(hidden)
+        return self.ln_post(tokens)[:, 0]
 
 
 @torch.no_grad()
 def test_an_open_clip_folder_gives_its_image_tower(tmp_path):
-    """The tower is worked out here as open_clip does it, with torch's own attention."""
     torch.manual_seed(0)
-    width, mean, std, nn = 64, [0.4, 0.5, 0.6], [0.2, 0.3, 0.25], torch.nn
-    mlp = nn.ModuleDict(
-        {"c_fc": nn.Linear(width, 4 * width), "c_proj": nn.Linear(4 * width, width)}
-    )
-    block = nn.ModuleDict({"attn": nn.MultiheadAttention(width, 1, batch_first=True), "mlp": mlp})
-    block.update({name: nn.LayerNorm(width) for name in ("ln_1", "ln_2")})
-    tower = nn.ModuleDict(
-        {
-            "conv1": nn.Conv2d(3, width, 16, 16, bias=False),
-            "ln_pre": nn.LayerNorm(width),
-            "ln_post": nn.LayerNorm(width),
-        }
-    )
-    more = {
-        "class_embedding": torch.randn(width),
-        "positional_embedding": torch.randn(5, width),
-        "proj": torch.randn(width, 8),
-    }
-    state = tower.state_dict() | more | block.state_dict(prefix="transformer.resblocks.0.")
-    torch.save(
-        {f"visual.{key}": value for key, value in state.items()},
-        tmp_path / "open_clip_pytorch_model.bin",
-    )
+    width = 64
+    mean = [0.4, 0.5, 0.6]
+    std = [0.2, 0.3, 0.25]
+    tower = OpenClipTower(width)
+    torch.save(dict(tower.state_dict(prefix="visual.")), tmp_path / "open_clip_pytorch_model.bin")
     vision = {"image_size": 32, "layers": 1, "width": width, "patch_size": 16}
     config = {
         "model_cfg": {"embed_dim": 8, "vision_cfg": vision},
@@ -115,122 +151,120 @@ def test_an_open_clip_folder_gives_its_image_tower(tmp_path):
     written(tmp_path, "open_clip_config.json", json.dumps(config))
 
     image = torch.rand(1, 3, 32, 32)
-    patches = (
-        tower.conv1((image - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None])
-        .flatten(2)
-        .mT
-    )
-    x = tower.ln_pre(
-        torch.cat([more["class_embedding"][None, None], patches], 1) + more["positional_embedding"]
-    )
-    x = x + block.attn(*[block.ln_1(x)] * 3)[0]
-    x = x + mlp.c_proj(nn.functional.gelu(mlp.c_fc(block.ln_2(x))))
-    ours = load_backbone(str(tmp_path), 32, True).eval()(image)
-    torch.testing.assert_close(ours[:, :width], tower.ln_post(x)[:, 0], atol=1e-4, rtol=0)
+    class_token = tower(normalised(image, mean, std))
+    backbone = load_backbone(str(tmp_path), 32, pretrained=True).eval()
+    features = backbone(image)
+    torch.testing.assert_close(features[:, :width], class_token, atol=1e-4, rtol=0)
 
 
 @torch.no_grad()
 def test_a_timm_checkpoint_serves_as_a_backbone(tmp_path):
     network = timm.create_model("test_vit", num_classes=3, img_size=48).eval()
-    torch.save(
-        {"arch": "test_vit", "state_dict": network.state_dict(prefix="module.")},
-        tmp_path / "a.pth.tar",
-    )
-    image, config = torch.rand(1, 3, 48, 48), timm.data.resolve_model_data_config(network)
-    mean, std = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))
-    token = network.forward_features((image - mean) / std)[:, 0]
-    ours = load_backbone(str(tmp_path / "a.pth.tar"), 48, True).eval()(image)
-    torch.testing.assert_close(ours[:, : token.shape[1]], token)
+    checkpoint = tmp_path / "a.pth.tar"
+    torch.save({"arch": "test_vit", "state_dict": network.state_dict(prefix="module.")}, checkpoint)
+
+    image = torch.rand(1, 3, 48, 48)
+    config = timm.data.resolve_model_data_config(network)
+    tokens = network.forward_features(normalised(image, config["mean"], config["std"]))
+    class_token = tokens[:, 0]
+
+    backbone = load_backbone(str(checkpoint), 48, pretrained=True).eval()
+    features = backbone(image)
+    torch.testing.assert_close(features[:, : class_token.shape[1]], class_token)
 
 
 @pytest.fixture
-def perfect(demo):
+def perfect_frame(demo):
+    """A data frame of the demo's quadrats by species, with 1 where the species is present."""
     import pandas
 
     data = demo("plant2025")
-    truth, species = (
-        firstrun.read_run("plant2025", data.truth),
-        (data.test / "species_ids.csv").read_text().split()[1:],
-    )
-    items = firstrun.items("plant2025", data.test)
-    return data, pandas.DataFrame(
-        [[float(one in truth[item]) for one in species] for item in items], items, species
-    )
+    truth = firstrun.read_run("plant2025", data.truth)
+    _header, *species_ids = (data.test / "species_ids.csv").read_text().split()
+    quadrats = firstrun.items("plant2025", data.test)
+    rows = []
+    for quadrat in quadrats:
+        rows.append([float(species in truth[quadrat]) for species in species_ids])
+    return pandas.DataFrame(rows, index=quadrats, columns=species_ids)
 
 
-def test_the_labels_on_a_table_are_obeyed(perfect, tmp_path):
-    data, frame = perfect
-    turned = frame.iloc[::-1, ::-1]
-    turned.to_csv(tmp_path / "a.csv")
-    np.savetxt(
-        tmp_path / "b.csv", frame.iloc[:, ::-1], delimiter=",", header=",".join(turned.columns)
-    )
+def test_the_labels_on_a_table_are_obeyed(perfect_frame, demo, tmp_path):
+    import pandas
+
+    data = demo("plant2025")
+    reversed_frame = perfect_frame.iloc[::-1, ::-1]
+
+    pandas_csv = tmp_path / "a.csv"
+    reversed_frame.to_csv(pandas_csv)
+
+    numpy_csv = tmp_path / "b.csv"  # It names only its columns, so its rows stay in order.
+    header = ",".join(reversed_frame.columns)
+    np.savetxt(numpy_csv, perfect_frame.iloc[:, ::-1], delimiter=",", header=header)
+
+    archive = tmp_path / "c.npz"
     np.savez(
-        tmp_path / "c.npz",
-        items=list(turned.index),
-        classes=list(turned.columns),
-        probabilities=turned,
+        archive,
+        items=list(reversed_frame.index),
+        classes=list(reversed_frame.columns),
+        probabilities=reversed_frame,
     )
-    unlabelled = type(frame)(frame.to_numpy())
-    for table in (turned, turned.rename(columns=int), unlabelled, *sorted(tmp_path.glob("?.*"))):
+
+    with_integer_ids = reversed_frame.rename(columns=int)
+    unlabelled = pandas.DataFrame(perfect_frame.to_numpy())
+    for table in (reversed_frame, with_integer_ids, unlabelled, pandas_csv, numpy_csv, archive):
         for classes in (None, data.test / "species_ids.csv"):
             [run] = firstrun.write_run("plant2025", table, data.test, tmp_path / "runs", classes)
             assert firstrun.score("plant2025", run, data.truth).score == 1
 
 
-def test_a_partial_match_or_a_run_that_check_refuses_is_not_written(perfect, demo, tmp_path):
-    data, frame = perfect
+def test_a_partial_match_or_a_run_that_check_refuses_is_not_written(perfect_frame, demo, tmp_path):
+    plots = demo("plant2025").test
+    stray_row = perfect_frame.rename(index={perfect_frame.index[0]: "stray"})
     with pytest.raises(firstrun.InputError, match="stray"):
-        firstrun.write_run(
-            "plant2025", frame.rename(index={frame.index[0]: "stray"}), data.test, tmp_path
-        )
+        firstrun.write_run("plant2025", stray_row, plots, tmp_path)
+
+    stray_column = perfect_frame.rename(columns={perfect_frame.columns[0]: "stray"})
     with pytest.raises(firstrun.InputError, match="stray"):
-        firstrun.write_run(
-            "plant2025",
-            frame.rename(columns={frame.columns[0]: "stray"}),
-            data.test,
-            tmp_path,
-            list(frame),
-        )
+        firstrun.write_run("plant2025", stray_column, plots, tmp_path, list(perfect_frame.columns))
+
     frames = demo("robot2014").test
-    names = ["Coridor", *ROOMS[1:], *OBJECTS]
+    classes = ["Coridor", *ROOMS[1:], *OBJECTS]
+    probabilities = np.zeros((len(firstrun.items("robot2014", frames)), len(classes)))
+    probabilities[:, 0] = 1  # Every frame gets the misspelt room.
     with pytest.raises(firstrun.InputError, match="Coridor"):
-        firstrun.write_run(
-            "robot2014",
-            np.eye(len(names))[[0] * len(firstrun.items("robot2014", frames))],
-            frames,
-            tmp_path,
-            names,
-        )
+        firstrun.write_run("robot2014", probabilities, frames, tmp_path, classes)
+
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_plot_truth_as_pandas_and_spreadsheets_save_it(tmp_path):
-    run = written(
-        tmp_path, "run.csv", "quadrat_id,species_ids\nA,[1360001]\nB,[1360001]\nC,[1360001]\n"
-    )
-    rows = [
+    answers = "quadrat_id,species_ids\nA,[1360001]\nB,[1360001]\nC,[1360001]\n"
+    run = written(tmp_path, "run.csv", answers)
+    lines = [
         ",species_ids,quadrat_id,Usage",
         "0,[2],A,Public",
         "1,[1360001.0],B,Private",
         "2,[np.int64(1360001)],C,Private",
     ]
-    assert firstrun.score(
-        "plant2025", run, written(tmp_path, "a.csv", "\n".join(rows))
-    ).score == pytest.approx(2 / 3)
+    truth = written(tmp_path, "a.csv", "\n".join(lines))
+    # B and C are right, and A is wrong.
+    assert firstrun.score("plant2025", run, truth).score == pytest.approx(2 / 3)
+
+    # A spreadsheet has rounded this id, so it cannot be known.
+    rounded_truth = written(tmp_path, "b.csv", "quadrat_id,species_ids\nA,[1.36E+06]\n")
     with pytest.raises(firstrun.InputError, match="line 2"):
-        firstrun.score(
-            "plant2025", run, written(tmp_path, "b.csv", "quadrat_id,species_ids\nA,[1.36E+06]\n")
-        )
+        firstrun.score("plant2025", run, rounded_truth)
 
 
 def test_class_folders_as_people_keep_them(tmp_path):
-    deep = "Oak/" + "d/" * 20 + "3.jpg"
-    for name in ("Ash/leaves/1.jpg", "Ash/flower/2.jpg", deep, "Oak/4.jpg"):
+    deep_photo = "Oak/" + "d/" * 20 + "3.jpg"
+    for name in ("Ash/leaves/1.jpg", "Ash/flower/2.jpg", deep_photo, "Oak/4.jpg"):
         written(tmp_path, name, "")
+    # Other programs' files, and a table in which "NA" means that the observation is not known.
     written(tmp_path, "Oak/4.xml", "<annotation><filename>4.jpg</filename></annotation>")
     written(tmp_path, "export.csv", "camera,iso\nx,100\n")
     written(tmp_path, "observations.csv", "file,observation\n1.jpg,NA\n2.jpg,NA\n")
+
     photos = read_all(tmp_path)
     expected = {
         "1.jpg": ("Ash", "Leaf"),
@@ -240,16 +274,20 @@ def test_class_folders_as_people_keep_them(tmp_path):
     }
     assert {photo.name: (photo.species, photo.view) for photo in photos} == expected
     assert len({photo.observation for photo in photos}) == 4
+
     written(tmp_path, "Oak/" + "d/" * 40 + "5.jpg", "")
     with pytest.raises(firstrun.InputError, match="folders below"):
         read_all(tmp_path)
 
 
-def test_kaggles_folders_in_a_datamodule_and_no_photo_to_identify(demo, trained):
-    data = PlantDataModule(demo("plant2025").train, test=demo("plant2025").test, image_size=32)
-    assert (len(data.classes), len(data.test_set)) == (
-        8,
-        len(firstrun.items("plant2025", demo("plant2025").test)),
-    )
+def test_kaggles_folders_in_a_datamodule(demo):
+    folders = demo("plant2025")
+    data = PlantDataModule(folders.train, test=folders.test, image_size=32)
+    assert len(data.classes) == 8
+    assert len(data.test_set) == len(firstrun.items("plant2025", folders.test))
+
+
+def test_identify_needs_a_photo(trained):
+    model = trained("plant2014")[0]
     with pytest.raises(firstrun.InputError, match="at least one"):
-        firstrun.identify(trained("plant2014")[0], [])
+        firstrun.identify(model, [])

@@ -1,3 +1,5 @@
+"""The command line: settings, the messages for mistakes, and the commands that run others."""
+
 import os
 import shutil
 import sys
@@ -11,37 +13,36 @@ from firstrun.models.plants.settings import PlantSettings
 
 
 def test_an_unknown_key_is_refused_before_torch_loads(demo, tmp_path):
-    words = [
-        "train",
-        "plant2014",
-        "--data",
-        str(demo("plant2014").train),
-        "--out",
-        str(tmp_path),
-        "epoch=3",
-    ]
-    done = finished(
-        [
-            sys.executable,
-            "-c",
-            f"import sys, firstrun.cli as c; assert c.main({words}) == 2 and 'torch' not in sys.modules",
-        ]
+    data = demo("plant2014").train
+    words = ["train", "plant2014", "--data", str(data), "--out", str(tmp_path), "epoch=3"]
+    script = (
+        "import sys\n"
+        "from firstrun.cli import main\n"
+        f"assert main({words}) == 2\n"
+        "assert 'torch' not in sys.modules\n"
     )
-    assert done.stderr == "error: unknown setting 'epoch'; did you mean epochs?\n"
+    process = finished([sys.executable, "-c", script])
+    assert process.stderr == "error: unknown setting 'epoch'; did you mean epochs?\n"
 
 
 def test_names_that_the_terminal_cannot_show(tmp_path):
     run = written(tmp_path, "offsets.txt", "a\t0\ncafé\t3\n")
     words = command("score", "sem2015", run, "--truth", tmp_path, "--per-item")
-    assert "caf\\xe9" in finished(words, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    process = finished(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "caf\\xe9" in process.stdout
 
 
 def test_a_preset_as_people_save_it(tmp_path):
-    path = written(
-        tmp_path,
-        "mine.yml",
-        "\ufeff# mine\r\nEpochs : 3\r\n\r\nlr: 1e-3\r\nbatch-size: '8'\r\nfinetune: Yes\r\naugment: 0,5\r\n",
+    text = (
+        "\ufeff# mine\r\n"
+        "Epochs : 3\r\n"
+        "\r\n"
+        "lr: 1e-3\r\n"
+        "batch-size: '8'\r\n"
+        "finetune: Yes\r\n"
+        "augment: 0,5\r\n"
     )
+    path = written(tmp_path, "mine.yml", text)
     assert read_preset(PlantSettings, "plant2014", path) == {
         "epochs": 3,
         "lr": 0.001,
@@ -84,78 +85,79 @@ def test_a_preset_as_people_save_it(tmp_path):
     ],
 )
 def test_a_mistake_gets_one_message(words, cause, demo, trained, tmp_path, cli):
-    places = {
+    paths = {
         "train": demo("plant2014").train,
         "test": demo("plant2014").test,
         "out": tmp_path / "out",
         "model": trained("plant2014")[0],
     }
-    status, out, err = cli(*(word.format(**places) for word in words.split()))
-    assert (status, out) == (2, "") and cause in err and err.count("\n") == 1, err
+    filled_words = [word.format(**paths) for word in words.split()]
+    status, out, err = cli(*filled_words)
+    assert status == 2, err
+    assert out == ""
+    assert cause in err
+    assert err.count("\n") == 1, err
 
 
 def test_more_epochs_and_another_batch_size_resume(demo, trained, tmp_path, cli):
+    data = demo("plant2014").train
     model = shutil.copytree(trained("plant2014")[0], tmp_path / "model")
-    status, _, err = cli(
-        "train",
-        "plant2014",
-        "--data",
-        demo("plant2014").train,
-        "--out",
-        model,
-        "--config",
-        "smoke",
-        "epochs=10",
-        "batch_size=5",
-    )
-    assert status == 0 and "Resuming from epoch 8 of 10" in err
+    settings = ["--config", "smoke", "epochs=10", "batch_size=5"]
+    status, _, err = cli("train", "plant2014", "--data", data, "--out", model, *settings)
+    assert status == 0
+    assert "Resuming from epoch 8 of 10" in err  # The preset `smoke` has 8 epochs.
 
 
 def test_cut_and_newer_checkpoints_are_refused(demo, trained, tmp_path, cli):
     whole = trained("plant2014")[0] / "model.ckpt"
-    torch.save(torch.load(whole, weights_only=True) | {"format": 99}, tmp_path / "newer.ckpt")
+    checkpoint = torch.load(whole, weights_only=True)
+    checkpoint["format"] = 99
+    torch.save(checkpoint, tmp_path / "newer.ckpt")
     written(tmp_path, "cut.ckpt", whole.read_bytes()[:5000])
-    for name, cause in (("newer.ckpt", "upgrade firstrun"), ("cut.ckpt", "not a whole checkpoint")):
-        err = cli(
-            "predict",
-            "plant2014",
-            "--data",
-            demo("plant2014").test,
-            "--out",
-            tmp_path,
-            "--checkpoint",
-            tmp_path / name,
-        )[2]
-        assert name in err and cause in err
+
+    predict = ["predict", "plant2014", "--data", demo("plant2014").test, "--out", tmp_path]
+    causes = {"newer.ckpt": "upgrade firstrun", "cut.ckpt": "not a whole checkpoint"}
+    for name, cause in causes.items():
+        _, _, err = cli(*predict, "--checkpoint", tmp_path / name)
+        assert name in err
+        assert cause in err
 
 
 @pytest.mark.parametrize("name", ["train", "predict"])
 def test_the_root_scripts_are_the_subcommands(name):
-    assert (
-        f"usage: firstrun {name} robot2014"
-        in finished([sys.executable, ROOT / f"{name}.py", "robot2014", "--help"]).stdout
-    )
+    process = finished([sys.executable, ROOT / f"{name}.py", "robot2014", "--help"])
+    assert f"usage: firstrun {name} robot2014" in process.stdout
 
 
 def test_the_demo_never_deletes_a_folder_of_yours(tmp_path, cli):
-    mine = written(tmp_path, "robot2009/notes.txt", "keep")
-    assert cli("demo", "robot2009", "--out", tmp_path)[0] == 2 and mine.exists()
+    notes = written(tmp_path, "robot2009/notes.txt", "keep")
+    status, _, _ = cli("demo", "robot2009", "--out", tmp_path)
+    assert status == 2
+    assert notes.exists()
 
 
 @pytest.mark.parametrize(
-    ("expected", "needs", "status", "verdict"),
+    ("figure", "needs", "expected_status", "verdict"),
     [(0.75, ".", 0, "ok"), (0.7, ".", 1, "MISMATCH"), (0.7, "absent", 0, "skipped")],
 )
-def test_reproduce(expected, needs, status, verdict, tmp_path, cli):
+def test_reproduce(figure, needs, expected_status, verdict, tmp_path, cli):
+    # The run has the right number of times and half the minutes, so it scores (1 + 0.5) / 2.
     written(tmp_path, "gt.txt", "1,2,10\n")
     written(tmp_path, "a.csv", "1,2,5\n")
-    figure = f"{{score: 'adlt2018 {{data}}/a.csv --truth {{data}}/gt.txt', expected: {expected}, tolerance: 0.01}}"
-    table = written(
-        tmp_path,
-        "t.yaml",
-        f"row:\n  needs: {needs}\n  commands: [list]\n  figures:\n    score: {figure}\n",
+    score_arguments = "adlt2018 {data}/a.csv --truth {data}/gt.txt"
+    text = (
+        "row:\n"
+        f"  needs: {needs}\n"
+        "  commands: [list]\n"
+        "  figures:\n"
+        f"    score: {{score: '{score_arguments}', expected: {figure}, tolerance: 0.01}}\n"
     )
-    found, out, _ = cli("reproduce", "--table", table, "--data", tmp_path)
-    assert found == status and verdict in out.splitlines()[1]
-    table.write_text(table.read_text().replace("[list]", "[list nothing]"))
-    assert cli("reproduce", "--table", table, "--data", tmp_path)[0] == int(verdict != "skipped")
+    table = written(tmp_path, "t.yaml", text)
+    status, out, _ = cli("reproduce", "--table", table, "--data", tmp_path)
+    assert status == expected_status
+    assert verdict in out.splitlines()[1]
+
+    # A command that fails makes its row fail, unless that is skipped.
+    table.write_text(text.replace("[list]", "[list nothing]"))
+    status, _, _ = cli("reproduce", "--table", table, "--data", tmp_path)
+    assert status == (0 if verdict == "skipped" else 1)

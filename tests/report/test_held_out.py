@@ -6,38 +6,55 @@ import numpy as np
 import pytest
 
 import firstrun
-from firstrun.report import held_out
+from firstrun.report import mistakes
+from firstrun.report.held_out import HeldOut
 
 
 def test_what_fusion_gains_on_paper():
-    """Oak has three photos, one of them right alone, and is right once fused. Ash has one photo, which is wrong."""
-    alone, fused = np.eye(2)[[0, 1, 1, 0]], np.eye(2)[[0, 0, 0, 0]]
-    columns = {
-        "fused": fused,
-        "observation": np.array([*"aaab"]),
-        "view": np.array(["Leaf", "Fruit", "Leaf", ""]),
-    }
-    held = held_out.HeldOut(
-        [*"1234"], Path(), np.array(["oak", "ash"]), np.array([0, 0, 0, 1]), alone, columns
+    """An oak has three photos, of which one is right alone; fused, they are right.
+
+    An ash has one photo, which is wrong.
+    """
+    oak = [1.0, 0.0]
+    ash = [0.0, 1.0]
+    held_out = HeldOut(
+        files=["1", "2", "3", "4"],
+        folder=Path(),
+        names=np.array(["oak", "ash"]),
+        labels=np.array([0, 0, 0, 1]),
+        probabilities=np.array([oak, ash, ash, oak]),
+        columns={
+            "fused": np.array([oak, oak, oak, oak]),
+            "observation": np.array(["a", "a", "a", "b"]),
+            "view": np.array(["Leaf", "Fruit", "Leaf", ""]),
+        },
     )
-    [section] = held_out._fusion(held)
+    [section] = mistakes._fusion_gains(held_out)
     (_, by_size), (_, by_views) = section.tables
-    gains = (1, pytest.approx(1 / 3), 1, pytest.approx(2 / 3))
-    assert by_size == [("1", 1, 0, 0, 0), ("3 to 4", *gains)]
-    assert by_views == [("(no tag)", 1, 0, 0, 0), ("Fruit + Leaf", *gains)]
+
+    # The number of observations, the accuracy of one photo, that after fusion, and the gain.
+    of_ash = (1, 0, 0, 0)
+    of_oak = (1, pytest.approx(1 / 3), 1, pytest.approx(2 / 3))
+    assert by_size == [("1", *of_ash), ("3 to 4", *of_oak)]
+    assert by_views == [("(no tag)", *of_ash), ("Fruit + Leaf", *of_oak)]
 
 
 @pytest.mark.parametrize("task", ["plant2025", "lmrt2018", "sem2015"])
 def test_a_page_pictures_the_items_that_a_run_wins(task, demo, trained, tmp_path, cli):
-    data, run = demo(task), trained(task)[1][0]
+    data = demo(task)
+    run = trained(task)[1][0]
+    blind_files = []
     for ending, text in data.chance.items():
-        (tmp_path / f"blind_run1{ending}").write_text(text)
-    blind = tmp_path / f"blind_run1{next(iter(data.chance))}"
-    assert (
-        firstrun.score(task, run, data.truth).score > firstrun.score(task, blind, data.truth).score
-    )
-    assert (
-        cli("report", task, run, blind, "--truth", data.truth, "--out", tmp_path / "page.html")[0]
-        == 0
-    )
-    assert f"won by {run.name}" in (tmp_path / "page.html").read_text()
+        path = tmp_path / f"blind_run1{ending}"
+        path.write_text(text)
+        blind_files.append(path)
+    blind_run = blind_files[0]
+
+    score = firstrun.score(task, run, data.truth).score
+    blind_score = firstrun.score(task, blind_run, data.truth).score
+    assert score > blind_score
+
+    page = tmp_path / "page.html"
+    status, _, _ = cli("report", task, run, blind_run, "--truth", data.truth, "--out", page)
+    assert status == 0
+    assert f"won by {run.name}" in page.read_text()

@@ -7,9 +7,9 @@ import pytest
 from helpers import written
 
 import firstrun
-from firstrun.datasets.plants import scoring
+from firstrun.datasets.plants import scoring as plant_scoring
 from firstrun.datasets.plants.photo import Photo
-from firstrun.datasets.rooms import scoring as rooms
+from firstrun.datasets.rooms import scoring as room_scoring
 from firstrun.datasets.rooms.frame import Answer
 
 
@@ -23,18 +23,20 @@ from firstrun.datasets.rooms.frame import Answer
     ],
 )
 def test_plants(by, expected):
-    """A's one plant has a leaf at rank 1 and a flower at 2. B's two have a leaf at 4, and a flower that is missed."""
-    rows = [
-        ("1", "A", "oak", "Leaf"),
-        ("1", "A", "oak", "Flower"),
-        ("2", "B", "oak", "Leaf"),
-        ("3", "B", "ash", "Flower"),
-    ]
+    """A photo scores 1 / rank. The scores are averaged by plant, then by author, then over all.
+
+    Author A's one plant has a leaf at rank 1 and a flower at rank 2, which gives 0.75. B's two
+    plants have a leaf at rank 4, and a flower that is missed, which gives 0.125.
+    """
     photos = [
-        Photo(Path(), Path(), str(n), plant, author=a, species=s, view=v)
-        for n, (plant, a, s, v) in enumerate(rows)
+        Photo(Path(), Path(), "0", "1", author="A", species="oak", view="Leaf"),
+        Photo(Path(), Path(), "1", "1", author="A", species="oak", view="Flower"),
+        Photo(Path(), Path(), "2", "2", author="B", species="oak", view="Leaf"),
+        Photo(Path(), Path(), "3", "3", author="B", species="ash", view="Flower"),
     ]
-    parts = scoring.split(scoring.score(photos, np.array([1, 2, 4, 0]), True), by)
+    ranks = np.array([1, 2, 4, 0])  # 0 stands for a miss.
+    scores = plant_scoring.score(photos, ranks, True)
+    parts = plant_scoring.split(scores, by)
     assert {name: part.score for name, part in parts.items()} == pytest.approx(expected)
 
 
@@ -43,14 +45,23 @@ def test_plants(by, expected):
     [("room", {"Hall": 1, "Toilet": 0}), ("object", {"Chair": 0.75, "Trash": -0.25})],
 )
 def test_rooms_and_objects(by, expected):
-    """The rooms earn 1 and -0.5 and 0. A chair is found and one missed; a bin is claimed in error."""
-    truth = [("Hall", {"Chair"}), ("Hall", {"Chair"}), ("Toilet", set())]
-    said = [("Hall", {"Chair"}), ("Toilet", {"Trash"}), (None, set())]
-    run, true = (
-        {n: Answer(room, frozenset(seen)) for n, (room, seen) in enumerate(own, 1)}
-        for own in (said, truth)
-    )
-    parts = rooms.split(rooms.score(run, true, ["Hall", "Toilet"], ["Chair", "Trash"]), by)
+    """The three frames' rooms earn 1, -0.5 and 0.
+
+    A chair is found (1) and one is missed (-0.25), and a bin is claimed in error (-0.25). So the
+    hall's two frames earn 1 - 0.5 + 1 - 0.25 - 0.25 = 1.
+    """
+    truth = {
+        1: Answer("Hall", frozenset({"Chair"})),
+        2: Answer("Hall", frozenset({"Chair"})),
+        3: Answer("Toilet", frozenset()),
+    }
+    run = {
+        1: Answer("Hall", frozenset({"Chair"})),
+        2: Answer("Toilet", frozenset({"Trash"})),
+        3: Answer(None, frozenset()),
+    }
+    scores = room_scoring.score(run, truth, ["Hall", "Toilet"], ["Chair", "Trash"])
+    parts = room_scoring.split(scores, by)
     assert {name: part.score for name, part in parts.items()} == expected
 
 
@@ -62,6 +73,7 @@ def test_rooms_and_objects(by, expected):
             "topic",
             "1,2,100\n2,4,10\n",
             "1,1,100\n2,4,30\n",
+            # A topic's score is the mean for its times and minutes: (0.5 + 1) / 2 and (1 + 0) / 2.
             {"all": 0.625, "1": 0.75, "2": 0.5},
         ),
         (
@@ -69,27 +81,25 @@ def test_rooms_and_objects(by, expected):
             "room",
             "1 CR\n2 CR\n3 KT\n",
             "1 CR\n2 KT\n3 KT\n",
+            # A right frame earns 1, and a wrong one -0.5.
             {"all": 1.5, "CR": 0.5, "KT": 1},
         ),
     ],
 )
 def test_topics_and_the_rooms_of_2009(task, by, truth, run, expected, tmp_path):
-    comparison = firstrun.compare(
-        task, written(tmp_path, "a_run1.csv", run), written(tmp_path, "t.txt", truth), by=by
-    )
+    run_file = written(tmp_path, "a_run1.csv", run)
+    truth_file = written(tmp_path, "t.txt", truth)
+    comparison = firstrun.compare(task, run_file, truth_file, by=by)
     assert {row[by]: row["score"] for row in comparison.rows} == expected
-    assert all(f"{name} & " in comparison.text("latex") for name in expected)
+
+    latex = comparison.text("latex")
+    for part in expected:
+        assert f"{part} & " in latex
 
 
 def test_galleries(demo, trained):
-    """The demo's fifth gallery shares nothing, and the others are placed."""
-    rows = firstrun.compare(
-        "sem2015", trained("sem2015")[1][0], demo("sem2015").truth, by="gallery"
-    ).rows
-    assert {row["gallery"]: row["score"] for row in rows} == {
-        "all": 0.75,
-        "02": 1,
-        "03": 1,
-        "04": 1,
-        "05": 0,
-    }
+    """The demo's first gallery is the reference, three are placed, and the fifth shares nothing."""
+    run = trained("sem2015")[1][0]
+    comparison = firstrun.compare("sem2015", run, demo("sem2015").truth, by="gallery")
+    scores = {row["gallery"]: row["score"] for row in comparison.rows}
+    assert scores == {"all": 0.75, "02": 1, "03": 1, "04": 1, "05": 0}
