@@ -1,6 +1,6 @@
 """Plant photos for your own DataLoader or Trainer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,9 +21,9 @@ from firstrun.datasets.loading import (
     photo_transform,
 )
 from firstrun.datasets.plants.labelled import read_labelled, score_keys
-from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
+from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES, Photo
 from firstrun.datasets.plants.plots import is_test_folder, read_quadrats
-from firstrun.datasets.plants.records import Photo, observations, read_all, read_folder
+from firstrun.datasets.plants.records import observations, read_all, read_folder
 from firstrun.datasets.plants.single_plants import read_single_plants, tables_in
 from firstrun.datasets.splits import read_split
 from firstrun.errors import InputError, refuse_files
@@ -31,23 +31,43 @@ from firstrun.io.arrays import read_classes
 from firstrun.io.files import folded, natural
 from firstrun.media.photos import read_photo
 
+# What an observation has for each of its photos, and what fills the places that `mask` leaves out.
+PER_PHOTO = {"image": 0, "mask": False, "view": NO_VIEW, "type": -1, "index": -1, "key": -1}
 
-def _read_any(folder: Path) -> list[Photo]:
+
+def _read_any_edition(folder: Path) -> list[Photo]:
     if is_test_folder(folder):
-        return [Photo(q.path, q.path, q.name, q.name) for q in read_quadrats(folder)]
-    if not tables_in(folder):
-        return read_all(folder, year=None)
-    photos, faults = read_single_plants(folder)
-    refuse_files(faults, "Restore them.")
-    return photos
+        return [
+            Photo(xml=quadrat.path, path=quadrat.path, name=quadrat.name, observation=quadrat.name)
+            for quadrat in read_quadrats(folder)
+        ]
+    if tables_in(folder):
+        photos, faults = read_single_plants(folder)
+        refuse_files(faults, "Restore them.")
+        return photos
+    return read_all(folder, year=None)
+
+
+def _positions_by_folded_name(names: Iterable[str]) -> dict[str, int]:
+    return {folded(name): position for position, name in enumerate(names)}
 
 
 class PlantDataset(Dataset):
-    """A folder of plant photos, as PlantCLEF 2011, 2014 or 2025 has them, or with a folder for each species.
+    """A folder of plant photos: as PlantCLEF 2011, 2014 or 2025 has them, or a folder a species.
 
-    An item has `image`, which is what `transform` makes of the PIL image; `label`, `genus` and `family`, which are
-    positions in `classes`, `genera` and `families`; `view`, a position in `views`; `day_of_year`, `latitude` and
-    `longitude`; and the numbers `index`, `key`, `observation` and `author`. What is not known is -1 or NaN.
+    An item is a dict, in which what is not known is -1 or NaN. It has:
+
+    - `image`: what `transform` makes of the PIL image;
+    - `label`, `genus` and `family`: positions in `classes`, `genera` and `families`;
+    - `view`: a position in `views`;
+    - `day_of_year`, `latitude` and `longitude`;
+    - the numbers `index`, `key`, `observation` and `author`.
+
+    Args:
+        folder: the folder, or photos that were already read.
+        transform: by default, the evaluation transform with a central crop.
+        classes: the species, in the order of their labels. By default, those of the photos.
+        taxonomy: the photos that give the lists of genera and families. By default, the same.
     """
 
     views = tuple(VIEW_CODES)  # The last is empty, for a photo without a tag.
@@ -59,26 +79,30 @@ class PlantDataset(Dataset):
         classes: Sequence[str] | None = None,
         taxonomy: Sequence[Photo] = (),
     ) -> None:
-        """Read the folder. The photos of `taxonomy` give the lists of genera and families; by default, its own."""
-        self.photos = list(folder) if isinstance(folder, list | tuple) else _read_any(Path(folder))  # type: ignore[arg-type]
+        if isinstance(folder, list | tuple):
+            self.photos = list(folder)
+        else:
+            self.photos = _read_any_edition(Path(folder))  # type: ignore[arg-type]
         self.transform = transform or photo_transform(crop=True)
-        self.classes = read_classes(classes) or sorted(
-            {photo.species for photo in self.photos} - {""}, key=natural
-        )
-        self.genera = sorted({photo.genus for photo in taxonomy or self.photos} - {""})
-        self.families = sorted({photo.family for photo in taxonomy or self.photos} - {""})
-        lists = {"species": self.classes, "genus": self.genera, "family": self.families}
-        self._codes = {
-            rank: {folded(name): n for n, name in enumerate(names)} for rank, names in lists.items()
-        }
-        self._keys = score_keys(self.photos)
+
+        species = {photo.species for photo in self.photos if photo.species}
+        self.classes = read_classes(classes) or sorted(species, key=natural)
+        taxonomy = taxonomy or self.photos
+        self.genera = sorted({photo.genus for photo in taxonomy if photo.genus})
+        self.families = sorted({photo.family for photo in taxonomy if photo.family})
+
+        self._labels = _positions_by_folded_name(self.classes)
+        self._genus_codes = _positions_by_folded_name(self.genera)
+        self._family_codes = _positions_by_folded_name(self.families)
+        self._score_keys = score_keys(self.photos)
         self._features: np.ndarray | None = None
 
     def use_features(self, table: Mapping[str, np.ndarray]) -> None:
         """Give each photo's row of a table from `firstrun.features` as its `image`."""
         if table["item"].tolist() != [photo.name for photo in self.photos]:
             raise InputError(
-                "these features are not those of these photos; call firstrun.features on the same folder"
+                "these features are not those of these photos; "
+                "call firstrun.features on the same folder"
             )
         self._features = table["photo"]
 
@@ -87,41 +111,45 @@ class PlantDataset(Dataset):
 
     def __getitem__(self, index: int) -> Sample:
         photo = self.photos[index]
-        label, genus, family = (
-            codes.get(folded(getattr(photo, rank)), -1) for rank, codes in self._codes.items()
-        )
-        frozen = self._features
-        return {
-            "image": self.transform(read_photo(photo.path))
-            if frozen is None
-            else torch.tensor(frozen[index]),
-            "label": label,
-            "genus": genus,
-            "family": family,
+        if self._features is None:
+            image = self.transform(read_photo(photo.path))
+        else:
+            image = torch.tensor(self._features[index])
+
+        sample = {
+            "image": image,
+            "label": self._labels.get(folded(photo.species), -1),
+            "genus": self._genus_codes.get(folded(photo.genus), -1),
+            "family": self._family_codes.get(folded(photo.family), -1),
             "day_of_year": photo.day_of_year,
             "latitude": torch.tensor(photo.latitude),
             "longitude": torch.tensor(photo.longitude),
             "index": index,
             "key": loading.file_key(photo.path),
-            **{name: int(numbers[index]) for name, numbers in self._keys.items()},
         }
-
-
-# What an observation has for each of its photos, and what fills the places that `mask` leaves out.
-PER_PHOTO = {"image": 0, "mask": False, "view": NO_VIEW, "type": -1, "index": -1, "key": -1}
+        for name, numbers in self._score_keys.items():
+            sample[name] = int(numbers[index])
+        return sample
 
 
 class ObservationDataset(Dataset):
-    """The observations among some `rows` of a PlantDataset. With `most_photos`, each item is a random draw."""
+    """The observations among some photos of a `PlantDataset`.
+
+    An item stacks its photos' values under the keys of `PER_PHOTO`. Under each other key, it has
+    its first photo's value.
+
+    Args:
+        rows: the positions in `photos` to take.
+        most_photos: with it, an item is a random draw of at most so many photos.
+    """
 
     def __init__(
         self, photos: PlantDataset, rows: Sequence[int], most_photos: int | None = None
     ) -> None:
-        self.dataset, self.most_photos = photos, most_photos
-        self.groups = [
-            np.take(rows, own)
-            for own in observations([photos.photos[row] for row in rows]).values()
-        ]
+        self.dataset = photos
+        self.most_photos = most_photos
+        chosen = [photos.photos[row] for row in rows]
+        self.groups = [np.take(rows, members) for members in observations(chosen).values()]
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -129,32 +157,45 @@ class ObservationDataset(Dataset):
     def __getitem__(self, index: int) -> Sample:
         rows = self.groups[index].tolist()
         if self.most_photos:
-            rows = [rows[n] for n in torch.randperm(len(rows))[: self.most_photos].tolist()]
-        photos = default_collate([self.dataset[row] | {"mask": True} for row in rows])
-        return {name: values if name in PER_PHOTO else values[0] for name, values in photos.items()}
+            drawn = torch.randperm(len(rows))[: self.most_photos].tolist()
+            rows = [rows[position] for position in drawn]
+        stacked = default_collate([{**self.dataset[row], "mask": True} for row in rows])
+        return {
+            name: values if name in PER_PHOTO else values[0] for name, values in stacked.items()
+        }
 
 
 def pad_observations(samples: list[Sample]) -> Sample:
     """Stack observations into a batch, padded to the most photos that any of them has."""
-    columns = {name: [sample[name] for sample in samples] for name in samples[0]}
-    return {
-        name: pad_sequence(own, True, PER_PHOTO[name]) if name in PER_PHOTO else torch.stack(own)
-        for name, own in columns.items()
-    }
+    batch = {}
+    for name in samples[0]:
+        values = [sample[name] for sample in samples]
+        if name in PER_PHOTO:
+            batch[name] = pad_sequence(values, batch_first=True, padding_value=PER_PHOTO[name])
+        else:
+            batch[name] = torch.stack(values)
+    return batch
 
 
 class PlantDataModule(DataModule):
     """Training, validation and test photos. `classes` lists the species.
 
-    Validation is on the folder `validation`, or on one `fold` of the split that `firstrun train` makes with the same
-    `folds` and `split_seed`. `split` may name a model folder, or its split.csv, instead. `transform` is for training.
-
-    With `observations`, a batch has `image` (B, K, 3, H, W), `mask` and `view` (B, K), and (B,) of `label` and the
-    rest. Training draws at most `most_photos` from an observation. Validation and prediction see them all, in batches
-    that hold no more photos than training's unless one observation does.
-
-    `features` and `test_features` are what `firstrun.features` gives for `train` and `test`. With them, `image` holds
-    a photo's frozen features in place of its pixels.
+    Args:
+        train: the labelled folder.
+        test: the folder to predict.
+        validation: a labelled folder to validate on. Without it, validation is on one fold.
+        transform: for training. By default it augments.
+        eval_transform: for validation and prediction.
+        split: a model folder, or its split.csv, whose folds are to be used.
+        fold: the fold to validate on, from 0.
+        folds, split_seed: without `split`, they give the folds that `firstrun train` makes.
+        observations: whether an item is an observation, and not a photo. A batch then has `image`
+            (B, K, 3, H, W), `mask` and `view` (B, K), and (B,) of `label` and the rest.
+        most_photos: training draws at most so many from an observation. Validation and prediction
+            see them all, in batches that hold no more photos than training's, unless one
+            observation does.
+        features, test_features: what `firstrun.features` gives for `train` and `test`. With them,
+            `image` holds a photo's frozen features in place of its pixels.
     """
 
     def __init__(
@@ -181,54 +222,57 @@ class PlantDataModule(DataModule):
         settings = ImageSettings(folds=folds, split_seed=split_seed)
         read = read_single_plants if tables_in(Path(train)) else partial(read_folder, year=None)
         labelled = read_labelled(Path(train), as_path(validation), settings, read)
+        self.labelled = labelled
         self.classes = labelled.species
+        self.fold = fold
+        self.most_photos = most_photos
+
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size, crop=True)
-        both = (
-            PlantDataset(labelled.photos, each, self.classes)
-            for each in (transform, eval_transform)
-        )
-        parts = (
-            read_split(Path(split), labelled.names, labelled.validation)
-            if split
-            else labelled.split(settings)
-        )
-        self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
-        self.labelled, self.fold, self.most_photos = labelled, fold, most_photos
+        if split:
+            all_folds = read_split(Path(split), labelled.names, labelled.validation)
+        else:
+            all_folds = labelled.split(settings)
+
+        # Both hold every labelled photo. The fold takes its rows from each.
+        train_photos = PlantDataset(labelled.photos, transform, self.classes)
+        val_photos = PlantDataset(labelled.photos, eval_transform, self.classes)
+        self.train_set, self.val_set = loading.fold_of(all_folds, fold, train_photos, val_photos)
         self.held_rows = np.array(self.val_set.indices, int)
-        self.genera, self.families = self.train_set.dataset.genera, self.train_set.dataset.families
+        self.genera = train_photos.genera
+        self.families = train_photos.families
+
         self.test_folder = as_path(test)
-        self.test_set = (
-            PlantDataset(test, eval_transform, self.classes, labelled.photos) if test else None
-        )
-        if test and (features is None) != (test_features is None):
-            raise InputError("with a test folder, give both features and test_features, or neither")
-        tables = [
-            (self.train_set.dataset, features),
-            (self.val_set.dataset, features),
-            (self.test_set, test_features),
-        ]
-        for dataset, table in tables:
-            if dataset and table is not None:
-                dataset.use_features(table)
+        test_photos = None
+        if test:
+            test_photos = PlantDataset(test, eval_transform, self.classes, taxonomy=labelled.photos)
+            if (features is None) != (test_features is None):
+                raise InputError(
+                    "with a test folder, give both features and test_features, or neither"
+                )
+        self.test_set = test_photos
+
+        if features is not None:
+            train_photos.use_features(features)
+            val_photos.use_features(features)
+        if test_photos and test_features is not None:
+            test_photos.use_features(test_features)
+
         if observations:
             if most_photos < 1:
                 raise InputError(f"most_photos must be at least 1, not {most_photos}")
             self.collate = pad_observations
-            self.train_set = ObservationDataset(
-                self.train_set.dataset, self.train_set.indices, most_photos
-            )
-            self.val_set = ObservationDataset(self.val_set.dataset, self.val_set.indices)
-            self.test_set = self.test_set and ObservationDataset(
-                self.test_set, range(len(self.test_set))
-            )
+            self.train_set = ObservationDataset(train_photos, self.train_set.indices, most_photos)
+            self.val_set = ObservationDataset(val_photos, self.val_set.indices)
+            if test_photos:
+                self.test_set = ObservationDataset(test_photos, range(len(test_photos)))
 
     def loader(
         self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None
     ) -> DataLoader:
-        if isinstance(dataset, ObservationDataset) and not (dataset.most_photos or batch_size):
-            largest = max(map(len, dataset.groups))
-            batch_size = int(
-                np.clip(self.batch_size * self.most_photos // largest, 1, self.batch_size)
-            )
+        """Return a DataLoader, with smaller batches if its observations come with all photos."""
+        if isinstance(dataset, ObservationDataset) and not dataset.most_photos and not batch_size:
+            photos_per_batch = self.batch_size * self.most_photos  # At most, in training.
+            largest = max(len(rows) for rows in dataset.groups)
+            batch_size = int(np.clip(photos_per_batch // largest, 1, self.batch_size))
         return super().loader(dataset, shuffle, batch_size)

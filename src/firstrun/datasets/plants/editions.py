@@ -1,6 +1,10 @@
-"""The editions of this benchmark."""
+"""The editions of the plant benchmark: ImageCLEF 2011, PlantCLEF 2014 and PlantCLEF 2025.
+
+An edition names its modules through lambdas, so that listing the tasks imports none of them.
+"""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from firstrun.datasets import plants
 from firstrun.datasets.benchmark import Benchmark, Option
@@ -8,18 +12,31 @@ from firstrun.errors import InputError
 from firstrun.io.tables import as_number
 
 
-def _weights(given: str | Iterable[float]) -> list[float]:
-    numbers = [
-        as_number(str(weight)) for weight in (given.split(",") if isinstance(given, str) else given)
-    ]
+def _parse_weights(given: str | Iterable[float]) -> list[float]:
+    """Return the numbers of --weights, from text such as "0.77,0.23" or from a list."""
+    weights = given.split(",") if isinstance(given, str) else given
+    numbers = [as_number(str(weight)) for weight in weights]
     if not any(numbers) or any(number is None or number < 0 for number in numbers):
         raise InputError(f"--weights must be numbers from 0 up, as in 0.77,0.23, not {given}")
     return [number or 0.0 for number in numbers]
 
 
-_VALIDATION = Option("validation", ("train",), "a labelled folder that calibrates the model")
+def _observation_ids(data: Path) -> list[str]:
+    photos = plants.records.read_all(data)
+    return list(plants.records.observations(photos))
+
+
+_VALIDATION = Option(
+    name="validation",
+    commands=("train",),
+    about="a labelled folder that calibrates the model",
+)
 _ANSWERS = Option(
-    "answers", ("compare",), "of models: those for each `photo`, or each `observation`", "KIND", str
+    name="answers",
+    commands=("compare",),
+    about="of models: those for each `photo`, or each `observation`",
+    value="KIND",
+    convert=str,
 )
 
 PLANT2011 = Benchmark(
@@ -58,19 +75,21 @@ PLANT2014 = Benchmark(
     runs=lambda: plants.runs,
     scoring=lambda: plants.scoring,
     make_demo=lambda folder: plants.demo.make(folder),
-    groups=lambda data: list(plants.records.observations(plants.records.read_all(data))),
+    groups=_observation_ids,
     options=(
         _VALIDATION,
         Option(
-            "like", ("train",), "a test folder whose observation sizes and views validation copies"
+            name="like",
+            commands=("train",),
+            about="a test folder whose observation sizes and views validation copies",
         ),
         _ANSWERS,
         Option(
-            "rule",
-            ("write-run",),
-            "how an observation's photos are fused: product, mean or max",
-            "RULE",
-            str,
+            name="rule",
+            commands=("write-run",),
+            about="how an observation's photos are fused: product, mean or max",
+            value="RULE",
+            convert=str,
         ),
     ),
     published={
@@ -103,39 +122,40 @@ PLANT2025 = Benchmark(
     make_demo=lambda folder: plants.demo.make_2025(folder),
     options=(
         Option(
-            "table",
-            ("train", "inspect", "features"),
-            "the training table, if it is not in the data folder",
+            name="table",
+            commands=("train", "inspect", "features"),
+            about="the training table, if it is not in the data folder",
         ),
         Option(
-            "species",
-            ("predict", "write-run", "check"),
-            "the ids of a checkpoint's outputs, if not species_ids.csv",
+            name="species",
+            commands=("predict", "write-run", "check"),
+            about="the ids of a checkpoint's outputs, if not species_ids.csv",
         ),
         Option(
-            "only",
-            ("predict", "write-run"),
-            "a list of the species to keep; none drops a run's own",
+            name="only",
+            commands=("predict", "write-run"),
+            about="a list of the species to keep; none drops a run's own",
         ),
         Option(
-            "prior",
-            ("predict", "write-run"),
-            "a CSV of `[site,]species_id,weight`; none drops a run's own",
+            name="prior",
+            commands=("predict", "write-run"),
+            about="a CSV of `[site,]species_id,weight`; none drops a run's own",
         ),
         Option(
-            "weights",
-            ("write-run",),
-            "of the runs that are mixed; alike by default",
-            "A,B",
-            _weights,
+            name="weights",
+            commands=("write-run",),
+            about="of the runs that are mixed; alike by default",
+            value="A,B",
+            convert=_parse_weights,
         ),
     ),
     published={
-        "f1": {"2026, third (private board)": 0.43902, "2025, first (private board)": 0.36479}
+        "f1": {
+            "2026, third (private board)": 0.43902,
+            "2025, first (private board)": 0.36479,
+        }
     },
 )
 
-YEARS = {
-    PLANT2011.name: 2011,
-    PLANT2014.name: 2014,
-}  # The editions that judge photos of single plants.
+# The editions that judge photos of single plants.
+YEARS = {PLANT2011.name: 2011, PLANT2014.name: 2014}

@@ -13,8 +13,8 @@ from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.copies import copies_among
-from firstrun.datasets.plants.photo import TYPES, VIEW_CODES
-from firstrun.datasets.plants.records import Photo, observations, read_folder
+from firstrun.datasets.plants.photo import TYPES, VIEW_CODES, Photo
+from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.plants.single_plants import read_single_plants
 from firstrun.datasets.splits import Split, stratified_group_folds, write_held_out
 from firstrun.errors import Fault, FileError, abbreviated
@@ -22,9 +22,8 @@ from firstrun.io.files import folded, natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 
-Reader = Callable[
-    [Path, bool, int | None], tuple[list[Photo], list[Fault]]
-]  # An edition's, like `read_folder`.
+# An edition's reader, such as `read_folder`. It takes a folder, `labelled` and `limit`.
+Reader = Callable[[Path, bool, int | None], tuple[list[Photo], list[Fault]]]
 
 
 def read_checked(
@@ -43,34 +42,62 @@ def read_checked(
 
 
 def inseparable(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
-    """Return a group for each photo, shared by the photos of one observation and by the pairs of `copies`."""
-    fellows = [(rows[0], row) for rows in observations(photos).values() for row in rows]
-    links = np.vstack([np.array(fellows, int).reshape(-1, 2), copies])
-    graph = coo_array((np.ones(len(links)), tuple(links.T)), (len(photos), len(photos)))
-    return connected_components(graph, directed=False)[1].tolist()
+    """Group the photos that a split must keep together: those of one observation, and copies.
+
+    The groups are the connected components of a graph that has both kinds of link.
+
+    Args:
+        copies: (pairs, 2) rows of photos that are copies of one another.
+
+    Returns:
+        The number of each photo's group.
+    """
+    same_plant = []
+    for rows in observations(photos).values():
+        for row in rows:
+            same_plant.append((rows[0], row))
+    links = np.vstack([np.array(same_plant, int).reshape(-1, 2), copies])  # (links, 2)
+
+    shape = (len(photos), len(photos))
+    graph = coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=shape)
+    _, groups = connected_components(graph, directed=False)
+    return groups.tolist()
 
 
-def score_keys(photos: Sequence[Photo]) -> dict[str, np.ndarray]:
-    """Return the numbers by which the official score groups photos: observation, author, view and, in 2011, type."""
-    keys = {
-        "observation": [photo.observation for photo in photos],
-        "author": [photo.author for photo in photos],
-    }
-    numbers = {key: np.unique(names, return_inverse=True)[1] for key, names in keys.items()}
-    numbers["view"] = np.array([VIEW_CODES[photo.view] for photo in photos])
-    if all(photo.type for photo in photos):
-        numbers["type"] = np.array([TYPES.index(photo.type) for photo in photos])
+def _numbered(names: list[str]) -> np.ndarray:
+    """Return each name's position among the sorted distinct names."""
+    _, numbers = np.unique(names, return_inverse=True)
     return numbers
 
 
+def score_keys(photos: Sequence[Photo]) -> dict[str, np.ndarray]:
+    """Return the (photos,) numbers by which the official score groups photos.
+
+    They are `observation`, `author`, `view` and, in 2011, `type`.
+    """
+    keys = {
+        "observation": _numbered([photo.observation for photo in photos]),
+        "author": _numbered([photo.author for photo in photos]),
+        "view": np.array([VIEW_CODES[photo.view] for photo in photos]),
+    }
+    if all(photo.type for photo in photos):
+        keys["type"] = np.array([TYPES.index(photo.type) for photo in photos])
+    return keys
+
+
 def columns_of(photos: Sequence[Photo], *names: str) -> dict[str, np.ndarray]:
-    """Return some of the photos' fields, as arrays."""
+    """Return the fields with these names, each as a (photos,) array."""
     return {name: np.array([getattr(photo, name) for photo in photos]) for name in names}
 
 
 @dataclass(frozen=True)
 class LabelledPhotos:
-    """The training photos, and after them `validation` photos of a validation set that the user named."""
+    """The training photos, and after them those of a validation set that the user named.
+
+    Attributes:
+        sources: the photos' files and digests, in the same order.
+        validation: how many of the photos, at the end, are of the validation set.
+    """
 
     photos: list[Photo]
     sources: Sources
@@ -78,16 +105,51 @@ class LabelledPhotos:
 
     @cached_property
     def species(self) -> list[str]:
+        """The species' ids, in the order of a model's outputs."""
         return sorted({photo.species for photo in self.photos}, key=natural)
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """(photos,) positions in `species`."""
         codes = {name: code for code, name in enumerate(self.species)}
         return np.array([codes[photo.species] for photo in self.photos])
 
     @property
     def names(self) -> list[str]:
+        """Each photo's name."""
         return [photo.name for photo in self.photos]
+
+    @property
+    def species_names(self) -> list[str]:
+        """What people call each of `species`; or its id, if that is not known."""
+        names = {photo.species: photo.species_name for photo in self.photos}
+        return [names[species] or species for species in self.species]
+
+    def split(self, settings: ImageSettings) -> Split:
+        """Return folds that keep observations and copies whole; or the user's validation set.
+
+        The folds depend only on the settings `split_seed` and `folds`.
+        """
+        if self.validation:
+            training_count = len(self.photos) - self.validation
+            return Split.named(training_count, self.validation, settings)
+        copies = copies_among(self.sources, settings)
+        self._warn_conflicting_copies(copies)
+        groups = inseparable(self.photos, copies)
+        folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
+        return Split.of_folds(folds, settings)
+
+    def _warn_conflicting_copies(self, copies: np.ndarray) -> None:
+        conflicts = []
+        for first_row, second_row in copies:
+            first = self.photos[first_row]
+            second = self.photos[second_row]
+            if first.species != second.species:
+                conflicts.append(
+                    f"{first.path} ({first.species}) and {second.path} ({second.species})"
+                )
+        if conflicts:
+            warn(f"the same photo stands under two species: {abbreviated(conflicts, 5)}")
 
     def write_held_out(
         self,
@@ -97,83 +159,93 @@ class LabelledPhotos:
         by_photo: np.ndarray,
         fused: np.ndarray | None,
     ) -> None:
-        """Write some photos' probabilities, and those of each one's observation, with what scoring them needs."""
+        """Write the held-out photos' probabilities, with all that scoring them needs.
+
+        Args:
+            rows: (held-out photos,) positions in `photos`.
+            folds: (held-out photos,) the fold that held each one out.
+            by_photo: (held-out photos, species) probabilities.
+            fused: (held-out photos, species) probabilities of each one's observation, or None.
+        """
         photos = [self.photos[row] for row in rows]
         columns = columns_of(photos, "observation", "author", "view", "type")
-        columns |= {
-            "labels": self.labels[rows],
-            "names": np.array(self.species_names),
-            "fold": folds,
-        }
-        columns |= {"probabilities": by_photo} | ({} if fused is None else {"fused": fused})
-        names, paths = [photo.name for photo in photos], [photo.path for photo in photos]
+        columns["labels"] = self.labels[rows]
+        columns["names"] = np.array(self.species_names)
+        columns["fold"] = folds
+        columns["probabilities"] = by_photo
+        if fused is not None:
+            columns["fused"] = fused
+
+        names = [photo.name for photo in photos]
+        paths = [photo.path for photo in photos]
         write_held_out(path, names, paths, classes=self.species, **columns)
 
-    @property
-    def species_names(self) -> list[str]:
-        names = {photo.species: photo.species_name for photo in self.photos}
-        return [names[species] or species for species in self.species]
 
-    def split(self, settings: ImageSettings) -> Split:
-        """Return folds that keep observations and copies whole, and depend only on `split_seed` and `folds`."""
-        if self.validation:
-            return Split.named(len(self.photos) - self.validation, self.validation, settings)
-        copies = copies_among(self.sources, settings)
-        if clashes := [
-            [self.photos[row] for row in pair] for pair in copies if np.ptp(self.labels[pair])
-        ]:
-            named = (
-                f"{one.path} ({one.species}) and {other.path} ({other.species})"
-                for one, other in clashes
-            )
-            warn(f"the same photo stands under two species: {abbreviated(named, 5)}")
-        groups = inseparable(self.photos, copies)
-        folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
-        return Split.of_folds(folds, settings)
+def _with_validation(
+    training: LabelledPhotos, folder: Path, settings: Settings, read: Reader
+) -> LabelledPhotos:
+    """Add a folder's photos for validation, but none that training has or cannot name."""
+    candidates, sources = read_checked(folder, settings, labelled=True, read=read)
+    spellings = {folded(photo.species): photo.species for photo in training.photos}
+    # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
+    trained_observations = {
+        photo.observation for photo in training.photos if photo.xml != photo.path
+    }
+
+    # With the observations blanked, only copies share a group.
+    all_photos = [replace(photo, observation="") for photo in training.photos + candidates]
+    all_sources = Sources(
+        [*training.sources.paths, *sources.paths], training.sources.digests + sources.digests
+    )
+    groups = inseparable(all_photos, copies_among(all_sources, settings))
+    trained_groups = set(groups[: len(training.photos)])
+    candidate_groups = groups[len(training.photos) :]
+
+    added_photos = []
+    added_digests = []
+    for photo, digest, group in zip(candidates, sources.digests, candidate_groups, strict=True):
+        species = spellings.get(folded(photo.species))
+        is_in_training = photo.observation in trained_observations or group in trained_groups
+        if species is not None and not is_in_training:
+            added_photos.append(replace(photo, species=species))
+            added_digests.append(digest)
+
+    skipped = len(candidates) - len(added_photos)
+    if skipped:
+        warn(f"{folder}: passed over {skipped} photo(s) also in training, or of other species")
+    photos = training.photos + added_photos
+    digests = training.sources.digests + added_digests
+    paths = [photo.path for photo in photos]
+    return LabelledPhotos(photos, Sources(paths, digests), validation=len(added_photos))
 
 
 def read_labelled(
     data: Path, validation: Path | None, settings: Settings, read: Reader = read_folder
 ) -> LabelledPhotos:
-    """Read the training photos. Validation photos that are also in training, or of other species, are passed over."""
+    """Read and check the training photos.
+
+    Args:
+        validation: a labelled folder to validate on. Its photos that are also in training, or of
+            other species, are passed over.
+        read: the edition's reader.
+    """
     photos, sources = read_checked(data, settings, labelled=True, read=read)
-    count, spellings = len(photos), {folded(photo.species): photo.species for photo in photos}
-    if validation:
-        named, more = read_checked(validation, settings, labelled=True, read=read)
-        both = Sources([*sources.paths, *more.paths], sources.digests + more.digests)
-        # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
-        seen = {photo.observation for photo in photos if photo.xml != photo.path}
-        groups = inseparable(
-            [replace(photo, observation="") for photo in photos + named],
-            copies_among(both, settings),
-        )
-        trained = {*groups[:count]}
-        kept = [
-            (replace(photo, species=spellings[folded(photo.species)]), digest)
-            for photo, digest, group in zip(named, more.digests, groups[count:], strict=True)
-            if folded(photo.species) in spellings
-            and photo.observation not in seen
-            and group not in trained
-        ]
-        if len(kept) < len(named):
-            warn(
-                f"{validation}: passed over {len(named) - len(kept)} photo(s) also in training, or of other species"
-            )
-        photos += [photo for photo, _ in kept]
-        sources = Sources(
-            [photo.path for photo in photos], sources.digests + [digest for _, digest in kept]
-        )
-    return LabelledPhotos(photos, sources, len(photos) - count)
+    training = LabelledPhotos(photos, sources)
+    if not validation:
+        return training
+    return _with_validation(training, validation, settings, read)
 
 
 def read_single_training(
     data: Path, settings: Settings, table: Path | None = None
 ) -> tuple[LabelledPhotos, list[str]]:
     """Return the training set of PlantCLEF 2025, and its fingerprint."""
-    labelled = read_labelled(data, None, settings, partial(read_single_plants, table=table))
-    observations = [photo.observation for photo in labelled.photos]
-    return labelled, [
-        digest_of(
-            labelled.sources.fingerprint, labelled.species, labelled.labels.tolist(), observations
-        )
-    ]
+    read = partial(read_single_plants, table=table)
+    labelled = read_labelled(data, validation=None, settings=settings, read=read)
+    fingerprint = digest_of(
+        labelled.sources.fingerprint,
+        labelled.species,
+        labelled.labels.tolist(),
+        [photo.observation for photo in labelled.photos],
+    )
+    return labelled, [fingerprint]

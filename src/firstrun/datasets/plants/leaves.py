@@ -1,8 +1,22 @@
-"""ImageCLEF 2011, the plant task: one picture of a leaf at a time. Runs are `N.jpg Genus species rank score`.
+"""The run and the score of ImageCLEF 2011's plant task.
 
-A picture scores 1 if its species of rank 1 is right. The mean is taken over each plant's pictures, then over each
-author's plants, then over the authors. That is done for each type of picture by itself, and the headline is the mean
-of the types. A picture without a line scores 0, where the organisers' program would crash.
+The task is to name the tree in each picture of a leaf. A picture is of one of three types: a scan,
+a pseudoscan (a photo on a plain ground) or a photograph.
+
+Conventions
+-----------
+A run's line is `N.jpg Genus species rank score`, and a species may have more than two words. Ranks
+count from 1, and 0 stands for a true species that is not listed. A picture without a line scores 0,
+where the organisers' program would crash. Every score lies between 0 and 1, and higher is better.
+
+Metrics
+-------
+A picture earns 1 if its species of rank 1 is right, and otherwise 0.
+
+- A type's score: of its pictures alone, the mean over each plant's pictures, then over each
+  author's plants, and then over the authors.
+- Mean, the headline: the mean of the types' scores.
+- Top-1: the plain share of the pictures that are right.
 """
 
 import re
@@ -14,16 +28,21 @@ import numpy as np
 
 from firstrun.datasets.plants import records, runs, scoring
 from firstrun.datasets.plants.photo import TYPES, Photo
-from firstrun.datasets.plants.runs import Ranking
+from firstrun.datasets.plants.ranking import Ranking, check_order
 from firstrun.datasets.scores import Scores, source_of
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.checker import Checker
 from firstrun.io.files import MB
 from firstrun.io.tables import DelimitedFile, as_number
 
-SOURCE, FORM = records.SOURCE_2011, "N.jpg Genus species rank score"
+SOURCE = records.SOURCE_2011
+FORM = "N.jpg Genus species rank score"
 MAX_BYTES = 64 * MB
-items, inspect = partial(records.items, year=2011), partial(records.inspect, year=2011)
+_FIELD_COUNTS = range(5, 12)  # A picture, a species of two to eight words, a rank and a score.
+_PICTURE_NAME = re.compile(r"\S+\.jpg")  # It ends in .jpg, and has no space.
+
+items = partial(records.items, year=2011)
+inspect = partial(records.inspect, year=2011)
 
 
 def run_files(
@@ -33,84 +52,113 @@ def run_files(
     fused: np.ndarray,
     top: int,
 ) -> dict[str, Iterator[str]]:
-    """Return the run's text. The test does not say which pictures show one plant, so nothing is fused."""
+    """Return the run's text, as `runs.run_files` does for 2014.
+
+    The test does not say which pictures show one plant, so `fused` is not used.
+    """
     if by_photo is None:
         raise FileError(
             photos[0].xml.parent,
             "a run of plant2011 judges each picture alone; give a row for each",
         )
-    return {".txt": runs.text([photo.name for photo in photos], species, by_photo, top, " ")}
+    names = [photo.name for photo in photos]
+    return {".txt": runs.text(names, species, by_photo, top, separator=" ")}
 
 
-def _ranking(path: Path) -> Ranking:
-    def is_data(row: list[str]) -> bool:
-        return len(row) >= 4 and as_number(row[-2]) is not None and as_number(row[-1]) is not None
+def _is_data(row: list[str]) -> bool:
+    return len(row) >= 4 and as_number(row[-2]) is not None and as_number(row[-1]) is not None
 
-    table, rows = DelimitedFile(path, FORM, " ", is_data, limit=MAX_BYTES), []
-    for line, (picture, *words, rank, score) in table.rows(4):
+
+def _read_ranking(path: Path) -> Ranking:
+    table = DelimitedFile(path, FORM, " ", _is_data, limit=MAX_BYTES)
+    rows = []
+    for line, (picture, *species_words, rank, score) in table.rows(4):
         table.number(score, "score", line)
-        rows.append((picture, " ".join(words), table.whole(rank, "rank", line, least=1), line))
-    return runs.refuse_repeats(path, Ranking.of_rows(rows))
+        position = table.whole(rank, "rank", line, least=1)
+        rows.append((picture, " ".join(species_words), position, line))
+    ranking = Ranking.of_rows(rows)
+    check_order(path, ranking)
+    return ranking
 
 
 def read(path: Path) -> dict[str, list[str]]:
     """Return each picture's species, best first."""
-    return _ranking(path).lists()
+    return _read_ranking(path).lists()
 
 
 def check(path: Path, data: Path | None = None) -> list[Fault]:
-    checker, rows = Checker(path, MAX_BYTES), []
-    for line, (picture, *words, rank, score) in checker.rows(" ", FORM, range(5, 12)):
+    """Return a run's faults. With `data`, its pictures and species are checked too."""
+    checker = Checker(path, MAX_BYTES)
+    rows = []
+    for line, (picture, *species_words, rank, score) in checker.rows(" ", FORM, _FIELD_COUNTS):
         checker.number(score, "score", line)
-        if not re.fullmatch(r"\S+\.jpg", picture):
+        if not _PICTURE_NAME.fullmatch(picture):
             checker.fault(line, f"the picture {quoted(picture)} is not named like 10.jpg")
-        elif (position := checker.whole(rank, "rank", line)) is not None:
-            rows.append((picture, " ".join(words), position, line))
+            continue
+        position = checker.whole(rank, "rank", line)
+        if position is not None:
+            rows.append((picture, " ".join(species_words), position, line))
     if rows:
         runs.check_ranking(checker, Ranking.of_rows(rows), data, year=2011)
     return checker.faults
 
 
 def score(pictures: Sequence[Photo], ranks: np.ndarray, by_image: bool = True) -> Scores:
-    """Score the ranks of the pictures' true species, with 0 for one that is not listed."""
-    right, shares, per_type = (ranks == 1).astype(float), np.zeros(len(pictures)), {}
-    for kind in TYPES:
-        if rows := [row for row, picture in enumerate(pictures) if picture.type == kind]:
-            shares[rows] = scoring.shares([pictures[row] for row in rows])
-            per_type[kind] = float(shares[rows] @ right[rows])
-    shares /= len(per_type)
+    """Score the ranks of the pictures' true species.
+
+    Args:
+        ranks: (pictures,), with 0 for a true species that is not listed.
+        by_image: not used. It lets this function stand in for `scoring.score`.
+    """
+    points = (ranks == 1).astype(float)
+    weights = np.zeros(len(pictures))
+    per_type = {}
+    for picture_type in TYPES:
+        rows = [row for row, picture in enumerate(pictures) if picture.type == picture_type]
+        if rows:
+            weights[rows] = scoring.shares([pictures[row] for row in rows])
+            per_type[picture_type] = float(weights[rows] @ points[rows])
+    weights /= len(per_type)
+    mean = float(weights @ points)
+
     # Authors are the independent units. One who alone gave a type of picture weighs much.
-    authors, owners = np.unique([picture.author for picture in pictures], return_inverse=True)
-    units, weights = (
-        dict(zip(authors.tolist(), (len(authors) * np.bincount(owners, own)).tolist(), strict=True))
-        for own in (shares * right, shares)
-    )
-    mean = float(shares @ right)
+    author_scores = _author_totals(pictures, weights * points)
+    author_weights = _author_totals(pictures, weights)
     metrics = {
         "mean": mean,
         **per_type,
-        "top1": float(right.mean()),
+        "top1": float(points.mean()),
         "pictures": len(pictures),
-        "authors": len(units),
+        "authors": len(author_scores),
     }
-    rows_of = scoring.item_rows(pictures, ranks, right, shares, by_image=True)
-    return Scores("plant2011", mean, metrics, rows_of, units, weights=weights)
+    item_rows = scoring.item_rows(pictures, ranks, points, weights, by_image=True)
+    return Scores("plant2011", mean, metrics, item_rows, author_scores, weights=author_weights)
+
+
+def _author_totals(pictures: Sequence[Photo], values: np.ndarray) -> dict[str, float]:
+    """Sum (pictures,) values for each author, scaled so that the authors' mean is the whole sum."""
+    authors, author_rows = np.unique([picture.author for picture in pictures], return_inverse=True)
+    totals = len(authors) * np.bincount(author_rows, weights=values)
+    return dict(zip(authors.tolist(), totals.tolist(), strict=True))
 
 
 def score_files(run: Path | Mapping[str, Sequence[str]], truth: Path) -> Scores:
+    """Score a run.
+
+    Args:
+        run: its file; or each picture's species, best first.
+        truth: the folder TestXmlWithGroundTruth, or the package that holds it.
+    """
     if truth.is_file():
         raise FileError(
             truth, "lacks the authors and types that the score needs; name TestXmlWithGroundTruth"
         )
-    ranking, pictures = (
-        _ranking(run) if isinstance(run, Path) else Ranking.of(run),
-        records.read_truth(truth, 2011),
-    )
-    names, species = (
-        [picture.name for picture in pictures],
-        [picture.species for picture in pictures],
-    )
-    return score(pictures, scoring.true_ranks(source_of(run), ranking, names, species))
+    ranking = _read_ranking(run) if isinstance(run, Path) else Ranking.of(run)
+    pictures = records.read_truth(truth, year=2011)
+    names = [picture.name for picture in pictures]
+    species = [picture.species for picture in pictures]
+    ranks = scoring.true_ranks(source_of(run), ranking, names, species)
+    return score(pictures, ranks)
 
 
 split = partial(scoring.split, rescore=score)

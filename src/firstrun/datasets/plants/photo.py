@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from math import nan
@@ -13,28 +12,42 @@ from dateutil import parser
 
 from firstrun.errors import FileError, quoted
 
+# The part of the plant that a photo shows, as PlantCLEF 2014 tags it.
 VIEWS = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
 VIEW_CODES = {view: code for code, view in enumerate((*VIEWS, ""))}
 NO_VIEW = VIEW_CODES[""]
-# Pl@ntNet and the later editions have other words for three of them.
-_VIEW_SPELLINGS = {view.lower(): view for view in VIEWS} | {
+_VIEW_SPELLINGS = {
+    **{view.lower(): view for view in VIEWS},
+    # Pl@ntNet and the later editions have other words for three of them.
     "habit": "Entire",
     "scan": "LeafScan",
     "bark": "Stem",
 }
 
-TYPES = ("scan", "pseudoscan", "photograph")  # Of a picture in 2011.
-TYPE_VIEWS = dict(
-    zip(TYPES, ("LeafScan", "LeafScan", "Leaf"), strict=True)
-)  # As the 2014 data tags the same pictures.
-_UNCARRIABLE = re.compile(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""")
+# The types of picture in 2011, and the view with which the 2014 data tags the same pictures.
+TYPES = ("scan", "pseudoscan", "photograph")
+TYPE_VIEWS = {"scan": "LeafScan", "pseudoscan": "LeafScan", "photograph": "Leaf"}
+
+# A semicolon, a control character or a lone surrogate anywhere; a space or a quote at either end;
+# or a byte order mark at the start.
+_UNWRITABLE_ID = re.compile(r"""[;\x00-\x1f\ud800-\udfff]|^[\s"\ufeff]|[\s"]$""")
+# Three numbers joined by "-", "/" or ".". The group is the first, which is a day or a year.
+_DATE = re.compile(r"(\d{1,4})[-/.]\d\d?[-/.]\d{1,4}\b")
+_LAST_IMPOSSIBLE_YEAR = 1800
 
 
 @dataclass(frozen=True, slots=True)
 class Photo:
-    """One photo. `name` is its query in an image run. Without XML, `xml` is the photo itself.
+    """One photo. What is not known is empty, -1 or NaN.
 
-    What is not known is empty, -1 or NaN.
+    Attributes:
+        xml: the file that describes it. Without XML, this is the photo itself.
+        name: its query in an image run.
+        observation: the id that all photos of one plant share.
+        view: one of `VIEWS`.
+        species: the species' id, as a run spells it.
+        type: one of `TYPES`. Only the pictures of 2011 have one.
+        latitude, longitude: in degrees.
     """
 
     xml: Path
@@ -55,34 +68,49 @@ class Photo:
 
 
 def photos_of(columns: Mapping[str, Sequence[Any]]) -> list[Photo]:
-    """Return photos that have no files, for scoring. `columns` has some of Photo's fields, with `observation`."""
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return [Photo(Path(), Path(), row.pop("name", ""), **row) for row in rows]
+    """Return photos that have no files, for scoring.
+
+    Args:
+        columns: a value for each photo, under some of `Photo`'s fields. `observation` is required.
+    """
+    photos = []
+    for values in zip(*columns.values(), strict=True):
+        fields = dict(zip(columns, values, strict=True))
+        name = fields.pop("name", "")
+        photos.append(Photo(xml=Path(), path=Path(), name=name, **fields))
+    return photos
 
 
 def are_of_2011(photos: Sequence[Photo]) -> bool:
+    """Return whether these are pictures of ImageCLEF 2011, which alone have a type."""
     return any(photo.type for photo in photos)
 
 
 def view_of(text: str) -> str:
-    """Return the view that a word names, or ""."""
+    """Return the view that a word names, or "" if it names none."""
     return _VIEW_SPELLINGS.get(text.lower().replace(" ", ""), "")
 
 
 @cache
 def day_of_year(text: str) -> int:
-    """Return the day, from 1, of a date such as 20/10/11 (day first) or 2015-4-19; or -1 if it has none."""
-    with suppress(ValueError, OverflowError):
-        if written := re.match(r"(\d{1,4})[-/.]\d\d?[-/.]\d{1,4}\b", text):
-            day = parser.parse(written[0], dayfirst=len(written[1]) < 4)
-            return day.timetuple().tm_yday if day.year > 1800 else -1
-    return -1
+    """Return the day, from 1, of a date such as 20/10/11 (day first) or 2015-4-19; or else -1."""
+    written = _DATE.match(text)
+    if not written:
+        return -1
+    starts_with_year = len(written[1]) == 4
+    try:
+        date = parser.parse(written[0], dayfirst=not starts_with_year)
+    except (ValueError, OverflowError):
+        return -1
+    if date.year <= _LAST_IMPOSSIBLE_YEAR:
+        return -1
+    return date.timetuple().tm_yday
 
 
-def refuse_uncarriable(photo: Photo) -> None:
-    """Refuse ids that would not survive a run, which has no quoting and is split at semicolons and line ends."""
+def check_ids_fit_run(photo: Photo) -> None:
+    """Refuse ids that a run could not carry: it has no quoting, and splits at ";" and line ends."""
     for name in (photo.name, photo.observation, photo.species):
-        if _UNCARRIABLE.search(name):
+        if _UNWRITABLE_ID.search(name):
             cause = "holds a semicolon or a control character, or has a quote or a space at one end"
             raise FileError(
                 photo.xml, f"a run cannot carry the id {quoted(name)}, which {cause}; change it"

@@ -1,10 +1,12 @@
-"""PlantCLEF 2025 and 2026: the test photos of vegetation plots (quadrats), as Kaggle unpacks them.
+"""PlantCLEF 2025 and 2026: the test photos of vegetation plots, and the tables that go with them.
 
-A quadrat's id ends in its date. That what comes before names the plot is inferred, not documented.
+The layout is as Kaggle unpacks it. A quadrat is one photo of a plot, and its id ends in its date,
+as in CBN-Pla-B1-20130724. That the rest of the id names the plot is inferred, not documented.
 """
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,13 +25,34 @@ from firstrun.io.tables import (
     recognised,
 )
 
-SOURCE = "The test set is on Kaggle, and the training set at lab.plantnet.org; see imageclef.org/PlantCLEF2026"
+SOURCE = (
+    "The test set is on Kaggle, and the training set at lab.plantnet.org; "
+    "see imageclef.org/PlantCLEF2026"
+)
 SPECIES_LIST = "species_ids.csv"
-_SPECIES_ID = {"species_id": ("speciesid", "speciesids")}
-_QUADRAT_ID = {"quadrat_id": ("quadratid", "plotid")}
-_NAMED = _SPECIES_ID | {"species": ("species", "name")}
-_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
-_PRIOR = {"site": ("site",), **_NAMED, "weight": ("weight", "prior", "factor"), "note": _REMARKS}
+_TEST_TABLE_ENDING = "_test.csv"
+_MAX_PRIOR_WEIGHT = 1e6
+
+# The columns of each table, with the titles under which a header may have them.
+_QUADRAT_COLUMNS = {"quadrat_id": ("quadratid", "plotid")}
+_SPECIES_COLUMNS = {"species_id": ("speciesid", "speciesids")}
+_NAME_COLUMNS = {**_SPECIES_COLUMNS, "species": ("species", "name")}
+_PRIOR_COLUMNS = {
+    "site": ("site",),
+    **_NAME_COLUMNS,
+    "weight": ("weight", "prior", "factor"),
+    "note": ("note", "notes", "comment", "comments", "remark", "remarks"),
+}
+_REQUIRED_PRIOR_COLUMNS = ["species_id", "weight"]
+
+# "-" or "_" and a date as YYYYMMDD, at the end of an id that has something before them.
+_DATE_SUFFIX = re.compile(r"(?<=.)[-_](19|20)\d{6}$")
+_WORD_SEPARATOR = re.compile(r"[-_ ]")
+# A place that is neither before a letter nor between two digits.
+_WORD_END = r"(?![^\W\d_])(?!(?<=\d)\d)"
+# A control character or a lone surrogate anywhere; a space at either end; or a byte order mark at
+# the start.
+_UNWRITABLE_ID = re.compile(r"[\x00-\x1f\ud800-\udfff]|^[\s\ufeff]|\s$")
 
 
 @dataclass(frozen=True)
@@ -41,77 +64,94 @@ class Quadrat:
 
     @property
     def plot(self) -> str:
-        return re.sub(r"(?<=.)[-_](19|20)\d{6}$", "", self.name)
+        """The id without its date, which all visits to one plot share."""
+        return _DATE_SUFFIX.sub("", self.name)
 
     @property
     def site(self) -> str:
-        """The id's first word; or its first two, after CBN."""
-        return "-".join(re.split(r"[-_ ]", self.name)[: 1 + self.name.upper().startswith("CBN")])
+        """The id's first word; or its first two, if it starts with CBN."""
+        words = _WORD_SEPARATOR.split(self.name)
+        word_count = 2 if self.name.upper().startswith("CBN") else 1
+        return "-".join(words[:word_count])
 
     def is_at(self, site: str) -> bool:
         """Return whether the id starts with these whole words."""
-        return bool(
-            re.match(rf"{re.escape(folded(site))}(?![^\W\d_])(?!(?<=\d)\d)", folded(self.name))
-        )
+        return bool(re.match(re.escape(folded(site)) + _WORD_END, folded(self.name)))
 
 
-def _only(folder: Path, ending: str) -> Path | None:
+def _find_table(folder: Path, ending: str) -> Path | None:
+    """Return the folder's test table or its list of species, if it has one. Two are refused."""
+
     def lists_quadrats(path: Path) -> bool:
-        return "plantclef" in path.name.lower() or bool(find_header(path, _QUADRAT_ID))
+        return "plantclef" in path.name.lower() or bool(find_header(path, _QUADRAT_COLUMNS))
 
     found = walk(folder, [ending], depth=2) if folder.exists() else []
-    found = found if ending == SPECIES_LIST else recognised(found, lists_quadrats, "quadrat_id")
+    if ending == _TEST_TABLE_ENDING:
+        found = recognised(found, lists_quadrats, "quadrat_id")
     return only_one(folder, found, "tables", "name a folder that holds one test set")
 
 
-def _listed(table: Path) -> list[str]:
-    names: dict[str, tuple[str, int]] = {}
-    for line, row in named_rows(table, _QUADRAT_ID, required=["quadrat_id"]):
-        name, first = names.setdefault(folded(row["quadrat_id"]), (row["quadrat_id"], line))
-        if first != line:
-            raise FileError(
-                table, f"the quadrat {quoted(name)} is already on line {first}; keep one", line
-            )
+def _read_quadrat_ids(table: Path) -> list[str]:
+    names = []
+    first_lines: dict[str, tuple[str, int]] = {}
+    for line, row in named_rows(table, _QUADRAT_COLUMNS, required=["quadrat_id"]):
+        name = row["quadrat_id"]
+        first_name, first_line = first_lines.setdefault(folded(name), (name, line))
+        if first_line != line:
+            cause = f"the quadrat {quoted(first_name)} is already on line {first_line}; keep one"
+            raise FileError(table, cause, line)
+        names.append(name)
     if not names:
         raise FileError(table, "lists no quadrat; copy it again")
-    return [name for name, _ in names.values()]
+    return names
+
+
+def _photos_by_id(paths: Sequence[Path], names: Sequence[str]) -> dict[str, Path]:
+    """Return the photo of each quadrat that has one, by its folded id."""
+    wanted = {folded(name) for name in names}
+    photos: dict[str, Path] = {}
+    for path in paths:
+        name = folded(path.stem)
+        if name not in wanted:
+            continue
+        twin = photos.setdefault(name, path)
+        if twin != path:
+            raise FileError(
+                path, f"has the same name as {twin}; name a folder that holds one test set"
+            )
+    return photos
 
 
 def read_quadrats(folder: Path) -> list[Quadrat]:
     """Return the quadrats in the order of the test table. Without one, every photo is a quadrat."""
     from firstrun.media.photos import ENDINGS
 
-    table = _only(folder, "_test.csv")
+    table = _find_table(folder, _TEST_TABLE_ENDING)
     paths = walk(folder, ENDINGS) if folder.exists() else []
-    if not (table or paths):
-        raise nothing_here(
-            folder, "PlantCLEF2025_test.csv, with a photo for each quadrat_id", SOURCE
-        )
-    names = _listed(table) if table else [path.stem for path in paths]
-    wanted = set(map(folded, names))
-    photos: dict[str, Path] = {}
-    for path in paths:
-        if (
-            folded(path.stem) in wanted
-            and (twin := photos.setdefault(folded(path.stem), path)) != path
-        ):
-            raise FileError(
-                path, f"has the same name as {twin}; name a folder that holds one test set"
-            )
-    home = next(iter(photos.values())).parent if photos else folder
-    quadrats = [Quadrat(name, photos.get(folded(name), home / f"{name}.jpg")) for name in names]
-    for quadrat in quadrats:
-        if re.search(r"[\x00-\x1f\ud800-\udfff]|^[\s\ufeff]|\s$", quadrat.name):
+    if not table and not paths:
+        expected = "PlantCLEF2025_test.csv, with a photo for each quadrat_id"
+        raise nothing_here(folder, expected, SOURCE)
+
+    names = _read_quadrat_ids(table) if table else [path.stem for path in paths]
+    photos = _photos_by_id(paths, names)
+    # A missing photo is looked for beside the others.
+    photo_folder = next(iter(photos.values())).parent if photos else folder
+
+    quadrats = []
+    for name in names:
+        path = photos.get(folded(name), photo_folder / f"{name}.jpg")
+        if _UNWRITABLE_ID.search(name):
             cause = "holds a control character, or has a space at one end"
             raise FileError(
-                quadrat.path,
-                f"a run cannot carry the id {quoted(quadrat.name)}, which {cause}; change it",
+                path, f"a run cannot carry the id {quoted(name)}, which {cause}; change it"
             )
+        quadrats.append(Quadrat(name, path))
     return quadrats
 
 
-def _species_id(table: Path, text: str, line: int) -> str:
-    if not (number := as_whole(text)):
+def _parse_species_id(table: Path, text: str, line: int) -> str:
+    number = as_whole(text)
+    if not number:
         cause = tables.ROUNDED if tables.is_rounded(text) else "is not a whole number above 0"
         raise FileError(table, f"the species_id {quoted(text)} {cause}", line)
     return str(number)
@@ -119,103 +159,124 @@ def _species_id(table: Path, text: str, line: int) -> str:
 
 def read_species_names(table: Path) -> dict[str, str]:
     """Read the species' names from the organisers' species_id_to_name.txt."""
-    rows = named_rows(table, _NAMED, required=["species_id"])
-    return {
-        _species_id(table, row["species_id"], line): row.get("species", "") for line, row in rows
-    }
+    names = {}
+    for line, row in named_rows(table, _NAME_COLUMNS, required=["species_id"]):
+        species = _parse_species_id(table, row["species_id"], line)
+        names[species] = row.get("species", "")
+    return names
+
+
+def _check_prior_header(table: Path) -> None:
+    """Refuse an unknown column. Were it a misspelt `site`, its weights would hold everywhere."""
+    if not table.is_file():
+        return
+    header = find_header(table, _PRIOR_COLUMNS, _REQUIRED_PRIOR_COLUMNS)
+    if not header:
+        return
+    for place, title in enumerate(header.titles):
+        if title.strip() and place not in header.places.values():
+            cause = (
+                f"the column {quoted(title)} is not understood; "
+                f"the columns are {abbreviated(_PRIOR_COLUMNS)}"
+            )
+            raise FileError(table, cause, header.line)
+
+
+def _parse_weight(table: Path, text: str, line: int) -> float:
+    if tables.has_two_readings(text):
+        raise FileError(table, f"the weight {quoted(text)} {tables.TWO_READINGS}", line)
+    weight = as_number(text)
+    if weight is None or not 0 <= weight <= _MAX_PRIOR_WEIGHT:
+        cause = f"the weight {quoted(text)} is not a number from 0 to a million"
+        raise FileError(table, cause, line)
+    return weight
 
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
-    """Return each site's weight for each species. Those without a site are under ""."""
+    """Return each site's weight for each species. Weights without a site are under ""."""
+    _check_prior_header(table)
     prior: dict[str, dict[str, float]] = {}
-    if table.is_file() and (header := find_header(table, _PRIOR, ["species_id", "weight"])):
-        strays = [
-            title
-            for n, title in enumerate(header.titles)
-            if title.strip() and n not in header.places.values()
-        ]
-        if strays:
-            cause = f"the column {quoted(strays[0])} is not understood; the columns are {abbreviated(_PRIOR)}"
-            raise FileError(table, cause, header.line)
-    for line, row in named_rows(table, _PRIOR, ["species_id", "weight"]):
-        weight, own = as_number(row["weight"]), prior.setdefault(folded(row.get("site", "")), {})
-        if tables.has_two_readings(row["weight"]):
-            raise FileError(
-                table, f"the weight {quoted(row['weight'])} {tables.TWO_READINGS}", line
-            )
-        if weight is None or not 0 <= weight <= 1e6:
-            raise FileError(
-                table,
-                f"the weight {quoted(row['weight'])} is not a number from 0 to a million",
-                line,
-            )
-        if own.setdefault(species := _species_id(table, row["species_id"], line), weight) != weight:
-            raise FileError(
-                table, f"the species {species} already has another weight there; keep one", line
-            )
+    for line, row in named_rows(table, _PRIOR_COLUMNS, _REQUIRED_PRIOR_COLUMNS):
+        weight = _parse_weight(table, row["weight"], line)
+        species = _parse_species_id(table, row["species_id"], line)
+        site_weights = prior.setdefault(folded(row.get("site", "")), {})
+        if site_weights.setdefault(species, weight) != weight:
+            cause = f"the species {species} already has another weight there; keep one"
+            raise FileError(table, cause, line)
     if not prior:
         raise FileError(table, "lists no weight; write lines of `site,species_id,weight`")
     return prior
 
 
+def _species_cells(table: Path) -> list[tuple[int, str]]:
+    """Return the line number and the text of each id in a list of species."""
+    if find_header(table, _SPECIES_COLUMNS):
+        rows = named_rows(table, _SPECIES_COLUMNS, required=["species_id"])
+        return [(line, row["species_id"]) for line, row in rows]
+
+    # The organisers' class_mapping.txt has an id on each line, and no header.
+    def is_id(row: list[str]) -> bool:
+        return len(row) == 1 and as_number(row[0]) is not None
+
+    bare_list = DelimitedFile(table, form="1355868", separator=",", is_data=is_id, quiet=True)
+    return [(line, text) for line, [text] in bare_list.rows(1, 1)]
+
+
 def read_species(folder: Path | None, species: Path | None = None) -> list[str] | None:
-    """Return the ids that a run may name, in the file's order: from `species`, or the folder's list if it has one."""
-    table = species or (folder and _only(folder, SPECIES_LIST))
+    """Return the ids that a run may name, in the file's order; or None if there is no list.
+
+    Args:
+        folder: a test folder, which may hold species_ids.csv.
+        species: a list to read in place of the folder's.
+    """
+    table = species
+    if not table and folder:
+        table = _find_table(folder, SPECIES_LIST)
     if not table:
         return None
-    lines: dict[str, int] = {}
-    if find_header(table, _SPECIES_ID):
-        cells = [
-            (line, row["species_id"])
-            for line, row in named_rows(table, _SPECIES_ID, required=["species_id"])
-        ]
-    else:  # The organisers' class_mapping.txt has an id on each line, and no header.
-        bare = DelimitedFile(
-            table,
-            "1355868",
-            ",",
-            lambda row: len(row) == 1 and as_number(row[0]) is not None,
-            quiet=True,
-        )
-        cells = [(line, text) for line, [text] in bare.rows(1, 1)]
-    for line, text in cells:
-        number = _species_id(table, text, line)
-        if (first := lines.setdefault(number, line)) != line:
-            raise FileError(
-                table, f"the species {number} is already on line {first}; keep one", line
-            )
-    if not lines:
+
+    first_lines: dict[str, int] = {}
+    for line, text in _species_cells(table):
+        species_id = _parse_species_id(table, text, line)
+        first_line = first_lines.setdefault(species_id, line)
+        if first_line != line:
+            cause = f"the species {species_id} is already on line {first_line}; keep one"
+            raise FileError(table, cause, line)
+    if not first_lines:
         raise FileError(table, "lists no species; copy it again")
-    return list(lines)
+    return list(first_lines)
 
 
 def items(data: Path) -> list[str]:
     """Return each quadrat's id; or in a training folder, each photo's name."""
     if is_training_folder(data):
-        return [photo.name for photo in single_plants.read_single_plants(data)[0]]
+        photos, _ = single_plants.read_single_plants(data)
+        return [photo.name for photo in photos]
     return [quadrat.name for quadrat in read_quadrats(data)]
 
 
 def is_test_folder(data: Path) -> bool:
-    """Return whether it has Kaggle's table of quadrats."""
-    return bool(_only(data, "_test.csv"))
+    """Return whether the folder has Kaggle's table of quadrats."""
+    return bool(_find_table(data, _TEST_TABLE_ENDING))
 
 
 def is_training_folder(data: Path) -> bool:
+    """Return whether the folder has a training table, and no table of quadrats."""
     return not is_test_folder(data) and bool(single_plants.tables_in(data))
 
 
 def inspect(data: Path, table: Path | None = None) -> Inspection:
-    """Inspect a test folder, or else a training folder."""
+    """Count what a test folder or a training folder holds. `table` names the training table."""
     if table or is_training_folder(data):
         photos, faults = single_plants.read_single_plants(data, table=table)
-        return Inspection(photo_facts(photos), faults, [photo.path for photo in photos])
+        return Inspection(photo_facts(photos), faults, photos=[photo.path for photo in photos])
+
     quadrats = read_quadrats(data)
-    visits = Counter(quadrat.plot for quadrat in quadrats)
+    visit_counts = Counter(quadrat.plot for quadrat in quadrats)
     facts: dict[str, object] = {
         "quadrats": len(quadrats),
-        "plots": len(visits),
-        "most_visits_to_a_plot": max(visits.values()),
+        "plots": len(visit_counts),
+        "most_visits_to_a_plot": max(visit_counts.values()),
         "listed_species": len(read_species(data) or ()),
     }
     return Inspection(facts, photos=[quadrat.path for quadrat in quadrats])
