@@ -1,4 +1,6 @@
-"""Cross-validation of the plant methods, and of the rules of fusion: python benchmarks/plants.py DATA [KEY=VALUE ...]
+"""Cross-validation of the plant methods, and of the rules of fusion:
+
+    python benchmarks/plants.py DATA [KEY=VALUE ...]
 
 DATA holds the practice sets `clef2011` and `leaves`. No test is read. Settings apply to `default`.
 """
@@ -11,52 +13,61 @@ from pathlib import Path
 import numpy as np
 
 import firstrun
-from firstrun.datasets.plants.photo import VIEW_CODES
+from firstrun.datasets.plants.photo import NO_VIEW
 from firstrun.io.terminal import table
 from firstrun.models.plants import fusion
 
-SETS = {"clef2011/Train": "plant2011", "leaves/train": "plant2014"}
-SIZES, DRAWS = (1, 2, 4, 8), 20
+TASKS = {"clef2011/Train": "plant2011", "leaves/train": "plant2014"}  # By training folder.
+OBSERVATION_SIZES = (1, 2, 4, 8)
+DRAWS = 20  # For each plant and size.
 
 
 def fusion_rows(model: Path) -> Iterator[list[object]]:
-    """Yield each rule's top-1 accuracy on random draws from the held-out plants that have at least 8 photos."""
-    held, generator = np.load(model / "held_out.npz"), np.random.default_rng(0)
-    # The held-out probabilities already hold the view's evidence.
+    """Yield each rule's top-1 accuracy, on observations of each size.
+
+    They are drawn at random from the held-out plants that have enough photos for every size.
+    """
+    held_out = np.load(model / "held_out.npz")
+    labels = held_out["labels"]
     module = firstrun.load(model)
-    no_views = np.full(len(held["labels"]), VIEW_CODES[""])
-    evidence, prior = module.log_likelihoods(held["probabilities"], no_views), module.log_prior
-    groups = [
-        np.flatnonzero(held["observation"] == name) for name in np.unique(held["observation"])
-    ]
-    groups = [rows for rows in groups if len(rows) >= max(SIZES)]
-    mixed = sum(len(set(held["type"][rows])) > 1 for rows in groups)
-    for size in SIZES:
-        members = np.array([generator.choice(rows, size, replace=False) for rows in groups * DRAWS])
-        answers = [fusion.fuse(rule, evidence, prior, members).argmax(1) for rule in fusion.RULES]
-        yield [
-            size,
-            len(groups),
-            mixed,
-            *(np.mean(own == held["labels"][members[:, 0]]) for own in answers),
-        ]
+    # The held-out probabilities already hold the view's evidence.
+    no_views = np.full(len(labels), NO_VIEW)
+    log_likelihoods = module.log_likelihoods(held_out["probabilities"], no_views)
+
+    plants = []
+    for name in np.unique(held_out["observation"]):
+        rows = np.flatnonzero(held_out["observation"] == name)
+        if len(rows) >= max(OBSERVATION_SIZES):
+            plants.append(rows)
+    mixed_type_count = sum(len(set(held_out["type"][rows])) > 1 for rows in plants)
+
+    rng = np.random.default_rng(0)
+    for size in OBSERVATION_SIZES:
+        members = np.array([rng.choice(rows, size, replace=False) for rows in plants * DRAWS])
+        true_species = labels[members[:, 0]]
+        accuracies = []
+        for rule in fusion.RULES:
+            fused = fusion.fuse(rule, log_likelihoods, module.log_prior, members)
+            accuracies.append(np.mean(fused.argmax(axis=1) == true_species))
+        yield [size, len(plants), mixed_type_count, *accuracies]
+
+
+def main() -> None:
+    data = Path(sys.argv[1])
+    settings = dict(word.split("=") for word in sys.argv[2:])
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, task in TASKS.items():
+            default = Path(scratch, task, "default")
+            plain = Path(scratch, task, "plain")
+            firstrun.train(task, data / name, default, **settings)
+            firstrun.train(task, data / name, plain, "plain")
+            comparison = firstrun.compare(task, [default, plain], answers="photo", metrics=["top1"])
+            print(name)
+            print(comparison.text())
+
+        header = ["photos", "plants", "of mixed types", *fusion.RULES]
+        print(table(header, fusion_rows(Path(scratch, "plant2011/default"))))
 
 
 if __name__ == "__main__":
-    data, settings = Path(sys.argv[1]), dict(word.split("=") for word in sys.argv[2:])
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, task in SETS.items():
-            models = [Path(scratch, task, preset) for preset in ("default", "plain")]
-            firstrun.train(task, data / name, models[0], **settings)
-            firstrun.train(task, data / name, models[1], "plain")
-            print(
-                name,
-                firstrun.compare(task, models, answers="photo", metrics=["top1"]).text(),
-                sep="\n",
-            )
-        print(
-            table(
-                ["photos", "plants", "of mixed types", *fusion.RULES],
-                fusion_rows(Path(scratch, "plant2011/default")),
-            )
-        )
+    main()

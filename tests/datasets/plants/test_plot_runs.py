@@ -1,3 +1,5 @@
+"""PlantCLEF 2025: its score, its run and its tables."""
+
 import re
 
 import pytest
@@ -12,42 +14,41 @@ from firstrun.datasets.plants.plots import read_prior
 from firstrun.datasets.plants.single_plants import read_table
 
 HEADER = '"quadrat_id","species_ids"\n'
+# One quadrat's named species and its true ones, out of six.
+NAMED_AND_TRUE = st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1))
 
 
 def test_the_score_is_a_mean_over_transects(tmp_path, capsys):
+    # The F1 of a is 1, of b and c 1/2, and of d, which has no line, 0.
     run = written(tmp_path, "run.csv", HEADER + '"a","[1, 2]"\n"b","[1]"\n"c","[3, 4, 5]"\n')
     rows = ['"a","[1, 2]"', '"b","[1, 2, 3]"', '"c","[3]"', '"d","[9]"']
-    alike = firstrun.score(
-        "plant2025", run, written(tmp_path, "alike.csv", HEADER + "\n".join(rows))
-    )
-    assert (
-        alike.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4)
-        and "counts alike" in capsys.readouterr().err
-    )
-    truth = written(
-        tmp_path, "truth.csv", "".join(f"{row},{t}\n" for row, t in zip(rows, "XXXY", strict=True))
-    )
-    scores = firstrun.score("plant2025", run, truth)
-    assert (
-        scores.score
-        == pytest.approx((2 / 3 + 0) / 2)
-        == 1 - sum(item["lost"] for item in scores.items)
-    )
+
+    without_transects = written(tmp_path, "alike.csv", HEADER + "\n".join(rows))
+    scores = firstrun.score("plant2025", run, without_transects)
+    assert scores.score == pytest.approx((1 + 0.5 + 0.5 + 0) / 4)
+    assert "counts alike" in capsys.readouterr().err
+
+    lines = [f"{row},{transect}\n" for row, transect in zip(rows, "XXXY", strict=True)]
+    scores = firstrun.score("plant2025", run, written(tmp_path, "truth.csv", "".join(lines)))
+    expected = pytest.approx((2 / 3 + 0) / 2)  # X has a, b and c, and Y has d.
+    assert scores.score == expected
+    assert 1 - sum(item["lost"] for item in scores.items) == expected
 
 
-@given(
-    st.lists(
-        st.tuples(st.sets(st.integers(0, 5)), st.sets(st.integers(0, 5), min_size=1)), min_size=1
-    )
-)
-def test_the_score_agrees_with_scikit_learn(pairs):
-    said, true = (
-        {str(n): list(map(str, pair[side])) for n, pair in enumerate(pairs)} for side in (0, 1)
-    )
-    flags = [[[species in pair[side] for species in range(6)] for pair in pairs] for side in (1, 0)]
-    assert plot_scoring.score(said, true, {}).score == pytest.approx(
-        f1_score(*flags, average="samples")
-    )
+@given(st.lists(NAMED_AND_TRUE, min_size=1))
+def test_the_score_agrees_with_scikit_learn(quadrats):
+    run = {}
+    truth = {}
+    is_named = []
+    is_true = []
+    for number, (named, true) in enumerate(quadrats):
+        run[str(number)] = [str(species) for species in named]
+        truth[str(number)] = [str(species) for species in true]
+        is_named.append([species in named for species in range(6)])
+        is_true.append([species in true for species in range(6)])
+
+    expected = f1_score(is_true, is_named, average="samples")
+    assert plot_scoring.score(run, truth, transects={}).score == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -60,14 +61,12 @@ def test_the_score_agrees_with_scikit_learn(pairs):
     ],
 )
 def test_a_run_as_people_save_it(text, tmp_path):
-    assert plot_runs.read(written(tmp_path, "a.csv", text)) == {
-        "A-20200101": ["7", "8"],
-        "B": ["9"],
-    }
+    answers = plot_runs.read(written(tmp_path, "a.csv", text))
+    assert answers == {"A-20200101": ["7", "8"], "B": ["9"]}
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "fault"),
+    ("old", "new", "message"),
     [
         ("[1000001,", "[77,", "line 2: the species 77 is not in species_ids.csv"),
         (
@@ -85,52 +84,79 @@ def test_a_run_as_people_save_it(text, tmp_path):
         (HEADER, "", "line 1: the first line must be the header"),
     ],
 )
-def test_check_names_the_fault(old, new, fault, demo, tmp_path):
+def test_check_names_the_fault(old, new, message, demo, tmp_path):
     data = demo("plant2025")
     run = written(tmp_path, "a_run1.csv", data.chance[".csv"].replace(old, new, 1))
-    assert any(fault in str(found) for found in firstrun.check("plant2025", run, data.test))
+    faults = firstrun.check("plant2025", run, data.test)
+    assert any(message in str(fault) for fault in faults)
 
 
 def test_the_training_table_as_people_save_it(tmp_path):
-    text = f'image_name;organ;species_id;obs_id;url\n1.jpg;habit;12;5;"{"x;" * 100_000}"\n\n2.jpg;;13.0;;\n;;;;\n'
-    for spelled in (
-        text,
-        "\ufeff" + text.replace(";", ",").replace("\n", "\r\n").replace("image_name", "Image_Name"),
-    ):
-        rows = read_table(written(tmp_path, "a.csv", spelled))
+    long_cell = "x;" * 100_000
+    text = (
+        "image_name;organ;species_id;obs_id;url\n"
+        f'1.jpg;habit;12;5;"{long_cell}"\n'
+        "\n"
+        "2.jpg;;13.0;;\n"
+        ";;;;\n"
+    )
+    with_commas = text.replace(";", ",").replace("image_name", "Image_Name")
+    from_spreadsheet = "\ufeff" + with_commas.replace("\n", "\r\n")
+    for variant in (text, from_spreadsheet):
+        rows = read_table(written(tmp_path, "a.csv", variant))
+        # The line, the image, the species, the observation and the view.
         assert [row[:5] for row in rows] == [
             (2, "1.jpg", "12", "5", "Entire"),
             (4, "2.jpg", "13", "", ""),
         ]
-    for line, cause in (
-        ("3.jpg;leaf", "has 2 fields"),
-        ("3.jpg;leaf;oak;1;", "the species_id 'oak'"),
-    ):
+
+    bad_lines = {"3.jpg;leaf": "has 2 fields", "3.jpg;leaf;oak;1;": "the species_id 'oak'"}
+    for line, cause in bad_lines.items():
         with pytest.raises(firstrun.InputError, match=f"line 6: {cause}"):
             read_table(written(tmp_path, "a.csv", text + line))
 
 
 def test_every_figure_on_paper(tmp_path, caplog):
+    # The quadrats a and b share a transect, and weigh 1/4 each. The quadrat c weighs 1/2.
     truth = written(tmp_path, "truth.csv", 'a,"[1, 2, 3]",X\nb,[4],X\nc,[5],Y\n')
     scores = firstrun.score("plant2025", {"a": [1, 9.0], "c": ["5"]}, truth)
-    by_transect = {"X": {"quadrats": 2, "score": 0.2}, "Y": {"quadrats": 1, "score": 1}}
-    means = {"f1": 0.6, "precision": 0.625, "recall": pytest.approx(1 / 12 + 1 / 2)}
-    assert scores.metrics == means | {"quadrats": 3, "transects": 2, "per_transect": by_transect}
-    assert (scores.task, scores.units) == ("plant2025", {"X": 0.2, "Y": 1})
-    figures = {"score": 0.4, "weight": 0.25, "precision": 0.5, "recall": 1 / 3, "lost": 0.15}
-    species = {"missed": ["2", "3"], "wrong": ["9"], "right": ["1"]}
-    assert scores.items[0] == {"quadrat": "a", "transect": "X"} | figures | species
+
+    assert scores.task == "plant2025"
+    assert scores.items[0] == {
+        "quadrat": "a",
+        "transect": "X",
+        "score": 0.4,  # 2 * 1 right / (2 named + 3 true)
+        "weight": 0.25,
+        "precision": 0.5,
+        "recall": 1 / 3,
+        "lost": 0.15,  # 0.25 * (1 - 0.4)
+        "missed": ["2", "3"],
+        "wrong": ["9"],
+        "right": ["1"],
+    }
+    assert scores.units == {"X": 0.2, "Y": 1}  # X has 0.4 for a, and 0 for b.
+    assert scores.metrics == {
+        "f1": 0.6,
+        "precision": 0.625,  # 1/8 from a, and 1/2 from c.
+        "recall": pytest.approx(1 / 12 + 1 / 2),
+        "quadrats": 3,
+        "transects": 2,
+        "per_transect": {"X": {"quadrats": 2, "score": 0.2}, "Y": {"quadrats": 1, "score": 1}},
+    }
     assert caplog.messages == ["the run: no line for quadrat b, which scores 0"]
-    without = plot_scoring.score({}, {"a": ["1"]}, {})
-    assert (without.metrics["transects"], without.items[0]["transect"]) == (0, "")
+
+    without_transects = plot_scoring.score(run={}, truth={"a": ["1"]}, transects={})
+    assert without_transects.metrics["transects"] == 0
+    assert without_transects.items[0]["transect"] == ""
 
 
 def test_the_run_is_written_as_kaggle_shows_it():
-    assert plot_runs.text({"a": ["1", "2"], 'b"': ["3"]}) == HEADER + '"a","[1, 2]"\n"b""","[3]"\n'
+    text = plot_runs.text({"a": ["1", "2"], 'b"': ["3"]})
+    assert text == HEADER + '"a","[1, 2]"\n"b""","[3]"\n'
 
 
 @pytest.mark.parametrize(
-    ("text", "transects"),
+    ("text", "expected_transects"),
     [
         ('transect,species_ids,quadrat_id\nX,"[7, 8]",a\n', {"a": "X"}),
         ('"quadrat_id","species_ids","Transect"\n"1","a","[7, 8]","X"\n', {"a": "X"}),
@@ -139,11 +165,10 @@ def test_the_run_is_written_as_kaggle_shows_it():
         ("quadrat_id,species_ids,remark\na,[7, 8],X\n", {}),
     ],
 )
-def test_columns_are_told_apart(text, transects, tmp_path):
-    assert plot_runs.read_with_transects(written(tmp_path, "a.csv", text)) == (
-        {"a": ["7", "8"]},
-        transects,
-    )
+def test_columns_are_told_apart(text, expected_transects, tmp_path):
+    answers, transects = plot_runs.read_with_transects(written(tmp_path, "a.csv", text))
+    assert answers == {"a": ["7", "8"]}
+    assert transects == expected_transects
 
 
 @pytest.mark.parametrize(
@@ -158,8 +183,9 @@ def test_columns_are_told_apart(text, transects, tmp_path):
     ],
 )
 def test_what_cannot_be_scored_is_named(text, fault, tmp_path):
+    run = written(tmp_path, "a.csv", text)
     with pytest.raises(firstrun.InputError, match=re.escape(f"a.csv, {fault}")):
-        plot_runs.read_with_transects(written(tmp_path, "a.csv", text), ["a", "b"])
+        plot_runs.read_with_transects(run, known=["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -167,13 +193,12 @@ def test_what_cannot_be_scored_is_named(text, fault, tmp_path):
 )
 def test_a_species_in_a_dict_must_be_an_id(label, cause):
     with pytest.raises(firstrun.InputError, match=cause):
-        plot_scoring.score({"a": [label]}, {"a": ["1"]}, {})
+        plot_scoring.score(run={"a": [label]}, truth={"a": ["1"]}, transects={})
 
 
 def test_a_prior_may_have_a_column_of_remarks(tmp_path):
-    assert read_prior(written(tmp_path, "prior.csv", "species_id,weight,Remarks\n1,2,tall\n")) == {
-        "": {"1": 2}
-    }
+    table = written(tmp_path, "prior.csv", "species_id,weight,Remarks\n1,2,tall\n")
+    assert read_prior(table) == {"": {"1": 2}}
 
 
 def test_a_stray_quote_swallows_no_row_of_a_table(tmp_path):

@@ -1,3 +1,5 @@
+"""PlantCLEF 2014: its scores and its runs."""
+
 import numpy as np
 import pytest
 from helpers import written
@@ -8,14 +10,7 @@ from sklearn.metrics import label_ranking_average_precision_score
 import firstrun
 from firstrun.datasets.plants import runs, scoring
 
-
-def truth_of(folder, photos):
-    for number, (observation, author, view, species) in enumerate(photos, 1):
-        tags = f"<ObservationId>{observation}</ObservationId><Author>{author}</Author><Content>{view}</Content>"
-        written(folder, f"truth/{number}.xml", f"<Image>{tags}<ClassId>{species}</ClassId></Image>")
-    return folder / "truth"
-
-
+# The observation, the author, the view and the species of 1.jpg to 4.jpg.
 PHOTOS = [
     (1, "Ann", "Leaf", 7),
     (1, "Ann", "Flower", 7),
@@ -24,98 +19,113 @@ PHOTOS = [
 ]
 
 
+def write_truth(folder, photos):
+    for number, (observation, author, view, species) in enumerate(photos, start=1):
+        tags = (
+            f"<ObservationId>{observation}</ObservationId>"
+            f"<Author>{author}</Author>"
+            f"<Content>{view}</Content>"
+            f"<ClassId>{species}</ClassId>"
+        )
+        written(folder, f"truth/{number}.xml", f"<Image>{tags}</Image>")
+    return folder / "truth"
+
+
+def scores_by(scores, key):
+    return {name: part.score for name, part in scoring.split(scores, key).items()}
+
+
 def test_authors_weigh_the_same_and_the_rank_decides(tmp_path):
-    run = written(
-        tmp_path,
-        "a_run1.run",
-        "2;8;2;0.9\n1;7;1;0.1\n2;7;1;0.1\n3;7;1;1\n3;8;2;1\n3;5;3;1\n3;9;4;1\n",
-    )
-    scores = firstrun.score("plant2014", run, truth_of(tmp_path, PHOTOS))
+    text = "2;8;2;0.9\n1;7;1;0.1\n2;7;1;0.1\n3;7;1;1\n3;8;2;1\n3;5;3;1\n3;9;4;1\n"
+    run = written(tmp_path, "a_run1.run", text)
+    scores = firstrun.score("plant2014", run, write_truth(tmp_path, PHOTOS))
+
+    # Ann's true species have the ranks 1 and 2, and Bo's the rank 4.
     assert scores.score == ((1 + 1 / 2) / 2 + 1 / 4) / 2
-    assert (scores.metrics["top1"], scores.metrics["top5"]) == (1 / 3, 1)
+    assert scores.metrics["top1"] == 1 / 3
+    assert scores.metrics["top5"] == 1
 
 
 def test_the_image_score_has_an_inner_mean_and_a_missing_query_stays_in_it(tmp_path):
-    run = written(
-        tmp_path, "a_run1_image.run", "1.jpg;7;1;1\n2.jpg;8;1;1\n2.jpg;7;2;0\n3.jpg;8;1;1\n"
-    )
-    scores = firstrun.score("plant2014", run, truth_of(tmp_path, PHOTOS))
+    text = "1.jpg;7;1;1\n2.jpg;8;1;1\n2.jpg;7;2;0\n3.jpg;8;1;1\n"
+    run = written(tmp_path, "a_run1_image.run", text)
+    scores = firstrun.score("plant2014", run, write_truth(tmp_path, PHOTOS))
+
+    # Ann's first plant has the ranks 1 and 2, and her second the rank 1. Bo's photo has no line.
     assert scores.score == (((1 + 1 / 2) / 2 + 1) / 2 + 0) / 2
-    assert {view: row["score"] for view, row in scores.metrics["per_view"].items()} == {
-        "Flower": 0.5,
-        "Leaf": 0.5,
-    }
+    # The flower has the rank 2. Of the leaves, Ann has 1 and Bo 0.
+    by_view = {view: row["score"] for view, row in scores.metrics["per_view"].items()}
+    assert by_view == {"Flower": 0.5, "Leaf": 0.5}
 
 
 @given(st.integers(0, 10**6))
 def test_one_author_gives_the_mean_reciprocal_rank(tmp_path, seed):
-    generator = np.random.default_rng(seed)
-    chances, labels = generator.random((6, 5)), generator.integers(5, size=6)
-    truth = truth_of(tmp_path, [(n, "Ann", "Leaf", label) for n, label in enumerate(labels)])
-    run = written(
-        tmp_path, "a_run1.run", "".join(runs.text(list("012345"), list("01234"), chances, 500))
-    )
-    assert firstrun.score("plant2014", run, truth).score == pytest.approx(
-        label_ranking_average_precision_score(np.eye(5)[labels], chances)
-    )
+    rng = np.random.default_rng(seed)
+    probabilities = rng.random((6, 5))
+    labels = rng.integers(5, size=6)
+    photos = [(observation, "Ann", "Leaf", label) for observation, label in enumerate(labels)]
+    truth = write_truth(tmp_path, photos)
+    text = runs.text(list("012345"), list("01234"), probabilities, top=500)
+    run = written(tmp_path, "a_run1.run", "".join(text))
+
+    # With one true label for each query, this measure is the mean reciprocal rank.
+    expected = label_ranking_average_precision_score(np.eye(5)[labels], probabilities)
+    assert firstrun.score("plant2014", run, truth).score == pytest.approx(expected)
     assert firstrun.check("plant2014", run) == []
 
 
 def test_swapped_columns_are_scored_with_a_warning(tmp_path, capsys):
     run = written(tmp_path, "a_run1.run", "1;8;0.7;1\n1;7;0.3;2\n")
-    assert firstrun.score("plant2014", run, truth_of(tmp_path, PHOTOS[:1])).score == 0.5
+    truth = write_truth(tmp_path, PHOTOS[:1])
+    assert firstrun.score("plant2014", run, truth).score == 0.5  # The rank is 2.
     assert "swapped" in capsys.readouterr().err
 
 
 def test_every_figure_on_paper(tmp_path, caplog):
+    # Ann has the rank 2 and no answer, so 1/4. Bo has the rank 6.
     run = {"1": ["8", "7"], "3": ["1", "2", "3", "4", "5", "9"]}
-    scores = firstrun.score("plant2014", run, truth_of(tmp_path, PHOTOS))
-    expected = {
+    scores = firstrun.score("plant2014", run, write_truth(tmp_path, PHOTOS))
+
+    assert scores.task == "plant2014"
+    assert scores.units == {"Ann": 1 / 4, "Bo": 1 / 6}
+    assert scores.metrics == {
         "observation_score": (1 / 4 + 1 / 6) / 2,
         "top1": 0,
         "top5": 1 / 3,
         "queries": 3,
         "authors": 2,
     }
-    assert (scores.task, scores.metrics, scores.units) == (
-        "plant2014",
-        expected,
-        {"Ann": 1 / 4, "Bo": 1 / 6},
-    )
-    plant = {
+    assert scores.items[0] == {
         "query": "1",
         "observation": "1",
         "author": "Ann",
         "species": "7",
         "species_name": "",
         "type": "",
+        "view": "Flower+Leaf",
+        "photos": 2,
+        "rank": 2,
+        "score": 0.5,
+        "weight": 0.25,  # One of two observations, of one of two authors.
+        "lost": 0.125,
     }
-    points = {"rank": 2, "score": 0.5, "lost": 0.125, "weight": 0.25}
-    assert scores.items[0] == plant | points | {"view": "Flower+Leaf", "photos": 2}
-    assert scores.items[1]["rank"] is None and caplog.messages == [
-        "the run: 1 of 3 queries have no line; they score 0"
-    ]
-    parts = {
-        by: {name: own.score for name, own in scoring.split(scores, by).items()}
-        for by in ("species", "type")
-    }
-    assert parts == {"species": {"7": 1 / 2, "8": 0, "9": 1 / 6}, "type": {"(none)": scores.score}}
+    assert scores.items[1]["rank"] is None
+    assert caplog.messages == ["the run: 1 of 3 queries have no line; they score 0"]
+    assert scores_by(scores, "species") == {"7": 1 / 2, "8": 0, "9": 1 / 6}
+    assert scores_by(scores, "type") == {"(none)": scores.score}
 
 
 def test_with_one_author_the_observations_are_the_units(tmp_path):
-    truth = truth_of(tmp_path, [*PHOTOS[:2], (2, "Ann", "", 8)])
-    scores = firstrun.score(
-        "plant2014", {"1.JPG": ["7"], "3.jpg": ["1", "2", "3", "4", "8"]}, truth
-    )
-    assert (scores.unit, scores.units, scores.metrics["top5"]) == (
-        "observation",
-        {"1": 0.5, "2": 0.2},
-        2 / 3,
-    )
-    assert scores.metrics["image_score"] == 0.35 and scores.metrics["per_view"]["(empty)"] == {
-        "photos": 1,
-        "score": 0.2,
-    }
+    truth = write_truth(tmp_path, [*PHOTOS[:2], (2, "Ann", "", 8)])
+    run = {"1.JPG": ["7"], "3.jpg": ["1", "2", "3", "4", "8"]}
+    scores = firstrun.score("plant2014", run, truth)
+
+    assert scores.unit == "observation"
+    # The first has the rank 1 and no answer. The second has the rank 5.
+    assert scores.units == {"1": 0.5, "2": 0.2}
+    assert scores.metrics["image_score"] == 0.35
+    assert scores.metrics["top5"] == 2 / 3
+    assert scores.metrics["per_view"]["(empty)"] == {"photos": 1, "score": 0.2}
 
 
 @pytest.mark.parametrize(
@@ -126,25 +136,36 @@ def test_with_one_author_the_observations_are_the_units(tmp_path):
     ],
 )
 def test_a_query_that_the_truth_lacks_is_named(text, cause, tmp_path):
+    run = written(tmp_path, "a.run", text)
+    truth = write_truth(tmp_path, PHOTOS)
     with pytest.raises(firstrun.InputError, match=cause):
-        firstrun.score("plant2014", written(tmp_path, "a.run", text), truth_of(tmp_path, PHOTOS))
+        firstrun.score("plant2014", run, truth)
 
 
-def test_ranks_from_zero_gaps_and_strange_classes_are_scored_with_a_warning(tmp_path, caplog):
-    truth, path = truth_of(tmp_path, PHOTOS[:1]), tmp_path / "a.run"
-    cases = {
-        "1;8;0;9\n1; 7 ;1;8\n": (1 / 2, f"{path}: ranks start at 0, so 1 is added"),
-        "1;8;1;9\n1;7;4;8\n": (1 / 4, f"{path}, line 2: ranks skip a number"),
-        "1;oak;1;9\n": (0, f"{path}: none of its classes, such as oak,"),
-    }
-    for text, (score, warning) in cases.items():
-        caplog.clear()
-        assert firstrun.score("plant2014", written(tmp_path, "a.run", text), truth).score == score
-        assert [message[: len(warning)] for message in caplog.messages] == [warning]
+@pytest.mark.parametrize(
+    ("text", "score", "warning"),
+    [
+        ("1;8;0;9\n1; 7 ;1;8\n", 1 / 2, ": ranks start at 0, so 1 is added"),
+        ("1;8;1;9\n1;7;4;8\n", 1 / 4, ", line 2: ranks skip a number"),
+        ("1;oak;1;9\n", 0, ": none of its classes, such as oak,"),
+    ],
+)
+def test_ranks_from_zero_gaps_and_strange_classes_are_scored_with_a_warning(
+    text, score, warning, tmp_path, caplog
+):
+    run = written(tmp_path, "a.run", text)
+    truth = write_truth(tmp_path, PHOTOS[:1])
+    assert firstrun.score("plant2014", run, truth).score == score
+    [message] = caplog.messages
+    assert message.startswith(f"{run}{warning}")
 
 
 def test_a_run_lists_the_top_species_and_keeps_ties_in_order():
-    text = runs.text(["a%s", "b"], ["7", "8", "9"], np.array([[0.25, 0.25, 0.5], [1 / 3, 0, 0]]), 2)
+    probabilities = np.array([[0.25, 0.25, 0.5], [1 / 3, 0, 0]])
+    text = runs.text(["a%s", "b"], ["7", "8", "9"], probabilities, top=2)
     assert "".join(text) == "a%s;9;1;0.5\na%s;7;2;0.25\nb;7;1;0.333333\nb;8;2;0\n"
-    many = "".join(runs.text(list(map(str, range(600))), ["7"], np.arange(600.0)[:, None], 5))
-    assert many.splitlines() == [f"{n};7;1;{n}" for n in range(600)]
+
+    # So many queries are formatted in several blocks.
+    queries = [str(number) for number in range(600)]
+    text = runs.text(queries, ["7"], np.arange(600.0)[:, None], top=5)
+    assert "".join(text).splitlines() == [f"{query};7;1;{query}" for query in queries]

@@ -11,39 +11,38 @@ import firstrun
 from firstrun.datasets import PlantDataModule
 
 
-def photo(folder, name, seed, side=128, quality=92):
+def write_photo(folder, name, seed, side=128, quality=92):
+    """Write smooth random colours. One seed always gives the same picture, at any size."""
     pixels = np.random.default_rng(seed).integers(256, size=(5, 5, 3), dtype=np.uint8)
-    Image.fromarray(pixels).resize((128, 128)).resize((side, side)).save(
-        written(folder, name, b""), quality=quality
-    )
+    photo = Image.fromarray(pixels).resize((128, 128))
+    photo.resize((side, side)).save(written(folder, name, b""), quality=quality)
 
 
 @pytest.fixture
 def download(tmp_path):
-    for n in range(15):
-        photo(tmp_path, f"{'train' if n < 12 else 'test'}_images/{n}.jpg", n)
+    """Twelve training photos and three test photos, as Kaggle lays them out."""
+    for number in range(15):
+        part = "train_images" if number < 12 else "test_images"
+        write_photo(tmp_path, f"{part}/{number}.jpg", seed=number)
     return tmp_path
 
 
 @pytest.mark.parametrize(
     ("header", "row"),
     [
-        ("image_id,label", "{n}.jpg,{name}"),
-        ("\ufeffSpecies;ID", "{name};{n}"),
-        ("file,kind", "train_images/{n}.jpg,{name}"),
+        ("image_id,label", "{stem}.jpg,{species}"),
+        ("\ufeffSpecies;ID", "{species};{stem}"),
+        ("file,kind", "train_images/{stem}.jpg,{species}"),
     ],
 )
 def test_labels_come_from_a_table(header, row, download):
-    written(
-        download,
-        "train.csv",
-        "\n".join([header, *(row.format(n=n, name="abc"[n % 3]) for n in range(12))]),
-    )
+    labels = {(str(number), "abc"[number % 3]) for number in range(12)}
+    rows = [row.format(stem=number, species="abc"[number % 3]) for number in range(12)]
+    written(download, "train.csv", "\n".join([header, *rows]))
+
     data = PlantDataModule(download)
     assert data.classes == ["a", "b", "c"]
-    assert {(own.path.stem, own.species) for own in data.labelled.photos} == {
-        (str(n), "abc"[n % 3]) for n in range(12)
-    }
+    assert {(photo.path.stem, photo.species) for photo in data.labelled.photos} == labels
 
 
 @pytest.mark.parametrize(
@@ -55,30 +54,35 @@ def test_a_table_without_one_clear_label_is_refused(text, download):
         PlantDataModule(download)
 
 
+def originals_in(subset, data):
+    """Return the names of the subset's photos, with each small copy under its original's name."""
+    photos = [data.labelled.photos[row] for row in subset.indices]
+    return {photo.path.stem.removesuffix("-small") for photo in photos}
+
+
 def test_copies_stay_on_one_side_and_one_under_two_species_is_named(tmp_path, caplog):
-    for n in range(24):
-        photo(tmp_path, f"{'ab'[n % 2]}/{n}.jpg", n)
-        photo(tmp_path, f"{'ab'[n % 2] if n else 'b'}/{n}-small.jpg", n, 64, 70)
+    for number in range(24):
+        species = "ab"[number % 2]
+        write_photo(tmp_path, f"{species}/{number}.jpg", seed=number)
+        if number == 0:
+            species = "b"  # This copy is filed under the other species.
+        write_photo(tmp_path, f"{species}/{number}-small.jpg", seed=number, side=64, quality=70)
+
     for fold in range(3):
         data = PlantDataModule(tmp_path, fold=fold, folds=3)
-        sides = [
-            {data.labelled.photos[row].path.stem.removesuffix("-small") for row in part.indices}
-            for part in (data.train_set, data.val_set)
-        ]
-        assert len(sides[1]) > 4 and not sides[0] & sides[1]
+        held_out = originals_in(data.val_set, data)
+        assert len(held_out) > 4
+        assert not held_out & originals_in(data.train_set, data)
     assert "0-small.jpg" in caplog.text
 
 
 def test_names_that_differ_in_unicode_form_or_case_are_one_class(tmp_path):
-    for n in range(8):
-        photo(tmp_path, f"train/{['Isoëtes', 'Poa'][n % 2]}/{n}.jpg", n)
-        photo(
-            tmp_path,
-            f"mac/{[unicodedata.normalize('NFD', 'Isoëtes'), 'POA'][n % 2]}/{n}.jpg",
-            50 + n,
-        )
+    names = ["Isoëtes", "Poa"]
+    other_spellings = [unicodedata.normalize("NFD", "Isoëtes"), "POA"]
+    for number in range(8):
+        write_photo(tmp_path, f"train/{names[number % 2]}/{number}.jpg", seed=number)
+        write_photo(tmp_path, f"mac/{other_spellings[number % 2]}/{number}.jpg", seed=50 + number)
+
     data = PlantDataModule(tmp_path / "train", validation=tmp_path / "mac")
-    assert (
-        len(data.classes) == 2
-        and sorted(item["label"] for item in data.val_set) == [0] * 4 + [1] * 4
-    )
+    assert len(data.classes) == 2
+    assert sorted(item["label"] for item in data.val_set) == [0] * 4 + [1] * 4

@@ -12,100 +12,115 @@ from PIL import Image
 
 import firstrun
 
+# Each species is a colour. A spreadsheet would take the first name for a formula.
 COLOURS = {"=red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 
 
 def draw(path, colour, seed):
+    """Write a noisy photo of about this colour."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    generator = np.random.default_rng(seed)
-    pixels = generator.normal(np.add(colour, generator.normal(0, 8, 3)), 10, (64, 64, 3))
+    rng = np.random.default_rng(seed)
+    shade = np.add(colour, rng.normal(0, 8, size=3))
+    pixels = rng.normal(shade, 10, size=(64, 64, 3))
     Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
     return path
 
 
+def read_rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """One green photo is filed under blue."""
+    """A model of 60 photos, of which the green 1.jpg is filed under blue."""
     folder = tmp_path_factory.mktemp("colours")
-    for n in range(60):
-        name = list(COLOURS)[n % 3]
-        draw(folder / "train" / ("blue" if n == 1 else name) / f"{n}.jpg", COLOURS[name], n)
+    for number in range(60):
+        species = list(COLOURS)[number % 3]
+        label = "blue" if number == 1 else species
+        draw(folder / "train" / label / f"{number}.jpg", COLOURS[species], seed=number)
     firstrun.train("plant2014", folder / "train", folder / "model", "smoke")
     return folder / "model"
-
-
-def rows_of(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def test_train_names_the_report_which_finds_the_wrong_label(model, cli):
     _, printed, noted = cli(
         "train", "plant2014", "--data", model.parent / "train", "--out", model, "--config", "smoke"
     )
+    # Only the photo with the wrong label counts as a miss.
     assert printed.split()[2:] == ["held_out_photos", "60", "top-1", f"{59 / 60:.4f}", "top-5", "1"]
-    assert cli(*noted.rpartition(": firstrun ")[2].split())[0] == 0
-    [row] = rows_of(model / "report_suspect_labels.csv")
-    assert (row["file"], row["label"], row["looks_like"]) == ("blue/1.jpg", "blue", "green")
+
+    _, _, suggested_command = noted.rpartition(": firstrun ")
+    status, _, _ = cli(*suggested_command.split())
+    assert status == 0
+    [suspect] = read_rows(model / "report_suspect_labels.csv")
+    assert suspect["file"] == "blue/1.jpg"
+    assert suspect["label"] == "blue"
+    assert suspect["looks_like"] == "green"
     assert "blue taken for green" in (model / "report.html").read_text()
-    assert "not robot2014" in cli("report", "robot2014", model)[2]
+
+    _, _, error = cli("report", "robot2014", model)
+    assert "not robot2014" in error
 
 
 def test_the_report_of_a_room_model_leaves_out_its_objects(trained, tmp_path, cli):
-    assert cli("report", "robot2014", trained("robot2014")[0], "--out", tmp_path / "a.html")[0] == 0
-    page, classes = (
-        (tmp_path / "a.html").read_text(),
-        firstrun.load(trained("robot2014")[0]).classes,
-    )
-    assert f"<td>{classes[0]}</td>" in page and f"<td>{classes[-1]}</td>" not in page
+    room_model, _ = trained("robot2014")
+    status, _, _ = cli("report", "robot2014", room_model, "--out", tmp_path / "a.html")
+    assert status == 0
+
+    page = (tmp_path / "a.html").read_text()
+    classes = firstrun.load(room_model).classes  # The rooms, and then the objects.
+    assert f"<td>{classes[0]}</td>" in page
+    assert f"<td>{classes[-1]}</td>" not in page
 
 
 def test_each_photo_gets_a_row_and_strange_or_broken_ones_stop_nothing(model, tmp_path, cli):
-    for n, (name, colour) in enumerate(
-        {"-a.jpg": COLOURS["=red"], "b;.JPG": COLOURS["blue"], "c/grey.png": (250,) * 3}.items()
-    ):
-        draw(tmp_path / "new" / name, colour, 100 + n)
-    written(tmp_path, "new/d.jpg", "no photo")
-    status, printed, warned = cli(
-        "identify", model, tmp_path / "new", "--each", "--csv", tmp_path / "a.csv", "--json"
-    )
-    rows = rows_of(tmp_path / "a.csv")
-    assert (
-        status == 0
-        and "d.jpg" in warned
-        and list(rows[0])[:4] == ["file", "species", "probability", "sure"]
-    )
+    folder = tmp_path / "new"
+    draw(folder / "-a.jpg", COLOURS["=red"], seed=100)
+    draw(folder / "b;.JPG", COLOURS["blue"], seed=101)
+    draw(folder / "c/grey.png", (250, 250, 250), seed=102)
+    written(folder, "d.jpg", "no photo")
+
+    table = tmp_path / "a.csv"
+    status, printed, warned = cli("identify", model, folder, "--each", "--csv", table, "--json")
+    assert status == 0
+    assert "d.jpg" in warned
+    assert json.loads(printed)["answers"] == firstrun.identify(model, folder, each=True)
+
+    rows = read_rows(table)
+    assert list(rows[0])[:4] == ["file", "species", "probability", "sure"]
+    # A leading quote keeps a spreadsheet from reading a formula.
     assert [row["file"] for row in rows] == ["'-a.jpg", "b;.JPG", "c/grey.png", "d.jpg"]
     assert [row["species"] for row in rows[:2]] == ["'=red", "blue"]
     assert [row["sure"] for row in rows] == ["true", "true", "false", ""]
-    assert json.loads(printed)["answers"] == firstrun.identify(model, tmp_path / "new", each=True)
 
 
 def test_an_observation_gets_one_answer_and_different_plants_a_warning(model, tmp_path, capsys):
-    photos = [
-        draw(tmp_path / f"{n}.jpg", COLOURS[name], 200 + n)
-        for n, name in enumerate(["blue", "blue", "green", "=red"])
-    ]
+    photos = []
+    for number, species in enumerate(["blue", "blue", "green", "=red"]):
+        photos.append(draw(tmp_path / f"{number}.jpg", COLOURS[species], seed=200 + number))
     written(tmp_path, "observations.csv", "file,observation\n0.jpg,7\n1.jpg,7\n")
+
     first, second, third, _ = firstrun.identify(model, tmp_path, each=True)
-    assert first | {"file": "1.jpg"} == second and third["species"] == "green"
-    assert firstrun.identify(model, photos[:2])[0]["probability"] == pytest.approx(
-        first["probability"]
-    )
+    assert second == first | {"file": "1.jpg"}
+    assert third["species"] == "green"
+
+    fused = firstrun.identify(model, photos[:2])[0]
+    assert fused["probability"] == pytest.approx(first["probability"])
     assert "different plants" not in capsys.readouterr().err
+
     firstrun.identify(model, photos[1:])
     assert "different plants" in capsys.readouterr().err
 
 
 def test_a_model_without_the_threshold_leaves_sure_empty(model, tmp_path):
-    contents = torch.load(shutil.copytree(model, tmp_path / "model") / "model.ckpt")
+    copy = shutil.copytree(model, tmp_path / "model")
+    contents = torch.load(copy / "model.ckpt")
     contents["state_dict"]["sureness.tokens"] = torch.empty(0)
-    torch.save(contents, tmp_path / "model/model.ckpt")
-    assert (
-        firstrun.identify(tmp_path / "model", [draw(tmp_path / "a.jpg", (0, 0, 0), 0)], each=True)[
-            0
-        ]["sure"]
-        is None
-    )
+    torch.save(contents, copy / "model.ckpt")
+
+    photo = draw(tmp_path / "a.jpg", (0, 0, 0), seed=0)
+    answers = firstrun.identify(copy, [photo], each=True)
+    assert answers[0]["sure"] is None
 
 
 @pytest.mark.traces
@@ -114,15 +129,19 @@ def test_an_onnx_file_tells_all_that_its_user_needs(model, tmp_path):
 
     firstrun.load(model).to_onnx(tmp_path / "a.onnx", dynamo=True)
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    told = {
-        key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()
-    }
-    steps, photos = (
-        told["preprocessing"]["photo"],
-        [draw(tmp_path / f"{n}.png", colour, n) for n, colour in enumerate(COLOURS.values())],
-    )
-    pixels = np.stack([Image.open(path).resize((steps["size"],) * 2) for path in photos])
-    batch = ((pixels / 255 - steps["mean"]) / steps["std"]).transpose(0, 3, 1, 2).astype(np.float32)
-    for count in (1, 3):
-        [logits] = session.run(None, {session.get_inputs()[0].name: batch[:count]})
-        assert [told["class_names"][n] for n in logits.argmax(1)] == list(COLOURS)[:count]
+    metadata_texts = session.get_modelmeta().custom_metadata_map
+    metadata = {key: json.loads(text) for key, text in metadata_texts.items()}
+    preprocessing = metadata["preprocessing"]["photo"]
+
+    size = preprocessing["size"]
+    photos = []
+    for number, colour in enumerate(COLOURS.values()):
+        path = draw(tmp_path / f"{number}.png", colour, seed=number)
+        photos.append(Image.open(path).resize((size, size)))
+    normalised = (np.stack(photos) / 255 - preprocessing["mean"]) / preprocessing["std"]
+    batch = normalised.transpose(0, 3, 1, 2).astype(np.float32)  # (photos, 3, size, size)
+
+    for batch_size in (1, 3):
+        [logits] = session.run(None, {session.get_inputs()[0].name: batch[:batch_size]})
+        answers = [metadata["class_names"][label] for label in logits.argmax(axis=1)]
+        assert answers == list(COLOURS)[:batch_size]
