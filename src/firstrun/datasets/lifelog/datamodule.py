@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Subset
 
-from firstrun.datasets.lifelog import adlt_runs, lmrt_runs
-from firstrun.datasets.lifelog.records import Collection, read_collection
+from firstrun.datasets.lifelog.collection import Collection
+from firstrun.datasets.lifelog.editions import EDITIONS, read_truth
+from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.tags import Tags, read_tags
 from firstrun.datasets.lifelog.topics import read_topics
 from firstrun.datasets.loading import (
@@ -22,13 +23,17 @@ from firstrun.datasets.loading import (
 )
 from firstrun.errors import InputError, abbreviated
 
-_TRUTHS = {"adlt2018": adlt_runs.read, "lmrt2018": lmrt_runs.read_truth}
-
 
 class LifelogDataset(PhotoDataset):
-    """A collection's pictures, in time order. An item has `image`, `index`, and `minute`, counted from the first day.
+    """A collection's pictures, in time order.
 
-    With `labels`, a CSV of `image id, concept`, it also has `label`: a confidence for each of `classes`.
+    An item has `image`, `index`, and `minute`, which is counted from the first day.
+
+    Args:
+        folder: the data folder, or the collection that was read from it.
+        transform: from a picture to a tensor.
+        labels: a CSV of `image id, concept`. An item then also has `label`, which is a confidence
+            for each of `classes`; all are 0 for a picture that the file does not list.
     """
 
     def __init__(
@@ -37,29 +42,44 @@ class LifelogDataset(PhotoDataset):
         transform: Transform | None = None,
         labels: PathLike | Tags | None = None,
     ) -> None:
-        self.collection = (
-            folder if isinstance(folder, Collection) else read_collection(Path(folder))
-        )
+        if isinstance(folder, Collection):
+            self.collection = folder
+        else:
+            self.collection = read_collection(Path(folder))
         super().__init__(self.collection.paths, transform or photo_transform())
-        self.tags = (
-            labels
-            if labels is None or isinstance(labels, Tags)
-            else read_tags(Path(labels), self.collection)
-        )
-        self.classes = self.tags.names if self.tags else []
-        self._targets = dict(zip(*self.tags.targets(), strict=True)) if self.tags else {}
+
+        if labels is None or isinstance(labels, Tags):
+            self.tags = labels
+        else:
+            self.tags = read_tags(Path(labels), self.collection)
+        self.classes: list[str] = []
+        self._targets: dict[int, np.ndarray] = {}
+        if self.tags:
+            rows, targets = self.tags.targets()
+            self.classes = self.tags.names
+            self._targets = dict(zip(rows, targets, strict=True))
 
     def __getitem__(self, index: int) -> Sample:
-        sample = super().__getitem__(index) | {"minute": int(self.collection.slots[index])}
+        sample = super().__getitem__(index)
+        sample["minute"] = int(self.collection.slots[index])
         if self.tags:
             sample["label"] = self._targets.get(index, np.zeros(len(self.classes), np.float32))
         return sample
 
 
 class LifelogDataModule(DataModule):
-    """Trains on the pictures in `labels`, validates on `topics` with their `truth` for `task`, and predicts all.
+    """Trains on the labelled pictures, and validates and predicts on all pictures.
 
     `classes` are the labels' concepts, or else the topics' names.
+
+    Args:
+        data: the collection's folder.
+        topics: the topics to answer, as XML or YAML.
+        truth: their answers. Without it, there is no validation.
+        labels: a CSV of `image id, concept`. Without it, there is no training set.
+        task: adlt2018 or lmrt2018, whose truth and run these are.
+        transform: for training; by default it augments.
+        eval_transform: for validation and prediction.
     """
 
     def __init__(
@@ -77,29 +97,33 @@ class LifelogDataModule(DataModule):
         eval_transform: Transform | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
-        if task not in _TRUTHS or (truth and not topics):
-            raise InputError(f"task must be {' or '.join(_TRUTHS)}, and a truth needs its topics")
-        self.task, self.collection = task, read_collection(Path(data))
-        self.test_folder, self.options = Path(data), {"topics": topics and Path(topics)}
+        if task not in EDITIONS or (truth and not topics):
+            raise InputError(f"task must be {' or '.join(EDITIONS)}, and a truth needs its topics")
+        self.task = task
+        self.collection = read_collection(Path(data))
+        self.test_folder = Path(data)
+        self.options = {"topics": topics and Path(topics)}
         self.topics = read_topics(Path(topics)) if topics else []
-        self.truth: Mapping[int, Any] = _TRUTHS[task](Path(truth)) if truth else {}  # type: ignore[operator]
-        if truth and (
-            absent := [topic.number for topic in self.topics if topic.number not in self.truth]
-        ):
-            raise InputError(
-                f"{truth} has no answer to topic {abbreviated(absent)}; is it the truth of task={task}?"
-            )
+        self.truth = self._read_truth(truth) if truth else {}
         self.classes = [topic.name for topic in self.topics]
-        self.test_set = LifelogDataset(
-            self.collection, eval_transform or photo_transform(image_size)
-        )
+
+        eval_transform = eval_transform or photo_transform(image_size)
+        self.test_set = LifelogDataset(self.collection, eval_transform)
         self.val_set = self.test_set if truth else None
         if labels:
             tags = read_tags(Path(labels), self.collection)
-            labelled = LifelogDataset(
-                self.collection, transform or photo_transform(image_size, augment=True), tags
+            transform = transform or photo_transform(image_size, augment=True)
+            labelled_rows = np.unique(tags.picture).tolist()
+            self.train_set = Subset(LifelogDataset(self.collection, transform, tags), labelled_rows)
+            self.classes = tags.names
+
+    def _read_truth(self, path: PathLike) -> Mapping[int, Any]:
+        """Read the truth, which must answer every topic."""
+        truth = read_truth(Path(path), EDITIONS[self.task].is_retrieval)
+        absent = [topic.number for topic in self.topics if topic.number not in truth]
+        if absent:
+            raise InputError(
+                f"{path} has no answer to topic {abbreviated(absent)}; "
+                f"is it the truth of task={self.task}?"
             )
-            self.classes, self.train_set = (
-                tags.names,
-                Subset(labelled, np.unique(tags.picture).tolist()),
-            )
+        return truth

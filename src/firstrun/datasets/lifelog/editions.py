@@ -1,8 +1,13 @@
-"""The editions of this benchmark."""
+"""The editions of this benchmark.
+
+A new edition needs its entry in `EDITIONS`, and its line in `firstrun/tasks.py`.
+"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from firstrun.datasets import lifelog
 from firstrun.datasets.benchmark import SCORING, Benchmark, Option
@@ -13,12 +18,19 @@ MAX_CONCEPTS = 1000
 
 
 def _concept_names(given: str | os.PathLike[str] | Iterable[str]) -> list[str]:
-    if isinstance(given, os.PathLike) or (
-        isinstance(given, str) and given.lower().endswith(".txt")
-    ):
-        given = read_text(Path(given), MB).splitlines()
-    names = given.split(",") if isinstance(given, str) else given
-    distinct = list(dict.fromkeys(filter(None, map(folded, names))))
+    """Return the distinct concepts of --detect: from a .txt file, from A,B,C, or from a list."""
+    names: Iterable[str]
+    if isinstance(given, os.PathLike):
+        names = read_text(Path(given), MB).splitlines()
+    elif not isinstance(given, str):
+        names = given
+    elif given.lower().endswith(".txt"):
+        names = read_text(Path(given), MB).splitlines()
+    else:
+        names = given.split(",")
+
+    folded_names = [folded(name) for name in names]
+    distinct = list(dict.fromkeys(name for name in folded_names if name))
     if not 1 <= len(distinct) <= MAX_CONCEPTS:
         raise InputError(f"--detect takes from 1 to {MAX_CONCEPTS} concepts, not {len(distinct)}")
     return distinct
@@ -27,29 +39,48 @@ def _concept_names(given: str | os.PathLike[str] | Iterable[str]) -> list[str]:
 _OPTIONS = (
     Option(
         "topics",
-        ("train", "predict", "check", "inspect", "write-run"),
-        "the topics, as XML or YAML",
+        commands=("train", "predict", "check", "inspect", "write-run"),
+        about="the topics, as XML or YAML",
     ),
-    Option("query", ("predict",), "answer this one question in the terminal", "TEXT", str),
+    Option(
+        "query",
+        commands=("predict",),
+        about="answer this one question in the terminal",
+        value="TEXT",
+        convert=str,
+    ),
     Option(
         "concepts",
-        ("train", "predict"),
-        "a CSV of `image id, concept, confidence`, as more evidence",
+        commands=("train", "predict"),
+        about="a CSV of `image id, concept, confidence`, as more evidence",
     ),
     Option(
         "feedback",
-        ("predict",),
-        "a CSV of `topic, image id, yes|no`, which moves each topic's query",
+        commands=("predict",),
+        about="a CSV of `topic, image id, yes|no`, which moves each topic's query",
     ),
     Option(
         "detect",
-        ("predict",),
-        "concepts to score in each picture; or a .txt, one a line",
-        "A,B,C",
-        _concept_names,
+        commands=("predict",),
+        about="concepts to score in each picture; or a .txt, one a line",
+        value="A,B,C",
+        convert=_concept_names,
     ),
-    Option("truth", ("train",), "the answers to the development topics"),
-    Option("labels", ("train",), "a CSV of `image id, concept`, to train concept heads on"),
+    Option(
+        "truth",
+        commands=("train",),
+        about="the answers to the development topics",
+    ),
+    Option(
+        "labels",
+        commands=("train",),
+        about="a CSV of `image id, concept`, to train concept heads on",
+    ),
+)
+_CLUSTERS = Option(
+    "clusters",
+    commands=SCORING,
+    about="the list of clusters, if some have no picture in the truth",
 )
 
 ADLT2018 = Benchmark(
@@ -79,8 +110,26 @@ LMRT2018 = Benchmark(
     runs=lambda: lifelog.lmrt_runs,
     scoring=lambda: lifelog.lmrt_scoring,
     make_demo=lambda folder: lifelog.demo.make_lmrt(folder),
-    options=(
-        *_OPTIONS,
-        Option("clusters", SCORING, "the list of clusters, if some have no picture in the truth"),
-    ),
+    options=(*_OPTIONS, _CLUSTERS),
 )
+
+
+@dataclass(frozen=True)
+class Edition:
+    """A benchmark, and which of the two kinds of question it asks."""
+
+    benchmark: Benchmark
+    is_retrieval: bool  # Whether it asks for pictures, as LMRT does, or for counts, as ADLT does.
+
+
+EDITIONS = {
+    ADLT2018.name: Edition(ADLT2018, is_retrieval=False),
+    LMRT2018.name: Edition(LMRT2018, is_retrieval=True),
+}
+
+
+def read_truth(path: Path, is_retrieval: bool) -> Mapping[int, Any]:
+    """Return each topic's truth: its relevant pictures, or else its times and minutes."""
+    if is_retrieval:
+        return lifelog.lmrt_runs.read_truth(path)
+    return lifelog.adlt_runs.read(path)

@@ -1,127 +1,154 @@
-"""LMRT runs: `topic,image id,confidence`, where the order of the lines is the ranking. And LMRT truth."""
+"""LMRT runs, whose lines are `topic,image id,confidence`; and the truth and its clusters.
+
+The order of a run's lines is its ranking. The truth puts each relevant picture into a cluster,
+which is one moment of the lifelog.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from firstrun.datasets.lifelog.adlt_runs import read_topic
 from firstrun.datasets.lifelog.records import read_ids
-from firstrun.datasets.lifelog.topics import LAST_SOUGHT, TopicChecker, read_topics, topic_number
+from firstrun.datasets.lifelog.topic_column import TopicChecker, read_topic
+from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 
-FORM, LEAST, LISTED = "topic,image id,confidence", 10, 50
+FORM = "topic,image id,confidence"
+MIN_LISTED = 10  # The evaluator refuses a topic with fewer pictures.
+LISTED = 50  # Pictures for each topic in our runs: the last cutoff that is scored.
+
 _RISING = (
     "confidences rise within a topic; the order of the lines is the ranking, not the confidence"
 )
-_ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(_[0-9]+)?")
+# The user, the date, the time, and a suffix that is easily forgotten: u1_2016-08-15_050835_1.
+_ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(?P<suffix>_[0-9]+)?")
 
 
 def text(run: Mapping[int, Sequence[tuple[str, float]]]) -> str:
-    return "".join(
-        f"{topic},{image},{confidence:.6f}\n"
-        for topic, ranked in run.items()
-        for image, confidence in ranked
-    )
+    """Return the file's text, for each topic's image ids and confidences, best first."""
+    lines = []
+    for topic, ranking in run.items():
+        for image, confidence in ranking:
+            lines.append(f"{topic},{image},{confidence:.6f}\n")
+    return "".join(lines)
 
 
-def _is_data(row: list[str]) -> bool:
+def _is_run_row(row: list[str]) -> bool:
     return len(row) == 3 and topic_number(row[0]) is not None and as_number(row[2]) is not None
 
 
+def _is_truth_row(row: list[str]) -> bool:
+    # With a number in the second field, it is a row of the list of clusters.
+    return _is_run_row(row) and as_whole(row[1]) is None
+
+
+def _is_cluster_row(row: list[str]) -> bool:
+    return len(row) > 1 and topic_number(row[0]) is not None and as_whole(row[1]) is not None
+
+
 def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[str]]:
-    """Return each topic's image ids, best first."""
-    table = DelimitedFile(
-        path, FORM, ",", _is_data, names=("topic", "image|picture|photo", "conf|score")
-    )
-    run: dict[int, dict[str, str]] = defaultdict(dict)
-    last: dict[int, float] = {}
-    rising = []
-    for line, (first, image, written) in table.rows(3, 3):
-        topic, confidence = read_topic(table, first, line, topics), as_number(written)
+    """Return each topic's image ids, best first. If `topics` are given, any other is refused."""
+    header_words = ("topic", "image|picture|photo", "conf|score")
+    table = DelimitedFile(path, FORM, ",", _is_run_row, names=header_words)
+    run: dict[int, dict[str, str]] = defaultdict(dict)  # Each id as written, by its lower case.
+    last_confidence: dict[int, float] = {}
+    rising_lines = []
+    for line, (topic_text, image, confidence_text) in table.rows(3, 3):
+        topic = read_topic(table, topic_text, line, topics)
+        confidence = as_number(confidence_text)
         if confidence is None:
-            raise table.error(line, f"the confidence {quoted(written)} is not a number")
+            raise table.error(line, f"the confidence {quoted(confidence_text)} is not a number")
         if image.lower() in run[topic]:
             raise FileError(path, f"topic {topic} lists {quoted(image)} twice; keep one line", line)
-        if confidence > last.get(topic, confidence):
-            rising.append(line)
-        run[topic][image.lower()], last[topic] = image, confidence
-    if rising:
-        warn(f"{path}, line {rising[0]}: {_RISING}")
+        if confidence > last_confidence.get(topic, confidence):
+            rising_lines.append(line)
+        run[topic][image.lower()] = image
+        last_confidence[topic] = confidence
+
+    if rising_lines:
+        warn(f"{path}, line {rising_lines[0]}: {_RISING}")
     return {topic: list(images.values()) for topic, images in run.items()}
 
 
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
-    """Return, for each topic, the clusters of each relevant picture."""
-    form, names = "topic, image id, cluster", ("topic", "image|picture|photo", "cluster")
-    table = DelimitedFile(
-        path, form, ",", lambda row: _is_data(row) and as_whole(row[1]) is None, names=names
-    )
+    """Return, for each topic, the clusters of each relevant picture, by its id in lower case."""
+    header_words = ("topic", "image|picture|photo", "cluster")
+    table = DelimitedFile(path, "topic, image id, cluster", ",", _is_truth_row, names=header_words)
     truth: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for line, (first, image, cluster) in table.rows(3, 3):
-        truth[read_topic(table, first, line)][image.lower()].add(
-            table.whole(cluster, "cluster", line)
-        )
+    for line, (topic_text, image, cluster_text) in table.rows(3, 3):
+        topic = read_topic(table, topic_text, line)
+        cluster = table.whole(cluster_text, "cluster", line)
+        truth[topic][image.lower()].add(cluster)
     return {topic: dict(images) for topic, images in truth.items()}
 
 
 def read_clusters(path: Path) -> dict[int, set[int]]:
-    def is_data(row: list[str]) -> bool:
-        return len(row) > 1 and topic_number(row[0]) is not None and as_whole(row[1]) is not None
-
-    table = DelimitedFile(
-        path, "topic, cluster, tag", ",", is_data, names=("topic", "cluster", "tag|name")
-    )
+    """Return each topic's clusters, from the organisers' list of them."""
+    header_words = ("topic", "cluster", "tag|name")
+    table = DelimitedFile(path, "topic, cluster, tag", ",", _is_cluster_row, names=header_words)
     clusters = defaultdict(set)
-    for line, (first, cluster, *_) in table.rows(2):
-        clusters[read_topic(table, first, line)].add(table.whole(cluster, "cluster", line))
+    for line, (topic_text, cluster_text, *_) in table.rows(2):
+        topic = read_topic(table, topic_text, line)
+        clusters[topic].add(table.whole(cluster_text, "cluster", line))
     return dict(clusters)
 
 
-def _id_fault(image: str, known: Collection[str] | None) -> str | None:
-    match = _ID.fullmatch(image)
-    if (match and match[1]) if known is None else image in known:
-        return None
-    if match and not match[1]:
-        return f"the image id {image} lacks its suffix, as in {image}_1"
-    return f"{quoted(image)} is not an image id " + (
-        "like u1_2016-08-15_050835_1" if known is None else "of the collection"
-    )
-
-
 def check(path: Path, data: Path | None = None, topics: Path | None = None) -> list[Fault]:
-    checker, wanted = (
-        TopicChecker(path),
-        [topic.number for topic in read_topics(topics)] if topics else None,
-    )
-    known = read_ids(data) if data else None
-    valid: dict[int, dict[str, int]] = {}
-    last: dict[int, float] = {}
-    unsorted = False
-    for line, (first, image, written) in checker.rows(",", FORM, (3,)):
-        topic, confidence = (
-            checker.topic(first, line, wanted),
-            checker.number(written, "confidence", line),
-        )
-        if confidence is not None and not 0 <= confidence <= 1:
-            checker.fault(line, f"the confidence {written} is not between 0 and 1")
-        if cause := _id_fault(image, known):
-            checker.fault(line, cause)
-        if topic:
-            seen = valid.setdefault(topic, {})
-            if not cause:
-                checker.once(seen, image, f"in topic {topic}, image", line)
-            unsorted |= (confidence or 0) > last.get(topic, 1)
-            last[topic] = confidence or 0
-    for topic, seen in valid.items():
-        if len(seen) < LEAST:
+    """Return all that the evaluator would refuse in a run.
+
+    Args:
+        path: the run.
+        data: the collection, or the list of its ids. Without it, only an id's form is checked.
+        topics: the topics file, which the run must answer in full.
+    """
+    checker = TopicChecker(path, topics)
+    known_ids = read_ids(data) if data else None
+    valid_ids: dict[int, dict[str, int]] = {}  # For each topic, the line of each id.
+    last_confidence: dict[int, float] = {}
+    confidences_rise = False
+    for line, (topic_text, image, confidence_text) in checker.rows(",", FORM, (3,)):
+        topic = checker.topic(topic_text, line)
+        confidence = checker.number(confidence_text, "confidence", line) or 0
+        if not 0 <= confidence <= 1:
+            checker.fault(line, f"the confidence {confidence_text} is not between 0 and 1")
+        id_fault = _id_fault(image, known_ids)
+        if id_fault:
+            checker.fault(line, id_fault)
+        if not topic:
+            continue
+
+        line_of_id = valid_ids.setdefault(topic, {})
+        if not id_fault:
+            checker.once(line_of_id, image, f"in topic {topic}, image", line)
+        if confidence > last_confidence.get(topic, 1):
+            confidences_rise = True
+        last_confidence[topic] = confidence
+
+    for topic, line_of_id in valid_ids.items():
+        if len(line_of_id) < MIN_LISTED:
             checker.fault(
                 None,
-                f"topic {topic} has {len(seen)} distinct valid image ids, and needs at least {LEAST}",
+                f"topic {topic} has {len(line_of_id)} distinct valid image ids, "
+                f"and needs at least {MIN_LISTED}",
             )
-    checker.complete(valid, wanted, "topic", LAST_SOUGHT)
-    if unsorted and not checker.faults:
+    checker.all_topics(valid_ids)
+    if confidences_rise and not checker.faults:
         warn(f"{path}: {_RISING}")
     return checker.faults
+
+
+def _id_fault(image: str, known_ids: Collection[str] | None) -> str | None:
+    """Return what is wrong with an image id, if anything."""
+    if known_ids is not None and image in known_ids:
+        return None
+    match = _ID.fullmatch(image)
+    if match and not match["suffix"]:
+        return f"the image id {image} lacks its suffix, as in {image}_1"
+    if known_ids is not None:
+        return f"{quoted(image)} is not an image id of the collection"
+    if not match:
+        return f"{quoted(image)} is not an image id like u1_2016-08-15_050835_1"
+    return None

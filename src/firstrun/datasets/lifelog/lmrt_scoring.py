@@ -1,6 +1,9 @@
-"""LMRT: among a topic's first X pictures, P is the share that is relevant and CR the share of its clusters found.
+"""The official score of LMRT, which asks for pictures of the moments that a sentence describes.
 
-F1 is their harmonic mean. Each is then averaged over the truth's topics, and F1@10 ranks the runs.
+The truth groups a topic's relevant pictures into clusters, one for each moment. Among the first X
+pictures of a ranking, the precision P@X is the share that is relevant, and the cluster recall CR@X
+is the share of the clusters that they reach. F1@X is the harmonic mean of the two. Each figure is
+then averaged over the truth's topics, and F1@10 ranks the runs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,34 +15,47 @@ from firstrun.datasets.scores import Scores, harmonic, ratio, source_of, within_
 from firstrun.errors import InputError, abbreviated
 from firstrun.io.terminal import warn
 
-CUTOFFS, HEADLINE = (5, 10, 20, 30, 40, 50), "F1@10"
-Relevant = Mapping[str, set[int]]
+CUTOFFS = (5, 10, 20, 30, 40, 50)
+HEADLINE_CUTOFF = 10
+HEADLINE = "F1@10"
+
+Relevant = Mapping[str, set[int]]  # The clusters of each relevant picture, by its id in lower case.
 
 
 def topic_figures(ranking: Sequence[str], relevant: Relevant, listed: set[int]) -> dict[str, float]:
-    clusters, figures = listed.union(*relevant.values()), dict[str, float]()
+    """Return P, CR and F1 at each cutoff, for one topic.
+
+    Args:
+        ranking: image ids, best first.
+        relevant: the topic's truth.
+        listed: further clusters to be found, which may have no picture in the truth.
+    """
+    clusters = listed.union(*relevant.values())
+    figures = {}
     for cutoff in CUTOFFS:
-        hits = [relevant[image.lower()] for image in ranking[:cutoff] if image.lower() in relevant]
-        precision, recall = len(hits) / cutoff, ratio(len(set().union(*hits)), len(clusters))
-        figures |= {
-            f"P@{cutoff}": precision,
-            f"CR@{cutoff}": recall,
-            f"F1@{cutoff}": harmonic(precision, recall),
-        }
+        images = [image.lower() for image in ranking[:cutoff]]
+        hits = [relevant[image] for image in images if image in relevant]
+        reached = set().union(*hits)
+        precision = len(hits) / cutoff
+        recall = ratio(len(reached), len(clusters))
+        figures[f"P@{cutoff}"] = precision
+        figures[f"CR@{cutoff}"] = recall
+        figures[f"F1@{cutoff}"] = harmonic(precision, recall)
     return figures
 
 
 def best_f1(relevant: Relevant, listed: set[int]) -> float:
-    """Return the highest F1@10 that a topic allows.
+    """Return the highest F1@10 that a topic allows, with pictures that are picked greedily.
 
-    Below 1 for a topic with fewer than ten pictures, or more than ten clusters. Pictures are picked greedily.
+    It is below 1 for a topic with fewer than ten pictures, or with more than ten clusters.
     """
-    unseen = set[int]().union(*relevant.values())
-    hits, every = 0, len(unseen | listed)
-    for _ in range(10):
-        new = max((clusters & unseen for clusters in relevant.values()), key=len, default=set())
-        hits, unseen = hits + len(new), unseen - new
-    return harmonic(min(len(relevant), 10) / 10, ratio(hits, every))
+    reached: set[int] = set()
+    for _ in range(HEADLINE_CUTOFF):
+        gains = (clusters - reached for clusters in relevant.values())
+        reached |= max(gains, key=len, default=set())
+    precision = min(len(relevant), HEADLINE_CUTOFF) / HEADLINE_CUTOFF
+    recall = ratio(len(reached), len(listed.union(*relevant.values())))
+    return harmonic(precision, recall)
 
 
 def score(
@@ -48,46 +64,54 @@ def score(
     clusters: Mapping[int, set[int]],
 ) -> Scores:
     """Score each topic's ranking. `clusters` may add clusters that have no picture in the truth."""
-    rows = {
-        t: topic_figures(run.get(t, ()), truth[t], clusters.get(t, set())) for t in sorted(truth)
-    }
-    means = {name: fmean(row[name] for row in rows.values()) for name in next(iter(rows.values()))}
-    per_topic = {
-        str(t): {name: row[name] for name in ("P@10", "CR@10", HEADLINE)} for t, row in rows.items()
-    }
-    lost = {
-        t: max(0.0, best_f1(truth[t], clusters.get(t, set())) - row[HEADLINE])
-        for t, row in rows.items()
-    }
-    items = [
-        {"topic": t, **row, "score": row[HEADLINE], "lost": lost[t] / len(rows)}
-        for t, row in rows.items()
-    ]
-    units = {str(topic): row[HEADLINE] for topic, row in rows.items()}
-    return Scores(
-        "lmrt2018",
-        means[HEADLINE],
-        {**means, "topics": len(rows), "per_topic": per_topic},
-        items,
-        units,
-    )
+    all_figures = []
+    per_topic = {}
+    items = []
+    units = {}
+    for topic in sorted(truth):
+        listed = clusters.get(topic, set())
+        figures = topic_figures(run.get(topic, ()), truth[topic], listed)
+        f1 = figures[HEADLINE]
+        lost = max(0.0, best_f1(truth[topic], listed) - f1)
+
+        all_figures.append(figures)
+        per_topic[str(topic)] = {name: figures[name] for name in ("P@10", "CR@10", HEADLINE)}
+        items.append({"topic": topic, **figures, "score": f1, "lost": lost / len(truth)})
+        units[str(topic)] = f1
+
+    means = {}
+    for name in all_figures[0]:
+        means[name] = fmean(figures[name] for figures in all_figures)
+    metrics = {**means, "topics": len(truth), "per_topic": per_topic}
+    return Scores("lmrt2018", means[HEADLINE], metrics, items, units)
 
 
 def score_files(
     run: Path | Mapping[int, Sequence[str]], truth: Path, clusters: Path | None = None
 ) -> Scores:
-    true = runs.read_truth(truth)
-    rankings = runs.read(run, true) if isinstance(run, Path) else within_truth(run, true, "topic")
-    if repeating := [
-        topic for topic, images in rankings.items() if len({*map(str.lower, images)}) < len(images)
-    ]:
-        raise InputError(f"the run lists a picture twice for topic {repeating[0]}")
-    if absent := sorted(true.keys() - rankings.keys()):
+    """Score a run, given as a file or as each topic's image ids, against a truth file."""
+    relevant = runs.read_truth(truth)
+    rankings: Mapping[int, Sequence[str]]
+    if isinstance(run, Path):
+        rankings = runs.read(run, relevant)
+    else:
+        rankings = within_truth(run, relevant, "topic")
+
+    any_is_relevant = False
+    for topic, images in rankings.items():
+        distinct_images = {image.lower() for image in images}
+        if len(distinct_images) < len(images):
+            raise InputError(f"the run lists a picture twice for topic {topic}")
+        if distinct_images & relevant[topic].keys():
+            any_is_relevant = True
+
+    absent = sorted(relevant.keys() - rankings.keys())
+    if absent:
         warn(f"{source_of(run)}: no line for topic {abbreviated(absent)}, which scores 0")
-    if not any(
-        image.lower() in true[topic] for topic, images in rankings.items() for image in images
-    ):
+    if not any_is_relevant:
         warn(
-            f"{source_of(run)}: none of its pictures is relevant; `check` tells whether the ids are spelled right"
+            f"{source_of(run)}: none of its pictures is relevant; "
+            "`check` tells whether the ids are spelled right"
         )
-    return score(rankings, true, runs.read_clusters(clusters) if clusters else {})
+    listed = runs.read_clusters(clusters) if clusters else {}
+    return score(rankings, relevant, listed)

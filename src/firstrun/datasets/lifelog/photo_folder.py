@@ -1,5 +1,6 @@
 """A plain folder of photos as a lifelog collection."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,58 +8,119 @@ from datetime import date, datetime
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+
 from firstrun.cache.sources import read_captures
+from firstrun.datasets.lifelog.collection import MINUTE, UNDATED, Collection, slot_of
 from firstrun.datasets.lifelog.spans import MINUTES
+from firstrun.errors import FileError, abbreviated
+from firstrun.io.files import walk
+from firstrun.io.terminal import warn
 from firstrun.media.capture import time_in_name
 from firstrun.media.timestamps import given_times
 
-UNDATED = date.min  # The day of photos that have no time.
-_APART = 30  # Minutes between undated photos, so that none is another's context.
+_UNDATED_STEP = 30  # Minutes between undated photos, so that none is another's context.
+# What a run cannot carry: separators, quotes, spaces, the % that escapes them, and the surrogates
+# that stand for a file name's undecodable bytes.
+_UNSAFE = re.compile(r"""[,;|"'%\s\ud800-\udfff]""")
 
 
-def _identifier(path: Path, folder: Path) -> str:
-    """Return the path within the folder, with what a run cannot carry written as %20 and the like."""
-    name = path.relative_to(folder).as_posix()
-    return re.sub(
-        r"""[,;|"'%\s\ud800-\udfff]""",
-        lambda match: quote(match[0], errors="surrogateescape"),
-        name,
+def find_photos(folder: Path) -> list[Path]:
+    """Return the photos that can be decoded. Warn of raw files that have no such twin."""
+    from firstrun.media.photos import ENDINGS, RAW_ENDINGS
+
+    files = walk(folder, ENDINGS + RAW_ENDINGS)
+    photos = [path for path in files if path.suffix.lower() in ENDINGS]
+    developed = {path.with_suffix("") for path in photos}
+    only_raw = [path.name for path in files if path.with_suffix("") not in developed]
+    if only_raw:
+        warn(
+            f"{folder}: passed over {len(only_raw)} raw photo(s), "
+            f"such as {abbreviated(only_raw, 3)}; export them as JPEG"
+        )
+    return photos
+
+
+def read_photos(folder: Path, photos: Sequence[Path], max_days: int) -> Collection:
+    """Return the photos in time order, as a collection whose log is empty."""
+    times = local_times(folder, photos)
+    undated = [photo.name for photo, time in zip(photos, times, strict=True) if time is None]
+    if undated:
+        warn(
+            f"{folder}: no capture time for {abbreviated(undated, 4)}; "
+            "ADLT, and topics with a span, pass over them"
+        )
+    days, slots = _days_and_slots(times)
+    if len(days) > max_days:
+        message = f"its photos are over the limit of {max_days} days; split the folder"
+        raise FileError(folder, message)
+
+    order = sorted(range(len(photos)), key=lambda row: (slots[row], times[row]))
+    paths = [photos[row] for row in order]
+    return Collection(
+        folder,
+        days=days,
+        users=[""] * len(days),
+        minutes=np.zeros((len(days), MINUTES), MINUTE),
+        ids=identifiers(paths, folder),
+        paths=paths,
+        slots=np.array(slots)[order],
     )
 
 
 def identifiers(paths: Sequence[Path], folder: Path) -> list[str]:
-    """Return each photo's id.
+    """Return each photo's id: its path within the folder, with a space as %20 and so on.
 
     Where paths differ only in case, which scoring forgives, capitals become %41 and so on.
     """
-    names = [_identifier(path, folder) for path in paths]
-    alike = Counter(name.lower() for name in names)
+    names = [_escaped(path.relative_to(folder).as_posix()) for path in paths]
+    counts = Counter(name.lower() for name in names)
+    for row, name in enumerate(names):
+        if counts[name.lower()] > 1:
+            names[row] = _with_escaped_capitals(name)
+    return names
 
-    def spelled_out(name: str) -> str:
-        return "".join(
-            letter if letter == letter.lower() else "%" + letter.encode().hex("%")
-            for letter in name
-        )
 
-    return [name if alike[name.lower()] == 1 else spelled_out(name) for name in names]
+def _escaped(name: str) -> str:
+    return _UNSAFE.sub(lambda match: quote(match[0], errors="surrogateescape"), name)
+
+
+def _with_escaped_capitals(name: str) -> str:
+    pieces = []
+    for letter in name:
+        if letter == letter.lower():
+            pieces.append(letter)
+        else:
+            pieces.append("%" + letter.encode().hex("%"))
+    return "".join(pieces)
 
 
 def local_times(folder: Path, photos: Sequence[Path]) -> list[datetime | None]:
-    """Return each photo's local time: from timestamps.csv, EXIF, or a name such as IMG_20150516_100026.jpg."""
+    """Return each photo's local time, or None.
+
+    It comes from timestamps.csv, or else from EXIF, or else from a name such as
+    IMG_20150516_100026.jpg.
+    """
     given = given_times(folder, photos)
     times = []
     for row, (path, capture) in enumerate(zip(photos, read_captures(photos), strict=True)):
-        own = datetime.fromisoformat(capture.time) if capture.time else time_in_name(path)
-        time = given.get(row, own)
-        times.append(time and time.replace(tzinfo=None))
+        recorded = datetime.fromisoformat(capture.time) if capture.time else time_in_name(path)
+        time = given.get(row, recorded)
+        times.append(time.replace(tzinfo=None) if time else None)
     return times
 
 
-def days_and_slots(times: Sequence[datetime | None]) -> tuple[list[date], list[int]]:
+def _days_and_slots(times: Sequence[datetime | None]) -> tuple[list[date], list[int]]:
+    """Return the days, and each time's slot. Undated photos fill extra days, after the last."""
     days = sorted({time.date() for time in times if time})
-    starts = {day: n * MINUTES for n, day in enumerate(days)}
-    slots, spare = [], len(days) * MINUTES
+    day_numbers = {day: number for number, day in enumerate(days)}
+    free_slot = len(days) * MINUTES
+    slots = []
     for time in times:
-        slots.append(starts[time.date()] + 60 * time.hour + time.minute if time else spare)
-        spare += 0 if time else _APART
-    return days + [UNDATED] * (-(-spare // MINUTES) - len(days)), slots
+        if time:
+            slots.append(slot_of(day_numbers[time.date()], time))
+        else:
+            slots.append(free_slot)
+            free_slot += _UNDATED_STEP
+    extra_days = math.ceil(free_slot / MINUTES) - len(days)
+    return days + [UNDATED] * extra_days, slots

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 Day = tuple[int, int, int]  # Year, month, day. A year of 0 stands for any.
-Dates = tuple[Day, Day]
-MINUTES = 1440
+Dates = tuple[Day, Day]  # The first and the last day of a range.
+
+MINUTES = 1440  # In a day.
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 FIRST_DAY: Day = (1, 1, 1)
@@ -17,68 +18,106 @@ LEAP_YEAR = 2000  # Stands in for a missing year, so that 29 February exists.
 
 @dataclass(frozen=True)
 class Span:
-    """An empty part restricts nothing. Dates include both ends; hours, in minutes of the day, exclude their end."""
+    """Dates, weekdays and hours, which must all hold. An empty part restricts nothing."""
 
-    dates: tuple[Dates, ...] = ()
-    weekdays: frozenset[int] = frozenset()
-    hours: tuple[tuple[int, int], ...] = ()
+    dates: tuple[Dates, ...] = ()  # Ranges that include both of their ends.
+    weekdays: frozenset[int] = frozenset()  # Monday is 0.
+    hours: tuple[tuple[int, int], ...] = ()  # Windows in minutes of the day, without their end.
 
     @classmethod
     def of(
         cls, dates: Iterable[Dates], weekdays: Collection[int], minutes: Collection[int]
     ) -> "Span":
-        """Return the one form of these days and minutes, so that equal spans compare and print equal."""
-        return cls(
-            _merged(dates), frozenset(weekdays if len(weekdays) < 7 else ()), _windows(minutes)
-        )
+        """Return the span in its canonical form, so that equal spans compare and print equal."""
+        if len(weekdays) >= len(WEEKDAYS):
+            weekdays = ()
+        return cls(_merged(dates), frozenset(weekdays), _windows(minutes))
 
     def __or__(self, other: "Span") -> "Span":
-        """Combine two spans: each part from this one if it has it, and otherwise from the other."""
+        """Take each part from this span if it has that part, and otherwise from the other."""
         return Span(
-            self.dates or other.dates, self.weekdays or other.weekdays, self.hours or other.hours
+            dates=self.dates or other.dates,
+            weekdays=self.weekdays or other.weekdays,
+            hours=self.hours or other.hours,
         )
 
     def has_day(self, day: date) -> bool:
-        def within(first: Day, last: Day) -> bool:
-            today = (day.year if first[0] else 0, day.month, day.day)
-            return first <= today <= last if first <= last else not last < today < first
-
-        dated = not self.dates or any(within(*ends) for ends in self.dates)
-        return dated and (not self.weekdays or day.weekday() in self.weekdays)
+        """Return whether the day is among the dates and among the weekdays."""
+        if self.dates and not any(_is_within(day, dates) for dates in self.dates):
+            return False
+        return not self.weekdays or day.weekday() in self.weekdays
 
     def minutes(self) -> list[bool]:
         """Return whether each minute of the day is inside."""
-        inside = {minute for ends in self.hours or [(0, MINUTES)] for minute in window(*ends)}
+        inside: set[int] = set()
+        for start, stop in self.hours or [(0, MINUTES)]:
+            inside |= window(start, stop)
         return [minute in inside for minute in range(MINUTES)]
 
     def __str__(self) -> str:
-        dates = " and ".join(" to ".join(dict.fromkeys(map(_shown, ends))) for ends in self.dates)
-        weekdays = " ".join(WEEKDAYS[n][:3].title() for n in sorted(self.weekdays))
-        hours = " and ".join(
-            "-".join(f"{m // 60:02}:{m % 60:02}" for m in ends) for ends in self.hours
-        )
-        days = [dates, weekdays] if dates or weekdays else ["all days"]
-        return ", ".join(filter(None, [*days, hours]))
+        parts = []
+        if self.dates:
+            parts.append(" and ".join(_dates_text(dates) for dates in self.dates))
+        if self.weekdays:
+            parts.append(" ".join(WEEKDAYS[day][:3].title() for day in sorted(self.weekdays)))
+        if not parts:
+            parts.append("all days")
+        if self.hours:
+            windows = [f"{clock_text(start)}-{clock_text(stop)}" for start, stop in self.hours]
+            parts.append(" and ".join(windows))
+        return ", ".join(parts)
+
+
+def clock_text(minute: int) -> str:
+    """Return a minute of the day as HH:MM."""
+    return f"{minute // 60:02}:{minute % 60:02}"
 
 
 def window(start: int, stop: int) -> set[int]:
     """Return the minutes from `start` up to `stop`, across midnight if need be."""
-    return set(range(start, stop)) if start < stop else {*range(start, MINUTES), *range(stop)}
+    if start < stop:
+        return set(range(start, stop))
+    return {*range(start, MINUTES), *range(stop)}
 
 
 def shifted(day: Day, days: int) -> Day:
-    """Return a day so many days later. Raises OverflowError beyond the calendar."""
-    moved = date(day[0] or LEAP_YEAR, *day[1:]) + timedelta(days)
-    return day[0] and moved.year, moved.month, moved.day
+    """Return the day that is `days` later. Raises OverflowError beyond the calendar."""
+    year, month, day_of_month = day
+    moved = date(year or LEAP_YEAR, month, day_of_month) + timedelta(days)
+    if not year:
+        return 0, moved.month, moved.day
+    return moved.year, moved.month, moved.day
 
 
-def _shown(day: Day) -> str:
-    if day in (FIRST_DAY, LAST_DAY):
-        return "the start" if day == FIRST_DAY else "the end"
-    return "{}-{:02}-{:02}".format(*day) if day[0] else f"{day[2]} {MONTHS[day[1] - 1].title()}"
+def _is_within(day: date, dates: Dates) -> bool:
+    first, last = dates
+    year = day.year if first[0] else 0
+    today = (year, day.month, day.day)
+    if first <= last:
+        return first <= today <= last
+    return today >= first or today <= last  # The range runs over New Year.
+
+
+def _dates_text(dates: Dates) -> str:
+    first, last = dates
+    if first == last:
+        return _day_text(first)
+    return f"{_day_text(first)} to {_day_text(last)}"
+
+
+def _day_text(day: Day) -> str:
+    if day == FIRST_DAY:
+        return "the start"
+    if day == LAST_DAY:
+        return "the end"
+    year, month, day_of_month = day
+    if year:
+        return f"{year}-{month:02}-{day_of_month:02}"
+    return f"{day_of_month} {MONTHS[month - 1].title()}"
 
 
 def _windows(minutes: Collection[int]) -> tuple[tuple[int, int], ...]:
+    """Return the start and the stop of each run of consecutive minutes. The whole day has none."""
     starts = sorted(minute for minute in minutes if (minute - 1) % MINUTES not in minutes)
     stops = sorted(minute + 1 for minute in minutes if (minute + 1) % MINUTES not in minutes)
     if stops and stops[0] <= starts[0]:  # The last window runs past midnight.
@@ -87,20 +126,33 @@ def _windows(minutes: Collection[int]) -> tuple[tuple[int, int], ...]:
 
 
 def _merged(ranges: Iterable[Dates]) -> tuple[Dates, ...]:
+    """Sort the ranges, and join those that overlap or touch. If all days count, return none."""
     new_year, years_end = WHOLE_YEAR
+
+    # A range that runs over New Year is cut in two there, so that all ranges can be sorted.
     straight: list[Dates] = []
     for first, last in ranges:
-        straight += [(first, last)] if first <= last else [(first, years_end), (new_year, last)]
+        if first <= last:
+            straight.append((first, last))
+        else:
+            straight.append((first, years_end))
+            straight.append((new_year, last))
+
     merged: list[Dates] = []
     for first, last in sorted(straight):
-        if merged and (first <= merged[-1][1] or first == shifted(merged[-1][1], 1)):
-            merged[-1] = merged[-1][0], max(merged[-1][1], last)
-        else:
-            merged.append((first, last))
+        if merged:
+            previous_first, previous_last = merged[-1]
+            if first <= previous_last or first == shifted(previous_last, 1):
+                merged[-1] = (previous_first, max(previous_last, last))
+                continue
+        merged.append((first, last))
     if WHOLE_YEAR in merged or (FIRST_DAY, LAST_DAY) in merged:
         return ()
-    december = next((ends for ends in merged if ends[1] == years_end), None)
+
+    # The ranges on both sides of New Year become one again.
+    december = next((dates for dates in merged if dates[1] == years_end), None)
     if december and merged[0][0] == new_year:
-        merged[merged.index(december)] = december[0], merged[0][1]
+        january = merged[0]
+        merged[merged.index(december)] = (december[0], january[1])
         del merged[0]
     return tuple(merged)

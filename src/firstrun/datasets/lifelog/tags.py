@@ -1,18 +1,17 @@
-"""What is said of lifelog pictures, by a machine or by the user: their concepts, and whether they answer a topic."""
+"""What a machine or the user says of pictures: their concepts, and whether they answer a topic."""
 
 import csv
 import io
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from firstrun.datasets.lifelog.records import Collection
+from firstrun.datasets.lifelog.collection import Collection
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import FileError, quoted
 from firstrun.grouping import positions
@@ -20,127 +19,152 @@ from firstrun.io.files import MB, folded, path_key
 from firstrun.io.tables import TRUTH_VALUES, DelimitedFile, as_number, inert
 from firstrun.io.terminal import warn
 
-_NAMES = ("image|picture|photo", "concept|label", "conf|score|remark|note|comment")
-_ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")
+# What may name each column, in a header.
+_TAG_HEADER = ("image|picture|photo", "concept|label", "conf|score|remark|note|comment")
+_FEEDBACK_HEADER = ("topic", "image|picture|photo", "yes|relev|judg|verdict|answer")
+
+_LOOKS_LIKE_ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")  # One word, with an underscore and a digit.
+_STARTS_LIKE_NUMBER = re.compile(r"(?i)[-+.]?\d|nan$|inf$")
 
 
 @dataclass(frozen=True)
 class Tags:
-    """Pictures' concepts, as parallel arrays with a row for each line. `concept` indexes `names`."""
+    """Pictures' concepts, as parallel arrays with an entry for each line of their file."""
 
-    names: list[str]
-    picture: np.ndarray
-    concept: np.ndarray
-    confidence: np.ndarray
+    names: list[str]  # Of the concepts.
+    picture: np.ndarray  # Rows of the collection.
+    concept: np.ndarray  # Positions in `names`.
+    confidence: np.ndarray  # From 0 to 1.
 
     def targets(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the pictures that are listed, and their (pictures, concepts) confidences."""
+        """Return the rows of the listed pictures, and their (rows, concepts) confidences."""
         rows = np.unique(self.picture)
         targets = np.zeros((len(rows), len(self.names)), np.float32)
         targets[np.searchsorted(rows, self.picture), self.concept] = self.confidence
         return rows, targets
 
     def strongest(self, concepts: Sequence[int], pictures: int) -> np.ndarray:
-        """Return each picture's highest confidence in any of these concepts."""
-        confidences, rows = np.zeros(pictures, np.float32), np.isin(self.concept, concepts)
-        np.maximum.at(confidences, self.picture[rows], self.confidence[rows])
+        """Return (pictures,): each one's highest confidence in any of these concepts."""
+        confidences = np.zeros(pictures, np.float32)
+        is_wanted = np.isin(self.concept, concepts)
+        np.maximum.at(confidences, self.picture[is_wanted], self.confidence[is_wanted])
         return confidences
 
 
 def text(ids: Sequence[str], concept: str, confidences: np.ndarray) -> str:
-    """Return one concept's lines."""
-    csv.writer(field := io.StringIO(), lineterminator="").writerow([inert(concept)])
-    name = field.getvalue()
-    return "".join(
-        f"{image},{name},{value:.6g}\n"
-        for image, value in zip(ids, confidences.tolist(), strict=True)
-    )
+    """Return one concept's lines, as `read_tags` reads them."""
+    # Only the concept may need quotes, so the csv module is asked once, and not for every line.
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="").writerow([inert(concept)])
+    name = buffer.getvalue()
+    pairs = zip(ids, confidences.tolist(), strict=True)
+    return "".join(f"{image},{name},{confidence:.6g}\n" for image, confidence in pairs)
 
 
-def _finder(collection: Collection) -> Callable[[str], int | None]:
-    """Return a function from a picture's id, or the end of its path, to its row."""
-    rows = {identifier.lower(): row for row, identifier in enumerate(collection.ids) if identifier}
-    by_name = positions(path.name.casefold() for path in collection.paths)
+class _PictureIndex:
+    """Finds a picture by its id, or by the end of its path."""
 
-    def find(name: str) -> int | None:
-        if name.lower() in rows:
-            return rows[name.lower()]
+    def __init__(self, collection: Collection) -> None:
+        self.paths = collection.paths
+        self.row_by_id = {name.lower(): row for row, name in enumerate(collection.ids) if name}
+        self.rows_by_file_name = positions(path.name.casefold() for path in collection.paths)
+
+    def find(self, name: str) -> int | None:
+        """Return the picture's row; or None if the name fits no picture, or several."""
+        if name.lower() in self.row_by_id:
+            return self.row_by_id[name.lower()]
+
         parts = path_key(name).split("/")
-        same = by_name.get(parts[-1], [])
-        for depth in range(
-            2, len(parts) + 1
-        ):  # Folders are compared only until one picture is left.
-            if len(same) > 1:
-                tails = {
-                    row: "/".join(collection.paths[row].parts[-depth:]).casefold() for row in same
-                }
-                same = [row for row, tail in tails.items() if tail == "/".join(parts[-depth:])]
-        return same[0] if len(same) == 1 else None
+        rows = self.rows_by_file_name.get(parts[-1], [])
+        for depth in range(2, len(parts) + 1):
+            if len(rows) <= 1:  # Folders are compared only until one picture is left.
+                break
+            wanted = "/".join(parts[-depth:])
+            rows = [row for row in rows if self._end_of_path(row, depth) == wanted]
+        return rows[0] if len(rows) == 1 else None
 
-    return find
+    def _end_of_path(self, row: int, depth: int) -> str:
+        return "/".join(self.paths[row].parts[-depth:]).casefold()
 
 
 def read_feedback(
     path: Path, collection: Collection, topics: Sequence[int]
 ) -> dict[int, dict[int, bool]]:
-    """Read lines of `topic, image id, yes|no`, into each topic's judgement of some pictures' rows."""
-    find = _finder(collection)
+    """Read lines of `topic, image id, yes|no`, whose topics must be among `topics`.
 
-    def is_data(row: list[str]) -> bool:
-        return len(row) == 3 and (bool(topic_number(row[0])) or find(row[1]) is not None)
+    Returns:
+        For each topic, whether each picture that was judged is relevant, by the picture's row.
+    """
+    index = _PictureIndex(collection)
 
-    names = ("topic", "image|picture|photo", "yes|relev|judg|verdict|answer")
-    table = DelimitedFile(path, "topic,image id,yes|no", ",", is_data, names=names, quiet=True)
+    def is_data(fields: list[str]) -> bool:
+        if len(fields) != 3:
+            return False
+        return topic_number(fields[0]) is not None or index.find(fields[1]) is not None
+
+    form = "topic,image id,yes|no"
+    table = DelimitedFile(path, form, ",", is_data, names=_FEEDBACK_HEADER, quiet=True)
     judged: dict[int, dict[int, bool]] = defaultdict(dict)
-    for line, (topic, name, verdict) in table.rows(3, 3):
-        if (number := topic_number(topic)) is None or number not in topics:
-            raise FileError(
-                path, f"the topic {quoted(topic)} is not among those that are asked", line
-            )
-        if (row := find(name)) is None:
+    for line, (topic_text, name, verdict) in table.rows(3, 3):
+        topic = topic_number(topic_text)
+        if topic is None or topic not in topics:
+            message = f"the topic {quoted(topic_text)} is not among those that are asked"
+            raise FileError(path, message, line)
+        row = index.find(name)
+        if row is None:
             raise FileError(path, f"the image {quoted(name)} is not in the collection", line)
         if verdict.lower() not in TRUTH_VALUES:
             raise table.error(line, f"{quoted(verdict)} is neither yes nor no")
-        if (
-            judged[number].setdefault(row, TRUTH_VALUES[verdict.lower()])
-            != TRUTH_VALUES[verdict.lower()]
-        ):
+
+        is_relevant = TRUTH_VALUES[verdict.lower()]
+        if judged[topic].get(row, is_relevant) != is_relevant:
             raise FileError(path, f"{quoted(name)} is judged both ways; keep one line", line)
+        judged[topic][row] = is_relevant
     return dict(judged)
 
 
 def read_tags(path: Path, collection: Collection) -> Tags:
-    """Read lines of `image id or path, concept[, confidence]`."""
-    find = _finder(collection)
+    """Read lines of `image id or path, concept[, confidence]`. The confidence is 1 by default."""
+    index = _PictureIndex(collection)
 
-    def is_data(row: list[str]) -> bool:
-        return len(row) > 1 and (find(row[0]) is not None or bool(_ID.fullmatch(row[0])))
+    def is_data(fields: list[str]) -> bool:
+        if len(fields) < 2:
+            return False
+        return index.find(fields[0]) is not None or bool(_LOOKS_LIKE_ID.fullmatch(fields[0]))
 
-    table = DelimitedFile(
-        path, "image id,concept,confidence", ",", is_data, limit=1024 * MB, names=_NAMES
-    )
-    names: dict[str, int] = defaultdict(count().__next__)
-    codes, confidences, strays = array("i"), array("f"), 0
+    form = "image id,concept,confidence"
+    table = DelimitedFile(path, form, ",", is_data, limit=1024 * MB, names=_TAG_HEADER)
+    codes: dict[str, int] = {}
+    # Typed arrays, since a detector's file has millions of lines.
+    pictures = array("i")
+    concepts = array("i")
+    confidences = array("f")
+    unknown_lines = 0
     for line, (identifier, concept, *rest) in table.rows(2):
-        # Text after the concept is a remark, unless it starts like a number.
-        confidence = (
-            as_number(rest[0]) if rest and re.match(r"(?i)[-+.]?\d|nan$|inf$", rest[0]) else 1.0
-        )
+        confidence: float | None = 1.0
+        if rest and _STARTS_LIKE_NUMBER.match(rest[0]):  # Other text there is a remark.
+            confidence = as_number(rest[0])
         if confidence is None or not 0 <= confidence <= 1:
             raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
         if not concept:
             raise table.error(line, "the concept is empty")
-        if (row := find(identifier)) is None:
-            strays += 1
-        else:
-            codes.extend((row, names[folded(concept.replace("_", " "))]))
-            confidences.append(confidence)
-    if not codes:
+        row = index.find(identifier)
+        if row is None:
+            unknown_lines += 1
+            continue
+
+        name = folded(concept.replace("_", " "))
+        pictures.append(row)
+        concepts.append(codes.setdefault(name, len(codes)))
+        confidences.append(confidence)
+
+    if not pictures:
         raise FileError(path, "none of its image ids is in the collection; is it the right file?")
-    if strays:
-        warn(f"{path}: passed over {strays} line(s) whose image id is not in the collection")
+    if unknown_lines:
+        warn(f"{path}: passed over {unknown_lines} line(s) whose image id is not in the collection")
     return Tags(
-        list(names),
-        *np.frombuffer(codes, np.int32).reshape(-1, 2).T,
-        np.frombuffer(confidences, np.float32),
-    )  # type: ignore[call-arg]
+        names=list(codes),
+        picture=np.frombuffer(pictures, np.int32),
+        concept=np.frombuffer(concepts, np.int32),
+        confidence=np.frombuffer(confidences, np.float32),
+    )

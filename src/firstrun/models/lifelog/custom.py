@@ -1,7 +1,6 @@
-"""The Lightning module around your own network, or zero-shot SigLIP, for the lifelog's two tasks."""
+"""The Lightning module around your own network, or zero-shot SigLIP, for both lifelog tasks."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any, ClassVar
 
 import torch
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.datasets.lifelog.datamodule import LifelogDataModule
-from firstrun.datasets.lifelog.editions import LMRT2018
+from firstrun.datasets.lifelog.editions import EDITIONS, LMRT2018
 from firstrun.datasets.loading import DataModule, PathLike
 from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.feed import Batch
@@ -22,21 +21,33 @@ from firstrun.models.common.loading import load_backbone
 from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.common.text import TextTower
-from firstrun.models.lifelog.pipeline import BENCHMARKS, RULES, ConceptPipeline
-from firstrun.models.lifelog.settings import BACKGROUND, PROMPT, Method
+from firstrun.models.lifelog.pipeline import ConceptPipeline
+from firstrun.models.lifelog.settings import PROMPT, Method
 
 IMAGE_TEXT_MODEL = "hf:google/siglip-base-patch16-224"
-_SCALE = 40.0  # From a lead in cosine to a logit; low enough that float32 probabilities keep the pictures' order.
+# What each concept of `ZeroShot` competes with.
+BACKGROUND = (
+    "something else",
+    "an indoor scene",
+    "an outdoor scene",
+    "people",
+    "a blurred or dark view",
+)
+# From a lead in cosine to a logit. Low enough that float32 probabilities keep the pictures' order.
+_LOGIT_SCALE = 40.0
 
 
 class PictureEncoder(PhotoEncoder):
-    """Of an image-text model it keeps only the block that lies in the space of the text."""
+    """Of an image-text model's features, it keeps only the block in the space of the text."""
 
     version = 2
 
     @property
     def blocks(self) -> list[int]:
-        return self.backbone.blocks[:1] if self.backbone.reads_text else self.backbone.blocks
+        """The width of each block of features that is kept."""
+        if self.backbone.reads_text:
+            return self.backbone.blocks[:1]
+        return self.backbone.blocks
 
     @property
     def width(self) -> int:
@@ -49,13 +60,17 @@ class PictureEncoder(PhotoEncoder):
 
 
 def picture_branch(backbone: Backbone) -> Branch:
+    """Return the way from a picture's file to its embedding."""
     return Branch(PictureEncoder(backbone), PhotoDecoder(backbone.size))
 
 
 class ZeroShot(nn.Module):
-    """Each concept's lead over the background prompts. The image-text model is frozen; the prompts can learn."""
+    """Scores each concept by its prompt's lead over the best of the BACKGROUND prompts.
 
-    rivals: Tensor
+    The image-text model is frozen. The embeddings of the concepts' prompts can learn.
+    """
+
+    rivals: Tensor  # (background prompts, D)
 
     def __init__(self, classes: Sequence[str], backbone_name: str = IMAGE_TEXT_MODEL) -> None:
         super().__init__()
@@ -63,26 +78,34 @@ class ZeroShot(nn.Module):
         tower = TextTower(backbone, torch.device("cpu"))
         prompts = tower([PROMPT.format(name) for name in classes])
         self.features = picture_branch(backbone).requires_grad_(False)
-        self.prompts = nn.Parameter(torch.from_numpy(prompts))
-        rivals = tower([PROMPT.format(own) for own in BACKGROUND])
+        self.prompts = nn.Parameter(torch.from_numpy(prompts))  # (C, D)
+        rivals = tower([PROMPT.format(scene) for scene in BACKGROUND])
         self.register_buffer("rivals", torch.from_numpy(rivals), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        pictures = F.normalize(self.features(images)[:, : self.prompts.shape[1]])
-        best_rivals = (pictures @ self.rivals.T).amax(1, keepdim=True)
-        return _SCALE * (pictures @ self.prompts.T - best_rivals)
+        """Return (B, C) logits, from (B, 3, H, W) images."""
+        width = self.prompts.shape[1]
+        pictures = F.normalize(self.features(images)[:, :width])  # (B, D)
+        best_rivals = (pictures @ self.rivals.T).amax(dim=1, keepdim=True)  # (B, 1)
+        return _LOGIT_SCALE * (pictures @ self.prompts.T - best_rivals)
 
 
 class ConceptDetector(Supervised):
-    """Trains `network`, any module from pictures to (B, C) concept logits; by default zero-shot SigLIP for `classes`.
+    """Trains a network that detects concepts, and answers topics by the concepts that they name.
 
-    `val/score` is the official score, if the Trainer's LifelogDataModule has a truth. `loss(logits, labels)` replaces
-    the binary cross-entropy.
+    `val/score` is the official score, if the Trainer's LifelogDataModule has a truth.
+
+    Args:
+        network: any module from (B, 3, H, W) pictures to (B, C) logits. By default it is zero-shot
+            SigLIP.
+        classes: the names of the C concepts.
+        loss: `loss(logits, labels)` replaces the binary cross-entropy.
     """
 
-    benchmark, method = LMRT2018, Method()
+    benchmark = LMRT2018
+    method = Method()
     pipeline_class: ClassVar[type[Any]] = ConceptPipeline
-    any_task = True  # Whether the task follows the data; a baseline has its own.
+    any_task = True  # Whether the task follows the data. A baseline keeps the one it was made for.
 
     def __init__(
         self,
@@ -96,63 +119,57 @@ class ConceptDetector(Supervised):
     ) -> None:
         if not len(classes):
             raise ValueError("name the concepts, as in classes=data.classes")
-        super().__init__(
-            ZeroShot(classes) if network is None else network, lr, weight_decay, loss, optimizer
-        )
-        self.classes = list(map(name_of, classes))
+        if network is None:
+            network = ZeroShot(classes)
+        super().__init__(network, lr, weight_decay, loss, optimizer)
+        self.classes = [name_of(name) for name in classes]
         self.save_plain_hyperparameters(classes=self.classes)
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the binary cross-entropy, or your loss."""
+        """Return each picture's binary cross-entropy, as a mean over the concepts; or your loss."""
         if self.loss:
             return self.loss(outputs, batch["label"])
-        return F.binary_cross_entropy_with_logits(
-            outputs, batch["label"].to(outputs), reduction="none"
-        ).mean(1)
+        targets = batch["label"].to(outputs)
+        by_concept = F.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
+        return by_concept.mean(dim=1)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         """Return the probability of each concept."""
         return outputs.sigmoid()
 
     def score(self, gathered: Gathered) -> float | None:
-        """Return what the run of these probabilities would score."""
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, LifelogDataModule) or len(gathered["probabilities"]) != len(
-            data.collection.ids
-        ):
+        """Return what the run of these probabilities would score, if they cover every picture."""
+        data = self._lifelog_data()
+        if data is None or len(gathered["probabilities"]) != len(data.collection.ids):
             return None
         pipeline = self.pipeline_class(self)
-        items = pipeline.items_of(data)
-        search, rule = (
-            pipeline.search(items, gathered["probabilities"]),
-            RULES[items.benchmark.name],
-        )
-        return fmean(
-            rule.score_topic(search, topic, self.method, data.truth[topic.number])
-            for topic in search.topics
-        )
+        return pipeline.score(pipeline.items_of(data), gathered["probabilities"], data.truth)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        if (
-            isinstance(data := getattr(self.trainer, "datamodule", None), LifelogDataModule)
-            and self.any_task
-        ):
-            self.benchmark = BENCHMARKS[data.task]
+        data = self._lifelog_data()
+        if data is not None and self.any_task:
+            self.benchmark = EDITIONS[data.task].benchmark
+
+    def _lifelog_data(self) -> LifelogDataModule | None:
+        """Return the Trainer's DataModule, if it is a lifelog's."""
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, LifelogDataModule) else None
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_load_checkpoint(checkpoint)
         if isinstance(self.network, ZeroShot):
-            checkpoint["state_dict"].pop(
-                "network.background", None
-            )  # Constant, but a checkpoint may hold it.
+            # The rivals are constant, but a checkpoint may hold them under this name.
+            checkpoint["state_dict"].pop("network.background", None)
 
     def datamodule(self, data: PathLike, *, task: str | None = None, **options: Any) -> DataModule:
-        """Return the DataModule for `task`: by default the model's own, or that of the data that it was fitted on."""
-        if task and (task not in BENCHMARKS or (not self.any_task and task != self.benchmark.name)):
-            raise InputError(
-                f"task must be {' or '.join(BENCHMARKS) if self.any_task else self.benchmark.name}"
-            )
+        """Return the DataModule for `task`.
+
+        By default, that is the task of the data that the model was fitted on, or else its own.
+        """
+        tasks = list(EDITIONS) if self.any_task else [self.benchmark.name]
+        if task and task not in tasks:
+            raise InputError(f"task must be {' or '.join(tasks)}")
         module = super().datamodule(data, **options)
-        module.items.benchmark = BENCHMARKS[task or self.benchmark.name]
+        module.items.benchmark = EDITIONS[task or self.benchmark.name].benchmark
         return module

@@ -1,11 +1,22 @@
-"""LMRT: a list of pictures that covers many moments and stays precise."""
+"""LMRT: a list of pictures that covers many moments and stays precise.
 
+`Search.ranking` makes each topic's list. This file turns the lists into a run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from firstrun.datasets.lifelog import lmrt_runs as runs
-from firstrun.datasets.lifelog.lmrt_scoring import HEADLINE, Relevant, topic_figures
+from firstrun.datasets.lifelog.collection import Collection
+from firstrun.datasets.lifelog.lmrt_scoring import (
+    HEADLINE,
+    HEADLINE_CUTOFF,
+    Relevant,
+    topic_figures,
+)
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.errors import FileError
@@ -13,72 +24,98 @@ from firstrun.io.terminal import table, warn
 from firstrun.models.lifelog.search import Search
 from firstrun.models.lifelog.settings import Method
 
-_SHOWN = 10
+_SHOWN = 10  # Of each topic's pictures, in the terminal and for the report.
+
+
+@dataclass(frozen=True)
+class _Hit:
+    """A picture in a topic's list."""
+
+    topic: int
+    row: int  # In the collection.
+    confidence: float
 
 
 def score_topic(search: Search, topic: Topic, method: Method, truth: Relevant) -> float:
-    rows, _ = search.ranking(topic, method, _SHOWN)
+    """Return the F1@10 that the answer to one topic would get."""
+    rows, _ = search.ranking(topic, method, HEADLINE_CUTOFF)
     ids = [search.collection.ids[row] for row in rows]
-    return topic_figures(ids, truth, set())[HEADLINE]
-
-
-def _method(method: Method, reads_text: bool) -> str:
-    parts = {
-        "what the topic excludes counts against a picture": method.exclusion and reads_text,
-        "likeness to the best pictures counts for it (pseudo-relevance feedback)": method.feedback
-        and reads_text,
-        "scores are smoothed over time": method.context,
-        "moments that the list lacks are preferred": method.crowding and method.diversity,
-    }
-    return (
-        "; ".join(
-            ["They are listed by their score", *(part for part, used in parts.items() if used)]
-        )
-        + "."
-    )
+    return topic_figures(ids, truth, listed=set())[HEADLINE]
 
 
 def answer(search: Search, method: Method, data: Path) -> Prediction:
+    """Return the run for all of the search's topics. `data` is the collection's folder."""
     collection = search.collection
     if not collection.listable.any():
-        raise FileError(
-            collection.metadata,
-            "names no picture, so there is none to retrieve; adlt2018 needs none",
+        message = "names no picture, so there is none to retrieve; adlt2018 needs none"
+        raise FileError(collection.metadata, message)
+    if collection.listable.sum() < runs.MIN_LISTED:
+        warn(
+            f"fewer than {runs.MIN_LISTED} pictures have an id, "
+            "so the evaluator will refuse this run"
         )
-    if collection.listable.sum() < runs.LEAST:
-        warn(f"fewer than {runs.LEAST} pictures have an id, so the evaluator will refuse this run")
-    run, top = {}, []
+
+    run = {}
+    shown = []
     for topic in search.topics:
-        rows, probabilities = search.ranking(topic, method, runs.LISTED)
-        # The order is the ranking, so the confidences must not rise.
-        confidences = np.minimum.accumulate(probabilities).tolist()
-        run[topic.number] = [
-            (collection.ids[row], c) for row, c in zip(rows, confidences, strict=True)
-        ]
-        top += [(topic.number, row, c) for row, c in zip(rows[:_SHOWN], confidences, strict=False)]
-    times = [collection.clock(collection.slots[row]) for _, row, _ in top]
-    lines = [
-        (collection.ids[r], t, round(c, 3), collection.paths[r])
-        for (_, r, c), t in zip(top, times, strict=True)
-    ]
+        hits = _ranked_hits(search, topic, method)
+        run[topic.number] = [(collection.ids[hit.row], hit.confidence) for hit in hits]
+        shown += hits[:_SHOWN]
+
     details = {
-        "topic_of": np.array([topic for topic, _, _ in top], int),
-        "ids": [collection.ids[row] for _, row, _ in top],
-        "times": times,
-        "confidences": [confidence for _, _, confidence in top],
-        "photos": relative((collection.paths[row] for _, row, _ in top), data),
+        "topic_of": np.array([hit.topic for hit in shown], int),
+        "ids": [collection.ids[hit.row] for hit in shown],
+        "times": [collection.clock(collection.slots[hit.row]) for hit in shown],
+        "confidences": [hit.confidence for hit in shown],
+        "photos": relative([collection.paths[hit.row] for hit in shown], data),
     }
-    described = _method(method, search.evidence.embed is not None)
+    described = _describe(method, reads_text=search.evidence.embed is not None)
     prediction = search.prediction({".csv": runs.text(run)}, details, method, described)
-    # A run must be filled up with pictures from outside the span. An answer in the terminal leaves them out.
-    in_span = collection.allowed(search.topics[0]).ravel()[collection.slots]
-    lines = [line for line, (_, row, _) in zip(lines, top, strict=True) if in_span[row]]
-    text = table(["image id", "local time", "confidence", "file"], lines)
-    if len(lines) < min(_SHOWN, len(top)):
-        text += f"\nThe collection has {len(lines) or 'no'} picture(s) in that span."
-    values = [
-        {"image": name, "time": time, "confidence": own, "file": str(path)}
-        for name, time, own, path in lines
-    ]
-    prediction.answer = QueryAnswer(values, text)
+    prediction.answer = _query_answer(collection, search.topics[0], shown)
     return prediction
+
+
+def _ranked_hits(search: Search, topic: Topic, method: Method) -> list[_Hit]:
+    rows, probabilities = search.ranking(topic, method, runs.LISTED)
+    # The order is the ranking, so the confidences must not rise.
+    confidences = np.minimum.accumulate(probabilities).tolist()
+    hits = []
+    for row, confidence in zip(rows, confidences, strict=True):
+        hits.append(_Hit(topic.number, row, confidence))
+    return hits
+
+
+def _describe(method: Method, reads_text: bool) -> str:
+    """Return the run's sentence on how the pictures are ranked."""
+    parts = ["They are listed by their score"]
+    if method.exclusion and reads_text:
+        parts.append("what the topic excludes counts against a picture")
+    if method.feedback and reads_text:
+        parts.append("likeness to the best pictures counts for it (pseudo-relevance feedback)")
+    if method.context:
+        parts.append("scores are smoothed over time")
+    if method.crowding and method.diversity:
+        parts.append("moments that the list lacks are preferred")
+    return "; ".join(parts) + "."
+
+
+def _query_answer(collection: Collection, topic: Topic, hits: Sequence[_Hit]) -> QueryAnswer:
+    """Return the answer to --query, whose sentence is the only topic."""
+    allowed = collection.allowed(topic).ravel()
+    lines = []
+    values = []
+    for hit in hits:
+        slot = collection.slots[hit.row]
+        if not allowed[slot]:  # Such a picture only fills up the run.
+            continue
+        image = collection.ids[hit.row]
+        time = collection.clock(slot)
+        confidence = round(hit.confidence, 3)
+        path = collection.paths[hit.row]
+        lines.append((image, time, confidence, path))
+        values.append({"image": image, "time": time, "confidence": confidence, "file": str(path)})
+
+    text = table(["image id", "local time", "confidence", "file"], lines)
+    if len(lines) < min(_SHOWN, len(hits)):
+        text += f"\nThe collection has {len(lines) or 'no'} picture(s) in that span."
+    return QueryAnswer(values, text)

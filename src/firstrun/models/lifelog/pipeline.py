@@ -1,8 +1,10 @@
-"""From a data folder to a module's inputs, and from its outputs to the run."""
+"""From a lifelog's folder to a module's inputs, and from its outputs to the run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +14,10 @@ from firstrun.cache.sources import check_or_raise
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.lifelog import tags
 from firstrun.datasets.lifelog.datamodule import LifelogDataModule
-from firstrun.datasets.lifelog.editions import ADLT2018, LMRT2018
+from firstrun.datasets.lifelog.editions import EDITIONS
 from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.spans import MINUTES
-from firstrun.datasets.lifelog.tags import read_feedback
-from firstrun.datasets.lifelog.topics import from_query, read_topics
+from firstrun.datasets.lifelog.topics import Topic, from_query, read_topics
 from firstrun.datasets.loading import DataModule
 from firstrun.datasets.writing import Prediction
 from firstrun.engine.devices import Runtime
@@ -29,49 +30,21 @@ from firstrun.models.common.prediction import BaselinePipeline, Columns, cached_
 from firstrun.models.common.text import TextTower
 from firstrun.models.lifelog import adlt, lmrt
 from firstrun.models.lifelog.evidence import Evidence, all_prompts
-from firstrun.models.lifelog.inputs import Lifelog, checked_pictures, log_topics, read_concepts
+from firstrun.models.lifelog.inputs import Lifelog, checked_pictures, explain_topics, read_concepts
 from firstrun.models.lifelog.search import Search, search_of, wording_of
-from firstrun.models.lifelog.settings import (
-    PROMPT,
-    LifelogSettings,
-    Method,
-)
+from firstrun.models.lifelog.settings import PROMPT, LifelogSettings, Method
 from firstrun.models.lifelog.wording import Wording
 
-BENCHMARKS = {"adlt2018": ADLT2018, "lmrt2018": LMRT2018}
-RULES: dict[str, ModuleType] = {"adlt2018": adlt, "lmrt2018": lmrt}
-CONCEPTS = "_concepts.csv"
+DETECTED_CONCEPTS = "_concepts.csv"  # What follows TEAM_runN in the name of --detect's file.
 
 
-def _concept_lines(search: Search, names: Sequence[str], method: Method) -> Iterator[str]:
-    wordings = [
-        Wording(name, [PROMPT.format(name) if method.whole_topic else name], []) for name in names
-    ]
-    if unseen := [wording.subject for wording in wordings if not search.evidence.sees(wording)]:
-        raise InputError(
-            f"nothing can see {abbreviated(unseen)}; use an image-text backbone, or train with --labels"
-        )
-    rows = np.flatnonzero(search.collection.listable)
-    ids = [search.collection.ids[row] for row in rows]
-    return (
-        tags.text(ids, own.subject, search.judge(own, method).pictures[rows]) for own in wordings
-    )
+def answerer_of(benchmark: Benchmark) -> ModuleType:
+    """Return the module whose `answer` and `score_topic` serve this benchmark."""
+    return lmrt if EDITIONS[benchmark.name].is_retrieval else adlt
 
 
 class ConceptPipeline(Pipeline[Lifelog]):
-    def search(self, items: Items[Lifelog], outputs: np.ndarray) -> Search:
-        """Return all the evidence, from the outputs of `predict_step`."""
-        if items.options.keys() - {"topics"}:
-            raise InputError("a module around your own network takes only the option topics")
-        return search_of(
-            items.records.collection, items.records.topics, outputs, self.model.classes
-        )
-
-    def items_of(self, data: DataModule) -> Items[Lifelog]:
-        items = super().items_of(data)
-        if isinstance(data, LifelogDataModule) and self.model.any_task:
-            items.benchmark = BENCHMARKS[data.task]
-        return items
+    """For a module that gives each picture a probability for each of its classes."""
 
     def read(
         self,
@@ -82,25 +55,27 @@ class ConceptPipeline(Pipeline[Lifelog]):
         detect: Sequence[str] = (),
         feedback: Path | None = None,
     ) -> Items[Lifelog]:
-        if (topics and query is not None) or not (topics or query is not None or detect):
+        """Read the collection, and the options of `predict`."""
+        asked: list[Topic]
+        if topics and query is None:
+            asked = read_topics(topics)
+        elif query is not None and not topics:
+            asked = [from_query(query)]
+        elif detect and not topics:
+            asked = []
+        else:
             raise InputError(
                 'give either --topics FILE or --query "a question", or name concepts with --detect'
             )
-        asked = read_topics(topics) if topics else [] if query is None else [from_query(query)]
+
         collection = read_collection(data, self.model.settings.limit)
-        given = read_concepts(collection, concepts)
-        judged = (
-            read_feedback(feedback, collection, [topic.number for topic in asked])
-            if feedback
-            else {}
-        )
-        lifelog = Lifelog(
-            collection,
-            checked_pictures(collection, given, self.model.settings),
-            asked,
-            given,
-            judged=judged,
-        )
+        concept_tags = read_concepts(collection, concepts)
+        judged = {}
+        if feedback:
+            judged = tags.read_feedback(feedback, collection, [topic.number for topic in asked])
+        sources = checked_pictures(collection, concept_tags, self.model.settings)
+        lifelog = Lifelog(collection, sources, asked, concept_tags, judged=judged)
+
         options = {
             "topics": topics,
             "query": query,
@@ -109,137 +84,166 @@ class ConceptPipeline(Pipeline[Lifelog]):
             "feedback": feedback,
         }
         given_options = {name: value for name, value in options.items() if value}
-        return Items(self.model.benchmark, data, lifelog, {"photo": lifelog.sources}, given_options)
+        return Items(self.model.benchmark, data, lifelog, {"photo": sources}, given_options)
+
+    def items_of(self, data: DataModule) -> Items[Lifelog]:
+        items = super().items_of(data)
+        if isinstance(data, LifelogDataModule) and self.model.any_task:
+            items.benchmark = EDITIONS[data.task].benchmark
+        return items
+
+    def search(self, items: Items[Lifelog], outputs: np.ndarray) -> Search:
+        """Return all the evidence, from the (pictures, classes) outputs of `predict_step`."""
+        if items.options.keys() - {"topics"}:
+            raise InputError("a module around your own network takes only the option topics")
+        lifelog = items.records
+        return search_of(lifelog.collection, lifelog.topics, outputs, self.model.classes)
+
+    def score(self, items: Items[Lifelog], outputs: np.ndarray, truth: Mapping[int, Any]) -> float:
+        """Return the official score that the run of these outputs would get."""
+        search = self.search(items, outputs)
+        answerer = answerer_of(items.benchmark)
+        method = self.model.method
+        scores = []
+        for topic in search.topics:
+            scores.append(answerer.score_topic(search, topic, method, truth[topic.number]))
+        return fmean(scores)
 
     def run(self, items: Items[Lifelog], *arrays: np.ndarray) -> Prediction:
-        return RULES[items.benchmark.name].answer(
-            self.search(items, arrays[0]), self.model.method, items.folder
-        )
+        search = self.search(items, arrays[0])
+        return answerer_of(items.benchmark).answer(search, self.model.method, items.folder)
 
 
 class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
-    def check_outputs(self, values: np.ndarray, items: Items[Lifelog]) -> None:
-        if self.model.head:
-            super().check_outputs(values, items)
-        elif (
-            values.shape[1:] != (self.model.network.encoder.width,) or not np.isfinite(values).all()
-        ):
-            raise InputError("these are not the embeddings that this model's `predict_step` gives")
+    """For the baseline, whose outputs are its head's probabilities, or else the embeddings."""
 
     def is_benchmark(self, items: Items[Lifelog]) -> bool:
         return "topics" in items.options and items.records.collection.metadata.is_file()
 
     def check_items(self, items: Items[Lifelog]) -> None:
-        topics = items.records.topics
         if self.model.reads_text:
-            tower = TextTower(self.model.network.backbone, torch.device("cpu"))
-            texts = {
-                f"topic {own.number}": f"{own.name} {own.description} {own.narrative}"
-                for own in topics
-            }
-            for what, text in (
-                texts | {name: name for name in items.options.get("detect", ())}
-            ).items():
-                if not tower.reads(text):
-                    way_out = (
-                        "write it in English, or add backbone=hf:google/siglip2-base-patch16-224"
-                    )
-                    raise InputError(
-                        f"{what} seems not to be in English, which is all {tower.name} reads; {way_out}"
-                    )
-        log_topics(items.records.collection, topics, self.model.method)
+            self._check_language(items)
+        explain_topics(items.records.collection, items.records.topics, self.model.method)
+
+    def _check_language(self, items: Items[Lifelog]) -> None:
+        """Refuse a topic, or a concept of --detect, in a language that the backbone cannot read."""
+        texts = {}
+        for topic in items.records.topics:
+            texts[f"topic {topic.number}"] = f"{topic.name} {topic.description} {topic.narrative}"
+        for concept in items.options.get("detect", ()):
+            texts[concept] = concept
+
+        tower = TextTower(self.model.network.backbone, torch.device("cpu"))
+        for label, text in texts.items():
+            if not tower.reads(text):
+                raise InputError(
+                    f"{label} seems not to be in English, which is all {tower.name} reads; "
+                    "write it in English, or add backbone=hf:google/siglip2-base-patch16-224"
+                )
 
     def predict_cached(self, runtime: Runtime, items: Items[Lifelog]) -> np.ndarray:
-        if not any(items.records.sources.digests):
-            return np.zeros(
-                (len(items.records.sources.paths), len(self.model.classes) or 1), np.float32
-            )
+        lifelog = items.records
+        if not lifelog.has_readable_pictures:  # The log answers alone.
+            return np.zeros((len(lifelog.sources.paths), len(self.model.classes) or 1), np.float32)
         return super().predict_cached(runtime, items)
 
+    def check_outputs(self, values: np.ndarray, items: Items[Lifelog]) -> None:
+        if self.model.head:
+            super().check_outputs(values, items)
+            return
+        width = self.model.network.encoder.width
+        if values.shape[1:] != (width,) or not np.isfinite(values).all():
+            raise InputError("these are not the embeddings that this model's `predict_step` gives")
+
+    # From the outputs to the evidence.
+
     def search(self, items: Items[Lifelog], outputs: np.ndarray) -> Search:
-        lifelog, heads, embeddings, tower = items.records, {}, outputs, None
+        """Return all the evidence. If the outputs are embeddings, they are scaled in place."""
+        lifelog = items.records
         wordings = [wording_of(topic, self.model.method) for topic in lifelog.topics]
-        readable = np.array([bool(digest) for digest in lifelog.sources.digests], np.float32)[
-            :, None
-        ]
-        if self.model.head and readable.any():
-            heads = dict(
-                zip(self.model.spellings, logit(outputs.T.clip(1e-300, 1 - 1e-16)), strict=True)
-            )
-            embeddings = readable
-            if self.model.reads_text:
-                embeddings = cached_features(
-                    self.model.branches, items.sources, self.model.settings
-                )["photo"]
-        if self.model.reads_text:
-            on_gpu = self.model.settings.device != "cpu" and torch.cuda.is_available()
-            tower = TextTower(
-                self.model.network.backbone, torch.device("cuda" if on_gpu else "cpu")
-            )
-            tower(all_prompts(wordings))  # Together, which is quicker than as they are needed.
-        lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings)).clip(min=1e-12)
-        embeddings /= lengths[:, None]  # In place, since they are large.
-        embed = tower if readable.any() else None
-        evidence = Evidence(embeddings, lifelog.collection.slots, embed, heads, lifelog.given)
-        from_log = (
-            tower
-            and self.model.method.competition
-            and (lifelog.collection.has_log or lifelog.given)
+
+        embeddings = outputs
+        heads = {}
+        if self.model.head and lifelog.has_readable_pictures:
+            # These bounds keep the logits finite in float64.
+            logits = logit(outputs.T.clip(1e-300, 1 - 1e-16))  # (concepts, pictures)
+            heads = dict(zip(self.model.spellings, logits, strict=True))
+            embeddings = self._embeddings_beside_head(items)
+        tower = self._text_tower(wordings) if self.model.reads_text else None
+
+        # Neither step makes a copy of the embeddings, since they are large.
+        lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings))
+        embeddings /= lengths.clip(min=1e-12)[:, None]
+
+        evidence = Evidence(
+            embeddings=embeddings,
+            slots=lifelog.collection.slots,
+            embed=tower if lifelog.has_readable_pictures else None,
+            heads=heads,
+            tags=lifelog.concepts,
         )
-        unseen = [
-            topic.number
-            for topic, own in zip(lifelog.topics, wordings, strict=True)
-            if not evidence.sees(own)
-        ]
-        if unseen and not from_log:
-            way_out = "use an image-text backbone, or --labels or --concepts with names that the topic holds"
-            warn(
-                f"topic {abbreviated(unseen)}: nothing can see it, so its answer is a blind guess; {way_out}"
-            )
+        has_cues = lifelog.collection.has_log or lifelog.concepts
+        log_can_answer = tower and self.model.method.competition and has_cues
+        if not log_can_answer:
+            _warn_of_blind_guesses(evidence, lifelog.topics, wordings)
         return Search(lifelog.collection, evidence, lifelog.topics, tower, lifelog.judged)
+
+    def _embeddings_beside_head(self, items: Items[Lifelog]) -> np.ndarray:
+        """Return the (pictures, D) embeddings, for a model whose outputs are its head's."""
+        if self.model.reads_text:
+            return cached_features(self.model.branches, items.sources, self.model.settings)["photo"]
+        # No text can be compared with them, so they only have to say which pictures were readable.
+        is_readable = [bool(digest) for digest in items.records.sources.digests]
+        return np.array(is_readable, np.float32)[:, None]
+
+    def _text_tower(self, wordings: Sequence[Wording]) -> TextTower:
+        """Return the backbone's text side, which has already embedded these topics."""
+        on_gpu = self.model.settings.device != "cpu" and torch.cuda.is_available()
+        tower = TextTower(self.model.network.backbone, torch.device("cuda" if on_gpu else "cpu"))
+        tower(all_prompts(wordings))  # Together, which is quicker than as they are needed.
+        return tower
+
+    # From the evidence to the run.
 
     def run(self, items: Items[Lifelog], *arrays: np.ndarray) -> Prediction:
         search = self.search(items, arrays[0])
-        prediction = search.prediction({}, {}, self.model.method, "")
+        method = self.model.method
         if search.topics:
-            prediction = RULES[self.model.benchmark.name].answer(
-                search, self.model.method, items.folder
-            )
+            prediction = answerer_of(self.model.benchmark).answer(search, method, items.folder)
+        else:  # There is only --detect.
+            prediction = search.prediction(files={}, details={}, method=method, described="")
+
         if "detect" in items.options:
-            lines = _concept_lines(search, items.options["detect"], self.model.method)
-            prediction.files, prediction.also = {**prediction.files, CONCEPTS: lines}, [CONCEPTS]
+            lines = _concept_lines(search, items.options["detect"], method)
+            prediction.files = {**prediction.files, DETECTED_CONCEPTS: lines}
+            prediction.also = [DETECTED_CONCEPTS]
         prediction.own_prompts = any(
             topic.prompts or topic.places or topic.exclude for topic in search.topics
         )
         return prediction
 
     def describe(self, items: Items[Lifelog]) -> str:
-        lifelog, backbone, pictures = (
-            items.records,
-            self.model.network.describe(),
-            any(items.records.sources.digests),
-        )
-        words = (
-            "each topic's own words"
-            if self.model.method.whole_topic
-            else "each topic's description"
-        )
-        rivals = (
-            ", in competition with a fixed list of everyday activities"
-            * self.model.method.competition
-        )
-        ways = {
-            f"pictures, zero-shot, by {backbone} against {words}{rivals}": self.model.reads_text
-            and pictures,
-            f"linear heads on {backbone}, trained on labelled pictures": self.model.classes
-            and pictures,
-            "a given list of the pictures' concepts": lifelog.given,
-            "the log's places and movement": self.model.reads_text
-            and self.model.method.place
-            and lifelog.collection.has_log,
-        }
-        used = "; ".join(way for way, counts in ways.items() if counts)
-        return f"The evidence: {used}." if used else "No picture is used: this is a guess."
+        lifelog = items.records
+        model = self.model
+        backbone = model.network.describe()
+
+        evidence = []
+        if model.reads_text and lifelog.has_readable_pictures:
+            words = "own words" if model.method.whole_topic else "description"
+            zero_shot = f"pictures, zero-shot, by {backbone} against each topic's {words}"
+            if model.method.competition:
+                zero_shot += ", in competition with a fixed list of everyday activities"
+            evidence.append(zero_shot)
+        if model.classes and lifelog.has_readable_pictures:
+            evidence.append(f"linear heads on {backbone}, trained on labelled pictures")
+        if lifelog.concepts:
+            evidence.append("a given list of the pictures' concepts")
+        if model.reads_text and model.method.place and lifelog.collection.has_log:
+            evidence.append("the log's places and movement")
+
+        if not evidence:
+            return "No picture is used: this is a guess."
+        return f"The evidence: {'; '.join(evidence)}."
 
     @classmethod
     def feature_table(
@@ -249,12 +253,52 @@ class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
         branches: Mapping[str, Branch],
         settings: LifelogSettings,
     ) -> Columns:
-        """Return the embeddings. `time` is in seconds since 1970, by the local clock; NaN for an undated picture."""
+        """Return each picture's id, embedding and time.
+
+        The time is in seconds since 1970, by the local clock. It is NaN for an undated picture.
+        """
         collection = read_collection(data, settings.limit)
         sources = check_or_raise(collection.paths, PhotoDecoder, settings)
         features = cached_features(branches, {"photo": sources}, settings)
+
+        midnights = np.array(collection.days, "datetime64[s]").astype(float)
+        midnights = np.where(collection.dated, midnights, np.nan)
         days, minutes = np.divmod(collection.slots, MINUTES)
-        midnights = np.where(
-            collection.dated, np.array(collection.days, "datetime64[s]").astype(float), np.nan
-        )
         return {"item": collection.ids, **features, "time": midnights[days] + 60 * minutes}
+
+
+def _warn_of_blind_guesses(
+    evidence: Evidence, topics: Sequence[Topic], wordings: Sequence[Wording]
+) -> None:
+    unseen = []
+    for topic, wording in zip(topics, wordings, strict=True):
+        if not evidence.sees(wording):
+            unseen.append(topic.number)
+    if unseen:
+        warn(
+            f"topic {abbreviated(unseen)}: nothing can see it, so its answer is a blind guess; "
+            "use an image-text backbone, or --labels or --concepts with names that the topic holds"
+        )
+
+
+def _concept_lines(search: Search, concepts: Sequence[str], method: Method) -> Iterator[str]:
+    """Return the text of --detect's file. Each concept is scored only when its turn is written."""
+    wordings = []
+    for concept in concepts:
+        prompt = PROMPT.format(concept) if method.whole_topic else concept
+        wordings.append(Wording(concept, prompts=[prompt], excluded=[]))
+    unseen = [wording.subject for wording in wordings if not search.evidence.sees(wording)]
+    if unseen:
+        raise InputError(
+            f"nothing can see {abbreviated(unseen)}; "
+            "use an image-text backbone, or train with --labels"
+        )
+
+    rows = np.flatnonzero(search.collection.listable)
+    ids = [search.collection.ids[row] for row in rows]
+
+    def lines_of(wording: Wording) -> str:
+        probabilities = search.judge(wording, method).pictures
+        return tags.text(ids, wording.subject, probabilities[rows])
+
+    return (lines_of(wording) for wording in wordings)

@@ -1,7 +1,10 @@
-"""The lifelog's optional training: a head for the concepts of labelled pictures, and a score on development topics."""
+"""The lifelog's optional training.
+
+With --labels, it fits a linear head for the concepts of the labelled pictures. With --topics and
+--truth, it scores the model on those development topics, and learns nothing from them.
+"""
 
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -20,47 +23,64 @@ from firstrun.models.common.learner import Learner, presence_loss
 from firstrun.models.common.pipeline import Items
 from firstrun.models.lifelog.inputs import Lifelog
 from firstrun.models.lifelog.model import LifelogBaseline
-from firstrun.models.lifelog.pipeline import RULES, LifelogPipeline
+from firstrun.models.lifelog.pipeline import LifelogPipeline
 from firstrun.models.lifelog.settings import LifelogSettings
 
-_HEAD_STRENGTH = 50.0  # As scikit-learn's C.
+INVERSE_PENALTY = 50.0  # Of the head's weights, as scikit-learn's C.
 
 
 def train(lifelog: Lifelog, folder: ModelFolder, settings: LifelogSettings) -> LifelogBaseline:
-    """Fit the concepts' head if there are labels, and score the development topics if there are any."""
+    """Embed the pictures, fit a head if there are labels, and score any development topics."""
     with devices.running(settings) as runtime:
         branch = LifelogBaseline.new_branches(settings)["photo"]
-        features = branch.features(runtime, lifelog.sources)
+        embeddings = branch.features(runtime, lifelog.sources)
         exit_unless_rank_zero()
-        folder.samples["photo"] = FeatureSample.of(lifelog.sources, features)
-        concepts = lifelog.labels.names if lifelog.labels else []
-        head = (
-            _fit_head(runtime, folder, branch, features, lifelog.labels) if lifelog.labels else None
-        )
+        folder.samples["photo"] = FeatureSample.of(lifelog.sources, embeddings)
+
+        concepts: list[str] = []
+        head = None
+        if lifelog.labels:
+            concepts = lifelog.labels.names
+            head = fit_head(runtime, folder, branch, embeddings, lifelog.labels)
         model = LifelogBaseline(branch.backbone, settings, folder.task, concepts, head)
+
+        pipeline = LifelogPipeline(model)
         items = Items(model.benchmark, Path(), lifelog, {"photo": lifelog.sources})
-        outputs = LifelogPipeline(model).predict_cached(runtime, items)
+        outputs = pipeline.predict_cached(runtime, items)
 
     if lifelog.topics:
-        search, rule = LifelogPipeline(model).search(items, outputs), RULES[folder.task]
-        scores = [
-            rule.score_topic(search, own, model.method, lifelog.truth[own.number])
-            for own in lifelog.topics
-        ]
-        model.validation = {"topics": len(scores), "score_on_these_topics": fmean(scores)}
+        score = pipeline.score(items, outputs, lifelog.truth)
+        model.validation = {"topics": len(lifelog.topics), "score_on_these_topics": score}
     return model
 
 
-def _fit_head(
-    runtime: devices.Runtime, folder: ModelFolder, branch: Branch, cached: CachedArray, labels: Tags
+def fit_head(
+    runtime: devices.Runtime,
+    folder: ModelFolder,
+    branch: Branch,
+    embeddings: CachedArray,
+    labels: Tags,
 ) -> Head:
-    """Fit a logit for each concept. A picture that is in the file shows the concepts listed for it, and no others."""
-    settings, (rows, targets) = folder.settings, labels.targets()
-    features = cached.take(rows)
+    """Fit a logistic regression for each concept, on the pictures that `labels` lists.
+
+    Such a picture shows the concepts that are listed for it, and no others.
+
+    Returns:
+        A head from (B, D) embeddings to (B, concepts) logits.
+    """
+    settings = folder.settings
+    rows, targets = labels.targets()
+    features = embeddings.take(rows)  # (labelled pictures, D)
+    is_readable = features.any(axis=1)
+    weights = np.array(is_readable, np.float32)[:, None, None]
+
+    # Of an image-text backbone, the encoder keeps only one block.
     blocks = [features.shape[1]] if branch.backbone.reads_text else branch.backbone.blocks
-    heads = Heads({"picture": blocks}, len(labels.names), [1 / (_HEAD_STRENGTH * len(rows))])
+    penalty = 1 / (INVERSE_PENALTY * len(rows))
+    heads = Heads({"picture": blocks}, len(labels.names), [penalty])
     heads.standardise("picture", torch.from_numpy(features))
-    weights = np.array(features.any(1), np.float32)[:, None, None]
+
+    # `presence_loss` takes its targets from the key `objects`.
     arrays = DeviceArrays({"picture": features, "objects": targets, "weight": weights}, runtime)
     feed = Feed(arrays, np.arange(len(rows)), head_batch_size(len(rows)), settings.seed)
     stage = fitting.Stage("heads", settings.epochs, branch.backbone.digest())

@@ -1,89 +1,125 @@
-"""A topic's own words as prompts. Only the request ("Find the moments when I was") and the denials are taken out."""
+"""A topic's own words as prompts.
+
+Only the request ("Find the moments when I was") and the denials ("without my laptop") are taken
+out. What a topic denies or calls irrelevant is kept apart, to count against a picture.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.models.lifelog.settings import PROMPT
 
+# The request with which a topic starts. All patterns here expect lower case.
 _REQUEST = re.compile(
+    # A verb and its object, as in "show me all the photos of"; or else the start of a question.
     r"^(?:(?:find|show|retrieve|list|count|i am looking for|i'm looking for)\b"
-    r"(?: (?:me|all|the|any|moment\(s\)|moments?|pictures?|photos?|times?|of|with)(?= ))*|(?=when |how ))"
+    r"(?: (?:me|all|the|any|moment\(s\)|moments?|pictures?|photos?|times?|of|with)(?= ))*"
+    r"|(?=when |how ))"
+    # The words of a question: "how often and how long did".
     r"(?: ?(?:when|where|in which|how many times|how often|how long|and|did|was)(?= ))*"
+    # Its subject: "I was".
     r"(?: (?:i|the user|the lifelogger|u1)(?: (?:was|am|is|see))?(?= ))?"
 )
-# A denial ends at a mark, or where the sentence goes on to say where: "without my laptop in a cafe".
+# A denial, in brackets or not. Its group is what it denies.
 _DENIAL = re.compile(
+    # The denying word. "Forget-me-not", "not only" and "with no parking sign" deny nothing.
     r"\(?(?<![\w-])(?:(?:but )?not(?! only)|exclud\w+|except(?: for)?|without|other than|apart from"
     r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
+    # It ends at a mark, or where the sentence goes on to say where: "without my laptop in a cafe".
     r"(\w[^.,;()]*?)(?:\)|(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
-_ABSENCE = re.compile(
-    r"\(?(?:without|\w+ no) "
-)  # Of a thing. "Not in a bathroom" names another scene.
+# The start of a denial that says that a thing is absent. "Not in a bathroom" names another scene.
+_ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")
+# Other ways to say "with no people", such as "and no one else around".
 _NOBODY = re.compile(
     r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?"
 )
+# A narrative's verdict on what stands before it: "is not considered relevant", "does not count", or
+# "are not" at the sentence's end.
 _IRRELEVANT = re.compile(
     r"\b(?:is|are|would|will|do|does) not(?: (?:be )?(?:\w+ (?:as )?)?(?:relevant|count)|\W*$)"
 )
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.;])\s+")
+_BETWEEN_ITEMS = re.compile(r",? and |, ")
 
 
 @dataclass(frozen=True)
 class Wording:
-    """What to look for. `subject` is the topic in a phrase, and `prompts` are averaged.
+    """What to look for."""
 
-    Each of `excluded` counts against a picture that fits it better than the topic. Those that are also `denied`, as
-    in "with no people", count against any picture that shows them.
-    """
-
-    subject: str
-    prompts: list[str]
-    excluded: list[str]
+    subject: str  # The topic in a phrase.
+    prompts: list[str]  # Their embeddings are averaged.
+    excluded: list[str]  # Each counts against a picture that fits it better than the topic.
+    # Those of `excluded` that count against any picture that shows them, as in "with no people".
     denied: Sequence[str] = ()
 
     def __str__(self) -> str:
-        looked_for = dict.fromkeys(prompt.rstrip(".") for prompt in self.prompts)
-        return " | ".join(looked_for) + (
-            f"; not: {' | '.join(self.excluded)}" if self.excluded else ""
-        )
-
-
-def _affirmed(text: str) -> str:
-    return " ".join(_REQUEST.sub("", _DENIAL.sub("", text)).split()).strip(" .,?")
+        text = " | ".join(_distinct(prompt.rstrip(".") for prompt in self.prompts))
+        if self.excluded:
+            text += f"; not: {' | '.join(self.excluded)}"
+        return text
 
 
 def whole_wording(topic: Topic) -> Wording:
-    parts = topic.title, topic.adl, topic.context, topic.description
-    texts = [_NOBODY.sub("with no people", own.lower()) for own in parts]
-    title, adl, context, description = map(_affirmed, texts)
+    """Return a prompt for each of the topic's texts, and all that the topic rules out."""
+    written = (topic.title, topic.adl, topic.context, topic.description)
+    texts = [_NOBODY.sub("with no people", text.lower()) for text in written]
+    title, adl, context, description = [_affirmed(text) for text in texts]
     activity = f"{adl} {context}".strip()
-    denials = [match for text in texts for match in _DENIAL.finditer(text)]
-    excluded = [*topic.exclude, *(match[1] for match in denials)]
-    denied = list(dict.fromkeys(match[1].strip() for match in denials if _ABSENCE.match(match[0])))
-    relevant = []
-    for sentence in re.split(r"(?<=[.;])\s+", topic.narrative.lower()):
-        said, *denial = _IRRELEVANT.split(sentence)
-        if denial:
-            excluded += re.split(r",? and |, ", said)
-        else:
-            relevant.append(sentence)
+    relevant, irrelevant = _split_narrative(topic.narrative.lower())
+
+    excluded = list(topic.exclude)
+    denied = []
+    for text in texts:
+        for denial in _DENIAL.finditer(text):
+            excluded.append(denial[1])
+            if _ABSENCE.match(denial[0]):
+                denied.append(denial[1].strip())
+    excluded += irrelevant
+
     prompts = [PROMPT.format(phrase) for phrase in (title, activity, description) if phrase]
-    prompts = [prompt for prompt in (*prompts, " ".join(relevant), *topic.prompts) if prompt]
-    subject = next(
-        filter(None, [adl and activity, description, activity, title, *relevant, *topic.prompts]),
-        "",
-    )
-    subject = subject or topic.name.lower()
+    prompts += [prompt for prompt in (" ".join(relevant), *topic.prompts) if prompt]
+
+    # A context without an activity says less than a description does.
+    subjects = [activity, description] if adl else [description, activity]
+    subjects += [title, *relevant, *topic.prompts]
+    subject = next((text for text in subjects if text), topic.name.lower())
     return Wording(
-        subject,
-        prompts or [subject],
-        list(dict.fromkeys(filter(None, map(str.strip, excluded)))),
-        denied,
+        subject=subject,
+        prompts=prompts or [subject],
+        excluded=_distinct(text.strip() for text in excluded if text.strip()),
+        denied=_distinct(denied),
     )
 
 
 def plain_wording(topic: Topic) -> Wording:
+    """Return the plain recipe's one prompt, which is the description as it is written."""
     subject = whole_wording(topic).subject
-    return Wording(subject, [topic.description or subject], [])
+    return Wording(subject, prompts=[topic.description or subject], excluded=[])
+
+
+def _affirmed(text: str) -> str:
+    """Return the text without its denials and its request."""
+    text = _DENIAL.sub("", text)
+    text = _REQUEST.sub("", text)
+    return " ".join(text.split()).strip(" .,?")
+
+
+def _split_narrative(narrative: str) -> tuple[list[str], list[str]]:
+    """Return the sentences on what is relevant, and the things that the others call irrelevant."""
+    relevant = []
+    irrelevant = []
+    for sentence in _BETWEEN_SENTENCES.split(narrative):
+        verdict = _IRRELEVANT.search(sentence)
+        if verdict:
+            irrelevant += _BETWEEN_ITEMS.split(sentence[: verdict.start()])
+        else:
+            relevant.append(sentence)
+    return relevant, irrelevant
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    """Return each text once, in order."""
+    return list(dict.fromkeys(texts))
