@@ -1,12 +1,16 @@
-"""What each part of the lifelog method gains: python benchmarks/lifelog_ablation.py DATA [BACKBONE]
+"""Measures what each part of the lifelog method gains.
 
-DATA holds the practice sets. The constants are the same in every column, and were chosen on these sets. For `logged`,
-whose calibration was fitted, the last lines give that fit, and the score when each topic is left out of it.
+    python benchmarks/lifelog_ablation.py DATA [BACKBONE]
+
+DATA holds the practice sets. The constants are the same in every column, and were chosen on these
+sets. For `logged`, whose calibration was fitted, the last lines give that fit, and the score when
+each topic is left out of it.
 """
 
 import csv
 import sys
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,152 +19,202 @@ from unittest.mock import patch
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from firstrun.datasets.lifelog.adlt_runs import read as read_adlt
-from firstrun.datasets.lifelog.adlt_scoring import closeness
-from firstrun.datasets.lifelog.lmrt_runs import read_truth as read_lmrt
-from firstrun.datasets.lifelog.lmrt_scoring import topic_figures
+from firstrun.datasets.lifelog.adlt_scoring import best_constant, closeness
+from firstrun.datasets.lifelog.editions import ADLT2018, read_truth
+from firstrun.datasets.lifelog.lmrt_scoring import Relevant, topic_figures
+from firstrun.datasets.lifelog.topics import Topic
 from firstrun.io.terminal import table
 from firstrun.models.common.prediction import estimate
 from firstrun.models.lifelog import adlt, lmrt, settings
+from firstrun.models.lifelog.custom import IMAGE_TEXT_MODEL
 from firstrun.models.lifelog.model import LifelogBaseline
 from firstrun.models.lifelog.pipeline import LifelogPipeline
 from firstrun.models.lifelog.search import Search, wording_of
 from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
-from firstrun.tasks import find
 
-TASKS = {"lmrt": (read_lmrt, lmrt.score_topic), "adlt": (read_adlt, adlt.score_topic)}
+# The table's columns: a folder of DATA, and a task.
 SETS = [
-    *((name, "adlt") for name in ("daylong", "activities", "logged", "lifelog2018")),
-    *((name, "lmrt") for name in ("wearable", "lifelog2018")),
+    ("daylong", "adlt"),
+    ("activities", "adlt"),
+    ("logged", "adlt"),
+    ("lifelog2018", "adlt"),
+    ("wearable", "lmrt"),
+    ("lifelog2018", "lmrt"),
 ]
-WITHOUT = {
-    **{
-        kind: {kind: False} for kind in ("pictures", "concepts", "place", "movement", "competition")
-    },
-    "title and narrative": {"whole_topic": False},
-    "standing": {"standing": 0},
-    "pseudo-relevance feedback": {"feedback": 0},
-    "context in time": {"context": 0},
-    "diversity": {"diversity": 0},
+# The table's rows.
+METHODS = {
+    "plain": PLAIN,
+    "default": Method(),
+    "without pictures": Method(pictures=False),
+    "without concepts": Method(concepts=False),
+    "without place": Method(place=False),
+    "without movement": Method(movement=False),
+    "without competition": Method(competition=False),
+    "without title and narrative": Method(whole_topic=False),
+    "without standing": Method(standing=0),
+    "without pseudo-relevance feedback": Method(feedback=0),
+    "without context in time": Method(context=0),
+    "without diversity": Method(diversity=0),
 }
+JUDGED = 10  # So many of a list's first pictures get a person's feedback.
 
 
-def searched(model: LifelogBaseline, folder: Path, task: str) -> Search:
+@dataclass(frozen=True)
+class PracticeSet:
+    """One set's evidence, and each of its topics' truth."""
+
+    task: str
+    search: Search
+    truth: Mapping[int, Any]
+
+
+def read_set(model: LifelogBaseline, folder: Path, task: str) -> PracticeSet:
+    """Embed a set's pictures, and read the topics and the truth of one task."""
     pipeline = LifelogPipeline(model)
     items = pipeline.read(folder, topics=folder / f"test/{task}_topics.xml")
-    return pipeline.search(items, *estimate([pipeline], items))
+    [outputs] = estimate([pipeline], items)
+    truth = read_truth(folder / f"test/{task}_gt.txt", is_retrieval=task == "lmrt")
+    return PracticeSet(task, pipeline.search(items, outputs), truth)
 
 
-def mean_score(search: Search, task: str, truth: dict[int, Any], method: Method) -> float | None:
-    if not (method.pictures or search.collection.has_log):
+# The table of methods.
+
+
+def mean_score(practice: PracticeSet, method: Method) -> float | None:
+    """Return the method's official score; or None if it leaves this set no evidence."""
+    search = practice.search
+    if not method.pictures and not search.collection.has_log:
         return None
-    return fmean(
-        TASKS[task][1](search, topic, method, truth[topic.number]) for topic in search.topics
-    )
-
-
-def best_constant(truth: dict[int, tuple[int, int]]) -> float:
-    """Return the score of the one answer that suits this truth best."""
-    halves = zip(*truth.values(), strict=True)
-    return fmean(
-        max(fmean(closeness(said, true) for true in half) for said in half) for half in halves
-    )
-
-
-def log_calibration(
-    search: Search, episodes: Path, truth: dict[int, Any]
-) -> tuple[list[float], float]:
-    """Return LOG_CALIBRATION as fitted on all topics, and the mean score with each topic left out of the fit."""
-    log, method, rows = search.log, Method(), np.flatnonzero(search.log.observed)
-    clocks, cues, counted = np.array([search.collection.clock(row) for row in rows]), {}, {}
-    lines = list(csv.DictReader(episodes.read_text().splitlines()))
-    for topic in search.topics:
-        wording, own = (
-            wording_of(topic, method),
-            [line for line in lines if int(line["topic"]) == topic.number],
-        )
-        asked = (search.collection.allowed(topic).ravel() * log.context(wording, method))[
-            rows
-        ] > 0.5
-        cues[topic.number] = log.regressors(*log.cues(search.embed, wording, method))[
-            1:, rows[asked]
-        ].T
-        within = [
-            (line["first_minute"] <= clocks[asked]) & (clocks[asked] <= line["last_minute"])
-            for line in own
-        ]
-        counted[topic.number] = np.any(within, 0)
-
-    def fitted(without: int | None) -> list[float]:
-        kept = [number for number in cues if number != without]
-        fit = LogisticRegression().fit(
-            np.vstack([cues[n] for n in kept]), np.concatenate([counted[n] for n in kept])
-        )
-        return np.round([*fit.intercept_, *fit.coef_[0]], 2).tolist()
-
+    score_topic = lmrt.score_topic if practice.task == "lmrt" else adlt.score_topic
     scores = []
     for topic in search.topics:
-        with patch.object(settings, "LOG_CALIBRATION", fitted(topic.number)):
-            scores.append(adlt.score_topic(search, topic, method, truth[topic.number]))
-    return fitted(None), fmean(scores)
+        scores.append(score_topic(search, topic, method, practice.truth[topic.number]))
+    return fmean(scores)
 
 
-def feedback_scores(search: Search, truth: dict[int, Any]) -> list[float]:
-    """Return F1@10 before and after a person judges the first ten; and both again, without the judged pictures."""
-    ids, scores = search.collection.ids, []
-    for topic in search.topics:
-        relevant, before = truth[topic.number], search.ranking(topic, Method(), 20)[0]
-        judged = {row: ids[row].lower() in relevant for row in before[:10]}
-        after = replace(search, judged={topic.number: judged}).ranking(topic, Method(), 20)[0]
-        unjudged = {
-            name: own
-            for name, own in relevant.items()
-            if name not in {ids[row].lower() for row in judged}
-        }
-        lists = [(rows, relevant) for rows in (before, after)]
-        lists += [
-            ([row for row in rows if row not in judged], unjudged) for rows in (before, after)
-        ]
-        scores.append(
-            [topic_figures([ids[row] for row in rows], own, set())["F1@10"] for rows, own in lists]
-        )
-    return np.mean(scores, 0).tolist()
+def best_constant_score(practice: PracticeSet) -> float | None:
+    """Return the score of the one answer that suits all topics best. Only ADLT has one."""
+    if practice.task != "adlt":
+        return None
+    true_times = [times for times, _ in practice.truth.values()]
+    true_minutes = [minutes for _, minutes in practice.truth.values()]
+    halves = []
+    for true_values in (true_times, true_minutes):
+        said = best_constant(true_values)
+        halves.append(fmean(closeness(said, true) for true in true_values))
+    return fmean(halves)
 
 
-if __name__ == "__main__":
-    data, backbone = (
-        Path(sys.argv[1]),
-        next(iter(sys.argv[2:]), "hf:google/siglip-base-patch16-224"),
-    )
-    model = LifelogBaseline.untrained(
-        find("adlt2018").benchmark, LifelogSettings(backbone=backbone)
-    )
-    sets = [
-        (
-            searched(model, data / name, task),
-            task,
-            TASKS[task][0](data / name / f"test/{task}_gt.txt"),
-        )
-        for name, task in SETS
+def print_methods(sets: Sequence[PracticeSet]) -> None:
+    rows = [["the best constant", *(best_constant_score(practice) for practice in sets)]]
+    for name, method in METHODS.items():
+        rows.append([name, *(mean_score(practice, method) for practice in sets)])
+    columns = [f"{name} {task}" for name, task in SETS]
+    print(table(["method", *columns], rows))
+
+
+# A person's feedback.
+
+
+def feedback_scores(search: Search, topic: Topic, relevant: Relevant) -> list[float]:
+    """Return F1@10 before and after the feedback; and both again, without the judged pictures."""
+    ids = search.collection.ids
+    length = JUDGED + 10  # Ten remain without the judged ones.
+    before, _ = search.ranking(topic, Method(), length)
+    judged = {row: ids[row].lower() in relevant for row in before[:JUDGED]}
+    after, _ = replace(search, judged={topic.number: judged}).ranking(topic, Method(), length)
+
+    judged_ids = {ids[row].lower() for row in judged}
+    unjudged = {image: clusters for image, clusters in relevant.items() if image not in judged_ids}
+
+    def f1(rows: Sequence[int], truth: Relevant) -> float:
+        return topic_figures([ids[row] for row in rows], truth, listed=set())["F1@10"]
+
+    return [
+        f1(before, relevant),
+        f1(after, relevant),
+        f1([row for row in before if row not in judged], unjudged),
+        f1([row for row in after if row not in judged], unjudged),
     ]
-    methods = {"plain": PLAIN, "default": Method()}
-    methods |= {f"without {part}": replace(Method(), **values) for part, values in WITHOUT.items()}
-    rows = [
-        [
-            "the best constant",
-            *(best_constant(truth) if task == "adlt" else None for _, task, truth in sets),
-        ]
-    ]
-    rows += [
-        [name, *(mean_score(*own, method) for own in sets)] for name, method in methods.items()
-    ]
-    print(table(["method", *map(" ".join, SETS)], rows))
+
+
+def print_feedback(practice: PracticeSet) -> None:
+    scores = []
+    for topic in practice.search.topics:
+        scores.append(feedback_scores(practice.search, topic, practice.truth[topic.number]))
     header = [
         "F1@10 before",
         "after judging ten",
         "before, without those ten",
         "after, without them",
     ]
-    print(table(header, [feedback_scores(sets[4][0], sets[4][2])]))
-    fit, score = log_calibration(sets[2][0], data / "logged/test/adlt_gt_episodes.csv", sets[2][2])
-    print(f"LOG_CALIBRATION: {fit}\nlogged, with each topic left out of it: {score:.3f}")
+    print(table(header, [np.mean(scores, axis=0).tolist()]))
+
+
+# The calibration of the log.
+
+
+@dataclass(frozen=True)
+class LoggedMinutes:
+    """The observed minutes that lie in one topic's span and context."""
+
+    topic: int
+    regressors: np.ndarray  # (minutes, 2): those of LOG_CALIBRATION, without the constant.
+    in_episode: np.ndarray  # (minutes,): whether the activity truly took place.
+
+
+def logged_minutes(
+    search: Search, topic: Topic, episodes: Sequence[Mapping[str, str]]
+) -> LoggedMinutes:
+    """Return one topic's minutes. `episodes` are the lines of the file of true episodes."""
+    log = search.log
+    method = Method()
+    wording = wording_of(topic, method)
+    in_span = search.collection.allowed(topic).ravel()
+    in_context = log.context(wording, method) > 0.5
+    slots = np.flatnonzero(log.observed & in_span & in_context)
+
+    affinity, leads = log.cues(search.embed, wording, method)
+    regressors = log.regressors(affinity, leads)[1:, slots].T
+
+    clocks = np.array([search.collection.clock(slot) for slot in slots])  # As text, they sort too.
+    in_episode = np.zeros(len(slots), bool)
+    for episode in episodes:
+        if int(episode["topic"]) == topic.number:
+            in_episode |= (episode["first_minute"] <= clocks) & (clocks <= episode["last_minute"])
+    return LoggedMinutes(topic.number, regressors, in_episode)
+
+
+def fit_log_calibration(by_topic: Sequence[LoggedMinutes]) -> list[float]:
+    """Return LOG_CALIBRATION, as fitted on these topics."""
+    regressors = np.vstack([minutes.regressors for minutes in by_topic])
+    in_episode = np.concatenate([minutes.in_episode for minutes in by_topic])
+    fit = LogisticRegression().fit(regressors, in_episode)
+    return np.round([*fit.intercept_, *fit.coef_[0]], 2).tolist()
+
+
+def print_log_calibration(practice: PracticeSet, episodes_file: Path) -> None:
+    """Print the fit on all topics, and the mean score with each topic left out of the fit."""
+    search = practice.search
+    episodes = list(csv.DictReader(episodes_file.read_text().splitlines()))
+    by_topic = [logged_minutes(search, topic, episodes) for topic in search.topics]
+
+    scores = []
+    for topic in search.topics:
+        others = [minutes for minutes in by_topic if minutes.topic != topic.number]
+        with patch.object(settings, "LOG_CALIBRATION", fit_log_calibration(others)):
+            scores.append(adlt.score_topic(search, topic, Method(), practice.truth[topic.number]))
+    print(f"LOG_CALIBRATION: {fit_log_calibration(by_topic)}")
+    print(f"logged, with each topic left out of it: {fmean(scores):.3f}")
+
+
+def main(data: Path, backbone: str = IMAGE_TEXT_MODEL) -> None:
+    model = LifelogBaseline.untrained(ADLT2018, LifelogSettings(backbone=backbone))
+    sets = {(name, task): read_set(model, data / name, task) for name, task in SETS}
+    print_methods(list(sets.values()))
+    print_feedback(sets["wearable", "lmrt"])
+    print_log_calibration(sets["logged", "adlt"], data / "logged/test/adlt_gt_episodes.csv")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:3])

@@ -1,3 +1,5 @@
+"""The grammar of spans, alone and within topics."""
+
 import calendar
 from datetime import date, time, timedelta
 
@@ -10,6 +12,7 @@ from firstrun.datasets.lifelog.span_grammar import parse_span
 from firstrun.datasets.lifelog.topics import from_query, read_topics
 from firstrun.errors import InputError
 
+# What may be written, and how its span is printed.
 SPANS = {
     "2016-08-15 to 2016-08-19": "2016-08-15 to 2016-08-19",
     "2016-09-05 - 2016-09-09": "2016-09-05 to 2016-09-09",
@@ -59,51 +62,49 @@ SPANS = {
     "Monday to Sunday, 00:00 to 24:00": "all days",
     "12:00-14:00 and 10:00-12:00": "all days, 10:00-14:00",
 }
-
-
-@pytest.mark.parametrize(("text", "meaning"), SPANS.items())
-def test_spans_alone_and_inside_a_sentence(text, meaning):
-    assert str(parse_span(text)) == meaning
-    topic = from_query(f"Find the moments when I sat in the sun {text}.")
-    assert (str(topic.span), topic.description.rstrip(".")) == (
-        meaning,
-        "find the moments when i sat in the sun",
-    )
-
-
-def topics_file(folder, field):
-    return written(folder, "t.xml", f"<topics>\n<topic><id>1</id>{field}</topic></topics>")
-
-
+# These are refused wherever they stand.
 IMPOSSIBLE = [
     "05/09/2016",
     "2016-02-30",
     "2016-08-19 to 2016-08-15",
     "at 25:00",
     "from 9:00 to 5:00",
-]
-IMPOSSIBLE += [
     "Saturday mornings and Sunday evenings",
     "weekends or after 4pm",
     "not on Sunday mornings",
 ]
+# These are refused as a span, and left as they are in a description.
 VAGUE = ["from 9 to 5", "on the 15th", "at 4pm", "after Friday", "early September"]
+
+
+@pytest.mark.parametrize(("text", "meaning"), SPANS.items())
+def test_spans_alone_and_inside_a_sentence(text, meaning):
+    assert str(parse_span(text)) == meaning
+    topic = from_query(f"Find the moments when I sat in the sun {text}.")
+    assert str(topic.span) == meaning
+    assert topic.description.rstrip(".") == "find the moments when i sat in the sun"
+
+
+def topics_file(folder, fields):
+    """Write one topic, on line 2."""
+    return written(folder, "t.xml", f"<topics>\n<topic><id>1</id>{fields}</topic></topics>")
 
 
 @pytest.mark.parametrize(
     "text", [*IMPOSSIBLE, *VAGUE, "weekends and holidays", "16:00 to", "Sunday-", "not"]
 )
 def test_a_span_that_is_not_understood_is_refused_with_an_example(text, tmp_path):
-    with pytest.raises(
-        InputError, match=f"line 2: cannot understand the span in .*{text}.*such as `2016"
-    ):
-        read_topics(topics_file(tmp_path, f"<adl>eating</adl><span>{text}</span>"))
+    path = topics_file(tmp_path, f"<adl>eating</adl><span>{text}</span>")
+    message = f"line 2: cannot understand the span in .*{text}.*such as `2016"
+    with pytest.raises(InputError, match=message):
+        read_topics(path)
 
 
 @pytest.mark.parametrize("text", IMPOSSIBLE)
-def test_so_is_an_impossible_one_in_a_description(text, tmp_path):
+def test_an_impossible_span_in_a_description_is_refused(text, tmp_path):
+    path = topics_file(tmp_path, f"<description>I was eating {text}</description>")
     with pytest.raises(InputError, match="line 2: cannot understand the span"):
-        read_topics(topics_file(tmp_path, f"<description>I was eating {text}</description>"))
+        read_topics(path)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ def test_so_is_an_impossible_one_in_a_description(text, tmp_path):
 )
 def test_time_words_that_a_description_does_not_use_stay_and_are_named(text, capsys):
     topic = from_query(f"I was reading {text}")
-    assert (str(topic.span), topic.description) == ("all days", f"i was reading {text.lower()}")
+    assert str(topic.span) == "all days"
+    assert topic.description == f"i was reading {text.lower()}"
     assert "did not narrow the time" in capsys.readouterr().err
 
 
@@ -127,54 +129,69 @@ def test_outside_in_a_sentence_is_a_place():
 
 def test_both_end_days_count_and_hours_can_cross_midnight():
     span = parse_span("29 Aug to 4 Sep, 22:00 to 02:00")
-    assert [span.has_day(date(2016, *day)) for day in ((8, 28), (8, 29), (9, 4), (9, 5))] == [
-        False,
-        True,
-        True,
-        False,
-    ]
-    assert sum(span.minutes()) == 240
+    assert not span.has_day(date(2016, 8, 28))
+    assert span.has_day(date(2016, 8, 29))
+    assert span.has_day(date(2016, 9, 4))
+    assert not span.has_day(date(2016, 9, 5))
+    assert sum(span.minutes()) == 4 * 60
+
+
+RANGE_FORMS = [
+    "{first} to {last}",
+    "between {first} and {last}",
+    "since {first} and up to {last}",
+    "after {day_before} and before {day_after}",
+]
+DATE_FORMS = ["%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d.%m.%Y"]
+HOURS_FORMS = [
+    "{:%H:%M}-{:%H:%M}",
+    "after {:%I%p} and before {:%I%p}",
+    "from {:%I:%M %p} until {:%I:%M %p}",
+]
 
 
 @given(
-    st.dates(date(2016, 1, 1), date(2016, 12, 1)),
-    st.integers(0, 25),
-    st.sampled_from(
-        ["{a} to {b}", "between {a} and {b}", "since {a} and up to {b}", "after {p} and before {q}"]
-    ),
-    st.sampled_from(["%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d.%m.%Y"]),
-    st.sets(st.integers(0, 6), min_size=1, max_size=6),
-    st.lists(st.integers(0, 23), min_size=2, max_size=2, unique=True),
-    st.sampled_from(
-        [
-            "{:%H:%M}-{:%H:%M}",
-            "after {:%I%p} and before {:%I%p}",
-            "from {:%I:%M %p} until {:%I:%M %p}",
-        ]
-    ),
+    first=st.dates(date(2016, 1, 1), date(2016, 12, 1)),
+    length=st.integers(0, 25),
+    left_out=st.sets(st.integers(0, 6), min_size=1, max_size=6),
+    hours=st.lists(st.integers(0, 23), min_size=2, max_size=2, unique=True),
+    range_form=st.sampled_from(RANGE_FORMS),
+    date_form=st.sampled_from(DATE_FORMS),
+    hours_form=st.sampled_from(HOURS_FORMS),
 )
 def test_a_written_span_holds_exactly_its_days_and_minutes(
-    first, length, dates, style, left_out, hours, clock
+    first, length, left_out, hours, range_form, date_form, hours_form
 ):
-    last, one = first + timedelta(length), timedelta(1)
-    ends = {"a": first, "b": last, "p": first - one, "q": last + one}
-    names = " and ".join(calendar.day_name[n] for n in left_out)
-    text = dates.format(**{key: day.strftime(style) for key, day in ends.items()})
-    span = parse_span(f"{text}, except {names}, {clock.format(*map(time, hours))}")
-    around = [first + n * one for n in range(-9, 40)]
-    assert [day for day in around if span.has_day(day)] == [
-        day for day in around if first <= day <= last and day.weekday() not in left_out
-    ]
-    assert span.minutes() == [
-        (m // 60 - hours[0]) % 24 < (hours[1] - hours[0]) % 24 for m in range(1440)
-    ]
+    last = first + timedelta(length)
+    start_hour, stop_hour = hours
+    dates_text = range_form.format(
+        first=first.strftime(date_form),
+        last=last.strftime(date_form),
+        day_before=(first - timedelta(1)).strftime(date_form),
+        day_after=(last + timedelta(1)).strftime(date_form),
+    )
+    weekdays_text = " and ".join(calendar.day_name[weekday] for weekday in left_out)
+    hours_text = hours_form.format(time(start_hour), time(stop_hour))
+    span = parse_span(f"{dates_text}, except {weekdays_text}, {hours_text}")
+
+    for offset in range(-9, 40):
+        day = first + timedelta(offset)
+        should_count = first <= day <= last and day.weekday() not in left_out
+        assert span.has_day(day) == should_count, day
+
+    # Hours are counted round the clock, from the start.
+    hours_inside = (stop_hour - start_hour) % 24
+    expected = [(minute // 60 - start_hour) % 24 < hours_inside for minute in range(1440)]
+    assert span.minutes() == expected
     assert parse_span(str(span)) == span
 
 
-WORDS = "15|31st|feb|Aug|2016|0000-01-01|to|-|and|between|after|before|3pm|24:00|not|monday|night|,|9999-12-31"
+DATE_WORDS = ["15", "31st", "feb", "Aug", "2016", "0000-01-01", "9999-12-31"]
+TIME_WORDS = ["3pm", "24:00", "monday", "night"]
+SMALL_WORDS = ["to", "-", "and", "between", "after", "before", "not", ","]
 
 
-@given(st.lists(st.sampled_from(WORDS.split("|"))), st.integers(0, 9))
+@given(st.lists(st.sampled_from(DATE_WORDS + TIME_WORDS + SMALL_WORDS)), st.integers(0, 9))
 def test_one_foreign_word_anywhere_is_refused(words, position):
     words.insert(position, "pancake")
     with pytest.raises(ValueError):
@@ -182,34 +199,42 @@ def test_one_foreign_word_anywhere_is_refused(words, position):
 
 
 def test_the_real_topics(real):
-    spans = {
-        name: [str(t.span) for t in read_topics(real / f"lifelog2018/{name}_topics_2018.xml")]
-        for name in ("adlt", "lmrt")
-    }
-    assert spans["adlt"] == [
-        *("2016-08-15 to 2016-08-19", "2016-08-29 to 2016-09-04", "2016-09-26 to 2016-10-02"),
-        *(
-            "2016-09-19 to 2016-09-25, 16:00-20:00",
-            "Sat Sun",
-            "Sat Sun",
-            "2016-09-05 to 2016-09-09",
-        ),
+    adlt = read_topics(real / "lifelog2018/adlt_topics_2018.xml")
+    assert [str(topic.span) for topic in adlt] == [
+        "2016-08-15 to 2016-08-19",
+        "2016-08-29 to 2016-09-04",
+        "2016-09-26 to 2016-10-02",
+        "2016-09-19 to 2016-09-25, 16:00-20:00",
+        "Sat Sun",
+        "Sat Sun",
+        "2016-09-05 to 2016-09-09",
     ]
-    assert spans["lmrt"] == ["all days", "all days, 11:00-15:00", *["all days"] * 8]
-    assert [t.number for t in read_topics(real / "lifelog2018/ntcir12_topics_dryrun.xml")] == list(
-        range(1, 11)
-    )
+
+    lmrt = read_topics(real / "lifelog2018/lmrt_topics_2018.xml")
+    expected = ["all days", "all days, 11:00-15:00"] + ["all days"] * 8
+    assert [str(topic.span) for topic in lmrt] == expected
+
+    ntcir = read_topics(real / "lifelog2018/ntcir12_topics_dryrun.xml")
+    assert [topic.number for topic in ntcir] == list(range(1, 11))
 
 
 def test_yaml_topics_add_prompts_places_and_hours(tmp_path):
-    text = "\ufeffTopics:\r\n- ID: T.007\r\n  title: Café\r\n  prompts: [a cup]\r\n"
-    text += "  places: Costa\r\n  hours: 16:00-18:30\r\n"
-    [topic] = read_topics(written(tmp_path, "t.YAML", text))
-    assert (topic.number, topic.prompts, topic.places, str(topic.span)) == (
-        7,
-        ("a cup",),
-        ("Costa",),
-        "all days, 16:00-18:30",
+    text = (
+        "\ufeffTopics:\r\n"
+        "- ID: T.007\r\n"
+        "  title: Café\r\n"
+        "  prompts: [a cup]\r\n"
+        "  places: Costa\r\n"
+        "  hours: 16:00-18:30\r\n"
     )
-    with pytest.raises(InputError, match=r"line 2: unknown key 'promts'; did you mean prompts"):
-        read_topics(written(tmp_path, "t.yaml", "- id: 1\n  promts: a cup\n"))
+    [topic] = read_topics(written(tmp_path, "t.YAML", text))
+    assert topic.number == 7
+    assert topic.prompts == ("a cup",)
+    assert topic.places == ("Costa",)
+    assert str(topic.span) == "all days, 16:00-18:30"
+
+
+def test_a_misspelt_key_is_refused_with_a_suggestion(tmp_path):
+    path = written(tmp_path, "t.yaml", "- id: 1\n  promts: a cup\n")
+    with pytest.raises(InputError, match="line 2: unknown key 'promts'; did you mean prompts"):
+        read_topics(path)
