@@ -1,4 +1,7 @@
-"""Opening a model: one from `train` in any format, or another program's checkpoint."""
+"""Opening a model: one from `train` in any format, or another program's checkpoint.
+
+`migrations` is imported late, and only for a file that needs it, since it imports every family.
+"""
 
 import os
 from collections.abc import Mapping
@@ -6,7 +9,7 @@ from pathlib import Path
 
 from firstrun.config import Settings
 from firstrun.configuring import Request
-from firstrun.engine.checkpoints import load_model
+from firstrun.engine.checkpoints import Checkpoint, load_model
 from firstrun.errors import FileError
 from firstrun.io.terminal import warn
 from firstrun.migrations.folders import upgrade_settings
@@ -15,66 +18,108 @@ from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.weights import checkpoint_in
 from firstrun.tasks import Task, all_tasks, find
 
+# These settings do nothing for a model that was not trained here.
 ONLY_TRAINING = frozenset({"epochs", "lr", "logger"})
+FIRST_MODULE_FORMAT = 4  # From this format on, a model is the checkpoint of its Lightning module.
+STALE_TUNING_RELEASE = "0.4.0"  # The one whose models may have the fault in `stale_tuning.py`.
+MAX_CAUSE_LENGTH = 200  # Characters of torch's message that an error quotes.
 
-
-def _class_of(task: Task, name: str, settings: Settings) -> type[Baseline]:
-    """Return the baseline that a checkpoint names."""
-    if name == task.model().__name__:
-        return task.method_for(settings).model()
-    from firstrun.migrations.methods import AdaptingPlaces, AttentionPlants, LearnedBoundary
-    from firstrun.models.rooms.svm import OrganisersBaseline
-
-    others: list[type[Baseline]] = [
-        OrganisersBaseline,
-        AdaptingPlaces,
-        AttentionPlants,
-        LearnedBoundary,
-    ]
-    return {kind.__name__: kind for kind in others}[name]
+ConfigName = str | os.PathLike[str] | None  # A preset's name, or a file.
 
 
 def restore(
-    place: Path,
-    task: str | None,
-    config: str | os.PathLike[str] | None,
-    overrides: Mapping[str, object],
+    place: Path, task: str | None, config: ConfigName, overrides: Mapping[str, object]
 ) -> Baseline:
-    """Return the model in a folder or a checkpoint file. Without `task`, it may be of any."""
-    for named in [find(task)] if task else all_tasks().values() if checkpoint_in(place) else []:
-        if named.foreign_model:
-            request = Request.of(named, config, overrides)
-            if model := named.foreign_model()(place, request.for_training(), request.own):
-                request.warn_of_unused(model.settings, ONLY_TRAINING)
-                return model
+    """Open a model, and leave its published weights to be loaded when they are needed.
+
+    Args:
+        place: a model's folder, or a checkpoint file.
+        task: the task that the model must be of, or None for any.
+        config: with `overrides`, it changes the settings that prediction may change.
+    """
+    foreign = _open_foreign(place, task, config, overrides)
+    if foreign is not None:
+        return foreign
+
     checkpoint = load_model(place, task)
-    if checkpoint.get("firstrun") == "0.4.0" and has_stale_tuning(
-        place if place.is_dir() else place.parent
-    ):
+    folder = place if place.is_dir() else place.parent
+    if checkpoint.get("firstrun") == STALE_TUNING_RELEASE and has_stale_tuning(folder):
         warn(f"{place} {FAULT}")
-    request, version = Request.of(find(checkpoint["task"]), config, overrides), checkpoint["format"]
-    stored = checkpoint["settings"] if version < 4 else checkpoint["hyper_parameters"]["settings"]
-    settings = request.for_checkpoint(place, upgrade_settings(stored, version))
+
+    request = Request.of(find(checkpoint["task"]), config, overrides)
+    settings = request.for_checkpoint(place, _stored_settings(checkpoint))
     request.warn_of_unused(settings)
     try:
-        if version < 4:
-            from firstrun.migrations.models import upgrade_model
-
-            return upgrade_model(place, checkpoint, settings)
-        for key in BACKBONE_KEYS.values():
-            if (spec := checkpoint["hyper_parameters"].get(key) or {}).get(
-                "paired"
-            ):  # An old model, saved again.
-                from firstrun.migrations.methods import restore_paired
-
-                checkpoint["hyper_parameters"][key] = restore_paired(
-                    spec, getattr(settings, key), key
-                )
-        return _class_of(request.task, checkpoint["baseline"], settings).from_checkpoint(
-            checkpoint, settings
-        )
+        return _rebuild(place, request.task, checkpoint, settings)
     except (RuntimeError, KeyError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = " ".join(str(error).split())[:MAX_CAUSE_LENGTH]
         raise FileError(
             place, f"its tensors do not fit the network ({cause}); is it the same backbone?"
         ) from None
+
+
+def _open_foreign(
+    place: Path, task: str | None, config: ConfigName, overrides: Mapping[str, object]
+) -> Baseline | None:
+    """Return the model in another program's checkpoint, or None if `place` holds no such thing."""
+    if task:
+        candidates = [find(task)]
+    elif checkpoint_in(place):
+        candidates = list(all_tasks().values())
+    else:
+        return None
+
+    for candidate in candidates:
+        if candidate.foreign_model is None:
+            continue
+        request = Request.of(candidate, config, overrides)
+        open_model = candidate.foreign_model()
+        model = open_model(place, request.for_training(), request.own)
+        if model is not None:
+            request.warn_of_unused(model.settings, ONLY_TRAINING)
+            return model
+    return None
+
+
+def _stored_settings(checkpoint: Checkpoint) -> dict[str, object]:
+    """Return the settings that a model was trained with, in today's terms."""
+    version = checkpoint["format"]
+    if version < FIRST_MODULE_FORMAT:
+        return upgrade_settings(checkpoint["settings"], version)
+    return upgrade_settings(checkpoint["hyper_parameters"]["settings"], version)
+
+
+def _rebuild(place: Path, task: Task, checkpoint: Checkpoint, settings: Settings) -> Baseline:
+    """Make the module of a checkpoint of any format."""
+    if checkpoint["format"] < FIRST_MODULE_FORMAT:
+        from firstrun.migrations.models import upgrade_model
+
+        return upgrade_model(place, checkpoint, settings)
+
+    arguments = checkpoint["hyper_parameters"]
+    for key in BACKBONE_KEYS.values():
+        spec = arguments.get(key) or {}
+        if spec.get("paired"):  # An old model that was saved again.
+            from firstrun.migrations.methods import restore_paired
+
+            arguments[key] = restore_paired(spec, getattr(settings, key), key)
+
+    model_class = _class_of(task, checkpoint["baseline"], settings)
+    return model_class.from_checkpoint(checkpoint, settings)
+
+
+def _class_of(task: Task, name: str, settings: Settings) -> type[Baseline]:
+    """Return the class that a checkpoint names: that of its `method`, or a retired one."""
+    current = task.method_for(settings).model()
+    if name in (current.__name__, current.stored_as):
+        return current
+
+    from firstrun.migrations.methods import AttentionPlants
+    from firstrun.migrations.place_methods import AdaptingPlaces, LearnedBoundary
+
+    retired: dict[str, type[Baseline]] = {
+        "AttentionPlants": AttentionPlants,
+        "AdaptingPlaces": AdaptingPlaces,
+        "LearnedBoundary": LearnedBoundary,
+    }
+    return retired[name]

@@ -1,4 +1,7 @@
-"""The table of tasks. Each joins one benchmark, from `datasets/`, to the parts of one baseline, from `models/`."""
+"""The table of tasks.
+
+Each task joins one benchmark, from `datasets/`, to the parts of one baseline, from `models/`.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,55 +28,61 @@ if TYPE_CHECKING:
     from firstrun.models.common.baseline import Baseline
     from firstrun.report.parts import Differences, Report
 
-Own = TypeVar("Own", bound=Settings)
-Labelled = TypeVar("Labelled")
+Own = TypeVar("Own", bound=Settings)  # A task's class of settings.
+Labelled = TypeVar("Labelled")  # A task's training data, once it is read and checked.
+Part = TypeVar("Part")
+
+Lazy = Callable[[], Part]  # A function that imports a part, and returns it.
+Train = Callable[[Labelled, "ModelFolder", Own], "Baseline"]
 
 
 @dataclass(frozen=True)
 class Method(Generic[Own, Labelled]):
     """A baseline's class, and the function that trains it."""
 
-    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline"]]
-    model: Callable[[], type["Baseline"]]
+    train: Lazy[Train[Labelled, Own]]
+    model: Lazy[type["Baseline"]]
 
 
 @dataclass(frozen=True)
 class Task(Generic[Own, Labelled]):
-    """Each part is imported on first use, and only `train` and `model` load torch. mypy checks that they agree."""
+    """A benchmark, and the parts of its baseline. mypy checks that the parts agree.
+
+    Each part is imported on first use, and only `train` and `model` load torch.
+    """
 
     benchmark: Benchmark
     settings: type[Own]
     # From (data, settings, **options) to the checked training data, and its fingerprints.
-    read_training: Callable[[], Callable[..., tuple[Labelled, list[str]]]]
-    train: Callable[[], Callable[[Labelled, "ModelFolder", Own], "Baseline"]]
-    model: Callable[[], type["Baseline"]]
-    write_run: Callable[[], Callable[..., "Prediction"]]  # From (values, data, classes, **options).
-    report: Callable[[], "Report"]
-    foreign_model: Callable[[], Callable[..., "Baseline | None"]] | None = (
-        None  # Another program's checkpoint.
-    )
-    score_held_out: Callable[[], Callable[..., "Scores"]] | None = (
-        None  # From the columns of a held_out.npz.
-    )
-    mix_runs: Callable[[], Callable[..., "Prediction"]] | None = (
-        None  # For `write_run` on earlier runs.
-    )
+    read_training: Lazy[Callable[..., tuple[Labelled, list[str]]]]
+    train: Lazy[Train[Labelled, Own]]
+    model: Lazy[type["Baseline"]]
+    # From a user's (values, data, classes, **options) to the run.
+    write_run: Lazy[Callable[..., "Prediction"]]
+    report: Lazy["Report"]
+
+    # Opens another program's checkpoint, or gives None if the file is no such thing.
+    foreign_model: Lazy[Callable[..., "Baseline | None"]] | None = None
+    # Scores the columns of a held_out.npz.
+    score_held_out: Lazy[Callable[..., "Scores"]] | None = None
+    # Takes the place of `write_run` where that is given earlier runs.
+    mix_runs: Lazy[Callable[..., "Prediction"]] | None = None
     rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.
-    differences: Callable[[], "Differences"] | None = None  # How two runs differ, without a truth.
+    differences: Lazy["Differences"] | None = None  # How two runs differ, without a truth.
     writes_offsets: bool = False  # Whether `write_run` takes seconds, not probabilities.
     needs_training: bool = True  # Those that do also make ensembles.
     several_folders: bool = False  # Whether `train` takes more than one --data.
     # By the setting `method`: those that are classes of their own, in place of `train` and `model`.
     other_methods: Mapping[str, Method[Own, Labelled]] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return self.benchmark.name
+
     def method_for(self, settings: Settings) -> Method[Own, Labelled]:
         """Return the method that the settings ask for."""
         usual = Method(self.train, self.model)
         return self.other_methods.get(getattr(settings, "method", ""), usual)
-
-    @property
-    def name(self) -> str:
-        return self.benchmark.name
 
 
 _ADLT = Task(
@@ -136,6 +145,9 @@ TASKS = (
         write_run=lambda: places.decision.write_run,
         report=lambda: places.report,
         several_folders=True,
+        other_methods={
+            "plain": Method(lambda: places.plain.train, lambda: places.plain.PlainPlaces),
+        },
     ),
     Task(
         ROBOT2014,
@@ -146,6 +158,10 @@ TASKS = (
         score_held_out=lambda: rooms.decision.score_held_out,
         write_run=lambda: rooms.decision.write_run,
         report=lambda: rooms.report,
+        other_methods={
+            "plain": Method(lambda: rooms.plain.train, lambda: rooms.plain.PlainRooms),
+            "svm": Method(lambda: rooms.svm.train, lambda: rooms.svm.OrganisersBaseline),
+        },
     ),
     Task(
         SEM2015,
@@ -162,10 +178,13 @@ TASKS = (
 
 
 def all_tasks() -> dict[str, Task]:
+    """Return every task by its name."""
     return {task.name: task for task in TASKS}
 
 
 def find(name: str) -> Task:
-    if name.lower() not in all_tasks():
-        raise InputError(f"unknown task {name!r}; {suggestion(name.lower(), all_tasks())}")
-    return all_tasks()[name.lower()]
+    """Return the task of this name, in capitals or not. For any other name, suggest one."""
+    tasks = all_tasks()
+    if name.lower() not in tasks:
+        raise InputError(f"unknown task {name!r}; {suggestion(name.lower(), tasks)}")
+    return tasks[name.lower()]

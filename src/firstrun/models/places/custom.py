@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from firstrun.datasets.places.editions import ROBOT2009
 from firstrun.datasets.places.records import UNKNOWN
-from firstrun.datasets.room_points import room_points
 from firstrun.io.arrays import name_of
 from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
@@ -21,11 +20,22 @@ SCALE = 16.0  # From a cosine to a logit, as is usual for a cosine classifier.
 
 
 class PlaceRecognizer(Supervised):
-    """Trains `network`, any module from frames to (B, D) embeddings, against a learned prototype for each room.
+    """Trains a network's embeddings against a learned prototype for each room.
 
-    A prediction has a column for each of `classes`, and a last one for UK, whose logit is that of the cosine
-    `unknown_cosine`. `val/score` is the official score of the obligatory task. `loss(logits, labels)` replaces the
-    cross-entropy, in which UK takes part. The network is called once on a frame of `image_size`, to find D.
+    A prediction has a column for each of `classes`, and a last one for UK, the unknown room.
+    `val/score` is the official score of the obligatory task.
+
+    Args:
+        network: any module from (B, 3, H, W) frames to (B, D) embeddings.
+        classes: the rooms' names, without UK.
+        lr: the peak learning rate of AdamW.
+        loss: `loss(logits, labels)` replaces the cross-entropy, in which UK takes part.
+        optimizer: `optimizer(parameters)` replaces AdamW.
+        weight_decay: of AdamW.
+        label_smoothing: of the cross-entropy.
+        unknown_cosine: UK has the logit of this cosine, so it wins if no prototype is as near.
+        image_size: the network is called once on a frame of this size, to find D.
+        gives_logits: the network has a head of its own, and needs no prototypes. UK's logit is 0.
     """
 
     benchmark = ROBOT2009
@@ -46,12 +56,10 @@ class PlaceRecognizer(Supervised):
         gives_logits: bool = False,
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
-        self.classes = list(map(name_of, classes))
-        self.label_smoothing, self.unknown_cosine, self.image_size = (
-            label_smoothing,
-            unknown_cosine,
-            image_size,
-        )
+        self.classes = [name_of(room) for room in classes]
+        self.label_smoothing = label_smoothing
+        self.unknown_cosine = unknown_cosine
+        self.image_size = image_size
         self.save_plain_hyperparameters(
             classes=self.classes,
             label_smoothing=label_smoothing,
@@ -59,33 +67,38 @@ class PlaceRecognizer(Supervised):
             image_size=image_size,
             gives_logits=gives_logits,
         )
-        self.prototypes = (
-            None if gives_logits else nn.Linear(self._width(image_size), len(classes), bias=False)
-        )
+        self.prototypes: nn.Linear | None = None
+        if not gives_logits:
+            self.prototypes = nn.Linear(self._embedding_width(), len(classes), bias=False)
 
-    def _width(self, size: int) -> int:
-        modes = [(part, part.training) for part in self.network.modules()]
-        frame = torch.zeros(
-            1, 3, size, size, device=next(self.network.parameters(), torch.empty(0)).device
-        )
-        with torch.no_grad():
+    def _embedding_width(self) -> int:
+        """Find D, by showing the network one blank frame. Its layers keep their modes."""
+        device = next(self.network.parameters(), torch.empty(0)).device
+        frame = torch.zeros(1, 3, self.image_size, self.image_size, device=device)
+
+        modes = [(layer, layer.training) for layer in self.network.modules()]
+        with torch.no_grad():  # In eval mode, so that batch norm learns nothing from it.
             shape = tuple(self.network.eval()(frame).shape)
-        for part, training in modes:
-            part.training = training
+        for layer, was_training in modes:
+            layer.training = was_training
+
         if len(shape) != 2:
             raise ValueError(f"the network must give (B, D) embeddings, not {shape}")
         return shape[1]
 
     def classify(self, features: Tensor) -> Tensor:
-        """Return (B, rooms + 1) logits. With `gives_logits`, the network has a head of its own, and UK's is 0."""
+        """Return (B, rooms + 1) logits, from what the network gave."""
         if self.prototypes is None:
             return F.pad(features, (0, 1))
         cosines = F.normalize(features) @ F.normalize(self.prototypes.weight).T
         return SCALE * F.pad(cosines, (0, 1), value=self.unknown_cosine)
 
+    def filter_over_time(self, probabilities: np.ndarray) -> np.ndarray:
+        """Turn a sequence's (frames, rooms + 1) probabilities into those of the optional run."""
+        return decision.forward_filter(probabilities)
+
     def score(self, gathered: Gathered) -> float:
         """Return the sum of the frames' points."""
-        truths = np.array([*self.classes, UNKNOWN])[gathered["label"]].tolist()
-        return sum(
-            map(room_points, decision.decide(gathered["probabilities"], self.classes), truths)
-        )
+        names = np.array([*self.classes, UNKNOWN])
+        truths = names[gathered["label"]].tolist()
+        return decision.score_probabilities(gathered["probabilities"], self.classes, truths)

@@ -1,4 +1,4 @@
-"""From a data folder to a module's inputs, and from its outputs to the run."""
+"""From a sequence of frames to a module's inputs, and from its outputs to the two runs."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,44 +17,42 @@ from firstrun.models.common.prediction import BaselinePipeline, Columns, cached_
 from firstrun.models.places import decision
 from firstrun.models.places.settings import PlaceSettings
 
+PlaceItems = Items[None]  # A frame is only its photo, so there are no records.
+
 
 class PlacePipeline(Pipeline[None]):
-    def read(self, data: Path) -> Items[None]:
-        photos = read_sequence(data).photos[: self.model.settings.limit]
-        return Items(
-            ROBOT2009,
-            data,
-            None,
-            {"photo": check_or_raise(photos, PhotoDecoder, self.model.settings)},
-        )
+    """For any module that gives the probabilities of a frame's rooms, and of UK."""
 
     @property
     def columns(self) -> int:
         return len(self.model.classes) + 1
 
-    def aggregate(self, outputs: np.ndarray, items: Items[None]) -> tuple[np.ndarray, ...]:
-        """Return the probabilities of the obligatory run, and of the optional one."""
-        return outputs, decision.forward_filter(outputs)
+    def read(self, data: Path) -> PlaceItems:
+        """Read and check the frames, in the order of time."""
+        settings = self.model.settings
+        photos = read_sequence(data).photos[: settings.limit]
+        sources = check_or_raise(photos, PhotoDecoder, settings)
+        return Items(ROBOT2009, data, records=None, sources={"photo": sources})
 
-    def run(self, items: Items[None], *arrays: np.ndarray) -> Prediction:
-        alone, over_time = arrays
-        return decision.run(
-            items.folder, items.sources["photo"].paths, self.model.classes, alone, over_time
-        )
+    def aggregate(self, outputs: np.ndarray, items: PlaceItems) -> tuple[np.ndarray, ...]:
+        """Return the probabilities of the obligatory run, and of the optional one."""
+        return outputs, self.model.filter_over_time(outputs)
+
+    def run(self, items: PlaceItems, *arrays: np.ndarray) -> Prediction:
+        obligatory, optional = arrays
+        photos = items.sources["photo"].paths
+        return decision.run(items.folder, photos, self.model.classes, obligatory, optional)
 
 
 class PlaceBaselinePipeline(BaselinePipeline[None], PlacePipeline):
-    def aggregate(self, outputs: np.ndarray, items: Items[None]) -> tuple[np.ndarray, ...]:
-        return (outputs, outputs) if self.model.plain else super().aggregate(outputs, items)
+    """For the baseline."""
 
-    def describe(self, items: Items[None]) -> str:
+    def describe(self, items: PlaceItems) -> str:
         backbone = self.model.network.describe()
-        if self.model.plain:
-            return f"Logistic regression on the class token of {backbone}; UK below a probability of 0.5, in both runs."
         return (
-            f"Each frame's regions, described by {backbone}, are matched with those of each training room. The "
-            "boundary of unknown rooms was set by leaving out one room at a time. The optional run filters forward in "
-            "time."
+            f"Each frame's regions, described by {backbone}, are matched with those of each "
+            "training room. The boundary of unknown rooms was set by leaving out one room at a "
+            "time. The optional run filters forward in time."
         )
 
     @classmethod
@@ -65,10 +63,25 @@ class PlaceBaselinePipeline(BaselinePipeline[None], PlacePipeline):
         branches: Mapping[str, Branch],
         settings: PlaceSettings,
     ) -> Columns:
-        """Return the frames' features: with the memory, those of a frame's 16 regions, side by side."""
+        """Return the frames' features: with the memory, those of the 16 regions, side by side."""
         sequence = read_sequence(data)
         sources = check_or_raise(sequence.photos[: settings.limit], PhotoDecoder, settings)
-        rooms, times = listed_rooms(sequence)[: settings.limit], sequence.times[: settings.limit]
-        features = cached_features(branches, {"photo": sources}, settings)
-        labels = {"label": np.array(rooms)} if all(rooms) else {}
-        return {"item": range(1, len(rooms) + 1), **features, "time": times, **labels}
+        rooms = listed_rooms(sequence)[: settings.limit]
+
+        columns: Columns = {"item": range(1, len(rooms) + 1)}
+        columns |= cached_features(branches, {"photo": sources}, settings)
+        columns["time"] = sequence.times[: settings.limit]
+        if all(rooms):
+            columns["label"] = np.array(rooms)
+        return columns
+
+
+class PlainPipeline(PlaceBaselinePipeline):
+    """For the plain recipe."""
+
+    def describe(self, items: PlaceItems) -> str:
+        backbone = self.model.network.describe()
+        return (
+            f"Logistic regression on the class token of {backbone}; "
+            "UK below a probability of 0.5, in both runs."
+        )

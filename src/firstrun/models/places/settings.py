@@ -1,8 +1,20 @@
-"""The baseline's settings, and its constants, chosen on the three real walks by benchmarks/places_ablation.py."""
+"""The baseline's settings and constants.
+
+The constants were chosen on the three real walks, by benchmarks/places_ablation.py.
+"""
 
 from dataclasses import dataclass
 
 from firstrun.config import TuningSettings, setting
+
+GRID = 4  # Regions along each side of a frame.
+# In validation, this share of a sequence to each side of a frame is hidden from the memory.
+NEIGHBOURS = 0.015
+USUAL_UNKNOWN_SHARE = 0.2  # The share of unknown frames for which `boundary` was chosen.
+LEAD = 0.5  # The share of the other rooms' mean likeness that the margin takes off the best one's.
+SHARPNESS = 20.0  # Log-odds for each unit of familiarity.
+STAY = 0.9  # The filter's probability of staying in a room from one frame to the next.
+PLAIN_UNKNOWN_BELOW = 0.5  # The plain recipe says UK if no room has this probability.
 
 
 @dataclass(frozen=True)
@@ -26,18 +38,9 @@ class PlaceSettings(TuningSettings):
     )
 
     def unused_keys(self) -> set[str]:
-        unused = {"folds", "head_epochs"} | (set() if self.finetune else {"epochs", "lr"})
-        return (
-            super().unused_keys()
-            | unused
-            | ({"boundary", "unknown_share"} if self.method == "plain" else set())
-        )
-
-
-GRID = 4  # Regions along each side.
-NEIGHBOURS = 0.015  # In validation, this share of a sequence to each side of a frame is hidden from the memory.
-USUAL_UNKNOWN_SHARE = 0.2  # The share of unknown frames for which `boundary` was chosen.
-LEAD = 0.5  # The share of the other rooms' mean likeness that the margin takes off the best one's.
-SHARPNESS = 20.0  # Log-odds for each unit of familiarity.
-STAY = 0.9  # The filter's probability of staying in a room.
-PLAIN_UNKNOWN_BELOW = 0.5
+        unused = super().unused_keys() | {"folds", "head_epochs"}
+        if not self.finetune:
+            unused |= {"epochs", "lr"}
+        if self.method == "plain":
+            unused |= {"boundary", "unknown_share"}
+        return unused

@@ -1,6 +1,11 @@
-"""Training for places: a memory of the training frames, and a boundary that is set by leaving rooms out."""
+"""Training the baseline for places. `train` names the steps, and they follow it in order.
 
-from collections.abc import Sequence
+Nothing is learned by gradient, unless the backbone is fine-tuned first. The model remembers the
+training frames. No frame of an unknown room is at hand, so each room plays the unknown one in turn:
+that sets the scale of familiarity, and gives the score that `train` prints.
+"""
+
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,106 +16,201 @@ from firstrun.cache.sources import Sources
 from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
 from firstrun.datasets.places.labelled import Frames
 from firstrun.datasets.places.records import UNKNOWN
-from firstrun.datasets.room_points import room_points
 from firstrun.datasets.splits import SPLIT, Split, write_split
 from firstrun.engine import devices
+from firstrun.engine.devices import Runtime
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.engine.samples import FeatureSample
+from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
-from firstrun.models.common.heads import fit_logistic
 from firstrun.models.common.loading import backbone_of
 from firstrun.models.places import decision
 from firstrun.models.places.custom import PlaceRecognizer
-from firstrun.models.places.memory import NO_MATCH, Memory, leave_one_room_out
-from firstrun.models.places.model import PlaceBaseline
-from firstrun.models.places.settings import PlaceSettings
+from firstrun.models.places.memory import NO_MATCH, Memory
+from firstrun.models.places.model import PlaceBaseline, margins, open_set_logits
+from firstrun.models.places.settings import LEAD, PlaceSettings
 
-_NOT_COVERED = (
+PlaceTraining = tuple[Frames, Sources]  # The labelled frames, and their checked files.
+
+MATCHED_AT_ONCE = 512  # Frames.
+MIN_GAP = 1e-3  # Between the two levels. Familiarity is divided by it.
+NOT_COVERED = (
     "other light than these frames have, and rooms unlike any in training; expect less on a test"
 )
 
 
-def train(
-    data: tuple[Frames, Sources], folder: ModelFolder, settings: PlaceSettings
-) -> PlaceBaseline:
-    """Train the baseline: remember each training frame's regions, and set the levels of known and unknown rooms."""
+def train(data: PlaceTraining, folder: ModelFolder, settings: PlaceSettings) -> PlaceBaseline:
+    """Remember the training frames' regions, and set the levels of known and unknown rooms."""
     frames, sources = data
-    split = Split.named(frames.trains.sum(), (~frames.trains).sum(), settings)
-    if is_rank_zero():
-        write_split(folder.path / SPLIT, [photo.name for photo in frames.photos], split)
+    split = split_by_sequence(frames, folder, settings)
 
     with devices.running(settings) as runtime:
-        backbone = backbone_of(settings)
-        if settings.finetune:
-            # On the training frames only, even with `refit`, or validation would judge frames that the backbone knows.
-            training = Training(
-                runtime,
-                folder,
-                settings,
-                split,
-                {"label": frames.labels},
-                np.ones(len(frames.labels)),
-            )
-            smoothing, branches = (
-                settings.label_smoothing,
-                {"photo": Branch.of_photos(backbone, tuned=True)},
-            )
-            module = partial(
-                PlaceRecognizer, classes=frames.rooms, label_smoothing=smoothing, gives_logits=True
-            )
-            Tuning(training, branches, {"photo": sources}, module, len(frames.rooms)).finetune()
+        backbone = prepare_backbone(runtime, data, split, folder, settings)
         model = PlaceBaseline(backbone, settings, frames.rooms)
-        features = model.network.features(runtime, sources).all()
-        exit_unless_rank_zero()
-    folder.samples["photo"] = FeatureSample.of(sources, features)
+        features = extract_features(runtime, model.network, sources, folder)
 
-    usable, points, labels = (
-        present(features),
-        torch.from_numpy(features),
-        torch.from_numpy(frames.labels),
-    )
-    final, taught, named = split.final & usable, frames.trains & usable, ~frames.trains & usable
-    if model.plain:
-        model.head = fit_logistic(
-            features[final, : backbone.blocks[0]], frames.labels[final], len(frames.rooms)
-        )
-        return model.eval()
+    masks = readable_frames(features, frames, split)
+    labels = torch.from_numpy(frames.labels)
+    likeness = held_out_likeness(features, frames, masks.training)
+    levels = leave_one_room_out(likeness[masks.readable], labels[masks.readable])
 
-    # Each frame is matched with the training frames, without those right beside it.
-    hidden = torch.from_numpy(decision.neighbours(frames.sequence)[:, taught])
-    trial = Memory(len(frames.rooms)).fit(points[taught], labels[taught], torch.zeros(2))
-    likeness = torch.cat(
-        [trial(*part) for part in zip(points.split(512), hidden.split(512), strict=True)]
-    )
-    model.memory.fit(
-        points[final], labels[final], leave_one_room_out(likeness[usable], labels[usable])
-    )
-
-    judged = named if named.any() else taught
-    scores = _scores_by_unknown_room(model, likeness[judged], frames.labels[judged].tolist())
-    model.validation = {"held_out_frames": int(judged.sum()), "not_covered": _NOT_COVERED}
-    model.validation |= {"score_with_this_room_unknown": scores}
+    model.memory.fit(torch.from_numpy(features)[masks.final], labels[masks.final], levels)
+    model.validation = score_held_out(model, likeness, frames, masks)
     return model
 
 
-def _scores_by_unknown_room(
-    model: PlaceBaseline, likeness: Tensor, labels: Sequence[int]
-) -> dict[str, dict[str, float]]:
-    """Return the score of both runs on held-out likenesses, with each room unknown in turn."""
-    rooms, settings, scores = model.classes, model.settings, {}
+# The split, and the features.
+
+
+def split_by_sequence(frames: Frames, folder: ModelFolder, settings: PlaceSettings) -> Split:
+    """Hold out the sequence of --validation, if there is one, and write the split down."""
+    split = Split.named(frames.trains.sum(), (~frames.trains).sum(), settings)
+    if is_rank_zero():
+        write_split(folder.path / SPLIT, [photo.name for photo in frames.photos], split)
+    return split
+
+
+def prepare_backbone(
+    runtime: Runtime,
+    data: PlaceTraining,
+    split: Split,
+    folder: ModelFolder,
+    settings: PlaceSettings,
+) -> Backbone:
+    """Load the backbone, and tune it to classify the rooms if the settings ask for that."""
+    backbone = backbone_of(settings)
+    if not settings.finetune:
+        return backbone
+
+    frames, sources = data
+    weights = np.ones(len(frames.labels))
+    training = Training(runtime, folder, settings, split, {"label": frames.labels}, weights)
+    branches = {"photo": Branch.of_photos(backbone, tuned=True)}
+    make_module = partial(
+        PlaceRecognizer,
+        classes=frames.rooms,
+        label_smoothing=settings.label_smoothing,
+        gives_logits=True,
+    )
+    tuning = Tuning(training, branches, {"photo": sources}, make_module, len(frames.rooms))
+    # On the training frames only, even with `refit`. Otherwise validation would judge frames that
+    # the backbone knows.
+    tuning.finetune()
+    return backbone
+
+
+def extract_features(
+    runtime: Runtime, branch: Branch, sources: Sources, folder: ModelFolder
+) -> np.ndarray:
+    """Return the (frames, width) features of all frames. Only the first process returns."""
+    features = branch.features(runtime, sources).all()
+    exit_unless_rank_zero()
+    folder.samples["photo"] = FeatureSample.of(sources, features)
+    return features
+
+
+@dataclass(frozen=True)
+class FrameMasks:
+    """Which frames serve for what, each as (frames,) booleans. All are of readable frames only."""
+
+    readable: np.ndarray
+    training: np.ndarray  # Those of the training sequences.
+    validation: np.ndarray  # Those of the sequence that --validation names.
+    final: np.ndarray  # Those that the model learns from.
+
+
+def readable_frames(features: np.ndarray, frames: Frames, split: Split) -> FrameMasks:
+    """Return the parts of the split, without the frames that could not be read."""
+    readable = present(features)
+    return FrameMasks(
+        readable=readable,
+        training=frames.trains & readable,
+        validation=~frames.trains & readable,
+        final=split.final & readable,
+    )
+
+
+# The scale of familiarity.
+
+
+def held_out_likeness(features: np.ndarray, frames: Frames, is_remembered: np.ndarray) -> Tensor:
+    """Return every frame's (frames, R) likeness to a memory of the marked frames.
+
+    A frame is not matched with itself, nor with those right beside it, which show the same view.
+    """
+    points = torch.from_numpy(features)
+    labels = torch.from_numpy(frames.labels)
+    memory = Memory(len(frames.rooms))
+    memory.fit(points[is_remembered], labels[is_remembered], levels=torch.zeros(2))
+    hidden = torch.from_numpy(decision.neighbours(frames.sequence)[:, is_remembered])
+
+    likeness = []
+    for start in range(0, len(points), MATCHED_AT_ONCE):
+        rows = slice(start, start + MATCHED_AT_ONCE)
+        likeness.append(memory(points[rows], hidden[rows]))
+    return torch.cat(likeness)
+
+
+def leave_one_room_out(likeness: Tensor, rooms: Tensor, lead: float = LEAD) -> Tensor:
+    """Measure the usual margin of a frame with its own room in the memory, and without it.
+
+    Args:
+        likeness: (frames, R), to a memory that lacks those frames and their neighbours.
+        rooms: (frames,) the number of each one's true room.
+        lead: as for `margins`.
+
+    Returns:
+        The (2,) levels: the median margin in an unknown room, and how much higher in a known one.
+    """
+    without_true_room = likeness.scatter(dim=1, index=rooms[:, None], value=NO_MATCH)
+    known_level = _median_margin(likeness, lead) or 1.0
+    # With only one room, nothing is left to match, and this level is a guess.
+    unknown_level = _median_margin(without_true_room, lead) or known_level / 2
+    return torch.tensor([unknown_level, max(known_level - unknown_level, MIN_GAP)])
+
+
+def _median_margin(likeness: Tensor, lead: float) -> float | None:
+    """Return the median margin of the frames that matched any room, or None if none did."""
+    matched = likeness[likeness.amax(dim=1) > NO_MATCH]
+    if not len(matched):
+        return None
+    return float(margins(matched, lead).quantile(0.5))
+
+
+# Validation.
+
+
+def score_held_out(
+    model: PlaceBaseline, likeness: Tensor, frames: Frames, masks: FrameMasks
+) -> dict[str, object]:
+    """Score both runs with each room unknown in turn, and return the figures that `train` prints.
+
+    The frames are those of the validation sequence, or without one, the training frames.
+    """
+    is_judged = masks.validation if masks.validation.any() else masks.training
+    likeness = likeness[is_judged]
+    labels = frames.labels[is_judged].tolist()
+    rooms = model.classes
+    settings = model.settings
+
+    scores = {}
     for left_out, room in enumerate(rooms):
-        without = likeness.index_fill(1, torch.tensor(left_out), NO_MATCH)
         truths = [UNKNOWN if label == left_out else rooms[label] for label in labels]
-        alone = (
-            model.memory.logits(without, settings.boundary, settings.unknown_share)
-            .softmax(1)
-            .numpy()
+        without_room = likeness.index_fill(dim=1, index=torch.tensor(left_out), value=NO_MATCH)
+        logits = open_set_logits(
+            without_room, model.memory["levels"], settings.boundary, settings.unknown_share
         )
-        both = {"obligatory": alone, "optional": decision.forward_filter(alone)}
+        obligatory = logits.softmax(dim=1).numpy()
+        optional = model.filter_over_time(obligatory)
         scores[room] = {
-            name: sum(map(room_points, decision.decide(own, rooms), truths))
-            for name, own in both.items()
+            "obligatory": decision.score_probabilities(obligatory, rooms, truths),
+            "optional": decision.score_probabilities(optional, rooms, truths),
         }
-    return scores
+
+    return {
+        "held_out_frames": int(is_judged.sum()),
+        "not_covered": NOT_COVERED,
+        "score_with_this_room_unknown": scores,
+    }

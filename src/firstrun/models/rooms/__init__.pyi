@@ -1,5 +1,7 @@
 from . import decision as decision
 from . import model as model
+from . import plain as plain
 from . import report as report
 from . import settings as settings
+from . import svm as svm
 from . import train as train

@@ -1,146 +1,148 @@
-"""What the held-out frames set: the weight of each source of logits, and how far a photo can be trusted."""
+"""The weights of the stack, fitted on logits that the heads gave to frames they had not seen.
+
+There is one fit for each set of inputs that a frame may have, and within it one for the rooms and
+one for the objects. `common/stacking.py` does the fitting.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy.optimize import minimize
-from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
 from firstrun.cache.arrays import Rows
-from firstrun.engine.fitting import Training
+from firstrun.datasets.rooms.labelled import LabelledFrames
+from firstrun.datasets.splits import Split
+from firstrun.engine.feed import Batch
 from firstrun.models.common.bank import held_out_logits
-from firstrun.models.common.baseline import BACKBONE_KEYS
-from firstrun.models.common.heads import Head, is_present, unit_blocks
+from firstrun.models.common.heads import is_present
+from firstrun.models.common.learner import class_loss, presence_loss
 from firstrun.models.common.stacking import fit_stack
-from firstrun.models.rooms.layers import SOURCES, frame_loss, subsets
-from firstrun.models.rooms.model import RoomBaseline
-from firstrun.models.rooms.pipeline import Features
+from firstrun.models.rooms.model import INPUTS, SOURCES, RoomBaseline
 
-TRUST_PENALTY = 0.1  # Of the ridge regression on features of length 1; 0.03 to 0.3 score alike.
-USUAL_TRUST = (
-    10.0,
-    -3.0,
-)  # The slope and the bias from which the fit starts: half at a fidelity of 0.3.
-Heads = Sequence[
-    Mapping[str, nn.Module]
-]  # For each fold, and last for all frames: a head for each kind of features.
+# For each fold, and last for all frames: a head for each key of the features.
+HeadsByFold = Sequence[Mapping[str, nn.Module]]
 
-
-class Extracted(NamedTuple):
-    """The features of all `frames`; and of degraded `copies` of the photos of the frames `copied`."""
-
-    frames: Mapping[str, Rows]
-    copies: Mapping[str, Rows]
-    copied: np.ndarray
-
-    def photo_pairs(self) -> tuple[Tensor, Tensor]:
-        """Return the pooled features of the photos that were copied, and of their copies."""
-        photos, copies = (
-            self.frames["photo"][self.copied],
-            self.copies["photo"][np.arange(len(self.copied))],
-        )
-        return torch.from_numpy(photos), torch.from_numpy(copies)
+# The input that each source of logits needs.
+INPUT_OF_SOURCE = {
+    "photo": "photo",
+    "names": "photo",
+    "photo_patches": "photo",
+    "depth": "depth",
+    "depth_patches": "depth",
+}
 
 
-def held_out(
-    model: RoomBaseline, heads: Heads, features: Mapping[str, Rows], folds: np.ndarray
-) -> tuple[Features, Features]:
-    """Return each source's logits for the frames that a fold holds out; and whether each has each input, as 0 or 1."""
+def frame_loss(room_count: int, logits: Tensor, batch: Batch) -> Tensor:
+    """Return the rooms' cross-entropy, and beside it the sum of the objects' binary ones.
+
+    Args:
+        logits: (B, inputs, heads, R + O), as a bank of heads gives them.
+
+    Returns:
+        (B, inputs, heads, 2) losses.
+    """
+    room_loss = class_loss(logits[..., :room_count], batch)
+    object_loss = presence_loss(logits[..., room_count:], batch)
+    return torch.cat([room_loss, object_loss], dim=-1)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What the folds' heads say of the frames that they have not seen."""
+
+    logits: dict[str, Tensor]  # By source: (frames, R + O), or (frames, O) from a patch head.
+    presence: dict[str, Tensor]  # By input: (frames,), 1 if the frame has it and otherwise 0.
+
+
+def predict_held_out(
+    model: RoomBaseline, heads: HeadsByFold, features: Mapping[str, Rows], folds: np.ndarray
+) -> HeldOut:
+    """Classify each held-out frame with the heads of its fold.
+
+    Args:
+        features: those of all frames, under the keys of `encode`.
+        folds: (frames,) the fold that holds each frame out, or -1 for none.
+    """
+    logits = {}
+    for key, array in features.items():
+        fold_heads = [by_key[key] for by_key in heads]
+        logits[key] = held_out_logits(fold_heads, array, folds)
+
     rows = np.flatnonzero(folds >= 0)
-    logits = {
-        name: held_out_logits([own[name] for own in heads], features[name], folds)
-        for name in features
-    }
-    pooled = {
-        name: torch.from_numpy(features[name][rows]) for name in features.keys() & model.inputs
-    }
-    logits |= model.name_logits(pooled["photo"]) if "photo" in pooled else {}
-    has = {name: is_present(own)[:, 0].float() for name, own in pooled.items()}
-    return logits, dict.fromkeys(BACKBONE_KEYS, torch.zeros(len(rows))) | has
+    presence = {}
+    for name in INPUTS:
+        if name not in features:
+            presence[name] = torch.zeros(len(rows))
+            continue
+        pooled = torch.from_numpy(features[name][rows])
+        presence[name] = is_present(pooled)[:, 0].float()
+        if name == "photo":
+            logits |= model.name_logits(pooled)
+    return HeldOut(logits, presence)
 
 
-def fit_weights(
-    model: RoomBaseline, logits: Features, has: Features, rooms: np.ndarray, objects: np.ndarray
-) -> Features:
-    """Fit the stack for each set of inputs, on the frames that have those. Returns each set's held-out logits."""
-    sources, by_inputs = model.stack.sources(logits), {}
-    for inputs in subsets(model.inputs):
-        own = [
-            name
-            for name in logits
-            if name.replace("names", "photo").removesuffix("_patches") in inputs
-        ]
+def fit_stack_weights(
+    model: RoomBaseline, held_out: HeldOut, labelled: LabelledFrames, split: Split
+) -> dict[str, Tensor]:
+    """Set the model's weights for each set of inputs, from the held-out frames that have them.
+
+    Returns:
+        The stacked (held-out frames, R + O) logits with each set of inputs, such as "photo+depth".
+    """
+    rooms = labelled.rooms[split.held_rows]
+    objects = labelled.objects[split.held_rows]
+    sources = model.stack.sources(held_out.logits)  # (frames, R + O, SOURCES)
+
+    stacked_logits = {}
+    for inputs in _subsets(model.inputs):
+        room_names = [name for name in held_out.logits if INPUT_OF_SOURCE[name] in inputs]
         # Adding any other source to the photo's patches loses object points on `kinect`.
-        for_objects = ["photo_patches"] if "photo_patches" in own else own
-        rows = np.all([np.ones(len(rooms)), *(has[name].numpy() for name in inputs)], 0)
-        parts = np.split(sources[rows].double().numpy(), [len(model.rooms)], 1)
-        weights = torch.zeros(2, len(SOURCES))
-        for part, (names, targets) in enumerate([(own, rooms), (for_objects, objects)]):
-            used = list(map(SOURCES.index, ["prior", "more", "fewer", *names]))
-            start = np.array([1, 0, 0] + [1 / max(1, len(names))] * len(names))
-            weights[part, used] = torch.from_numpy(
-                fit_stack(parts[part][..., used], targets[rows], start)
-            ).float()
-        model.stack.set_weights(inputs, SOURCES, weights)
+        object_names = ["photo_patches"] if "photo_patches" in room_names else room_names
+
+        has_inputs = np.ones(len(rooms), bool)
+        for name in inputs:
+            has_inputs &= held_out.presence[name].numpy() > 0
+        values = sources[has_inputs].double().numpy()
+        room_values, object_values = np.split(values, [len(model.rooms)], axis=1)
+
+        room_weights = _fit_weights(room_values, room_names, rooms[has_inputs])
+        object_weights = _fit_weights(object_values, object_names, objects[has_inputs])
+        model.stack.set_weights(inputs, SOURCES, torch.stack([room_weights, object_weights]))
+
         if inputs:
-            by_inputs["+".join(inputs)] = model.stack(
-                sources, *(has[name] * (name in inputs) for name in has)
-            )
-    return by_inputs
+            trust = {name: torch.zeros(len(rooms)) for name in INPUTS}
+            for name in inputs:
+                trust[name] = held_out.presence[name]
+            stacked_logits["+".join(inputs)] = model.stack(sources, trust["photo"], trust["depth"])
+    return stacked_logits
 
 
-def _fidelity_head(
-    clean: Tensor, degraded: Tensor, blocks: Sequence[int], rows: np.ndarray
-) -> Head:
-    """Fit a ridge regression from a photo's features to their cosine with those of the same photo, undamaged."""
-    points = [unit_blocks(own[rows], blocks) for own in (clean, degraded)]
-    centre = unit_blocks(clean, blocks).mean(0)
-    fidelity = F.cosine_similarity(points[0] - centre, points[1] - centre)
-    fitted = Ridge(TRUST_PENALTY).fit(
-        torch.cat(points).numpy(), np.append(np.ones(len(fidelity)), fidelity.numpy())
-    )
-    return Head.with_weights(fitted.coef_[None], np.array([fitted.intercept_]), blocks)
+def _subsets(inputs: Sequence[str]) -> list[tuple[str, ...]]:
+    """Return every set of inputs that a frame may have, from none to all."""
+    subsets: list[tuple[str, ...]] = []
+    for count in range(len(inputs) + 1):
+        subsets.extend(combinations(inputs, count))
+    return subsets
 
 
-@torch.no_grad()
-def fit_trust(
-    model: RoomBaseline, heads: Heads, tested: Extracted, kept: Extracted, training: Training
-) -> None:
-    """Add the head that mixes the answers with and without the photo, by the loss on held-out frames and copies."""
-    split, copied, blocks = training.split, tested.copied, model.branches["photo"].backbone.blocks
-    folds = np.full(len(split.held), -1)
-    folds[copied] = split.held[copied]
-    clean, has = held_out(model, heads, tested.frames, folds)
-    changed = clean | held_out(model, heads, tested.copies, folds[copied])[0]
-    sources = torch.cat([model.stack.sources(own) for own in (clean, changed)])
-    batch = {
-        name: torch.from_numpy(np.concatenate([own[copied]] * 2))
-        for name, own in training.targets.items()
-    }
+def _fit_weights(values: np.ndarray, names: Sequence[str], targets: np.ndarray) -> Tensor:
+    """Fit the weights of the prior, of the two shifts and of the named sources.
 
-    # Each half's fidelity comes from a regression on the other half.
-    usable, pairs = has["photo"].bool().numpy(), tested.photo_pairs()
-    halves = (
-        folds[copied] % 2 if len(split.folds) > 1 else np.arange(len(copied)) * 2 // len(copied)
-    ).astype(int)
-    if not all((usable & (halves == half)).any() for half in (0, 1)):
-        return
-    trials = [_fidelity_head(*pairs, blocks, usable & (halves != half)) for half in (0, 1)]
-    fidelity = torch.cat([held_out_logits(trials, own.numpy(), halves)[:, 0] for own in pairs])
+    Args:
+        values: (frames, R or O, SOURCES).
+        targets: each frame's room, or its 0 or 1 for each object.
 
-    def loss(gate: np.ndarray) -> float:
-        trust = has["photo"].repeat(2) * (float(gate[0]) * fidelity + float(gate[1])).sigmoid()
-        logits = model.stack(sources, trust, has["depth"].repeat(2))[:, None, None].double()
-        return float(
-            frame_loss(len(model.rooms), logits, batch).sum()
-            + 0.1 * np.square(gate - USUAL_TRUST).sum()
-        )
+    Returns:
+        (SOURCES,) weights, with zeros for the other sources.
+    """
+    columns = [SOURCES.index(name) for name in ("prior", "more", "fewer", *names)]
+    # The fit starts from the prior, no shift, and the mean of the named sources.
+    start = np.array([1, 0, 0] + [1 / len(names) for _ in names])
+    fitted = fit_stack(values[..., columns], targets, start)
 
-    slope, bias = minimize(loss, USUAL_TRUST, method="Nelder-Mead").x
-    head = Head.weighted_sum([_fidelity_head(*kept.photo_pairs(), blocks, usable)], [slope])
-    head.linear.bias.add_(bias)
-    model.heads["trust"], model.hparams["heads"]["trust"] = head, head.spec
+    weights = torch.zeros(len(SOURCES))
+    weights[columns] = torch.from_numpy(fitted).float()
+    return weights

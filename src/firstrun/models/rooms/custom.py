@@ -21,12 +21,20 @@ from firstrun.models.rooms.pipeline import RoomPipeline
 
 
 class RoomObjectClassifier(Supervised):
-    """Trains `network(photo, depth)`, which gives room logits and object logits, as a pair or side by side.
+    """Trains a network that tells a frame's room and objects. `val/score` is the official total.
 
-    With a DataModule that has `points=True`, it is called as `network(photo, depth, points)`.
-
-    `val/score` is the official total. `loss(room_logits, object_logits, rooms, objects)` replaces the sum of the rooms'
-    cross-entropy and the objects' binary ones, and `optimizer(parameters)` AdamW.
+    Args:
+        network: is called as `network(photo, depth)`; or, with a DataModule that has `points=True`,
+            as `network(photo, depth, points)`. It gives (B, R) room logits and (B, O) object
+            logits, as a pair or side by side.
+        rooms: the R names.
+        objects: the O names.
+        lr: the peak learning rate of AdamW.
+        loss: `loss(room_logits, object_logits, rooms, objects)` replaces the sum of the rooms'
+            cross-entropy and the objects' binary ones.
+        optimizer: `optimizer(parameters)` replaces AdamW.
+        weight_decay: of AdamW.
+        label_smoothing: of the rooms' cross-entropy.
     """
 
     benchmark = ROBOT2014
@@ -50,9 +58,11 @@ class RoomObjectClassifier(Supervised):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(network, lr, weight_decay, loss, optimizer)
-        self.rooms, self.objects = [str(name) for name in rooms], [str(name) for name in objects]
+        self.rooms = [str(name) for name in rooms]
+        self.objects = [str(name) for name in objects]
         self.vocabulary = Labels(self.rooms, self.objects)
-        self.classes, self.label_smoothing = [*self.rooms, *self.objects], label_smoothing
+        self.classes = [*self.rooms, *self.objects]
+        self.label_smoothing = label_smoothing
         self.save_plain_hyperparameters(
             rooms=self.rooms, objects=self.objects, label_smoothing=label_smoothing
         )
@@ -61,11 +71,15 @@ class RoomObjectClassifier(Supervised):
         self, photo: Tensor | None, depth: Tensor | None = None, points: Tensor | None = None
     ) -> Any:
         """Return the features. Those of your own network are its logits."""
-        return self.network(photo, depth) if points is None else self.network(photo, depth, points)
+        if points is None:
+            return self.network(photo, depth)
+        return self.network(photo, depth, points)
 
     def classify(self, features: Any) -> Tensor:
         """Return the rooms' logits, and then the objects'."""
-        return torch.cat(list(features), -1) if isinstance(features, tuple | list) else features
+        if isinstance(features, tuple | list):
+            return torch.cat(list(features), dim=-1)
+        return features
 
     def forward(  # type: ignore[override]
         self,
@@ -74,56 +88,61 @@ class RoomObjectClassifier(Supervised):
         features: Any = None,
         points: Tensor | None = None,
     ) -> Tensor:
-        """Return (B, rooms + objects) logits. A network of several branches may give (B, branches, rooms + objects)."""
-        features = self.encode(photo, depth, points) if features is None else features
+        """Return (B, R + O) logits. A network of several branches may give (B, branches, R + O)."""
+        if features is None:
+            features = self.encode(photo, depth, points)
         with true_float32():  # Scores in bf16 would tie.
             logits = self.classify(features)
+        self.check_logits(logits)
+        return logits
+
+    def check_logits(self, logits: Tensor) -> None:
+        """Refuse logits that are not one for each room and object."""
         if logits.shape[-1] != len(self.classes):
             wanted = f"{len(self.rooms)} room and {len(self.objects)} object logits"
             raise ValueError(f"the network must give {wanted}, not {tuple(logits.shape)}")
-        return logits
 
     def outputs(self, batch: Batch) -> Tensor:
-        """Return the logits, from the batch's `image`, `depth` and `points`, or from their cached features."""
-        if features := {
-            key.removesuffix("_features"): own
-            for key, own in batch.items()
-            if key.endswith("_features")
-        }:
+        """Return a batch's logits: from its `image`, `depth` and `points`, or cached features."""
+        features = {}
+        for key, values in batch.items():
+            if key.endswith("_features"):
+                features[key.removesuffix("_features")] = values
+        if features:
             return self(features=features)
         return self(batch.get("image"), batch.get("depth"), points=batch.get("points"))
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the rooms' cross-entropy plus the objects' binary ones, for each branch by itself."""
-        rooms, objects = outputs.split([len(self.rooms), len(self.objects)], -1)
+        """Return the rooms' cross-entropy plus the objects' binary ones, as (B, branches)."""
+        room_logits, object_logits = outputs.split([len(self.rooms), len(self.objects)], dim=-1)
         if self.loss:
-            return self.loss(rooms, objects, batch["label"], batch["objects"])
-        if outputs.ndim == 2:
-            rooms, objects = rooms[:, None], objects[:, None]
-        labels, seen = (
-            batch["label"][:, None].expand(rooms.shape[:2]),
-            batch["objects"][:, None].expand_as(objects),
+            return self.loss(room_logits, object_logits, batch["label"], batch["objects"])
+
+        if outputs.ndim == 2:  # A network of one branch.
+            room_logits = room_logits[:, None]
+            object_logits = object_logits[:, None]
+        rooms = batch["label"][:, None].expand(room_logits.shape[:2])
+        objects = batch["objects"][:, None].expand_as(object_logits)
+
+        room_losses = F.cross_entropy(
+            room_logits.mT, rooms, reduction="none", label_smoothing=self.label_smoothing
         )
-        for_rooms = F.cross_entropy(
-            rooms.mT, labels, reduction="none", label_smoothing=self.label_smoothing
-        )
-        return for_rooms + F.binary_cross_entropy_with_logits(objects, seen, reduction="none").sum(
-            -1
-        )
+        object_losses = F.binary_cross_entropy_with_logits(object_logits, objects, reduction="none")
+        return room_losses + object_losses.sum(dim=-1)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        """Return the probability of each room, and then of each object."""
-        logits = outputs.mean(1) if outputs.ndim == 3 else outputs
-        return torch.cat(
-            [logits[:, : len(self.rooms)].softmax(1), logits[:, len(self.rooms) :].sigmoid()], 1
-        )
+        """Return the (B, R + O) probabilities. The logits of several branches are averaged."""
+        logits = outputs.mean(dim=1) if outputs.ndim == 3 else outputs
+        rooms = logits[:, : len(self.rooms)].softmax(dim=1)
+        objects = logits[:, len(self.rooms) :].sigmoid()
+        return torch.cat([rooms, objects], dim=1)
 
     def score(self, gathered: Gathered) -> float:
         """Return the official total."""
-        truth = gathered["label"], gathered["objects"]
-        return decision.score_probabilities(
-            gathered["probabilities"], *truth, self.vocabulary
-        ).score
+        scores = decision.score_probabilities(
+            gathered["probabilities"], gathered["label"], gathered["objects"], self.vocabulary
+        )
+        return scores.score
 
     def write_held_out(self, outputs: Predictions, data: RoomDataModule, path: PathLike) -> None:
         """Write what `Trainer.predict(self, data.val_dataloader())` returned, for `compare`."""

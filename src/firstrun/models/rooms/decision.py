@@ -1,4 +1,7 @@
-"""From probabilities to the answers with the highest expected score, and to the run."""
+"""From probabilities to the answers with the highest expected score, and to the run.
+
+In shapes, R is the number of rooms and O that of objects. The rooms' columns come first.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,26 +25,53 @@ from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.errors import InputError, abbreviated, suggestion
 
-RULE = "A room is named above a probability of 1/3 and an object claimed above 1/6, which maximises the expected score."
+RULE = (
+    "A room is named above a probability of 1/3 and an object claimed above 1/6, "
+    "which maximises the expected score."
+)
 
 
 def decide(rooms: np.ndarray, objects: np.ndarray, labels: Labels) -> list[Answer]:
-    """Return each frame's answer with the highest expected score."""
-    named = [room.argmax() if room.max() > WORTH_ANSWERING else None for room in rooms]
-    return list(map(labels.answer, named, objects > WORTH_CLAIMING))
+    """Return each frame's answer with the highest expected score.
+
+    Args:
+        rooms: (frames, R) probabilities.
+        objects: (frames, O) probabilities.
+    """
+    answers = []
+    for probabilities, is_claimed in zip(rooms, objects > WORTH_CLAIMING, strict=True):
+        room = probabilities.argmax() if probabilities.max() > WORTH_ANSWERING else None
+        answers.append(labels.answer(room, is_claimed))
+    return answers
 
 
 def locate(
     heat: np.ndarray, size: tuple[int, int], points: np.ndarray | None
 ) -> tuple[list[int], list[float] | None]:
-    """Return the pixel, as x and y, at the middle of a heat map's hottest cell; and that cell's median point."""
-    (row, column), side = np.unravel_index(heat.argmax(), heat.shape), len(heat)
-    pixel = [int((column + 0.5) * size[0] / side), int((row + 0.5) * size[1] / side)]
+    """Return where an object is, by the hottest cell of its heat map.
+
+    Args:
+        heat: (side, side), over the whole photo.
+        size: the photo's width and height, in pixels.
+        points: (H, W, 3) in metres, with NaN for a hole; or None for a frame without depth.
+
+    Returns:
+        The x and y of the cell's middle pixel; and its median point, or None if it has no points.
+    """
+    side = len(heat)
+    row, column = np.unravel_index(heat.argmax(), heat.shape)
+    width, height = size
+    pixel = [int((column + 0.5) * width / side), int((row + 0.5) * height / side)]
     if points is None:
         return pixel, None
-    cell = np.array_split(np.array_split(points, side)[row], side, 1)[column].reshape(-1, 3)
-    measured = cell[np.isfinite(cell).all(1)]
-    return pixel, np.median(measured, 0).astype(float).round(3).tolist() if len(measured) else None
+
+    band = np.array_split(points, side, axis=0)[row]
+    cell = np.array_split(band, side, axis=1)[column].reshape(-1, 3)
+    measured = cell[np.isfinite(cell).all(axis=1)]
+    if not len(measured):
+        return pixel, None
+    median = np.median(measured, axis=0).astype(float)
+    return pixel, median.round(3).tolist()
 
 
 def score_probabilities(
@@ -51,13 +81,22 @@ def score_probabilities(
     labels: Labels,
     frames: Sequence[int] = (),
 ) -> Scores:
-    """Score the answers to (frames, rooms + objects) probabilities, against each frame's room and 0 or 1 objects."""
-    said = decide(
-        probabilities[:, : len(labels.rooms)], probabilities[:, len(labels.rooms) :], labels
-    )
-    true = list(map(labels.answer, rooms, objects))
-    run, truth = (dict(zip(frames or range(len(true)), own, strict=True)) for own in (said, true))
-    return score(run, truth, labels.rooms, labels.objects)
+    """Decide, and score the answers by the official points.
+
+    Args:
+        probabilities: (frames, R + O).
+        rooms: (frames,) numbers of the true rooms.
+        objects: (frames, O), 1 for each object that is truly there.
+        frames: the frames' numbers; by default, their rows.
+    """
+    room_count = len(labels.rooms)
+    answers = decide(probabilities[:, :room_count], probabilities[:, room_count:], labels)
+    truths = [labels.answer(room, seen) for room, seen in zip(rooms, objects, strict=True)]
+
+    numbers = frames or range(len(truths))
+    answer_of = dict(zip(numbers, answers, strict=True))
+    truth_of = dict(zip(numbers, truths, strict=True))
+    return score(answer_of, truth_of, labels.rooms, labels.objects)
 
 
 def score_held_out(held: Mapping[str, np.ndarray]) -> Scores:
@@ -66,8 +105,10 @@ def score_held_out(held: Mapping[str, np.ndarray]) -> Scores:
         raise InputError(
             "none of these has the frames' true `objects`; run the model's `train` command again"
         )
-    classes, cut = held["classes"].tolist(), len(held["classes"]) - held["objects"].shape[1]
-    labels, frames = Labels(classes[:cut], classes[cut:]), held["items"].astype(int).tolist()
+    classes = held["classes"].tolist()
+    room_count = len(classes) - held["objects"].shape[1]
+    labels = Labels(classes[:room_count], classes[room_count:])
+    frames = held["items"].astype(int).tolist()
     return score_probabilities(
         held["probabilities"], held["labels"], held["objects"], labels, frames
     )
@@ -80,11 +121,10 @@ def run(
     probabilities: np.ndarray,
     visio_name: str,
 ) -> Prediction:
-    """Make the run for (frames, rooms + objects) probabilities."""
-    rooms, objects = np.split(probabilities, [len(vocabulary.rooms)], 1)
-    answers = dict(
-        zip((frame.number for frame in frames), decide(rooms, objects, vocabulary), strict=True)
-    )
+    """Make the run for (frames, R + O) probabilities. `visio_name` is that room's spelling."""
+    rooms, objects = np.split(probabilities, [len(vocabulary.rooms)], axis=1)
+    numbers = [frame.number for frame in frames]
+    answers = dict(zip(numbers, decide(rooms, objects, vocabulary), strict=True))
     return Prediction(
         files={".results": runs.text(answers, vocabulary.objects, visio_name)},
         details={
@@ -104,28 +144,43 @@ def run(
 def write_run(
     values: np.ndarray, data: Path, classes: Sequence[str] | None, labels: Path | None = None
 ) -> Prediction:
-    """Make the run for a row a frame. The columns are the rooms and then the objects, or else `classes`."""
+    """Make the run for a user's probabilities.
+
+    Args:
+        values: a row for each test frame of the folder `data`.
+        classes: the columns' names. Without them, the columns are the rooms and then the objects.
+        labels: the file of --labels.
+    """
     listed, frames = read_test(data, labels)
-    vocabulary = listed or Labels(ROOMS, OBJECTS)
-    names = (
-        [*vocabulary.rooms, *vocabulary.objects]
-        if classes is None
-        else list(map(official, classes))
-    )
+    expected = listed or Labels(ROOMS, OBJECTS)
+    if classes is None:
+        names = [*expected.rooms, *expected.objects]
+    else:
+        names = [official(name) for name in classes]
+    _check_columns(values, names, expected.objects)
+    if listed:
+        _check_listed(names, listed, data)
+
+    rooms = [name for name in names if name not in expected.objects]
+    vocabulary = Labels(rooms, expected.objects)
+    order = [names.index(name) for name in (*vocabulary.rooms, *vocabulary.objects)]
+    return run(data, frames, vocabulary, values[:, order], VISIO_SPELLINGS[0])
+
+
+def _check_columns(values: np.ndarray, names: Sequence[str], objects: Sequence[str]) -> None:
+    """Refuse a table whose columns are not those named, or which lacks an object."""
     if values.shape[1] != len(names):
         raise InputError(
             f"expected a column for each of {abbreviated(names, 40)}, not {values.shape[1]} columns"
         )
-    if absent := [name for name in vocabulary.objects if name not in names]:
+    absent = [name for name in objects if name not in names]
+    if absent:
         raise InputError(f"a run needs every object, but no column is for {abbreviated(absent)}")
-    if listed and (
-        strays := [name for name in names if name not in (*listed.rooms, *listed.objects)]
-    ):
-        raise InputError(
-            f"the class {strays[0]} is no room or object of {data}; {suggestion(strays[0], listed.rooms)}"
-        )
-    vocabulary = Labels(
-        [name for name in names if name not in vocabulary.objects], vocabulary.objects
-    )
-    order = [names.index(name) for name in (*vocabulary.rooms, *vocabulary.objects)]
-    return run(data, frames, vocabulary, values[:, order], VISIO_SPELLINGS[0])
+
+
+def _check_listed(names: Sequence[str], listed: Labels, data: Path) -> None:
+    """Refuse a class that the data folder does not list."""
+    for name in names:
+        if name not in listed.rooms and name not in listed.objects:
+            hint = suggestion(name, listed.rooms)
+            raise InputError(f"the class {name} is no room or object of {data}; {hint}")

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from firstrun.config import ImageSettings, setting
 from firstrun.errors import InputError, quoted
 
+# A kind of change, a colon, and a decimal number such as 8, 0.02 or .5.
+DEGRADE_PATTERN = re.compile(r"(dark|glare|blur):(\d{1,3}\.?\d*|\.\d+)")
+
 
 @dataclass(frozen=True)
 class RoomSettings(ImageSettings):
@@ -43,31 +46,23 @@ class RoomSettings(ImageSettings):
     )
 
     def __post_init__(self) -> None:
-        if self.degrade and not re.fullmatch(
-            r"(dark|glare|blur):(\d{1,3}\.?\d*|\.\d+)", self.degrade
-        ):
+        if self.degrade and not DEGRADE_PATTERN.fullmatch(self.degrade):
             raise InputError(
-                f"degrade must read like dark:0.02, glare:8 or blur:0.02, not {quoted(self.degrade)}"
+                "degrade must read like dark:0.02, glare:8 or blur:0.02, "
+                f"not {quoted(self.degrade)}"
             )
 
     def unused_keys(self) -> set[str]:
         unused = super().unused_keys()
-        if self.method == "svm":
-            unused |= {
-                "backbone",
-                "image_size",
-                "depth_backbone",
-                "depth_size",
-                "layers",
-                "name_prior",
-            }
-            return unused | {"epochs", "lr", "finetune", "tta", "folds"}
-        unused |= (
-            {"depth_backbone", "depth_size", "depth_unit"} if self.inputs == "photo" else set()
-        )
-        unused |= {"backbone", "image_size", "name_prior"} if self.inputs == "depth" else set()
-        return unused | (
-            {"epochs", "lr", "name_prior"}
-            if self.method == "plain" and not self.finetune
-            else set()
-        )
+        if self.method == "svm":  # It has no backbone, and no training by gradient.
+            unused |= {"backbone", "image_size", "depth_backbone", "depth_size", "layers"}
+            unused |= {"name_prior", "epochs", "lr", "finetune", "tta", "folds"}
+            return unused
+
+        if self.inputs == "photo":
+            unused |= {"depth_backbone", "depth_size", "depth_unit"}
+        if self.inputs == "depth":
+            unused |= {"backbone", "image_size", "name_prior"}
+        if self.method == "plain" and not self.finetune:
+            unused |= {"epochs", "lr", "name_prior"}
+        return unused

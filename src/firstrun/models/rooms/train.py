@@ -1,247 +1,324 @@
-"""Training for rooms and objects: features of photo and depth, heads for each fold, and their calibration."""
+"""Training the baseline for rooms and objects. `train` names the steps, which follow it in order.
+
+Frames are held out scene by scene, and are then classified by heads that have not seen them. Those
+held-out logits set the weights of the stack. Degraded copies of their photos teach the model when
+to distrust a photo. The model keeps the heads that were fitted on all frames.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.special import logit
-from torch import Tensor, nn
+from torch import Tensor
 
-from firstrun.cache.arrays import Rows
 from firstrun.cache.sources import Sources
 from firstrun.datasets.rooms.labelled import LabelledFrames
-from firstrun.datasets.splits import HELD_OUT
+from firstrun.datasets.splits import HELD_OUT, Split
 from firstrun.engine import devices
-from firstrun.engine.fitting import Stage, Training
+from firstrun.engine.devices import Runtime
+from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
 from firstrun.engine.samples import FeatureSample
 from firstrun.errors import InputError
 from firstrun.media.degraded import DegradedDecoder
 from firstrun.models.common.bank import Bank
-from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
-from firstrun.models.common.heads import Head, check_features_vary, fit_logistic
-from firstrun.models.common.learner import Learner, presence_loss
+from firstrun.models.common.heads import Head, check_features_vary
 from firstrun.models.common.text import TextTower
-from firstrun.models.rooms import calibration, decision, svm
-from firstrun.models.rooms.calibration import Extracted
+from firstrun.models.rooms import decision
+from firstrun.models.rooms.calibration import fit_stack_weights, frame_loss, predict_held_out
 from firstrun.models.rooms.custom import RoomObjectClassifier
-from firstrun.models.rooms.layers import PatchHeads, frame_loss
-from firstrun.models.rooms.model import RoomBaseline
-from firstrun.models.rooms.pipeline import cached_inputs, warn_missing_depth
+from firstrun.models.rooms.features import (
+    Extracted,
+    TrainingFeatures,
+    cached_inputs,
+    warn_missing_depth,
+)
+from firstrun.models.rooms.model import PatchHead, RoomBaseline
+from firstrun.models.rooms.patch_training import fit_patch_heads
 from firstrun.models.rooms.settings import RoomSettings
+from firstrun.models.rooms.trust import fit_trust
 
-# For the patch heads' AdamW. On `kinect`, a rate of 0.002 with a decay of 5 scores alike.
-PATCH_LR, PATCH_DECAY, PATCH_EPOCHS, PATCH_BATCH = 0.004, 2.0, 25, 32
-MAX_DEGRADED = 500  # Held-out frames that get a dark, glaring or blurred copy. Each costs a pass of the backbone.
+RoomTraining = tuple[LabelledFrames, dict[str, Sources]]  # The frames, and each input's files.
+
+# At most so many held-out photos get a degraded copy. Each costs a pass of the backbone.
+MAX_DEGRADED = 500
+# An underscore, or the place between a small letter and a capital, as in "ProfessorOffice".
+WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
 
 
-def train(
-    data: tuple[LabelledFrames, dict[str, Sources]], folder: ModelFolder, settings: RoomSettings
-) -> Baseline:
-    """Train the baseline that the settings name."""
+def train(data: RoomTraining, folder: ModelFolder, settings: RoomSettings) -> RoomBaseline:
+    """Extract features, fit the heads on each fold, and stack them on the held-out frames."""
     labelled, sources = data
-    if settings.degrade:
-        raise InputError("degrade is for testing a model, so give it to `predict`")
-    if settings.method == "svm":
-        return svm.train(labelled, sources, settings)
-    plain, first = settings.method == "plain", next(iter(sources))
-    rooms, objects = labelled.vocabulary.rooms, labelled.vocabulary.objects
-    targets = {"label": labelled.rooms, "objects": labelled.objects}
-    split = folder.kept_split(
-        labelled.numbers, labelled.validation, partial(labelled.split, settings)
-    )
-    prior = _prior_logits(labelled.rooms[split.final], labelled.objects[split.final], len(rooms))
+    refuse_degrade(settings)
+    split = split_by_scene(labelled, folder, settings)
+    prior = prior_logits(labelled, split)
 
     with devices.running(settings) as runtime:
-        # Features: of each input, and of degraded copies of some held-out photos.
-        training = Training(
-            runtime, folder, settings, split, targets, np.ones(len(labelled.frames))
-        )
-        branches = RoomBaseline.new_branches(
-            replace(settings, inputs=first if plain or len(sources) == 1 else "both")
-        )
-        for name, branch in branches.items():
-            branch.adapt(sources[name], len(labelled.frames) - labelled.validation, settings)
-        with_patches = [
-            name for name, own in branches.items() if own.backbone.spec["name"] != "fisher"
-        ]
-        with_patches = with_patches if objects and not plain else []
-        module = partial(
-            RoomObjectClassifier,
-            rooms=rooms,
-            objects=objects,
-            label_smoothing=settings.label_smoothing,
-        )
-        tuning = Tuning(training, branches, sources, module, len(prior))
-        tested, kept = tuning.features(
-            partial(_extract, tuning, with_patches, first == "photo" and not plain)
-        )
-        for name in branches:
-            folder.samples[name] = FeatureSample.of(sources[name], kept.frames[name])
-
-        # Heads, for each fold and last for all frames.
-        bank = Bank(training, partial(frame_loss, len(rooms)), [len(rooms), len(objects)])
-        blocks = {name: branch.backbone.blocks for name, branch in branches.items()}
-        pooled, last = ({name: own.frames[name] for name in branches} for own in (tested, kept))
-        heads = (
-            _plain_heads(bank, pooled, last, blocks) if plain else bank.heads(pooled, last, blocks)
-        )
-        patch_heads = _patch_heads(
-            bank, tested.frames, kept.frames, with_patches, prior[len(rooms) :]
+        training = new_training(runtime, folder, settings, split, labelled)
+        branches = prepare_branches(labelled, sources, settings)
+        patch_inputs = inputs_with_patches(branches, labelled)
+        features = extract_features(
+            training, labelled, sources, branches, patch_inputs, degrade="photo" in sources
         )
 
-        backbones = {BACKBONE_KEYS[name]: branch.backbone for name, branch in branches.items()}
-        widths = {name: tested.frames[f"{name}_patches"].shape[1] for name in with_patches}
-        digests = labelled.calibrated_on(sources)
-        model = RoomBaseline(
-            settings, rooms, objects, heads[-1], patches=widths, calibrated_on=digests, **backbones
-        )
-        model.patch_heads.update(
-            {name: patch_heads[-1][f"{name}_patches"] for name in with_patches}
-        )
-        model.stack.prior.copy_(prior)
-        if first == "photo" and settings.name_prior and not (plain or settings.finetune):
-            _fit_names(model, tested.frames["photo"][np.flatnonzero(split.final)], runtime.device)
+        bank = new_bank(training, labelled)
+        heads = fit_heads(bank, features)
+        patch_heads = fit_patch_heads(bank, features, prior[len(labelled.vocabulary.rooms) :])
 
-    # The held-out frames set the stack's weights, and their copies the trust in a photo.
-    by_fold, rows = (
-        [{**own, **more} for own, more in zip(heads, patch_heads, strict=True)],
-        split.held_rows,
-    )
-    truth = labelled.rooms[rows], labelled.objects[rows]
-    logits, has = calibration.held_out(model, by_fold, tested.frames, split.held)
-    by_inputs = (
-        {first: logits[first]} if plain else calibration.fit_weights(model, logits, has, *truth)
-    )
-    if tested.copies:
-        calibration.fit_trust(model, by_fold, tested, kept, training)
+        model = build_model(RoomBaseline, data, settings, features, heads[-1], prior)
+        add_patch_heads(model, patch_heads[-1])
+        if "photo" in sources and settings.name_prior and not settings.finetune:
+            fit_names(model, features, split, runtime.device)
 
-    probabilities, scores = (
-        {name: model.probabilities(own).numpy() for name, own in by_inputs.items()},
-        {},
-    )
-    for name, own in probabilities.items() if len(rows) else ():
-        metrics = decision.score_probabilities(own, *truth, labelled.vocabulary).metrics
-        scores[name] = {key: metrics[key] for key in ("rooms", "objects", "total", "maximum")}
-    model.validation = {"held_out_frames": len(rows), "held_out_score": scores}
-    labelled.write_held_out(
-        folder.path / HELD_OUT, rows, split.held[rows], probabilities["+".join(model.inputs)]
-    )
+    by_fold = [pooled | patches for pooled, patches in zip(heads, patch_heads, strict=True)]
+    held_out = predict_held_out(model, by_fold, features.validation.frames, split.held)
+    stacked_logits = fit_stack_weights(model, held_out, labelled, split)
+    if features.validation.copies:
+        fit_trust(model, by_fold, features, training)
+
+    model.validation = score_held_out(model, stacked_logits, labelled, split, folder.path)
     return model.eval()
 
 
-def _prior_logits(rooms: np.ndarray, objects: np.ndarray, room_count: int) -> Tensor:
-    shares = (np.bincount(rooms, minlength=room_count) + 0.5) / (len(rooms) + room_count / 2)
-    return torch.tensor(
-        [*np.log(shares), *logit((objects.sum(0) + 0.5) / (len(objects) + 1))]
-    ).float()
+def refuse_degrade(settings: RoomSettings) -> None:
+    """Refuse to train on photos that the setting `degrade` has changed."""
+    if settings.degrade:
+        raise InputError("degrade is for testing a model, so give it to `predict`")
 
 
-def _extract(tuning: Tuning, with_patches: Sequence[str], degrade: bool) -> Extracted:
-    """Return the frames' features; and with `degrade`, those of dark, glaring or blurred copies of held-out photos."""
-    runtime, held = tuning.training.runtime, tuning.training.split.held_rows
-    cached = cached_inputs(
-        runtime, tuning.branches, tuning.sources, with_patches, tuning.training.settings.finetune
+# The split, and the targets.
+
+
+def split_by_scene(labelled: LabelledFrames, folder: ModelFolder, settings: RoomSettings) -> Split:
+    """Return folds that keep alike frames together. A training that resumes keeps its own."""
+    new_split = partial(labelled.split, settings)
+    return folder.kept_split(labelled.numbers, labelled.validation, new_split)
+
+
+def prior_logits(labelled: LabelledFrames, split: Split) -> Tensor:
+    """Return (R + O,): each room's log share of the training frames, and each object's log-odds.
+
+    Every count is raised by a half, so that a label which never occurs has a finite logit.
+    """
+    rooms = labelled.rooms[split.final]
+    room_count = len(labelled.vocabulary.rooms)
+    room_shares = (np.bincount(rooms, minlength=room_count) + 0.5) / (len(rooms) + room_count / 2)
+
+    objects = labelled.objects[split.final]
+    object_shares = (objects.sum(axis=0) + 0.5) / (len(objects) + 1)
+    return torch.tensor([*np.log(room_shares), *logit(object_shares)]).float()
+
+
+def new_training(
+    runtime: Runtime,
+    folder: ModelFolder,
+    settings: RoomSettings,
+    split: Split,
+    labelled: LabelledFrames,
+) -> Training:
+    """Return what every fit shares. All frames weigh the same."""
+    targets = {"label": labelled.rooms, "objects": labelled.objects}
+    weights = np.ones(len(labelled.frames))
+    return Training(runtime, folder, settings, split, targets, weights)
+
+
+# Features.
+
+
+def prepare_branches(
+    labelled: LabelledFrames, sources: Mapping[str, Sources], settings: RoomSettings
+) -> dict[str, Branch]:
+    """Load a backbone for each input that there are files of."""
+    inputs = "both" if len(sources) > 1 else next(iter(sources))
+    branches = RoomBaseline.new_branches(replace(settings, inputs=inputs))
+    for name, branch in branches.items():
+        # Fisher vectors learn their vocabulary here, and never from a named validation set.
+        branch.adapt(sources[name], len(labelled.frames) - labelled.validation, settings)
+    return branches
+
+
+def inputs_with_patches(branches: Mapping[str, Branch], labelled: LabelledFrames) -> list[str]:
+    """Return the inputs that get a patch head. Fisher vectors have no patch tokens."""
+    if not labelled.vocabulary.objects:
+        return []
+    return [name for name, branch in branches.items() if branch.backbone.spec["name"] != "fisher"]
+
+
+def extract_features(
+    training: Training,
+    labelled: LabelledFrames,
+    sources: Mapping[str, Sources],
+    branches: dict[str, Branch],
+    patch_inputs: Sequence[str] = (),
+    degrade: bool = False,
+) -> TrainingFeatures:
+    """Describe every frame, after fine-tuning the backbones if the settings ask for that.
+
+    Args:
+        patch_inputs: the inputs whose patch tokens are wanted too.
+        degrade: whether to describe dark, glaring and blurred copies of held-out photos too.
+    """
+    rooms = labelled.vocabulary.rooms
+    objects = labelled.vocabulary.objects
+    make_module = partial(
+        RoomObjectClassifier,
+        rooms=rooms,
+        objects=objects,
+        label_smoothing=training.settings.label_smoothing,
     )
+    tuning = Tuning(training, branches, sources, make_module, len(rooms) + len(objects))
+    validation, final = tuning.features(partial(_extract, tuning, patch_inputs, degrade))
+
+    for name in branches:
+        training.folder.samples[name] = FeatureSample.of(sources[name], final.frames[name])
+    return TrainingFeatures(branches, patch_inputs, validation, final)
+
+
+def _extract(tuning: Tuning, patch_inputs: Sequence[str], degrade: bool) -> Extracted:
+    """Describe the frames, and perhaps their degraded copies, with the present backbones."""
+    training = tuning.training
+    cached = cached_inputs(
+        training.runtime,
+        tuning.branches,
+        tuning.sources,
+        patch_inputs,
+        from_pixels=training.settings.finetune,
+    )
+    # The pooled features are read into memory. The patch tokens are far larger, and are streamed.
     pooled = {name: cached[name].all() for name in tuning.branches}
     warn_missing_depth(pooled)
     check_features_vary(next(iter(pooled.values())))
-    copied, copies = held[:: len(held) // (MAX_DEGRADED + 1) + 1], {}
-    if degrade and len(copied):
+
+    held_rows = training.split.held_rows
+    step = len(held_rows) // (MAX_DEGRADED + 1) + 1
+    copied_rows = held_rows[::step]
+    copies = {}
+    if degrade and len(copied_rows):
         photo = tuning.branches["photo"]
-        branches = {
-            "photo": Branch(photo.encoder, DegradedDecoder(photo.decoder.shape[0]), photo.views)
-        }
+        degrading = Branch(photo.encoder, DegradedDecoder(photo.decoder.shape[0]), photo.views)
+        files = tuning.sources["photo"].take(copied_rows)
         copies = cached_inputs(
-            runtime, branches, {"photo": tuning.sources["photo"].take(copied)}, with_patches
+            training.runtime, {"photo": degrading}, {"photo": files}, patch_inputs
         )
-    return Extracted({**cached, **pooled}, copies, copied)
+    return Extracted({**cached, **pooled}, copies, copied_rows)
 
 
-def _plain_heads(
-    bank: Bank,
-    tested: Mapping[str, Rows],
-    kept: Mapping[str, Rows],
-    blocks: Mapping[str, Sequence[int]],
-) -> list[dict[str, Head]]:
-    """Fit one regression for the rooms, and one for each object, whose logit is that of present against absent."""
-    [name], masks, targets, heads = (
-        tested,
-        bank.training.split.train_masks,
-        bank.training.targets,
-        [],
-    )
-    for features, mask in zip([tested[name]] * (len(masks) - 1) + [kept[name]], masks, strict=True):
-        rows = np.flatnonzero(mask & present(features))
-        tokens = features[rows][:, : blocks[name][0]]
-        rooms = fit_logistic(tokens, targets["label"][rows], bank.parts[0]).linear
-        objects = [
-            fit_logistic(tokens, seen.astype(int), 2).linear for seen in targets["objects"][rows].T
-        ]
-        weight = torch.cat([rooms.weight, *(linear.weight.diff(dim=0) for linear in objects)])
-        bias = torch.cat([rooms.bias, *(linear.bias.diff() for linear in objects)])
-        heads.append({name: Head.with_weights(weight, bias)})
-    return heads
+# Heads. Each list of them has an entry for each fold, and a last one for all frames.
 
 
-def _patch_heads(
-    bank: Bank,
-    tested: Mapping[str, Rows],
-    kept: Mapping[str, Rows],
-    inputs: Sequence[str],
+def new_bank(training: Training, labelled: LabelledFrames) -> Bank:
+    """Return the bank that fits the heads of all folds at once, for rooms and objects together."""
+    room_count = len(labelled.vocabulary.rooms)
+    object_count = len(labelled.vocabulary.objects)
+    return Bank(training, partial(frame_loss, room_count), [room_count, object_count])
+
+
+def fit_heads(bank: Bank, features: TrainingFeatures) -> list[dict[str, Head]]:
+    """Fit each input's linear head, from its (B, D) pooled features to (B, R + O) logits."""
+    validation = {name: features.validation.frames[name] for name in features.branches}
+    final = {name: features.final.frames[name] for name in features.branches}
+    blocks = {name: branch.backbone.blocks for name, branch in features.branches.items()}
+    return bank.heads(validation, final, blocks)
+
+
+# The model.
+
+
+def build_model(
+    model_class: type[RoomBaseline],
+    data: RoomTraining,
+    settings: RoomSettings,
+    features: TrainingFeatures,
+    heads: Mapping[str, Head],
     prior: Tensor,
-) -> list[dict[str, nn.Module]]:
-    """Fit each input's patch head for each fold, and for all frames. The tokens are streamed from the cache."""
+) -> RoomBaseline:
+    """Return the model with its backbones, its final heads and its prior, and nothing else."""
+    labelled, sources = data
+    backbones = {name: branch.backbone for name, branch in features.branches.items()}
+    token_widths = {}
+    for name in features.patch_inputs:
+        token_widths[name] = features.validation.frames[f"{name}_patches"].shape[1]
 
-    def fit(
-        name: str, features: Mapping[str, Rows], train: np.ndarray, held: np.ndarray
-    ) -> list[dict[str, nn.Module]]:
-        tokens = {f"{own}_patches": features[f"{own}_patches"] for own in inputs}
-        usable, samples = np.stack([present(features[own]) for own in inputs], 1), {}
-        for key, mask in zip(tokens, usable.T & train[-1], strict=True):
-            rows = np.flatnonzero(mask) if mask.any() else np.arange(1)
-            samples[key] = torch.from_numpy(tokens[key][rows[:: len(rows) // 128 + 1]])
-        network = PatchHeads(samples, len(train), prior)
-        learner = Learner(network, presence_loss, PATCH_LR, PATCH_DECAY)
-        bank.train(
-            Stage(name, min(PATCH_EPOCHS, bank.epochs)),
-            learner,
-            tokens,
-            train,
-            held,
-            PATCH_BATCH,
-            usable,
-        )
-        return [
-            {key: network.cpu().head(key, number) for key in tokens} for number in range(len(train))
-        ]
-
-    train, held = bank.training.split.train_masks, bank.training.split.held_masks
-    if not inputs:
-        return [{}] * len(train)
-    heads = fit("patches", tested, train, held)
-    return (
-        heads if kept is tested else heads[:-1] + fit("patches-refit", kept, train[-1:], held[-1:])
+    model = model_class(
+        settings,
+        labelled.vocabulary.rooms,
+        labelled.vocabulary.objects,
+        heads,
+        backbone=backbones.get("photo"),
+        depth_backbone=backbones.get("depth"),
+        patches=token_widths,
+        calibrated_on=labelled.calibrated_on(sources),
     )
+    model.stack.prior.copy_(prior)
+    return model
 
 
-def _fit_names(model: RoomBaseline, photos: np.ndarray, device: torch.device) -> None:
-    """Embed the labels' names, if the backbone reads text, and measure their cosines with the training photos."""
+def add_patch_heads(model: RoomBaseline, patch_heads: Mapping[str, PatchHead]) -> None:
+    """Give the model its final patch heads, which come under the keys of their tokens."""
+    for key, head in patch_heads.items():
+        model.patch_heads[key.removesuffix("_patches")] = head
+
+
+def fit_names(
+    model: RoomBaseline, features: TrainingFeatures, split: Split, device: torch.device
+) -> None:
+    """Embed the labels' names, if the backbone reads text, and standardise their cosines."""
     backbone = model.branches["photo"].backbone
-    if backbone.named and backbone.reads_text:
-        prompts = [f"a photo of a {name}." for name in model.rooms]
-        prompts += [f"a photo of a room with a {name}." for name in model.objects]
-        in_words = [re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", prompt) for prompt in prompts]
-        vectors = torch.from_numpy(TextTower(backbone, device)(in_words))
-        matches = (
-            F.normalize(torch.from_numpy(photos[present(photos), : vectors.shape[1]])) @ vectors.T
-        )
-        model.names.fill(
-            vectors=vectors, mean=matches.mean(0), spread=matches.std(0, correction=0).mean() + 1e-6
-        )
+    if not (backbone.named and backbone.reads_text):
+        return
+
+    prompts = [f"a photo of a {name}." for name in model.rooms]
+    prompts += [f"a photo of a room with a {name}." for name in model.objects]
+    prompts = [WORD_BOUNDARY.sub(" ", prompt) for prompt in prompts]
+    vectors = torch.from_numpy(TextTower(backbone, device)(prompts))  # (R + O, width)
+
+    photos = features.validation.frames["photo"][np.flatnonzero(split.final)]
+    embeddings = torch.from_numpy(photos[present(photos), : vectors.shape[1]])
+    cosines = F.normalize(embeddings) @ vectors.T  # (photos, R + O)
+    # Each name has its own mean, but all share one spread.
+    spread = cosines.std(dim=0, correction=0).mean() + 1e-6
+    model.names.fill(vectors=vectors, mean=cosines.mean(dim=0), spread=spread)
+
+
+# Validation.
+
+
+def score_held_out(
+    model: RoomBaseline,
+    logits: Mapping[str, Tensor],
+    labelled: LabelledFrames,
+    split: Split,
+    folder: Path,
+) -> dict[str, object]:
+    """Score the held-out frames, and write their probabilities into the model's folder.
+
+    Args:
+        logits: (held-out frames, R + O) for each set of inputs, such as "photo+depth".
+
+    Returns:
+        The figures that `train` prints.
+    """
+    rows = split.held_rows
+    probabilities = {}
+    for inputs, values in logits.items():
+        probabilities[inputs] = model.probabilities(values).numpy()
+
+    scores = {}
+    if len(rows):
+        for inputs, predicted in probabilities.items():
+            metrics = decision.score_probabilities(
+                predicted, labelled.rooms[rows], labelled.objects[rows], labelled.vocabulary
+            ).metrics
+            scores[inputs] = {key: metrics[key] for key in ("rooms", "objects", "total", "maximum")}
+
+    with_all_inputs = probabilities["+".join(model.inputs)]
+    labelled.write_held_out(folder / HELD_OUT, rows, split.held[rows], with_all_inputs)
+    return {"held_out_frames": len(rows), "held_out_score": scores}
