@@ -1,18 +1,15 @@
-"""Makes format4.tar.xz. It runs only with commit de8c162: python make_format4.py OUT.tar.xz
+"""Makes format4.tar.xz. It runs only with commit de8c162 installed.
 
-The data is that of the three earlier archives, so unpack all four into one folder. `NAME/runs` holds what de8c162
-answered. `tuned-bf16` has that commit's fault in half precision.
+    python make_format4.py OUT.tar.xz
+
+The data is that of the three earlier archives, so unpack all four into one folder. `NAME/runs`
+holds what de8c162 answered. `tuned-bf16` has that commit's fault in half precision.
 """
 
-import json
-import os
-import shutil
 import sys
-import tarfile
-import tempfile
 from pathlib import Path
 
-import firstrun
+import archives
 
 TUNED = {"finetune": True, "epochs": 2, "head_epochs": 8, "batch_size": 16}
 DINOV2 = {"backbone": "format3/dinov2", "pretrained": True, "image_size": 28}
@@ -26,44 +23,25 @@ VARIANTS = {
     "rooms-svm": ("robot2014", {"method": "svm"}),
     "places-plain": ("robot2009", {"method": "plain"}),
 }
-RESUMED = (
-    "dinov2-tuned",
-    "plant2014",
-    "robot2014",
-    "lmrt2018",
-    "sem2015",
-)  # These keep their stages.
+# These keep their stages.
+RESUMED = ("dinov2-tuned", "plant2014", "robot2014", "lmrt2018", "sem2015")
+
+
+def main(out):
+    with archives.scratch_folder(earlier_formats=[1, 2, 3]):
+        usual = archives.usual_cases(archives.read_index("format3/index.json"))
+        events = usual["sem2015"]
+        events["options"] = {"train": {"truth": events["truth"]}}
+
+        index = archives.new_cases("format4", usual, VARIANTS)
+        for name, case in index.items():
+            archives.train(name, case, logger="none")
+            archives.predict(name, case)
+
+        archives.write_index("format4/index.json", index)
+        archives.remove_stages("format4", RESUMED)
+        archives.pack(out, ["format4"])
+
 
 if __name__ == "__main__":
-    out = Path(sys.argv[1]).resolve()
-    with tempfile.TemporaryDirectory() as scratch:
-        for number in (1, 2, 3):
-            shutil.unpack_archive(
-                Path(__file__).resolve().with_name(f"format{number}.tar.xz"), scratch, filter="data"
-            )
-        os.chdir(scratch)
-        third = json.loads(Path("format3/index.json").read_text())
-        data = {case["task"]: case for case in third.values() if not case["settings"]}
-        data["sem2015"]["options"] = {"train": {"truth": data["sem2015"]["truth"]}}
-        index = {}
-        for name, (task, settings) in ({task: (task, {}) for task in data} | VARIANTS).items():
-            case = index[f"format4/{name}"] = data[task] | {"settings": settings}
-            model, runs, options = f"format4/{name}/model", f"format4/{name}/runs", case["options"]
-            firstrun.train(
-                task,
-                case["train"],
-                model,
-                "smoke",
-                logger="none",
-                **options.get("train", {}),
-                **settings,
-            )
-            firstrun.predict(task, case["test"], runs, model, **options.get("predict", {}))
-            record = Path(runs, "firstrun_run1.json")
-            record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))
-        Path("format4/index.json").write_text(json.dumps(index, indent=1))
-        for path in Path("format4").glob("*/model/*.ckpt"):
-            if path.name != "model.ckpt" and path.parts[1] not in RESUMED:
-                path.unlink()
-        with tarfile.open(out, "w:xz") as archive:
-            archive.add("format4")
+    main(Path(sys.argv[1]).resolve())
