@@ -14,31 +14,38 @@ from typing import BinaryIO
 from firstrun.errors import FileError, abbreviated
 
 MB = 1 << 20
-PARTIAL = ".partial"
-MAX_FILES, MAX_DEPTH = 3_000_000, 32
+PARTIAL = ".partial"  # The ending of a file that is still being written.
+MAX_FILES = 3_000_000  # In a data folder.
+MAX_DEPTH = 32  # Folders below a data folder.
+
 _ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zip", ".7z", ".rar")
-_NOT_TEXT = dict.fromkeys(_ARCHIVES, "unpack it first") | {
+# What to do with a file of each ending, when text is wanted.
+_NOT_TEXT = {
     ".npy": "`firstrun write-run` turns an array into a run",
     ".npz": "name the run file beside it",
     ".xlsx": "save the sheet as CSV",
 }
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_FIND_SPACE = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache)"
+
+_NUMBER = re.compile(r"(\d{1,18})")
+_WORD = re.compile(r"[^\W_]+")  # Letters and digits, of any script.
+_SUFFIX = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")  # Only after at least three characters.
 
 
 def checked_size(path: Path, limit: int) -> int:
-    """Return the size of a file that exists, is not empty and is within the limit."""
+    """Return a file's size in bytes. Refuse one that is missing, empty, or over `limit` bytes."""
     if not path.is_file():
-        raise FileError(
-            path, "is a folder; name a file" if path.is_dir() else "no such file; check the path"
-        )
+        if path.is_dir():
+            raise FileError(path, "is a folder; name a file")
+        raise FileError(path, "no such file; check the path")
+
     size = path.stat().st_size
     if size == 0:
         raise FileError(path, "the file is empty; copy or write it again")
     if size > limit:
-        raise FileError(
-            path,
-            f"{size / MB:.0f} MB is over the limit of {limit // MB} MB; is this the right file?",
-        )
+        cause = f"{size / MB:.0f} MB is over the limit of {limit // MB} MB"
+        raise FileError(path, f"{cause}; is this the right file?")
     return size
 
 
@@ -54,25 +61,29 @@ def is_whole(path: Path) -> bool:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Read UTF-8 with or without a byte-order mark, and with any line ends."""
+    """Read UTF-8, with any line ends and byte-order mark. Refuse a file of over `limit` bytes."""
     checked_size(path, limit)
-    if path.suffix.lower() in _NOT_TEXT:
-        raise FileError(path, f"this is not a text file; {_NOT_TEXT[path.suffix.lower()]}")
+    ending = path.suffix.lower()
+    if ending in _ARCHIVES:
+        raise FileError(path, "this is not a text file; unpack it first")
+    if ending in _NOT_TEXT:
+        raise FileError(path, f"this is not a text file; {_NOT_TEXT[ending]}")
+
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise FileError(path, "this is not UTF-8 text; save the file as UTF-8", line) from None
     if "\0" in text:
-        raise FileError(
-            path, "this is not UTF-8 text (it holds zero bytes); save the file as UTF-8"
-        )
+        message = "this is not UTF-8 text (it holds zero bytes); save the file as UTF-8"
+        raise FileError(path, message)
     return text
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file for writing, which takes the name `path` only once it is whole."""
+    # The name is cut so that it still fits, and is random so that two writers do not meet.
     partial = path.with_name(f".{path.name[:80]}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,14 +99,27 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8. If that fails, any earlier file of that name stays as it was."""
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
 def unwritable(path: Path, error: OSError) -> FileError:
-    way_out = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache), then run again"
-    return FileError(path, f"cannot be written ({error.strerror or error}); {way_out}")
+    """Return the error to raise when the system refuses to write."""
+    cause = error.strerror or error
+    return FileError(path, f"cannot be written ({cause}); {_FIND_SPACE}, then run again")
+
+
+def _nearest_existing(folder: Path) -> Path:
+    """Return the folder if it exists, and else the nearest above it that does."""
+    places = (folder, *folder.absolute().parents)
+    return next(place for place in places if place.exists())
 
 
 def require_writable(folder: Path) -> None:
     """Refuse a folder that cannot be written to, and leave nothing behind."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    nearest = _nearest_existing(folder)
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
@@ -103,20 +127,11 @@ def require_writable(folder: Path) -> None:
 
 
 def require_space(folder: Path, size: float, what: str) -> None:
-    """Refuse work that would fill the disk."""
-    free = shutil.disk_usage(
-        next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    ).free
+    """Refuse to write `size` bytes where they do not fit. `what` names them, in the plural."""
+    free = shutil.disk_usage(_nearest_existing(folder)).free
     if size > free:
-        way_out = "free some space or choose another place (--out, or FIRSTRUN_CACHE for the cache)"
-        raise FileError(
-            folder, f"{what} need {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; {way_out}"
-        )
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
+        cause = f"{what} need {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free"
+        raise FileError(folder, f"{cause}; {_FIND_SPACE}")
 
 
 def is_litter(name: str) -> bool:
@@ -125,26 +140,24 @@ def is_litter(name: str) -> bool:
 
 
 def natural(name: object) -> list[str | int]:
-    """Return a sort key that puts 2 before 10."""
-    return [
-        int(part) if n % 2 else part.casefold()
-        for n, part in enumerate(re.split(r"(\d{1,18})", str(name)))
-    ]
+    """Return a sort key that puts 2 before 10, and ignores letter case."""
+    parts = _NUMBER.split(str(name))  # Text at the even positions, and digits at the odd ones.
+    return [int(part) if position % 2 else part.casefold() for position, part in enumerate(parts)]
 
 
 def folded(name: str) -> str:
-    """Return a name without the differences that people and file systems make: case, spaces and accent encoding."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """Return a name without the differences that people and file systems make.
+
+    Those are letter case, runs of spaces, and the way in which accents are encoded.
+    """
+    composed = unicodedata.normalize("NFC", name)
+    return " ".join(composed.casefold().split())
 
 
 def stems(text: str) -> set[str]:
-    """Return the rough stems of a text's words, so that `cooking` matches "cooked"."""
-    words = re.findall(r"[^\W_]+", text.casefold())
-    return {
-        re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)
-        for word in words
-        if word not in ("a", "an", "the")
-    }
+    """Return the rough stems of a text's words, so that "cooking" matches "cooked"."""
+    words = _WORD.findall(text.casefold())
+    return {_SUFFIX.sub("", word) for word in words if word not in ("a", "an", "the")}
 
 
 def path_key(name: str) -> str:
@@ -153,22 +166,28 @@ def path_key(name: str) -> str:
 
 
 def existing_folder(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise FileError(
-            folder,
-            "is a file; name a folder" if folder.exists() else "no such folder; check the path",
-        )
-    return folder
+    """Return the path, once it is known to be a folder."""
+    if folder.is_dir():
+        return folder
+    if folder.exists():
+        raise FileError(folder, "is a file; name a folder")
+    raise FileError(folder, "no such folder; check the path")
 
 
 def nothing_here(folder: Path, expected: str, source: str) -> FileError:
-    """Return the error for a data folder without its data. `source` says where that comes from."""
+    """Return the error for a data folder that lacks its data.
+
+    Args:
+        expected: what should be in it.
+        source: a sentence that says where to get that.
+    """
     if not folder.exists():
         return FileError(folder, f"no such folder; check the path. {source}")
-    if archives := walk(folder, _ARCHIVES, depth=1) if folder.is_dir() else []:
-        return FileError(
-            folder, f"holds the archive {archives[0].name}, but no {expected}; unpack it first"
-        )
+    if folder.is_dir():
+        archives = walk(folder, _ARCHIVES, depth=1)
+        if archives:
+            cause = f"holds the archive {archives[0].name}, but no {expected}"
+            return FileError(folder, f"{cause}; unpack it first")
     return FileError(folder, f"holds no data: expected {expected}. {source}")
 
 
@@ -182,42 +201,48 @@ def only_one(
 
 
 def children(folder: Path) -> list[Path]:
-    return sorted(
-        (p for p in existing_folder(folder).iterdir() if not is_litter(p.name)), key=natural
-    )
+    """Return the files and folders in a folder, in natural order and without litter."""
+    paths = existing_folder(folder).iterdir()
+    return sorted((path for path in paths if not is_litter(path.name)), key=natural)
 
 
 def walk(
     folder: Path, endings: Collection[str] | None = None, depth: int | None = None
 ) -> list[Path]:
-    """Return the files in natural order, with endings in any letter case; with `depth`, only so many folders down."""
-    found: list[str] = []
+    """Return the files in and below a folder, in natural order and without litter.
+
+    Links are followed, but no folder is read twice.
+
+    Args:
+        endings: in lower case; they match in any case. By default, all files are returned.
+        depth: how many folders to go down. By default, all.
+    """
+    wanted_endings = tuple(endings or [""])
+    found: list[str] = []  # As text, since pathlib is slow for millions of files.
     visited = set()
-    count = 0
-    for parent, folders, names in os.walk(existing_folder(folder), followlinks=True):
-        real = os.path.realpath(parent)
+    file_count = 0
+    for parent, subfolders, names in os.walk(existing_folder(folder), followlinks=True):
+        real_path = os.path.realpath(parent)
         level = len(Path(parent).parts) - len(folder.parts)
         if level > MAX_DEPTH:
-            raise FileError(
-                Path(parent),
-                f"lies more than {MAX_DEPTH} folders below {folder}; move its files up",
-            )
-        folders[:] = (
-            []
-            if level == depth or real in visited
-            else sorted(name for name in folders if not is_litter(name))
-        )
-        if real in visited:
+            message = f"lies more than {MAX_DEPTH} folders below {folder}; move its files up"
+            raise FileError(Path(parent), message)
+
+        # `os.walk` goes on into the folders that are left in `subfolders`.
+        if real_path in visited:
+            subfolders.clear()
             continue
-        visited.add(real)
-        if (count := count + len(names)) > MAX_FILES:
-            raise FileError(
-                folder, f"holds more than {MAX_FILES:,} files; name the benchmark's own folder"
-            )
-        wanted = tuple(endings or [""])
-        found += (
-            f"{parent}{os.sep}{name}"
-            for name in names
-            if name.lower().endswith(wanted) and not is_litter(name)
-        )
+        visited.add(real_path)
+        if level == depth:
+            subfolders.clear()
+        else:
+            subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
+
+        file_count += len(names)
+        if file_count > MAX_FILES:
+            message = f"holds more than {MAX_FILES:,} files; name the benchmark's own folder"
+            raise FileError(folder, message)
+        for name in names:
+            if name.lower().endswith(wanted_endings) and not is_litter(name):
+                found.append(f"{parent}{os.sep}{name}")
     return [Path(name) for name in sorted(found, key=natural)]

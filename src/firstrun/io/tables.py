@@ -1,4 +1,9 @@
-"""Delimited text as people save it: any common separator, quotes, a header or title, and empty rows."""
+"""Delimited text as people save it: any common separator, quotes, a header or title, empty rows.
+
+There are two readers. `DelimitedFile` is for files whose columns are known by position, such as
+runs. `named_rows` is for files whose header names the columns. Below them are the functions that
+parse one cell, and those that write a CSV.
+"""
 
 import csv
 import io
@@ -13,26 +18,79 @@ from firstrun.errors import FileError, abbreviated, quoted
 from firstrun.io.files import MB, checked_size, read_text
 from firstrun.io.terminal import note, plain, warn
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
-_BLANKS = ' \t;,|"\xa0\x1a'
-_MAX_HEADER_ROWS = 6
-_BLOCK, _LONGEST_FIELD = 1 << 16, 16 * MB
-Columns = Mapping[
-    str, Sequence[str]
-]  # The titles that each column may have, as lower-case letters and digits.
-_STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
-TWO_READINGS = "may have a decimal comma or a thousands separator; write it with a decimal point, or without a mark"
+# The titles that each column may have, best first, as lower-case letters and digits.
+Columns = Mapping[str, Sequence[str]]
+
+TWO_READINGS = (
+    "may have a decimal comma or a thousands separator; "
+    "write it with a decimal point, or without a mark"
+)
 ROUNDED = "has been rounded, as spreadsheets do; save the ids as text, or with all their digits"
-TRUTH_VALUES = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
-TRUTH_VALUES |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
+TRUTH_VALUES = {
+    "true": True,
+    "yes": True,
+    "y": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "n": False,
+    "off": False,
+    "0": False,
+}
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+# A line of only these is empty. The last two are the no-break space and DOS's end of file.
+_BLANKS = ' \t;,|"\xa0\x1a'
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+_MAX_HEADER_ROWS = 6
+_BLOCK_CHARACTERS = 1 << 16
+_MAX_FIELD_CHARACTERS = 16 * MB
+
+# A digit, which may follow spaces or quotes, a sign or "T.", and a decimal point.
+_STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
+# One to three digits, a comma, and exactly three more: 7,231.
+_COMMA_BEFORE_THREE = re.compile(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*")
+# A spreadsheet's 1.36E+06. The groups are the decimals and the exponent.
+_SCIENTIFIC = re.compile(r"\s*\+?[0-9](?:[.,]([0-9]*))?e\+([0-9]+)\s*", re.IGNORECASE)
+# Up to 15 digits, then perhaps zeros as decimals; but not three, which may be thousands.
+_PLAIN_WHOLE = re.compile(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*")
+# NumPy's 7.000000e+00, up to the same 15 digits.
+_SCIENTIFIC_WHOLE = re.compile(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", re.IGNORECASE)
+_ALL_IN_QUOTES = re.compile(r'^"([^"]*)"$')
+_FORMULA_START = re.compile(r"\s*[=+\-@]")
+
+
+def _does_not_start_as_number(line: str) -> bool:
+    return not _STARTS_AS_NUMBER.match(line)
+
+
+def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank, with their numbers. `first` is the first line's."""
+    for number, line in enumerate(block.split("\n"), first):
+        if line.strip(_BLANKS):
+            yield number, line
 
 
 class DelimitedFile:
-    """The rows of a file. `is_data` recognises a row of data, which settles the separator and where data begins.
+    """The rows of a file whose columns are known by position.
 
-    `form` shows what a line should look like. `names` has a pattern for each column's name: a header that names them
-    all sets their order. Any other line above the data is passed over only if it cannot be a damaged row.
+    The first line that `is_data` accepts settles the separator, and where the data begins. A line
+    above it is passed over only if it cannot be a damaged row.
+
+    Args:
+        form: what a line should look like, for error messages.
+        separator: the expected one. Any other gives a warning.
+        is_data: tells whether a line's fields are a row of data.
+        is_heading: tells whether a line that is no data may be a header or a title.
+        limit: the largest file, in bytes.
+        names: a regular expression for each column's title. A header that names them all sets
+            the columns' order.
+        quiet: give no warnings.
+
+    Attributes:
+        separator: the one that the file uses.
+        header: the fields of the last line above the data; empty if there is none.
     """
 
     def __init__(
@@ -41,210 +99,279 @@ class DelimitedFile:
         form: str,
         separator: str,
         is_data: Callable[[list[str]], bool],
-        is_heading: Callable[[str], bool] = lambda line: not _STARTS_AS_NUMBER.match(line),
+        is_heading: Callable[[str], bool] = _does_not_start_as_number,
         limit: int = 64 * MB,
         names: Sequence[str] = (),
         quiet: bool = False,
     ) -> None:
-        self.path, self.form = path, form
+        self.path = path
+        self.form = form
+        self.separator = separator
+        self.header: list[str] = []
         self._text = read_text(path, limit)
-        self._order: list[int] = []
-        headings: dict[int, str] = {}
+        self._order: list[int] = []  # Where each column stands in the file, if a header says.
+
+        headings: dict[int, str] = {}  # The lines above the data, by number.
         for number, line in self._lines():
-            self._first = number
-            # A row of one field fits any separator, so the rows below it have a say.
-            below = self._text[: _BLOCK * 4].split("\n", number - 1)[-1]
-            separators = sorted(
-                _SEPARATORS, key=lambda mark: (mark not in below, mark != separator)
-            )
-            for self.separator in separators:
-                if (fields := self._split(line, number)) and is_data(fields):
-                    self._refuse_damaged(headings, fields)
-                    self.header = self._split(headings[max(headings)], number) if headings else []
-                    if headings and not quiet:
-                        warn(
-                            f"{path}: passed over {len(headings)} header or title line(s) above line {number}"
-                        )
-                    if self.separator != separator and self.separator in line and not quiet:
-                        warn(
-                            f"{path}: separated by {_SEPARATORS[self.separator]}, not {_SEPARATORS[separator]}"
-                        )
-                    return
+            candidates = self._likely_separators(number, expected=separator)
+            fields = self._try_as_data(line, number, candidates, is_data)
+            if fields:
+                break
             if not is_heading(line) or len(headings) == _MAX_HEADER_ROWS:
                 raise self.error(number, f"cannot read {quoted(line)}")
             headings[number] = line
-            for self.separator in separators:
-                self._order = self._order or _column_order(self._split(line, number), names)
-        raise self.error(None, "no line holds data")
+            self._try_as_header(line, number, candidates, names)
+        else:
+            raise self.error(None, "no line holds data")
+
+        self._first_data_line = number
+        self._refuse_damaged(headings, fields)
+        if headings:
+            self.header = self._split(headings[max(headings)], number)
+        if quiet:
+            return
+        if headings:
+            warn(f"{path}: passed over {len(headings)} header or title line(s) above line {number}")
+        if self.separator != separator and self.separator in line:
+            found = _SEPARATORS[self.separator]
+            warn(f"{path}: separated by {found}, not {_SEPARATORS[separator]}")
 
     def error(self, line: int | None, cause: str) -> FileError:
+        """Return an error that also shows what a line should look like."""
         return FileError(self.path, f"{cause}; a line should read `{self.form}`", line)
 
     def rows(self, least: int = 1, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
-        """Yield each row's line number and fields, of which it must have from `least` to `most`."""
+        """Yield each row's line number and fields, of which it must have `least` to `most`."""
         for number, line in self._lines():
-            if number >= self._first:
+            if number >= self._first_data_line:
                 yield number, self._row(line, number, least, most)
 
     def count(self) -> int:
         """Return how many rows there are."""
-        return sum(number >= self._first for number, _ in self._lines())
+        return sum(number >= self._first_data_line for number, _ in self._lines())
 
     def columns(self, count: int) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
-        """Yield the same rows a block at a time, for files of millions of lines. Fields may keep spaces around them."""
-        mark, step = self.separator, count + 1
+        """Yield the same rows a block at a time, which is fast enough for millions of lines.
+
+        Args:
+            count: the number of fields that each row must have.
+
+        Yields:
+            The rows' line numbers, and `count` lists of fields. Fields may keep spaces around them.
+        """
         for first, length, block in self._blocks():
-            # Line ends become fields of their own, so one split both cuts the block and shows whether it is regular.
-            marked = block.replace("\n", f"{mark}\n{mark}")
-            fields = marked.split(mark)
-            regular = (
-                len(fields) == length * step - 1 and fields[count::step].count("\n") == length - 1
-            )
-            if first >= self._first and regular and '"' not in block and mark * 2 not in marked:
-                yield (
-                    range(first, first + length),
-                    [fields[column::step] for column in self._order or range(count)],
-                )
-            elif kept := [(n, line) for n, line in _filled_lines(first, block) if n >= self._first]:
-                rows = [self._row(line, number, count, count) for number, line in kept]
-                yield (
-                    [number for number, _ in kept],
-                    [list(column) for column in zip(*rows, strict=True)],
-                )
+            if first >= self._first_data_line:
+                columns = self._regular_columns(block, length, count)
+                if columns is not None:
+                    yield range(first, first + length), columns
+                    continue
+
+            numbers = []
+            rows = []
+            for number, line in _filled_lines(first, block):
+                if number >= self._first_data_line:
+                    numbers.append(number)
+                    rows.append(self._row(line, number, count, count))
+            if rows:
+                yield numbers, [list(column) for column in zip(*rows, strict=True)]
 
     def number(self, text: str, what: str, line: int) -> float:
-        if (value := as_number(text)) is None:
+        """Parse a field as a finite number. `what` is its name in an error."""
+        value = as_number(text)
+        if value is None:
             raise self.error(line, f"the {what} {quoted(text)} is not a number")
         if has_two_readings(text):
             raise FileError(self.path, f"the {what} {quoted(text)} {TWO_READINGS}", line)
         return value
 
     def whole(self, text: str, what: str, line: int, least: int = 0) -> int:
+        """Parse a field as a whole number of at least `least`. `what` is its name in an error."""
         if is_rounded(text):
             raise FileError(self.path, f"the {what} {quoted(text)} {ROUNDED}", line)
-        if (value := as_whole(text)) is None or value < least:
-            raise self.error(
-                line, f"the {what} {quoted(text)} is not a whole number of at least {least}"
-            )
+        value = as_whole(text)
+        if value is None or value < least:
+            cause = f"the {what} {quoted(text)} is not a whole number of at least {least}"
+            raise self.error(line, cause)
         return value
 
     def refuse_key(
         self, key: object, what: str, line: int, seen: Container, known: Container | None = None
     ) -> None:
-        """Refuse a run's frame, topic or gallery that is already `seen`, or that the truth does not know."""
+        """Refuse a frame, topic or gallery that is already `seen`, or not `known` to the truth."""
         if key in seen:
             raise FileError(self.path, f"{what} {quoted(key)} is there twice; keep one line", line)
         if known is not None and key not in known:
-            raise FileError(
-                self.path, f"{what} {quoted(key)} is not in the truth; is it the right truth?", line
-            )
+            message = f"{what} {quoted(key)} is not in the truth; is it the right truth?"
+            raise FileError(self.path, message, line)
 
-    def _refuse_damaged(self, headings: dict[int, str], data: list[str]) -> None:
-        """Refuse a line above the data that may be a damaged row, since dropping it would change a score."""
+    def _likely_separators(self, number: int, expected: str) -> list[str]:
+        """Return all separators: first those that occur from this line on, led by `expected`."""
+        # A row of one field fits any separator, so the rows below it have a say.
+        start_of_file = self._text[: _BLOCK_CHARACTERS * 4]
+        from_here = start_of_file.split("\n", number - 1)[-1]
+        return sorted(_SEPARATORS, key=lambda mark: (mark not in from_here, mark != expected))
+
+    def _try_as_data(
+        self, line: str, number: int, separators: list[str], is_data: Callable[[list[str]], bool]
+    ) -> list[str]:
+        """Take the first separator that makes the line data. Returns its fields, or none."""
+        for separator in separators:
+            self.separator = separator
+            fields = self._split(line, number)
+            if fields and is_data(fields):
+                return fields
+        return []
+
+    def _try_as_header(
+        self, line: str, number: int, separators: list[str], names: Sequence[str]
+    ) -> None:
+        """Take the columns' order from the line, if it is the first to name them all."""
+        for separator in separators:
+            if self._order:
+                return
+            self.separator = separator
+            self._order = _column_order(self._split(line, number), names)
+
+    def _refuse_damaged(self, headings: dict[int, str], first_row: list[str]) -> None:
+        """Refuse a line above the data that may be a damaged row: dropping it changes a score."""
         for number, line in headings.items():
             fields = self._split(line, number)
-            in_columns = len(fields) == len(data) or self.separator != " "
-            if (
-                len(fields) > 1
-                and in_columns
-                and (fields[1:] == data[1:] or any(map(_STARTS_AS_NUMBER.match, fields)))
-            ):
+            if len(fields) <= 1:
+                continue
+            if self.separator == " " and len(fields) != len(first_row):
+                continue  # These are the words of a title, and no columns.
+            has_number = any(_STARTS_AS_NUMBER.match(field) for field in fields)
+            if has_number or fields[1:] == first_row[1:]:
                 raise self.error(number, f"cannot read {quoted(line)}")
 
     def _blocks(self) -> Iterator[tuple[int, int, str]]:
-        """Yield blocks of lines: the first one's number, how many there are, and the text."""
-        start, first = 0, 1
+        """Yield blocks of whole lines: the first one's number, how many there are, and the text."""
+        start = 0
+        first = 1
         while start < len(self._text):
-            end = self._text.find("\n", start + _BLOCK) + 1 or len(self._text)
+            line_end = self._text.find("\n", start + _BLOCK_CHARACTERS)
+            end = len(self._text) if line_end < 0 else line_end + 1
             block = self._text[start:end].removesuffix("\n")
-            yield first, (length := block.count("\n") + 1), block
-            start, first = end, first + length
+            length = block.count("\n") + 1
+            yield first, length, block
+            start = end
+            first += length
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         for first, _, block in self._blocks():
             yield from _filled_lines(first, block)
 
-    def _row(self, line: str, number: int, least: int, most: int | None) -> list[str]:
+    def _regular_columns(self, block: str, length: int, count: int) -> list[list[str]] | None:
+        """Cut `length` lines into columns at once. Returns None if they must be read one by one."""
+        # Each line end becomes a field, as in ["a", "b", "\n", "c", "d"]. So one split both cuts
+        # the block and shows whether every line has `count` fields.
+        separator = self.separator
+        marked = block.replace("\n", f"{separator}\n{separator}")
+        if '"' in block or separator * 2 in marked:  # Quotes, or an empty field.
+            return None
+        fields = marked.split(separator)
+        step = count + 1
+        if len(fields) != length * step - 1 or fields[count::step].count("\n") != length - 1:
+            return None
+        return [fields[column::step] for column in self._order or range(count)]
+
+    def _row(self, line: str, number: int, minimum: int, maximum: int | None) -> list[str]:
         fields = self._split(line, number)
-        if len(fields) < least or (most is not None and len(fields) > most):
+        if len(fields) < minimum or (maximum is not None and len(fields) > maximum):
             raise self.error(number, f"{quoted(line)} has {len(fields)} field(s)")
         return fields
 
     def _split(self, line: str, number: int) -> list[str]:
-        if self.separator == " " and " " in (line := " ".join(line.split())):
-            # A spreadsheet holds such a line in one cell, and may save it in quotes or with empty cells after it.
-            line = re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",;"))
+        """Return a line's stripped fields, in the expected order, without empty ones at the end."""
+        by_spaces = self.separator == " "
+        if by_spaces:
+            line = " ".join(line.split())
+            if " " in line:
+                # A spreadsheet holds such a line in one cell, and may save it in quotes or with
+                # empty cells after it.
+                line = _ALL_IN_QUOTES.sub(r"\1", line.rstrip(",;"))
+
         try:
-            fields = next(
-                csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != " ")
-            )
+            reader = csv.reader([line], delimiter=self.separator, skipinitialspace=not by_spaces)
+            fields = [field.strip() for field in next(reader)]
         except csv.Error as error:
             raise self.error(number, str(error)) from None
-        fields = [field.strip() for field in fields]
         while fields and not fields[-1]:
             fields.pop()
-        return (
-            [fields[column] for column in self._order]
-            if len(fields) == len(self._order)
-            else fields
-        )
+
+        if len(fields) == len(self._order):
+            return [fields[column] for column in self._order]
+        return fields
 
 
 def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Return where each of `names` stands in the header; empty unless it names each once."""
-    matches = [
-        [n for n, title in enumerate(header) if re.search(name, title, re.IGNORECASE)]
-        for name in names
-    ]
-    order = [columns[0] for columns in matches if len(columns) == 1]
-    return order if len(order) == len(names) and sorted(order) == list(range(len(header))) else []
+    """Return where each of `names` stands in the header; empty unless they match one to one."""
+    order = []
+    for name in names:
+        pattern = re.compile(name, re.IGNORECASE)
+        matches = [column for column, title in enumerate(header) if pattern.search(title)]
+        if len(matches) != 1:
+            return []
+        order.append(matches[0])
+    if sorted(order) != list(range(len(header))):
+        return []
+    return order
 
 
 class Header(NamedTuple):
-    """The line that names a table's columns. `places` has the position of each column that is understood."""
+    """The line that names a table's columns."""
 
     line: int
     separator: str
     titles: list[str]
-    places: dict[str, int]
+    places: dict[str, int]  # The position of each column that is understood.
 
 
 def find_header(path: Path, columns: Columns, required: Collection[str] = ()) -> Header | None:
-    """Return the first of a file's top lines that names the `required` columns, or else any of `columns`."""
+    """Return the first of a file's top lines that names any of `columns`, and all `required`."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        start = file.read(_BLOCK)
+        start = file.read(_BLOCK_CHARACTERS)
     for number, line in islice(_filled_lines(1, start), _MAX_HEADER_ROWS + 1):
-        for separator in sorted(_SEPARATORS, key=lambda mark: mark == " " or mark not in line):
+        # The separators in the line come first; but a space may be part of a title.
+        separators = sorted(_SEPARATORS, key=lambda mark: mark == " " or mark not in line)
+        for separator in separators:
             titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            bare = [re.sub("[^a-z0-9]", "", title.lower()) for title in titles]
-            places = {
-                key: bare.index(name)
-                for key, names in columns.items()
-                for name in names[::-1]
-                if name in bare
-            }
-            if places and places.keys() >= {*required}:
+            places = _find_columns(titles, columns)
+            if places and all(key in places for key in required):
                 return Header(number, separator, titles, places)
     return None
 
 
+def _find_columns(titles: Sequence[str], columns: Columns) -> dict[str, int]:
+    """Return the position of each column that is there. Only a title's letters and digits count."""
+    bare_titles = [re.sub("[^a-z0-9]", "", title.lower()) for title in titles]
+    places = {}
+    for key, names in columns.items():
+        for name in names:
+            if name in bare_titles:
+                places[key] = bare_titles.index(name)
+                break
+    return places
+
+
 def _csv_rows(path: Path, header: Header, limit: int) -> Iterator[tuple[int, int, list[str]]]:
-    """Stream the rows below the header, each after its first and last line number."""
-    usual_limit, last = csv.field_size_limit(_LONGEST_FIELD), header.line
+    """Stream the rows below the header: the numbers of the first and last line, and the fields."""
+    usual_field_limit = csv.field_size_limit(_MAX_FIELD_CHARACTERS)
+    last_line = header.line
     try:
         with path.open(encoding="utf-8-sig") as file:
-            reader = csv.reader(
-                islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True
-            )
+            below_header = islice(file, header.line, None)
+            reader = csv.reader(below_header, delimiter=header.separator, skipinitialspace=True)
             for fields in reader:
-                yield last + 1, (last := header.line + reader.line_num), fields
+                first_line = last_line + 1
+                last_line = header.line + reader.line_num
+                yield first_line, last_line, fields
     except (UnicodeDecodeError, csv.Error) as error:
-        read_text(path, limit)  # It names the line that is not UTF-8.
-        raise FileError(
-            path, f"cannot be read as a table ({error}); is a quote missing?", last + 1
-        ) from None
+        read_text(path, limit)  # If a line is not UTF-8, this raises an error that names it.
+        message = f"cannot be read as a table ({error}); is a quote missing?"
+        raise FileError(path, message, last_line + 1) from None
     finally:
-        csv.field_size_limit(usual_limit)
+        csv.field_size_limit(usual_field_limit)
 
 
 def named_rows(
@@ -254,63 +381,71 @@ def named_rows(
     limit: int = 64 * MB,
     exported: bool = False,
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Stream the line number and the cells of each row of a file whose header names its columns.
+    """Stream the rows of a file whose header names its columns.
 
-    A table that a database has `exported` may have line ends within quotes, and must have every field in every row.
+    Args:
+        columns: for each key, the titles that its column may have.
+        required: the keys whose columns must be there, and be filled in every row.
+        limit: the largest file, in bytes.
+        exported: a database wrote the table. It may then have line ends within quotes, and must
+            have every field in every row.
+
+    Yields:
+        A row's line number, and its cells by key. An optional cell that reads NA is empty.
     """
     checked_size(path, limit)
-    if (header := find_header(path, columns, required)) is None:
-        read_text(path, limit)  # It names a file that is not text.
-        raise FileError(
-            path, f"needs a header that names its columns, as in `{','.join(columns)}`", 1
-        )
-    width, wanted = (
-        len(header.titles),
-        [(key, place, key in required) for key, place in header.places.items()],
-    )
-    for line, last, fields in _csv_rows(path, header, limit):
-        if not any(map(str.strip, fields, repeat(_BLANKS))):
+    header = find_header(path, columns, required)
+    if header is None:
+        read_text(path, limit)  # If the file is not text, this raises an error that says so.
+        message = f"needs a header that names its columns, as in `{','.join(columns)}`"
+        raise FileError(path, message, 1)
+
+    width = len(header.titles)
+    wanted = [(key, place, key in required) for key, place in header.places.items()]
+    for line, last_line, fields in _csv_rows(path, header, limit):
+        # This runs for millions of rows, and `map` is faster than a generator.
+        is_blank = not any(map(str.strip, fields, repeat(_BLANKS)))
+        if is_blank:
             continue
-        if any(map(str.strip, fields[width:])) or (
-            len(fields) < width if exported else last > line
-        ):
-            cause = (
-                f"has {len(fields)} fields under a header of {width}"
-                if len(fields) != width
-                else "spans lines"
-            )
+        is_too_wide = any(map(str.strip, fields[width:]))
+        is_broken = len(fields) < width if exported else last_line > line
+        if is_too_wide or is_broken:
+            cause = f"has {len(fields)} fields under a header of {width}"
+            if len(fields) == width:
+                cause = "spans lines"
             raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
+
         row = {}
-        for key, place, needed in wanted:
+        for key, place, is_required in wanted:
             text = fields[place].strip() if place < len(fields) else ""
-            if "\0" in text or (needed and not text):
-                raise FileError(
-                    path, f"the column {key} {'holds zero bytes' if text else 'is empty'}", line
-                )
-            row[key] = text if needed or text.lower() not in _MISSING else ""
+            if "\0" in text:
+                raise FileError(path, f"the column {key} holds zero bytes", line)
+            if is_required:
+                if not text:
+                    raise FileError(path, f"the column {key} is empty", line)
+            elif text.lower() in _MISSING:
+                text = ""
+            row[key] = text
         yield line, row
 
 
 def recognised(paths: Sequence[Path], test: Callable[[Path], object], what: str) -> list[Path]:
-    """Return the files that hold what a reader looks for. Those of other tools are passed over, with a note."""
-    verdicts = list(map(test, paths))
-    if others := [path for path, good in zip(paths, verdicts, strict=True) if not good]:
+    """Return the files that pass a reader's `test`, and note which others have no `what`."""
+    passed = []
+    others = []
+    for path in paths:
+        if test(path):
+            passed.append(path)
+        else:
+            others.append(path)
+    if others:
         note(f"Passed over {abbreviated(others, 3)}: no {what}")
-    return [path for path, good in zip(paths, verdicts, strict=True) if good]
+    return passed
 
 
 def is_missing(text: str) -> bool:
     """Return whether a cell is empty, or NA as R, pandas, databases and spreadsheets write it."""
     return text.strip().lower() in _MISSING
-
-
-def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
-    return ((n, line) for n, line in enumerate(block.split("\n"), first) if line.strip(_BLANKS))
-
-
-def inert(text: str) -> str:
-    """Return text that a spreadsheet will not run as a formula, with its control characters escaped."""
-    return f"'{plain(text)}" if re.match(r"\s*[=+\-@]", text) else plain(text)
 
 
 def as_number(text: str) -> float | None:
@@ -319,49 +454,69 @@ def as_number(text: str) -> float | None:
         value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
-    return value if math.isfinite(value) and "_" not in text else None
+    if not math.isfinite(value) or "_" in text:  # Python alone reads 1_000 as a number.
+        return None
+    return value
 
 
 def has_two_readings(text: str) -> bool:
     """Return whether a number is ambiguous, as 7,231 is: about seven, or about seven thousand."""
-    return bool(re.fullmatch(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*", text))
+    return bool(_COMMA_BEFORE_THREE.fullmatch(text))
 
 
 def is_rounded(text: str) -> bool:
     """Return whether a number has lost digits, as 1.36E+06 has."""
-    match = re.fullmatch(r"\s*\+?[0-9](?:[.,]([0-9]*))?e\+([0-9]+)\s*", text, re.IGNORECASE)
-    return bool(match and len(match[1] or "") < int(match[2]))
+    match = _SCIENTIFIC.fullmatch(text)
+    if not match:
+        return False
+    decimals = match[1] or ""
+    exponent = int(match[2])
+    return len(decimals) < exponent
 
 
 def as_whole(text: str) -> int | None:
-    """Parse 7, 007, 7.0 or NumPy's 7.000000e+00. Return None for all else, also for the ambiguous 7,000 and 7.000."""
-    if match := re.fullmatch(r"\s*\+?([0-9]{1,15})([.,]0{1,2}|\.0{4,})?\s*", text):
+    """Parse 7, 007, 7.0 or NumPy's 7.000000e+00.
+
+    Returns None for all else, also for the ambiguous 7,000 and 7.000.
+    """
+    match = _PLAIN_WHOLE.fullmatch(text)
+    if match:
         return int(match[1])
-    if (
-        re.fullmatch(r"\s*\+?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])\s*", text, re.IGNORECASE)
-        and float(text).is_integer()
-    ):
-        return None if is_rounded(text) else int(float(text))
-    return None
+    if not _SCIENTIFIC_WHOLE.fullmatch(text):
+        return None
+    value = float(text)
+    if not value.is_integer() or is_rounded(text):
+        return None
+    return int(value)
+
+
+def inert(text: str) -> str:
+    """Return text that a spreadsheet will not run as a formula, with control characters escaped."""
+    if _FORMULA_START.match(text):
+        return f"'{plain(text)}"
+    return plain(text)
 
 
 def csv_text(
     header: Sequence[str], rows: Iterable[Iterable[object]], digits: int | None = 6
 ) -> str:
-    """Return a CSV for a spreadsheet. None is an empty field, and a truth value is true or false."""
+    """Return a CSV for a spreadsheet. None is an empty field, and a truth value is true or false.
+
+    Args:
+        digits: the decimals to which floats are rounded, or None to keep all.
+    """
 
     def field(value: object) -> object:
         if isinstance(value, float) and digits:
             return round(value, digits)
-        return (
-            str(value).lower()
-            if isinstance(value, bool)
-            else inert(value)
-            if isinstance(value, str)
-            else value
-        )
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, str):
+            return inert(value)
+        return value
 
-    csv.writer(lines := io.StringIO(), lineterminator="\n").writerows(
-        map(field, row) for row in [header, *rows]
-    )
-    return lines.getvalue()
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in [header, *rows]:
+        writer.writerow([field(value) for value in row])
+    return text.getvalue()

@@ -1,4 +1,7 @@
-"""XML that never expands entities or touches the network, with tags matched by name in any case, at any depth."""
+"""Reading XML without ever expanding entities or touching the network.
+
+Tags are matched by name, in any letter case and at any depth.
+"""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +15,7 @@ from firstrun.io.files import checked_size
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
 
-_SAFE = {
+_SAFE_OPTIONS = {
     "resolve_entities": False,
     "no_network": True,
     "load_dtd": False,
@@ -22,73 +25,78 @@ _SAFE = {
 
 
 @lru_cache(1024)
-def _plain(name: str) -> str:
-    return name.rpartition("}")[2].lower().replace("-", "").replace("_", "")
+def _plain_tag(name: str) -> str:
+    local_name = name.rpartition("}")[2]  # lxml writes a tag as {namespace}name.
+    return local_name.lower().replace("-", "").replace("_", "")
 
 
 def tag(element: "Element") -> str:
-    """Return a tag without namespace, case, hyphens and underscores: `image-id` and `imageId` are one."""
-    return _plain(element.tag)
+    """Return a tag without namespace, case, hyphens and underscores: `image-id` is `imageId`."""
+    return _plain_tag(element.tag)
 
 
 def spellings(name: str) -> list[str]:
-    """Return the usual spellings of a tag, for lxml's own, faster, matching."""
-    return [f"{{*}}{spelling}" for spelling in (name, name.upper(), name.title())]
+    """Return a tag's usual spellings, in any namespace, for lxml's faster matching."""
+    return ["{*}" + spelling for spelling in (name, name.upper(), name.title())]
 
 
 def text_of(element: "Element") -> str:
-    return " ".join((element.text or "").split())
+    """Return an element's text, with each run of white space as one space."""
+    text = element.text or ""
+    return " ".join(text.split())
 
 
 def leaves(element: "Element") -> dict[str, str]:
-    """Return the first text that each tag has below an element, and the element's own attributes."""
+    """Return an element's attributes, and the first text that each tag has below it."""
     texts = {name.lower(): value.strip() for name, value in element.attrib.items()}
     for child in element.iterdescendants("*"):
-        if text := text_of(child):
+        text = text_of(child)
+        if text:
             texts.setdefault(tag(child), text)
     return texts
 
 
 def _refuse_entities(path: Path, element: "Element") -> None:
-    declared = element.getroottree().docinfo.internalDTD
-    if declared is not None and declared.entities():
-        raise FileError(
-            path, "declares XML entities, which are never expanded; write their text in place", 1
-        )
+    declarations = element.getroottree().docinfo.internalDTD
+    if declarations is not None and declarations.entities():
+        message = "declares XML entities, which are never expanded; write their text in place"
+        raise FileError(path, message, line=1)
 
 
-def _broken(path: Path, error: Any) -> FileError:
+def _broken_xml(path: Path, error: Any) -> FileError:
+    # lxml's message gives the place, but a FileError names the line already.
     cause = re.sub(r", line \d+, column \d+", "", error.msg).strip()
     return FileError(path, f"broken XML ({cause}); mend it or copy it again", error.lineno)
 
 
 def parse_bytes(path: Path, data: bytes) -> "Element":
-    """Return the root element of the XML that a file holds."""
+    """Return the root element of the XML in `data`. `path` is the file that errors name."""
     from lxml import etree
 
     try:
-        root = etree.fromstring(data, etree.XMLParser(**_SAFE))
+        root = etree.fromstring(data, etree.XMLParser(**_SAFE_OPTIONS))
     except etree.XMLSyntaxError as error:
-        raise _broken(path, error) from None
+        raise _broken_xml(path, error) from None
     _refuse_entities(path, root)
     return root
 
 
 def parse(path: Path, limit: int) -> "Element":
+    """Return the root element of an XML file of up to `limit` bytes."""
     checked_size(path, limit)
     return parse_bytes(path, path.read_bytes())
 
 
 def stream(path: Path, name: str, limit: int) -> Iterator[Any]:
-    """Yield each element with this tag, whole; it is emptied once the next one is asked for."""
+    """Yield each element with this tag, whole. It is emptied once the next one is asked for."""
     from lxml import etree
 
     checked_size(path, limit)
     try:
         with path.open("rb") as file:
-            for _, element in etree.iterparse(file, tag=spellings(name), **_SAFE):
+            for _, element in etree.iterparse(file, tag=spellings(name), **_SAFE_OPTIONS):
                 _refuse_entities(path, element)
                 yield element
                 element.clear()
     except etree.XMLSyntaxError as error:
-        raise _broken(path, error) from None
+        raise _broken_xml(path, error) from None
