@@ -2,7 +2,9 @@
 
 import importlib
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,175 +12,209 @@ from helpers import ROOT, write_aac, written
 from PIL import Image
 
 import firstrun
+from firstrun.config import read_yaml
+from firstrun.datasets.lifelog.records import read_collection
+from firstrun.datasets.lifelog.tags import read_tags
+from firstrun.datasets.lifelog.topics import read_topics
+from firstrun.media import containers
+from firstrun.media.clouds import read_points
+from firstrun.media.photos import read_photo
+from firstrun.sync.align import align_files
 
+MB = 1 << 20
 TABLE = (ROOT / "docs/files.md").read_text().partition("## Limits")[2]
-LIMITS = {
-    name: (int(n.replace(",", "")), unit)
-    for name, n, unit in re.findall(r"\| (.+) \| ([\d,]+) ?(\w*) \|", TABLE)
-}
-TOPIC = "<topic><id>{}</id><title>{}</title></topic>"
+CLOUD_OF_THREE_POINTS = """\
+FIELDS x y z
+SIZE 4 4 4
+TYPE F F F
+COUNT 1 1 1
+WIDTH 3
+HEIGHT 1
+POINTS 3
+DATA ascii
+0 0 1
+0 0 1
+0 0 1
+"""
 
 
-def call(name, *args):
-    module, function = name.rsplit(".", 1)
-    return getattr(importlib.import_module(f"firstrun.{module}"), function)(*args)
+class Limit(NamedTuple):
+    number: int
+    unit: str
 
 
-def frames(path, demo):
-    return firstrun.write_run("robot2009", path, demo("robot2009").test, "runs")
+class SizeCase(NamedTuple):
+    file_name: str
+    read: Callable  # It gets the file's path, and the `demo` fixture.
+    start: bytes = b""  # By which the reader recognises the file.
 
 
-def prior(path, demo):
+class CountCase(NamedTuple):
+    constant: str  # As module.NAME, within firstrun.
+    lowered: int
+    exceed: Callable  # It gets the `demo` fixture, and passes the lowered limit.
+
+
+def documented_limits():
+    limits = {}
+    # A row reads `| name | 1,024 MB |`, with or without a unit.
+    for name, number, unit in re.findall(r"\| (.+) \| ([\d,]+) ?(\w*) \|", TABLE):
+        limits[name] = Limit(int(number.replace(",", "")), unit)
+    return limits
+
+
+def open_recording(path, demo):
+    with containers.opened(path):
+        pass
+
+
+def write_run_from(path, demo):
+    firstrun.write_run("robot2009", path, demo("robot2009").test, "runs")
+
+
+def write_run_with_prior(path, demo):
     folder = demo("plant2025").test
-    values = np.full((len(firstrun.items("plant2025", folder)), 1), 0.5)
-    return firstrun.write_run("plant2025", values, folder, "runs", ["1"], prior=path)
+    quadrats = firstrun.items("plant2025", folder)
+    values = np.full((len(quadrats), 1), 0.5)
+    firstrun.write_run("plant2025", values, folder, "runs", ["1"], prior=path)
 
 
-# The file's name, how it starts, and what reads it.
-SIZES = {
-    "A photo's file": (
-        "a.jpg",
-        b"\xff\xd8\xff",
-        lambda path, _: call("media.photos.read_photo", path),
-    ),
-    "A point cloud's file": (
-        "a.pcd",
-        b"",
-        lambda path, _: call("media.clouds.read_points", path, "m"),
-    ),
-    "A recording's file": (
-        "a.wav",
-        b"RIFF",
-        lambda path, _: call("media.containers.opened", path).__enter__(),
-    ),
-    "Lifelog metadata": (
-        "metadata.xml",
-        b"<users>",
-        lambda path, _: firstrun.items("adlt2018", path.parent),
-    ),
-    "A topics file": (
-        "a.xml",
-        b"<topics>",
-        lambda path, _: call("datasets.lifelog.topics.read_topics", path),
-    ),
-    "A YAML file": ("a.yaml", b"", lambda path, _: call("config.read_yaml", path)),
-    "A plant's XML file": (
-        "a.xml",
-        b"<Image><ObservationId>",
-        lambda path, _: firstrun.items("plant2014", path.parent),
-    ),
-    "A `.mat`": ("a.mat", b"MATLAB", lambda path, _: firstrun.items("robot2014", path.parent)),
-    "A lifelog's table by the minute": (
-        "a.csv",
-        b"minute_id,local_time\n" + b"a,2018-05-03_08:00\n" * 9999,
-        lambda path, _: firstrun.items("adlt2018", path.parent),
-    ),
-    "A CSV for `write-run`": ("a.csv", b"", frames),
-    "A `.npy` or `.npz`": ("a.npy", b"", frames),
-    "A prior": ("a.csv", b"", prior),
-    "A `plant2014` run": ("a.run", b"", lambda path, _: firstrun.read_run("plant2014", path)),
-    "The `plant2025` training table": (
-        "a.csv",
-        b"image_name;species_id\n",
-        lambda path, _: firstrun.train("plant2025", path.parent, "../model", "smoke", table=path),
-    ),
-    "A CSV of concepts or labels": (
-        "a.csv",
-        b"",
-        lambda path, demo: call(
-            "datasets.lifelog.tags.read_tags",
-            path,
-            call("datasets.lifelog.records.read_collection", demo("lmrt2018").test),
-        ),
-    ),
-    "A list of image ids": (
-        "a.txt",
-        b"",
-        lambda path, _: firstrun.check("lmrt2018", written(Path(), "a_run1.csv", "1,a,1\n"), path),
-    ),
-    "Any other run, truth or table": (
-        "a.txt",
-        b"",
-        lambda path, _: firstrun.read_run("plant2011", path),
-    ),
-}
+def train_with_table(path, demo):
+    firstrun.train("plant2025", path.parent, "../model", "smoke", table=path)
 
 
-def photos(count, days=False):
-    for n in range(count):
-        Image.new("RGB", (4, 4)).save(
-            written(Path(), f"data/{n % 2}/IMG_2020010{1 + n * days}_10000{n}.jpg", b"")
-        )
+def read_concepts(path, demo):
+    collection = read_collection(demo("lmrt2018").test)
+    read_tags(path, collection)
+
+
+def check_run_against_ids(path, demo):
+    run = written(Path(), "a_run1.csv", "1,a,1\n")
+    firstrun.check("lmrt2018", run, path)
+
+
+def folder_reader(task):
+    """Return a function that lists the task's items, in the folder of a file."""
+    return lambda path, _: firstrun.items(task, path.parent)
+
+
+def run_reader(task):
+    """Return a function that reads a file as the task's run."""
+    return lambda path, _: firstrun.read_run(task, path)
+
+
+def write_photos(count, days_apart=0):
+    """Write photos of 4 x 4 pixels, dated by their names, into two subfolders of a new folder."""
+    for number in range(count):
+        day = 1 + number * days_apart
+        name = f"data/{number % 2}/IMG_2020010{day}_10000{number}.jpg"
+        Image.new("RGB", (4, 4)).save(written(Path(), name, b""))
     return Path("data")
 
 
-def topics(text):
-    return call(
-        "datasets.lifelog.topics.read_topics", written(Path(), "t.xml", f"<topics>{text}</topics>")
-    )
+def read_one_photo(demo):
+    folder = write_photos(1)
+    read_photo(next(folder.rglob("*.jpg")))
 
 
-def cloud():
-    header = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 3\nHEIGHT 1\nPOINTS 3\nDATA ascii\n"
-    return call("media.clouds.read_points", written(Path(), "a.pcd", header + "0 0 1\n" * 3), "m")
+def read_three_points(demo):
+    read_points(written(Path(), "a.pcd", CLOUD_OF_THREE_POINTS), "m")
 
 
-def sounds(count):
-    return [write_aac(Path(f"{n}.m4a"), np.zeros((1, 8000)), 8000) for n in range(count)]
+def align_three_recordings(demo):
+    silence = np.zeros((1, 8000))
+    align_files([write_aac(Path(f"{number}.m4a"), silence, 8000) for number in range(3)])
 
 
-# The constant, a lower value for it, and what then passes that.
-COUNTS = {
-    "Files in a data folder": (
-        "io.files.MAX_FILES",
-        2,
-        lambda _: firstrun.items("plant2014", photos(3)),
+def read_topics_titled(*titles):
+    topics = ""
+    for number, title in enumerate(titles, 1):
+        topics += f"<topic><id>{number}</id><title>{title}</title></topic>"
+    read_topics(written(Path(), "t.xml", f"<topics>{topics}</topics>"))
+
+
+def write_run_of_eight_columns(demo):
+    write_run_from(written(Path(), "a.csv", "0,0,0,0,0,0,0,1\n"), demo)
+
+
+LIMITS = documented_limits()
+MINUTE_TABLE = b"minute_id,local_time\n" + b"a,2018-05-03_08:00\n" * 9999
+SIZE_CASES = {
+    "A photo's file": SizeCase("a.jpg", lambda path, _: read_photo(path), b"\xff\xd8\xff"),
+    "A point cloud's file": SizeCase("a.pcd", lambda path, _: read_points(path, "m")),
+    "A recording's file": SizeCase("a.wav", open_recording, b"RIFF"),
+    "Lifelog metadata": SizeCase("metadata.xml", folder_reader("adlt2018"), b"<users>"),
+    "A topics file": SizeCase("a.xml", lambda path, _: read_topics(path), b"<topics>"),
+    "A YAML file": SizeCase("a.yaml", lambda path, _: read_yaml(path)),
+    "A plant's XML file": SizeCase("a.xml", folder_reader("plant2014"), b"<Image><ObservationId>"),
+    "A `.mat`": SizeCase("a.mat", folder_reader("robot2014"), b"MATLAB"),
+    "A lifelog's table by the minute": SizeCase("a.csv", folder_reader("adlt2018"), MINUTE_TABLE),
+    "A CSV for `write-run`": SizeCase("a.csv", write_run_from),
+    "A `.npy` or `.npz`": SizeCase("a.npy", write_run_from),
+    "A prior": SizeCase("a.csv", write_run_with_prior),
+    "A `plant2014` run": SizeCase("a.run", run_reader("plant2014")),
+    "The `plant2025` training table": SizeCase(
+        "a.csv", train_with_table, b"image_name;species_id\n"
     ),
-    "Levels in a data folder": (
-        "io.files.MAX_DEPTH",
-        0,
-        lambda _: firstrun.items("plant2014", photos(3)),
+    "A CSV of concepts or labels": SizeCase("a.csv", read_concepts),
+    "A list of image ids": SizeCase("a.txt", check_run_against_ids),
+    "Any other run, truth or table": SizeCase("a.txt", run_reader("plant2011")),
+}
+COUNT_CASES = {
+    "Files in a data folder": CountCase(
+        constant="io.files.MAX_FILES",
+        lowered=2,
+        exceed=lambda _: firstrun.items("plant2014", write_photos(3)),
     ),
-    "Pixels in a photo": (
-        "media.photos.MAX_PIXELS",
-        15,
-        lambda _: call("media.photos.read_photo", next(photos(1).rglob("*.jpg"))),
+    "Levels in a data folder": CountCase(
+        constant="io.files.MAX_DEPTH",
+        lowered=0,
+        exceed=lambda _: firstrun.items("plant2014", write_photos(3)),
     ),
-    "Points in a cloud": ("media.clouds.MAX_POINTS", 2, lambda _: cloud()),
-    "Hours in a recording": (
-        "media.containers.MAX_HOURS",
-        0,
-        lambda _: call("media.containers.refuse_long", Path("a"), 1),
+    "Pixels in a photo": CountCase(
+        constant="media.photos.MAX_PIXELS",
+        lowered=15,
+        exceed=read_one_photo,
     ),
-    "Media files in an event": (
-        "datasets.events.records.MAX_MEDIA",
-        2,
-        lambda _: firstrun.items("sem2015", photos(3)),
+    "Points in a cloud": CountCase(
+        constant="media.pcd.MAX_POINTS",
+        lowered=2,
+        exceed=read_three_points,
     ),
-    "Recordings for `align`": (
-        "sync.align.MAX_RECORDINGS",
-        2,
-        lambda _: call("sync.align.align_files", sounds(3)),
+    "Hours in a recording": CountCase(
+        constant="media.containers.MAX_HOURS",
+        lowered=0,
+        exceed=lambda _: containers.refuse_long(Path("a"), seconds=1),
     ),
-    "Days in a lifelog": (
-        "datasets.lifelog.records.MAX_DAYS",
-        2,
-        lambda _: firstrun.items("adlt2018", photos(3, True)),
+    "Media files in an event": CountCase(
+        constant="datasets.events.records.MAX_MEDIA",
+        lowered=2,
+        exceed=lambda _: firstrun.items("sem2015", write_photos(3)),
     ),
-    "Topics": (
-        "datasets.lifelog.topics.MAX_TOPICS",
-        1,
-        lambda _: topics(TOPIC.format(1, "a") + TOPIC.format(2, "b")),
+    "Recordings for `align`": CountCase(
+        constant="sync.align.MAX_RECORDINGS",
+        lowered=2,
+        exceed=align_three_recordings,
     ),
-    "Characters in a topic's field": (
-        "datasets.lifelog.topics.MAX_CHARACTERS",
-        3,
-        lambda _: topics(TOPIC.format(1, "four")),
+    "Days in a lifelog": CountCase(
+        constant="datasets.lifelog.records.MAX_DAYS",
+        lowered=2,
+        exceed=lambda _: firstrun.items("adlt2018", write_photos(3, days_apart=1)),
     ),
-    "Columns for `write-run`": (
-        "io.arrays.MAX_COLUMNS",
-        4,
-        lambda demo: frames(written(Path(), "a.csv", "0,0,0,0,0,0,0,1\n"), demo),
+    "Topics": CountCase(
+        constant="datasets.lifelog.topics.MAX_TOPICS",
+        lowered=1,
+        exceed=lambda _: read_topics_titled("a", "b"),
+    ),
+    "Characters in a topic's field": CountCase(
+        constant="datasets.lifelog.topics.MAX_CHARACTERS",
+        lowered=3,
+        exceed=lambda _: read_topics_titled("four"),
+    ),
+    "Columns for `write-run`": CountCase(
+        constant="io.arrays.MAX_COLUMNS",
+        lowered=4,
+        exceed=write_run_of_eight_columns,
     ),
 }
 
@@ -189,32 +225,39 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_every_row_has_a_case():
-    assert LIMITS.keys() == SIZES.keys() | COUNTS.keys() and len(LIMITS) == TABLE.count("\n| ") - 1
+    assert LIMITS.keys() == SIZE_CASES.keys() | COUNT_CASES.keys()
+    row_count = TABLE.count("\n| ") - 1  # Without the header.
+    assert len(LIMITS) == row_count
 
 
-@pytest.mark.parametrize("name", SIZES)
+@pytest.mark.parametrize("name", SIZE_CASES)
 def test_a_file_over_its_limit(name, demo, tmp_path):
-    (number, unit), (file, start, read) = LIMITS[name], SIZES[name]
-    megabytes = number * {"MB": 1, "GB": 1024}[unit]
-    with (path := written(tmp_path, f"data/{file}", start)).open("ab") as opened:
-        opened.truncate((megabytes << 20) + 1)  # It takes no room on the disk.
+    limit = LIMITS[name]
+    case = SIZE_CASES[name]
+    megabytes = limit.number * {"MB": 1, "GB": 1024}[limit.unit]
+    path = written(tmp_path, f"data/{case.file_name}", case.start)
+    with path.open("ab") as file:
+        file.truncate(megabytes * MB + 1)  # A sparse file, which takes no room on the disk.
+
     with pytest.raises(firstrun.InputError, match=rf"limit of ({megabytes}|{megabytes:,}) MB"):
-        read(path, demo)
+        case.read(path, demo)
     path.unlink()
 
 
-@pytest.mark.parametrize("name", COUNTS)
+@pytest.mark.parametrize("name", COUNT_CASES)
 def test_a_count_over_its_limit(name, demo, monkeypatch):
-    constant, lower, work = COUNTS[name]
-    module, key = constant.rsplit(".", 1)
-    module = importlib.import_module(f"firstrun.{module}")
-    assert getattr(module, key) == LIMITS[name][0]
-    demo("robot2009")
-    monkeypatch.setattr(module, key, lower)
+    case = COUNT_CASES[name]
+    module_name, constant = case.constant.rsplit(".", 1)
+    module = importlib.import_module(f"firstrun.{module_name}")
+    assert getattr(module, constant) == LIMITS[name].number
+
+    demo("robot2009")  # Make the demo while the limit is still high.
+    monkeypatch.setattr(module, constant, case.lowered)
     with pytest.raises(firstrun.InputError, match=r"limit|more than|at most"):
-        work(demo)
+        case.exceed(demo)
 
 
 def test_far_too_many_rows_are_refused_before_they_are_parsed(demo):
+    path = written(Path(), "a.csv", "0.1,0.9\n" * 9000 + "0.1,broken\n")
     with pytest.raises(firstrun.InputError, match="rows"):
-        frames(written(Path(), "a.csv", "0.1,0.9\n" * 9000 + "0.1,broken\n"), demo)
+        write_run_from(path, demo)

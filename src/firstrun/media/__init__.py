@@ -1,1 +1,1 @@
-"""A file -> an array or a capture time."""
+"""Reading photos, depth, sound and video: a file's array, and the time at which it was captured."""

@@ -12,7 +12,17 @@ NO_DEPTH = Path("(no depth)")  # The depth file of a frame that is listed withou
 
 @dataclass(frozen=True)
 class Decoder(ABC):
-    """Turns a file into an array of fixed shape. Its fields and version are its key in the cache."""
+    """Turns a file into an array of fixed shape.
+
+    Its class's name, its fields and its version are its key in the cache.
+
+    Attributes:
+        size: the side of the square picture, in pixels.
+        noun: what the files are called in messages, in the plural.
+        version: raise it when `decode` or `check_file` changes, so that old results are not used.
+        cost: the time to decode one frame, in photos. It tells whether a job is worth starting
+            processes for.
+    """
 
     size: int
 
@@ -20,24 +30,27 @@ class Decoder(ABC):
     dtype: ClassVar[type] = np.uint8
     channels: ClassVar[int] = 3
     version: ClassVar[int] = 1
-    # Of decoding one frame, in photos. It tells whether a job is worth starting processes for.
     cost: ClassVar[float] = 1
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one file's array."""
         return (self.size, self.size, self.channels)
 
     @staticmethod
     @abstractmethod
     def check_file(path: Path) -> bytes | None:
-        """Raise FileError for a missing, empty or cut file, at much less than the cost of decoding it.
+        """Raise FileError for a missing, empty or cut file, at much less cost than decoding it.
 
-        Returns the file's bytes if it has read them, so that they need not be read again for the digest.
+        Returns:
+            The file's bytes if it has read them, so that the digest need not read them again.
         """
 
     @abstractmethod
-    def decode(self, path: Path) -> np.ndarray: ...
+    def decode(self, path: Path) -> np.ndarray:
+        """Return the file's array, of this `shape` and `dtype`; or raise FileError."""
 
     @property
     def recipe(self) -> dict[str, Any]:
+        """All that decides a file's array, apart from the file."""
         return {"decoder": f"{type(self).__name__}/{self.version}", **asdict(self)}

@@ -30,8 +30,12 @@ ENDINGS: tuple[str, ...] = (
     ".tiff",
     ".gif",
     ".ppm",
+    ".avif",
+    ".hif",
+    ".jfif",
+    ".jpe",
+    ".mpo",
 )
-ENDINGS += (".avif", ".hif", ".jfif", ".jpe", ".mpo")
 RAW_ENDINGS = (
     ".dng",
     ".cr2",
@@ -45,151 +49,158 @@ RAW_ENDINGS = (
     ".pef",
     ".srw",
 )
-IMAGENET = {
-    "mean": [0.485, 0.456, 0.406],
-    "std": [0.229, 0.224, 0.225],
-}  # What most pretrained networks expect.
-XMP = 700  # The TIFF tag that holds it.
+# The normalisation that most pretrained networks expect.
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 MAX_PIXELS = 120_000_000
 MAX_BYTES = 256 * MB
+# Pillow raises any of these for a damaged file.
+DAMAGE_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
+
 _FORMATS = ("JPEG", "PNG", "AVIF", "HEIF", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_END_OF_JPEG = b"\xff\xd9"
+# The bytes with which a photo starts.
 _SIGNATURES = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|IIU\0|IIR[OS]|MMOR|FUJIFILMCCD|RIFF....WEBP"
-    rb"|....ftyp(hei[cxms]|mif1|avif|crx )",
+    rb"\xff\xd8\xff"  # JPEG
+    rb"|\x89PNG"
+    rb"|II\*\0|MM\0\*"  # TIFF, and the raw formats that build on it
+    rb"|IIU\0|IIR[OS]|MMOR"  # RW2 and ORF
+    rb"|FUJIFILMCCD"  # RAF
+    rb"|RIFF....WEBP"
+    rb"|....ftyp(hei[cxms]|mif1|avif|crx )",  # HEIF, AVIF and CR3
     re.DOTALL,
 )
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
-
-
-@cache
-def _formats(heif: bool) -> tuple[str, ...]:
-    # MAX_PIXELS is the limit here, and damaged EXIF is no reason to talk about a photo that decodes.
-    warnings.filterwarnings("ignore", module=r"PIL\.")
-    if heif:
-        from pi_heif import register_heif_opener
-
-        register_heif_opener()
-    return tuple(name for name in _FORMATS if heif or name != "HEIF")
 
 
 def is_photo(path: Path) -> bool:
     """Return whether a file is a photo, by its ending or by its first bytes."""
-    if path.suffix.lower() in ENDINGS:
+    ending = path.suffix.lower()
+    if ending in ENDINGS:
         return True
     checked_size(path, sys.maxsize)
     with path.open("rb") as file:
-        return bool(_SIGNATURES.match(file.read(16))) and path.suffix.lower() not in (
-            ".mjpg",
-            ".mjpeg",
-        )
+        start = file.read(16)
+    if ending in (".mjpg", ".mjpeg"):  # Such a video starts as a JPEG does.
+        return False
+    return bool(_SIGNATURES.match(start))
+
+
+@cache
+def _prepare_formats(heif: bool) -> tuple[str, ...]:
+    """Set Pillow up, and return the formats that it may try. HEIF's is loaded only if needed."""
+    # Pillow warns of large photos and of damaged EXIF. But MAX_PIXELS is the limit here, and
+    # damaged EXIF is no reason to talk about a photo that decodes.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    if not heif:
+        return tuple(name for name in _FORMATS if name != "HEIF")
+
+    from pi_heif import register_heif_opener
+
+    register_heif_opener()
+    return _FORMATS
+
+
+def _picture_bytes(content: bytes) -> bytes:
+    """Return the part of a file that Pillow can open."""
+    if content.startswith(b"FUJIFILMCCD"):  # A RAF file holds a whole JPEG, with the EXIF.
+        start, length = struct.unpack(">II", content[84:92])
+        return content[start : start + length]
+    return content
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
-    """Open a photo, by its content and not its name. Damage found while it is open becomes a FileError."""
+    """Open a photo by its content, not its name. Damage found while it is open is a FileError.
+
+    The image's `info` also has the whole file's bytes as "file", and as "ends_properly" whether it
+    ends as a JPEG should.
+    """
     checked_size(path, MAX_BYTES)
     too_large = f"the photo is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
     try:
-        data = whole = path.read_bytes()
-        if data.startswith(b"FUJIFILMCCD"):  # A RAF file holds a whole JPEG, with the EXIF.
-            start, length = struct.unpack(">II", data[84:92])
-            data = data[start : start + length]
-        with Image.open(io.BytesIO(data), formats=_formats(heif=data[4:8] == b"ftyp")) as image:
+        content = path.read_bytes()
+        picture = _picture_bytes(content)
+        formats = _prepare_formats(heif=picture[4:8] == b"ftyp")
+        with Image.open(io.BytesIO(picture), formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise FileError(path, too_large)
-            image.info["file"] = whole
-            image.info["ends_properly"] = data.rstrip(b"\0").endswith(b"\xff\xd9")
+            image.info["file"] = content
+            image.info["ends_properly"] = picture.rstrip(b"\0").endswith(_END_OF_JPEG)
             yield image
     except Image.DecompressionBombError:
         raise FileError(path, too_large) from None
     except UnidentifiedImageError:
         raise FileError(path, "this is not a photo in a known format; copy it again") from None
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno:
+    except DAMAGE_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:  # Pillow's errors have no number.
             raise FileError(path, unreadable(error)) from None
-        raise FileError(
-            path, f"the photo is cut or damaged ({first_line(error)}); copy it again"
-        ) from None
-
-
-def _canon_exif(start: bytes) -> Image.Exif:
-    """Return the EXIF of a CR3 file, which keeps the camera's, the photo's and the GPS tags in a box each."""
-    exif = Image.Exif()
-    for box, directory in {b"CMT1": None, b"CMT2": 0x8769, b"CMT4": 0x8825}.items():
-        if (at := start.find(box)) > 0:
-            (tags := Image.Exif()).load(start[at + 4 : at - 4 + int.from_bytes(start[at - 4 : at])])
-            (exif.get_ifd(directory) if directory else exif).update(tags)
-    return exif
-
-
-@contextmanager
-def exif_of(path: Path) -> Iterator[Image.Exif]:
-    """Yield a photo's EXIF; also that of a raw photo, whose pixels Pillow may not know."""
-    with path.open("rb") as file:
-        start, exif = file.read(12), Image.Exif()
-        file.seek(0)
-        try:
-            if start[4:] == b"ftypcrx ":
-                yield _canon_exif(file.read(MB))
-            elif start[:2] not in (b"II", b"MM"):
-                with opened(path) as image:
-                    exif = image.getexif()
-                    exif.setdefault(XMP, image.info.get("xmp", b""))
-                    yield exif
-            elif start[2:4] in (
-                b"U\0",
-                b"RO",
-                b"RS",
-                b"OR",
-            ):  # RW2 and ORF are TIFF but for the magic number.
-                exif.load((b"II*\0" if start[:2] == b"II" else b"MM\0*") + file.read(4 * MB)[4:])
-                yield exif
-            else:
-                exif.load_from_fp(file)
-                yield exif
-        except _DAMAGE as error:
-            raise FileError(path, f"its EXIF is damaged ({first_line(error)})") from None
+        message = f"the photo is cut or damaged ({first_line(error)}); copy it again"
+        raise FileError(path, message) from None
 
 
 def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:
-    """Return the whole photo squeezed to `size`, or with `crop` its largest central part of that shape."""
+    """Read a photo, upright and in RGB.
+
+    Args:
+        size: the (width, height) to which the whole photo is squeezed, if any.
+        crop: rather than squeeze the photo, take its largest central part of that shape.
+    """
     with opened(path) as image:
         if size:
+            # A JPEG decodes much faster at a fraction of its size. It may yet be turned, so both
+            # sides must stay long enough.
             image.draft("RGB", (max(size), max(size)))
         image.load()  # Pillow turns a TIFF here, and drops its tag.
-        with suppress(*_DAMAGE, TypeError):  # Damaged EXIF leaves the photo as it is.
+        with suppress(*DAMAGE_ERRORS, TypeError):  # Damaged EXIF leaves the photo as it is.
             ImageOps.exif_transpose(image, in_place=True)
-        photo = _rgb(image)
+
+        photo = _to_rgb(image)
         if size is None:
             return photo.copy()
-        width, height = photo.size
-        scale = min(width / size[0], height / size[1])
-        left, top = (
-            max(0.0, (width - scale * size[0]) / 2),
-            max(0.0, (height - scale * size[1]) / 2),
-        )
-        box = (left, top, width - left, height - top) if crop else None
+        box = _central_box(photo, size) if crop else None
         return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip such grey to white or black.
-        grey = np.nan_to_num(np.asarray(image, np.float32)).clip(min=0)
-        scales = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-        # Resampling leaves floats a little above their scale.
-        white = next((scale for scale in scales if grey.max() <= 1.5 * scale), grey.max())
-        return Image.fromarray(np.round(255 * (grey / white).clip(max=1)).astype(np.uint8)).convert(
-            "RGB"
-        )
+def _central_box(photo: Image.Image, size: tuple[int, int]) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of the largest central part shaped like `size`."""
+    width, height = size
+    scale = min(photo.width / width, photo.height / height)
+    left = max(0.0, (photo.width - scale * width) / 2)
+    top = max(0.0, (photo.height - scale * height) / 2)
+    return left, top, photo.width - left, photo.height - top
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        return _to_eight_bits(image).convert("RGB")
     if image.has_transparency_data:
-        return Image.alpha_composite(
-            Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-        ).convert("RGB")
-    return image if image.mode == "RGB" else image.convert("RGB")
+        background = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
+    if image.mode == "RGB":
+        return image
+    return image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Scale grey of 16 or 32 bits, which Pillow would merely clip to white or black."""
+    grey = np.nan_to_num(np.asarray(image, np.float32)).clip(min=0)
+    brightest = grey.max()
+
+    # White is the lowest usual value that fits, or else the brightest pixel.
+    usual_whites = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+    white = brightest
+    for usual_white in usual_whites:
+        if brightest <= 1.5 * usual_white:  # Resampling leaves floats a little above their scale.
+            white = usual_white
+            break
+
+    levels = np.round(255 * (grey / white).clip(max=1))
+    return Image.fromarray(levels.astype(np.uint8))
 
 
 @dataclass(frozen=True)
 class PhotoDecoder(Decoder):
+    """Decodes a photo into (size, size, 3) RGB: all of it, or with `crop` its central square."""
+
     crop: bool = False
 
     noun = "photos"
@@ -200,9 +211,11 @@ class PhotoDecoder(Decoder):
             if image.format == "PNG":
                 image.verify()
             elif not image.info["ends_properly"]:
+                # Only decoding can tell whether it is cut, so do that at the smallest size.
                 image.draft("L", (1, 1))
                 image.load()
             return image.info["file"]
 
     def decode(self, path: Path) -> np.ndarray:
-        return np.asarray(read_photo(path, (self.size, self.size), self.crop))
+        photo = read_photo(path, (self.size, self.size), self.crop)
+        return np.asarray(photo)

@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,12 @@ from firstrun.media.photos import PhotoDecoder, read_photo
 
 @dataclass(frozen=True)
 class TileDecoder(Decoder):
-    """Cuts a photo into tiles, grid by grid and row by row. With a `jpeg_quality`, each goes through JPEG."""
+    """Cuts a photo into (tiles, size, size, 3), grid by grid and row by row.
+
+    Attributes:
+        grids: the number of tiles along a side, for each grid.
+        jpeg_quality: unless this is 0, each tile is compressed as a JPEG, and read back.
+    """
 
     grids: tuple[int, ...]
     jpeg_quality: int = 0
@@ -23,52 +29,64 @@ class TileDecoder(Decoder):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (sum(grid**2 for grid in self.grids), self.size, self.size, 3)
-
-    def _tile(self, photo: Image.Image, cell: tuple[int, int, int]) -> np.ndarray:
-        (grid, row, column), (width, height) = cell, photo.size
-        box = (
-            width * column / grid,
-            height * row / grid,
-            width * (column + 1) / grid,
-            height * (row + 1) / grid,
-        )
-        tile = photo.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
-        if self.jpeg_quality:
-            tile.save(saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality)
-            tile = Image.open(saved)
-        return np.asarray(tile)
+        tile_count = sum(grid**2 for grid in self.grids)
+        return (tile_count, self.size, self.size, 3)
 
     def decode(self, path: Path) -> np.ndarray:
         photo = read_photo(path)
-        cells = [
-            (grid, row, column)
-            for grid in self.grids
-            for row in range(grid)
-            for column in range(grid)
-        ]
-        return np.stack([self._tile(photo, cell) for cell in cells])
+        tiles = []
+        for grid in self.grids:
+            for row in range(grid):
+                for column in range(grid):
+                    tiles.append(self._tile(photo, grid, row, column))
+        return np.stack(tiles)
+
+    def _tile(self, photo: Image.Image, grid: int, row: int, column: int) -> np.ndarray:
+        left = photo.width * column / grid
+        top = photo.height * row / grid
+        right = photo.width * (column + 1) / grid
+        bottom = photo.height * (row + 1) / grid
+        box = (left, top, right, bottom)
+
+        tile = photo.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
+        if self.jpeg_quality:
+            tile = _through_jpeg(tile, quality=self.jpeg_quality)
+        return np.asarray(tile)
 
 
 @dataclass(frozen=True)
 class SquareTileDecoder(TileDecoder):
-    """Cuts the central square, for each grid resized with Lanczos and saved as one JPEG with chroma 4:2:2."""
+    """Cuts only the photo's central square into tiles.
+
+    For each grid, the square is resized whole with Lanczos, and any JPEG is made of the whole
+    square, with 4:2:2 chroma subsampling.
+    """
 
     def decode(self, path: Path) -> np.ndarray:
-        photo, tiles = central_square(read_photo(path)), []
+        photo = central_square(read_photo(path))
+        tiles = []
         for grid in self.grids:
-            square = photo.resize((grid * self.size, grid * self.size), Image.Resampling.LANCZOS)
+            side = grid * self.size
+            square = photo.resize((side, side), Image.Resampling.LANCZOS)
             if self.jpeg_quality:
-                square.save(
-                    saved := io.BytesIO(), "JPEG", quality=self.jpeg_quality, subsampling="4:2:2"
-                )
-                square = Image.open(saved)
-            rows = np.asarray(square).reshape(grid, self.size, grid, self.size, 3)
-            tiles.append(rows.swapaxes(1, 2).reshape(-1, self.size, self.size, 3))
+                square = _through_jpeg(square, quality=self.jpeg_quality, subsampling="4:2:2")
+
+            pixels = np.asarray(square).reshape(grid, self.size, grid, self.size, 3)
+            by_tile = pixels.swapaxes(1, 2)  # (grid, grid, size, size, 3)
+            tiles.append(by_tile.reshape(-1, self.size, self.size, 3))
         return np.concatenate(tiles)
 
 
 def central_square(photo: Image.Image) -> Image.Image:
+    """Return the largest square in the middle of a photo."""
     side = min(photo.size)
-    left, top = (photo.width - side) // 2, (photo.height - side) // 2
+    left = (photo.width - side) // 2
+    top = (photo.height - side) // 2
     return photo.crop((left, top, left + side, top + side))
+
+
+def _through_jpeg(image: Image.Image, **options: Any) -> Image.Image:
+    """Save the image as a JPEG in memory, with Pillow's options, and open that."""
+    saved = io.BytesIO()
+    image.save(saved, "JPEG", **options)
+    return Image.open(saved)

@@ -1,4 +1,7 @@
-"""timestamps.csv: lines of `file,time`, which override what the files say."""
+"""timestamps.csv: lines of `file,time`, which override what the files say.
+
+A time may be written in any usual way, but one that can be read in two ways is refused.
+"""
 
 import re
 from collections import defaultdict
@@ -13,125 +16,177 @@ from firstrun.io.tables import DelimitedFile, as_number
 from firstrun.media.capture import parse_stamp
 
 TIMESTAMPS = "timestamps.csv"
-_NUMERIC_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{2}|\d{4})\b")
-_RANGE = re.compile(
-    r"(?<![T:\d])\d\d?:\d\d ?-|\d - \d\d?:"
-)  # 10:00-11:00 would pass for 10:00 in the zone -11:00.
-_ADDITION = re.compile(r"[ap]m|z|utc|(utc|gmt)?[+-]\d\d?(:?\d\d)?", re.IGNORECASE)
-_UNIX_TIMES = (
-    1e8,
-    1e10,
-)  # From 1973 on. A smaller number is a date like 20150516, or a spreadsheet's count of days.
+# In 1973. A smaller number is a date like 20150516, or a spreadsheet's count of days.
+_MIN_UNIX_TIME = 1e8
+_MAX_UNIX_TIME = 1e10
+_MAX_TIME_CELLS = 6  # A separator may have cut one time into so many.
 
-
-def _written_out(text: str, day_first: bool) -> datetime | None:
-    from dateutil import parser, tz
-
-    def zone(name: str | None, offset: int | None) -> tzinfo | None:
-        if name and offset is None:
-            raise ValueError(name)  # CST and IST each name several zones.
-        return (
-            None
-            if offset is None
-            else tz.tzoffset(None, -offset if re.search(r"(UTC|GMT)[+-]", text) else offset)
-        )
-
-    try:
-        # Two defaults show whether the date and the time were both given in full.
-        both = {
-            parser.parse(text, default=datetime(n, n, n, n), dayfirst=day_first, tzinfos=zone)
-            for n in (4, 8)
-        }
-    except (ValueError, OverflowError):
-        return None
-    return both.pop() if len(both) == 1 else None
-
-
-def _time(text: str, day_first: bool) -> datetime | None:
-    text = re.sub(r"^(\d{8})[_ -]?(\d{6})\b", r"\1T\2", text)
-    if (seconds := as_number(text)) is not None:
-        return (
-            datetime.fromtimestamp(seconds, UTC)
-            if _UNIX_TIMES[0] <= seconds < _UNIX_TIMES[1]
-            else None
-        )
-    if _RANGE.search(text):
-        return None
-    return parse_stamp(text) or _written_out(text, day_first and not re.match(r"\d{4}", text))
-
-
-def _time_text(cells: Sequence[str]) -> str:
-    """Return the first cells that make a whole time, and any am, pm or zone after them. Further cells are remarks."""
-    for count in range(1, min(len(cells), 6) + 1):
-        if _time(" ".join(cells[:count]), True):
-            return " ".join([*cells[:count], *takewhile(_ADDITION.fullmatch, cells[count:])])
-    return " ".join(cells) if any(cells[:1]) else ""
-
-
-def _day_first(path: Path, texts: Mapping[int, str]) -> bool:
-    dates = {line: match for line, text in texts.items() if (match := _NUMERIC_DATE.match(text))}
-    for line, date in dates.items():
-        if date[2] != "." and len(date[1]) == len(date[4]) == 2 and int(date[3]) <= 12:
-            raise FileError(
-                path,
-                f"{date[0]} can be read year first or year last; write dates like 2015-05-16",
-                line,
-            )
-    day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates.values())
-    month_first = any(int(date[3]) > 12 for date in dates.values())
-    for line, date in dates.items():
-        if day_first == month_first and int(date[1]) != int(date[3]):
-            raise FileError(
-                path,
-                f"{date[0]} can be read day first or month first; write dates like 2015-05-16",
-                line,
-            )
-    return day_first
-
-
-def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
-    """Yield each line's number, file and time. An empty time makes the file undated."""
-
-    def is_data(row: list[str]) -> bool:
-        undated = not any(row[1:2]) and bool(re.fullmatch(r"[^\t;,|:]+\.[^\W_]{2,4}", row[0]))
-        return undated or _time(_time_text(row[1:]), True) is not None
-
-    def is_heading(line: str) -> bool:
-        return not re.search(r"\w\.\w{3,4}\W.*\d", line)
-
-    table = DelimitedFile(
-        path, "file,2015-05-16 10:00:26", ",", is_data, is_heading, names=("file|path", "time|date")
-    )
-    rows = dict(table.rows())
-    texts = {line: _time_text(cells[1:]) for line, cells in rows.items()}
-    day_first = _day_first(path, texts)
-    for line, text in texts.items():
-        time = _time(text, day_first) if text else None
-        if text and time is None:
-            raise table.error(line, f"{quoted(text)} is not a date with one time of day")
-        yield line, rows[line][0], time
+# 16/05/2015, 5-16-15 or 16.5.2015, with the same mark twice.
+_NUMERIC_DATE = re.compile(
+    r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{2}|\d{4})\b"
+)
+_COMPACT_TIME = re.compile(r"^(\d{8})[_ -]?(\d{6})\b")  # 20150516_100026
+_YEAR_FIRST = re.compile(r"\d{4}")
+# 10:00-11:00 or 10:00:00 - 11:00:00, which would pass for 10:00 in the zone -11:00.
+_TIME_RANGE = re.compile(r"(?<![T:\d])\d\d?:\d\d ?-|\d - \d\d?:")
+# What may follow a time in a cell to itself: am, pm, or a zone such as Z, +02:00 or GMT+2.
+_TIME_SUFFIX = re.compile(r"[ap]m|z|utc|(utc|gmt)?[+-]\d\d?(:?\d\d)?", re.IGNORECASE)
+_NAMED_OFFSET = re.compile(r"(UTC|GMT)[+-]")
+_FILE_NAME = re.compile(r"[^\t;,|:]+\.[^\W_]{2,4}")  # No separator, and an ending.
+_FILE_THEN_DIGIT = re.compile(r"\w\.\w{3,4}\W.*\d")  # A name's ending, and later on a digit.
 
 
 def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | None]:
-    """Return the times in a folder's timestamps.csv and those of its subfolders, by position in `media`."""
+    """Read the timestamps.csv of a folder, and those of its subfolders.
+
+    Returns:
+        The time of each file that they name, by its position in `media`. None makes it undated.
+    """
     times: dict[int, datetime | None] = {}
     for path in walk(folder, [TIMESTAMPS], depth=1):
         if path.name.lower() != TIMESTAMPS:
             continue
-        rows = defaultdict(list)
-        for row, file in enumerate(media):
-            if file.is_relative_to(path.parent):
-                spellings = (
-                    file.relative_to(folder).as_posix(),
-                    file.relative_to(path.parent).as_posix(),
-                    file.name,
-                )
-                for key in set(map(path_key, spellings)):
-                    rows[key].append(row)
+        positions = _positions_by_name(media, folder, path.parent)
         for line, name, time in read_timestamps(path):
-            if len(matches := rows[path_key(name)]) != 1:
+            matches = positions.get(path_key(name), [])
+            if len(matches) != 1:
                 cause = "is in several galleries" if matches else "is not in the event"
                 raise FileError(path, f"{quoted(name)} {cause}; write it as gallery/file", line)
-            if times.setdefault(matches[0], time) != time:
+            earlier_time = times.setdefault(matches[0], time)
+            if earlier_time != time:
                 raise FileError(path, f"{quoted(name)} already has another time; keep one", line)
     return times
+
+
+def _positions_by_name(media: Sequence[Path], root: Path, folder: Path) -> dict[str, list[int]]:
+    """Return which files in and below `folder` each name may mean.
+
+    A file may be named by its path from `root`, by its path from `folder`, or by its name alone.
+    """
+    positions = defaultdict(list)
+    for position, file in enumerate(media):
+        if not file.is_relative_to(folder):
+            continue
+        keys = {
+            path_key(file.relative_to(root).as_posix()),
+            path_key(file.relative_to(folder).as_posix()),
+            path_key(file.name),
+        }
+        for key in keys:
+            positions[key].append(position)
+    return positions
+
+
+def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
+    """Yield each line's number, file and time. An empty time makes the file undated."""
+    table = DelimitedFile(
+        path,
+        form="file,2015-05-16 10:00:26",
+        separator=",",
+        is_data=_is_data,
+        is_heading=lambda line: not _FILE_THEN_DIGIT.search(line),
+        names=("file|path", "time|date"),
+    )
+    rows = dict(table.rows())
+    texts = {line: _time_text(cells[1:]) for line, cells in rows.items()}
+    day_first = _is_day_first(path, texts)
+
+    for line, text in texts.items():
+        time = None
+        if text:
+            time = _parse_time(text, day_first)
+            if time is None:
+                raise table.error(line, f"{quoted(text)} is not a date with one time of day")
+        yield line, rows[line][0], time
+
+
+def _is_data(row: list[str]) -> bool:
+    """Return whether a row has a time, or else is a file's name with an empty time."""
+    name, *cells = row
+    has_no_time = not cells or not cells[0]
+    if has_no_time and _FILE_NAME.fullmatch(name):
+        return True
+    return _parse_time(_time_text(cells), day_first=True) is not None
+
+
+def _time_text(cells: Sequence[str]) -> str:
+    """Join the first cells that make a whole time, and any am, pm or zone after them.
+
+    Further cells are remarks. If no time is found, all cells are joined, for an error to quote.
+    """
+    for count in range(1, min(len(cells), _MAX_TIME_CELLS) + 1):
+        text = " ".join(cells[:count])
+        if _parse_time(text, day_first=True):
+            suffixes = takewhile(_TIME_SUFFIX.fullmatch, cells[count:])
+            return " ".join([text, *suffixes])
+    if not cells or not cells[0]:
+        return ""
+    return " ".join(cells)
+
+
+def _is_day_first(path: Path, texts: Mapping[int, str]) -> bool:
+    """Tell from all of a file's dates whether the day comes first. Refuse those that stay open."""
+    way_out = "write dates like 2015-05-16"
+    dates = {}
+    for line, text in texts.items():
+        date = _NUMERIC_DATE.match(text)
+        if date:
+            dates[line] = date
+
+    shows_day_first = False
+    shows_month_first = False
+    for line, date in dates.items():
+        has_dots = date["mark"] == "."  # Those who write dots put the day first.
+        ends_are_alike = len(date["first"]) == len(date["year"]) == 2
+        if ends_are_alike and not has_dots and int(date["second"]) <= 12:
+            raise FileError(path, f"{date[0]} can be read year first or year last; {way_out}", line)
+        if has_dots or int(date["first"]) > 12:
+            shows_day_first = True
+        if int(date["second"]) > 12:
+            shows_month_first = True
+
+    if shows_day_first == shows_month_first:  # There is no evidence, or it conflicts.
+        for line, date in dates.items():
+            if int(date["first"]) != int(date["second"]):
+                message = f"{date[0]} can be read day first or month first; {way_out}"
+                raise FileError(path, message, line)
+    return shows_day_first
+
+
+def _parse_time(text: str, day_first: bool) -> datetime | None:
+    """Parse a Unix time, a camera's stamp, or a date and time written out; or return None."""
+    text = _COMPACT_TIME.sub(r"\1T\2", text)
+    seconds = as_number(text)
+    if seconds is not None:
+        if _MIN_UNIX_TIME <= seconds < _MAX_UNIX_TIME:
+            return datetime.fromtimestamp(seconds, UTC)
+        return None
+    if _TIME_RANGE.search(text):
+        return None
+
+    if _YEAR_FIRST.match(text):
+        day_first = False  # After a year comes the month.
+    return parse_stamp(text) or _parse_written_out(text, day_first)
+
+
+def _parse_written_out(text: str, day_first: bool) -> datetime | None:
+    from dateutil import parser, tz
+
+    def zone(name: str | None, offset: int | None) -> tzinfo | None:
+        if offset is None:
+            if name:
+                raise ValueError(name)  # CST and IST each name several zones.
+            return None
+        if _NAMED_OFFSET.search(text):
+            offset = -offset  # dateutil reads GMT+2 as POSIX does, as two hours behind.
+        return tz.tzoffset(None, offset)
+
+    # dateutil fills what is missing from a default. If two defaults give the same result, then the
+    # date and the hour were given in full.
+    results = set()
+    for default in (datetime(4, 4, 4, 4), datetime(8, 8, 8, 8)):
+        try:
+            results.add(parser.parse(text, default=default, dayfirst=day_first, tzinfos=zone))
+        except (ValueError, OverflowError):
+            return None
+    return results.pop() if len(results) == 1 else None

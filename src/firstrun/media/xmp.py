@@ -1,7 +1,8 @@
 """Capture times in XMP, and the sidecars that `align --xmp` writes.
 
-A sidecar of ours says which time we wrote, and has a digest of itself. So a later run knows whether anyone has changed
-the time, or anything else.
+A packet is a piece of XMP, in a photo or in a sidecar file beside it. A sidecar of ours says which
+time we wrote, and has a digest of itself. So a later run knows whether anyone has changed the time,
+or anything else.
 """
 
 import hashlib
@@ -13,41 +14,54 @@ from pathlib import Path
 from firstrun.errors import FileError
 from firstrun.io import xmlfiles
 from firstrun.io.files import MB, replacing
-from firstrun.media import photos
+from firstrun.media import exif, photos
 
-_RDF, _OWN = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "urn:firstrun:xmp:1/"
-# digiKam takes its date from several tags, and ignores the first alone.
-_DATES = {
-    "exif": ("http://ns.adobe.com/exif/1.0/", "DateTimeOriginal"),
-    "photoshop": ("http://ns.adobe.com/photoshop/1.0/", "DateCreated"),
-    "xmp": ("http://ns.adobe.com/xap/1.0/", "CreateDate"),
+_RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+_NAMESPACES = {
+    "exif": "http://ns.adobe.com/exif/1.0/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
+    "xmp": "http://ns.adobe.com/xap/1.0/",
+    "firstrun": "urn:firstrun:xmp:1/",
 }
-_EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF}"/></x:xmpmeta>'.encode()
-# A sidecar of format 3 had one date, and no digest.
-_ONE_DATE = re.compile(
+# All are written, since digiKam takes its date from several tags, and ignores the first alone.
+_DATE_PROPERTIES = ("exif:DateTimeOriginal", "photoshop:DateCreated", "xmp:CreateDate")
+_WRITTEN_PROPERTY = "firstrun:Written"
+_DIGEST_PROPERTY = "firstrun:Digest"
+_UP_TO_SECONDS = len("2015-05-16T10:00:26")
+
+_EMPTY_PACKET = (
+    f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{_RDF}"/></x:xmpmeta>'.encode()
+)
+# What follows a property's name: `="value"` in an attribute, or `>value<` in an element.
+_VALUE = rb"""\s*(?:=\s*["']|>)\s*([^"'<\s][^"'<]*)"""
+_DIGEST_VALUE = re.compile(rb":Digest>\w*<")
+# The whole of a sidecar that format 3 wrote. It had one date, and no digest.
+_FORMAT_3_SIDECAR = re.compile(
     rb'<\?xml[^>]*>\s*<x:xmpmeta [^>]*x:xmptk="firstrun">\s*<rdf:RDF[^>]*>\s*'
-    rb'<rdf:Description rdf:about="" xmlns:exif="[^"]*">'
-    rb"\s*<exif:DateTimeOriginal>[^<]*</exif:DateTimeOriginal>\s*</rdf:Description>\s*</rdf:RDF>\s*</x:xmpmeta>\s*"
+    rb'<rdf:Description rdf:about="" xmlns:exif="[^"]*">\s*'
+    rb"<exif:DateTimeOriginal>[^<]*</exif:DateTimeOriginal>\s*"
+    rb"</rdf:Description>\s*</rdf:RDF>\s*</x:xmpmeta>\s*"
 )
 
 
 def _values(packet: bytes, name: str) -> list[str]:
     """Return a property's values, as they are written in an attribute or an element."""
-    found = re.findall(name.encode() + rb"""\s*(?:=\s*["']|>)\s*([^"'<\s][^"'<]*)""", packet)
+    found = re.findall(name.encode() + _VALUE, packet)
     return [value.decode(errors="replace").strip() for value in found]
 
 
 def _dates(packet: bytes) -> list[str]:
-    return [
-        value
-        for prefix, (_, name) in _DATES.items()
-        for value in _values(packet, f"{prefix}:{name}")
-    ]
+    """Return all capture times in a packet, best first."""
+    dates = []
+    for name in _DATE_PROPERTIES:
+        dates += _values(packet, name)
+    return dates
 
 
 def time_in(packet: bytes) -> str:
     """Return a packet's capture time as it is written, or ""."""
-    return next(iter(_dates(packet)), "")
+    dates = _dates(packet)
+    return dates[0] if dates else ""
 
 
 def _read(sidecar: Path) -> bytes | None:
@@ -58,97 +72,130 @@ def _read(sidecar: Path) -> bytes | None:
 
 
 def _digest(packet: bytes) -> str:
-    return hashlib.sha256(
-        b"\n".join(re.sub(rb":Digest>\w*<", b"", packet).splitlines())
-    ).hexdigest()[:32]
+    """Hash a packet, apart from the digest that it holds and its kind of line ends."""
+    lines = _DIGEST_VALUE.sub(b"", packet).splitlines()
+    return hashlib.sha256(b"\n".join(lines)).hexdigest()[:32]
 
 
 def _is_untouched(packet: bytes) -> bool:
-    return _values(packet, "firstrun:Digest") == [_digest(packet)] or bool(
-        _ONE_DATE.fullmatch(packet)
-    )
+    """Return whether we wrote this packet, and nobody has changed it since."""
+    if _values(packet, _DIGEST_PROPERTY) == [_digest(packet)]:
+        return True
+    return bool(_FORMAT_3_SIDECAR.fullmatch(packet))
 
 
-def sidecars_of(photo: Path) -> list[Path]:
-    """Return the sidecar's names: as darktable, digiKam and Immich have it, and then as Lightroom does."""
-    return [
-        photo.with_name(stem + ending)
-        for stem in (photo.name, photo.stem)
-        for ending in (".xmp", ".XMP")
-    ]
+def _sidecars_by_name(photo: Path) -> list[Path]:
+    """Return PHOTO.jpg.xmp, as darktable, digiKam and Immich name a sidecar, in both cases."""
+    return [photo.with_name(photo.name + ending) for ending in (".xmp", ".XMP")]
+
+
+def _sidecars_by_stem(photo: Path) -> list[Path]:
+    """Return PHOTO.xmp, as Lightroom names a sidecar, in both cases."""
+    return [photo.with_name(photo.stem + ending) for ending in (".xmp", ".XMP")]
+
+
+def _has_photo_of_same_stem(path: Path) -> bool:
+    for ending in photos.ENDINGS + photos.RAW_ENDINGS:
+        if path.with_suffix(ending).exists() or path.with_suffix(ending.upper()).exists():
+            return True
+    return False
 
 
 def sidecar_time(path: Path, shared: bool = True) -> str:
-    """Return the time that someone else wrote beside a file. Ours are passed over, so a second run starts alike.
+    """Return the time that someone else wrote beside a file, or "".
 
-    PHOTO.xmp may belong to a photo of the same stem; a video takes it only if there is none, or if `shared`.
+    Times that we wrote are passed over, so that a second run starts as the first did.
+
+    Args:
+        shared: take STEM.xmp even if a photo has the same stem. A video should not, since the
+            sidecar is then the photo's.
     """
-    names = sidecars_of(path)
-    if not shared and any(map(Path.is_file, names[2:])):
-        twins = (
-            path.with_suffix(case(ending))
-            for ending in photos.ENDINGS + photos.RAW_ENDINGS
-            for case in (str.lower, str.upper)
-        )
-        names = names[:2] if any(map(Path.exists, twins)) else names
-    for packet in filter(None, map(_read, names)):
-        written = [time[:19] for time in _values(packet, "firstrun:Written")]
-        if not _is_untouched(packet) and (
-            others := [time for time in _dates(packet) if time[:19] not in written]
-        ):
-            return others[0]
+    by_stem = _sidecars_by_stem(path)
+    if not shared and any(file.is_file() for file in by_stem) and _has_photo_of_same_stem(path):
+        by_stem = []
+
+    for sidecar in _sidecars_by_name(path) + by_stem:
+        packet = _read(sidecar)
+        if not packet or _is_untouched(packet):
+            continue
+        our_times = [time[:_UP_TO_SECONDS] for time in _values(packet, _WRITTEN_PROPERTY)]
+        for time in _dates(packet):
+            if time[:_UP_TO_SECONDS] not in our_times:
+                return time
     return ""
 
 
-def _packet(photo: Path, time: datetime) -> bytes:
-    """Return the photo's own XMP with the new time: some managers read a sidecar in place of it."""
+def _lxml_tag(name: str) -> str:
+    """Turn prefix:name into lxml's {namespace}name."""
+    prefix, local_name = name.split(":")
+    return f"{{{_NAMESPACES[prefix]}}}{local_name}"
+
+
+def _embedded_packet(photo: Path) -> bytes:
+    """Return the XMP inside a photo, or else an empty packet."""
+    packet = b""
+    with suppress(FileError), exif.opened(photo) as tags:
+        value = tags.get(exif.XMP) or b""
+        packet = value.encode() if isinstance(value, str) else bytes(value)
+    return packet.strip(b"\0 \r\n\t") or _EMPTY_PACKET
+
+
+def _new_packet(photo: Path, time: datetime) -> bytes:
+    """Return the photo's XMP with the new time. Some managers read a sidecar in place of it."""
     from lxml import etree
 
-    embedded = b""
-    with suppress(FileError), photos.exif_of(photo) as exif:
-        own = exif.get(photos.XMP) or b""
-        embedded = own.encode() if isinstance(own, str) else bytes(own)
-    root = xmlfiles.parse_bytes(photo, embedded.strip(b"\0 \r\n\t") or _EMPTY)
-    if (rdf := next(root.iter(f"{{{_RDF}}}RDF"), None)) is None:
+    root = xmlfiles.parse_bytes(photo, _embedded_packet(photo))
+    rdf = next(root.iter(f"{{{_RDF}}}RDF"), None)
+    if rdf is None:
         raise FileError(photo, "its own XMP is damaged")
-    tags = {
-        f"{{{space}}}{name}": time.isoformat(timespec="seconds") for space, name in _DATES.values()
-    }
-    etree.strip_elements(root, *tags)
-    etree.strip_attributes(root, *tags)
-    spaces = {prefix: space for prefix, (space, _) in _DATES.items()} | {"firstrun": _OWN}
-    about = next((own.get(f"{{{_RDF}}}about", "") for own in rdf), "")
-    description = etree.SubElement(
-        rdf, f"{{{_RDF}}}Description", {f"{{{_RDF}}}about": about}, spaces
-    )
-    for tag, text in (
-        tags | {f"{{{_OWN}}}Written": time.isoformat(timespec="seconds"), f"{{{_OWN}}}Digest": "0"}
-    ).items():
-        etree.SubElement(description, tag).text = text
+
+    date_tags = [_lxml_tag(name) for name in _DATE_PROPERTIES]
+    etree.strip_elements(root, *date_tags)
+    etree.strip_attributes(root, *date_tags)
+
+    # All descriptions in a packet must be about the same thing.
+    about = f"{{{_RDF}}}about"
+    subject = rdf[0].get(about, "") if len(rdf) else ""
+    description = etree.SubElement(rdf, f"{{{_RDF}}}Description", {about: subject}, _NAMESPACES)
+    for tag in [*date_tags, _lxml_tag(_WRITTEN_PROPERTY)]:
+        etree.SubElement(description, tag).text = time.isoformat(timespec="seconds")
+    etree.SubElement(description, _lxml_tag(_DIGEST_PROPERTY)).text = "0"  # Filled in below.
+
     etree.indent(root, " ")
     packet = etree.tostring(root, xml_declaration=True, encoding="UTF-8") + b"\n"
     return packet.replace(b":Digest>0<", f":Digest>{_digest(packet)}<".encode())
 
 
 def update_sidecar(photo: Path, time: datetime | None) -> bool:
-    """Write the photo's sidecar; or, with no time, remove ours. Returns False if another's is in the way.
+    """Write the photo's sidecar; or, with no time, remove ours.
 
     Only a sidecar that we wrote, and that nobody has changed since, is ever replaced or removed.
+
+    Returns:
+        False if another's sidecar is in the way, or if the XMP in the photo is damaged.
     """
-    packets = {
-        sidecar: packet for sidecar in sidecars_of(photo) if (packet := _read(sidecar)) is not None
-    }
+    sidecars = _sidecars_by_name(photo) + _sidecars_by_stem(photo)
+    packets = {}
+    for sidecar in sidecars:
+        packet = _read(sidecar)
+        if packet is not None:
+            packets[sidecar] = packet
     ours = [sidecar for sidecar, packet in packets.items() if _is_untouched(packet)]
-    free = len(ours) == len(packets)
-    if time and free:
-        try:
-            packet = _packet(photo, time)
-        except FileError:
-            return False
-        if packets.get(own := sidecars_of(photo)[0]) != packet:
-            with replacing(own) as file:
-                file.write(packet)
-    elif time is None:
+    all_are_ours = len(ours) == len(packets)
+
+    if time is None:
         for sidecar in ours:
             sidecar.unlink(missing_ok=True)
-    return free
+        return all_are_ours
+    if not all_are_ours:
+        return False
+
+    try:
+        new_packet = _new_packet(photo, time)
+    except FileError:
+        return False
+    target = sidecars[0]
+    if packets.get(target) != new_packet:
+        with replacing(target) as file:
+            file.write(new_packet)
+    return True
