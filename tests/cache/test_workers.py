@@ -17,80 +17,113 @@ from firstrun.cache import memo, sources, workers
 from firstrun.config import Settings
 from firstrun.media.photos import PhotoDecoder
 
-UNGUARDED = """
-import os, time
+# It has no `__main__` guard. It prints its worker's process id, and waits.
+UNGUARDED_SCRIPT = """
+import os
+import time
+
 from firstrun.cache.workers import mapped
-for worker in mapped(os.getpid, [()], 1, processes=True):
-    print(worker, flush=True)
+
+for worker_id in mapped(os.getpid, tasks=[()], count=1, processes=True):
+    print(worker_id, flush=True)
     time.sleep(60)
 """
+
+# It prints whether threads do the work: first in the main process, and then in a Pool's worker.
+POOL_SCRIPT = """
+import multiprocessing
+import os
+
+from firstrun.cache.workers import mapped
+
+def uses_threads():
+    worker_ids = list(mapped(os.getpid, tasks=[()], count=1, processes=True))
+    return worker_ids == [os.getpid()]
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(uses_threads(), pool.apply(uses_threads))
+"""
+
+
+def write_grey_photo(path, level):
+    Image.new("L", (9, 9), level).save(path)
 
 
 def test_processes_give_each_file_its_own_pixels_and_fault(
     tmp_path, empty_cache, monkeypatch, capsys
 ):
-    for module in (memo, sources):
-        monkeypatch.setattr(module, "LARGE_JOB", 1)
-    paths = [tmp_path / f"{n}.bmp" for n in range(200)]
-    for n, path in enumerate(paths):
-        Image.new("L", (9, 9), n + 1).save(path)
+    monkeypatch.setattr(memo, "LARGE_JOB", 1)
+    monkeypatch.setattr(sources, "LARGE_JOB", 1)
+    paths = [tmp_path / f"{number}.bmp" for number in range(200)]
+    levels = list(range(1, 201))
+    for path, level in zip(paths, levels, strict=True):
+        write_grey_photo(path, level)
+
+    # One file is bad when it is checked, and another only when it is decoded.
     written(tmp_path, "7.bmp", "no photo")
-    checked = sources.hash_and_check(paths, PhotoDecoder, 2)
+    checked = sources.hash_and_check(paths, PhotoDecoder, workers=2)
     paths[150].unlink()
-    pixels = sources.decoded(checked, PhotoDecoder(8), Settings(skip_bad=True, workers=2)).all()
-    assert np.ptp(pixels, (1, 2, 3)).max() == 0
-    assert pixels[:, 0, 0, 0].tolist() == [0 if n in (7, 150) else n + 1 for n in range(200)]
-    assert [fault.path for fault in checked.faults] == [
-        paths[7]
-    ] and "150.bmp" in capsys.readouterr().err
+    settings = Settings(skip_bad=True, workers=2)
+    pixels = sources.decoded(checked, PhotoDecoder(8), settings).all()
+
+    levels[7] = 0
+    levels[150] = 0
+    assert np.ptp(pixels, axis=(1, 2, 3)).max() == 0  # Each photo is still of one grey.
+    assert pixels[:, 0, 0, 0].tolist() == levels
+    assert [fault.path for fault in checked.faults] == [paths[7]]
+    assert "150.bmp" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_script_needs_no_guard_and_a_kill_leaves_no_worker(tmp_path):
-    with subprocess.Popen(
-        [sys.executable, written(tmp_path, "a.py", UNGUARDED)], stdout=subprocess.PIPE
-    ) as script:
-        program = Path(f"/proc/{int(script.stdout.readline())}/exe")
-        assert program.exists()
-        script.send_signal(signal.SIGKILL)
+    script = written(tmp_path, "a.py", UNGUARDED_SCRIPT)
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE) as process:
+        worker_id = int(process.stdout.readline())
+        worker_program = Path(f"/proc/{worker_id}/exe")  # It exists while the worker runs.
+        assert worker_program.exists()
+        process.send_signal(signal.SIGKILL)
+
     deadline = time.monotonic() + 10
-    while program.exists() and time.monotonic() < deadline:
+    while worker_program.exists() and time.monotonic() < deadline:
         time.sleep(0.1)
-    assert not program.exists()
+    assert not worker_program.exists()
 
 
 def test_workers_run_no_script_from_the_current_folder_and_a_pool_uses_threads(tmp_path):
+    # It has the name of a standard module that each worker imports.
     written(tmp_path, "select.py", "open('ran', 'w').close()")
-    script = """import multiprocessing, os
-from firstrun.cache.workers import mapped
-def own_work(): return [*mapped(os.getpid, [()], 1, True)] == [os.getpid()]
-if __name__ == "__main__":
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        print(own_work(), pool.apply(own_work))"""
-    printed = finished([sys.executable, written(tmp_path, "bin/a.py", script)], cwd=tmp_path).stdout
-    assert printed.split() == ["False", "True"] and not (tmp_path / "ran").exists()
+    script = written(tmp_path, "bin/a.py", POOL_SCRIPT)
+
+    printed = finished([sys.executable, script], cwd=tmp_path).stdout
+    assert printed.split() == ["False", "True"]
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/shm")
 def test_with_a_full_dev_shm_threads_do_the_work(monkeypatch):
-    usage = workers.shutil.disk_usage("/dev/shm")._replace(free=0)
-    monkeypatch.setattr(workers.shutil, "disk_usage", lambda _: usage)
-    assert [*workers.mapped(os.getpid, [()], 1, True)] == [os.getpid()]
+    full = workers.shutil.disk_usage("/dev/shm")._replace(free=0)
+    monkeypatch.setattr(workers.shutil, "disk_usage", lambda _: full)
+
+    worker_ids = list(workers.mapped(os.getpid, tasks=[()], count=1, processes=True))
+    assert worker_ids == [os.getpid()]
 
 
 def test_a_killed_worker_names_memory_and_the_setting():
+    tasks = [(signal.SIGKILL,)]
     with pytest.raises(firstrun.InputError, match=r"memory ran out; lower workers"):
-        list(workers.mapped(signal.raise_signal, [(signal.SIGKILL,)], 1, True))
+        list(workers.mapped(signal.raise_signal, tasks, count=1, processes=True))
 
 
 def test_a_photo_that_changes_during_a_run_is_not_cached(tmp_path, empty_cache):
-    def paint(level):
-        Image.new("L", (9, 9), level).save(tmp_path / "a.bmp")
+    path = tmp_path / "a.bmp"
+    write_grey_photo(path, 10)
+    checked = sources.hash_and_check([path], PhotoDecoder)
 
-    paint(10)
-    checked = sources.hash_and_check([tmp_path / "a.bmp"], PhotoDecoder)
-    paint(200)
+    write_grey_photo(path, 200)
     with pytest.raises(firstrun.InputError, match="changed while"):
         sources.decoded(checked, PhotoDecoder(8), Settings())
-    paint(10)
-    assert sources.decoded(checked, PhotoDecoder(8), Settings()).all().max() == 10
+
+    write_grey_photo(path, 10)
+    pixels = sources.decoded(checked, PhotoDecoder(8), Settings()).all()
+    assert pixels.max() == 10
