@@ -205,3 +205,10 @@ def test_a_stray_quote_swallows_no_row_of_a_table(tmp_path):
     table = written(tmp_path, "prior.csv", 'species_id,weight,note\n1,2,"tall\n2,3,short\n')
     with pytest.raises(firstrun.InputError, match=r"line 2: .* a quote is missing"):
         read_prior(table)
+
+
+@pytest.mark.parametrize("quadrat", ["1;", ";", "a;[b", "[a];"])
+def test_a_quadrat_whose_id_holds_a_semicolon_is_read_back(quadrat, tmp_path):
+    run = written(tmp_path, "a.csv", f'"quadrat_id","species_ids"\n"{quadrat}","[7, 8]"\n')
+    answers = firstrun.read_run("plant2025", run)
+    assert {name: list(species) for name, species in answers.items()} == {quadrat: ["7", "8"]}

@@ -81,6 +81,8 @@ class _Columns:
 def _is_data(row: list[str]) -> bool:
     if len(row) < 2 or not any(field.startswith("[") for field in row):
         return False
+    if _BRACKETED.fullmatch(row[-1]):  # The list is whole, whatever the quadrat's id holds.
+        return True
     # A row that was split at the wrong separator may still have a field that starts with "[".
     return not _LIST_AFTER_OTHER_SEPARATOR.search(" ".join(row))
 
