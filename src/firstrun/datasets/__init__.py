@@ -1,4 +1,7 @@
-"""What each benchmark's organisers fixed. The Datasets and DataModules here are public, and load torch on first use."""
+"""What each benchmark's organisers fixed: the layout of its data, its run files and its score.
+
+The Datasets and DataModules here are public, and load torch on first use.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,9 @@
-"""What a benchmark consists of: the facts that its organisers fixed, and the modules that read, check and score it."""
+"""What a benchmark consists of.
+
+A `Benchmark` holds the facts that the organisers fixed, and names the three modules that read its
+data (`Records`), read and check its runs (`Runs`), and score them (`Scoring`). In their functions,
+any further arguments are the task's options.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,17 +14,17 @@ from firstrun.datasets.scores import Scores, split_items
 from firstrun.errors import Fault, InputError
 from firstrun.io.files import existing_folder, nothing_here
 
-SCORING = ("score", "compare", "report")
+SCORING = ("score", "compare", "report")  # The commands that score a run.
 
 
 @dataclass(frozen=True)
 class Option:
-    """A flag that a task adds to some commands. It reaches the task's parts as a keyword argument."""
+    """A flag that a task adds to some commands. The task's functions get it as a keyword."""
 
-    name: str
+    name: str  # The keyword, with underscores.
     commands: tuple[str, ...]
-    about: str
-    value: str = "PATH"
+    about: str  # The line in --help.
+    value: str = "PATH"  # What --help calls the flag's value.
     convert: Callable[[Any], Any] = Path
 
     @property
@@ -29,26 +34,27 @@ class Option:
 
 @dataclass
 class Inspection:
-    """What `inspect` tells: numbers and tables, as in `Scores.metrics`; faults; and the photos left to be checked."""
+    """What `inspect` found in a data folder."""
 
-    facts: dict[str, object]
+    facts: dict[str, object]  # Numbers and tables, as in `Scores.metrics`.
     faults: list[Fault] = field(default_factory=list)
-    photos: Sequence[Path] = ()
+    photos: Sequence[Path] = ()  # Those that the caller has still to check.
 
 
 @dataclass(frozen=True)
 class Demo:
-    """Where the data lies, and each command's options. `chance` is a run, as text, that never looked at the media."""
+    """Generated data: where it lies, and how to run the commands on it."""
 
     train: Path
     test: Path
     truth: Path
+    # A run that never looked at the media: the text of each file, by the ending of its name.
     chance: Mapping[str, str]
-    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # By command.
 
 
 class Records(Protocol):
-    """A folder to typed records. Here and below, further arguments are the task's options."""
+    """A module that turns a data folder into typed records."""
 
     SOURCE: str  # A sentence on where the data comes from.
 
@@ -58,7 +64,7 @@ class Records(Protocol):
 
 
 class Runs(Protocol):
-    """Run files: `read` forgives every ordinary spelling, and `check` forgives nothing."""
+    """A module for run files: `read` forgives every ordinary spelling, and `check` nothing."""
 
     def read(self, path: Path) -> Mapping[Any, Any]: ...
 
@@ -66,71 +72,74 @@ class Runs(Protocol):
 
 
 class Scoring(Protocol):
-    """The official metric."""
+    """A module that computes the official metric."""
 
     def score_files(self, run: Any, truth: Path, *args: Any, **options: Any) -> Scores: ...
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """One edition. Its parts are imported on first use, so that a command pays only for what it needs."""
+    """One edition of a benchmark.
+
+    Its modules are given as functions that import them on first use, so that a command pays only
+    for what it needs.
+    """
 
     name: str
     title: str
-    run_files: tuple[
-        str, ...
-    ]  # What follows TEAM_runN in each file's name; the first is the headline run.
-    headline: str
+    # What follows TEAM_runN in each file's name. The first is the headline run.
+    run_files: tuple[str, ...]
+    headline: str  # The name of the main metric.
     unit: str  # What `compare` resamples.
-    official_format: bool
+    official_format: bool  # Whether the run's format is the organisers', or this project's.
     records: Callable[[], Records]
     runs: Callable[[], Runs]
     scoring: Callable[[], Scoring]
-    make_demo: Callable[
-        [Path], Demo
-    ]  # Fills a folder with generated data in the real layout, with a signal to learn.
+    # Fills a folder with generated data in the real layout, with a signal to learn.
+    make_demo: Callable[[Path], Demo]
     options: tuple[Option, ...] = ()
 
-    splits: tuple[
-        str, ...
-    ] = ()  # What `compare --by` takes: keys of `Scores.items`, unless `split` reads them.
+    # What `compare --by` takes. They are keys of `Scores.items`, unless `split` is replaced.
+    splits: tuple[str, ...] = ()
     split: Callable[[Scores, str], dict[str, Scores]] = split_items
-    scored_files: int | None = (
-        None  # How many of `run_files` are named to `check` and `score`; all by default.
-    )
-    published: Mapping[str, Mapping[str, float]] = field(
-        default_factory=dict
-    )  # By metric, then by run.
-    groups: Callable[[Path], Sequence[str]] | None = (
-        None  # Groups of items, which `write_run` also takes as rows.
-    )
-    class_name: Callable[[str], str] = str  # A class's name as a run spells it.
+    # How many of `run_files` are named to `check` and `score`; all by default.
+    scored_files: int | None = None
+    # The campaign's published scores: by metric, and then by run.
+    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # Lists a folder's groups of items, which `write_run` also takes as rows.
+    groups: Callable[[Path], Sequence[str]] | None = None
+    class_name: Callable[[str], str] = str  # Gives a class's name as a run spells it.
     implied_classes: tuple[str, ...] = ()  # Those that `write_run` knows without being told.
 
     def options_of(self, command: str) -> dict[str, Option]:
+        """Return the options that a command takes, by name."""
         return {option.name: option for option in self.options if command in option.commands}
 
     def split_options(
         self, command: str, given: Mapping[str, Any]
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the command's options among `given`, converted; and the rest."""
+        """Return the command's options among `given`, converted; and the rest, as they came."""
         known = self.options_of(command)
-        options = {
-            name: known[name].convert(given[name]) for name in known if given.get(name) is not None
-        }
-        return options, {name: value for name, value in given.items() if name not in known}
+        options = {}
+        for name, option in known.items():
+            if given.get(name) is not None:
+                options[name] = option.convert(given[name])
+        rest = {name: value for name, value in given.items() if name not in known}
+        return options, rest
 
     def only_options(self, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the command's options, converted, and refuse any other name in `given`."""
         options, rest = self.split_options(command, given)
         if rest:
+            unknown = next(iter(rest))
             known = ", ".join(self.options_of(command)) or "none"
             raise InputError(
-                f"`{command} {self.name}` has no option {next(iter(rest))}; its options: {known}"
+                f"`{command} {self.name}` has no option {unknown}; its options: {known}"
             )
         return options
 
     def data_folder(self, folder: Path) -> Path:
-        """Return the folder, or an error that says where the data comes from."""
+        """Return the folder, or raise an error that says where the data comes from."""
         if not folder.exists():
             raise nothing_here(folder, "data", self.records().SOURCE)
         return existing_folder(folder)

@@ -1,6 +1,12 @@
-"""Finding photos that are copies of each other, though rescaled or compressed again, in time linear in their number.
+"""Finding photos that are copies of each other, though rescaled or compressed again.
 
-Thumbnails are hashed by random hyperplanes (Charikar 2002), and only neighbours in a hash's order are compared.
+To compare every pair would take quadratic time, so this uses locality-sensitive hashing with random
+hyperplanes (Charikar 2002), which takes time linear in the number of photos:
+
+1. Each photo becomes a small thumbnail.
+2. Its hash has one bit for each hyperplane, which says on which side the thumbnail lies. Copies
+   are likely to get the same hash, in at least one of several independent tables.
+3. In each table the thumbnails are sorted by hash, and only near neighbours are compared.
 """
 
 from dataclasses import dataclass
@@ -12,63 +18,102 @@ from firstrun.cache.sources import Sources, decoded
 from firstrun.config import Settings
 from firstrun.media.photos import PhotoDecoder, read_photo
 
-THUMBNAIL = 16
-# The distance between two thumbnails, as a share of their contrast. On the practice sets, over nine in ten copies at
-# half the size and a JPEG quality of 60 lie below it, and no photos of different plants.
+THUMBNAIL = 16  # The side, in pixels.
+# The distance between two thumbnails, as a share of their contrast. On the practice sets, over nine
+# in ten copies at half the size and a JPEG quality of 60 lie below it, and no photos of different
+# plants.
 COPY_DISTANCE = 0.15
-_TABLES, _BITS, _NEIGHBOURS, _AT_ONCE = 12, 16, 3, 1 << 14
+_OVERSAMPLING = 6  # A thumbnail's pixel is the mean of a square with this side.
+_TABLES = 12
+_BITS = 16  # In each table's hash.
+_NEIGHBOURS = 3  # Each thumbnail is compared with this many that follow it in a table.
+_BATCH = 1 << 14  # Thumbnails or pairs at a time, which bounds the memory.
 
 
 @dataclass(frozen=True)
 class ThumbnailDecoder(PhotoDecoder):
-    """Averages a larger picture down. JPEG's own coarse scaling would shift a copy's pixels by part of a block."""
+    """Makes a thumbnail by averaging a larger picture down.
+
+    JPEG's built-in coarse scaling would shift a copy's pixels by part of a block.
+    """
 
     def decode(self, path: Path) -> np.ndarray:
-        return np.asarray(read_photo(path, (6 * self.size,) * 2).reduce(6))
+        side = _OVERSAMPLING * self.size
+        larger = read_photo(path, (side, side))
+        return np.asarray(larger.reduce(_OVERSAMPLING))
 
 
 def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Compare (N, side, side, 3) thumbnails, pair by pair."""
-    one, other = first.astype(np.float32), second.astype(np.float32)
-    contrast = np.square(one - one.mean((1, 2), keepdims=True)).sum((1, 2, 3))
-    return np.square(one - other).sum((1, 2, 3)) < COPY_DISTANCE**2 * contrast
+    """Compare two stacks of (N, side, side, 3) thumbnails pair by pair, and return (N,) bools."""
+    first = first.astype(np.float32)
+    second = second.astype(np.float32)
+    mean_colour = first.mean(axis=(1, 2), keepdims=True)
+    squared_contrast = np.square(first - mean_colour).sum(axis=(1, 2, 3))
+    squared_distance = np.square(first - second).sum(axis=(1, 2, 3))
+    return squared_distance < COPY_DISTANCE**2 * squared_contrast
+
+
+def _sort_keys(thumbnails: np.ndarray) -> np.ndarray:
+    """Return (thumbnails, tables) numbers whose whole part is the hash.
+
+    The fraction is the projection on one more hyperplane, which orders the thumbnails that share a
+    hash, so that copies stay neighbours even when many do.
+    """
+    count = len(thumbnails)
+    vectors = thumbnails.reshape(count, -1)
+    rng = np.random.default_rng(0)
+    planes = rng.normal(size=(vectors.shape[1], _TABLES * (_BITS + 1))).astype(np.float32)
+    sample = vectors[:: count // _BATCH + 1]
+    centre = sample.mean(axis=0, dtype=np.float32)
+
+    keys = []
+    for start in range(0, count, _BATCH):
+        projections = (vectors[start : start + _BATCH] - centre) @ planes
+        projections = projections.reshape(-1, _TABLES, _BITS + 1)
+        bits = projections[..., 1:] > 0
+        hashes = bits @ 2.0 ** np.arange(_BITS)
+        # A quarter of an arctangent lies within 0.4 of zero, so the hash stays the whole part.
+        tie_breakers = np.arctan(projections[..., 0] / 1e3) / 4
+        keys.append(hashes + 0.5 + tie_breakers)
+    return np.concatenate(keys)
 
 
 def copy_pairs(thumbnails: np.ndarray) -> np.ndarray:
-    """Return (pairs, 2) rows of thumbnails that are copies, enough to connect each set of them."""
-    flat, count = thumbnails.reshape(len(thumbnails), -1), len(thumbnails)
-    planes = (
-        np.random.default_rng(0)
-        .normal(size=(flat.shape[1], _TABLES * (_BITS + 1)))
-        .astype(np.float32)
-    )
-    centre, keys = flat[:: count // _AT_ONCE + 1].mean(0, dtype=np.float32), []
-    for start in range(0, count, _AT_ONCE):
-        sides = ((flat[start : start + _AT_ONCE] - centre) @ planes).reshape(-1, _TABLES, _BITS + 1)
-        # The last plane orders the thumbnails that share a hash.
-        keys.append(
-            (sides[..., 1:] > 0) @ 2.0 ** np.arange(_BITS)
-            + 0.5
-            + np.arctan(sides[..., 0] / 1e3) / 4
-        )
+    """Find the copies among (N, side, side, 3) thumbnails.
+
+    Returns:
+        (pairs, 2) rows of `thumbnails`: not every pair, but enough to connect each set of copies.
+    """
     pairs = [np.empty((0, 2), int)]
-    for own in np.concatenate(keys).T:
-        order = np.argsort(own, kind="stable")
+    for keys in _sort_keys(thumbnails).T:
+        order = np.argsort(keys, kind="stable")
+        hashes = np.floor(keys)
         for step in range(1, _NEIGHBOURS + 1):
-            near = np.column_stack([order[:-step], order[step:]])
-            near = near[np.floor(own[near[:, 0]]) == np.floor(own[near[:, 1]])]
-            for some in np.array_split(near, len(near) // _AT_ONCE + 1):
-                pairs.append(some[are_copies(thumbnails[some[:, 0]], thumbnails[some[:, 1]])])
-    return np.unique(np.sort(np.concatenate(pairs), 1), axis=0)
+            neighbours = np.column_stack([order[:-step], order[step:]])
+            candidates = neighbours[hashes[neighbours[:, 0]] == hashes[neighbours[:, 1]]]
+            for batch in np.array_split(candidates, len(candidates) // _BATCH + 1):
+                is_copy = are_copies(thumbnails[batch[:, 0]], thumbnails[batch[:, 1]])
+                pairs.append(batch[is_copy])
+    lower_row_first = np.sort(np.concatenate(pairs), axis=1)
+    return np.unique(lower_row_first, axis=0)
+
+
+def _identical_pairs(sources: Sources) -> np.ndarray:
+    """Return (pairs, 2) rows that tie each file to the first one with the same bytes."""
+    first_rows: dict[str, int] = {}
+    pairs = []
+    for row, digest in enumerate(sources.digests):
+        if not digest:  # The file could not be read.
+            continue
+        first_row = first_rows.setdefault(digest, row)
+        if first_row != row:
+            pairs.append((first_row, row))
+    return np.array(pairs, int).reshape(-1, 2)
 
 
 def copies_among(sources: Sources, settings: Settings) -> np.ndarray:
     """Return (pairs, 2) rows of files that have the same bytes, or show the same picture."""
-    first: dict[str, int] = {}
-    same = [
-        (first[own], row)
-        for row, own in enumerate(sources.digests)
-        if own and first.setdefault(own, row) != row
-    ]
-    pairs = copy_pairs(decoded(sources, ThumbnailDecoder(THUMBNAIL), settings).all())
-    return np.unique(np.vstack([np.array(same, int).reshape(-1, 2), pairs]), axis=0)
+    same_bytes = _identical_pairs(sources)
+    thumbnails = decoded(sources, ThumbnailDecoder(THUMBNAIL), settings).all()
+    same_picture = copy_pairs(thumbnails)
+    return np.unique(np.vstack([same_bytes, same_picture]), axis=0)

@@ -14,11 +14,19 @@ V = TypeVar("V")
 
 @dataclass(frozen=True)
 class Scores:
-    """A run's scores: the headline `score`, `metrics` with numbers and tables (dicts of dicts), and rows of `items`.
+    """A run's scores.
 
-    An item starts with its name, and has its `score` and the points of the headline metric that it `lost`.
-    `units` holds the score of each independent unit, and `score` is their sum if `summed`, otherwise their mean.
-    If units weigh unequally, each score has been multiplied by its entry in `weights`, whose mean is 1.
+    Attributes:
+        task: the benchmark's name.
+        score: the headline metric.
+        metrics: numbers, and tables as dicts of dicts.
+        items: a row for each item. It starts with the item's name, and has its `score` and the
+            points of the headline metric that it `lost`.
+        units: the score of each independent unit, which `compare` resamples.
+        summed: whether `score` is the sum of `units`. Otherwise it is their mean.
+        unit: what a unit is, if that is not what the benchmark says.
+        weights: if units weigh unequally, what each one's score has been multiplied by. Their mean
+            is 1.
     """
 
     task: str
@@ -27,7 +35,7 @@ class Scores:
     items: list[dict[str, Any]] = field(repr=False)
     units: dict[str, float] = field(repr=False)
     summed: bool = field(default=False, repr=False)
-    unit: str = field(default="", repr=False)  # What a unit is, if not what the benchmark says.
+    unit: str = field(default="", repr=False)
     weights: dict[str, float] = field(default_factory=dict, repr=False)
 
 
@@ -37,27 +45,41 @@ def source_of(run: object) -> Path:
 
 
 def within_truth(answers: Mapping[K, V], truth: Collection[K], what: str) -> dict[K, V]:
-    """Return answers that were given as a dict, held to the same rule as a file's."""
-    if strays := [key for key in answers if key not in truth]:
+    """Return a copy of answers that came as a dict. As in a file, the truth must have each key.
+
+    `what` is the message's word for a key, such as "frame".
+    """
+    unknown = [repr(key) for key in answers if key not in truth]
+    if unknown:
         raise InputError(
-            f"the run's {what} {abbreviated(map(repr, strays), 4)} is not in the truth; is it the right truth?"
+            f"the run's {what} {abbreviated(unknown, 4)} is not in the truth; "
+            "is it the right truth?"
         )
     return dict(answers)
 
 
 def ratio(part: float, whole: float) -> float:
+    """Return part / whole, or 0 if the whole is 0."""
     return float(part / whole) if whole else 0.0
 
 
 def harmonic(precision: float, recall: float) -> float:
+    """Return F1, which is the harmonic mean of the two."""
     return ratio(2 * precision * recall, precision + recall)
 
 
 def split_items(scores: Scores, by: str) -> dict[str, Scores]:
-    """Return the score of each group of items that share a value of `by`. Each item is a unit of its own."""
+    """Return the score of each group of items that share a value of `by`. Each item is a unit."""
+    groups = grouped((str(item[by]), item) for item in scores.items)
     parts = {}
-    for name, items in grouped((str(item[by]), item) for item in scores.items).items():
-        units = {str(next(iter(item.values()))): item["score"] for item in items}
-        total = sum(units.values()) / (1 if scores.summed else len(units))
-        parts[name] = Scores(scores.task, total, {}, items, units, scores.summed)
+    for group, items in groups.items():
+        units = {}
+        for item in items:
+            name = next(iter(item.values()))  # An item starts with its name.
+            units[str(name)] = item["score"]
+        total = sum(units.values())
+        score = float(total) if scores.summed else total / len(units)
+        parts[group] = Scores(
+            scores.task, score, metrics={}, items=items, units=units, summed=scores.summed
+        )
     return parts

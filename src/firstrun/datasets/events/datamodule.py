@@ -23,18 +23,27 @@ from firstrun.datasets.loading import (
 from firstrun.media.photos import read_photo
 from firstrun.media.video import KeyFrameDecoder
 
-_KEY_FRAME_SIZE, _MIN_STEPS = 448, 8
+_KEY_FRAME_SIZE = 448  # In pixels, before the transform.
+_MIN_STEPS = 8  # In an epoch of training.
 
 
 @lru_cache(4)
 def _key_frames(path: Path, size: int) -> np.ndarray:
+    """Decode all the key frames of a video. They are cached, since each is an item."""
     return KeyFrameDecoder(size).decode(path)
 
 
 class EventDataset(Dataset):
-    """An event's photos, and then its videos' key frames. An item has `image`, `index`, `gallery` and `time`.
+    """An event's photos, and then its videos' key frames.
 
-    `time` is in seconds: by the gallery's own clock, or with `truth` by the reference's; NaN if that is unknown.
+    An item has `image`, `index`, `gallery` and `time`. `gallery` is a position in
+    `self.event.galleries`. `time` is in seconds by the gallery's clock, and NaN if it is unknown.
+
+    Args:
+        folder: the event, with a subfolder for each gallery; or an `Event` that has been read.
+        transform: makes `image` of the PIL image. By default it squeezes the picture to 224
+            pixels, and normalises it as for ImageNet.
+        truth: the true offsets.txt, or its folder. With it, `time` is by the reference's clock.
     """
 
     def __init__(
@@ -45,45 +54,59 @@ class EventDataset(Dataset):
     ) -> None:
         self.event = folder if isinstance(folder, Event) else read_event(Path(folder))
         self.transform = transform or photo_transform()
-        self.decoding_size: int | None = (
-            None  # If set, pictures are decoded at this size, as `predict` does.
-        )
+        # If it is set, pictures are decoded at this size, as `predict` does.
+        self.decoding_size: int | None = None
         self.media: Any = None  # What a GallerySynchronizer has found out about the event.
-        self.truth = (
-            runs.read_offsets(truth_file(Path(truth)), self.event.galleries) if truth else None
-        )
-        self.files, self._within = picture_rows(self.event)
+        self.truth: dict[str, float | None] | None = None
+        if truth:
+            self.truth = runs.read_offsets(truth_file(Path(truth)), self.event.galleries)
+        # For each picture: its file's position in `event.items`, and its time within that file.
+        self.files, self._seconds_into_file = picture_rows(self.event)
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> Sample:
         item = self.event.items[self.files[index]]
-        capture, size = item.capture, self.decoding_size
-        if capture.video:
-            picture = Image.fromarray(
-                _key_frames(item.path, size or _KEY_FRAME_SIZE)[
-                    index - self.files.index(self.files[index])
-                ]
-            )
-        else:
-            picture = read_photo(item.path, (size, size) if size else None)
+        picture = self._read_picture(index)
         offset = 0.0 if self.truth is None else self.truth.get(item.gallery)
-        time = math.nan if offset is None else capture.start + self._within[index] - offset
-        gallery = self.event.galleries.index(item.gallery)
+        if offset is None:
+            time = math.nan
+        else:
+            time = item.capture.start + self._seconds_into_file[index] - offset
         return {
             "image": self.transform(picture),
             "index": int(index),
-            "gallery": gallery,
+            "gallery": self.event.galleries.index(item.gallery),
             "time": time,
         }
 
+    def _read_picture(self, index: int) -> Image.Image:
+        file_row = self.files[index]
+        item = self.event.items[file_row]
+        size = self.decoding_size
+        if not item.capture.video:
+            return read_photo(item.path, (size, size) if size else None)
+        key_frames = _key_frames(item.path, size or _KEY_FRAME_SIZE)
+        first_index = self.files.index(file_row)  # A video's key frames follow each other.
+        return Image.fromarray(key_frames[index - first_index])
+
 
 class EventDataModule(DataModule):
-    """An event's data, with a whole EventDataset for each batch, since clocks are solved together.
+    """An event's data. Each batch is a whole `EventDataset`, since clocks are solved together.
 
-    `event` with its `truth` is for training and validation. `test` is the event to predict; by default `event` itself.
-    `classes` lists its galleries.
+    `classes` lists the galleries of the event to predict.
+
+    Args:
+        event: a folder with a subfolder for each gallery; or an `Event` that has been read.
+        truth: its true offsets.txt, or the folder with it. With it, `event` is for training and
+            validation.
+        test: the event to predict; by default `event` itself.
+        image_size: the side of a picture in pixels, with the default transform.
+        batch_size: an epoch has a step for each so many pictures, and at least eight steps.
+        num_workers: is only stored, since the loaders here hand over whole events.
+        transform: makes `image` of each PIL image, in training and in prediction alike. By default
+            it squeezes the whole picture.
     """
 
     def __init__(
@@ -100,16 +123,14 @@ class EventDataModule(DataModule):
         super().__init__(batch_size, num_workers, image_size, transform)
         transform = transform or photo_transform(image_size)
         pictures = EventDataset(event, transform, truth)
-        self.test_set = [EventDataset(test, transform) if test else pictures]
-        self.classes, self.test_folder = (
-            self.test_set[0].event.galleries,
-            self.test_set[0].event.folder,
-        )
+        test_pictures = EventDataset(test, transform) if test else pictures
+        self.test_set = [test_pictures]
+        self.classes = test_pictures.event.galleries
+        self.test_folder = test_pictures.event.folder
         if truth:
-            self.train_set, self.val_set = (
-                [pictures] * max(_MIN_STEPS, len(pictures) // batch_size),
-                [pictures],
-            )
+            steps = max(_MIN_STEPS, len(pictures) // batch_size)
+            self.train_set = [pictures] * steps
+            self.val_set = [pictures]
 
     def loader(
         self, dataset: Any, shuffle: bool = False, batch_size: int | None = None

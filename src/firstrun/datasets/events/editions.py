@@ -1,4 +1,4 @@
-"""The editions of this benchmark."""
+"""The one edition of this benchmark. The lambdas put off each import until it is needed."""
 
 from firstrun.datasets import events
 from firstrun.datasets.benchmark import SCORING, Benchmark, Option
@@ -6,10 +6,12 @@ from firstrun.errors import InputError, quoted
 from firstrun.io.tables import TWO_READINGS, as_number, has_two_readings
 
 
-def _seconds(given: object) -> float:
+def _parse_emax(given: object) -> float:
+    """Return the value of --emax as a number of seconds above 0."""
     if has_two_readings(str(given)):
         raise InputError(f"--emax {given} {TWO_READINGS}")
-    if (seconds := as_number(str(given))) is None or seconds <= 0:
+    seconds = as_number(str(given))
+    if seconds is None or seconds <= 0:
         raise InputError(f"--emax must be a number of seconds above 0, not {quoted(str(given))}")
     return seconds
 
@@ -30,18 +32,22 @@ SEM2015 = Benchmark(
     options=(
         Option(
             "reference",
-            ("predict", "check", "write-run", *SCORING),
-            "the reference gallery; the first by default",
-            "NAME",
-            str,
+            commands=("predict", "check", "write-run", *SCORING),
+            about="the reference gallery; the first by default",
+            value="NAME",
+            convert=str,
         ),
-        Option("truth", ("train",), "the event's true offsets, from which the match scorer learns"),
+        Option(
+            "truth",
+            commands=("train",),
+            about="the event's true offsets, from which the match scorer learns",
+        ),
         Option(
             "emax",
-            SCORING,
-            "the largest error that counts as synchronised; 1800 by default",
-            "SECONDS",
-            _seconds,
+            commands=SCORING,
+            about="the largest error that counts as synchronised; 1800 by default",
+            value="SECONDS",
+            convert=_parse_emax,
         ),
     ),
 )

@@ -24,13 +24,20 @@ from firstrun.datasets.places.records import (
 )
 from firstrun.io.arrays import read_classes
 
-HELD_OUT = 0.2  # Of each room's frames, without a validation sequence. They are its last, since neighbours look alike.
+HELD_OUT = 0.2  # The share of each room's frames, when there is no validation sequence.
 
 
 class PlaceDataset(PhotoDataset):
-    """One sequence, in time order. An item has `image`, `index` and `label`.
+    """The frames of one sequence, in time order. An item has `image`, `index`, `key` and `label`.
 
-    `label` is a position in `classes`; `len(classes)` for any other room; and -1 for a frame without one.
+    `label` is a position in `classes`. It is `len(classes)` for any other room, and -1 for a frame
+    without a room.
+
+    Args:
+        folder: the sequence.
+        transform: makes `image` of the PIL image. By default it squeezes the photo to 224 pixels,
+            and normalises it as for ImageNet.
+        classes: the known rooms. By default they are the sequence's rooms other than UK, sorted.
     """
 
     def __init__(
@@ -42,18 +49,40 @@ class PlaceDataset(PhotoDataset):
         sequence = read_sequence(Path(folder))
         rooms = listed_rooms(sequence)
         super().__init__(sequence.photos, transform or photo_transform())
-        self.classes = read_classes(classes) or sorted({*filter(None, rooms)} - {UNKNOWN})
-        codes = {room_code(room): code for code, room in enumerate(self.classes)}
-        self.labels = np.array([codes.get(room, len(codes)) if room else -1 for room in rooms])
+        known_rooms = {room for room in rooms if room and room != UNKNOWN}
+        self.classes = read_classes(classes) or sorted(known_rooms)
+
+        label_of_room = {room_code(room): label for label, room in enumerate(self.classes)}
+        unknown_label = len(label_of_room)
+        labels = []
+        for room in rooms:
+            if room:
+                labels.append(label_of_room.get(room, unknown_label))
+            else:
+                labels.append(-1)
+        self.labels = np.array(labels)
 
     def __getitem__(self, index: int) -> Sample:
-        return super().__getitem__(index) | {"label": int(self.labels[index])}
+        sample = super().__getitem__(index)
+        sample["label"] = int(self.labels[index])
+        return sample
 
 
 class PlaceDataModule(DataModule):
-    """The frames of one `train` sequence or several. `classes` lists their rooms; a prediction adds UK.
+    """Training, validation and test frames, whose items are those of `PlaceDataset`.
 
-    Validation is on the sequence `validation`, or else on the last fifth of each room in the last training sequence.
+    `classes` lists the rooms of the training sequences. A prediction adds UK, the unknown room.
+
+    Args:
+        train: the folder of a labelled sequence, or a list of them. Frames in UK are left out.
+        test: the sequence to predict.
+        validation: a labelled sequence to validate on. Without it, the last fifth of each room's
+            frames in the last training sequence is held out.
+        image_size: the side of `image` in pixels, with the default transforms.
+        batch_size: the number of frames in a batch.
+        num_workers: the number of processes that load them; 0 loads them in this one.
+        transform: for training. By default it crops and mirrors at random.
+        eval_transform: for validation and prediction. By default it squeezes the whole photo.
     """
 
     def __init__(
@@ -69,36 +98,45 @@ class PlaceDataModule(DataModule):
         eval_transform: Transform | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
-        folders = (
-            [Path(each) for each in train]
-            if isinstance(train, list | tuple)
-            else [Path(str(train))]
-        )
-        self.classes = sorted(
-            {room for folder in folders for room in read_rooms(read_sequence(folder))} - {UNKNOWN}
-        )
+        if isinstance(train, list | tuple):
+            folders = [Path(folder) for folder in train]
+        else:
+            folders = [Path(str(train))]
+
+        rooms = set()
+        for folder in folders:
+            rooms.update(read_rooms(read_sequence(folder)))
+        self.classes = sorted(rooms - {UNKNOWN})
+
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size)
-        drives = [PlaceDataset(folder, transform, self.classes) for folder in folders]
-        masks = [drive.labels < len(self.classes) for drive in drives]
+        sequences = [PlaceDataset(folder, transform, self.classes) for folder in folders]
+        train_masks = [sequence.labels < len(self.classes) for sequence in sequences]
+
         if validation:
-            read_rooms(read_sequence(Path(validation)))
+            read_rooms(read_sequence(Path(validation)))  # It refuses frames without a room.
             self.val_set = PlaceDataset(validation, eval_transform, self.classes)
         else:
-            by_room = [
-                np.flatnonzero(drives[-1].labels == label) for label in range(len(self.classes))
-            ]
-            held = np.concatenate(
-                [rows[len(rows) - int(HELD_OUT * len(rows)) :] for rows in by_room]
-            )
-            masks[-1][held] = False
-            self.val_set = Subset(
-                PlaceDataset(folders[-1], eval_transform, self.classes), sorted(held.tolist())
-            )
-        parts = [
-            Subset(drive, np.flatnonzero(mask).tolist())
-            for drive, mask in zip(drives, masks, strict=True)
-        ]
-        self.train_set = ConcatDataset(parts)
-        self.test_folder = Path(test) if test else None
-        self.test_set = PlaceDataset(test, eval_transform, self.classes) if test else None
+            held_rows = _last_rows_of_each_room(sequences[-1].labels, len(self.classes))
+            train_masks[-1][held_rows] = False
+            last_sequence = PlaceDataset(folders[-1], eval_transform, self.classes)
+            self.val_set = Subset(last_sequence, sorted(held_rows.tolist()))
+
+        subsets = []
+        for sequence, mask in zip(sequences, train_masks, strict=True):
+            subsets.append(Subset(sequence, np.flatnonzero(mask).tolist()))
+        self.train_set = ConcatDataset(subsets)
+
+        if test:
+            self.test_folder = Path(test)
+            self.test_set = PlaceDataset(test, eval_transform, self.classes)
+
+
+def _last_rows_of_each_room(labels: np.ndarray, room_count: int) -> np.ndarray:
+    """Return the rows to hold out. Random ones would be too easy, since neighbours look alike."""
+    held_rows = []
+    for label in range(room_count):
+        rows = np.flatnonzero(labels == label)
+        held_count = int(HELD_OUT * len(rows))
+        held_rows.append(rows[len(rows) - held_count :])
+    return np.concatenate(held_rows)

@@ -1,4 +1,4 @@
-"""The editions of this benchmark."""
+"""The one edition of this benchmark. The lambdas put off each import until it is needed."""
 
 from collections.abc import Iterable
 
@@ -6,8 +6,11 @@ from firstrun.datasets import places
 from firstrun.datasets.benchmark import SCORING, Benchmark, Option
 
 
-def _rooms(names: str | Iterable[str]) -> list[str]:
-    return names.replace(",", " ").split() if isinstance(names, str) else list(names)
+def _room_list(names: str | Iterable[str]) -> list[str]:
+    """Return rooms that are given as a list, or as one text with commas or spaces between them."""
+    if isinstance(names, str):
+        return names.replace(",", " ").split()
+    return list(names)
 
 
 ROBOT2009 = Benchmark(
@@ -26,13 +29,17 @@ ROBOT2009 = Benchmark(
     class_name=lambda name: places.records.room_code(name),
     implied_classes=("UK",),
     options=(
-        Option("validation", ("train",), "a labelled sequence that calibrates the model"),
+        Option(
+            "validation",
+            commands=("train",),
+            about="a labelled sequence that calibrates the model",
+        ),
         Option(
             "known_rooms",
-            ("check", *SCORING),
-            "the training rooms; else the run's own, or IDOL2's",
-            "A,B,C",
-            _rooms,
+            commands=("check", *SCORING),
+            about="the training rooms; else the run's own, or IDOL2's",
+            value="A,B,C",
+            convert=_room_list,
         ),
     ),
 )

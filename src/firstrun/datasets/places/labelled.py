@@ -1,8 +1,9 @@
-"""The labelled frames of one or more sequences."""
+"""The labelled frames of one or more sequences, for training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,44 +21,74 @@ class Frames:
     """The labelled frames of the training sequences, and then those of the validation sequence."""
 
     photos: list[Path]
-    rooms: list[str]
-    labels: np.ndarray
-    sequence: np.ndarray
-    trains: np.ndarray
+    rooms: list[str]  # The known rooms, sorted.
+    labels: np.ndarray  # (frames,) positions in `rooms`.
+    sequence: np.ndarray  # (frames,) the sequence that each is from, counted from 0.
+    trains: np.ndarray  # (frames,) bools, which are false for the validation sequence.
+
+
+class _Frame(NamedTuple):
+    photo: Path
+    room: str
+    sequence: int
+
+
+def _read_frames(folder: Path, number: int, limit: int | None) -> list[_Frame]:
+    """Return the first `limit` frames of the sequence with this number."""
+    sequence = read_sequence(folder)
+    rooms = read_rooms(sequence)
+    frames = []
+    for photo, room in zip(sequence.photos, rooms, strict=True):
+        frames.append(_Frame(photo, room, number))
+    return frames[:limit]
+
+
+def _read_labelled(data: Sequence[Path], validation: Path | None, limit: int | None) -> Frames:
+    """Read the sequences, and keep the frames whose rooms are known from training."""
+    training_frames = []
+    for number, folder in enumerate(data):
+        training_frames += _read_frames(folder, number, limit)
+    validation_frames = _read_frames(validation, len(data), limit) if validation else []
+
+    rooms = sorted({frame.room for frame in training_frames} - {UNKNOWN})
+    if not rooms:
+        raise FileError(
+            data[0], f"every frame's room is {UNKNOWN}; train on a sequence of known rooms"
+        )
+    unknown_count = sum(frame.room not in rooms for frame in validation_frames)
+    if unknown_count:
+        warn(f"{validation}: passed over {unknown_count} frame(s) in rooms that training lacks")
+    if len(rooms) == 1:
+        warn(f"all training frames are in {rooms[0]}, so the boundary of unknown rooms is a guess")
+
+    frames = [frame for frame in training_frames + validation_frames if frame.room in rooms]
+    sequence_numbers = np.array([frame.sequence for frame in frames])
+    return Frames(
+        photos=[frame.photo for frame in frames],
+        rooms=rooms,
+        labels=np.array([rooms.index(frame.room) for frame in frames]),
+        sequence=sequence_numbers,
+        trains=sequence_numbers < len(data),
+    )
 
 
 def read_checked(
     data: Sequence[Path], settings: Settings, validation: Path | None = None
 ) -> tuple[tuple[Frames, Sources], list[str]]:
-    """Return the frames, their checked files, and the fingerprint of both."""
-    drives = []
-    for folder in [*data, *filter(None, [validation])]:
-        sequence = read_sequence(folder)
-        drives.append(
-            list(zip(sequence.photos, read_rooms(sequence), strict=True))[: settings.limit]
-        )
-    rooms = sorted({room for drive in drives[: len(data)] for _, room in drive} - {UNKNOWN})
-    if not rooms:
-        raise FileError(
-            data[0], f"every frame's room is {UNKNOWN}; train on a sequence of known rooms"
-        )
-    if validation and (strays := sum(room not in rooms for _, room in drives[-1])):
-        warn(f"{validation}: passed over {strays} frame(s) in rooms that training lacks")
-    kept = [
-        (n, photo, rooms.index(room))
-        for n, drive in enumerate(drives)
-        for photo, room in drive
-        if room in rooms
-    ]
-    numbers = np.array([n for n, _, _ in kept])
-    labels = np.array([label for _, _, label in kept])
-    frames = Frames([photo for _, photo, _ in kept], rooms, labels, numbers, numbers < len(data))
-    if len(frames.rooms) == 1:
-        warn(
-            f"all training frames are in {frames.rooms[0]}, so the boundary of unknown rooms is a guess"
-        )
+    """Read the frames for `train`, and check their files.
+
+    Args:
+        data: the folders of the training sequences.
+        settings: `limit` takes only the first frames of each sequence.
+        validation: the folder of a labelled sequence to validate on.
+
+    Returns:
+        The frames with their checked files; and a list with one fingerprint of both.
+    """
+    frames = _read_labelled(data, validation, settings.limit)
     sources = check_or_raise(frames.photos, PhotoDecoder, settings)
-    if not any(sources.digests[: frames.trains.sum()]):
+    training_digests = sources.digests[: frames.trains.sum()]
+    if not any(training_digests):  # A file that cannot be read has no digest.
         raise FileError(data[0], "holds no frame that can be read; copy it again")
     fingerprint = digest_of(
         sources.fingerprint, frames.labels.tolist(), frames.sequence.tolist(), frames.rooms

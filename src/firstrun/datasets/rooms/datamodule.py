@@ -31,59 +31,122 @@ from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder, PointDecoder
 from firstrun.media.photos import read_photo
 
-_PHOTO_ONLY = (
-    v2.AutoAugment,
-    v2.RandAugment,
-    v2.TrivialAugmentWide,
-    v2.AugMix,
-    v2.Lambda,
-)  # They take no mask along.
+# The smallest share of a photo that a training crop covers. A smaller crop would often cut away an
+# object that the label names.
+MIN_AREA = 0.7
 
+# These transforms of torchvision's v2 take no mask along.
+_PHOTO_ONLY = (v2.AutoAugment, v2.RandAugment, v2.TrivialAugmentWide, v2.AugMix, v2.Lambda)
 
-MIN_AREA = (
-    0.7  # Of a training crop. A smaller one would often cut away an object that the label names.
-)
+# For the test of whether a transform moves what is in a photo.
+_GRID = 12  # The test picture has this many blocks along each side.
+_BLOCK_SHAPE = (40, 54)  # In pixels, so that the picture is about as large as a Kinect's.
+_TRIALS = 16
+_MIN_CORRELATION = 0.8
 
 
 def _moves_together(transform: Transform) -> bool:
     """Return whether the transform takes the depth along, as torchvision's v2 transforms do."""
-    own = isinstance(transform, v2.Transform) and not isinstance(transform, _PHOTO_ONLY)
-    return own and all(map(_moves_together, getattr(transform, "transforms", ())))
+    if not isinstance(transform, v2.Transform) or isinstance(transform, _PHOTO_ONLY):
+        return False
+    steps = getattr(transform, "transforms", ())  # Those of a Compose, or the like.
+    return all(_moves_together(step) for step in steps)
+
+
+def _block_brightness(picture: Image.Image | Tensor) -> Tensor:
+    """Return the mean brightness of each block of the grid, as a vector."""
+    grey = torch.as_tensor(v2.functional.to_image(picture)).float().mean(dim=0)
+    return torch.nn.functional.adaptive_avg_pool2d(grey[None], _GRID).flatten()
 
 
 def _refuse_moving(transform: Transform) -> None:
-    """Refuse a transform that cannot take the depth along, if it moves what is in the photo."""
-    pattern = np.kron(
-        np.random.default_rng(0).integers(64, 192, (12, 12)), np.ones((40, 54))
-    ).astype(np.uint8)
+    """Refuse a transform that cannot take the depth along, if it moves what is in the photo.
 
-    def small(picture: Image.Image | Tensor) -> Tensor:
-        planes = torch.as_tensor(v2.functional.to_image(picture)).float().mean(0)
-        return torch.nn.functional.adaptive_avg_pool2d(planes[None], 12).flatten()
+    It is tried on a grid of random grey blocks. A change of colours leaves their brightness
+    correlated with what it was, while a crop or a flip does not.
+    """
+    greys = np.random.default_rng(0).integers(64, 192, (_GRID, _GRID))
+    pixels = np.kron(greys, np.ones(_BLOCK_SHAPE)).astype(np.uint8)
+    photo = Image.fromarray(pixels).convert("RGB")
 
-    photo = Image.fromarray(pattern).convert("RGB")
-    with torch.random.fork_rng([]):
+    correlations = []
+    with torch.random.fork_rng([]):  # The user's random numbers stay as they were.
         torch.manual_seed(0)
-        alike = [
-            float(torch.stack([small(photo), small(transform(photo))]).corrcoef()[0, 1])
-            for _ in range(16)
-        ]
-    if min(alike) < 0.8:
+        for _ in range(_TRIALS):
+            before = _block_brightness(photo)
+            after = _block_brightness(transform(photo))
+            correlations.append(float(torch.stack([before, after]).corrcoef()[0, 1]))
+    if min(correlations) < _MIN_CORRELATION:
         raise InputError(
-            "this transform moves the photo without the depth; build it of torchvision.transforms.v2"
+            "this transform moves the photo without the depth; "
+            "build it of torchvision.transforms.v2"
         )
 
 
+def _transform_together(
+    transform: Transform, photo: Image.Image, planes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Apply one draw of a transform to a photo and to its depth.
+
+    The transform never sees the depth. It moves a mask that numbers the depth's pixels, and the
+    values are then looked up by those numbers. So no value is blended, scaled or recoloured.
+
+    Args:
+        transform: one of torchvision's v2.
+        photo: of any size.
+        planes: (1, S, S) depth; or (4, S, S) depth, x, y and z.
+
+    Returns:
+        The transformed photo, and planes of the same shape as before.
+    """
+    size = planes.shape[-1]
+    # The numbers start at 1, which leaves 0 for whatever the transform pads with.
+    numbers = torch.arange(1, size**2 + 1, dtype=torch.int32).view(size, size)
+    rows = ((torch.arange(photo.height) + 0.5) * size / photo.height).long()
+    columns = ((torch.arange(photo.width) + 0.5) * size / photo.width).long()
+    mask = tv_tensors.Mask(numbers[rows][:, columns])  # As large as the photo.
+
+    image, moved = transform(photo, mask)
+    moved = torch.nn.functional.interpolate(
+        moved[None, None].float(), (size, size), mode="nearest-exact"
+    )
+    moved = moved[0, 0].round().long()  # (S, S)
+
+    values = torch.nn.functional.pad(planes.flatten(1), (1, 0))  # Number 0 is no measurement.
+    planes = values[:, moved]
+    if len(planes) > 1 and _is_mirrored(moved):
+        planes[1] *= -1  # x points to the right.
+    return image, planes
+
+
+def _is_mirrored(moved: Tensor) -> bool:
+    """Return whether the original columns run from right to left in (S, S) pixel numbers."""
+    original_columns = (moved - 1) % len(moved)
+    steps = original_columns.diff(dim=1)
+    neither_is_padding = (moved[:, 1:] > 0) & (moved[:, :-1] > 0)
+    return bool(steps[neither_is_padding].sum() < 0)
+
+
 class RoomDataset(Dataset):
-    """A folder's training frames, or with `part="test"` its test frames, without their labels.
+    """The training frames or the test frames of a Robot Vision 2014 folder.
 
-    An item has `image`, which is what `transform` makes of the PIL image; `depth`, as (1, depth_size, depth_size)
-    metres with 0 for no measurement; `index` and `key`. With `points`, it also has the cloud's x (right), y (down) and
-    z in metres, as (3, depth_size, depth_size). A training frame also has `label`, a position in `rooms`, and
-    `objects`, a 0 or 1 for each of `objects`.
+    An item has `image`, `index`, `key`, and `depth`, as (1, depth_size, depth_size) metres with 0
+    for no measurement. A training frame also has `label`, a position in `self.rooms`, and
+    `objects`, a 0 or 1 for each of `self.objects`. The clouds are parsed once, into the cache.
 
-    A transform from torchvision's v2 moves photo, depth and points together; a mirrored frame's x changes its sign. Any
-    other is refused if it moves the photo. The clouds are parsed once, into the cache.
+    Args:
+        folder: the data folder; or the names of rooms and objects, and frames already read.
+        transform: makes `image` of the PIL image. By default it squeezes the photo to 224 pixels,
+            and normalises it as for ImageNet. A transform from torchvision's v2 moves photo, depth
+            and points together, and a mirrored frame's x changes its sign. Any other is refused
+            if it moves the photo.
+        part: "training", or "test" for the test frames without their labels.
+        labels: the .mat or CSV that lists the frames, if the folder has several.
+        depth_size: the side of `depth` and `points`, in pixels.
+        depth_transform: is applied to `depth` alone, after `transform`.
+        depth_unit: that of the depth files: "auto", "m" or "mm".
+        points: also give `points`, the cloud's x (right), y (down) and z in metres, as
+            (3, depth_size, depth_size).
     """
 
     def __init__(
@@ -98,62 +161,46 @@ class RoomDataset(Dataset):
         depth_unit: str = "auto",
         points: bool = False,
     ) -> None:
+        vocabulary: Labels | None
         self.frames: Sequence[Frame]
-        read = read_test if part == "test" else read_training
-        vocabulary, self.frames = (
-            folder if isinstance(folder, tuple) else read(Path(folder), as_path(labels))
-        )
-        self.rooms, self.objects = (
-            (list(vocabulary.rooms), list(vocabulary.objects)) if vocabulary else ([], [])
-        )
-        self.transform, self.depth_transform = transform or photo_transform(), depth_transform
-        self._together, self._size = _moves_together(self.transform), depth_size
-        if not self._together:
+        if isinstance(folder, tuple):
+            vocabulary, self.frames = folder
+        elif part == "test":
+            vocabulary, self.frames = read_test(Path(folder), as_path(labels))
+        else:
+            vocabulary, self.frames = read_training(Path(folder), as_path(labels))
+        self.rooms = list(vocabulary.rooms) if vocabulary else []
+        self.objects = list(vocabulary.objects) if vocabulary else []
+
+        self.transform = transform or photo_transform()
+        self.depth_transform = depth_transform
+        self._moves_depth = _moves_together(self.transform)
+        if not self._moves_depth:
             _refuse_moving(self.transform)
-        # Here, and not in a worker: Open3D can hang in one that was forked.
-        clouds, decoders = (
-            checked_sources(self.frames, ["depth"], Settings())["depth"],
-            [DepthDecoder, PointDecoder],
-        )
-        self._planes = [
-            decoded(clouds, kind(depth_size, depth_unit), Settings())
-            for kind in decoders[: 1 + points]
-        ]
+
+        # The clouds are decoded here, and not in a worker: Open3D can hang in a forked process.
+        clouds = checked_sources(self.frames, ["depth"], Settings())["depth"]
+        decoders = [DepthDecoder(depth_size, depth_unit)]
+        if points:
+            decoders.append(PointDecoder(depth_size, depth_unit))
+        self._cached_planes = [decoded(clouds, decoder, Settings()) for decoder in decoders]
 
     def __len__(self) -> int:
         return len(self.frames)
 
-    def _moved(self, photo: Image.Image, planes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the photo and the planes after the same transform."""
-        # The transform moves a map of the planes' cells, from 1. So no value is blended, scaled or recoloured.
-        size, cells = self._size, torch.arange(1, self._size**2 + 1, dtype=torch.int32)
-        rows, columns = (
-            ((torch.arange(side) + 0.5) * size / side).long() for side in photo.size[::-1]
-        )
-        image, moved = self.transform(
-            photo, tv_tensors.Mask(cells.view(size, size)[rows][:, columns])
-        )
-        moved = torch.nn.functional.interpolate(
-            moved[None, None].float(), (size, size), mode="nearest-exact"
-        )
-        moved = moved[0, 0].round().long()
-        planes = torch.nn.functional.pad(planes.flatten(1), (1, 0))[:, moved]
-        across = ((moved - 1) % size).diff(dim=1)[(moved[:, 1:] > 0) & (moved[:, :-1] > 0)]
-        if len(planes) > 1 and across.sum() < 0:
-            planes[1] *= -1
-        return image, planes
-
     def __getitem__(self, index: int) -> Sample:
         frame = self.frames[index]
-        photo, millimetres = (
-            read_photo(frame.photo),
-            np.dstack([own.take([index])[0] for own in self._planes]),
-        )
-        planes = torch.from_numpy(millimetres.astype(np.float32)).permute(2, 0, 1) / 1000
-        image, planes = (
-            self._moved(photo, planes) if self._together else (self.transform(photo), planes)
-        )
-        depth = self.depth_transform(planes[:1]) if self.depth_transform else planes[:1]
+        photo = read_photo(frame.photo)
+        planes = self._read_planes(index)
+        if self._moves_depth:
+            image, planes = _transform_together(self.transform, photo, planes)
+        else:
+            image = self.transform(photo)
+
+        depth = planes[:1]
+        if self.depth_transform:
+            depth = self.depth_transform(depth)
+
         sample = {
             "image": image,
             "depth": depth,
@@ -163,18 +210,40 @@ class RoomDataset(Dataset):
         if len(planes) > 1:
             sample["points"] = planes[1:]
         if frame.truth:
+            is_present = [float(name in frame.truth.objects) for name in self.objects]
             sample["label"] = self.rooms.index(str(frame.truth.room))
-            sample["objects"] = torch.tensor(
-                [float(name in frame.truth.objects) for name in self.objects]
-            )
+            sample["objects"] = torch.tensor(is_present)
         return sample
+
+    def _read_planes(self, index: int) -> Tensor:
+        """Return a frame's (1, S, S) depth in metres; with points, (4, S, S) depth, x, y and z."""
+        millimetres = np.dstack([cached.take([index])[0] for cached in self._cached_planes])
+        return torch.from_numpy(millimetres.astype(np.float32)).permute(2, 0, 1) / 1000
 
 
 class RoomDataModule(DataModule):
-    """Training, validation and test frames. `classes` lists the `rooms` and then the `objects`.
+    """Training, validation and test frames, whose items are those of `RoomDataset`.
 
-    `test` is the training folder unless it is named, since the organisers keep both in one. The split is chosen as in
-    `PlantDataModule`. The usual training transform crops and mirrors photo, depth and `points` together.
+    `classes` lists the `rooms` and then the `objects`.
+
+    Args:
+        train: the folder with the labelled training frames.
+        test: the folder with the frames to predict. By default it is `train`, since the organisers
+            keep both in one.
+        validation: a folder, or its .mat, on whose labelled test frames to validate. Without it,
+            validation is on one fold of the split that `firstrun train` makes.
+        labels: the .mat or CSV of `train`, if that folder has several.
+        image_size: the side of `depth` and `points`, and of `image` with the default transforms.
+        batch_size: the number of frames in a batch.
+        num_workers: the number of processes that load them; 0 loads them in this one.
+        transform: for training. By default it crops and mirrors photo, depth and points together.
+        eval_transform: for validation and prediction. By default it squeezes the whole photo.
+        depth_unit: that of the depth files: "auto", "m" or "mm".
+        split: a model folder, or its split.csv, whose split to use instead of making one.
+        fold: the fold to validate on, from 0.
+        folds: the number of folds, as in `firstrun train`.
+        split_seed: the seed of the split, as in `firstrun train`.
+        points: also give each pixel's x, y and z.
     """
 
     def __init__(
@@ -198,39 +267,41 @@ class RoomDataModule(DataModule):
     ) -> None:
         super().__init__(batch_size, num_workers, image_size, eval_transform)
         labelled = read_labelled(Path(train), as_path(labels), as_path(validation))
-        self.rooms, self.objects = (
-            list(labelled.vocabulary.rooms),
-            list(labelled.vocabulary.objects),
-        )
+        self.labelled = labelled
+        self.rooms = list(labelled.vocabulary.rooms)
+        self.objects = list(labelled.vocabulary.objects)
         self.classes = [*self.rooms, *self.objects]
+        self.points = points
+        self.fold = fold
 
-        def dataset(frames: Sequence[Frame], own: Transform | None) -> RoomDataset:
-            labelled_frames = labelled.vocabulary, frames
-            own = own or photo_transform(image_size)
+        def make_dataset(frames: Sequence[Frame], frame_transform: Transform) -> RoomDataset:
             return RoomDataset(
-                labelled_frames, own, depth_size=image_size, depth_unit=depth_unit, points=points
+                (labelled.vocabulary, frames),
+                frame_transform,
+                depth_size=image_size,
+                depth_unit=depth_unit,
+                points=points,
             )
 
         if split:
-            parts = read_split(Path(split), labelled.numbers, labelled.validation)
+            frame_split = read_split(Path(split), labelled.numbers, labelled.validation)
         else:
-            parts = labelled.split(ImageSettings(folds=folds, split_seed=split_seed))
+            frame_split = labelled.split(ImageSettings(folds=folds, split_seed=split_seed))
+
         transform = transform or photo_transform(image_size, augment=True, least_area=MIN_AREA)
-        both = (dataset(labelled.frames, each) for each in (transform, eval_transform))
-        self.train_set, self.val_set = loading.fold_of(parts, fold, *both)
-        self.points = points
-        self.labelled, self.fold, self.held_rows = (
-            labelled,
-            fold,
-            np.array(self.val_set.indices, int),
-        )
+        eval_transform = eval_transform or photo_transform(image_size)
+        training = make_dataset(labelled.frames, transform)
+        evaluating = make_dataset(labelled.frames, eval_transform)
+        self.train_set, self.val_set = loading.fold_of(frame_split, fold, training, evaluating)
+        self.held_rows = np.array(self.val_set.indices, int)
+
+        test_folder = Path(test or train)
+        test_labels = None if test else as_path(labels)  # `labels` describes the training folder.
+        self.options = {"labels": test_labels}
         try:
-            folder, self.options = (
-                Path(test or train),
-                {"labels": None if test else as_path(labels)},
-            )
-            self.test_set = dataset(read_test(folder, **self.options)[1], eval_transform)
-            self.test_folder = folder
+            _, test_frames = read_test(test_folder, test_labels)
+            self.test_set = make_dataset(test_frames, eval_transform)
+            self.test_folder = test_folder
         except InputError:
-            if test:
+            if test:  # A training folder need not hold any test frames.
                 raise

@@ -1,4 +1,4 @@
-"""The editions of this benchmark."""
+"""The one edition of this benchmark. The lambdas put off each import until it is needed."""
 
 from firstrun.datasets import rooms
 from firstrun.datasets.benchmark import Benchmark, Option
@@ -20,22 +20,28 @@ ROBOT2014 = Benchmark(
     options=(
         Option(
             "labels",
-            ("train", "predict", "check", "inspect", "report", "write-run", "features"),
-            "the .mat or CSV, if the folder has several",
+            commands=("train", "predict", "check", "inspect", "report", "write-run", "features"),
+            about="the .mat or CSV, if the folder has several",
         ),
         Option(
             "validation",
-            ("train",),
-            "a folder, or its .mat, whose labelled test frames calibrate the model",
+            commands=("train",),
+            about="a folder, or its .mat, whose labelled test frames calibrate the model",
         ),
         Option(
             "part",
-            ("features",),
-            "which of the folder's frames: test, the default, or training",
-            "PART",
-            str,
+            commands=("features",),
+            about="which of the folder's frames: test, the default, or training",
+            value="PART",
+            convert=str,
         ),
-        Option("depth_unit", ("inspect",), "of the depth files: auto, m or mm", "UNIT", str),
+        Option(
+            "depth_unit",
+            commands=("inspect",),
+            about="of the depth files: auto, m or mm",
+            value="UNIT",
+            convert=str,
+        ),
     ),
     published={
         "score": {"NUDT": 4430.25, "UFMS": 1738.75, "Organisers' baseline": 253.75, "AEGEAN": -1400}

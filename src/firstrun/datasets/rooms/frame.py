@@ -6,14 +6,25 @@ from itertools import compress
 from pathlib import Path
 
 ROOMS = (
-    *("Corridor", "Hall", "ProfessorOffice", "StudentOffice", "TechnicalRoom"),
-    *("Toilet", "Secretary", "VisioConference", "Warehouse", "ElevatorArea"),
+    "Corridor",
+    "Hall",
+    "ProfessorOffice",
+    "StudentOffice",
+    "TechnicalRoom",
+    "Toilet",
+    "Secretary",
+    "VisioConference",
+    "Warehouse",
+    "ElevatorArea",
 )
 OBJECTS = ("Extinguisher", "Chair", "Printer", "Bookshelf", "Urinal", "Trash", "Phone", "Fridge")
+# The task page misspells this room, so the first name is inferred, and a run may use any of them.
 VISIO_SPELLINGS = ("VisioConference", "VisioConferene", "Videoconference")
+# Each official name, by its spellings in lower case.
 _SPELLINGS = {
     **{name.lower(): name for name in (*ROOMS, *OBJECTS)},
     **{name.lower(): VISIO_SPELLINGS[0] for name in VISIO_SPELLINGS},
+    # As the organisers' .mat files have them.
     "hallentrance": "Hall",
     "professorroom": "ProfessorOffice",
     "studentsroom": "StudentOffice",
@@ -23,34 +34,50 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Answer:
-    """What is said of a frame, by a run or by the truth. A room of None abstains."""
+    """What is said of a frame, by a run or by the truth."""
 
-    room: str | None
-    objects: frozenset[str]
+    room: str | None  # None abstains.
+    objects: frozenset[str]  # Those in view.
 
 
 @dataclass(frozen=True)
 class Frame:
-    number: int
+    """One Kinect frame: its two files and, if it is labelled, its true answer."""
+
+    number: int  # As a run gives it, from 1.
     photo: Path
-    cloud: Path
+    cloud: Path  # NO_DEPTH if the frame has none.
     truth: Answer | None = None
 
 
 @dataclass(frozen=True)
 class Labels:
+    """The names of the rooms and of the objects, in the order of a model's outputs."""
+
     rooms: Sequence[str]
     objects: Sequence[str]
 
+    @classmethod
+    def named_in(cls, answers: Iterable[Answer]) -> "Labels":
+        """Return the rooms and the objects that any of the answers names, sorted."""
+        rooms = set()
+        objects: set[str] = set()
+        for answer in answers:
+            if answer.room:
+                rooms.add(answer.room)
+            objects.update(answer.objects)
+        return cls(sorted(rooms), sorted(objects))
+
     def answer(self, room: int | None, seen: Iterable[object]) -> Answer:
-        """Return the answer for a room's position, and a truth value for each object."""
-        return Answer(
-            None if room is None else self.rooms[room], frozenset(compress(self.objects, seen))
-        )
+        """Return the answer for a position in `rooms`, and a truth value for each of `objects`."""
+        room_name = None if room is None else self.rooms[room]
+        return Answer(room_name, frozenset(compress(self.objects, seen)))
 
 
 @dataclass(frozen=True)
 class Configuration:
+    """What a Configuration*.mat or a labels.csv lists."""
+
     path: Path
     labels: Labels
     training: list[Frame]

@@ -18,38 +18,43 @@ from firstrun.media.clouds import DepthDecoder
 from firstrun.media.decoder import NO_DEPTH
 from firstrun.media.photos import PhotoDecoder
 
-_THUMBNAIL, _COLOUR_LEVELS = 16, 4
+# For the thumbnails by which frames are clustered into scenes.
+_THUMBNAIL = 16  # The side, in pixels.
+_LAYOUT_CELLS = 4  # Along each side.
+_COLOUR_LEVELS = 4  # For each of red, green and blue.
 
 
 def checked_sources(
     frames: Sequence[Frame], inputs: Sequence[str], settings: Settings
 ) -> dict[str, Sources]:
-    """Check the files of `photo` and `depth`, if they are among the inputs. A frame without depth is no fault."""
+    """Check the frames' files, for those of "photo" and "depth" that are among the inputs.
+
+    A frame without depth is no fault.
+    """
     sources = {}
     if "photo" in inputs:
-        sources["photo"] = hash_and_check(
-            [frame.photo for frame in frames], PhotoDecoder, settings.workers
-        )
+        photos = [frame.photo for frame in frames]
+        sources["photo"] = hash_and_check(photos, PhotoDecoder, settings.workers)
     if "depth" in inputs:
-        sources["depth"] = hash_and_check(
-            [frame.cloud for frame in frames], DepthDecoder, settings.workers
-        )
-    refuse_bad(
-        [fault for own in sources.values() for fault in own.faults if fault.path != NO_DEPTH],
-        settings,
-    )
+        clouds = [frame.cloud for frame in frames]
+        sources["depth"] = hash_and_check(clouds, DepthDecoder, settings.workers)
+
+    faults = []
+    for source in sources.values():
+        faults += [fault for fault in source.faults if fault.path != NO_DEPTH]
+    refuse_bad(faults, settings)
     return sources
 
 
 @dataclass(frozen=True)
 class LabelledFrames:
-    """The training frames, and after them `validation` frames of a validation set that the user named."""
+    """The training frames, and after them those of a validation set that the user named."""
 
     frames: list[Frame]
     vocabulary: Labels
-    rooms: np.ndarray
-    objects: np.ndarray
-    validation: int
+    rooms: np.ndarray  # (frames,) positions in `vocabulary.rooms`.
+    objects: np.ndarray  # (frames, objects) float32: 1 if the object is in view, and otherwise 0.
+    validation: int  # How many of the last frames are the validation set's.
 
     @property
     def numbers(self) -> list[int]:
@@ -58,73 +63,128 @@ class LabelledFrames:
     def write_held_out(
         self, path: Path, rows: np.ndarray, folds: np.ndarray, probabilities: np.ndarray
     ) -> None:
-        """Write some frames' probabilities, with what scoring them needs."""
-        rooms, frames = list(self.vocabulary.rooms), [self.frames[row] for row in rows]
-        columns = {
-            "labels": self.rooms[rows],
-            "objects": self.objects[rows],
-            "names": rooms,
-            "fold": folds,
-        }
-        items, photos = [frame.number for frame in frames], [frame.photo for frame in frames]
-        classes = [*rooms, *self.vocabulary.objects]
-        write_held_out(path, items, photos, classes=classes, probabilities=probabilities, **columns)
+        """Write the probabilities of held-out frames, with what scoring them needs.
 
-    def calibrated_on(self, sources: Mapping[str, Sources]) -> list[str]:
-        """Return the digests of the validation set's frames."""
-        return list(
-            filter(None, next(iter(sources.values())).digests[len(self.frames) - self.validation :])
+        Args:
+            path: the npz file.
+            rows: (N,) positions in `frames`.
+            folds: (N,) the fold that held each out.
+            probabilities: (N, rooms + objects).
+        """
+        frames = [self.frames[row] for row in rows]
+        room_names = list(self.vocabulary.rooms)
+        write_held_out(
+            path,
+            items=[frame.number for frame in frames],
+            photos=[frame.photo for frame in frames],
+            classes=[*room_names, *self.vocabulary.objects],
+            probabilities=probabilities,
+            labels=self.rooms[rows],
+            objects=self.objects[rows],
+            names=room_names,
+            fold=folds,
         )
 
+    def calibrated_on(self, sources: Mapping[str, Sources]) -> list[str]:
+        """Return the digests of the validation set's files, for the first of the inputs."""
+        first_input = next(iter(sources.values()))
+        digests = first_input.digests[len(self.frames) - self.validation :]
+        return [digest for digest in digests if digest]
+
     def inputs(self, requested: str) -> list[str]:
-        """Choose the inputs to train on: "photo", "depth" or "both". Frames without depth learn from their photos."""
+        """Return the inputs to train on, for the setting "photo", "depth" or "both".
+
+        If no frame has depth, the photos alone are used.
+        """
         if all(frame.cloud == NO_DEPTH for frame in self.frames):
             if requested == "depth":
                 raise InputError("inputs=depth, but no frame has a depth file")
             return ["photo"]
-        return ["photo", "depth"] if requested == "both" else [requested]
+        if requested == "both":
+            return ["photo", "depth"]
+        return [requested]
 
     def split(self, settings: ImageSettings) -> Split:
-        """Split by scenes, which the photos' layout and colours tell, so that it is the same for every backbone."""
+        """Hold out the validation set if there is one, and otherwise whole scenes.
+
+        Scenes are told by the photos' layout and colours, and not by a backbone's features, so
+        that the split is the same for every backbone.
+        """
         if self.validation:
             return Split.named(len(self.frames) - self.validation, self.validation, settings)
-        photos = hash_and_check(
-            [frame.photo for frame in self.frames], PhotoDecoder, settings.workers
-        )
-        pixels = decoded(photos, PhotoDecoder(_THUMBNAIL), settings).all()
-        cells = pixels.reshape(len(pixels), 4, _THUMBNAIL // 4, 4, _THUMBNAIL // 4, 3).mean((2, 4))
-        layout = (cells - cells.mean((1, 2), keepdims=True)).reshape(len(pixels), -1)
-        bins = (
-            pixels.astype(int) * _COLOUR_LEVELS // 256 @ _COLOUR_LEVELS ** np.arange(3)
-        ).reshape(len(pixels), -1)
-        colours = np.sqrt([np.bincount(own, minlength=_COLOUR_LEVELS**3) for own in bins])
-        return scene_split(
-            np.hstack([layout, colours]), [layout.shape[1], colours.shape[1]], self.rooms, settings
-        )
+        paths = [frame.photo for frame in self.frames]
+        photos = hash_and_check(paths, PhotoDecoder, settings.workers)
+        thumbnails = decoded(photos, PhotoDecoder(_THUMBNAIL), settings).all()
+        layout = _colour_layout(thumbnails)
+        histograms = _colour_histograms(thumbnails)
+        features = np.hstack([layout, histograms])
+        blocks = [layout.shape[1], histograms.shape[1]]
+        return scene_split(features, blocks, self.rooms, settings)
+
+
+def _colour_layout(thumbnails: np.ndarray) -> np.ndarray:
+    """Return (N, cells * 3): the mean colour of each cell of a grid, less that of the photo."""
+    count = len(thumbnails)
+    side = _THUMBNAIL // _LAYOUT_CELLS
+    by_cell = thumbnails.reshape(count, _LAYOUT_CELLS, side, _LAYOUT_CELLS, side, 3)
+    cells = by_cell.mean(axis=(2, 4))
+    centred = cells - cells.mean(axis=(1, 2), keepdims=True)
+    return centred.reshape(count, -1)
+
+
+def _colour_histograms(thumbnails: np.ndarray) -> np.ndarray:
+    """Return (N, bins): the square roots of each thumbnail's joint RGB histogram."""
+    levels = thumbnails.astype(int) * _COLOUR_LEVELS // 256
+    # A pixel's three levels are the digits of its bin's number.
+    bins = levels @ _COLOUR_LEVELS ** np.arange(3)
+    bins = bins.reshape(len(thumbnails), -1)
+    counts = [np.bincount(photo_bins, minlength=_COLOUR_LEVELS**3) for photo_bins in bins]
+    return np.sqrt(counts)
 
 
 def read_labelled(
     data: Path, labels: Path | None, validation: Path | None, limit: int | None = None
 ) -> LabelledFrames:
-    vocabulary, frames = read_training(data, labels)
-    named = read_validation(validation, vocabulary)[:limit] if validation else []
-    frames = frames[:limit] + named
+    """Read the labelled frames, without opening their files.
+
+    Args:
+        data: the folder with the training frames.
+        labels: its .mat or CSV, if it has several.
+        validation: a folder, or its .mat, whose labelled test frames are the validation set.
+        limit: take only so many frames from each of the two.
+    """
+    vocabulary, training_frames = read_training(data, labels)
+    validation_frames = []
+    if validation:
+        validation_frames = read_validation(validation, vocabulary)[:limit]
+    frames = training_frames[:limit] + validation_frames
+
     truths = [frame.truth for frame in frames if frame.truth]
-    rooms = np.array([vocabulary.rooms.index(str(truth.room)) for truth in truths])
-    objects = np.array(
-        [[name in truth.objects for name in vocabulary.objects] for truth in truths], np.float32
+    rooms = []
+    objects = []
+    for truth in truths:
+        rooms.append(vocabulary.rooms.index(str(truth.room)))
+        objects.append([name in truth.objects for name in vocabulary.objects])
+    return LabelledFrames(
+        frames,
+        vocabulary,
+        rooms=np.array(rooms),
+        objects=np.array(objects, np.float32),
+        validation=len(validation_frames),
     )
-    return LabelledFrames(frames, vocabulary, rooms, objects, len(named))
 
 
 def read_checked(
     data: Path, settings: Any, labels: Path | None = None, validation: Path | None = None
 ) -> tuple[tuple[LabelledFrames, dict[str, Sources]], list[str]]:
-    """Return the frames, the checked files of the inputs that the settings name, and the fingerprint of both."""
+    """Read the frames for `train`, and check the files of the inputs that the settings name.
+
+    Returns:
+        The frames with their checked files; and a list with one fingerprint of both.
+    """
     labelled = read_labelled(data, labels, validation, settings.limit)
     sources = checked_sources(labelled.frames, labelled.inputs(settings.inputs), settings)
     files = [source.fingerprint for source in sources.values()]
-    frames = files, labelled.rooms.tolist(), labelled.objects.tolist(), labelled.validation
-    return (labelled, sources), [
-        digest_of(frames, labelled.vocabulary.rooms, labelled.vocabulary.objects)
-    ]
+    contents = (files, labelled.rooms.tolist(), labelled.objects.tolist(), labelled.validation)
+    fingerprint = digest_of(contents, labelled.vocabulary.rooms, labelled.vocabulary.objects)
+    return (labelled, sources), [fingerprint]

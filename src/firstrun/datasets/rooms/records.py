@@ -1,6 +1,13 @@
-"""Robot Vision 2014: Kinect frames, listed and labelled in a MATLAB struct called Configuration, or in a CSV."""
+"""Reading a folder of Robot Vision 2014, whose Kinect frames each have a photo and a point cloud.
 
-import re
+    trainingVisual/visual_1.png ...     trainingDepth/depth_1.pcd ...
+    testVisual/visual_1.png ...         testDepth/depth_1.pcd ...
+    Configuration*.mat
+
+The frames are listed and labelled in the .mat (`label_struct.py`), or in a CSV (`label_table.py`).
+This module finds that file, and then the files that it lists.
+"""
+
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -10,86 +17,23 @@ import numpy as np
 
 from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
-from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
-from firstrun.errors import FileError, InputError, first_line, quoted
+from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels
+from firstrun.datasets.rooms.label_struct import number_in_name, parse_struct
+from firstrun.datasets.rooms.label_table import is_table, lists_frames, read_table
+from firstrun.errors import Fault, FileError, InputError, first_line
 from firstrun.io.files import MB, checked_size, nothing_here, only_one, walk
-from firstrun.io.tables import find_header, named_rows, recognised
+from firstrun.io.tables import recognised
 from firstrun.io.terminal import warn
 from firstrun.media.clouds import MIN_VALID, UNITS, DepthDecoder, camera_depth
 from firstrun.media.decoder import NO_DEPTH
 
-_COLUMNS = {
-    "photo": ("photo", "image", "file", "filename", "rgb", "visual"),
-    "depth": ("depth", "cloud", "pcd"),
-    "room": ("room", "label", "class"),
-    "objects": ("objects",),
-    "split": ("split", "set", "part"),
-}
-_PARTS = {
-    "train": "training",
-    "training": "training",
-    "test": "test",
-    "val": "test",
-    "validation": "test",
-}
-_ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
 SOURCE = "It comes from the ImageCLEF 2014 Robot Vision page at imageclef.org"
-
-
-def lists_frames(path: Path) -> bool:
-    """Return whether a CSV lists frames. A list of photos alone does only if it has nothing else."""
-    header = find_header(path, _COLUMNS, ["photo"])
-    return header is not None and (len(header.places) > 1 or len(header.titles) == 1)
-
-
-def read_table(path: Path) -> Configuration:
-    """Read the frames of a labels.csv.
-
-    Paths start at the table's folder. Without a `split` column, every row serves both `train` and `predict`.
-    """
-    parts: dict[str, list[Frame]] = {"training": [], "test": []}
-    spellings: dict[str, str] = {}
-
-    def name(word: str, line: int) -> str:
-        if official(word).startswith("!") or word.lower() == "unknown" or '"' in word:
-            raise FileError(
-                path, f"a run cannot carry the name {quoted(word)}; choose another", line
-            )
-        return spellings.setdefault(official(word).casefold(), official(word))
-
-    for line, row in named_rows(path, _COLUMNS, required=["photo"]):
-        if "split" in row and row["split"].lower() not in _PARTS:
-            raise FileError(
-                path, f"the split {quoted(row['split'])} is neither train nor test", line
-            )
-        objects = frozenset(
-            name(word, line) for word in re.split(r"[\s,;|]+", row.get("objects", "")) if word
-        )
-        truth = Answer(name(row["room"], line), objects) if row.get("room") else None
-        photo, depth = (
-            path.parent / row.get(key, "").replace("\\", "/") for key in ("photo", "depth")
-        )
-        for part in [_PARTS[row["split"].lower()]] if "split" in row else parts:
-            if parts[part] and (truth is None) != (parts[part][0].truth is None):
-                raise FileError(
-                    path,
-                    "some of these frames have a room and some have none; label all or none",
-                    line,
-                )
-            parts[part].append(
-                Frame(len(parts[part]) + 1, photo, depth if row.get("depth") else NO_DEPTH, truth)
-            )
-    truths = [frame.truth for frame in parts["training"] or parts["test"] if frame.truth]
-    rooms, things = (
-        {str(truth.room) for truth in truths},
-        {thing for truth in truths for thing in truth.objects},
-    )
-    return Configuration(
-        path, Labels(sorted(rooms), sorted(things)), parts["training"], parts["test"]
-    )
+_FRAME_ENDINGS = (".png", ".jpg", ".jpeg", ".pcd")
+_USUAL_NAMES = ("configuration", "labels")  # How the name of a file of labels usually starts.
 
 
 def read_mat(path: Path, variable: str) -> Any:
+    """Return one variable of a MATLAB file, with its structs as dicts."""
     from scipy.io import loadmat
 
     checked_size(path, 64 * MB)
@@ -97,9 +41,10 @@ def read_mat(path: Path, variable: str) -> Any:
         with path.open("rb") as file:
             variables = loadmat(file, simplify_cells=True, variable_names=[variable])
     except Exception as error:  # SciPy raises a dozen kinds of error for a damaged file.
-        way_out = "copy it again, or save it in MATLAB with -v7"
         raise FileError(
-            path, f"this is not a whole MATLAB v5 file ({first_line(error)}); {way_out}"
+            path,
+            f"this is not a whole MATLAB v5 file ({first_line(error)}); "
+            "copy it again, or save it in MATLAB with -v7",
         ) from None
     if variable not in variables:
         raise FileError(
@@ -108,259 +53,269 @@ def read_mat(path: Path, variable: str) -> Any:
     return variables[variable]
 
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv")
-
-
 def read_configuration(path: Path) -> Configuration:
-    """Read a .mat, with the frames' paths as it gives them. Test frames may lack labels."""
+    """Read a .mat or a CSV, with the frames' paths as it gives them. Frames may lack labels."""
     if is_table(path):
         return read_table(path)
-    struct = read_mat(path, "Configuration")
-    try:
-        rooms, objects = (
-            [official(n) for n in _texts(struct[key])] for key in ("labelClasses", "labelObjects")
-        )
-        if not rooms or len(set(rooms)) < len(rooms) or len(set(objects)) < len(objects):
-            raise ValueError("labelClasses is empty, or a name is repeated")
-        training, test = (
-            _frames(struct, part, Labels(rooms, objects)) for part in ("training", "test")
-        )
-    except KeyError as error:
-        raise FileError(
-            path, f"Configuration has no field {error}; use the organisers' file"
-        ) from None
-    except (ValueError, TypeError, IndexError, AttributeError) as error:
-        raise FileError(
-            path, f"Configuration is damaged ({first_line(error)}); use the organisers' file"
-        ) from None
-    return Configuration(
-        path, Labels(rooms, OBJECTS if set(objects) == set(OBJECTS) else objects), training, test
-    )
-
-
-def _texts(cells: Any) -> list[str]:
-    return [str(cell).strip() for cell in np.ravel(cells)]
-
-
-def _frames(struct: dict[str, Any], part: str, labels: Labels) -> list[Frame]:
-    if not isinstance(info := struct.get(f"{part}Info"), dict):
-        return []
-    photos, clouds = (
-        [Path(p.replace("\\", "/")) for p in _texts(info[key])]
-        for key in ("visualPath", "depthPath")
-    )
-    count = int(struct.get(f"{part}Files", len(photos)))
-    if not 0 <= count <= len(photos) == len(clouds):
-        raise ValueError(
-            f"{part}Files is {count}, with {len(photos)} photos and {len(clouds)} clouds listed"
-        )
-    truths: list[Answer | None] = [None] * count
-    rooms = np.ravel(info.get("class", [])).astype(float)[:count]
-    if (rooms > 0).any():  # Withheld labels are absent, empty, zero or NaN.
-        flags = np.asarray(info["objectAppearance"], float)
-        flags = flags if flags.ndim == 2 else flags.reshape(len(labels.objects), len(photos))
-        if len(rooms) < count or not np.isin(rooms, np.arange(len(labels.rooms)) + 1).all():
-            raise ValueError(
-                f"{part}Info.class must give each frame a number from 1 to {len(labels.rooms)}"
-            )
-        if (
-            len(flags) != len(labels.objects)
-            or flags.shape[1] < count
-            or not np.isin(flags, (0, 1)).all()
-        ):
-            raise ValueError(f"{part}Info.objectAppearance must be objects x frames, of 0 and 1")
-        truths = [
-            labels.answer(int(room) - 1, seen) for room, seen in zip(rooms, flags.T, strict=False)
-        ]
-    # Runs count from 1, even where the test is the tail of the training folders.
-    in_order, named = list(range(1, count + 1)), [_number(photo) for photo in photos[:count]]
-    return list(
-        map(Frame, named if sorted(named) == in_order else in_order, photos, clouds, truths)
-    )
-
-
-def _number(path: Path) -> int:
-    digits = re.search(r"[0-9]{1,9}$", path.stem)
-    return int(digits[0]) if digits else 0
+    return parse_struct(read_mat(path, "Configuration"), path)
 
 
 def find_labels(folder: Path) -> Path | None:
-    """Return the folder's .mat, or else its CSV."""
+    """Return the folder's .mat, or else its CSV. A file with a usual name goes before any other."""
     if not folder.exists():
         return None
-    mats, tables = walk(folder, [".mat"], depth=2), walk(folder, [".csv"], depth=1)
-    for candidates in (mats, tables):
-        if files := [
-            path for path in candidates if path.name.lower().startswith(("configuration", "labels"))
-        ]:
-            break
-    else:
-        files = mats or recognised(tables, lists_frames, "header with `photo` and a room or depth")
-    return only_one(folder, files, "files of labels", "name one, with --labels FILE for the data")
+    mats = walk(folder, [".mat"], depth=2)
+    tables = walk(folder, [".csv"], depth=1)
+    candidates = _with_usual_name(mats) or _with_usual_name(tables) or mats
+    if not candidates:
+        candidates = recognised(tables, lists_frames, "header with `photo` and a room or depth")
+    way_out = "name one, with --labels FILE for the data"
+    return only_one(folder, candidates, "files of labels", way_out)
 
 
-def _configuration(place: Path, labels: Path | None = None) -> Configuration:
-    """Read the configuration from a .mat, or from the folder that holds one."""
-    if (
-        path := labels or (find_labels(place) if place.is_dir() or not place.suffix else place)
-    ) is None:
-        raise nothing_here(
-            place, "a Configuration*.mat or a labels.csv (or add --labels FILE)", SOURCE
-        )
+def _with_usual_name(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if path.name.lower().startswith(_USUAL_NAMES)]
+
+
+def _find_configuration(place: Path, labels: Path | None = None) -> Configuration:
+    """Read `labels` if it is given; or else the file `place`, or the one in the folder `place`."""
+    if labels:
+        return read_configuration(labels)
+    if not place.is_dir() and place.suffix:
+        return read_configuration(place)
+    path = find_labels(place)
+    if path is None:
+        expected = "a Configuration*.mat or a labels.csv (or add --labels FILE)"
+        raise nothing_here(place, expected, SOURCE)
     return read_configuration(path)
 
 
-def _located(
+def _locate_frames(
     configuration: Configuration, frames: list[Frame], folder: Path, part: str
 ) -> list[Frame]:
-    """Find the files that the .mat names, in any letter case: in the part's own folder, and then in others."""
+    """Return the frames of a part, with the paths at which their files really lie.
+
+    A .mat is trusted only for the files' names, in any letter case. A table's paths are kept.
+    """
     if is_table(configuration.path):
         return frames
-    homes: dict[Path, dict[str, Path]] = defaultdict(dict)
-    for path in walk(folder, _ENDINGS, depth=3):
-        homes[path.parent][path.name.lower()] = path
+    files_by_folder: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for path in walk(folder, _FRAME_ENDINGS, depth=3):
+        files_by_folder[path.parent][path.name.lower()] = path
 
-    def locate(listed: list[Path], usual: str) -> list[Path]:
-        names = [path.name.lower() for path in listed]
-        held = {
-            home: count for home, files in homes.items() if (count := len(files.keys() & names))
-        }
-        home = max(
-            held, key=lambda h: (h.name.lower() == usual.lower(), held[h]), default=folder / usual
-        )
-        return [homes[home].get(path.name.lower(), home / path.name) for path in listed]
-
-    photos = locate([frame.photo for frame in frames], f"{part}Visual")
-    clouds = locate([frame.cloud for frame in frames], f"{part}Depth")
-    if not any(map(Path.exists, photos + clouds)):
+    listed_photos = [frame.photo for frame in frames]
+    listed_clouds = [frame.cloud for frame in frames]
+    photos = _locate_files(listed_photos, files_by_folder, usual_folder=folder / f"{part}Visual")
+    clouds = _locate_files(listed_clouds, files_by_folder, usual_folder=folder / f"{part}Depth")
+    if not any(path.exists() for path in photos + clouds):
         example = photos[0].relative_to(folder)
         raise FileError(
             folder,
             f"holds none of the {len(frames)} listed frames, such as {example}; unpack them here",
         )
-    return [
-        replace(frame, photo=photo, cloud=cloud)
-        for frame, photo, cloud in zip(frames, photos, clouds, strict=True)
-    ]
+
+    located = []
+    for frame, photo, cloud in zip(frames, photos, clouds, strict=True):
+        located.append(replace(frame, photo=photo, cloud=cloud))
+    return located
 
 
-def _labelled(configuration: Configuration, frames: list[Frame], field: str) -> list[Frame]:
+def _locate_files(
+    listed: list[Path], files_by_folder: dict[Path, dict[str, Path]], usual_folder: Path
+) -> list[Path]:
+    """Return the listed files, all in the one folder that suits them best.
+
+    Of the folders that hold any of them, one with the usual name wins, and then the one that holds
+    the most. A file that is not there gets the path at which it is missing.
+
+    Args:
+        listed: the paths in the .mat.
+        files_by_folder: each folder's files, by their names in lower case.
+        usual_folder: where the organisers put these files.
+    """
+    names = {path.name.lower() for path in listed}
+    ranks = {}
+    for folder, files in files_by_folder.items():
+        count = len(files.keys() & names)
+        if count:
+            has_usual_name = folder.name.lower() == usual_folder.name.lower()
+            ranks[folder] = (has_usual_name, count)
+    best_folder = max(ranks, key=lambda folder: ranks[folder], default=usual_folder)
+    files = files_by_folder.get(best_folder, {})
+    return [files.get(path.name.lower(), best_folder / path.name) for path in listed]
+
+
+def _require_labels(configuration: Configuration, frames: list[Frame], field: str) -> None:
+    """Refuse a part without labelled frames. Its frames are labelled all or none."""
     if not frames or frames[0].truth is None:
         raise FileError(configuration.path, f"{field} has no labelled frames; name a .mat that has")
-    return frames
 
 
 def read_training(folder: Path, labels: Path | None = None) -> tuple[Labels, list[Frame]]:
-    configuration = _configuration(folder, labels)
-    frames = _labelled(configuration, configuration.training, "trainingInfo")
-    return configuration.labels, _located(configuration, frames, folder, "training")
+    """Return the names of the rooms and objects, and the labelled training frames.
+
+    `labels` is the .mat or CSV, which is needed only if the folder has several.
+    """
+    configuration = _find_configuration(folder, labels)
+    _require_labels(configuration, configuration.training, "trainingInfo")
+    frames = _locate_frames(configuration, configuration.training, folder, "training")
+    return configuration.labels, frames
 
 
 def read_validation(place: Path, labels: Labels) -> list[Frame]:
-    configuration = _configuration(place)
-    objects = {*configuration.labels.objects} | (
-        {*labels.objects} if is_table(configuration.path) else set()
-    )
-    if {*configuration.labels.rooms} - {*labels.rooms} or objects != {*labels.objects}:
+    """Return the labelled test frames of a folder, or of its .mat or CSV, to validate on.
+
+    Their rooms and objects must be among `labels`, which are those of the training data.
+    """
+    configuration = _find_configuration(place)
+    rooms_match = set(configuration.labels.rooms) <= set(labels.rooms)
+    objects = set(configuration.labels.objects)
+    if is_table(configuration.path):
+        # A table names only the objects that its frames happen to show.
+        objects_match = objects <= set(labels.objects)
+    else:
+        objects_match = objects == set(labels.objects)
+    if not rooms_match or not objects_match:
         raise FileError(
             configuration.path,
             "has other rooms or objects than the training data; name a matching set",
         )
-    frames = _labelled(configuration, configuration.test, "testInfo")
-    return _located(configuration, frames, place if place.is_dir() else place.parent, "test")
+    _require_labels(configuration, configuration.test, "testInfo")
+    folder = place if place.is_dir() else place.parent
+    return _locate_frames(configuration, configuration.test, folder, "test")
 
 
 def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer]]:
-    """Read the true answers; and the allowed rooms and objects, if it is a .mat and no table."""
-    configuration = _configuration(place)
-    frames = _labelled(configuration, configuration.test, "testInfo")
+    """Read the test frames' labels, from a .mat or CSV, or from the folder that holds one.
+
+    Returns:
+        The rooms and objects that a run may name, or None for a table, which does not list them
+        all; and each true answer, by the frame's number.
+    """
+    configuration = _find_configuration(place)
+    _require_labels(configuration, configuration.test, "testInfo")
     allowed = None if is_table(configuration.path) else configuration.labels
-    return allowed, {frame.number: frame.truth for frame in frames if frame.truth}
+    answers = {frame.number: frame.truth for frame in configuration.test if frame.truth}
+    return allowed, answers
 
 
 def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, list[Frame]]:
-    """Return the frames to predict, without their labels: from the .mat if there is one, else from the test folders."""
+    """Read the frames to predict: from the .mat or CSV if it lists any, else from the test folders.
+
+    Returns:
+        The names of the rooms and objects, or None if the folder cannot tell them all; and the
+        frames in the order of their numbers, without their labels.
+    """
     path = labels or find_labels(folder)
-    configuration = read_configuration(path) if path else None
-    if configuration is None or not configuration.test:
-        return configuration.labels if configuration else None, _listed(folder)
-    frames = [
-        replace(frame, truth=None)
-        for frame in _located(configuration, configuration.test, folder, "test")
-    ]
+    if path is None:
+        return None, _list_test_folders(folder)
+    configuration = read_configuration(path)
+    if not configuration.test:
+        return configuration.labels, _list_test_folders(folder)
+
+    located = _locate_frames(configuration, configuration.test, folder, "test")
+    frames = [replace(frame, truth=None) for frame in located]
     if any(frame.photo.parent.name.lower().startswith("train") for frame in frames):
         warn(
-            f"{path}: the frames to predict lie in the training folders, so their score will be far too high"
+            f"{path}: the frames to predict lie in the training folders, "
+            "so their score will be far too high"
         )
-    trained = [frame.photo for frame in configuration.training]
-    partial = is_table(configuration.path) and trained in ([], [frame.photo for frame in frames])
-    return None if partial else configuration.labels, sorted(frames, key=lambda frame: frame.number)
+
+    # A table without training frames of its own names only what its test frames happen to show.
+    training_photos = [frame.photo for frame in configuration.training]
+    test_photos = [frame.photo for frame in frames]
+    lists_only_test = not training_photos or training_photos == test_photos
+    frames.sort(key=lambda frame: frame.number)
+    if is_table(configuration.path) and lists_only_test:
+        return None, frames
+    return configuration.labels, frames
 
 
-def _listed(folder: Path) -> list[Frame]:
+def _list_test_folders(folder: Path) -> list[Frame]:
+    """Return the frames in testVisual/ and testDepth/, paired by the numbers in their names."""
     photos: dict[int, Path] = {}
     clouds: dict[int, Path] = {}
-    for path in walk(folder, _ENDINGS, depth=3) if folder.exists() else ():
-        if (
-            kind := {"testvisual": photos, "testdepth": clouds}.get(path.parent.name.lower())
-        ) is None:
+    files_by_folder = {"testvisual": photos, "testdepth": clouds}
+    paths = walk(folder, _FRAME_ENDINGS, depth=3) if folder.exists() else []
+    for path in paths:
+        files = files_by_folder.get(path.parent.name.lower())
+        if files is None:
             continue
-        if (number := _number(path)) == 0 or number in kind:
+        number = number_in_name(path)
+        if number == 0 or number in files:
             raise FileError(
                 path,
-                "each frame's name must end in a number of its own, from 1; rename or move the file",
+                "each frame's name must end in a number of its own, from 1; "
+                "rename or move the file",
             )
-        kind[number] = path
+        files[number] = path
     if not photos and not clouds:
-        raise nothing_here(
-            folder,
-            "testVisual/ and testDepth/, or a .mat or labels.csv that lists test frames",
-            SOURCE,
-        )
-    for number in {*photos, *clouds}:
-        photos.setdefault(number, folder / f"testVisual/visual_{number}.png")
-        clouds.setdefault(number, folder / f"testDepth/depth_{number}.pcd")
-    return [Frame(number, photos[number], clouds[number]) for number in sorted(photos)]
+        expected = "testVisual/ and testDepth/, or a .mat or labels.csv that lists test frames"
+        raise nothing_here(folder, expected, SOURCE)
+
+    frames = []
+    for number in sorted(photos.keys() | clouds.keys()):
+        # A file that is missing gets its usual name, under which it is reported later.
+        photo = photos.get(number, folder / f"testVisual/visual_{number}.png")
+        cloud = clouds.get(number, folder / f"testDepth/depth_{number}.pcd")
+        frames.append(Frame(number, photo, cloud))
+    return frames
 
 
 def items(data: Path, labels: Path | None = None) -> list[int]:
     """Return each test frame's number."""
-    return [frame.number for frame in read_test(data, labels)[1]]
+    _, frames = read_test(data, labels)
+    return [frame.number for frame in frames]
 
 
 def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") -> Inspection:
+    """Count the frames, rooms and objects, and read every depth file."""
     if depth_unit not in ("auto", *UNITS):
         raise InputError(f"--depth-unit must be auto, {' or '.join(UNITS)}")
     path = labels or find_labels(data)
+
     parts: dict[str, list[Frame]] = {"training": [], "test": []}
-    inspection = Inspection({"labels": str(path) if path else None})
-    for part in parts if path else ["test"]:
-        try:
-            parts[part] = (read_training if part == "training" else read_test)(data, labels)[1]
-        except FileError as error:
-            if not path:
-                raise
-            inspection.faults += [] if error.fault in inspection.faults else [error.fault]
-    truths = [frame.truth for frame in parts["training"] if frame.truth]
-    frames = list({frame.photo: frame for frame in parts["training"] + parts["test"]}.values())
-    inspection.facts |= {
+    faults: list[Fault] = []
+    if path is None:
+        _, parts["test"] = read_test(data, labels)
+    else:
+        for part, read in (("training", read_training), ("test", read_test)):
+            try:
+                _, parts[part] = read(data, labels)
+            except FileError as error:
+                if error.fault not in faults:  # A damaged .mat fails both parts alike.
+                    faults.append(error.fault)
+
+    rooms: Counter[str] = Counter()
+    objects: Counter[str] = Counter()
+    for frame in parts["training"]:
+        if frame.truth:
+            rooms[str(frame.truth.room)] += 1
+            objects.update(frame.truth.objects)
+
+    # A frame may be in both parts.
+    frames_by_photo = {frame.photo: frame for frame in parts["training"] + parts["test"]}
+    frames = list(frames_by_photo.values())
+    usable_count, depth_faults = _count_usable_depth(frames, depth_unit)
+    facts: dict[str, object] = {
+        "labels": str(path) if path else None,
         "training_frames": len(parts["training"]),
         "test_frames": len(parts["test"]),
-        "rooms": dict(sorted(Counter(str(truth.room) for truth in truths).items())),
-        "objects": dict(
-            sorted(Counter(name for truth in truths for name in truth.objects).items())
-        ),
+        "rooms": dict(sorted(rooms.items())),
+        "objects": dict(sorted(objects.items())),
+        "frames_without_usable_depth": len(frames) - usable_count,
     }
+    return Inspection(facts, faults + depth_faults, photos=[frame.photo for frame in frames])
+
+
+def _count_usable_depth(frames: list[Frame], depth_unit: str) -> tuple[int, list[Fault]]:
+    """Return how many frames have enough pixels with a depth; and the faults of damaged files."""
 
     def is_usable(cloud: Path) -> bool:
-        return bool(np.isfinite(camera_depth(cloud, depth_unit)).mean() > MIN_VALID)
+        is_measured = np.isfinite(camera_depth(cloud, depth_unit))
+        return bool(is_measured.mean() > MIN_VALID)
 
     clouds = [frame.cloud for frame in frames if frame.cloud != NO_DEPTH]
-    usable, faults = memoize_or_fault(
-        f"depth {DepthDecoder.version} {depth_unit}", clouds, is_usable, "Reading depth"
-    )
-    inspection.facts["frames_without_usable_depth"] = len(frames) - usable.count(True)
-    inspection.faults += faults
-    inspection.photos = [frame.photo for frame in frames]
-    return inspection
+    cache_key = f"depth {DepthDecoder.version} {depth_unit}"
+    verdicts, faults = memoize_or_fault(cache_key, clouds, is_usable, "Reading depth")
+    return verdicts.count(True), faults

@@ -1,26 +1,43 @@
-"""Robot Vision 2014: points summed over frames.
+"""The score of Robot Vision 2014.
 
-A room scores as in `rooms`. An object found earns 1; one falsely claimed or missed costs 0.25; one rightly absent
-earns nothing. A frame that the run leaves out counts as abstained, with every object claimed absent.
+The task is to name the room in which each Kinect frame was taken, or to abstain, and to say which
+of eight objects are in view. A run and the truth both map a frame's number, from 1, to an `Answer`.
+
+The score is in points, summed over the frames, so it grows with their number and may be negative.
+
+- The right room earns 1, a wrong one costs 0.5, and abstaining earns nothing.
+- An object that is found earns 1. One that is falsely claimed, or missed, costs 0.25. One that is
+  rightly said to be absent earns nothing.
+
+A frame that the run leaves out counts as abstained, with every object claimed absent. That rule is
+this project's, and not the organisers'.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.frame import Answer
+from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.rooms.records import read_truth
 from firstrun.datasets.scores import Scores, source_of, split_items, within_truth
 from firstrun.io.terminal import warn
 
-FOUND, MISTAKE = 1.0, -0.25
-WORTH_CLAIMING = -MISTAKE / (FOUND - 2 * MISTAKE)  # p * FOUND + (1 - p) * MISTAKE > p * MISTAKE
-_LEFT_OUT = Answer(None, frozenset())
+FOUND = 1.0
+MISTAKE = -0.25
+# For an object that is there with probability p, a claim earns p * FOUND + (1 - p) * MISTAKE on
+# average, and no claim earns p * MISTAKE. Above this p, the claim earns more.
+WORTH_CLAIMING = -MISTAKE / (FOUND - 2 * MISTAKE)
+_LEFT_OUT = Answer(room=None, objects=frozenset())
 
 
 def object_points(claimed: frozenset[str], present: frozenset[str]) -> float:
-    return FOUND * len(claimed & present) + MISTAKE * len(claimed ^ present)
+    """Return the points for one frame's objects."""
+    found = claimed & present
+    false_or_missed = claimed ^ present
+    return FOUND * len(found) + MISTAKE * len(false_or_missed)
 
 
 def score(
@@ -29,83 +46,117 @@ def score(
     rooms: Sequence[str],
     objects: Sequence[str],
 ) -> Scores:
-    pairs = [(run.get(number, _LEFT_OUT), true) for number, true in truth.items()]
-    for_rooms = [room_points(said.room, str(true.room)) for said, true in pairs]
-    for_objects = [object_points(said.objects, true.objects) for said, true in pairs]
-    items = [
-        {
-            "frame": number,
-            "room": said.room,
-            "true_room": true.room,
-            "missed": " ".join(sorted(true.objects - said.objects)),
-            "false": " ".join(sorted(said.objects - true.objects)),
-            "found": " ".join(sorted(true.objects & said.objects)),
-            "score": room + things,
-            "lost": 1 + FOUND * len(true.objects) - room - things,
-        }
-        for number, (said, true), room, things in zip(
-            truth, pairs, for_rooms, for_objects, strict=True
+    """Score a run's answers.
+
+    Args:
+        run: each answer, by the frame's number.
+        truth: each true answer, likewise. These are the frames that are scored.
+        rooms: the rooms that the tables list, in order.
+        objects: the objects that the tables list, in order.
+
+    Returns:
+        The total points, with an item and a unit for each frame.
+    """
+    answers = [run.get(number, _LEFT_OUT) for number in truth]
+    truths = list(truth.values())
+
+    points_for_rooms = []
+    points_for_objects = []
+    items: list[dict[str, Any]] = []
+    for number, answer, true in zip(truth, answers, truths, strict=True):
+        for_room = room_points(answer.room, str(true.room))
+        for_objects = object_points(answer.objects, true.objects)
+        points_for_rooms.append(for_room)
+        points_for_objects.append(for_objects)
+        best_possible = 1 + FOUND * len(true.objects)
+        items.append(
+            {
+                "frame": number,
+                "room": answer.room,
+                "true_room": true.room,
+                "missed": " ".join(sorted(true.objects - answer.objects)),
+                "false": " ".join(sorted(answer.objects - true.objects)),
+                "found": " ".join(sorted(true.objects & answer.objects)),
+                "score": for_room + for_objects,
+                "lost": best_possible - for_room - for_objects,
+            }
         )
-    ]
-    per_object = {}
-    for name in objects:
-        cases = [(name in said.objects, name in true.objects) for said, true in pairs]
-        hits, false, missed = (
-            cases.count(case) for case in ((True, True), (True, False), (False, True))
-        )
-        points = FOUND * hits + MISTAKE * (false + missed)
-        per_object[name] = {
-            "present": hits + missed,
-            "found": hits,
-            "false": false,
-            "missed": missed,
-            "score": points,
-        }
-    total = sum(for_rooms) + sum(for_objects)
+
+    total = sum(points_for_rooms) + sum(points_for_objects)
+    answered_rooms = [answer.room for answer in answers]
+    true_rooms = [str(true.room) for true in truths]
     metrics = {
         "total": total,
-        "rooms": sum(for_rooms),
-        "objects": sum(for_objects),
-        "maximum": sum(1 + len(true.objects) for true in truth.values()),
+        "rooms": sum(points_for_rooms),
+        "objects": sum(points_for_objects),
+        "maximum": sum(1 + len(true.objects) for true in truths),
         "frames": len(truth),
-        **room_metrics(
-            [said.room for said, _ in pairs], [str(true.room) for _, true in pairs], rooms
-        ),
-        "per_object": per_object,
+        **room_metrics(answered_rooms, true_rooms, rooms),
+        "per_object": {name: _object_metrics(name, answers, truths) for name in objects},
     }
-    units = {str(number): a + b for number, a, b in zip(truth, for_rooms, for_objects, strict=True)}
+    units = {str(item["frame"]): item["score"] for item in items}
     return Scores("robot2014", total, metrics, items, units, summed=True)
 
 
+def _object_metrics(
+    name: str, answers: Sequence[Answer], truths: Sequence[Answer]
+) -> dict[str, float]:
+    """Count the frames in which one object is found, falsely claimed and missed."""
+    is_claimed = [name in answer.objects for answer in answers]
+    is_present = [name in true.objects for true in truths]
+    counts = Counter(zip(is_claimed, is_present, strict=True))
+    found = counts[True, True]
+    false = counts[True, False]
+    missed = counts[False, True]
+    return {
+        "present": found + missed,
+        "found": found,
+        "false": false,
+        "missed": missed,
+        "score": FOUND * found + MISTAKE * (false + missed),
+    }
+
+
 def split(scores: Scores, by: str) -> dict[str, Scores]:
-    """Return all the points of each true room's frames, or each object's points over all frames."""
+    """Divide the scores by "room" or by "object", for `compare --by`.
+
+    A room has all the points of the frames that were taken in it, objects included. An object has
+    the points that it earned, over all the frames.
+    """
     if by == "room":
         return split_items(scores, "true_room")
     parts = {}
     for name in scores.metrics["per_object"]:
-        units = {
-            str(item["frame"]): FOUND * (f" {name} " in f" {item['found']} ")
-            + MISTAKE * (f" {name} " in f" {item['missed']} {item['false']} ")
-            for item in scores.items
-        }
-        parts[name] = Scores(scores.task, sum(units.values()), {}, [], units, summed=True)
+        units = {str(item["frame"]): _points_of_object(name, item) for item in scores.items}
+        total = sum(units.values())
+        parts[name] = Scores(scores.task, total, metrics={}, items=[], units=units, summed=True)
     return parts
 
 
+def _points_of_object(name: str, item: Mapping[str, Any]) -> float:
+    """Return what one object earned in a frame's item, whose lists are separated by spaces."""
+    points = 0.0
+    if f" {name} " in f" {item['found']} ":
+        points += FOUND
+    if f" {name} " in f" {item['missed']} {item['false']} ":
+        points += MISTAKE
+    return points
+
+
 def score_files(run: Path | Mapping[int, Answer], truth: Path) -> Scores:
-    labels, frames = read_truth(truth)
-    answers = (
-        runs.read(run, labels, frames)
-        if isinstance(run, Path)
-        else within_truth(run, frames, "frame")
-    )
-    if absent := len(frames) - len(answers):
+    """Score a run file, or a dict of answers, against a .mat or CSV, or the folder with one."""
+    labels, true_answers = read_truth(truth)
+    if isinstance(run, Path):
+        answers = runs.read(run, labels, true_answers)
+    else:
+        answers = within_truth(run, true_answers, "frame")
+
+    left_out = len(true_answers) - len(answers)
+    if left_out:
         warn(
-            f"{source_of(run)}: {absent} frame(s) have no line; they count as abstained, with no objects"
+            f"{source_of(run)}: {left_out} frame(s) have no line; "
+            "they count as abstained, with no objects"
         )
-    said = [*frames.values(), *answers.values()]
-    rooms = labels.rooms if labels else sorted({answer.room for answer in said if answer.room})
-    objects = (
-        labels.objects if labels else sorted({name for answer in said for name in answer.objects})
-    )
-    return score(answers, frames, rooms, objects)
+    if labels is None:
+        labels = Labels.named_in([*true_answers.values(), *answers.values()])
+    return score(answers, true_answers, labels.rooms, labels.objects)
