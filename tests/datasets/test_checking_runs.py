@@ -1,10 +1,16 @@
+"""`check` accepts a correct run of every task, and names each fault of a wrong one."""
+
 import pytest
 from helpers import written
 
 import firstrun
 
 OBJECTS = "!Extinguisher !Chair !Printer !Bookshelf Urinal Trash !Phone !Fridge"
-TEN = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(10))
+# Lines of an LMRT run, for topic 1, which needs ten images.
+LINES = [f"1,u1_2016-08-15_0508{digit}0_1,0.5\n" for digit in range(10)]
+TEN = "".join(LINES)
+NINE = "".join(LINES[:9])
+# The task, the run file's name and text, and the cause of its fault, or None if it is correct.
 CASES = [
     ("robot2014", "a.results", f"1 Toilet {OBJECTS}\n", None),
     ("robot2014", "a.results", f"\ufeff1 Toilet {OBJECTS}\n", "byte-order mark"),
@@ -30,7 +36,7 @@ CASES = [
     (
         "plant2014",
         "a_run1.run",
-        "".join(f"1;{n};{n};0.1\n" for n in range(1, 502)),
+        "".join(f"1;{rank};{rank};0.1\n" for rank in range(1, 502)),
         "more than 500",
     ),
     ("adlt2018", "a.csv", "1,2,30\n*****\nnotes\n", None),
@@ -39,7 +45,7 @@ CASES = [
     ("adlt2018", "a.csv", "T.001,2,30\n", "plain integer"),
     ("adlt2018", "a.csv", "1,2,30\n\n2,1,1\n", "blank line"),
     ("lmrt2018", "a.csv", TEN, None),
-    ("lmrt2018", "a.csv", TEN.split("\n", 1)[1], "at least 10"),
+    ("lmrt2018", "a.csv", "".join(LINES[1:]), "at least 10"),
     ("lmrt2018", "a.csv", TEN.replace("0.5", "1.5", 1), "between 0 and 1"),
     ("lmrt2018", "a.csv", TEN + TEN, "already on line"),
     ("sem2015", "a_offsets.txt", "a\t0\nb\tNA\n", None),
@@ -51,38 +57,38 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("task", "name", "text", "cause"), CASES, ids=[f"{c[0]}-{c[3]}" for c in CASES]
+    ("task", "name", "text", "cause"), CASES, ids=[f"{task}-{cause}" for task, _, _, cause in CASES]
 )
 def test_check_names_the_fault(task, name, text, cause, tmp_path, cli):
     written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\n")
     status, out, _ = cli("check", task, written(tmp_path, name, text))
-    assert (status, (cause or "OK") in out) == (int(bool(cause)), True), out
+    if cause is None:
+        assert status == 0, out
+        assert "OK" in out
+    else:
+        assert status == 1, out
+        assert cause in out
 
 
 def test_plant_queries_and_classes_are_checked_against_the_data(demo, tmp_path):
-    faults = firstrun.check(
-        "plant2014", written(tmp_path, "a_run1.run", "5;999;1;1\n"), demo("plant2014").test
-    )
-    assert [fault.message.split()[:2] for fault in faults] == [
-        ["no", "line"],
-        ["unknown", "query"],
-        ["unknown", "class"],
-    ]
+    run = written(tmp_path, "a_run1.run", "5;999;1;1\n")
+    faults = firstrun.check("plant2014", run, demo("plant2014").test)
+    first_words = [fault.message.split()[:2] for fault in faults]
+    assert first_words == [["no", "line"], ["unknown", "query"], ["unknown", "class"]]
 
 
 def test_the_real_drafts_fail_for_the_right_reasons(real, cli):
     folder = real / "lifelog2018"
-    for data in ([], ["--data", folder / "allowed_image_ids.txt"]):
-        status, out, _ = cli("check", "lmrt2018", folder / "draft_run_mixed_topic_ids.csv", *data)
-        assert (
-            status == 1 and "'001' is not a plain integer" in out and "no line for topic 2;" in out
-        )
+    for flags in ([], ["--data", folder / "allowed_image_ids.txt"]):
+        status, out, _ = cli("check", "lmrt2018", folder / "draft_run_mixed_topic_ids.csv", *flags)
+        assert status == 1
+        assert "'001' is not a plain integer" in out
+        assert "no line for topic 2;" in out
         assert "suffix" not in out
-        status, out, _ = cli("check", "lmrt2018", folder / "draft_run_wrong_image_ids.csv", *data)
-        assert status == 1 and "lacks its suffix" in out
 
-
-IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
+        status, out, _ = cli("check", "lmrt2018", folder / "draft_run_wrong_image_ids.csv", *flags)
+        assert status == 1
+        assert "lacks its suffix" in out
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,8 @@ IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
             "a_run1_image.run",
             '1;7;1;1\n1;8;3;x\n2;7;0;1\n"3"; 9;1;1\n4;7\n',
             [
-                "None: the queries are observations, so the file name must end in .run, without _image",
+                "None: the queries are observations, "
+                "so the file name must end in .run, without _image",
                 "2: the score 'x'",
                 "2: query 1 has a gap",
                 "3: the rank '0'",
@@ -158,7 +165,7 @@ IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
         (
             "lmrt2018",
             "a.csv",
-            f"{IDS}1,u1_2016-08-15_050800_1,0\n1,u1_2016-08-15_050900,1\n1,cat,x\n1,dog,-0.1\n1\n",
+            f"{NINE}1,u1_2016-08-15_050800_1,0\n1,u1_2016-08-15_050900,1\n1,cat,x\n1,dog,-0.1\n1\n",
             [
                 "None: topic 1 has 9 distinct valid image ids",
                 "10: in topic 1, image u1_2016-08-15_050800_1 is already",
@@ -186,11 +193,11 @@ IDS = "".join(f"1,u1_2016-08-15_0508{n}0_1,0.5\n" for n in range(9))
 )
 def test_check_lists_every_fault_with_its_line(task, name, text, faults, tmp_path):
     written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\nb/1.jpg\t1\n")
-    found = [
-        f"{fault.line}: {fault.message}"
-        for fault in firstrun.check(task, written(tmp_path, name, text))
-    ]
-    assert len(found) == len(faults) and all(map(str.startswith, found, faults)), found
+    run = written(tmp_path, name, text)
+    found = [f"{fault.line}: {fault.message}" for fault in firstrun.check(task, run)]
+    assert len(found) == len(faults), found
+    for message, expected_start in zip(found, faults, strict=True):
+        assert message.startswith(expected_start)
 
 
 def test_an_event_is_checked_against_its_folder_and_its_reference(tmp_path):
@@ -199,7 +206,9 @@ def test_an_event_is_checked_against_its_folder_and_its_reference(tmp_path):
     written(tmp_path, "a_clusters.txt", "a/1.jpg\t1\na/2.jpg\t1\n")
     run = written(tmp_path, "a_offsets.txt", "a\t5\nc\t0\n")
     faults = firstrun.check("sem2015", run, tmp_path / "event", reference="a")
-    assert sorted((fault.line or 0, fault.message.split(";")[0]) for fault in faults) == [
+    # A fault of the whole file has no line, and is sorted first.
+    causes = [(fault.line or 0, fault.message.split(";")[0]) for fault in faults]
+    assert sorted(causes) == [
         (0, "no line for file b/1.jpg"),
         (0, "no line for gallery b"),
         (1, "the reference gallery a must have an offset of 0"),
@@ -210,31 +219,30 @@ def test_an_event_is_checked_against_its_folder_and_its_reference(tmp_path):
 
 @pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])
 def test_a_lifelog_run_is_checked_against_its_topics(task, text, tmp_path):
-    topics = written(
-        tmp_path, "topics.xml", "<topics><topic><id>2</id><title>Cooking</title></topic></topics>"
-    )
+    xml = "<topics><topic><id>2</id><title>Cooking</title></topic></topics>"
+    topics = written(tmp_path, "topics.xml", xml)
     faults = firstrun.check(task, written(tmp_path, "a.csv", text), topics=topics)
-    assert faults[0].message.startswith("no line for topic 2") and faults[1].line == 1
+    assert faults[0].message.startswith("no line for topic 2")
+    assert faults[1].line == 1  # It answers topic 1, which is not among the topics.
 
 
 def test_rising_confidences_pass_with_a_warning(tmp_path, caplog):
     run = written(tmp_path, "a.csv", TEN)
-    assert (
-        firstrun.check("lmrt2018", run) == []
-        and firstrun.read_run("lmrt2018", run)
-        and not caplog.messages
-    )
+    assert firstrun.check("lmrt2018", run) == []
+    assert firstrun.read_run("lmrt2018", run)
+    assert not caplog.messages
+
+    # The first two lines have 0.4, so the confidence rises on the third.
     run = written(tmp_path, "a.csv", TEN.replace("0.5", "0.4", 2))
-    assert firstrun.check("lmrt2018", run) == [] and firstrun.read_run("lmrt2018", run)
-    assert [own.split(": confidences rise")[0] for own in caplog.messages] == [
-        f"{run}",
-        f"{run}, line 3",
-    ]
+    assert firstrun.check("lmrt2018", run) == []
+    assert firstrun.read_run("lmrt2018", run)
+    places = [message.split(": confidences rise")[0] for message in caplog.messages]
+    assert places == [f"{run}", f"{run}, line 3"]
 
 
 @pytest.mark.parametrize(("task", "text"), [("adlt2018", "1,2,3\n"), ("lmrt2018", TEN)])
 def test_missing_topics_are_counted_up_to_ten_thousand(task, text, tmp_path):
-    stray = "".join(f"20000{line[1:]}\n" for line in text.splitlines())
-    faults = firstrun.check(task, written(tmp_path, "a.csv", text + stray))
+    topic_20000 = "".join(f"20000{line[1:]}\n" for line in text.splitlines())
+    faults = firstrun.check(task, written(tmp_path, "a.csv", text + topic_20000))
     # Topics 2 to 10,000 are 9,999, and eight of them are named.
     assert faults[0].message.startswith("no line for topic 2, 3, 4, 5, 6, 7, 8, 9 and 9991 more;")

@@ -18,75 +18,95 @@ from firstrun.media.clouds import read_depth
 @pytest.fixture(scope="module")
 def garden(demo, tmp_path_factory):
     """The demo's photos in a folder for each species, with names that repeat across the folders."""
-    folder, lines = tmp_path_factory.mktemp("garden"), ["Observation;File;Organ"]
+    folder = tmp_path_factory.mktemp("garden")
+    lines = ["Observation;File;Organ"]
     for photo in read_all(demo("plant2014").train):
-        home = folder / photo.species_name
-        home.mkdir(exist_ok=True)
-        copy = shutil.copy(photo.path, home / f"{len(list(home.iterdir()))}.jpg")
-        lines.append(f"{photo.observation};{home.name}/{copy.name};{photo.view.lower()}")
+        species_folder = folder / photo.species_name
+        species_folder.mkdir(exist_ok=True)
+        name = f"{len(list(species_folder.iterdir()))}.jpg"
+        shutil.copy(photo.path, species_folder / name)
+        lines.append(f"{photo.observation};{species_folder.name}/{name};{photo.view.lower()}")
     written(folder, "observations.csv", "\ufeff" + "\r\n".join(lines))
     return folder
 
 
 def test_species_folders_are_trained_on_predicted_scored_and_identified(garden, tmp_path, cli):
-    firstrun.train("plant2014", garden, tmp_path / "model", "smoke")
-    runs = firstrun.predict("plant2014", garden, tmp_path, tmp_path / "model")
-    assert [len(firstrun.read_run("plant2014", run)) for run in runs] == [54, 108]
-    assert [firstrun.check("plant2014", run, garden) for run in runs] == [[], []]
-    assert (
-        firstrun.score("plant2014", runs[0], garden).score
-        > firstrun.score("plant2014", runs[1], garden).score
-        > 0.6
-    )
-    files = [garden / "Striata lutea" / f"{n}.jpg" for n in (0, 1)]
-    answers = json.loads(cli("identify", tmp_path / "model", *files, "--json")[1])["answers"]
-    chances = [answer["probability"] for answer in answers]
-    assert answers[0]["name"] == "Striata lutea" and chances == sorted(chances, reverse=True)
-    assert sum(chances) == pytest.approx(1)
+    model = tmp_path / "model"
+    firstrun.train("plant2014", garden, model, "smoke")
+    observation_run, photo_run = firstrun.predict("plant2014", garden, tmp_path, model)
+    assert len(firstrun.read_run("plant2014", observation_run)) == 54
+    assert len(firstrun.read_run("plant2014", photo_run)) == 108
+    assert firstrun.check("plant2014", observation_run, garden) == []
+    assert firstrun.check("plant2014", photo_run, garden) == []
+
+    observation_score = firstrun.score("plant2014", observation_run, garden).score
+    photo_score = firstrun.score("plant2014", photo_run, garden).score
+    assert observation_score > photo_score
+    assert photo_score > 0.6
+
+    photos = [garden / "Striata lutea/0.jpg", garden / "Striata lutea/1.jpg"]
+    _, out, _ = cli("identify", model, *photos, "--json")
+    answers = json.loads(out)["answers"]
+    probabilities = [answer["probability"] for answer in answers]
+    assert answers[0]["name"] == "Striata lutea"
+    assert probabilities == sorted(probabilities, reverse=True)
+    assert sum(probabilities) == pytest.approx(1)
 
 
 def test_a_name_that_several_folders_have_is_ambiguous(garden, tmp_path):
-    written(
-        shutil.copytree(garden, tmp_path / "a"), "observations.csv", "file,observation\n0.jpg,1\n"
-    )
+    folder = shutil.copytree(garden, tmp_path / "a")
+    written(folder, "observations.csv", "file,observation\n0.jpg,1\n")
     with pytest.raises(firstrun.InputError, match=r"line 2: '0\.jpg' is in several folders"):
-        firstrun.items("plant2014", tmp_path / "a")
+        firstrun.items("plant2014", folder)
+
+
+def write_flat_folder(folder, frames, list_depth):
+    """Write the frames' photos, their depth as 16-bit PNGs, and a labels.csv with other rooms."""
+    folder.mkdir()
+    lines = ["photo,room,objects,depth"]
+    for frame in frames:
+        shutil.copy(frame.photo, folder)
+        depth_name = f"d{frame.number}.png"
+        millimetres = np.nan_to_num(1000 * read_depth(frame.cloud)).astype(np.uint16)
+        Image.fromarray(millimetres).save(folder / depth_name)
+        objects = " ".join(frame.truth.objects)
+        depth_cell = depth_name if list_depth else ""
+        lines.append(f"{frame.photo.name},My{frame.truth.room},{objects},{depth_cell}")
+    written(folder, "labels.csv", "\n".join(lines))
 
 
 @pytest.mark.parametrize("depth", ["png", "none"])
 def test_rooms_from_a_csv(depth, demo, tmp_path):
-    folder, lines = tmp_path / "flat", ["photo,room,objects,depth"]
-    folder.mkdir()
-    frames = read_training(demo("robot2014").train, None)[1]
-    for frame in frames:
-        shutil.copy(frame.photo, folder)
-        millimetres = np.nan_to_num(1000 * read_depth(frame.cloud)).astype(np.uint16)
-        Image.fromarray(millimetres).save(folder / f"d{frame.number}.png")
-        cells = [frame.photo.name, f"My{frame.truth.room}", " ".join(frame.truth.objects)]
-        lines.append(",".join([*cells, f"d{frame.number}.png" * (depth == "png")]))
-    written(folder, "labels.csv", "\n".join(lines))
-    figures = firstrun.train("robot2014", folder, tmp_path / "model", "smoke")
-    assert ("depth" in figures["held_out_score"]) == (depth == "png")
-    [run] = firstrun.predict("robot2014", folder, tmp_path / "runs", tmp_path / "model")
+    has_depth = depth == "png"
+    folder = tmp_path / "flat"
+    model = tmp_path / "model"
+    _, frames = read_training(demo("robot2014").train, None)
+    write_flat_folder(folder, frames, list_depth=has_depth)
+
+    figures = firstrun.train("robot2014", folder, model, "smoke")
+    assert ("depth" in figures["held_out_score"]) == has_depth
+
+    [run] = firstrun.predict("robot2014", folder, tmp_path / "runs", model)
     assert firstrun.check("robot2014", run, folder) == []
+    # Each right room earns one point.
     assert firstrun.score("robot2014", run, folder).metrics["rooms"] > 0.9 * len(frames)
-    answers = firstrun.identify(
-        tmp_path / "model", [frames[0].photo, *[folder / "d1.png"] * (depth == "png")]
-    )
-    assert (
-        next(answer["name"] for answer in answers if answer["kind"] == "room")
-        == f"My{frames[0].truth.room}"
-    )
+
+    files = [frames[0].photo]
+    if has_depth:
+        files.append(folder / "d1.png")
+    answers = firstrun.identify(model, files)
+    rooms = [answer["name"] for answer in answers if answer["kind"] == "room"]
+    assert rooms[0] == f"My{frames[0].truth.room}"
 
 
 def test_advice_fits_the_file(demo, tmp_path, cli):
     np.save(tmp_path / "a.npy", np.ones(3))
-    assert (
-        "write-run"
-        in cli("score", "plant2014", tmp_path / "a.npy", "--truth", demo("plant2014").truth)[2]
-    )
+    _, _, err = cli("score", "plant2014", tmp_path / "a.npy", "--truth", demo("plant2014").truth)
+    assert "write-run" in err
+
     tarfile.open(tmp_path / "PlantCLEF2014test.tar", "w").close()
-    assert "PlantCLEF2014test.tar, but no" in cli("inspect", "plant2014", "--data", tmp_path)[2]
+    _, _, err = cli("inspect", "plant2014", "--data", tmp_path)
+    assert "PlantCLEF2014test.tar, but no" in err
 
 
 @pytest.mark.parametrize(
@@ -102,10 +122,11 @@ def test_advice_fits_the_file(demo, tmp_path, cli):
 )
 def test_an_empty_or_missing_folder_says_where_the_data_comes_from(task, source, tmp_path, cli):
     for folder in (tmp_path, tmp_path / "absent"):
-        assert source in cli("inspect", task, "--data", folder)[2]
-    assert (
-        source in cli("train", task, "--data", tmp_path / "absent", "--out", tmp_path / "model")[2]
-    )
+        _, _, err = cli("inspect", task, "--data", folder)
+        assert source in err
+
+    _, _, err = cli("train", task, "--data", tmp_path / "absent", "--out", tmp_path / "model")
+    assert source in err
 
 
 def test_a_word_that_is_no_view_is_named(garden, tmp_path, capsys):

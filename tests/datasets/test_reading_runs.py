@@ -1,5 +1,6 @@
+"""Reading runs: every ordinary spelling is forgiven, and whatever is doubtful is named."""
+
 import re
-from contextlib import suppress
 
 import pytest
 from helpers import spellings, written
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import firstrun
 from firstrun.io.tables import as_number, as_whole
 
+# A correct run of each task, and its separator.
 RUNS = {
     "robot2014": ("1 Toilet !Chair Urinal\n2 Unknown Chair !Urinal\n", " "),
     "robot2009": ("1 KT\n2 UK\n", " "),
@@ -23,16 +25,18 @@ RUNS = {
 def test_ordinary_spellings_read_the_same(task, tmp_path):
     text, separator = RUNS[task]
     clean = firstrun.read_run(task, written(tmp_path, "run.txt", text))
-    for spelling in [*spellings(text, separator), text.replace(separator, ";").replace(".", ",")]:
-        assert firstrun.read_run(task, written(tmp_path, "run.txt", spelling)) == clean, repr(
-            spelling
-        )
+    with_decimal_commas = text.replace(separator, ";").replace(".", ",")
+    for spelling in [*spellings(text, separator), with_decimal_commas]:
+        path = written(tmp_path, "run.txt", spelling)
+        assert firstrun.read_run(task, path) == clean, repr(spelling)
 
 
 @pytest.mark.parametrize("task", RUNS)
 def test_a_damaged_line_is_named(task, tmp_path):
     text, separator = RUNS[task]
-    path = written(tmp_path, "run.txt", text.replace("\n", f"\n1x{separator}?{separator}?\n", 1))
+    lines = text.splitlines(keepends=True)
+    lines.insert(1, f"1x{separator}?{separator}?\n")
+    path = written(tmp_path, "run.txt", "".join(lines))
     with pytest.raises(firstrun.InputError, match=r"run\.txt, line 2: "):
         firstrun.read_run(task, path)
 
@@ -47,9 +51,8 @@ def test_a_damaged_line_is_named(task, tmp_path):
     ],
 )
 def test_a_damaged_first_row_is_no_header(task, text, tmp_path):
-    with pytest.raises(
-        firstrun.InputError, match=f"line {len(text.splitlines()) - 1}: cannot read"
-    ):
+    damaged_line = len(text.splitlines()) - 1  # It is always the last but one.
+    with pytest.raises(firstrun.InputError, match=f"line {damaged_line}: cannot read"):
         firstrun.read_run(task, written(tmp_path, "run.txt", text))
 
 
@@ -60,12 +63,13 @@ def test_lines_that_a_spreadsheet_held_in_one_cell(text, tmp_path):
 
 @pytest.mark.parametrize("task", RUNS)
 def test_other_encodings_and_huge_files_are_refused(task, tmp_path):
+    text, _ = RUNS[task]
+    path = written(tmp_path, "run.txt", text.encode("utf-16"))
     with pytest.raises(firstrun.InputError, match="not UTF-8"):
-        firstrun.read_run(
-            task, path := written(tmp_path, "run.txt", RUNS[task][0].encode("utf-16"))
-        )
+        firstrun.read_run(task, path)
+
     with path.open("wb") as file:
-        file.truncate(2 << 30)
+        file.truncate(2 << 30)  # 2 GiB, in a sparse file.
     with pytest.raises(firstrun.InputError, match="over the limit"):
         firstrun.read_run(task, path)
 
@@ -73,15 +77,16 @@ def test_other_encodings_and_huge_files_are_refused(task, tmp_path):
 @pytest.mark.parametrize("task", RUNS)
 @given(data=st.data())
 def test_any_edit_is_read_or_explained(task, tmp_path, data):
-    text = RUNS[task][0]
-    start, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 9))
+    text, _ = RUNS[task]
+    start = data.draw(st.integers(0, len(text)))
+    length = data.draw(st.integers(0, 9))
     noise = data.draw(st.text('01.,;\t \n"!-eNA²\0é', max_size=6))
     path = written(tmp_path, "a_run1.run", text[:start] + noise + text[start + length :])
     faults = firstrun.check(task, path)
-    with suppress(firstrun.InputError):
+    try:
         firstrun.read_run(task, path)
-        return
-    assert faults, "check accepted a run that cannot be read"
+    except firstrun.InputError:
+        assert faults, "check accepted a run that cannot be read"
 
 
 @pytest.mark.parametrize("text", ["nan", "inf", "1_000", "1,000.5", "", "1e999"])
@@ -90,7 +95,11 @@ def test_doubtful_numbers_are_no_numbers(text):
 
 
 def test_thousands_are_not_mistaken_for_units():
-    assert [as_whole(text) for text in ("7", "007", "7.0", "7,000", "7.5")] == [7, 7, 7, None, None]
+    assert as_whole("7") == 7
+    assert as_whole("007") == 7
+    assert as_whole("7.0") == 7
+    assert as_whole("7,000") is None
+    assert as_whole("7.5") is None
 
 
 @pytest.mark.parametrize(
@@ -184,10 +193,10 @@ def test_a_line_that_cannot_be_scored_is_named_with_its_cause(task, text, fault,
     ],
 )
 def test_a_line_that_the_truth_lacks_is_named(task, run, truth, fault, tmp_path):
+    run_file = written(tmp_path, "run.txt", run)
+    truth_file = written(tmp_path, "truth.csv", truth)
     with pytest.raises(firstrun.InputError, match=f"run.txt, line 2: {fault} is not in the truth"):
-        firstrun.score(
-            task, written(tmp_path, "run.txt", run), written(tmp_path, "truth.csv", truth)
-        )
+        firstrun.score(task, run_file, truth_file)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +213,9 @@ def test_a_header_sets_the_order_of_the_columns(task, header, tmp_path, caplog):
     text, separator = RUNS[task]
     clean = firstrun.read_run(task, written(tmp_path, "run.txt", text))
     assert not caplog.messages
-    turned = "".join(
-        separator.join(line.split(separator)[::-1]) + "\n" for line in [header, *text.splitlines()]
-    )
-    assert firstrun.read_run(task, written(tmp_path, "run.txt", turned)) == clean
+
+    backwards = ""
+    for line in [header, *text.splitlines()]:
+        fields = line.split(separator)
+        backwards += separator.join(reversed(fields)) + "\n"
+    assert firstrun.read_run(task, written(tmp_path, "run.txt", backwards)) == clean
