@@ -1,13 +1,15 @@
-"""`firstrun align` on photos: each camera's clock against the first one's, and the corrected times as sidecars."""
+"""`firstrun align` on photos: each camera's clock against the reference's, and corrected sidecars.
+
+`library.py` sorts the files by clock. The baseline then solves them as an event, with each clock as
+a gallery. If `resets.py` finds that a clock was set midway, it is split, and all is solved again.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from statistics import median
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from firstrun.cluster import exit_unless_rank_zero
 from firstrun.datasets.events.records import Event, Item
@@ -18,172 +20,244 @@ from firstrun.io.terminal import note, warn
 from firstrun.media.timestamps import TIMESTAMPS
 from firstrun.media.xmp import update_sidecar
 from firstrun.models.events.decision import Solved
-from firstrun.models.events.library import clocks_of, on_one_footing, read_items
+from firstrun.models.events.library import Copies, clocks_of, read_items, with_consistent_times
 from firstrun.models.events.media import Media
 from firstrun.models.events.model import EventBaseline
-from firstrun.models.events.outings import Outing, Recipe
+from firstrun.models.events.outings import Recipe
+from firstrun.models.events.resets import split_where_set
 from firstrun.models.events.settings import EventSettings
-from firstrun.models.events.stamps import by_reference
+from firstrun.models.events.stamps import HOUR, by_reference
 
-# Sidecars are written from this confidence up, where over 99% of the answers in benchmarks/outings.py are right.
+Camera = dict[str, Any]  # One entry of `align --json`.
+
+# Sidecars are written from this confidence up, where over 99% of the answers in
+# benchmarks/outings.py are right.
 XMP_CONFIDENCE = 0.97
-_UNITS = (("year", 365 * 86400), ("day", 86400), ("h", 3600), ("min", 60), ("s", 1))
+# A clock is left as it is if it is off by less than its error bar, and less than so many seconds.
+_NEGLIGIBLE_SECONDS = 60
+_UNITS = {"year": 365 * 24 * HOUR, "day": 24 * HOUR, "h": HOUR, "min": 60, "s": 1}
 
 
-def _event(folder: Path, items: list[Item], reference: str | None) -> Event:
-    """Return the event of some clocks, with the reference first."""
-    clocks = list(
-        dict.fromkeys(
-            item.gallery for item in sorted(items, key=lambda item: not item.capture.time)
-        )
-    )
-    first = Event(folder, clocks, items).reference(reference)
-    return Event(folder, sorted(clocks, key=first.__ne__), on_one_footing(items, first))
+class _Correction(NamedTuple):
+    """A dated file, and the time that the reference's clock showed when it was taken."""
 
-
-def _solved(runtime: Runtime, model: EventBaseline, event: Event) -> tuple[Media, Solved]:
-    media = Media(event, model.settings.workers)
-    return media, model.solve(media, model.cached_pictures(runtime, media), runtime.device)
-
-
-def split_where_set(media: Media, solved: Solved, recipe: Recipe) -> dict[str, str | None]:
-    """Return a new clock for each file of a camera whose lag changes through time; None where its side is unknown."""
-    files, names, changes = solved.pictures.files, media.event.galleries, {}
-    owners, placed = media.galleries[files], solved.solution.times[files]
-    for number, name in enumerate(names[1:], 1):
-        own = (owners == number) & [media.captures[row].photo for row in files]
-        times = np.where(
-            own,
-            media.readings[files],
-            np.where(owners == number, np.nan, placed + solved.pictures.times),
-        )
-        outing = Outing(solved.pictures, times, own.astype(int), recipe)
-        if len(outing.rows) < 2 or len(stretches := outing.stretches(0, 1)) < 2:
-            continue
-        starts, ends, lags = np.array(stretches).T
-        # A clock that was put back showed some times twice.
-        back = np.maximum(-np.diff(lags), 0)
-        ends[:-1], starts[1:] = (
-            np.minimum(ends[:-1], starts[1:] - back),
-            np.maximum(starts[1:], ends[:-1] + back),
-        )
-        starts[0], ends[-1] = -np.inf, np.inf
-        for row in np.flatnonzero(media.galleries == number):
-            sides = np.flatnonzero((starts <= media.readings[row]) & (media.readings[row] <= ends))
-            changes[media.items[row].name] = (
-                f"{name}, part {sides[0] + 1}" if len(sides) == 1 else None
-            )
-    return changes
-
-
-def in_words(seconds: float, precision: float) -> str:
-    """Return a span such as "1 day 2 min", rounded to the largest unit that is no coarser than `precision`."""
-    step = next((size for _, size in _UNITS if size <= precision), 1)
-    rest, parts = round(abs(seconds) / step) * step, []
-    for name, size in _UNITS:
-        count, rest = divmod(rest, size)
-        parts += [f"{count} {name}{'s' * (count > 1 and size > 3600)}"] * bool(count)
-    return " ".join(parts)
-
-
-def said(fast: float | None, error: float | None) -> str:
-    """Return a clock's error, as people say it."""
-    if fast is None:
-        return "unknown"
-    amount, bar = in_words(fast, error or 1), in_words(max(error or 0, 1), error or 1)
-    verdict = f"{amount} {'fast' if fast > 0 else 'slow'}" if amount else "right"
-    return f"{verdict}, give or take {bar}" if error is not None else f"{verdict}, as a guess"
-
-
-def _fast(own: datetime, corrected: datetime) -> float:
-    """Return the seconds by which a time is ahead. A clock without a zone is compared by what it shows."""
-    if not (own.tzinfo and corrected.tzinfo):
-        own, corrected = own.replace(tzinfo=None), corrected.replace(tzinfo=None)
-    return (own - corrected).total_seconds()
-
-
-def _write_sidecars(photos: Sequence[Path], times: Mapping[Path, datetime]) -> None:
-    """Write the corrected times, and take back those of an earlier run that this one does not stand by."""
-    blocked = [path for path in photos if not update_sidecar(path, times.get(path))]
-    if kept := [path for path in blocked if path in times]:
-        warn(
-            f"these have a sidecar that someone else wrote or changed, which is left as it is: {abbreviated(kept)}"
-        )
-    note(f"{len(times) - len(kept):,} photo(s) have a sidecar with the corrected time.")
-
-
-def _why_left(camera: Mapping[str, Any]) -> str:
-    """Return why a camera's photos get no sidecars, or "" if they do."""
-    if camera["fast"] is None:
-        return "it shares too little with the others"
-    if camera["confidence"] < XMP_CONFIDENCE or camera["error"] is None:
-        return f"a confidence of {camera['confidence']:.2f} is below {XMP_CONFIDENCE}"
-    return (
-        "its clock is right, as far as the photos tell"
-        if abs(camera["fast"]) < min(camera["error"], 60)
-        else ""
-    )
+    item: Item
+    time: datetime
 
 
 def align_cameras(
     named: Sequence[Path], settings: EventSettings, reference: str | None, xmp: bool
-) -> list[dict[str, Any]]:
-    """Return each clock: its `offset` as in a run, and `fast`, the seconds by which the time that it shows is ahead."""
-    every = read_items(named)
-    items, copies = clocks_of(every)
+) -> list[Camera]:
+    """Find the clocks among someone's photos, and how far each is off.
+
+    Args:
+        named: the folders or files that the user gave.
+        settings: the baseline's settings.
+        reference: the name of the clock that counts as right; by default the first.
+        xmp: whether to write the corrected times into sidecars.
+
+    Returns:
+        An entry for each clock. Its `offset` is as in a run, and `fast` is the seconds by which the
+        time that it shows is ahead. models/sem2015.md lists all the keys.
+    """
+    all_items = read_items(named)
+    items, copies = clocks_of(all_items)
     model = EventBaseline(settings)
     model.recipe = Recipe(real_errors=True)
+
     with devices.running(settings) as runtime:
-        media, solved = _solved(runtime, model, _event(named[0], items, reference))
-        changes = split_where_set(media, solved, model.recipe) if settings.method != "plain" else {}
-        if changes:
-            items = [
-                replace(item, gallery=own)
-                for item in items
-                if (own := changes.get(item.name, item.gallery))
-            ]
-            media, solved = _solved(runtime, model, _event(named[0], items, media.reference))
+        media, solved = _solve(runtime, model, _event(named[0], items, reference))
+        new_clocks = {}
+        if settings.method != "plain":
+            new_clocks = split_where_set(media, solved, model.recipe)
+        if new_clocks:
+            items = _on_new_clocks(items, new_clocks)
+            media, solved = _solve(runtime, model, _event(named[0], items, media.reference))
         exit_unless_rank_zero()
-    if unclear := [name for name, own in (copies | changes).items() if own is None]:
+    _warn_of_files_left_alone(all_items, copies, new_clocks)
+
+    corrections = _corrections(media, solved)
+    cameras = _describe_cameras(media, solved, corrections)
+    if xmp:
+        times = _sidecar_times(cameras, media.reference, corrections, copies)
+        _write_sidecars([item.path for item in all_items if item.capture.photo], times)
+    return cameras
+
+
+# Solving.
+
+
+def _event(folder: Path, items: list[Item], reference: str | None) -> Event:
+    """Return the event whose galleries are these files' clocks, with the reference first."""
+    # A clock without any dated file comes last, so that it is not the reference by default.
+    dated_first = sorted(items, key=lambda item: not item.capture.time)
+    clocks = list(dict.fromkeys(item.gallery for item in dated_first))
+    reference = Event(folder, clocks, items).reference(reference)
+    others = [clock for clock in clocks if clock != reference]
+    return Event(folder, [reference, *others], with_consistent_times(items, reference))
+
+
+def _solve(runtime: Runtime, model: EventBaseline, event: Event) -> tuple[Media, Solved]:
+    media = Media(event, model.settings.workers)
+    features = model.cached_pictures(runtime, media)
+    return media, model.solve(media, features, runtime.device)
+
+
+def _on_new_clocks(items: Sequence[Item], new_clocks: Mapping[str, str | None]) -> list[Item]:
+    """Move the files to their new clocks, and leave out those whose clock is unknown."""
+    moved = []
+    for item in items:
+        clock = new_clocks.get(item.name, item.gallery)
+        if clock:
+            moved.append(replace(item, gallery=clock))
+    return moved
+
+
+def _warn_of_files_left_alone(
+    items: Sequence[Item], copies: Copies, new_clocks: Mapping[str, str | None]
+) -> None:
+    unclear = [name for name, original in copies.items() if original is None]
+    unclear += [name for name, clock in new_clocks.items() if clock is None]
+    if unclear:
         warn(
-            f"left alone, since it is unclear which clock, or side of its change, they are on: {abbreviated(unclear, 3)}"
+            "left alone, since it is unclear which clock, or side of its change, they are on: "
+            f"{abbreviated(unclear, 3)}"
         )
-    if undated := [item.name for item in every if not item.capture.time]:
+    undated = [item.name for item in items if not item.capture.time]
+    if undated:
         warn(
-            f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: {abbreviated(undated, 3)}"
+            f"these cannot be read, or have no capture time, which a {TIMESTAMPS} can give: "
+            f"{abbreviated(undated, 3)}"
         )
 
+
+# Each clock's error.
+
+
+def _corrections(media: Media, solved: Solved) -> dict[str, list[_Correction]]:
+    """Return, for each clock, its dated files that the solution has placed."""
     times = by_reference(media.items, media.reference, solved.solution.times)
-    dated = [
-        (item, time)
-        for item, time in zip(media.items, times, strict=True)
-        if time and item.capture.time
-    ]
-    cameras: list[dict[str, Any]] = []
-    corrected: dict[Path, datetime] = {}
-    for name, certainty in solved.solution.galleries.items():
-        leads = [
-            _fast(datetime.fromisoformat(i.capture.time), time)
-            for i, time in dated
-            if i.gallery == name
-        ]
-        fast = 0.0 if name == media.reference else median(leads) if leads else None
-        clock = "the reference" if name == media.reference else said(fast, certainty["error"])
+    corrections: dict[str, list[_Correction]] = {clock: [] for clock in media.event.galleries}
+    for item, time in zip(media.items, times, strict=True):
+        if time and item.capture.time:
+            corrections[item.gallery].append(_Correction(item, time))
+    return corrections
+
+
+def _describe_cameras(
+    media: Media, solved: Solved, corrections: Mapping[str, list[_Correction]]
+) -> list[Camera]:
+    cameras = []
+    for name, figures in solved.solution.galleries.items():
+        fast: float | None
+        if name == media.reference:
+            fast = 0.0
+            verdict = "the reference"
+        else:
+            leads = [_seconds_ahead(correction) for correction in corrections[name]]
+            fast = median(leads) if leads else None
+            verdict = error_in_words(fast, figures["error"])
         files = [item.name for item in media.items if item.gallery == name]
-        cameras.append({"camera": name, "clock": clock, "fast": fast, **certainty, "files": files})
-        if xmp and name != media.reference and (reason := _why_left(cameras[-1])):
-            note(f"{name} gets no sidecars: {reason}.")
-        elif name != media.reference:
-            corrected |= {
-                item.path: time
-                for item, time in dated
-                if item.gallery == name and item.capture.photo
-            }
-    if xmp:
-        corrected |= {
-            Path(name): corrected[own.path]
-            for name, own in copies.items()
-            if own and own.path in corrected
-        }
-        _write_sidecars([item.path for item in every if item.capture.photo], corrected)
+        cameras.append({"camera": name, "clock": verdict, "fast": fast, **figures, "files": files})
     return cameras
+
+
+def _seconds_ahead(correction: _Correction) -> float:
+    """Return how far a file's stamp is ahead of its corrected time."""
+    stamp = datetime.fromisoformat(correction.item.capture.time)
+    corrected = correction.time
+    if not (stamp.tzinfo and corrected.tzinfo):
+        # A clock without a zone can be compared only by what it shows.
+        stamp = stamp.replace(tzinfo=None)
+        corrected = corrected.replace(tzinfo=None)
+    return (stamp - corrected).total_seconds()
+
+
+def error_in_words(fast: float | None, error: float | None) -> str:
+    """Return a clock's error as people say it, such as "2 h 5 min fast, give or take 3 min"."""
+    if fast is None:
+        return "unknown"
+    precision = error or 1
+    amount = span_in_words(fast, precision)
+    if not amount:
+        verdict = "right"
+    elif fast > 0:
+        verdict = f"{amount} fast"
+    else:
+        verdict = f"{amount} slow"
+
+    if error is None:
+        return f"{verdict}, as a guess"
+    return f"{verdict}, give or take {span_in_words(max(error, 1), precision)}"
+
+
+def span_in_words(seconds: float, precision: float) -> str:
+    """Return a span such as "1 day 2 min", or "" for none.
+
+    It is rounded to the largest unit that is no coarser than `precision`, in seconds.
+    """
+    step = max((size for size in _UNITS.values() if size <= precision), default=1)
+    remaining = round(abs(seconds) / step) * step
+    words = []
+    for unit, size in _UNITS.items():
+        count, remaining = divmod(remaining, size)
+        if count > 1 and size > HOUR:  # Only the units that are spelt out have a plural.
+            words.append(f"{count} {unit}s")
+        elif count:
+            words.append(f"{count} {unit}")
+    return " ".join(words)
+
+
+# Sidecars.
+
+
+def _sidecar_times(
+    cameras: Sequence[Camera],
+    reference: str,
+    corrections: Mapping[str, list[_Correction]],
+    copies: Copies,
+) -> dict[Path, datetime]:
+    """Return the time of each photo that gets a sidecar, and say why a camera's photos get none."""
+    times = {}
+    for camera in cameras:
+        name = camera["camera"]
+        if name == reference:
+            continue
+        reason = _reason_for_no_sidecars(camera)
+        if reason:
+            note(f"{name} gets no sidecars: {reason}.")
+            continue
+        for item, time in corrections[name]:
+            if item.capture.photo:
+                times[item.path] = time
+
+    for name, original in copies.items():
+        if original and original.path in times:
+            times[Path(name)] = times[original.path]
+    return times
+
+
+def _reason_for_no_sidecars(camera: Camera) -> str:
+    """Return why a camera's photos get no sidecars, or "" if they do get them."""
+    if camera["fast"] is None:
+        return "it shares too little with the others"
+    if camera["confidence"] < XMP_CONFIDENCE or camera["error"] is None:
+        return f"a confidence of {camera['confidence']:.2f} is below {XMP_CONFIDENCE}"
+    if abs(camera["fast"]) < min(camera["error"], _NEGLIGIBLE_SECONDS):
+        return "its clock is right, as far as the photos tell"
+    return ""
+
+
+def _write_sidecars(photos: Sequence[Path], times: Mapping[Path, datetime]) -> None:
+    """Write the corrected times. A photo without one loses the sidecar of an earlier run."""
+    blocked = []
+    for photo in photos:
+        is_updated = update_sidecar(photo, times.get(photo))
+        if photo in times and not is_updated:
+            blocked.append(photo)
+    if blocked:
+        warn(
+            "these have a sidecar that someone else wrote or changed, which is left as it is: "
+            f"{abbreviated(blocked)}"
+        )
+    note(f"{len(times) - len(blocked):,} photo(s) have a sidecar with the corrected time.")

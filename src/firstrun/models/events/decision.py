@@ -14,7 +14,7 @@ from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, abbreviated
 from firstrun.io.terminal import note, table, warn
 from firstrun.models.events.clocks import Solution
-from firstrun.models.events.media import Media, dated_event
+from firstrun.models.events.media import Media, dated_event, gallery_numbers
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
 from firstrun.models.events.stamps import by_reference
@@ -22,144 +22,62 @@ from firstrun.models.events.subevents import describe_sound, subevents
 from firstrun.sync.matching import MOTION, PICTURE, Gap, described
 from firstrun.sync.recordings import curves
 
+_MAX_CURVES = 12  # The report draws the correlation of so many links, the least certain.
+_MAX_DRIFT_ERROR = 50e-6  # A drift is reported only if a link has measured it better than this.
+
 
 @dataclass(frozen=True)
 class Solved:
-    """A solution, with the pictures, the match weights and the recordings' gaps that it was found from."""
+    """A solution, and what it was found from."""
 
     solution: Solution
     pictures: Pictures
-    weights: np.ndarray
-    gaps: Mapping[int, list[Gap]]
+    weights: np.ndarray  # (kinds, 1 + cues), of the logistic model that judged the links.
+    gaps: Mapping[int, list[Gap]]  # The pauses and drops of each recording that has any.
 
     @property
     def offsets(self) -> np.ndarray:
-        """In the order of the galleries, with NaN for those that are not placed."""
+        """The (galleries,) offsets in seconds, with NaN for a gallery that is not placed."""
         return np.array(list(self.solution.offsets.values()), float)
 
 
-def _files(
-    event: Event,
-    reference: str,
-    offsets: Mapping[str, float | None],
-    times: np.ndarray,
-    clusters: list[int],
-) -> dict[str, str]:
-    names = [item.name for item in event.items]
-    return {
-        "_offsets.txt": runs.offsets_text(offsets),
-        "_times.csv": runs.times_text(
-            dict(zip(names, by_reference(event.items, reference, times), strict=True))
-        ),
-        "_clusters.txt": runs.clusters_text(dict(zip(names, clusters, strict=True))),
-    }
-
-
-def _photo_evidence(solution: Solution, pictures: Pictures) -> dict[str, ArrayLike]:
-    """Return each join's pairs of files and its support over the lags, in rows that start with the join's number."""
-    pairs = [
-        (n, *pair) for n, join in enumerate(solution.joins) for pair in pictures.files[join.pairs]
-    ]
-    support = [(n, *point) for n, join in enumerate(solution.joins) for point in join.curve.T]
-    return {
-        "join_confidences": np.array([join.confidence for join in solution.joins], float),
-        "join_pairs": np.array(pairs, int).reshape(-1, 3),
-        "join_support": np.array(support, np.float32).reshape(-1, 3),
-    }
-
-
-def _details(
-    media: Media, solution: Solution, weights: np.ndarray, clusters: list[int]
-) -> dict[str, ArrayLike]:
-    links, items = solution.links, media.items
-    shown = sorted(
-        (link for link in links if link.kind != PICTURE), key=lambda link: link.odds(weights)
-    )[:12]
-    moving = [end for link in shown if link.kind == MOTION for end in (link.first, link.second)]
-    lags, heights = curves(shown, media.sounds, media.recordings.motions(moving))
-    return {
-        "galleries": list(solution.offsets),
-        "offsets": np.array(list(solution.offsets.values()), float),
-        "files": [item.name for item in items],
-        "gallery_of": media.galleries,
-        "readings": [c.reading for c in media.captures],
-        "seconds": [c.seconds for c in media.captures],
-        "starts": solution.starts,
-        "parts": solution.parts,
-        "drift_ppm": solution.drifts * 1e6,
-        "clusters": clusters,
-        "links": np.array([(link.first, link.second) for link in links], int).reshape(-1, 2),
-        "link_kinds": np.array([link.kind for link in links], str),
-        "link_odds": [link.odds(weights) for link in links],
-        "curve_links": np.array([links.index(link) for link in shown], int),
-        "curve_lags": lags,
-        "curves": heights,
-        "curve_peaks": [link.lag for link in shown],
-    }
-
-
 def run(media: Media, solved: Solved, settings: EventSettings) -> Prediction:
-    solution, pictures, weights, gaps = (
-        solved.solution,
-        solved.pictures,
-        solved.weights,
-        solved.gaps,
-    )
-    items, reference, fallback = media.items, media.reference, settings.fallback != "none"
-    for row, own in gaps.items():
-        warn(
-            f"{items[row].path} has gaps, from a pause or dropped samples: {abbreviated(described(own))}"
-        )
-    for row in solution.overruled:
-        warn(
-            f"{items[row].path}: its content places it elsewhere than its stamp does, and the stamp was passed over"
-        )
-    for gallery, zone in solution.guessed_zones.items():
-        use = "was used" if zone.clear or fallback else "is too unsure to use"
-        warn(
-            f"gallery {gallery}: only some stamps have a time zone. The zone was guessed as {zone}, which "
-            f"{use}, and may be hours off. To settle it, give one file's local time with its zone in timestamps.csv"
-        )
-    galleries = solution.galleries
-    rows = [(name, *own.values()) for name, own in galleries.items()]
-    note(table(["gallery", "offset", "error", "confidence"], rows))
-    if lost := [gallery for gallery, offset in solution.offsets.items() if offset is None]:
-        note(
-            f"No reliable evidence ties {abbreviated(lost)} to {reference}: NA. fallback=best would write the likeliest lag."
-        )
-    describe = cache(lambda row: describe_sound(media.sounds[row].samples()))
+    """Tell the user what the solution found, cut the sub-events, and return the run."""
+    solution = solved.solution
+    _warn_of_files(media, solved)
+    _warn_of_zones(solution, settings.fallback)
+    _show_offsets(solution, media.reference)
+
+    @cache
+    def describe(file: int) -> np.ndarray | None:
+        return describe_sound(media.sounds[file].samples())
 
     clusters = subevents(
-        solution.starts, solution.parts, media.captures, pictures, describe, settings.gap
+        solution.starts, solution.parts, media.captures, solved.pictures, describe, settings.gap
     )
-    measured = {
-        end
-        for link in solution.links
-        if link.drift_error < 50e-6
-        for end in (link.first, link.second)
-    }
     return Prediction(
-        files=_files(media.event, reference, solution.offsets, solution.times, clusters),
-        details=_details(media, solution, weights, clusters) | _photo_evidence(solution, pictures),
-        method="Sub-events are cut at gaps in corrected time, helped by content and GPS.",
-        notes={
-            "reference": reference,
-            "galleries": galleries,
-            "guessed_zones": {
-                gallery: str(zone) for gallery, zone in solution.guessed_zones.items()
-            },
-            "gaps": {items[row].name: described(own) for row, own in gaps.items()},
-            "drift_ppm": {
-                items[n].name: round(solution.drifts[n] * 1e6, 2) for n in sorted(measured)
-            },
+        files=_run_files(media.event, media.reference, solution.offsets, solution.times, clusters),
+        details={
+            **_file_details(media, solved, clusters),
+            **_link_details(media, solved),
+            **_join_details(solved),
         },
+        method="Sub-events are cut at gaps in corrected time, helped by content and GPS.",
+        notes=_notes(media, solved),
     )
 
 
 def write_run(
     values: np.ndarray, data: Path, classes: Sequence[str] | None, reference: str | None = None
 ) -> Prediction:
-    """Make the run for an offset for each gallery, or NaN. They are shifted so that the reference is at 0."""
+    """Make the run for offsets that come without a solution, such as a user's own.
+
+    Args:
+        values: (galleries, 1) seconds, or NaN. They are shifted so that the reference is at 0.
+        data: the event's folder.
+        classes: unused, since an event has none.
+        reference: a gallery; by default the first.
+    """
     event = dated_event(data)
     reference = event.reference(reference)
     seconds = values[:, 0] - values[event.galleries.index(reference), 0]
@@ -169,25 +87,165 @@ def write_run(
         or np.nanmax(abs(seconds)) > runs.MAX_SECONDS
     ):
         raise InputError(
-            f"expected one offset in seconds for each gallery, and a number for the reference {reference}"
+            "expected one offset in seconds for each gallery, "
+            f"and a number for the reference {reference}"
         )
-    galleries = np.array([event.galleries.index(item.gallery) for item in event.items])
+
+    galleries = gallery_numbers(event)
     captures = [item.capture for item in event.items]
     readings = np.array([capture.start for capture in captures])
-    times = readings - seconds[galleries]
-    # A gallery without an offset keeps its own clock, and a file without a time is alone.
-    parts = np.where(
-        np.isnan(readings), -1 - np.arange(len(times)), np.isnan(times) * (1 + galleries)
-    )
-    clusters = subevents(np.where(np.isnan(times), readings, times), parts, captures)
-    offsets = {
-        name: None if np.isnan(s) else float(s)
-        for name, s in zip(event.galleries, seconds, strict=True)
-    }
-    method = "Sub-events are cut at gaps in corrected time."
+    times = readings - seconds[galleries]  # (files,) by the reference's clock, or NaN.
+
+    # The placed galleries are part 0. Any other keeps its own clock, and an undated file is alone.
+    is_unplaced = np.isnan(times)
+    parts = np.where(is_unplaced, 1 + galleries, 0)
+    undated = np.flatnonzero(np.isnan(readings))
+    parts[undated] = -1 - undated
+    starts = np.where(is_unplaced, readings, times)
+    clusters = subevents(starts, parts, captures)
+
+    offsets = {}
+    for gallery, offset in zip(event.galleries, seconds, strict=True):
+        offsets[gallery] = None if np.isnan(offset) else float(offset)
     return Prediction(
-        _files(event, reference, offsets, times, clusters),
-        {},
-        method,
+        files=_run_files(event, reference, offsets, times, clusters),
+        details={},
+        method="Sub-events are cut at gaps in corrected time.",
         notes={"reference": reference},
     )
+
+
+def _run_files(
+    event: Event,
+    reference: str,
+    offsets: Mapping[str, float | None],
+    times: np.ndarray,
+    clusters: list[int],
+) -> dict[str, str]:
+    """Return the text of each of the run's files, by the end of its name."""
+    names = [item.name for item in event.items]
+    dates = by_reference(event.items, reference, times)
+    return {
+        "_offsets.txt": runs.offsets_text(offsets),
+        "_times.csv": runs.times_text(dict(zip(names, dates, strict=True))),
+        "_clusters.txt": runs.clusters_text(dict(zip(names, clusters, strict=True))),
+    }
+
+
+# What the user is told.
+
+
+def _warn_of_files(media: Media, solved: Solved) -> None:
+    """Warn of each recording that has gaps, and of each stamp that was overruled."""
+    for file, gaps in solved.gaps.items():
+        warn(
+            f"{media.items[file].path} has gaps, from a pause or dropped samples: "
+            f"{abbreviated(described(gaps))}"
+        )
+    for file in solved.solution.overruled:
+        warn(
+            f"{media.items[file].path}: its content places it elsewhere than its stamp does, "
+            "and the stamp was passed over"
+        )
+
+
+def _warn_of_zones(solution: Solution, fallback: str) -> None:
+    for gallery, zone in solution.guessed_zones.items():
+        was_used = zone.clear or fallback != "none"
+        outcome = "was used" if was_used else "is too unsure to use"
+        warn(
+            f"gallery {gallery}: only some stamps have a time zone. "
+            f"The zone was guessed as {zone}, which {outcome}, and may be hours off. "
+            "To settle it, give one file's local time with its zone in timestamps.csv"
+        )
+
+
+def _show_offsets(solution: Solution, reference: str) -> None:
+    rows = [(name, *figures.values()) for name, figures in solution.galleries.items()]
+    note(table(["gallery", "offset", "error", "confidence"], rows))
+    unplaced = [gallery for gallery, offset in solution.offsets.items() if offset is None]
+    if unplaced:
+        note(
+            f"No reliable evidence ties {abbreviated(unplaced)} to {reference}: NA. "
+            "fallback=best would write the likeliest lag."
+        )
+
+
+def _notes(media: Media, solved: Solved) -> dict[str, object]:
+    """Return what the run's JSON says of the solution."""
+    solution = solved.solution
+    measured_files: set[int] = set()
+    for link in solution.links:
+        if link.drift_error < _MAX_DRIFT_ERROR:
+            measured_files.update((link.first, link.second))
+    drift_ppm = {}
+    for file in sorted(measured_files):
+        drift_ppm[media.items[file].name] = round(solution.drifts[file] * 1e6, 2)
+
+    return {
+        "reference": media.reference,
+        "galleries": solution.galleries,
+        "guessed_zones": {gallery: str(zone) for gallery, zone in solution.guessed_zones.items()},
+        "gaps": {media.items[file].name: described(gaps) for file, gaps in solved.gaps.items()},
+        "drift_ppm": drift_ppm,
+    }
+
+
+# The arrays that `report.py` draws.
+
+
+def _file_details(media: Media, solved: Solved, clusters: list[int]) -> dict[str, ArrayLike]:
+    """Return two arrays with a row for each gallery, and the rest with one for each file."""
+    solution = solved.solution
+    return {
+        "galleries": list(solution.offsets),
+        "offsets": solved.offsets,
+        "files": [item.name for item in media.items],
+        "gallery_of": media.galleries,
+        "readings": [capture.reading for capture in media.captures],
+        "seconds": [capture.seconds for capture in media.captures],
+        "starts": solution.starts,
+        "parts": solution.parts,
+        "drift_ppm": solution.drifts * 1e6,
+        "clusters": clusters,
+    }
+
+
+def _link_details(media: Media, solved: Solved) -> dict[str, ArrayLike]:
+    """Return the links, and the correlation curves of the least certain ones between recordings."""
+    links = solved.solution.links
+    recording_links = [link for link in links if link.kind != PICTURE]
+    recording_links.sort(key=lambda link: link.odds(solved.weights))
+    drawn = recording_links[:_MAX_CURVES]
+
+    videos = []  # Only these need their motion read.
+    for link in drawn:
+        if link.kind == MOTION:
+            videos += [link.first, link.second]
+    lags, heights = curves(drawn, media.sounds, media.recordings.motions(videos))
+    return {
+        "links": np.array([(link.first, link.second) for link in links], int).reshape(-1, 2),
+        "link_kinds": np.array([link.kind for link in links], str),
+        "link_odds": [link.odds(solved.weights) for link in links],
+        "curve_links": np.array([links.index(link) for link in drawn], int),
+        "curve_lags": lags,
+        "curves": heights,
+        "curve_peaks": [link.lag for link in drawn],
+    }
+
+
+def _join_details(solved: Solved) -> dict[str, ArrayLike]:
+    """Return the evidence for each join by photos, in rows that start with the join's number."""
+    joins = solved.solution.joins
+    pair_rows = []
+    support_rows = []
+    for number, join in enumerate(joins):
+        for first_file, second_file in solved.pictures.files[join.pairs]:
+            pair_rows.append((number, first_file, second_file))
+        for lag, support in join.curve.T:
+            support_rows.append((number, lag, support))
+    return {
+        "join_confidences": np.array([join.confidence for join in joins], float),
+        "join_pairs": np.array(pair_rows, int).reshape(-1, 3),
+        "join_support": np.array(support_rows, np.float32).reshape(-1, 3),
+    }

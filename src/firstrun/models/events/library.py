@@ -1,229 +1,374 @@
 """Which of someone's photos share a clock. A folder is no clock, and neither is a camera's model.
 
 The files tell: the make, model and serial number, the pattern of their names, and their numbering.
+
+1. A photo that was sent from one phone to another is set aside, since both copies carry one clock.
+2. Each folder's files are split by camera and by the pattern of their names; and again wherever two
+   counts run side by side, as those of two phones of one model do.
+3. Such a set is added to an earlier clock if it has the same serial number, or if it takes up that
+   clock's count. Otherwise it is a clock of its own.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from firstrun.cache.sources import read_captures
 from firstrun.datasets.events.records import MAX_MEDIA, Item, media_in, with_given_times
 from firstrun.errors import FileError, InputError
-from firstrun.grouping import grouped
 from firstrun.media.capture import SIDECAR
 from firstrun.media.timestamps import TIMESTAMPS
 
-NUMBER_GAP, NUMBERS = (
-    500,
-    10_000,
-)  # Files that may be missing from one camera's count, which starts again after 9999.
+Copies = dict[str, Item | None]  # Each copy's original, by the copy's name; None if it is unclear.
+
+NUMBER_GAP = 500  # So many files may be missing from one camera's count.
+NUMBERS = 10_000  # A camera's count starts again after 9999.
+
+# The names of folders among which one camera's files are commonly spread.
 _CARD_OR_DAY = re.compile(
-    r"\d{3}[A-Z_\d]{5}|(?i:day)[\W_]?\d+.*|\d{4}\D?\d\d\D?\d\d.*"
-)  # Folders of one camera.
+    r"\d{3}[A-Z_\d]{5}"  # A memory card's, such as 100CANON.
+    r"|(?i:day)[\W_]?\d+.*"  # "Day 2", and anything after it.
+    r"|\d{4}\D?\d\d\D?\d\d.*"  # A date such as 2024-06-01, and anything after it.
+)
+# A name up to the end of its first number. What follows is added by editors and file managers.
+_UP_TO_NUMBER = re.compile(r"\D*\d*")
+# A name's first number, if it has at most five digits and is not the start of a date or a time.
+_COUNT = re.compile(r"\D*(\d{1,5})(?!\d|[-_.]\d\d)")
+
+
+class _Source(NamedTuple):
+    """What the files of one camera in one folder have in common."""
+
+    folder: str
+    camera: str  # The make, model and serial number; or "".
+    pattern: str  # Of the names; or "" where that is not needed, or says nothing.
+
+
+# Reading.
 
 
 def read_items(named: Sequence[Path]) -> list[Item]:
-    """Return the files, each with its folder for a gallery: the one that was named, or of a lone one, its subfolder."""
-    if absent := [path for path in named if not path.exists()]:
-        raise FileError(absent[0], "no such file or folder; check the path")
-    homes: dict[Path, Path] = {}
-    for home in named:
-        homes |= dict.fromkeys(media_in(home), home) if home.is_dir() else {home: home.parent}
+    """Return the files in the folders or files that the user named, with their capture times.
+
+    An item's `gallery` is its folder: the one that was named, or if only one was, its subfolder.
+    """
+    homes = _named_folders(named)
+    captures = read_captures(list(homes))
+    by_home = defaultdict(list)
+    for (path, home), capture in zip(homes.items(), captures, strict=True):
+        if len(named) == 1 and path.parent != home:
+            folder = path.relative_to(home).parts[0]
+        else:
+            folder = str(home)
+        by_home[home].append(Item(str(path), folder, path, capture))
+
+    items = []
+    for home, home_items in by_home.items():
+        if home in named:
+            items += _with_listed_times(home, home_items)
+        else:  # These files were named one by one.
+            items += home_items
+    return items
+
+
+def _named_folders(named: Sequence[Path]) -> dict[Path, Path]:
+    """Return each media file with the named folder that holds it, or else with its parent."""
+    for path in named:
+        if not path.exists():
+            raise FileError(path, "no such file or folder; check the path")
+
+    homes = {}
+    for path in named:
+        if path.is_dir():
+            for file in media_in(path):
+                homes[file] = path
+        else:
+            homes[path] = path.parent
     if not 0 < len(homes) <= MAX_MEDIA:
         raise FileError(
             named[0], f"holds {len(homes):,} media files; `align` takes from 2 to {MAX_MEDIA:,}"
         )
-    by_home = defaultdict(list)
-    for (path, home), capture in zip(homes.items(), read_captures(list(homes)), strict=True):
-        inner = path.relative_to(home).parts[0] if len(named) == 1 and path.parent != home else ""
-        by_home[home].append(Item(str(path), inner or str(home), path, capture))
-    items = []
-    for home, own in by_home.items():
-        if home not in named:
-            items += own
-        elif (
-            home.name not in ("", "..") and (home.parent / TIMESTAMPS).is_file()
-        ):  # A gallery of an event.
-            others = [
-                Item("", "", path)
-                for path in media_in(home.parent)
-                if not path.is_relative_to(home)
-            ]
-            items += with_given_times(home.parent, own, [*own, *others])
-        else:
-            items += with_given_times(home, own)
-    return items
+    return homes
 
 
-def _pattern(item: Item) -> str:
-    """Return the name without its digits, and without what editors and file managers add to it."""
-    return (
-        re.sub(r"\d+", "#", re.match(r"\D*\d*", item.path.stem)[0].replace("IMG_E", "IMG_"))  # type: ignore[index]
-        .strip("_-")
-        .upper()
-    )
+def _with_listed_times(folder: Path, items: list[Item]) -> list[Item]:
+    """Apply the folder's timestamps.csv; or its parent's, if the folder is an event's gallery."""
+    event = folder.parent
+    has_parent = folder.name not in ("", "..")
+    if not (has_parent and (event / TIMESTAMPS).is_file()):
+        return with_given_times(folder, items)
+    # The list also names the other galleries' files, which must not count as unknown.
+    others = [Item("", "", path) for path in media_in(event) if not path.is_relative_to(folder)]
+    return with_given_times(event, items, [*items, *others])
+
+
+# Names.
+
+
+def _name_pattern(item: Item) -> str:
+    """Return the form of a file's name: "IMG_#" for "IMG_0123 (2)"."""
+    match = _UP_TO_NUMBER.match(item.path.stem)
+    assert match is not None, "the expression matches any text"
+    name = match[0].replace("IMG_E", "IMG_")  # An iPhone marks an edited photo so.
+    return re.sub(r"\d+", "#", name).strip("_-").upper()
 
 
 def _number(item: Item) -> int | None:
-    """Return the camera's count, if the name has one: its only number, of at most five digits."""
-    match = re.match(r"\D*(\d{1,5})(?!\d|[-_.]\d\d)", item.path.stem)
+    """Return the camera's count, if the file's name has one."""
+    match = _COUNT.match(item.path.stem)
     return int(match[1]) if match else None
 
 
-def _overlap(first: Sequence[Item], second: Sequence[Item]) -> bool:
-    one, other = (
-        [item.capture.reading for item in own if item.capture.time] for own in (first, second)
-    )
-    return bool(one and other) and min(one) < max(other) and min(other) < max(one)
+def _named_source(item: Item) -> _Source:
+    return _Source(item.gallery, item.capture.camera, _name_pattern(item))
 
 
-def _by_numbering(items: list[Item]) -> list[list[Item]]:
-    """Part the files where two counts run side by side, as those of two phones of one model do."""
-    if any(_number(item) is None for item in items):
-        return [items]
-    ordered = sorted(items, key=lambda item: _number(item) or 0)
-    runs, parts = [[ordered[0]]], list[list[Item]]()
-    for before, item in pairwise(ordered):
-        runs += [[]] * ((_number(item) or 0) - (_number(before) or 0) > NUMBER_GAP)
-        runs[-1].append(item)
-    for run in runs:
-        if part := next((own for own in parts if not _overlap(own, run)), None):
-            part += run
-        else:
-            parts.append(run)
-    return parts
+# Clocks.
 
 
-def _continues(first: Sequence[Item], second: Sequence[Item]) -> bool:
-    """Return whether two sets of one model's files come from one camera."""
-    if first[0].capture.serial:
-        return True
-    if _overlap(first, second) or _pattern(first[0]) != _pattern(second[0]):
-        return False
-    by_time = attrgetter("capture.time")
-    earlier, later = sorted((first, second), key=lambda own: min(map(by_time, own)))
-    last, then = _number(sorted(earlier, key=by_time)[-1]), _number(min(later, key=by_time))
-    if (
-        last is None
-        or then is None
-        or all(_CARD_OR_DAY.fullmatch(own[0].path.parent.name) for own in (first, second))
-    ):
-        return True
-    return 0 < (then - last) % NUMBERS <= NUMBER_GAP
+def clocks_of(items: Sequence[Item]) -> tuple[list[Item], Copies]:
+    """Sort files by their clocks.
 
+    Args:
+        items: from `read_items`, with a folder for a gallery.
 
-def _originals(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]]:
-    """Return the files that are no copies from another folder; and each copy's original, where that is clear."""
-    takes = grouped(
-        ((c.camera, c.time) if (c := i.capture).camera and c.time else i.name, i) for i in items
-    )
-    shared = [own for own in takes.values() if len({item.gallery for item in own}) > 1]
-    copies: dict[str, Item | None] = {item.name: None for own in shared for item in own}
-    numbers = grouped(
-        ((i.gallery, i.capture.camera, _pattern(i)), _number(i))
-        for i in items
-        if i.name not in copies
-    )
+    Returns:
+        The files that are no copies, now with their clock's name for a gallery; and the copies.
+    """
+    copies = _find_copies(items)
+    originals = [item for item in items if item.name not in copies]
 
-    def fits(item: Item) -> bool:
-        own, number = (
-            numbers.get((item.gallery, item.capture.camera, _pattern(item)), []),
-            _number(item),
-        )
-        return any(
-            number is None or other is None or abs(other - number) <= NUMBER_GAP for other in own
-        )
-
-    for own in shared:
-        homes = {item.gallery: item for item in reversed(own) if item.capture.serial or fits(item)}
-        if (
-            len(homes) == 1
-            or own[0].capture.serial
-            or not any(key[1] == own[0].capture.camera for key in numbers)
-        ):
-            original = own[0] if len(homes) != 1 else homes.popitem()[1]
-            copies |= {item.name: original for item in own}
-            del copies[original.name]
-    return [item for item in items if item.name not in copies], copies
-
-
-def clocks_of(items: Sequence[Item]) -> tuple[list[Item], dict[str, Item | None]]:
-    """Return the files with their clock's name for a gallery; and the copies, which are no evidence about a clock."""
-    originals, copies = _originals(items)
-    cameras: dict[str, set[str]] = defaultdict(set)
-    groups = defaultdict(list)
-    for item in originals:
-        cameras[item.gallery] |= {item.capture.camera} - {""}
-    for item in originals:
-        # A recording names no camera. It goes with its folder's photos, if those are from one.
-        lone = not item.capture.photo and len(cameras[item.gallery]) == 1
-        camera = next(iter(cameras[item.gallery])) if lone else item.capture.camera
-        pattern = _pattern(item) if camera and not (item.capture.serial or lone) else ""
-        groups[item.gallery, camera, pattern].append(item)
     clocks: list[list[Item]] = []
-    photos_first = sorted(
-        groups.items(), key=lambda group: not group[1][0].capture.camera and bool(group[0][1])
-    )
-    for (folder, camera, pattern), own in photos_first:
-        for part in _by_numbering(own) if pattern else [own]:
-            if part[0].capture.camera:
-                alike = (c for c in clocks if c[0].capture.camera == camera)
-                fellows = (
-                    c
-                    for c in alike
-                    if _continues([item for item in c if item.capture.camera], part)
-                )
+    for source, source_items in _by_source(originals):
+        sets = _split_by_numbering(source_items) if source.pattern else [source_items]
+        for files in sets:
+            clock = _earlier_clock(clocks, source, files)
+            if clock is None:
+                clocks.append(files)
             else:
-                fellows = (
-                    c for c in clocks if camera and any(item.gallery == folder for item in c)
-                )
-            if clock := next(fellows, None):
-                clock += part
-            else:
-                clocks.append(part)
+                clock.extend(files)
     if len(clocks) < 2:
         raise InputError(
             "these photos seem to be from one camera, so there is no other clock to compare it with"
         )
 
-    per_folder = Counter(folder for clock in clocks for folder in {item.gallery for item in clock})
-    names: dict[str, str] = {}
+    clock_names = _name_clocks(clocks)
+    return [replace(item, gallery=clock_names[item.name]) for item in originals], copies
+
+
+def _by_source(items: Sequence[Item]) -> list[tuple[_Source, list[Item]]]:
+    """Group the files by folder, camera and pattern of name."""
+    cameras_in = defaultdict(set)
+    for item in items:
+        if item.capture.camera:
+            cameras_in[item.gallery].add(item.capture.camera)
+
+    groups = defaultdict(list)
+    for item in items:
+        capture = item.capture
+        if not capture.photo and len(cameras_in[item.gallery]) == 1:
+            # A recording names no camera. It goes with its folder's photos, if those are from one.
+            [camera] = cameras_in[item.gallery]
+            source = _Source(item.gallery, camera, pattern="")
+        elif capture.camera and not capture.serial:
+            source = _named_source(item)
+        else:
+            source = _Source(item.gallery, capture.camera, pattern="")
+        groups[source].append(item)
+
+    # Such recordings come last, so that the clock of their folder's photos is there to join.
+    def borrows_camera(source: _Source) -> bool:
+        return bool(source.camera) and not groups[source][0].capture.camera
+
+    return [(source, groups[source]) for source in sorted(groups, key=borrows_camera)]
+
+
+def _split_by_numbering(items: list[Item]) -> list[list[Item]]:
+    """Split the files where two counts run side by side in time."""
+    numbered = []
+    for item in items:
+        number = _number(item)
+        if number is None:
+            return [items]
+        numbered.append((number, item))
+    numbered.sort(key=lambda pair: pair[0])
+
+    runs = [[numbered[0][1]]]  # Files whose numbers follow each other closely.
+    for (previous_number, _), (number, item) in pairwise(numbered):
+        if number - previous_number > NUMBER_GAP:
+            runs.append([])
+        runs[-1].append(item)
+
+    # Runs at different times may be one camera's, whose files in between were deleted.
+    sets: list[list[Item]] = []
+    for run in runs:
+        for files in sets:
+            if not _overlap_in_time(files, run):
+                files.extend(run)
+                break
+        else:
+            sets.append(run)
+    return sets
+
+
+def _overlap_in_time(first: Sequence[Item], second: Sequence[Item]) -> bool:
+    first_times = [item.capture.reading for item in first if item.capture.time]
+    second_times = [item.capture.reading for item in second if item.capture.time]
+    if not first_times or not second_times:
+        return False
+    return min(first_times) < max(second_times) and min(second_times) < max(first_times)
+
+
+def _earlier_clock(
+    clocks: list[list[Item]], source: _Source, files: Sequence[Item]
+) -> list[Item] | None:
+    """Return the first of the clocks that these files belong to, or None."""
+    if files[0].capture.camera:
+        for clock in clocks:
+            if clock[0].capture.camera != source.camera:
+                continue
+            photos = [item for item in clock if item.capture.camera]
+            if _are_one_camera(photos, files):
+                return clock
+    elif source.camera:  # Recordings that go with their folder's photos.
+        for clock in clocks:
+            if any(item.gallery == source.folder for item in clock):
+                return clock
+    return None
+
+
+def _are_one_camera(first: Sequence[Item], second: Sequence[Item]) -> bool:
+    """Return whether two sets of files with the same `capture.camera` come from one camera."""
+    if first[0].capture.serial:
+        return True
+    if _overlap_in_time(first, second) or _name_pattern(first[0]) != _name_pattern(second[0]):
+        return False
+    if all(_CARD_OR_DAY.fullmatch(files[0].path.parent.name) for files in (first, second)):
+        return True
+
+    earlier = sorted(first, key=lambda item: item.capture.time)
+    later = sorted(second, key=lambda item: item.capture.time)
+    if later[0].capture.time < earlier[0].capture.time:
+        earlier, later = later, earlier
+    last_number = _number(earlier[-1])
+    next_number = _number(later[0])
+    if last_number is None or next_number is None:
+        return True
+    return 0 < (next_number - last_number) % NUMBERS <= NUMBER_GAP
+
+
+def _name_clocks(clocks: Sequence[Sequence[Item]]) -> dict[str, str]:
+    """Return the name of each file's clock: its folder's, its camera's or both, as is needed."""
+    clocks_in_folder: Counter[str] = Counter()
     for clock in clocks:
-        folder, camera = clock[0].gallery, clock[0].capture.camera or "unknown camera"
-        name = (
-            folder
-            if per_folder[folder] == 1
-            else camera
-            if len(per_folder) == 1
-            else f"{folder}: {camera}"
-        )
-        name = f"{name} ({clock[0].path.name}...)" if name in names.values() else name
-        names |= dict.fromkeys((item.name for item in clock), name)
-    return [replace(item, gallery=names[item.name]) for item in originals], copies
+        clocks_in_folder.update({item.gallery for item in clock})
+
+    clock_names: dict[str, str] = {}
+    for clock in clocks:
+        folder = clock[0].gallery
+        camera = clock[0].capture.camera or "unknown camera"
+        if clocks_in_folder[folder] == 1:
+            name = folder
+        elif len(clocks_in_folder) == 1:
+            name = camera
+        else:
+            name = f"{folder}: {camera}"
+        if name in clock_names.values():
+            name = f"{name} ({clock[0].path.name}...)"
+        for item in clock:
+            clock_names[item.name] = name
+    return clock_names
 
 
-def on_one_footing(items: Sequence[Item], reference: str) -> list[Item]:
-    """Return the files with their camera's own times, wherever only some of a clock's were corrected in sidecars.
+# Copies.
 
-    If most of the reference's were, those count, and the others are left undated.
+
+def _find_copies(items: Sequence[Item]) -> Copies:
+    """Find the photos whose camera and time occur in several folders, and their originals."""
+    shots = defaultdict(list)
+    for item in items:
+        if item.capture.camera and item.capture.time:
+            shots[item.capture.camera, item.capture.time].append(item)
+
+    shared_shots = []
+    copies: Copies = {}
+    for versions in shots.values():
+        if len({item.gallery for item in versions}) > 1:
+            shared_shots.append(versions)
+            for item in versions:
+                copies[item.name] = None
+
+    # The files that are in only one folder show whose folder each is.
+    numbers = defaultdict(list)
+    for item in items:
+        if item.name not in copies:
+            numbers[_named_source(item)].append(_number(item))
+
+    for versions in shared_shots:
+        original = _original(versions, numbers)
+        if original is None:
+            continue
+        for item in versions:
+            copies[item.name] = original
+        del copies[original.name]
+    return copies
+
+
+def _original(versions: Sequence[Item], numbers: Mapping[_Source, list[int | None]]) -> Item | None:
+    """Return which of the files of one shot is the original, or None if that is unclear.
+
+    Args:
+        versions: the files, which lie in several folders.
+        numbers: the counts in the names of each source's files that are in no other folder.
+    """
+    at_home = [item for item in versions if item.capture.serial or _fits_its_folder(item, numbers)]
+    if len({item.gallery for item in at_home}) == 1:
+        return at_home[0]
+    # Any of them will do if a serial number names the clock, or if that camera took nothing else.
+    capture = versions[0].capture
+    if capture.serial or not any(source.camera == capture.camera for source in numbers):
+        return versions[0]
+    return None
+
+
+def _fits_its_folder(item: Item, numbers: Mapping[_Source, list[int | None]]) -> bool:
+    """Return whether the file's folder has others of its camera and pattern, and near its count."""
+    number = _number(item)
+    for other in numbers.get(_named_source(item), []):
+        if number is None or other is None or abs(other - number) <= NUMBER_GAP:
+            return True
+    return False
+
+
+# Times that an earlier run has corrected.
+
+
+def with_consistent_times(items: Sequence[Item], reference: str) -> list[Item]:
+    """Undo the sidecars' corrections for each clock that has them on only some of its files.
+
+    A mix of corrected and original times would be two clocks. If most of the reference's files were
+    corrected, those times count instead, and its other files are left undated.
     """
     dated = Counter(item.gallery for item in items if item.capture.time)
-    corrected = Counter(
-        item.gallery
-        for item in items
-        if item.capture.source == SIDECAR and item.capture.uncorrected
-    )
+    corrected: Counter[str] = Counter()
+    for item in items:
+        if item.capture.source == SIDECAR and item.capture.uncorrected:
+            corrected[item.gallery] += 1
 
-    def own_time(item: Item) -> str:
+    def consistent_time(item: Item) -> str:
+        capture = item.capture
         if corrected[item.gallery] in (0, dated[item.gallery]):
-            return item.capture.time
+            return capture.time
         if item.gallery == reference and 2 * corrected[reference] > dated[reference]:
-            return item.capture.time if item.capture.source == SIDECAR else ""
-        return item.capture.uncorrected or item.capture.time
+            return capture.time if capture.source == SIDECAR else ""
+        return capture.uncorrected or capture.time
 
-    return [replace(item, capture=replace(item.capture, time=own_time(item))) for item in items]
+    restamped = []
+    for item in items:
+        capture = replace(item.capture, time=consistent_time(item))
+        restamped.append(replace(item, capture=capture))
+    return restamped

@@ -1,8 +1,8 @@
-"""Whether a match is real: the model that judges it, its examples from an event's truth, and correlation on a GPU."""
+"""The torch side of matching: the model that judges a link, its examples, and FFTs on a GPU."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,51 +16,21 @@ from firstrun.sync.correlation import Arrays
 from firstrun.sync.matching import KINDS, MOTION, PICTURE, SOUND, Link
 from firstrun.sync.method import MATCH_WEIGHTS
 
-Example = tuple[Link, bool]
-# How far a match may be from the true lag and still be real. True starts come from stamps, which are whole seconds.
+CUES = 4  # Of each link. `sync/method.py` lists them for each kind.
+PENALTY = 0.02  # Of the squared change of the weights, which holds them near the usual ones.
+# The seconds that a match may be from the true lag and still be real. True starts come from stamps,
+# which are whole seconds.
 _TOLERANCES = {SOUND: 1.5, MOTION: 1.5, PICTURE: 1200.0}
+_GPU_BLOCK = 64  # In place of `Arrays.block`.
 
 
-def examples_of(
-    media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]
-) -> list[Example]:
-    """Judge every link of an event whose offsets are known."""
-    starts = media.readings - np.array([truth.get(item.gallery) for item in media.items], float)
-    links = [(link, starts) for link in media.recording_links(xp, MATCH_WEIGHTS)]
-    links += zip(media.picture_links(pictures), repeat(starts[pictures.files]))
-    errors = [(link, own[link.second] - own[link.first] - link.lag) for link, own in links]
-    return [
-        (link, bool(abs(error) < _TOLERANCES[link.kind]))
-        for link, error in errors
-        if not np.isnan(error)
-    ]
-
-
-class TorchArrays(Arrays):
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.block = 64 if device.type == "cuda" else Arrays.block
-
-    def load(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device)
-
-    def fetch(self, array: torch.Tensor) -> np.ndarray:
-        return array.cpu().numpy()
-
-    def rfft(self, array: torch.Tensor, size: int) -> torch.Tensor:
-        return torch.fft.rfft(array, size)
-
-    def irfft(self, array: torch.Tensor, size: int) -> torch.Tensor:
-        return torch.fft.irfft(array, size)
-
-    def arranged(self, array: torch.Tensor, *axes: int) -> torch.Tensor:
-        return array.permute(axes).contiguous()
+# The model.
 
 
 class MatchModel(nn.Module):
-    """A logistic model for each kind of evidence."""
+    """A logistic model for each kind of link. It learns a change to the usual weights."""
 
-    untrained: Tensor
+    untrained: Tensor  # (kinds, 1 + cues): a constant, and then a weight for each cue.
 
     def __init__(self) -> None:
         super().__init__()
@@ -69,38 +39,114 @@ class MatchModel(nn.Module):
 
     @property
     def weights(self) -> Tensor:
+        """The (kinds, 1 + cues) weights as they are now."""
         return self.untrained + self.change
 
     def forward(self, batch: Batch) -> Tensor:
-        return (self.weights[batch["kind"]] * F.pad(batch["cues"], (1, 0), value=1.0)).sum(1)
+        """Return the (B,) log-odds that each link is real, from `kind` (B,) and `cues` (B, 4)."""
+        weights = self.weights[batch["kind"]]  # (B, 1 + cues)
+        inputs = F.pad(batch["cues"], (1, 0), value=1.0)  # A leading 1, for the constant.
+        return (weights * inputs).sum(dim=1)
 
     def penalty(self) -> Tensor:
-        return 0.02 * self.change.square().sum()
-
-
-def arrays_on(device: torch.device) -> Arrays:
-    return TorchArrays(device) if device.type == "cuda" else Arrays()
+        """Return the L2 penalty that `train` adds to the loss."""
+        return PENALTY * self.change.square().sum()
 
 
 def link_arrays(links: Sequence[Link]) -> dict[str, np.ndarray]:
-    """Return the links as the arrays that a match scorer takes."""
+    """Return the links as a scorer takes them: `kind` (links,) and `cues` (links, 4)."""
     kinds = np.array([KINDS.index(link.kind) for link in links], np.int64)
-    return {
-        "kind": kinds,
-        "cues": np.array([link.cues for link in links], np.float32).reshape(-1, 4),
-    }
+    cues = np.array([link.cues for link in links], np.float32)
+    return {"kind": kinds, "cues": cues.reshape(-1, CUES)}
+
+
+# Its examples.
+
+
+class Example(NamedTuple):
+    """A link, and whether its lag agrees with the true offsets."""
+
+    link: Link
+    is_real: bool
+
+
+def examples_of(
+    media: Media, pictures: Pictures, xp: Arrays, truth: Mapping[str, float | None]
+) -> list[Example]:
+    """Find and label the links of an event whose offsets are known.
+
+    Args:
+        media: the event.
+        pictures: its photos and key frames.
+        xp: the library that correlates the recordings; see `arrays_on`.
+        truth: each gallery's offset in seconds, or None where it is unknown.
+    """
+    true_offsets = np.array([truth.get(item.gallery) for item in media.items], float)
+    true_starts = media.readings - true_offsets  # (files,)
+    examples = _label(media.recording_links(xp, MATCH_WEIGHTS), true_starts)
+    # The ends of these links are rows of pictures, and their lag is that of the pictures' files.
+    examples += _label(media.picture_links(pictures), true_starts[pictures.files])
+    return examples
+
+
+def _label(links: Sequence[Link], true_starts: np.ndarray) -> list[Example]:
+    """Label each link, and leave out those with an end whose true start is unknown."""
+    examples = []
+    for link in links:
+        error = true_starts[link.second] - true_starts[link.first] - link.lag
+        if not np.isnan(error):
+            is_real = bool(abs(error) < _TOLERANCES[link.kind])
+            examples.append(Example(link, is_real))
+    return examples
 
 
 def balanced(examples: Sequence[Example]) -> tuple[list[Example], dict[str, np.ndarray]]:
-    """Balance the real and the false matches of each kind.
+    """Weigh the examples, so that each kind's real matches count as much as its false ones.
 
-    A kind with only real matches, or only false ones, is left out: it would be pushed towards always or never.
+    A kind with only real matches, or only false ones, is left out: its model would be pushed
+    towards always or never.
+
+    Returns:
+        The examples that are left; and their `kind`, `cues`, `real` and `weight` as arrays.
     """
-    counts = Counter((link.kind, real) for link, real in examples)
-    kept = [(link, real) for link, real in examples if counts[link.kind, not real]]
-    weights = [len(kept) / 2 / counts[link.kind, real] for link, real in kept]
-    targets = {
-        "real": np.array([real for _, real in kept], np.float32),
-        "weight": np.array(weights, np.float32),
-    }
-    return kept, link_arrays([link for link, _ in kept]) | targets
+    counts = Counter((link.kind, is_real) for link, is_real in examples)
+    usable = [example for example in examples if counts[example.link.kind, not example.is_real]]
+    weights = [len(usable) / 2 / counts[link.kind, is_real] for link, is_real in usable]
+
+    arrays = link_arrays([example.link for example in usable])
+    arrays["real"] = np.array([example.is_real for example in usable], np.float32)
+    arrays["weight"] = np.array(weights, np.float32)
+    return usable, arrays
+
+
+# Correlation on a GPU.
+
+
+class TorchArrays(Arrays):
+    """The array operations of `sync/correlation.py`, done by torch on a device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.block = _GPU_BLOCK if device.type == "cuda" else Arrays.block
+
+    def load(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def fetch(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def rfft(self, array: Tensor, size: int) -> Tensor:
+        return torch.fft.rfft(array, size)
+
+    def irfft(self, array: Tensor, size: int) -> Tensor:
+        return torch.fft.irfft(array, size)
+
+    def arranged(self, array: Tensor, *axes: int) -> Tensor:
+        return array.permute(axes).contiguous()
+
+
+def arrays_on(device: torch.device) -> Arrays:
+    """Return the library that correlates recordings: torch on a CUDA device, and else NumPy."""
+    if device.type == "cuda":
+        return TorchArrays(device)
+    return Arrays()

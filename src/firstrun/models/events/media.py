@@ -15,12 +15,110 @@ from firstrun.datasets.events.records import Event, doubts_of, faults_of, pictur
 from firstrun.datasets.events.scoring import truth_file
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
-from firstrun.models.events.pictures import Pictures, picture_links
+from firstrun.models.events.pictures import Pictures, gps_positions, picture_links
 from firstrun.models.events.stamps import sharing_a_stamp
 from firstrun.sync.correlation import Arrays
 from firstrun.sync.matching import Link
 from firstrun.sync.recordings import Recordings, recording_links
 from firstrun.sync.sound import Sound
+
+
+class Media:
+    """The files of an event. A file is known by its row in `items`.
+
+    Attributes:
+        reference: the gallery against whose clock the offsets are told.
+        solved: the `Solved` that a GallerySynchronizer last made of the event, or None.
+        videos: the rows of the files that are videos.
+        galleries: (files,) each file's gallery, as its place in `event.galleries`.
+        positions: (files, 2) latitude and longitude in degrees, or NaN.
+        readings: (files,) what its own clock read at each file's start, in seconds since 1970; or
+            NaN for an undated file.
+    """
+
+    def __init__(self, event: Event, workers: int = 0) -> None:
+        self.event = event
+        self.items = event.items
+        self.reference = event.galleries[0]
+        self.solved: Any = None
+
+        self.captures = [item.capture for item in self.items]
+        self.videos = [row for row, capture in enumerate(self.captures) if capture.video]
+        self.galleries = gallery_numbers(event)
+        self.positions = gps_positions(self.captures)
+        self.readings = np.array([capture.start for capture in self.captures])
+
+        paths = [item.path for item in self.items]
+        self.recordings = Recordings.of(paths, self.captures, workers)
+        self.recording_sources = Sources(self.recordings.paths, list(self.recordings.digests))
+        self.video_sources = self.recording_sources.take(self.videos)
+        photo_paths = [item.path for item in self.items if item.capture.photo]
+        self.photo_sources = hash_and_check(photo_paths, PhotoDecoder, workers)
+
+    @cached_property
+    def sounds(self) -> Sequence[Sound]:
+        """Each file's sound, which is empty for a file that has none."""
+        return self.recordings.sounds()
+
+    def pictures(self, features: np.ndarray, token_width: int | None = None) -> Pictures:
+        """Return the readable pictures.
+
+        Args:
+            features: (pictures, D), for each photo and key frame, with zeros for a bad one.
+            token_width: as in `Pictures`.
+        """
+        all_files, all_times = picture_rows(self.event)
+        is_readable = features.any(axis=1)
+        files = np.array(all_files, int)[is_readable]
+        return Pictures(
+            files=files,
+            times=np.array(all_times)[is_readable],
+            features=features[is_readable],
+            positions=self.positions[files],
+            token_width=token_width,
+        )
+
+    def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
+        """Link the recordings by sound or motion. The ends of these links are files."""
+        takes = list(range(len(self.items)))  # Each file's take, named by the take's first file.
+        for rows in sharing_a_stamp(self.items):
+            for row in rows:
+                takes[row] = rows[0]
+
+        def may_overlap(first: int, second: int) -> bool:
+            if self.galleries[first] != self.galleries[second]:
+                return True
+            if not (self.captures[first].time and self.captures[second].time):
+                return True
+            # One device does not record twice at once, unless on parallel tracks.
+            return takes[first] == takes[second]
+
+        return recording_links(xp, self.recordings, self.sounds, may_overlap, weights)
+
+    def picture_links(self, pictures: Pictures) -> list[Link]:
+        """Link alike pictures that are on different clocks. The ends are rows of `pictures`.
+
+        Within a gallery, that links the stamps with a zone to those without, and an undated file
+        to any other.
+        """
+        clocks = []
+        for row, capture in enumerate(self.captures):
+            if not capture.time:
+                clocks.append(-1 - row)  # A number that no other file has.
+            elif capture.zoned:
+                clocks.append(2 * self.galleries[row] + 1)
+            else:
+                clocks.append(2 * self.galleries[row])
+        return picture_links(pictures, np.array(clocks)[pictures.files])
+
+
+# An event, and each gallery's true offset in seconds if a truth was given.
+EventTraining = tuple[Media, Mapping[str, float | None] | None]
+
+
+def gallery_numbers(event: Event) -> np.ndarray:
+    """Return (files,) each file's gallery, as its place in `event.galleries`."""
+    return np.array([event.galleries.index(item.gallery) for item in event.items])
 
 
 def dated_event(data: Path, limit: int | None = None) -> Event:
@@ -31,72 +129,26 @@ def dated_event(data: Path, limit: int | None = None) -> Event:
     return event
 
 
-class Media:
-    """Arrays have a row for each file of the event."""
-
-    def __init__(self, event: Event, workers: int = 0) -> None:
-        self.event, self.items = event, event.items
-        self.reference = event.galleries[0]
-        self.solved: Any = None  # What a GallerySynchronizer last made of it.
-        self.captures = [item.capture for item in self.items]
-        self.recordings = Recordings.of([item.path for item in self.items], self.captures, workers)
-        self.videos = [row for row, capture in enumerate(self.captures) if capture.video]
-        photos = [item.path for item in self.items if item.capture.photo]
-        self.photo_sources = hash_and_check(photos, PhotoDecoder, workers)
-        self.recording_sources = Sources(self.recordings.paths, list(self.recordings.digests))
-        self.video_sources = self.recording_sources.take(self.videos)
-        self.galleries = np.array([event.galleries.index(item.gallery) for item in self.items])
-        self.positions = np.array([(c.lat, c.lon) for c in self.captures], float)
-        self.readings = np.array([capture.start for capture in self.captures])
-
-    @cached_property
-    def sounds(self) -> Sequence[Sound]:
-        return self.recordings.sounds()
-
-    def pictures(self, features: np.ndarray, token_width: int | None = None) -> Pictures:
-        """Return the readable pictures. `features` has a row for each photo and key frame, and zeros for a bad one."""
-        files, times = map(np.array, picture_rows(self.event))
-        readable = features.any(1)
-        files = files[readable].astype(int)
-        return Pictures(
-            files, times[readable], features[readable], self.positions[files], token_width
-        )
-
-    def recording_links(self, xp: Arrays, weights: np.ndarray) -> list[Link]:
-        takes = {row: rows[0] for rows in sharing_a_stamp(self.items) for row in rows}
-
-        def wanted(
-            a: int, b: int
-        ) -> bool:  # One device does not record twice at once, unless on parallel tracks.
-            dated = self.captures[a].time and self.captures[b].time
-            return (
-                self.galleries[a] != self.galleries[b]
-                or not dated
-                or takes.get(a, a) == takes.get(b, b)
-            )
-
-        return recording_links(xp, self.recordings, self.sounds, wanted, weights)
-
-    def picture_links(self, pictures: Pictures) -> list[Link]:
-        """Match pictures between galleries; and within one, across its clocks and for the undated."""
-        owners = [
-            2 * self.galleries[n] + c.zoned if c.time else -1 - n
-            for n, c in enumerate(self.captures)
-        ]
-        return picture_links(pictures, np.array(owners)[pictures.files])
+def read_media(data: Path, settings: Settings) -> Media:
+    """Read and check the event in this folder."""
+    return Media(dated_event(data, settings.limit), settings.workers)
 
 
 def read_training(
     data: Path, settings: Settings, truth: Path | None = None
-) -> tuple[tuple[Media, Mapping[str, float | None] | None], list[str]]:
+) -> tuple[EventTraining, list[str]]:
     """Return the media, the true offsets if they are given, and the fingerprint of both."""
-    media = Media(dated_event(data, settings.limit), settings.workers)
-    offsets = (
-        runs.read_offsets(truth_file(truth), None if settings.limit else media.event.galleries)
-        if truth
-        else None
-    )
-    files = digest_of(
-        media.recordings.digests, media.photo_sources.digests, [own.time for own in media.captures]
-    )
-    return (media, offsets), [digest_of(files, truth and file_digest(truth_file(truth)))]
+    media = read_media(data, settings)
+
+    true_offsets = None
+    truth_digest = None
+    if truth:
+        path = truth_file(truth)
+        # A limit leaves galleries unread, which the truth still names.
+        galleries = None if settings.limit else media.event.galleries
+        true_offsets = runs.read_offsets(path, galleries)
+        truth_digest = file_digest(path)
+
+    stamps = [capture.time for capture in media.captures]
+    media_digest = digest_of(media.recordings.digests, media.photo_sources.digests, stamps)
+    return (media, true_offsets), [digest_of(media_digest, truth_digest)]

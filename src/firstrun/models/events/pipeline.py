@@ -1,4 +1,7 @@
-"""From a data folder to a module's inputs, and from its outputs to the run."""
+"""From an event's folder to a module's inputs, and from its offsets to the run.
+
+Unlike in the other families, an item is a gallery, and its one output is its offset in seconds.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,85 +25,122 @@ from firstrun.models.common.pipeline import Items, Pipeline
 from firstrun.models.common.prediction import BaselinePipeline, Columns
 from firstrun.models.events import decision
 from firstrun.models.events.matches import MatchModel
-from firstrun.models.events.media import Media, dated_event
+from firstrun.models.events.media import Media, read_media
 from firstrun.models.events.settings import EventSettings
 
 
-def _items(data: Path, media: Media) -> Items[Media]:
-    return Items(
-        SEM2015, data, media, {"photo": media.photo_sources, "recordings": media.recording_sources}
-    )
-
-
 def picture_features(runtime: Runtime, branch: Branch, media: Media) -> np.ndarray:
-    """Return cached features for each photo, and then for each video's key frames. No bad file stops it."""
+    """Return (pictures, D) cached features: the photos, and then each video's key frames.
+
+    A file that cannot be read gets zeros, whatever the setting `skip_bad` says.
+    """
     runtime = replace(runtime, settings=replace(runtime.settings, skip_bad=True))
-    kinds = (
-        (media.photo_sources, branch.decoder),
-        (media.video_sources, KeyFrameDecoder(branch.backbone.size)),
-    )
-    parts = [
-        Branch(branch.encoder, decoder).features(runtime, sources).all()
-        for sources, decoder in kinds
-    ]
-    return np.concatenate([part.reshape(-1, branch.encoder.width) for part in parts])
+    photo_branch = Branch(branch.encoder, branch.decoder)
+    photos = photo_branch.features(runtime, media.photo_sources).all()
+    video_branch = Branch(branch.encoder, KeyFrameDecoder(branch.backbone.size))
+    videos = video_branch.features(runtime, media.video_sources).all()
+
+    # A video's row holds all its key frames, and each becomes a row of its own.
+    width = branch.encoder.width
+    return np.concatenate([photos.reshape(-1, width), videos.reshape(-1, width)])
+
+
+def _as_items(folder: Path, media: Media) -> Items[Media]:
+    sources = {"photo": media.photo_sources, "recordings": media.recording_sources}
+    return Items(SEM2015, folder, media, sources)
 
 
 class EventPipeline(Pipeline[Media]):
+    """For a `GallerySynchronizer`, which takes a whole event as one batch."""
+
     def read(self, data: Path, reference: str | None = None) -> Items[Media]:
-        media = Media(dated_event(data, self.model.settings.limit), self.model.settings.workers)
+        """Read an event. Offsets are told against the gallery `reference`, or else the first."""
+        media = read_media(data, self.model.settings)
         media.reference = media.event.reference(reference)
-        return _items(data, media)
+        return _as_items(data, media)
 
     def make_datamodule(self, items: Items[Media], size: int, transform: Transform) -> DataModule:
-        module = EventDataModule(items.records.event, transform=transform)
-        [event] = module.test_set
-        event.media = items.records
+        """Return a DataModule whose one batch is the event."""
+        media = items.records
+        datamodule = EventDataModule(media.event, transform=transform)
+        [dataset] = datamodule.test_set
+        dataset.media = media  # The module leaves its solution there, for `run`.
         if isinstance(self.model.network, Branch):
-            event.decoding_size = self.model.network.backbone.size
-            event.transform = photo_transform(event.decoding_size)
-        return module
+            # Decode as `predict` does, so that both give the same offsets.
+            dataset.decoding_size = self.model.network.backbone.size
+            dataset.transform = photo_transform(dataset.decoding_size)
+        return datamodule
 
     def items_of(self, data: DataModule) -> Items[Media]:
-        [event] = data.test_set
-        return data.items or _items(event.event.folder, event.media or Media(event.event))
+        """Return a DataModule's test event, with the solution if the module has left one."""
+        [dataset] = data.test_set
+        if data.items:
+            return data.items
+        media = dataset.media or Media(dataset.event)
+        return _as_items(dataset.event.folder, media)
 
     def item_files(self, items: Items[Media]) -> Sequence[Path]:
-        return [items.records.event.folder / name for name in items.records.event.galleries]
+        """Return each gallery's folder."""
+        event = items.records.event
+        return [event.folder / gallery for gallery in event.galleries]
 
     def check_outputs(self, values: np.ndarray, items: Items[Media]) -> None:
+        """Refuse values that cannot be offsets. NaN is allowed, and stands for NA."""
         refuse_values(values, items.records.event.galleries, offsets=True)
 
     def run(self, items: Items[Media], *arrays: np.ndarray) -> Prediction:
-        """Return the run. Offsets that are not this module's own solution get sub-events from their times alone."""
+        """Return the run for (galleries,) offsets.
+
+        If they are those of the module's solution, the run tells all that it found. Any others get
+        their sub-events from the corrected times alone.
+        """
         media = items.records
-        if media.solved and np.array_equal(arrays[0], media.solved.offsets, equal_nan=True):
+        offsets = arrays[0]
+        if media.solved and np.array_equal(offsets, media.solved.offsets, equal_nan=True):
             return decision.run(media, media.solved, self.model.settings)
-        return decision.write_run(arrays[0][:, None], items.folder, None, media.reference)
+        return decision.write_run(
+            offsets[:, None], items.folder, classes=None, reference=media.reference
+        )
 
     def describe(self, items: Items[Media]) -> str:
-        name = (
-            self.model.network.backbone.spec["name"]
-            if isinstance(self.model.network, Branch)
-            else "the user's own network"
+        sentences = [
+            "Recordings are matched by cross-correlation of sound, with drift, or of motion."
+        ]
+        picture_files, _ = picture_rows(items.records.event)
+        if picture_files:
+            network = self._network_name()
+            sentences.append(f"Photos and key frames, described by {network}, vote for offsets.")
+        state = "trained" if self._scorer_is_trained() else "fixed"
+        sentences.append(
+            f"A {state} logistic model weighs each match, and one robust solution over all "
+            "matches and time stamps gives the offsets."
         )
-        trained = not isinstance(self.model.scorer, MatchModel) or self.model.scorer.change.any()
-        has_pictures = bool(picture_rows(items.records.event)[0])
-        voting = f" Photos and key frames, described by {name}, vote for offsets." * has_pictures
-        return (
-            f"Recordings are matched by cross-correlation of sound, with drift, or of motion.{voting} A "
-            f"{'trained' if trained else 'fixed'} logistic model weighs each match, and one "
-            "robust solution over all matches and time stamps gives the offsets."
-        )
+        return " ".join(sentences)
+
+    def _network_name(self) -> str:
+        if isinstance(self.model.network, Branch):
+            return self.model.network.backbone.spec["name"]
+        return "the user's own network"
+
+    def _scorer_is_trained(self) -> bool:
+        scorer = self.model.scorer
+        if isinstance(scorer, MatchModel):
+            return bool(scorer.change.any())
+        return True  # The user's own scorer is taken to be.
 
 
 class EventBaselinePipeline(BaselinePipeline[Media], EventPipeline):
-    make_datamodule = EventPipeline.make_datamodule  # A batch is a whole event.
+    """For the baseline, which takes its pictures' features from the cache."""
+
+    # The first base would make batches of photos, but a batch is a whole event.
+    make_datamodule = EventPipeline.make_datamodule
 
     def predict_cached(self, runtime: Runtime, items: Items[Media]) -> np.ndarray:
-        features = self.model.cached_pictures(runtime, items.records)
+        """Return the (galleries,) offsets. All processes extract features, and the first solves."""
+        media = items.records
+        features = self.model.cached_pictures(runtime, media)
         exit_unless_rank_zero()
-        return self.model.solve(items.records, features, runtime.device).offsets
+        return self.model.solve(media, features, runtime.device).offsets
 
     def is_benchmark(self, items: Items[Media]) -> bool:
         return False  # The layout is the same for anyone's photos, so nothing tells.
@@ -113,11 +153,17 @@ class EventBaselinePipeline(BaselinePipeline[Media], EventPipeline):
         branches: Mapping[str, Branch],
         settings: EventSettings,
     ) -> Columns:
-        """Return a row for each photo and key frame. `time` is in seconds since 1970, by the gallery's own clock."""
-        media = Media(dated_event(data, settings.limit), settings.workers)
+        """Return the columns of `firstrun.features`, with a row for each photo and key frame.
+
+        `time` is in seconds since 1970, by the gallery's own clock.
+        """
+        media = read_media(data, settings)
         with devices.running(settings) as runtime:
             features = picture_features(runtime, branches["photo"], media)
             exit_unless_rank_zero()
-        files, within = picture_rows(media.event)
-        names = [media.items[row].name for row in files]
-        return {"item": names, "photo": features, "time": media.readings[files] + within}
+        files, seconds_into_file = picture_rows(media.event)
+        return {
+            "item": [media.items[file].name for file in files],
+            "photo": features,
+            "time": media.readings[files] + seconds_into_file,
+        }

@@ -7,6 +7,8 @@ from firstrun.config import Settings, setting
 
 @dataclass(frozen=True)
 class EventSettings(Settings):
+    """The settings of `sem2015`, and of `align` on photos. None of these needs a new training."""
+
     method: str = setting(
         "full",
         "for photos: the whole method, or the plain recipe",
