@@ -153,7 +153,7 @@ class Search:
         scores, probabilities, minutes = self.judge_topic(topic, method)
         spans = np.empty((0, 2), int)
         if method.new_episode:
-            scores = scores + method.in_episode * minutes[slots]
+            scores = method.listing_scores(scores, minutes[slots])
             spans = decision.episodes(minutes * allowed, method, min_minutes=1)
 
         judged = self.judged.get(topic.number, {})

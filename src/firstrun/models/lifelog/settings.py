@@ -4,8 +4,12 @@ benchmarks/lifelog_ablation.py measures what each part of the method gains.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from firstrun.config import Settings, setting
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Method:
     context: float = 0.3  # The weight of the pictures around each in time.
     crowding: float = 0.3  # The penalty near a picture that is already listed.
     new_episode: float = 0.6  # The bonus for an episode that the list lacks.
-    in_episode: float = 0.0  # The weight of being in any episode. Only format 1 sets it.
+    in_episode: float = 0.0  # See `listing_scores`. Only models of format 1 set it.
     diversity: float = 1.0  # Scales `crowding` and `new_episode`.
 
     # Probabilities, and the evidence that they take.
@@ -83,6 +87,10 @@ class Method:
     # A minute counts above this probability. None is 0.5, or less if no episode reaches that.
     threshold: float | None = None
     bridge: int = 4  # Minutes without the activity that an episode survives.
+
+    def listing_scores(self, relevance: "np.ndarray", in_activity: "np.ndarray") -> "np.ndarray":
+        """Return the scores to rank by, from each picture's relevance and minute's probability."""
+        return relevance + self.in_episode * in_activity
 
 
 PLAIN = Method(
