@@ -75,7 +75,7 @@ def test_a_users_network_writes_the_run_that_its_score_measured(demo, tmp_path):
 def test_the_optional_run_of_a_stored_model_is_filtered(trained):
     module = firstrun.load(trained("robot2009")[0])
     outputs = np.pad([[1, 0], [0.3, 0.7]], [(0, 0), (0, len(module.classes) - 1)])
-    assert [run[1].argmax() for run in module.aggregate(outputs, None)] == [1, 0]
+    assert [run[1].argmax() for run in module.pipeline().aggregate(outputs, None)] == [1, 0]
 
 
 def test_the_loaded_objects_are_those_of_the_truth(demo, trained):

@@ -1,7 +1,8 @@
-"""A frozen network's features for each file, computed once: files -> decoders -> device -> the cache.
+"""A frozen network's features for each file, computed once: files -> decoders -> device -> cache.
 
-Three kinds of thread share the work, so that the one that drives the GPU does nothing else. One reads and uploads the
-batches ahead of it, and a few behind it convert, check, fetch, hash and write its outputs.
+Three kinds of thread share the work, so that the one that drives the GPU does nothing else. One
+reads and uploads the batches ahead of it, and a few behind it convert, check, fetch, hash and write
+its outputs. The files come in claims: chunks that no other process is working on.
 """
 
 import math
@@ -21,22 +22,21 @@ from firstrun.errors import InputError
 from firstrun.io.terminal import progress
 from firstrun.media.decoder import Decoder
 
-Network = Callable[
-    [Tensor], Sequence[Tensor]
-]  # From a batch of frames to one or more outputs, with a row for each.
-# On a CPU, a larger batch only makes activations that outgrow the processor's caches and the allocator's heap.
+# From a batch of frames to one or more outputs, each with a row for each frame.
+Network = Callable[[Tensor], Sequence[Tensor]]
+# On a CPU, a larger batch only makes activations that outgrow the processor's caches.
 CPU_BATCH = 8
 SMALL_CLAIM = 64  # Files in a claim, where each gives patch tokens or many tiles.
 
 
 @dataclass(frozen=True)
 class Target:
-    """A cache, and what it keeps: one of the network's outputs, in `dtype`; of a file's several frames, only some."""
+    """A cache, and what it keeps of each file."""
 
     cache: ArrayCache
-    output: int = 0
+    output: int = 0  # Which of the network's outputs.
     dtype: type = np.float32
-    frames: slice = field(default_factory=lambda: slice(None))
+    frames: slice = field(default_factory=lambda: slice(None))  # Which of a file's several frames.
 
 
 @dataclass

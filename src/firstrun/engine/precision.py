@@ -1,8 +1,9 @@
 """True float32, whatever the caller has switched on.
 
-Only a backbone may compute in half precision. Everything after it works with small differences (a covariance, a margin
-between two cosines), which survive neither autocast nor the ten bits of TensorFloat-32 (TF32). TF32 is never allowed:
-a backbone in bf16 gains nothing from it, and `precision=32` asks for all of float32.
+Only a backbone may compute in half precision. Everything after it works with small differences (a
+covariance, a margin between two cosines), which survive neither autocast nor the ten bits of
+TensorFloat-32 (TF32). TF32 is never allowed: a backbone in bf16 gains nothing from it, and
+`precision=32` asks for all of float32.
 """
 
 from collections.abc import Iterator
@@ -11,15 +12,16 @@ from typing import Any
 
 import torch
 
-# torch has an older and a newer switch for TF32, and raises when the older is read while the two disagree. Lightning
-# reads the older, whose setter moves both. So the older is set here, and the newer is restored last.
+# torch has an older and a newer switch for TF32, and raises when the older is read while the two
+# disagree. Lightning reads the older, whose setter moves both. So the older is set here, and the
+# newer is restored last.
 _BACKENDS: Any = torch.backends
 _EXACT = ("none", "ieee")
 
 
 @contextmanager
 def _exact_products() -> Iterator[None]:
-    """Compute matrix products with all of float32's bits, and put the caller's settings back afterwards."""
+    """Compute matrix products with all of float32's bits. The caller's settings return after."""
     switches = [_BACKENDS.cuda.matmul, _BACKENDS.mkldnn.matmul]
     precisions = [switch.fp32_precision for switch in switches]
     if all(precision in _EXACT for precision in precisions):
@@ -42,9 +44,10 @@ def _exact_products() -> Iterator[None]:
 def true_float32() -> Iterator[None]:
     """Turn off autocast and TF32 for the while, on the CPU and on GPUs.
 
-    A disabled autocast still counts as a level, and torch drops its half-precision copies of the weights only when the
-    outermost level ends. A backbone that was tuned inside this one would keep computing with the weights of its first
-    step. So the copies are not kept, and every inner autocast inherits that.
+    A disabled autocast still counts as a level, and torch drops its half-precision copies of the
+    weights only when the outermost level ends. A backbone that was tuned inside this one would keep
+    computing with the weights of its first step. So the copies are not kept, and every inner
+    autocast inherits that.
     """
     # A compiler cannot trace the switches.
     products = nullcontext() if torch.compiler.is_compiling() else _exact_products()
@@ -58,7 +61,7 @@ def true_float32() -> Iterator[None]:
 
 @contextmanager
 def tuned_convolutions() -> Iterator[None]:
-    """Let cuDNN time its kernels and pick the quickest, without TF32. The caller's settings return afterwards."""
+    """Let cuDNN time its kernels and pick the quickest, without TF32, for the while."""
     cudnn = _BACKENDS.cudnn
     switches = [cudnn.conv, cudnn.rnn]
     precisions = [switch.fp32_precision for switch in switches]

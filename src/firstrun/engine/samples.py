@@ -1,4 +1,4 @@
-"""A few training files with the features that the heads were fitted on, by which the saved model is checked."""
+"""A few of the features that the heads were fitted on, by which the saved model is checked."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ import numpy as np
 from firstrun.cache.arrays import CachedArray, Rows
 from firstrun.cache.sources import Sources
 
-SAMPLE_SIZE = 3  # A fault in the weights or the preprocessing shows in every file, and each costs a pass on a CPU.
+# A fault in the weights or the preprocessing shows in every file, and each costs a pass on a CPU.
+SAMPLE_SIZE = 3
 
 
 def sample_rows(is_readable: np.ndarray) -> np.ndarray:

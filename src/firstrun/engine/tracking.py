@@ -1,6 +1,7 @@
 """One experiment tracker's run for a whole training, through Lightning's loggers."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,10 +12,10 @@ from firstrun.errors import InputError
 
 
 def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, float]]:
+    """Yield every number in nested figures, under a name such as PREFIX/outer/inner."""
     for name, value in figures.items():
-        key = prefix + "".join(
-            letter if letter.isalnum() or letter in "_-./" else "_" for letter in str(name)
-        )
+        # MLflow refuses names with anything but letters, digits and these few signs.
+        key = prefix + re.sub(r"[^\w./-]", "_", str(name))
         if isinstance(value, Mapping):
             yield from _numbers(value, f"{key}/")
         elif isinstance(value, int | float):
@@ -22,7 +23,14 @@ def _numbers(figures: Mapping[str, object], prefix: str) -> Iterator[tuple[str, 
 
 
 class Tracker:
-    """Logs to one tracker's run. `state` is kept in the model folder, so that a resumed training goes on in it."""
+    """Logs all the stages of a training to one run, which starts with the first figures.
+
+    Args:
+        kind: the setting `logger`.
+        folder: the model folder.
+        settings: are logged as the run's hyperparameters.
+        state: the `state` of an earlier Tracker of this folder, whose run then goes on.
+    """
 
     def __init__(
         self, kind: str, folder: Path, settings: Mapping[str, object], state: Mapping[str, object]
@@ -31,44 +39,52 @@ class Tracker:
             kind = "tensorboard" if find_spec("tensorboard") else "none"
         if kind != "none" and not find_spec(kind):
             raise InputError(f"logger={kind} needs its package: pip install {kind}")
-        self.kind, self.folder, self.settings = kind if is_rank_zero() else "none", folder, settings
+
+        self.kind = kind if is_rank_zero() else "none"
+        self.folder = folder
+        self.settings = settings
         self.state: dict[str, Any] = {"kind": kind, "run": None, "step": 0}
         if state.get("kind") == kind:
-            self.state |= state
+            self.state.update(state)
         self._logger: Any = None
 
-    def _started(self) -> Any:
-        from lightning.pytorch import loggers
+    def _start(self) -> Any:
+        from lightning.pytorch import loggers  # Late, so that `train` checks its data first.
 
-        name, run = self.folder.resolve().name, self.state["run"]
+        name = self.folder.resolve().name
+        earlier_run = self.state["run"]
+        logger: Any
         if self.kind == "tensorboard":
-            logger: Any = loggers.TensorBoardLogger(
-                self.folder, "tensorboard", "", default_hp_metric=False
+            logger = loggers.TensorBoardLogger(
+                self.folder, name="tensorboard", version="", default_hp_metric=False
             )
         elif self.kind == "wandb":
-            logger = loggers.WandbLogger(name, self.folder, id=run, project="firstrun")
+            logger = loggers.WandbLogger(name, self.folder, id=earlier_run, project="firstrun")
             self.state["run"] = logger.experiment.id
         else:
-            store = (
-                os.environ.get("MLFLOW_TRACKING_URI")
-                or f"sqlite:///{self.folder.resolve() / 'mlflow.db'}"
-            )
-            logger = loggers.MLFlowLogger("firstrun", name, store, run_id=run)
+            local_store = f"sqlite:///{self.folder.resolve() / 'mlflow.db'}"
+            store = os.environ.get("MLFLOW_TRACKING_URI") or local_store
+            logger = loggers.MLFlowLogger("firstrun", name, store, run_id=earlier_run)
             self.state["run"] = logger.run_id
-        if run is None:  # MLflow refuses to change a run's settings, as more epochs would.
+
+        if earlier_run is None:  # MLflow refuses to change a run's settings, as more epochs would.
             logger.log_hyperparams(dict(self.settings))
         return logger
 
     def log(self, stage: str, figures: Mapping[str, object]) -> None:
         """Log every number among the figures, as STAGE/NAME."""
-        if self.kind != "none":
-            self._logger = self._logger or self._started()
-            self.state["step"] += 1
-            self._logger.log_metrics(dict(_numbers(figures, f"{stage}/")), self.state["step"])
+        if self.kind == "none":
+            return
+        if self._logger is None:
+            self._logger = self._start()
+        self.state["step"] += 1
+        self._logger.log_metrics(dict(_numbers(figures, f"{stage}/")), self.state["step"])
 
     def close(self, status: str) -> None:
         """End the tracker's run, with the `status` "success" or "failed"."""
-        if self._logger is not None:
-            self._logger.finalize(status)
-            if self.kind == "wandb":
-                self._logger.experiment.finish(int(status != "success"))
+        if self._logger is None:
+            return
+        self._logger.finalize(status)
+        if self.kind == "wandb":
+            exit_code = 0 if status == "success" else 1
+            self._logger.experiment.finish(exit_code)

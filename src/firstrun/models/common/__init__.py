@@ -1,1 +1,1 @@
-"""What the families share: backbones, heads, augmentation, the bank of heads, fine-tuning, and the base module."""
+"""What every family's baseline shares: backbones, heads, fine-tuning, and the modules' bases."""

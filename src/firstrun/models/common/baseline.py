@@ -71,7 +71,7 @@ class Baseline(TaskModule):
 
     @classmethod
     def typed_settings(cls, settings: GivenSettings) -> Any:
-        """Return the settings as a `settings_class`. Those of a file may not name code to import."""
+        """Return the settings as a `settings_class`. A file's may not name code to import."""
         if not isinstance(settings, Settings):
             for key in BACKBONE_KEYS.values():
                 name = settings.get(key, "")

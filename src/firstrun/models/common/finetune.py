@@ -1,154 +1,179 @@
-"""Fine-tuning: backbones with linear heads, trained inside a family's public Lightning module from the fast feed."""
+"""Fine-tuning: a `Tunable` network is trained inside a family's public Lightning module.
+
+The pixels are decoded once into the cache, and augmented on the device. The weights are averaged
+over the last steps, and the epoch with the best official score on the held-out items is kept.
+"""
 
 import gc
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, decoded
 from firstrun.cluster import exit_unless_rank_zero
-from firstrun.config import TuningSettings
-from firstrun.engine import memory
-from firstrun.engine.devices import Runtime
 from firstrun.engine.feed import Batch, DeviceArrays, Feed
 from firstrun.engine.fitting import Stage, Training, fit
+from firstrun.engine.memory import Plan
 from firstrun.errors import InputError
 from firstrun.io.files import require_space
 from firstrun.io.terminal import note
-from firstrun.models.common.augment import CHANCES, random_colour, random_geometry
-from firstrun.models.common.branches import Branch, PhotoEncoder, stored_size
+from firstrun.models.common.augment import DRAWS
+from firstrun.models.common.branches import Branch
 from firstrun.models.common.module import BATCH_KEYS
+from firstrun.models.common.tunable import Tunable
 
-GRADIENT_CLIP = 5.0
 T = TypeVar("T")
+GRADIENT_CLIP = 5.0
+# A checkpoint has five float32 values for each parameter: the weight, its average, the best epoch's
+# and Adam's two moments. While one is written, the earlier one is still there.
+CHECKPOINT_BYTES_PER_PARAMETER = 2 * 5 * 4
 
 
-def _layers(encoder: nn.Module) -> list[list[nn.Parameter]]:
-    """Group the parameters into layers, in the order of the forward pass. A numbered block is a layer."""
-    layers: list[list[nn.Parameter]] = []
-    current = None
-    for name, parameter in encoder.named_parameters():
-        block = re.match(r".*?\.\d+\.", name)
-        layer = block[0] if block else ""
-        if layer != current:
-            layers.append([])
-            current = layer
-        layers[-1].append(parameter)
-    return layers
+@dataclass(frozen=True)
+class Tuning:
+    """Fine-tunes a training's branches."""
 
+    training: Training
+    branches: Mapping[str, Branch]  # By input: photo, depth.
+    sources: Mapping[str, Sources]  # Likewise.
+    module: Callable[..., LightningModule]  # `module(network, optimizer=...)`: the family's.
+    outputs: int  # The number of logits.
 
-class Tunable(nn.Module):
-    """Each branch (photo, depth) has its own backbone, head and loss, so that depth cannot disturb the photo's."""
+    def features(self, extract: Callable[[], T]) -> tuple[T, T]:
+        """Fine-tune if the settings ask for it, and extract the features. Only rank 0 returns.
 
-    def __init__(self, encoders: Mapping[str, PhotoEncoder], outputs: int, augment: float) -> None:
-        super().__init__()
-        self.encoders: Any = nn.ModuleDict(dict(encoders))
-        self.heads: Any = nn.ModuleDict(
-            {name: nn.Linear(e.width, outputs) for name, e in encoders.items()}
-        )
-        self.augment = augment
-        self.chance: Tensor | None = (
-            None  # The next batch's random numbers, if they are not to be drawn afresh.
-        )
-        for parameter in self.heads.parameters():
-            nn.init.zeros_(
-                parameter
-            )  # A random head's first gradients would damage pretrained features.
+        Returns:
+            What `extract` gives with backbones that have not seen the held-out items; and what it
+            gives with those that the model keeps. With `refit`, these are tuned on, with the
+            held-out items too. Without, the two are the same object.
+        """
+        settings = self.training.settings
+        network = self.finetune() if settings.finetune else None
+        validation_features = extract()
 
-    def set_checkpointing(self, on: bool) -> None:
-        """Turn gradient checkpointing on or off, for the backbones that have it."""
-        for encoder in self.encoders.values():
-            encoder.backbone.set_checkpointing(on)
+        final_features = validation_features
+        if network is not None and settings.refit:
+            epochs = max(1, settings.epochs // 3)
+            no_rows = np.empty(0, int)
+            self._stage(network, "backbone-refit", epochs, self.training.split.final, no_rows)
+            gc.collect()
+            final_features = extract()
+        exit_unless_rank_zero()
+        return validation_features, final_features
 
-    @contextmanager
-    def accelerated(self, runtime: Runtime) -> Iterator[None]:
-        """Put the network on the device for the while, with its backbones in the precision of tuning."""
-        with runtime.hosting(self), ExitStack() as stack:
-            for encoder in self.encoders.values():
-                stack.enter_context(runtime.accelerating(encoder.backbone, tuning=True))
-            yield
-
-    def plan(self, runtime: Runtime, settings: TuningSettings) -> memory.Plan:
-        """Find batches that fit on the device, and turn gradient checkpointing on if they need it."""
-
-        def loss(tried: memory.Plan) -> Tensor:
-            self.set_checkpointing(tried.checkpointing)
-            inputs = {}
-            for name, encoder in self.encoders.items():
-                side = stored_size(encoder.backbone.size, True)
-                channels, dtype = (3, torch.uint8) if name == "photo" else (1, torch.int16)
-                inputs[name] = torch.ones(
-                    (tried.batch, side, side, channels), dtype=dtype, device=runtime.device
-                )
-            return self(**inputs).sum()
-
-        # Each size that is tried would be compiled anew, and compiling needs no more memory than this.
-        with self.accelerated(replace(runtime, settings=replace(settings, compile=False))):
-            plan = memory.plan(runtime, settings, self, loss)
-        self.set_checkpointing(plan.checkpointing)
-        return plan
-
-    def changes(self, stored: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        """Return a random geometry and colour for each item, while training."""
-        if not (self.training and self.augment):
-            return None, None
-        chance = (
-            torch.rand(len(stored), CHANCES, device=stored.device)
-            if self.chance is None
-            else self.chance
-        )
-        return random_geometry(chance, self.augment), random_colour(chance, self.augment)
-
-    def forward(self, photo: Tensor | None = None, depth: Tensor | None = None) -> Tensor:
-        """Return logits as (items, outputs); with two branches, as (items, branches, outputs)."""
-        inputs = {
-            name: stored
-            for name, stored in (("photo", photo), ("depth", depth))
-            if stored is not None
-        }
-        changes = self.changes(next(iter(inputs.values())))
-        logits = []
-        for name, encoder in self.encoders.items():
-            blocks = encoder(inputs[name], *changes).split(encoder.backbone.blocks, 1)
-            logits.append(
-                self.heads[name](torch.cat([F.layer_norm(b, b.shape[1:]) for b in blocks], 1))
+    def finetune(self) -> Tunable:
+        """Tune the backbones, in place, on the items that are not held out."""
+        settings = self.training.settings
+        split = self.training.split
+        encoders = {name: branch.encoder for name, branch in self.branches.items()}
+        if not all(list(encoder.parameters()) for encoder in encoders.values()):
+            raise InputError(
+                f"the backbone {settings.backbone} has nothing to fine-tune; add finetune=false"
             )
-        return torch.stack(logits, 1).squeeze(1)
+        with torch.random.fork_rng([]):
+            network = Tunable(encoders, self.outputs, settings.augment)
+        self._stage(network, "backbone", settings.epochs, split.fit[0], split.held_rows)
+        gc.collect()  # Lightning's objects refer to each other, and hold Adam's state on the GPU.
+        return network
 
-    def parameter_groups(self, settings: TuningSettings) -> list[dict[str, Any]]:
-        """Return AdamW's groups: layer-wise decay of the rate (Clark et al. 2020), and no decay on biases and norms."""
-        # One group for each pair of values, since the optimiser launches its kernels once for each group.
-        groups = {(settings.lr / 10, 0.0): list(self.heads.parameters())}
-        for encoder in self.encoders.values():
-            for depth, parameters in enumerate(reversed(_layers(encoder))):
-                rate = settings.backbone_lr * settings.layer_decay**depth
-                for decays in (True, False):
-                    chosen = [p for p in parameters if (p.ndim > 1 and p.shape[0] > 1) == decays]
-                    groups.setdefault((rate, settings.weight_decay * decays), []).extend(chosen)
-        return [
-            {"params": own, "lr": rate, "weight_decay": decay}
-            for (rate, decay), own in groups.items()
-            if own
-        ]
+    def _stage(
+        self,
+        network: Tunable,
+        name: str,
+        epochs: int,
+        train_mask: np.ndarray,
+        held_rows: np.ndarray,
+    ) -> None:
+        """Train the network for some epochs, and leave it with the weights of the best."""
+        runtime = self.training.runtime
+        folder = self.training.folder
+        settings = self.training.settings
+        inputs = digest_of([branch.encoder.recipe for branch in self.branches.values()])
+        parameter_count = sum(parameter.numel() for parameter in network.parameters())
+        checkpoint_bytes = CHECKPOINT_BYTES_PER_PARAMETER * parameter_count
+        require_space(folder.path, checkpoint_bytes, "the checkpoints")
+
+        plan = network.plan(runtime, settings)
+        arrays = self._arrays(plan.for_pixels)
+        feed = self._training_feed(arrays, train_mask, plan)
+        held_feed = Feed(arrays, held_rows, plan.batch, None, runtime.rank, runtime.world)
+
+        scales_loss = runtime.tuning_precision == "fp16"
+        groups = network.parameter_groups(settings)
+        if scales_loss:
+            # Lightning cannot clip the scaled gradients of a fused optimiser.
+            optimizer = torch.optim.AdamW(groups, foreach=True)
+        else:
+            optimizer = torch.optim.AdamW(groups, fused=True)
+        module = self.module(network, optimizer=lambda _: optimizer)
+
+        callbacks: list[Callback] = [_Augmentation(network, len(train_mask), settings.seed)]
+        if settings.averaging:
+            span = settings.averaging * (epochs * feed.steps)
+            callbacks.append(weight_averaging(runtime.device, span))
+        best_epoch = BestEpoch()
+        callbacks.append(best_epoch)  # After the averaging, whose weights it must see.
+
+        options = {"gradient_clip_val": GRADIENT_CLIP, "accumulate_grad_batches": feed.parts}
+        stage = Stage(name, epochs, inputs, callbacks, options, scales_loss)
+        try:
+            with network.accelerated(runtime):
+                fit(runtime, folder, stage, module, feed, held_feed)
+        finally:
+            arrays.release()
+
+        if best_epoch.best:
+            module.load_state_dict(best_epoch.best["weights"])
+            epoch = best_epoch.best["epoch"]
+            note(f"Keeping epoch {epoch}, which scored best on the held-out items")
+        network.set_checkpointing(False)
+
+    def _arrays(self, room: float) -> DeviceArrays:
+        """Return all that a batch holds, of which so many bytes may stay on a GPU."""
+        training = self.training
+        pixels = {}
+        for name, branch in self.branches.items():
+            pixels[BATCH_KEYS[name]] = decoded(
+                self.sources[name], branch.decoder, training.settings
+            )
+
+        # (items, branches). An input that could not be read has no weight in its branch's loss.
+        is_present = np.stack([array.present for array in pixels.values()], axis=1)
+        weights = training.weights[:, None] * is_present
+        weights = (weights / np.maximum(weights.mean(axis=0), 1e-12)).astype(np.float32)
+
+        arrays = {**pixels, **training.targets, "weight": weights, "index": np.arange(len(weights))}
+        return DeviceArrays(arrays, training.runtime, room)
+
+    def _training_feed(self, arrays: DeviceArrays, train_mask: np.ndarray, plan: Plan) -> Feed:
+        runtime = self.training.runtime
+        rows = np.flatnonzero(train_mask)
+        seed = self.training.settings.seed
+        feed = Feed(arrays, rows, plan.step, seed, runtime.rank, runtime.world)
+        feed.parts = min(plan.accumulate, feed.smallest)  # So that no piece is empty.
+        if feed.parts > 1 or plan.checkpointing:
+            how = ", with gradient checkpointing" if plan.checkpointing else ""
+            note(
+                f"Each step adds up {feed.parts} batch(es) "
+                f"of at most {plan.batch} on each device{how}"
+            )
+        return feed
 
 
 def weight_averaging(device: torch.device, span: float) -> WeightAveraging:
-    """Return a plain mean of the weights for `span` steps, and then their exponential moving average."""
+    """Average the weights: plainly for `span` steps, and then with an exponential moving mean."""
 
     def update(averages: list[Tensor], weights: list[Tensor], count: Tensor) -> None:
-        decay = 1 - 1 / max(1.0, min(float(count) + 1, span))
-        get_ema_multi_avg_fn(decay)(averages, weights, count)
+        averaged_steps = max(1.0, min(float(count) + 1, span))
+        get_ema_multi_avg_fn(decay=1 - 1 / averaged_steps)(averages, weights, count)
 
     return WeightAveraging(device, use_buffers=False, multi_avg_fn=update)
 
@@ -157,13 +182,13 @@ class BestEpoch(Callback):
     """Remembers the weights with the highest `val/score`. Of equal scores, the lower loss wins."""
 
     def __init__(self) -> None:
-        self.best: dict[str, Any] = {}
-        self._validated: dict[str, Tensor] = {}
+        self.best: dict[str, Any] = {}  # Its `merit`, `epoch` and `weights`.
+        self._validated_weights: dict[str, Tensor] = {}
 
     def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         # WeightAveraging comes earlier among the callbacks, and has swapped the average in.
-        self._validated = {
-            name: value.to("cpu", copy=True) for name, value in module.state_dict().items()
+        self._validated_weights = {
+            name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()
         }
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -172,11 +197,8 @@ class BestEpoch(Callback):
             return
         merit = [float(logged["val/score"]), -float(logged["val/loss"])]
         if not self.best or merit >= self.best["merit"]:
-            self.best = {
-                "merit": merit,
-                "epoch": trainer.current_epoch + 1,
-                "weights": self._validated,
-            }
+            epoch = trainer.current_epoch + 1
+            self.best = {"merit": merit, "epoch": epoch, "weights": self._validated_weights}
 
     def state_dict(self) -> dict[str, Any]:
         return self.best
@@ -186,144 +208,25 @@ class BestEpoch(Callback):
 
 
 class _Augmentation(Callback):
-    """Gives each item random numbers that follow from the seed and the epoch, however the batches are cut."""
+    """Gives each item random numbers that follow from the seed and the epoch alone.
 
-    def __init__(self, network: Tunable, items: int, seed: int) -> None:
-        self.network, self.items, self.seed = network, items, seed
+    So an item is changed in the same way on any number of devices, and in batches of any size.
+    """
+
+    def __init__(self, network: Tunable, item_count: int, seed: int) -> None:
+        self.network = network
+        self.item_count = item_count
+        self.seed = seed
 
     def on_train_batch_start(
         self, trainer: Trainer, module: LightningModule, batch: Batch, batch_idx: int
     ) -> None:
         if batch_idx == 0:
-            generator = np.random.default_rng([self.seed, trainer.current_epoch, 1])
-            self.table = torch.from_numpy(generator.random((self.items, CHANCES), np.float32)).to(
-                module.device
-            )
-        self.network.chance = self.table[batch["index"]]
+            # The last number sets these apart from the Feed's shuffling, which has the same two.
+            rng = np.random.default_rng([self.seed, trainer.current_epoch, 1])
+            draws = rng.random((self.item_count, DRAWS), np.float32)
+            self.epoch_draws = torch.from_numpy(draws).to(module.device)
+        self.network.draws = self.epoch_draws[batch["index"]]
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.network.chance = None
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Fine-tunes the branches. `module(network, optimizer=...)` makes the family's module, for so many `outputs`."""
-
-    training: Training
-    branches: Mapping[str, Branch]
-    sources: Mapping[str, Sources]
-    module: Callable[..., LightningModule]
-    outputs: int
-
-    def finetune(self) -> Tunable:
-        """Tune the backbones, in place, on the items that are not held out."""
-        settings, split = self.training.settings, self.training.split
-        encoders = {name: branch.encoder for name, branch in self.branches.items()}
-        if not all(list(encoder.parameters()) for encoder in encoders.values()):
-            raise InputError(
-                f"the backbone {settings.backbone} has nothing to fine-tune; add finetune=false"
-            )
-        with torch.random.fork_rng([]):
-            network = Tunable(encoders, self.outputs, settings.augment)
-        self._stage(network, "backbone", settings.epochs, split.fit[0], split.held_rows)
-        gc.collect()  # Lightning's objects refer to each other, and hold the optimiser's state on the GPU.
-        return network
-
-    def features(self, extract: Callable[[], T]) -> tuple[T, T]:
-        """Fine-tune if the settings ask for it, and return what `extract` gives. Only rank 0 returns.
-
-        Second comes the same from the backbones that are kept. With `refit`, they are tuned on, with the held-out
-        items too; without, it is the same object.
-        """
-        settings, split = self.training.settings, self.training.split
-        network = self.finetune() if settings.finetune else None
-        tested = kept = extract()
-        if network is not None and settings.refit:
-            self._stage(
-                network,
-                "backbone-refit",
-                max(1, settings.epochs // 3),
-                split.final,
-                np.empty(0, int),
-            )
-            gc.collect()
-            kept = extract()
-        exit_unless_rank_zero()
-        return tested, kept
-
-    def _arrays(self, room: float) -> DeviceArrays:
-        pixels = {
-            BATCH_KEYS[name]: decoded(self.sources[name], branch.decoder, self.training.settings)
-            for name, branch in self.branches.items()
-        }
-        weights = self.training.weights[:, None] * np.stack(
-            [rows.present for rows in pixels.values()], 1
-        )
-        weights = (weights / np.maximum(weights.mean(0), 1e-12)).astype(np.float32)
-        arrays = {
-            **pixels,
-            **self.training.targets,
-            "weight": weights,
-            "index": np.arange(len(weights)),
-        }
-        return DeviceArrays(arrays, self.training.runtime, room)
-
-    def _stage(
-        self, network: Tunable, name: str, epochs: int, train_mask: np.ndarray, held: np.ndarray
-    ) -> None:
-        runtime, folder, settings = (
-            self.training.runtime,
-            self.training.folder,
-            self.training.settings,
-        )
-        inputs = digest_of([branch.encoder.recipe for branch in self.branches.values()])
-        # The weights, their average, the best epoch's and Adam's two moments; and the same again while it is written.
-        require_space(
-            folder.path, 2 * 5 * 4 * sum(p.numel() for p in network.parameters()), "the checkpoints"
-        )
-        plan = network.plan(runtime, settings)
-        arrays = self._arrays(plan.for_pixels)
-        feed = Feed(
-            arrays,
-            np.flatnonzero(train_mask),
-            plan.step,
-            settings.seed,
-            runtime.rank,
-            runtime.world,
-        )
-        feed.parts = min(plan.accumulate, feed.smallest)
-        if feed.parts > 1 or plan.checkpointing:
-            checkpointing = ", with gradient checkpointing" if plan.checkpointing else ""
-            note(
-                f"Each step adds up {feed.parts} batch(es) of at most {plan.batch} on each device{checkpointing}"
-            )
-        held_feed = Feed(arrays, held, plan.batch, None, runtime.rank, runtime.world)
-
-        scales_loss = runtime.tuning_precision == "fp16"
-        # Lightning cannot clip the scaled gradients of a fused optimiser. `fused=False` would turn off `foreach` too.
-        kernels: dict[str, Any] = {"foreach": True} if scales_loss else {"fused": True}
-        optimizer = torch.optim.AdamW(network.parameter_groups(settings), **kernels)
-        module = self.module(network, optimizer=lambda _: optimizer)
-        steps = epochs * feed.steps
-        averaging = (
-            weight_averaging(runtime.device, settings.averaging * steps)
-            if settings.averaging
-            else None
-        )
-        best = BestEpoch()
-        options = {"gradient_clip_val": GRADIENT_CLIP, "accumulate_grad_batches": feed.parts}
-        callbacks = [
-            _Augmentation(network, len(train_mask), settings.seed),
-            *filter(None, [averaging]),
-            best,
-        ]
-        stage = Stage(name, epochs, inputs, callbacks, options, scales_loss)
-        try:
-            with network.accelerated(runtime):
-                fit(runtime, folder, stage, module, feed, held_feed)
-        finally:
-            arrays.release()
-        if best.best:
-            module.load_state_dict(best.best["weights"])
-            note(f"Keeping epoch {best.best['epoch']}, which scored best on the held-out items")
-        network.set_checkpointing(False)
+        self.network.draws = None

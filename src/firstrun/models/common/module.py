@@ -19,7 +19,7 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Transform, photo_transform
 from firstrun.datasets.writing import Destination, refuse_inside
 from firstrun.engine.checkpoints import Checkpoint, unwrapped
-from firstrun.engine.fitting import with_schedule
+from firstrun.engine.schedule import with_schedule
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Pipeline
 

@@ -39,7 +39,7 @@ class Answer(TypedDict):
 
 
 class BaselinePipeline(Pipeline[Records]):
-    """The first base of each baseline's pipeline. It serves `predict`, `features` and `identify`."""
+    """The first base of each baseline's pipeline. It serves `predict`, `features`, `identify`."""
 
     @property
     def decoders(self) -> dict[str, Decoder]:

@@ -1,4 +1,4 @@
-"""`firstrun identify` for plants: one answer for some photos of one plant, or one for each photo."""
+"""`firstrun identify` for plants: one answer for the photos of one plant, or one for each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

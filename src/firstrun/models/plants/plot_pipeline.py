@@ -60,7 +60,8 @@ class PlotPipeline(PlantBaselinePipeline):
         if listed is None:
             raise FileError(
                 items.folder,
-                f"holds no {SPECIES_LIST}, which names the checkpoint's outputs; add --species FILE",
+                f"holds no {SPECIES_LIST}, which names the checkpoint's outputs; "
+                "add --species FILE",
             )
         if len(listed) != len(self.model.classes):
             source = items.options.get("species", SPECIES_LIST)

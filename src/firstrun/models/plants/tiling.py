@@ -1,4 +1,4 @@
-"""The features of plots' tiles. Each grid has a cache of its own, and one decoding of a photo serves them all."""
+"""The features of plots' tiles. Each grid has its own cache; one decoding serves them all."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
