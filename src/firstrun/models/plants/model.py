@@ -2,7 +2,7 @@
 
 1. `encode`: a pretrained backbone describes the whole photo.
 2. `classify`: a linear head turns the features into calibrated logits. `train.py` fits it, by
-   shrinkage LDA in closed form.
+   shrinkage LDA in closed form; or with `lda=false`, by gradient descent.
 3. `log_likelihoods`: a photo's view tag (leaf, flower, stem...) is added as further evidence.
 4. `fuse`: a fixed rule combines the photos of each observation, which all show one plant.
 
@@ -57,7 +57,8 @@ class PlantBaseline(Baseline, PlantClassifier):
     # A calibrated photo may rule a species out, so only an exact zero is raised.
     min_probability: ClassVar[float] = torch.finfo(torch.float32).tiny
 
-    class_prior: Tensor  # (C,): log P(species), times its calibrated weight.
+    # (C,): log P(species), times its calibrated weight. `log_prior` is the same, as an array.
+    class_prior: Tensor
     view_logs: Tensor  # (views, C): log P(view | species), times its calibrated weight.
 
     def __init__(
@@ -77,6 +78,8 @@ class PlantBaseline(Baseline, PlantClassifier):
         if task == PLANT2011.name:
             self.benchmark = PLANT2011
 
+        # plain.py, plot_model.py and stored models come through here with a linear Head or its
+        # spec. So rebuild a head of another kind beside it, and tell the two apart by their specs.
         self.head = Head.of(head)
         self.register_buffer("class_prior", torch.zeros(len(species)))
         self.register_buffer("view_logs", torch.zeros(len(VIEW_CODES), len(species)))
@@ -115,7 +118,9 @@ class PlantBaseline(Baseline, PlantClassifier):
         """Describe each photo. The commands keep the result in the cache.
 
         With a vision transformer, the features are the class token and the mean patch token of
-        each of the last `layers` layers, side by side, averaged over `tta` views.
+        each of the last `layers` layers, side by side. Each such part is a "block", and
+        `backbone.blocks` has their widths. With `tta`, they are averaged over mirrored and zoomed
+        copies of the photo.
 
         Args:
             images: (B, 3, H, W) floats, normalised as for ImageNet; or (B, H, W, 3) uint8.

@@ -62,11 +62,11 @@ def fit_logistic_heads(
     """Fit scikit-learn's regression on the class token, for each fold and for all photos."""
     token_width = features.branch.backbone.blocks[0]
     labels = training.targets["label"]
-    is_usable = features.validation_array[:, :token_width].any(axis=1) & (training.weights > 0)
+    is_usable = features.fold_array[:, :token_width].any(axis=1) & (training.weights > 0)
 
     def fit(array: np.ndarray, train_mask: np.ndarray) -> Head:
         rows = train_mask & is_usable
         return fit_logistic(array[rows, :token_width], labels[rows], species_count)
 
-    by_fold = [fit(features.validation_array, train_mask) for train_mask in training.split.fit]
+    by_fold = [fit(features.fold_array, train_mask) for train_mask in training.split.fit]
     return steps.FoldHeads(by_fold, final=fit(features.final_array, training.split.final))

@@ -35,10 +35,10 @@ def train(labelled: LabelledPhotos, folder: ModelFolder, settings: PlotSettings)
         features = steps.extract_features(training, labelled, log_prior)
         backbone = features.branch.backbone
         heads = steps.fit_softmax_heads(
-            training, features.validation, features.final, backbone.blocks, log_prior
+            training, features.for_folds, features.final, backbone.blocks, log_prior
         )
 
-    logits = held_out_logits([*heads.by_fold, heads.final], features.validation, split.held).numpy()
+    logits = held_out_logits([*heads.by_fold, heads.final], features.for_folds, split.held).numpy()
     model = PlotBaseline(backbone, settings, labelled.species, labelled.species_names, heads.final)
     steps.fit_confidence(model, features, labelled, split, logits)
     model.validation = summarise(labelled, split, logits, folder)

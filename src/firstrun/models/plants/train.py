@@ -3,6 +3,8 @@
 Every photo is held out once, with its whole observation, and is then classified by heads that have
 not seen it. Those held-out answers set the calibration and choose the rule of fusion. The model
 keeps the heads that were fitted on all photos.
+
+`plain.py` and `plot_train.py` borrow some of these steps.
 """
 
 from collections.abc import Sequence
@@ -94,7 +96,16 @@ def train(data: PlantTraining, folder: ModelFolder, settings: PlantSettings) -> 
 def split_by_observation(
     labelled: LabelledPhotos, folder: ModelFolder, settings: PlantSettings
 ) -> Split:
-    """Return folds that keep each observation whole. A training that resumes keeps its own."""
+    """Return folds that keep each observation whole. A training that resumes keeps its own.
+
+    Returns:
+        A Split, which has
+        - `fit`, a (folds, photos) mask of what each fold's heads learn from;
+        - `final`, a (photos,) mask of what the model's own heads learn from;
+        - `train_masks`, those two stacked;
+        - `held`, the (photos,) number of the fold that holds each out, or -1;
+        - `held_rows`, the rows of the photos that some fold holds out.
+    """
     return folder.kept_split(labelled.names, labelled.validation, partial(labelled.split, settings))
 
 
@@ -131,19 +142,19 @@ class Features:
     """
 
     branch: Branch
-    validation: CachedArray  # For the folds' heads.
+    for_folds: CachedArray  # For the folds' heads, and so for validation.
     final: CachedArray  # For the heads that the model keeps.
 
     @cached_property
-    def validation_array(self) -> np.ndarray:
-        """`validation`, read into memory."""
-        return self.validation.all()
+    def fold_array(self) -> np.ndarray:
+        """`for_folds`, read into memory."""
+        return self.for_folds.all()
 
     @cached_property
     def final_array(self) -> np.ndarray:
         """`final`, read into memory."""
-        if self.final is self.validation:
-            return self.validation_array
+        if self.final is self.for_folds:
+            return self.fold_array
         return self.final.all()
 
 
@@ -173,7 +184,7 @@ def extract_features(
     features = Features(branch, *tuning.features(extract))
 
     step = len(labelled.photos) // CHECKED_PHOTOS + 1
-    check_features_vary(features.validation[np.arange(0, len(labelled.photos), step)])
+    check_features_vary(features.for_folds[np.arange(0, len(labelled.photos), step)])
     training.folder.samples["photo"] = FeatureSample.of(sources, features.final)
     return features
 
@@ -196,14 +207,17 @@ def fit_heads(
     log_prior: np.ndarray,
     settings: PlantSettings,
 ) -> list[FoldHeads]:
-    """Fit each kind of head that the model mixes. Calibration finds the weight of each kind."""
+    """Fit each kind of head that the model mixes. Calibration finds the weight of each kind.
+
+    A head of your own is any module on the CPU that maps (B, D) features to (B, C) log-likelihoods,
+    without the prior, and that has a `spec` of plain values. Fit it here, seeded by
+    `settings.seed`; scale it in `merge_heads`; and rebuild it in `PlantBaseline.__init__`.
+    """
     if settings.lda:
         return fit_lda_heads(training, labelled, features)
     blocks = features.branch.backbone.blocks
     return [
-        fit_softmax_heads(
-            training, features.validation_array, features.final_array, blocks, log_prior
-        )
+        fit_softmax_heads(training, features.fold_array, features.final_array, blocks, log_prior)
     ]
 
 
@@ -224,9 +238,9 @@ def fit_lda_heads(
     weights = training.weights * observation_sizes(labelled.photos) ** -PLANT_DISCOUNT
     device = training.runtime.device
 
-    scatter = Scatter(features.validation_array, blocks, labelled.labels, weights, device)
+    scatter = Scatter(features.fold_array, blocks, labelled.labels, weights, device)
     by_fold = [scatter.heads(train_mask, widths) for train_mask in training.split.fit]
-    if features.final is not features.validation:
+    if features.final is not features.for_folds:
         scatter = Scatter(features.final_array, blocks, labelled.labels, weights, device)
     final = scatter.heads(training.split.final, widths)
 
@@ -266,7 +280,7 @@ def fit_softmax_heads(
 
 def predict_held_out(heads: Sequence[FoldHeads], features: Features, split: Split) -> np.ndarray:
     """Return (held-out photos, C, kinds of head) logits, each from a head that never saw it."""
-    array = features.validation_array
+    array = features.fold_array
     by_kind = []
     for kind in heads:
         by_kind.append(held_out_logits([*kind.by_fold, kind.final], array, split.held).numpy())
@@ -335,7 +349,7 @@ def fit_confidence(
 ) -> None:
     """Teach `identify` when to call an answer sure, from the held-out photos' logits."""
     model.sureness.fit(
-        features.validation,
+        features.for_folds,
         features.final,
         token_width=features.branch.backbone.blocks[0],
         labels=labelled.labels,

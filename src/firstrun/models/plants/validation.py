@@ -149,6 +149,7 @@ def summarise(
 ) -> dict[str, object]:
     """Write the held-out probabilities into the folder, and return the figures of `train`."""
     photos = held_out.photos
+    # `rule` is validation's choice, even if the setting of that name puts another in force.
     figures: dict[str, object] = {"held_out_photos": len(photos), "rule": model.hparams["rule"]}
     if not photos:
         return figures
