@@ -13,9 +13,10 @@ import firstrun
 from firstrun import cluster
 from firstrun.config import Settings
 from firstrun.engine import devices, feed
-from firstrun.models.common.branches import PhotoEncoder
+from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.hub import fetching
 from firstrun.models.common.learner import Learner
-from firstrun.models.common.loading import fetching, load_backbone
+from firstrun.models.common.loading import load_backbone
 
 DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 

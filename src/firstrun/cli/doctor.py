@@ -21,9 +21,9 @@ from firstrun.errors import InputError, first_line
 from firstrun.io.companions import versions
 from firstrun.io.terminal import plain
 from firstrun.models.common.baseline import BACKBONE_KEYS
-from firstrun.models.common.branches import DepthEncoder, PhotoEncoder, stored_size
-from firstrun.models.common.finetune import Tunable
+from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder, stored_size
 from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.tunable import Tunable
 from firstrun.tasks import find
 
 _GB = 1e9

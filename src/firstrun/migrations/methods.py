@@ -15,10 +15,11 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
-from firstrun.models.common.backbones import Backbone, BackboneSpec, Described
+from firstrun.models.common.backbones import Backbone, BackboneSpec
 from firstrun.models.common.baseline import GivenSettings
 from firstrun.models.common.heads import Head, HeadSpec, unit_blocks, zero_linear
 from firstrun.models.common.loading import restore_backbone
+from firstrun.models.common.nets import Described
 from firstrun.models.plants.model import PlantBaseline
 from firstrun.models.plants.pipeline import PlantBaselinePipeline
 

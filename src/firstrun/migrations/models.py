@@ -15,8 +15,9 @@ from firstrun.io.terminal import warn
 from firstrun.migrations.methods import AttentionPlants, ProjectedHead, restore_paired
 from firstrun.migrations.place_methods import AdaptingPlaces, LearnedBoundary
 from firstrun.models.common.backbones import Backbone
+from firstrun.models.common.bank import Heads
 from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
-from firstrun.models.common.heads import Head, Heads
+from firstrun.models.common.heads import Head
 from firstrun.models.events.model import EventBaseline
 from firstrun.models.lifelog.model import LifelogBaseline
 from firstrun.models.places.plain import PlainPlaces

@@ -16,7 +16,8 @@ from torch import Tensor
 from firstrun.engine.precision import true_float32
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
-from firstrun.models.common.branches import Branch, PhotoEncoder
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.encoders import PhotoEncoder
 from firstrun.models.common.heads import Fitted
 from firstrun.models.common.prediction import cached_features
 from firstrun.models.places.decision import MIN_LIKELIHOOD, forward_filter

@@ -16,7 +16,8 @@ from firstrun.errors import InputError
 from firstrun.io.arrays import name_of
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
-from firstrun.models.common.branches import Branch, PhotoEncoder
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.encoders import PhotoEncoder
 from firstrun.models.common.loading import load_backbone
 from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.supervised import Gathered, Loss, Supervised

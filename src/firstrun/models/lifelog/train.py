@@ -16,9 +16,9 @@ from firstrun.engine import devices, fitting
 from firstrun.engine.feed import DeviceArrays, Feed
 from firstrun.engine.folder import ModelFolder
 from firstrun.engine.samples import FeatureSample
-from firstrun.models.common.bank import head_batch_size
+from firstrun.models.common.bank import Heads, head_batch_size
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.heads import Head, Heads
+from firstrun.models.common.heads import Head
 from firstrun.models.common.learner import Learner, presence_loss
 from firstrun.models.common.pipeline import Items
 from firstrun.models.lifelog.inputs import Lifelog

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from firstrun.models.common.backbones import on_grid
-from firstrun.models.common.branches import PhotoEncoder
+from firstrun.models.common.encoders import PhotoEncoder
 from firstrun.models.common.heads import Fitted
+from firstrun.models.common.nets import on_grid
 from firstrun.models.places.settings import GRID
 
 NO_MATCH = -2.0  # Below every cosine: the likeness to a room of which nothing is remembered.

@@ -11,9 +11,10 @@ from firstrun.datasets.plants.plots import read_species, read_species_names
 from firstrun.engine import checkpoints
 from firstrun.errors import FileError
 from firstrun.models.common import weights
-from firstrun.models.common.backbones import Backbone, TimmNet
+from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.heads import Head
 from firstrun.models.common.loading import saved_model, timm_facts
+from firstrun.models.common.nets import TimmNet
 from firstrun.models.plants.plot_model import PlotBaseline, Published
 from firstrun.models.plants.settings import PlotSettings
 

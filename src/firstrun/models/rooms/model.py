@@ -26,7 +26,8 @@ from firstrun.media.degraded import DegradedDecoder
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
 from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline, GivenSettings
-from firstrun.models.common.branches import Branch, DepthEncoder, PhotoEncoder, stored_size
+from firstrun.models.common.branches import Branch
+from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder, stored_size
 from firstrun.models.common.heads import Fitted, Head, HeadSpec, is_present, zero_linear
 from firstrun.models.common.loading import load_backbone, restore_backbone
 from firstrun.models.rooms.custom import RoomObjectClassifier
