@@ -29,8 +29,9 @@ from firstrun.models import PlantClassifier
 from firstrun.models.common import augment
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.finetune import Tunable, Tuning
+from firstrun.models.common.finetune import Tuning
 from firstrun.models.common.loading import load_backbone
+from firstrun.models.common.tunable import Tunable
 
 GPU = torch.cuda.is_available()
 SIZE, CLASSES, BATCH = 224, 500, 128 if GPU else 8

@@ -69,7 +69,7 @@ def train(
         spec.name,
         settings,
         preset=request.preset,
-        typed=list(request.own),
+        typed=list(request.user_values),
         earlier=earlier,
         upgrade_stage=upgrade_stage,
     )
@@ -300,7 +300,7 @@ def features(
         if model is None:
             settings = Request.of(spec, config, overrides).for_training()
             _check_backbone_is_frozen(settings)
-            branches = spec.model().new_branches(settings)
+            branches = spec.method_for(settings).model().new_branches(settings)
         else:
             from firstrun.restoring import restore
 

@@ -196,7 +196,7 @@ def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
     return [key.name for key in fields(schema) if key.metadata["scope"] in scopes]
 
 
-def lasting(settings: Settings) -> dict[str, object]:
+def stored_settings(settings: Settings) -> dict[str, object]:
     """Return the settings that a model keeps, and that `predict` inherits."""
     keys = keys_in(type(settings), "model", "decision")
     return {key: getattr(settings, key) for key in keys}

@@ -15,11 +15,11 @@ from firstrun.engine.folder import known_settings
 from firstrun.errors import FileError, InputError, abbreviated
 from firstrun.io.terminal import note, warn
 from firstrun.migrations.folders import RETIRED_KEYS
-from firstrun.tasks import Own, Task
+from firstrun.tasks import Task, TaskSettings
 
 
 @dataclass(frozen=True)
-class Request(Generic[Own]):
+class Request(Generic[TaskSettings]):
     """The settings that a user asks for.
 
     Attributes:
@@ -29,7 +29,7 @@ class Request(Generic[Own]):
         overrides: the values given as `key=value`, or as keyword arguments.
     """
 
-    task: Task[Own, Any]
+    task: Task[TaskSettings, Any]
     preset: str | None
     chosen: dict[str, Any]
     overrides: dict[str, Any]
@@ -37,7 +37,7 @@ class Request(Generic[Own]):
     @classmethod
     def of(
         cls,
-        task: Task[Own, Any],
+        task: Task[TaskSettings, Any],
         config: str | os.PathLike[str] | None,
         overrides: Mapping[str, object],
     ) -> Self:
@@ -51,7 +51,7 @@ class Request(Generic[Own]):
         return cls(task, preset, chosen, typed(task.settings, overrides))
 
     @property
-    def own(self) -> dict[str, Any]:
+    def user_values(self) -> dict[str, Any]:
         """The user's own values: those set by hand, or in a file that is no shipped preset."""
         if self.preset:
             return self.overrides
@@ -61,16 +61,20 @@ class Request(Generic[Own]):
         """Return the preset `default`, overridden by --config."""
         values = read_preset(self.task.settings, self.task.name, "default")
         values.update(self.chosen)
-        if "batch_size" in self.own and "total_batch" in values:
+        if "batch_size" in self.user_values and "total_batch" in values:
             # Otherwise the preset's total would fix the size of a step, whatever the user set.
             values["total_batch"] = None
         return values
 
     def from_preset(self) -> dict[str, Any]:
         """Return the values that come from the shipped presets, and that the user did not set."""
-        return {key: value for key, value in self._preset_values().items() if key not in self.own}
+        return {
+            key: value
+            for key, value in self._preset_values().items()
+            if key not in self.user_values
+        }
 
-    def for_training(self, earlier: Mapping[str, Any] | None = None) -> Own:
+    def for_training(self, earlier: Mapping[str, Any] | None = None) -> TaskSettings:
         """Return the settings to train with.
 
         Args:
@@ -80,12 +84,12 @@ class Request(Generic[Own]):
         values = self._preset_values()
         if earlier and self._is_same_request(earlier, values):
             values.update(self._inherited(earlier, values))
-        values.update(self.own)
+        values.update(self.user_values)
         return self.task.settings(**values)
 
     def _is_same_request(self, earlier: Mapping[str, Any], values: Mapping[str, object]) -> bool:
         """Return whether the preset is the same, and the user still overrides the same of it."""
-        no_longer_typed = set(earlier.get("typed", ())) - self.own.keys()
+        no_longer_typed = set(earlier.get("typed", ())) - self.user_values.keys()
         falls_back_to_preset = any(key in values for key in no_longer_typed)
         return earlier.get("preset") == self.preset and not falls_back_to_preset
 
@@ -106,7 +110,7 @@ class Request(Generic[Own]):
                 inherited[key] = stored[key]
         return inherited
 
-    def for_checkpoint(self, place: Path, trained: Mapping[str, object]) -> Own:
+    def for_checkpoint(self, place: Path, trained: Mapping[str, object]) -> TaskSettings:
         """Return a model's settings, with the changes that prediction allows.
 
         To change what training fixed is an error with `key=value`. With --config, which may well
@@ -142,14 +146,14 @@ class Request(Generic[Own]):
         # A checkpoint never imports code by itself: the user has to name the class.
         for key in backbone_keys:
             name = values[key]
-            if key not in self.own and _would_import_code(name):
+            if key not in self.user_values and _would_import_code(name):
                 raise FileError(
                     place,
                     f"was trained with a class of your own; name it again, as in {key}={name}",
                 )
         return schema(**values)
 
-    def for_rule(self, start: Mapping[str, object]) -> Own:
+    def for_rule(self, start: Mapping[str, object]) -> TaskSettings:
         """Return the settings of `write-run`, which applies only a decision rule.
 
         Args:
@@ -173,7 +177,7 @@ class Request(Generic[Own]):
     def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
         """Warn of the user's keys that have no effect with these settings, or are among `also`."""
         without_effect = settings.unused_keys() | also
-        unused = sorted(without_effect & self.own.keys())
+        unused = sorted(without_effect & self.user_values.keys())
         if unused:
             warn(f"{', '.join(unused)}: no effect on {self.task.name} with these settings")
 

@@ -62,12 +62,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"choose from {abbreviated(names, _MAX_CHOICES)}"
 
 
-def abbreviated(things: Iterable[object], most: int = 8) -> str:
+def abbreviated(things: Iterable[object], limit: int = 8) -> str:
     """Return a list that is short enough for a message, as in "a, b, c and 5 more"."""
     names = [str(thing) for thing in things]
-    text = ", ".join(names[:most])
-    if len(names) > most:
-        text += f" and {len(names) - most} more"
+    text = ", ".join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
     return text
 
 

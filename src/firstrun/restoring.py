@@ -74,7 +74,7 @@ def _open_foreign(
             continue
         request = Request.of(candidate, config, overrides)
         open_model = candidate.foreign_model()
-        model = open_model(place, request.for_training(), request.own)
+        model = open_model(place, request.for_training(), request.user_values)
         if model is not None:
             request.warn_of_unused(model.settings, ONLY_TRAINING)
             return model

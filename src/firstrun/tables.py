@@ -10,7 +10,7 @@ import numpy as np
 
 from firstrun.errors import FileError, InputError, abbreviated
 from firstrun.io.arrays import column_names, in_order_of, read_classes, read_table, refuse_values
-from firstrun.io.companions import own_stem
+from firstrun.io.companions import run_stem
 from firstrun.tasks import Task
 
 
@@ -26,7 +26,7 @@ def earlier_runs(task: Task, given: object) -> list[Path]:
     """Return what the names of each run's files start with; nothing if `given` is a table."""
     files = files_of(given)
     has_several = len(set(files)) > 1  # One file may be a table; several must all be runs.
-    stems = [own_stem(path, task.name, task.benchmark.run_files[0]) for path in files]
+    stems = [run_stem(path, task.name, task.benchmark.run_files[0]) for path in files]
     for path, stem in zip(files, stems, strict=True):
         if stem is None and has_several:
             raise FileError(

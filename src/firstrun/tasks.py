@@ -28,34 +28,34 @@ if TYPE_CHECKING:
     from firstrun.models.common.baseline import Baseline
     from firstrun.report.parts import Differences, Report
 
-Own = TypeVar("Own", bound=Settings)  # A task's class of settings.
+TaskSettings = TypeVar("TaskSettings", bound=Settings)  # A task's class of settings.
 Labelled = TypeVar("Labelled")  # A task's training data, once it is read and checked.
 Part = TypeVar("Part")
 
 Lazy = Callable[[], Part]  # A function that imports a part, and returns it.
-Train = Callable[[Labelled, "ModelFolder", Own], "Baseline"]
+Train = Callable[[Labelled, "ModelFolder", TaskSettings], "Baseline"]
 
 
 @dataclass(frozen=True)
-class Method(Generic[Own, Labelled]):
+class Method(Generic[TaskSettings, Labelled]):
     """A baseline's class, and the function that trains it."""
 
-    train: Lazy[Train[Labelled, Own]]
+    train: Lazy[Train[Labelled, TaskSettings]]
     model: Lazy[type["Baseline"]]
 
 
 @dataclass(frozen=True)
-class Task(Generic[Own, Labelled]):
+class Task(Generic[TaskSettings, Labelled]):
     """A benchmark, and the parts of its baseline. mypy checks that the parts agree.
 
     Each part is imported on first use, and only `train` and `model` load torch.
     """
 
     benchmark: Benchmark
-    settings: type[Own]
+    settings: type[TaskSettings]
     # From (data, settings, **options) to the checked training data, and its fingerprints.
     read_training: Lazy[Callable[..., tuple[Labelled, list[str]]]]
-    train: Lazy[Train[Labelled, Own]]
+    train: Lazy[Train[Labelled, TaskSettings]]
     model: Lazy[type["Baseline"]]
     # From a user's (values, data, classes, **options) to the run.
     write_run: Lazy[Callable[..., "Prediction"]]
@@ -73,13 +73,13 @@ class Task(Generic[Own, Labelled]):
     needs_training: bool = True  # Those that do also make ensembles.
     several_folders: bool = False  # Whether `train` takes more than one --data.
     # By the setting `method`: those that are classes of their own, in place of `train` and `model`.
-    other_methods: Mapping[str, Method[Own, Labelled]] = field(default_factory=dict)
+    other_methods: Mapping[str, Method[TaskSettings, Labelled]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.benchmark.name
 
-    def method_for(self, settings: Settings) -> Method[Own, Labelled]:
+    def method_for(self, settings: Settings) -> Method[TaskSettings, Labelled]:
         """Return the method that the settings ask for."""
         usual = Method(self.train, self.model)
         return self.other_methods.get(getattr(settings, "method", ""), usual)

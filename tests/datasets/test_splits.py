@@ -3,8 +3,8 @@
 import numpy as np
 
 from firstrun.config import ImageSettings
-from firstrun.datasets.plants.labelled import inseparable
-from firstrun.datasets.plants.records import Photo
+from firstrun.datasets.plants.labelled import split_groups
+from firstrun.datasets.plants.photo import Photo
 from firstrun.datasets.splits import scene_split, stratified_group_folds
 
 
@@ -31,7 +31,7 @@ def test_near_duplicates_never_straddle_a_split():
 def test_copies_keep_observations_in_one_fold():
     photos = [Photo(None, None, "1.jpg", str(observation)) for observation in (1, 1, 2, 2, 3, 4)]
     copies = np.array([[1, 2]])  # These two rows tie the first two observations together.
-    groups = inseparable(photos, copies)
+    groups = split_groups(photos, copies)
 
     folds = stratified_group_folds(groups, labels=np.zeros(6, int), count=3, seed=0)
 

@@ -10,9 +10,9 @@ import firstrun
 from firstrun.config import Settings
 from firstrun.engine.devices import Runtime, running
 from firstrun.engine.feed import DeviceArrays, Feed
-from firstrun.models.common.branches import DepthEncoder, PhotoEncoder
-from firstrun.models.common.finetune import Tunable
+from firstrun.models.common.encoders import DepthEncoder, PhotoEncoder
 from firstrun.models.common.loading import load_backbone, restore_backbone
+from firstrun.models.common.tunable import Tunable
 
 
 def tiny():

@@ -108,7 +108,7 @@ def identify(
 
 def _check_answers_table(csv: Path, files: list[Path]) -> None:
     """Refuse a path for the answers that `identify` reads, or would read the next time."""
-    from firstrun.datasets.plants.folders import OBSERVATIONS, tables_read
+    from firstrun.datasets.plants.photo_tables import OBSERVATIONS, tables_read
 
     if csv.name.lower() == OBSERVATIONS:
         raise FileError(csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads")

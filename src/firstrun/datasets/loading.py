@@ -31,7 +31,7 @@ _KEY_BYTES = 7  # So that a key fits a signed 64-bit tensor.
 
 
 def photo_transform(
-    size: int = USUAL_SIZE, crop: bool = False, augment: bool = False, least_area: float = 0.35
+    size: int = USUAL_SIZE, crop: bool = False, augment: bool = False, min_area: float = 0.35
 ) -> Transform:
     """Return a transform from a PIL image to (3, size, size) floats, normalised as for ImageNet.
 
@@ -39,12 +39,12 @@ def photo_transform(
         size: the side of the result, in pixels.
         crop: take the central square. Without it, the whole photo is squeezed.
         augment: take a random crop instead, and mirror it half of the time.
-        least_area: the smallest share of the photo that a random crop covers.
+        min_area: the smallest share of the photo that a random crop covers.
     """
     bicubic = v2.InterpolationMode.BICUBIC
     if augment:
         resizing = [
-            v2.RandomResizedCrop(size, scale=(least_area, 1), interpolation=bicubic),
+            v2.RandomResizedCrop(size, scale=(min_area, 1), interpolation=bicubic),
             v2.RandomHorizontalFlip(),
         ]
     elif crop:

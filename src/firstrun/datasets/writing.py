@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.errors import FileError, InputError, quoted
-from firstrun.io.companions import DETAILS, RECORD, own_record, versions
+from firstrun.io.companions import DETAILS, RECORD, read_record, versions
 from firstrun.io.files import PARTIAL, replacing, require_writable
 from firstrun.version import FORMAT
 
@@ -123,7 +123,7 @@ class Destination:
             raise InputError(f"the run number must be a whole number from 1 up, not {self.run}")
         earlier_files = self.out.glob(f"{self.team}_run{self.run}[._]*")
         refuse_overwriting(earlier_files, self.read)
-        earlier_task = own_record(self.path(RECORD)).get("task", self.benchmark.name)
+        earlier_task = read_record(self.path(RECORD)).get("task", self.benchmark.name)
         if earlier_task != self.benchmark.name:
             raise FileError(
                 self.path(RECORD),

@@ -98,15 +98,15 @@ class Checker:
             self.fault(line, f"{what} {key} is already on line {first_line}; keep one")
 
     def complete(
-        self, seen: Collection, wanted: Iterable | None, what: str, most: int = 10**6
+        self, seen: Collection, wanted: Iterable | None, what: str, limit: int = 10**6
     ) -> None:
         """Check that the run has every `wanted` key.
 
-        If those are not known, the keys that it has must leave no gap from 1 up. Gaps above `most`
+        If those are not known, the keys that it has must leave no gap from 1 up. Gaps above `limit`
         are not looked for.
         """
         if wanted is None:
-            highest = min(max(seen, default=1), most)
+            highest = min(max(seen, default=1), limit)
             wanted = range(1, highest + 1)
         if not self.readable:
             return

@@ -51,7 +51,7 @@ def refuse_newer(path: Path, version: object) -> None:
         raise FileError(path, f"has format {version}, newer than {FORMAT}; upgrade firstrun")
 
 
-def own_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> dict[str, Any]:
     """Return a run's JSON; empty if there is none, or if another program wrote it."""
     try:
         record = json.loads(read_text(path, 16 * MB))
@@ -81,7 +81,7 @@ def read_details(path: Path, names: Collection[str] | None = None) -> Mapping[st
     return details
 
 
-def own_stem(path: Path, task: str, ending: str) -> Path | None:
+def run_stem(path: Path, task: str, ending: str) -> Path | None:
     """Return the path with which a run's files start, such as runs/TEAM_run1.
 
     Args:
@@ -96,14 +96,14 @@ def own_stem(path: Path, task: str, ending: str) -> Path | None:
 
     name = path.name.removesuffix(DETAILS).removesuffix(RECORD).removesuffix(ending)
     stem = path.with_name(name)
-    record = own_record(Path(f"{stem}{RECORD}"))
+    record = read_record(Path(f"{stem}{RECORD}"))
     return stem if record.get("task") == task else None
 
 
 def _only_stem_in(folder: Path, task: str, ending: str) -> Path | None:
     stems = []
     for run in sorted(folder.glob(f"*{ending}")):
-        stem = own_stem(run, task, ending)
+        stem = run_stem(run, task, ending)
         if stem is not None:
             stems.append(stem)
     if len(stems) > 1:

@@ -140,11 +140,11 @@ class DelimitedFile:
         """Return an error that also shows what a line should look like."""
         return FileError(self.path, f"{cause}; a line should read `{self.form}`", line)
 
-    def rows(self, least: int = 1, most: int | None = None) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, minimum: int = 1, maximum: int | None = None) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and fields, of which it must have `least` to `most`."""
         for number, line in self._lines():
             if number >= self._first_data_line:
-                yield number, self._row(line, number, least, most)
+                yield number, self._row(line, number, minimum, maximum)
 
     def count(self) -> int:
         """Return how many rows there are."""
@@ -184,13 +184,13 @@ class DelimitedFile:
             raise FileError(self.path, f"the {what} {quoted(text)} {TWO_READINGS}", line)
         return value
 
-    def whole(self, text: str, what: str, line: int, least: int = 0) -> int:
+    def whole(self, text: str, what: str, line: int, minimum: int = 0) -> int:
         """Parse a field as a whole number of at least `least`. `what` is its name in an error."""
         if is_rounded(text):
             raise FileError(self.path, f"the {what} {quoted(text)} {ROUNDED}", line)
         value = as_whole(text)
-        if value is None or value < least:
-            cause = f"the {what} {quoted(text)} is not a whole number of at least {least}"
+        if value is None or value < minimum:
+            cause = f"the {what} {quoted(text)} is not a whole number of at least {minimum}"
             raise self.error(line, cause)
         return value
 

@@ -14,7 +14,7 @@ from typing import Any
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError
-from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
+from firstrun.io.companions import DETAILS, RECORD, read_details, read_record
 from firstrun.io.files import children, write_text
 from firstrun.io.terminal import cell, tabulated, warn
 from firstrun.report.parts import (
@@ -107,7 +107,7 @@ def _stem(benchmark: Benchmark, path: Path) -> Path:
 
 def _record(benchmark: Benchmark, path: Path) -> dict[str, Any]:
     """Return the JSON that firstrun wrote beside a run. Another program's run has an empty one."""
-    return own_record(Path(f"{_stem(benchmark, path)}{RECORD}"))
+    return read_record(Path(f"{_stem(benchmark, path)}{RECORD}"))
 
 
 def _task_of(benchmark: Benchmark, path: Path) -> str:

@@ -89,13 +89,15 @@ def _within_a_part(edges: np.ndarray, parts: np.ndarray) -> np.ndarray:
     return parts[edges["first"]] == parts[edges["second"]]
 
 
-def agree(count: int, edges: np.ndarray, least: float = MIN_MERIT) -> tuple[np.ndarray, np.ndarray]:
+def agree(
+    count: int, edges: np.ndarray, min_merit: float = MIN_MERIT
+) -> tuple[np.ndarray, np.ndarray]:
     """Find rough positions that most of the evidence agrees on.
 
     Args:
         count: the number of nodes.
         edges: from `table`.
-        least: the merit that the evidence must exceed in order to join two parts.
+        min_merit: the merit that the evidence must exceed in order to join two parts.
 
     Returns:
         The (nodes,) positions, and the (nodes,) number of each node's part.
@@ -105,7 +107,7 @@ def agree(count: int, edges: np.ndarray, least: float = MIN_MERIT) -> tuple[np.n
     def solve(stamp_factor: float) -> tuple[np.ndarray, np.ndarray]:
         boosted = edges.copy()
         boosted["weight"][is_stamp] *= stamp_factor
-        positions, parts, past_parts = _merge(count, boosted, least)
+        positions, parts, past_parts = _merge(count, boosted, min_merit)
         _move_outvoted(edges[_within_a_part(edges, parts)], positions, past_parts)
         return positions, parts
 

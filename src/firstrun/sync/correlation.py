@@ -114,7 +114,7 @@ def peaks(
     series: Sequence[np.ndarray],
     wanted: Callable[[int, int], bool],
     piece: int,
-    least: int,
+    min_overlap: int,
     apart: int,
     floor: float,
 ) -> dict[tuple[int, int], list[Peak]]:
@@ -124,14 +124,14 @@ def peaks(
         series: each is (frames, features).
         wanted: tells from two indices, the lower first, whether that pair is of interest.
         piece: series are cut into pieces of at most so many frames.
-        least: the shortest overlap, in frames.
+        min_overlap: the shortest overlap, in frames.
         apart: peaks lie more than so many frames from each other.
         floor: the lowest z-score.
 
     Returns:
         For each wanted pair that has any, its peaks, with the best first.
     """
-    pieces = _cut_into_pieces(series, max_length=piece, min_length=least)
+    pieces = _cut_into_pieces(series, max_length=piece, min_length=min_overlap)
     pieces.sort(key=lambda entry: entry.length)  # Pieces of like length need little padding.
     batches = [pieces[start : start + xp.block] for start in range(0, len(pieces), xp.block)]
 
@@ -139,7 +139,7 @@ def peaks(
     with progress("Correlating", len(batches) * (len(batches) + 1) // 2) as advance:
         for index, left in enumerate(batches):
             for right in batches[index:]:
-                for match in _batch_peaks(xp, series, left, right, least, apart):
+                for match in _batch_peaks(xp, series, left, right, min_overlap, apart):
                     if match.z < floor or match.first.series == match.second.series:
                         continue
                     if left is right and match.first.series > match.second.series:

@@ -98,7 +98,7 @@ def motion_links(
         wanted: tells from two indices, the lower first, whether to compare those files.
     """
     peaks_by_pair = peaks(
-        xp, series, wanted, piece=600 * FPS, least=4 * FPS, apart=FPS, floor=_MIN_Z
+        xp, series, wanted, piece=600 * FPS, min_overlap=4 * FPS, apart=FPS, floor=_MIN_Z
     )
     links = []
     for pair_peaks in peaks_by_pair.values():

@@ -60,7 +60,7 @@ def sound_links(
         [sound.series for sound in sounds],
         wanted,
         piece=round(method.PIECE_SECONDS * FPS),
-        least=round(method.MIN_OVERLAP * FPS),
+        min_overlap=round(method.MIN_OVERLAP * FPS),
         apart=PEAK_SPACING,
         floor=method.MIN_Z,
     )

@@ -54,7 +54,7 @@ def timeline(
     weights: np.ndarray,
     devices: Sequence[int],
     reference: int,
-    least: float = MIN_MERIT,
+    min_merit: float = MIN_MERIT,
 ) -> Timeline:
     """Solve for each file's start and drift, and keep the links that agree.
 
@@ -63,11 +63,11 @@ def timeline(
         weights: of the logistic model, shaped like MATCH_WEIGHTS.
         devices: (files,) the number of each file's device.
         reference: the device whose clock counts as true.
-        least: the merit that links must exceed in order to join two parts.
+        min_merit: the merit that links must exceed in order to join two parts.
     """
     voting = [link for link in links if link.solver_weight(weights) > 0]
     rough_edges = table(edge_of(link, link.solver_weight(weights)) for link in voting)
-    rough_starts, parts = agree(len(devices), rough_edges, least)
+    rough_starts, parts = agree(len(devices), rough_edges, min_merit)
     agrees = agreeing(rough_edges, rough_starts, parts)
     accepted = [voting[row] for row in np.flatnonzero(agrees)]
 

@@ -113,7 +113,7 @@ def test_a_setting_without_effect_is_named_through_logging(demo, tmp_path, caplo
 
 @pytest.mark.download
 def test_a_hub_backbones_revision_is_pinned_and_recorded(demo, tmp_path):
-    from firstrun.models.common.loading import REVISIONS
+    from firstrun.models.common.hub import REVISIONS
 
     data = demo("plant2014")
     firstrun.train("plant2014", data.train, tmp_path / "model", image_size=28, device="cpu")

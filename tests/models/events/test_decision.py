@@ -10,7 +10,7 @@ from PIL import Image
 import firstrun
 from firstrun.models.events import decision
 from firstrun.models.events.clocks import Solution
-from firstrun.models.events.media import Media, dated_event
+from firstrun.models.events.media import Media, read_dated_event
 from firstrun.models.events.outings import Match
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
@@ -101,7 +101,7 @@ def test_what_is_no_offset_is_refused(values, tmp_path):
 @pytest.fixture
 def media(tmp_path):
     pytest.importorskip("librosa")
-    return Media(dated_event(write_event(tmp_path, PHOTOS_AND_SOUND)))
+    return Media(read_dated_event(write_event(tmp_path, PHOTOS_AND_SOUND)))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from pathlib import Path
 from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_sequence, room_code
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.checker import Checker
-from firstrun.io.companions import RECORD, own_record
+from firstrun.io.companions import RECORD, read_record
 from firstrun.io.tables import DelimitedFile, as_whole
 
 FORM = "number [ROOM]"
@@ -32,7 +32,7 @@ def text(answers: Sequence[str | None]) -> str:
 def recorded_rooms(path: Path) -> list[str] | None:
     """Return the training rooms, from the JSON that `predict` wrote beside the run."""
     run_name = path.stem.removesuffix("_optional")  # The two runs share one JSON.
-    record = own_record(path.with_name(run_name + RECORD))
+    record = read_record(path.with_name(run_name + RECORD))
     rooms = record.get("known_rooms")
     if not isinstance(rooms, list):
         return None
@@ -60,7 +60,7 @@ def read(
     table = DelimitedFile(path, FORM, " ", _is_data, names=("frame|number", "room"))
     run: dict[int, str | None] = {}
     for line, fields in table.rows(1, 2):
-        number = table.whole(fields[0], "frame number", line, least=1)
+        number = table.whole(fields[0], "frame number", line, minimum=1)
         room = room_code(fields[1]) if len(fields) == 2 else None
         table.refuse_key(number, "frame", line, run, frames)
         if room and known_rooms is not None and room not in (*known_rooms, UNKNOWN):

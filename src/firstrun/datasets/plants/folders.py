@@ -14,7 +14,6 @@ from firstrun.datasets.plants.photo_tables import (
     read_labels,
     read_observations,
 )
-from firstrun.datasets.plants.photo_tables import tables_read as tables_read
 from firstrun.errors import FileError, abbreviated
 from firstrun.io.files import natural
 

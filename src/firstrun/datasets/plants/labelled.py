@@ -41,7 +41,7 @@ def read_checked(
     return photos, sources
 
 
-def inseparable(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
+def split_groups(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
     """Group the photos that a split must keep together: those of one observation, and copies.
 
     The groups are the connected components of a graph that has both kinds of link.
@@ -135,7 +135,7 @@ class LabelledPhotos:
             return Split.named(training_count, self.validation, settings)
         copies = copies_among(self.sources, settings)
         self._warn_conflicting_copies(copies)
-        groups = inseparable(self.photos, copies)
+        groups = split_groups(self.photos, copies)
         folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
         return Split.of_folds(folds, settings)
 
@@ -197,7 +197,7 @@ def _with_validation(
     all_sources = Sources(
         [*training.sources.paths, *sources.paths], training.sources.digests + sources.digests
     )
-    groups = inseparable(all_photos, copies_among(all_sources, settings))
+    groups = split_groups(all_photos, copies_among(all_sources, settings))
     trained_groups = set(groups[: len(training.photos)])
     candidate_groups = groups[len(training.photos) :]
 

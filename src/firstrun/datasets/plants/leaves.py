@@ -74,7 +74,7 @@ def _read_ranking(path: Path) -> Ranking:
     rows = []
     for line, (picture, *species_words, rank, score) in table.rows(4):
         table.number(score, "score", line)
-        position = table.whole(rank, "rank", line, least=1)
+        position = table.whole(rank, "rank", line, minimum=1)
         rows.append((picture, " ".join(species_words), position, line))
     ranking = Ranking.of_rows(rows)
     check_order(path, ranking)

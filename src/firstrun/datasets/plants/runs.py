@@ -153,7 +153,7 @@ def _parse_ranks(
     if None in numbers:
         code = numbers.index(None)
         first_row = int(np.argmax(codes == code))
-        table.whole(texts[code], "rank", int(line[first_row]), least=1)  # It raises the error.
+        table.whole(texts[code], "rank", int(line[first_row]), minimum=1)  # It raises the error.
 
     # The cap leaves room to add 1.
     ranks = np.array([min(number or 0, MAX_RANK - 1) for number in numbers], np.int32)

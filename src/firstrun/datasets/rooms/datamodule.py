@@ -288,7 +288,7 @@ class RoomDataModule(DataModule):
         else:
             frame_split = labelled.split(ImageSettings(folds=folds, split_seed=split_seed))
 
-        transform = transform or photo_transform(image_size, augment=True, least_area=MIN_AREA)
+        transform = transform or photo_transform(image_size, augment=True, min_area=MIN_AREA)
         eval_transform = eval_transform or photo_transform(image_size)
         training = make_dataset(labelled.frames, transform)
         evaluating = make_dataset(labelled.frames, eval_transform)

@@ -14,7 +14,7 @@ from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, VISIO_SPELLINGS, Answe
 from firstrun.datasets.rooms.records import read_test
 from firstrun.errors import Fault, FileError, quoted, suggestion
 from firstrun.io.checker import Checker
-from firstrun.io.companions import RECORD, own_record
+from firstrun.io.companions import RECORD, read_record
 from firstrun.io.tables import DelimitedFile, as_whole
 from firstrun.io.terminal import warn
 
@@ -70,8 +70,8 @@ def read(
 
     run: dict[int, Answer] = {}
     short_lines = 0
-    for line, (number_text, room_text, *claims) in table.rows(least=2):
-        number = table.whole(number_text, "frame number", line, least=1)
+    for line, (number_text, room_text, *claims) in table.rows(minimum=2):
+        number = table.whole(number_text, "frame number", line, minimum=1)
         table.refuse_key(number, "frame", line, run, frames)
 
         present = set()
@@ -175,7 +175,7 @@ def _guess_vocabulary(rows: list[tuple[int, list[str]]], path: Path) -> Labels:
     They are those in the run's JSON; or else the organisers'. If the run is plainly about other
     objects, they are its rooms and its commonest list of objects.
     """
-    record = own_record(path.with_suffix(RECORD))
+    record = read_record(path.with_suffix(RECORD))
     if isinstance(record.get("rooms"), list) and isinstance(record.get("objects"), list):
         return Labels(record["rooms"], record["objects"])
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from firstrun.config import OWN_CLASSES, Settings, lasting, names_own_class
+from firstrun.config import OWN_CLASSES, Settings, names_own_class, stored_settings
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, PathLike
 from firstrun.engine.checkpoints import Checkpoint
@@ -97,7 +97,7 @@ class Baseline(TaskModule):
         self.hparams.update(arguments)
         for name, branch in self.branches.items():
             self.hparams[BACKBONE_KEYS[name]] = branch.backbone.spec
-        self.hparams["settings"] = lasting(settings)
+        self.hparams["settings"] = stored_settings(settings)
         self.eval()
 
     # The checkpoint.

@@ -57,8 +57,8 @@ def align_cameras(
         xmp: whether to write the corrected times into sidecars.
 
     Returns:
-        An entry for each clock. Its `offset` is as in a run, and `fast` is the seconds by which the
-        time that it shows is ahead. models/sem2015.md lists all the keys.
+        An entry for each clock. Its `offset` is as in a run, and `fast` is the seconds by which
+        the time that it shows is ahead. models/sem2015.md lists all the keys.
     """
     all_items = read_items(named)
     items, copies = clocks_of(all_items)

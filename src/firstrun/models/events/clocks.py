@@ -259,7 +259,7 @@ def _exact_timeline(
     # Each gallery is taken for one device, whose files drift alike.
     device_of = {gallery: number for number, gallery in enumerate(graph.galleries)}
     devices = [device_of[item.gallery] for item in graph.items]
-    return timeline(links, weights, devices, device_of[graph.reference], least=0)
+    return timeline(links, weights, devices, device_of[graph.reference], min_merit=0)
 
 
 def _exact_edges(links: list[Link], drifts: np.ndarray) -> np.ndarray:

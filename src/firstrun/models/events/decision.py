@@ -14,7 +14,7 @@ from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError, abbreviated
 from firstrun.io.terminal import note, table, warn
 from firstrun.models.events.clocks import Solution
-from firstrun.models.events.media import Media, dated_event, gallery_numbers
+from firstrun.models.events.media import Media, gallery_numbers, read_dated_event
 from firstrun.models.events.pictures import Pictures
 from firstrun.models.events.settings import EventSettings
 from firstrun.models.events.stamps import by_reference
@@ -78,7 +78,7 @@ def write_run(
         classes: unused, since an event has none.
         reference: a gallery; by default the first.
     """
-    event = dated_event(data)
+    event = read_dated_event(data)
     reference = event.reference(reference)
     seconds = values[:, 0] - values[event.galleries.index(reference), 0]
     if (

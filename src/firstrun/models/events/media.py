@@ -17,10 +17,10 @@ from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.events.pictures import Pictures, gps_positions, picture_links
 from firstrun.models.events.stamps import sharing_a_stamp
+from firstrun.sync.bands import Sound
 from firstrun.sync.correlation import Arrays
 from firstrun.sync.matching import Link
 from firstrun.sync.recordings import Recordings, recording_links
-from firstrun.sync.sound import Sound
 
 
 class Media:
@@ -121,7 +121,7 @@ def gallery_numbers(event: Event) -> np.ndarray:
     return np.array([event.galleries.index(item.gallery) for item in event.items])
 
 
-def dated_event(data: Path, limit: int | None = None) -> Event:
+def read_dated_event(data: Path, limit: int | None = None) -> Event:
     """Read an event with its capture times, and warn of each that is missing or doubtful."""
     event = read_event(data, limit)
     for fault in (*faults_of(event), *doubts_of(event)):
@@ -131,7 +131,7 @@ def dated_event(data: Path, limit: int | None = None) -> Event:
 
 def read_media(data: Path, settings: Settings) -> Media:
     """Read and check the event in this folder."""
-    return Media(dated_event(data, settings.limit), settings.workers)
+    return Media(read_dated_event(data, settings.limit), settings.workers)
 
 
 def read_training(

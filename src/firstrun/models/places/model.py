@@ -24,7 +24,7 @@ from firstrun.models.common.backbones import Backbone, BackboneSpec
 from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import is_present
-from firstrun.models.common.loading import backbone_of, restore_backbone
+from firstrun.models.common.loading import restore_backbone
 from firstrun.models.places.custom import PlaceRecognizer
 from firstrun.models.places.decision import forward_filter
 from firstrun.models.places.memory import NO_MATCH, Memory, RegionEncoder
@@ -73,13 +73,6 @@ class PlaceBaseline(Baseline, PlaceRecognizer):
     def make_branch(cls, backbone: Backbone, settings: PlaceSettings) -> Branch:
         """Return the backbone with its decoder: the whole frame is squeezed into a square."""
         return Branch(RegionEncoder(backbone), PhotoDecoder(backbone.size))
-
-    @classmethod
-    def new_branches(cls, settings: PlaceSettings) -> dict[str, Branch]:
-        """Return the branch of `firstrun.features`, which asks this class whatever the method."""
-        if settings.method != cls.implements:  # Only a memory has use for regions.
-            return {"photo": Branch.of_photos(backbone_of(settings))}
-        return super().new_branches(settings)
 
     def encode(self, images: Tensor) -> Tensor:
         """Describe each frame's regions. The commands keep the result in the cache.

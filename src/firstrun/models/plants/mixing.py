@@ -14,7 +14,7 @@ import numpy as np
 
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import FileError, InputError, abbreviated
-from firstrun.io.companions import DETAILS, RECORD, own_record, read_details
+from firstrun.io.companions import DETAILS, RECORD, read_details, read_record
 from firstrun.models.plants import plot_decision
 from firstrun.models.plants.plot_decision import Plots, Tiles, presence_key
 from firstrun.models.plants.settings import PlotSettings
@@ -42,7 +42,7 @@ class _SavedRun:
 
     @classmethod
     def read(cls, stem: Path) -> "_SavedRun":
-        record = own_record(Path(f"{stem}{RECORD}"))
+        record = read_record(Path(f"{stem}{RECORD}"))
         details_path = Path(f"{stem}{DETAILS}")
         if "rule" not in record:
             raise FileError(

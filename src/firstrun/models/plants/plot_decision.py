@@ -32,7 +32,9 @@ from firstrun.io.tables import as_whole
 from firstrun.io.terminal import warn
 from firstrun.models.plants.settings import LIST_KEYS, PlotSettings
 
-KEPT = 20  # Species that are kept for each tile. All 7,806 would take 5 GB for the test set.
+SPECIES_PER_TILE = (
+    20  # Species that are kept for each tile. All 7,806 would take 5 GB for the test set.
+)
 _REPORTED_SPECIES = 10  # For each photo, in a run's details.
 _POOL_WORDS = {"max": "maximum", "mean": "mean"}
 
@@ -107,7 +109,7 @@ class Tiles:
     @staticmethod
     def width(count: int, grid: int) -> int:
         """Return the width of one grid's part of a row, for `count` species. See `of`."""
-        return 2 * count + 2 * grid**2 * min(KEPT, count)
+        return 2 * count + 2 * grid**2 * min(SPECIES_PER_TILE, count)
 
     @classmethod
     def of(
@@ -135,7 +137,7 @@ class Tiles:
             "all": maxima.max(axis=1),
         }
 
-        shape = (len(rows), 2, -1, min(KEPT, count))  # (photos, 2, tiles, kept)
+        shape = (len(rows), 2, -1, min(SPECIES_PER_TILE, count))  # (photos, 2, tiles, kept)
         by_grid = [part[:, 2 * count :].reshape(shape) for part in parts]
         likeliest = np.concatenate(by_grid, axis=2)
         tiles = cls(

@@ -19,7 +19,7 @@ from firstrun.models.common.heads import Head, HeadSpec
 from firstrun.models.common.outputs import Outputs
 from firstrun.models.plants import fusion
 from firstrun.models.plants.model import PlantBaseline
-from firstrun.models.plants.plot_decision import KEPT
+from firstrun.models.plants.plot_decision import SPECIES_PER_TILE
 from firstrun.models.plants.plot_pipeline import PlotPipeline
 from firstrun.models.plants.settings import PlotSettings
 
@@ -75,7 +75,7 @@ class PlotBaseline(PlantBaseline):
 
         highest = probabilities.amax(dim=1)  # (B, C)
         mean = probabilities.mean(dim=1)  # (B, C)
-        likeliest = probabilities.topk(min(KEPT, logits.shape[2]))  # (B, tiles, K)
+        likeliest = probabilities.topk(min(SPECIES_PER_TILE, logits.shape[2]))  # (B, tiles, K)
         parts = [highest, mean, likeliest.indices.flatten(1), likeliest.values.flatten(1)]
         return torch.cat(parts, dim=1)
 

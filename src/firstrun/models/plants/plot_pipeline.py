@@ -26,7 +26,7 @@ from firstrun.models.common.pipeline import Items
 from firstrun.models.common.prediction import Answer, Columns
 from firstrun.models.plants import plot_decision
 from firstrun.models.plants.pipeline import PlantBaselinePipeline, photo_table, read_plots
-from firstrun.models.plants.plot_decision import KEPT, Plots, Tiles, presence_key
+from firstrun.models.plants.plot_decision import SPECIES_PER_TILE, Plots, Tiles, presence_key
 from firstrun.models.plants.settings import POOLS
 from firstrun.models.plants.tiling import extract_tiles, tiled
 
@@ -113,7 +113,7 @@ class PlotPipeline(PlantBaselinePipeline):
         recipe = {
             "features": features.folder.name,
             "head": head_digest.hexdigest()[:32],
-            "kept": KEPT,
+            "kept": SPECIES_PER_TILE,
             "temperature": self.model.settings.temperature,
         }
         return ArrayCache("tiles", recipe)

@@ -30,7 +30,7 @@ from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Fitted
 from firstrun.models.rooms.custom import RoomObjectClassifier
 from firstrun.models.rooms.features import warn_missing_depth
-from firstrun.models.rooms.model import Features
+from firstrun.models.rooms.model import Features, RoomBaseline
 from firstrun.models.rooms.pipeline import RoomBaselinePipeline, RoomItems
 from firstrun.models.rooms.settings import RoomSettings
 from firstrun.models.rooms.train import RoomTraining, refuse_degrade
@@ -151,6 +151,11 @@ class OrganisersBaseline(Baseline, RoomObjectClassifier):
     @property
     def branches(self) -> dict[str, Branch]:
         return {}
+
+    @classmethod
+    def new_branches(cls, settings: RoomSettings) -> dict[str, Branch]:
+        """Return the backbones that the settings name, for `firstrun.features`."""
+        return RoomBaseline.new_branches(settings)
 
     def fit(self, histograms: np.ndarray, rooms: np.ndarray, objects: np.ndarray) -> None:
         """Fit the SVMs.
