@@ -233,3 +233,15 @@ def test_an_empty_folder_is_refused(cli):
     Path("empty").mkdir()
     status, _, _ = cli("align", "empty", "--xmp", *UNTRAINED)
     assert status == 2
+
+
+def test_folders_without_any_picture_get_no_sidecar(tmp_path, cli):
+    rng = np.random.default_rng(0)
+    for name in ("a", "b"):
+        noise = rng.normal(0, 0.1, (1, 16000))
+        write_aac(tmp_path / name / "1.m4a", noise, 8000, {"creation_time": "2020-05-01T10:00:00Z"})
+
+    status, out, _ = cli("align", tmp_path / "a", tmp_path / "b", "--xmp", "--json", *UNTRAINED)
+    assert status == 0
+    assert json.loads(out)["cameras"][1]["fast"] is None
+    assert not list(tmp_path.rglob("*.xmp"))

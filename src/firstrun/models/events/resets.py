@@ -56,7 +56,8 @@ def _camera_stretches(media: Media, solved: Solved, gallery: int, recipe: Recipe
     pictures = solved.pictures
     files = pictures.files
     in_gallery = media.galleries[files] == gallery
-    is_cameras_photo = in_gallery & [media.captures[file].photo for file in files]
+    is_photo = np.array([media.captures[file].photo for file in files], bool)
+    is_cameras_photo = in_gallery & is_photo
 
     times = solved.solution.times[files] + pictures.times
     times[in_gallery] = np.nan  # Its videos take no part.
