@@ -1,8 +1,8 @@
 """The tasks at their real sizes: python benchmarks/full_size.py [PART ...]
 
-`plants` and `lifelog` load the default backbones, and fill the cache with made-up features in their name. `lifelog`
-and `organisers` read the organisers' files from FIRSTRUN_TEST_DATA/files. COPIES=10 makes the lifelog ten
-times as long.
+`plants` and `lifelog` load the default backbones, and fill the cache with made-up features in
+their name. `lifelog` and `organisers` read the organisers' files from FIRSTRUN_TEST_DATA/files.
+COPIES=10 makes the lifelog ten times as long.
 """
 
 import argparse
@@ -33,10 +33,27 @@ from firstrun.models.rooms import svm
 from firstrun.models.rooms.decision import decide
 
 FILES = Path(os.environ.get("FIRSTRUN_TEST_DATA", "absent")) / "files"
+
+# The sizes of PlantCLEF 2014.
+SPECIES = 500
+TRAIN_PHOTOS = 47815
+TRAIN_OBSERVATIONS = 10600
+TEST_PHOTOS = 13146
+TEST_OBSERVATIONS = 8163
+
+# The made-up lifelog goes through its scenes in turn, and its copies follow each other.
+SCENES = 200
+PICTURES_PER_SCENE = 300
+DAYS_PER_COPY = 56
+MINUTES_PER_DAY = 1440
+
+# The least that any scorer must do: split each line of the run, and read its numbers.
 _BARE_PASS = """import sys
 for line in open(sys.argv[1]):
     query, species, rank, score = line.split(";")
     int(query), int(species), int(rank), float(score)"""
+
+# Prints the seconds that a prediction takes once the libraries are imported.
 _AFTER_START_UP = """import sys, time, firstrun, firstrun.models.lifelog.model
 from transformers import AutoModel, AutoTokenizer, SiglipModel
 start = time.perf_counter()
@@ -45,143 +62,157 @@ print(time.perf_counter() - start)"""
 
 
 def plant_scoring(folder: Path) -> Iterator[Row]:
-    write_plants(folder / "truth", 13146, 8163, 500, None)
-    chances = np.random.default_rng(0).dirichlet(np.ones(500), 8163)
-    with (path := folder / "a_run1.run").open("w") as file:
-        file.writelines(
-            plant2014.text(list(map(str, range(8163))), list(map(str, range(500))), chances, 500)
-        )
+    """Score a run that ranks every species for every observation. The best of three counts."""
+    truth = folder / "truth"
+    write_plants(truth, TEST_PHOTOS, TEST_OBSERVATIONS, SPECIES, photos=None)
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(SPECIES), TEST_OBSERVATIONS)
+    queries = [str(number) for number in range(TEST_OBSERVATIONS)]
+    species = [str(number) for number in range(SPECIES)]
+    path = folder / "a_run1.run"
+    with path.open("w") as file:
+        file.writelines(plant2014.text(queries, species, probabilities, SPECIES))
+
     bare = min(cost(sys.executable, "-c", _BARE_PASS, path) for _ in range(3))
-    ours = min(firstrun("score", "plant2014", path, "--truth", folder / "truth") for _ in range(3))
-    yield "8,163 x 500 lines", "a bare Python pass", bare.seconds, "s"
-    yield (
-        "8,163 x 500 lines",
-        "score, with 13,146 XML files",
-        ours.seconds,
-        f"s, {ours.megabytes:.0f} MB",
-    )
+    ours = min(firstrun("score", "plant2014", path, "--truth", truth) for _ in range(3))
+    what = "8,163 x 500 lines"
+    yield what, "a bare Python pass", bare.seconds, "s"
+    yield what, "score, with 13,146 XML files", ours.seconds, f"s, {ours.megabytes:.0f} MB"
+
+
+def _cache_true_sample(branch: Branch, train: Path) -> None:
+    """Compute the features of the few photos that `train` checks against their files."""
+    sources = read_training(train, PlantSettings())[0].labelled.sources
+    sample = sources.take(sample_rows(np.ones(TRAIN_PHOTOS)))
+    cached_features({"photo": branch}, {"photo": sample}, PlantSettings())
 
 
 def plants(folder: Path) -> Iterator[Row]:
-    generator, photos = np.random.default_rng(0), distinct_jpegs()
+    """Train and predict PlantCLEF 2014, on features that are noise around each species' centre."""
+    rng = np.random.default_rng(0)
+    photos = distinct_jpegs()
     branch = Branch.of_photos(load_backbone("hf:facebook/dinov2-small", 224, True, layers=4))
-    centres = generator.normal(0, 0.12, (500, branch.encoder.width))
-    for part, count, observations in (("train", 47815, 10600), ("test", 13146, 8163)):
-        species = write_plants(folder / part, count, observations, 500, photos)
-        paths = [folder / part / f"{n}.jpg" for n in range(count)]
-        if part == "train":  # `train` checks these few against their files, so theirs must be true.
-            sources = read_training(folder / part, PlantSettings())[0].labelled.sources
-            cached_features(
-                {"photo": branch},
-                {"photo": sources.take(sample_rows(np.ones(count)))},
-                PlantSettings(),
-            )
-        fill_cache(
-            branch, paths, lambda rows, species=species: generator.normal(centres[species[rows]])
-        )
-    spent = firstrun("train", "plant2014", "--data", folder / "train", "--out", folder / "model")
-    yield (
-        "500 species, features cached",
-        "train on 47,815",
-        spent.seconds,
-        f"s, {spent.megabytes:.0f} MB",
+    centres = rng.normal(0, 0.12, (SPECIES, branch.encoder.width))
+
+    def make_up_features(data: Path, species: np.ndarray) -> None:
+        paths = [data / f"{number}.jpg" for number in range(len(species))]
+        fill_cache(branch, paths, lambda rows: rng.normal(centres[species[rows]]))
+
+    train = folder / "train"
+    species = write_plants(train, TRAIN_PHOTOS, TRAIN_OBSERVATIONS, SPECIES, photos)
+    _cache_true_sample(branch, train)
+    make_up_features(train, species)
+
+    test = folder / "test"
+    species = write_plants(test, TEST_PHOTOS, TEST_OBSERVATIONS, SPECIES, photos)
+    make_up_features(test, species)
+
+    what = "500 species, features cached"
+    model = folder / "model"
+    spent = firstrun("train", "plant2014", "--data", train, "--out", model)
+    yield what, "train on 47,815", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+
+    runs = folder / "runs"
+    spent = firstrun("predict", "plant2014", "--data", test, "--checkpoint", model, "--out", runs)
+    yield what, "predict 13,146", spent.seconds, f"s, {spent.megabytes:.0f} MB"
+
+
+def _write_metadata(path: Path, images: dict[str, dict[int, list[str]]]) -> None:
+    """Write a lifelog's XML. `images` has the <image> elements of each day and minute."""
+    logs = (
+        "<location><name>Home</name></location>"
+        "<bodymetrics><heart-rate>70</heart-rate></bodymetrics>"
     )
-    spent = firstrun(
-        "predict",
-        "plant2014",
-        "--data",
-        folder / "test",
-        "--checkpoint",
-        folder / "model",
-        "--out",
-        folder / "runs",
-    )
-    yield (
-        "500 species, features cached",
-        "predict 13,146",
-        spent.seconds,
-        f"s, {spent.megabytes:.0f} MB",
-    )
+    with path.open("w") as file:
+        file.write('<users><user id="u1"><days>')
+        for day in sorted(images):
+            file.write(f"<day><date>{day}</date><minutes>")
+            for minute in range(MINUTES_PER_DAY):
+                elements = "".join(images[day][minute])
+                file.write(f'<minute id="{minute}">{logs}<images>{elements}</images></minute>\n')
+            file.write("</minutes></day>")
+        file.write("</days></user></users>")
 
 
 def _write_lifelog(folder: Path, copies: int) -> list[Path]:
-    """The real ids, repeated every 56 days."""
-    days: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Write a lifelog that repeats the real one's ids, and return its pictures' paths."""
+    images: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     paths = []
-    for real in (FILES / "lifelog2018/allowed_image_ids.txt").read_text().split():
+    for real_id in (FILES / "lifelog2018/allowed_image_ids.txt").read_text().split():
+        # An id is "u1_", the time in UTC, and an ending.
+        real_time = datetime.strptime(real_id[3:20], "%Y-%m-%d_%H%M%S")
+        ending = real_id[20:]
         for copy in range(copies):
-            utc = datetime.strptime(real[3:20], "%Y-%m-%d_%H%M%S") + timedelta(56 * copy)
-            local, name = utc + timedelta(hours=1), f"u1_{utc:%Y-%m-%d_%H%M%S}{real[20:]}"
-            paths.append(folder / (path := f"u1/{local:%Y-%m-%d}/{name}.jpg"))
+            utc = real_time + timedelta(days=DAYS_PER_COPY * copy)
+            local = utc + timedelta(hours=1)
+            day = f"{local:%Y-%m-%d}"
+            name = f"u1_{utc:%Y-%m-%d_%H%M%S}{ending}"
+            path = f"u1/{day}/{name}.jpg"
+            paths.append(folder / path)
             image = f"<image><image-id>{name}</image-id><image-path>{path}</image-path></image>"
-            days[f"{local:%Y-%m-%d}"][local.hour * 60 + local.minute].append(image)
+            images[day][local.hour * 60 + local.minute].append(image)
     write_photos(paths, jpegs((16, 16)))
-    with (folder / "metadata.xml").open("w") as file:
-        file.write('<users><user id="u1"><days>')
-        for day, images in sorted(days.items()):
-            logs = "<location><name>Home</name></location><bodymetrics><heart-rate>70</heart-rate></bodymetrics>"
-            minutes = "".join(
-                f'<minute id="{n}">{logs}<images>{"".join(images[n])}</images></minute>\n'
-                for n in range(1440)
-            )
-            file.write(f"<day><date>{day}</date><minutes>{minutes}</minutes></day>")
-        file.write("</days></user></users>")
+    _write_metadata(folder / "metadata.xml", images)
     return paths
 
 
 def lifelog(folder: Path) -> Iterator[Row]:
+    """Answer the organisers' ten topics, first with new prompts and then with cached ones."""
     if not FILES.is_dir():
         yield "lifelog", "needs FIRSTRUN_TEST_DATA", None, "s"
         return
-    generator = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     branch = picture_branch(load_backbone("hf:google/siglip-base-patch16-224", 224, True))
-    scenes, topics = (
-        generator.normal(size=(200, branch.encoder.width)),
-        FILES / "lifelog2018/lmrt_topics_2018.xml",
-    )
+    scenes = rng.normal(size=(SCENES, branch.encoder.width))
 
     def features(rows: list[int]) -> np.ndarray:
-        noise = generator.standard_normal((len(rows), branch.encoder.width), np.float32)
-        return scenes[np.array(rows) // 300 % 200] + noise
+        noise = rng.standard_normal((len(rows), branch.encoder.width), np.float32)
+        return scenes[np.array(rows) // PICTURES_PER_SCENE % SCENES] + noise
 
-    paths = _write_lifelog(data := folder / "data", int(os.environ.get("COPIES", 1)))
+    data = folder / "data"
+    paths = _write_lifelog(data, copies=int(os.environ.get("COPIES", 1)))
     fill_cache(branch, paths, features)
-    for task, prompts in (
-        ("lmrt2018", "embedded too"),
-        ("lmrt2018", "cached"),
-        ("adlt2018", "cached"),
-    ):
+
+    topics = FILES / "lifelog2018/lmrt_topics_2018.xml"
+    what = f"ten topics, {len(paths):,} pictures"
+    cases = [("lmrt2018", "embedded too"), ("lmrt2018", "cached"), ("adlt2018", "cached")]
+    for task, prompts in cases:
         spent = cost(sys.executable, "-c", _AFTER_START_UP, task, data, folder / task, topics)
         unit = f"s after imports ({spent.seconds:.0f} s in all), {spent.megabytes:.0f} MB"
-        yield (
-            f"ten topics, {len(paths):,} pictures",
-            f"{task}, prompts {prompts}",
-            float(spent.output),
-            unit,
-        )
+        yield what, f"{task}, prompts {prompts}", float(spent.output), unit
+
+
+def _read_organisers_frames(part: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the features, the room's index and the objects' marks, with a row for each frame."""
+
+    def read(name: str) -> np.ndarray:
+        return read_mat(FILES / f"robot2014/{name}For{part}.mat", f"{name}For{part}")
+
+    features = read("features")
+    rooms = read("clases").astype(int) - 1  # Their spelling, and their rooms count from 1.
+    objects = read("objects").T
+    return features, rooms, objects
 
 
 def organisers(folder: Path) -> Iterator[Row]:
+    """Score the Robot Vision 2014 organisers' classifier on the features that they gave out."""
     if not FILES.is_dir():
         yield "organisers' classifier", "needs FIRSTRUN_TEST_DATA", None, "points"
         return
-    training, test = (
-        [
-            read_mat(FILES / f"robot2014/{name}For{part}.mat", f"{name}For{part}")
-            for name in ("features", "clases", "objects")
-        ]
-        for part in ("Training", "Test")
-    )
     # The score depends on numbers alone, so any names will do.
-    machines = svm.OrganisersBaseline({"method": "svm"}, ROOMS, OBJECTS, ["photo"])
-    machines.fit(training[0], training[1].astype(int) - 1, training[2].T)
-    answers = machines.classify({"photo": torch.tensor(test[0])}).sigmoid().numpy()
-    said = decide(*np.split(answers, [len(ROOMS)], 1), Labels(ROOMS, OBJECTS))
-    true = [
-        Answer(ROOMS[int(room) - 1], frozenset(np.array(OBJECTS)[seen > 0]))
-        for room, seen in zip(test[1], test[2].T, strict=True)
-    ]
-    metrics = score(dict(enumerate(said)), dict(enumerate(true)), ROOMS, OBJECTS).metrics
+    classifier = svm.OrganisersBaseline({"method": "svm"}, ROOMS, OBJECTS, ["photo"])
+    classifier.fit(*_read_organisers_frames("Training"))
+
+    features, rooms, objects = _read_organisers_frames("Test")
+    outputs = classifier.classify({"photo": torch.tensor(features)}).sigmoid().numpy()
+    room_outputs, object_outputs = np.split(outputs, [len(ROOMS)], axis=1)
+    answers = decide(room_outputs, object_outputs, Labels(ROOMS, OBJECTS))
+
+    truth = []
+    for room, marks in zip(rooms, objects, strict=True):
+        present = np.array(OBJECTS)[marks > 0]
+        truth.append(Answer(ROOMS[room], frozenset(present)))
+
+    metrics = score(dict(enumerate(answers)), dict(enumerate(truth)), ROOMS, OBJECTS).metrics
     for key in ("total", "rooms", "objects", "maximum"):
         yield "organisers' classifier, their 4,500 + 500 frames", key, metrics[key], "points"
 

@@ -1,4 +1,4 @@
-"""Data for the benchmarks."""
+"""Generated photos, data folders and cached features for the benchmarks."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -15,33 +15,49 @@ from firstrun.engine import devices
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
 
+VIEWS = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
+AUTHORS = 600
+# JPEG's marker for a comment, and the comment's length: these two bytes and eight more.
+COMMENT_HEADER = b"\xff\xfe\x00\x0a"
+
+
+def _noise(rng: np.random.Generator, side: int) -> Image.Image:
+    return Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8))
+
+
+def _as_jpeg(picture: Image.Image, **options: int) -> bytes:
+    data = io.BytesIO()
+    picture.save(data, "JPEG", **options)
+    return data.getvalue()
+
 
 def jpegs(size: tuple[int, int]) -> Iterator[bytes]:
-    """Endless photos with detail at every scale, about 120 kB at 800 px. A comment makes each file unique."""
-    generator, pictures = np.random.default_rng(0), []
+    """Yield endless photos with detail at every scale, of about 120 kB at 800 px.
+
+    There are only 16 different pictures. A numbered comment makes each file unique.
+    """
+    rng = np.random.default_rng(0)
+    pictures = []
     for _ in range(16):
-        layers = [
-            Image.fromarray(generator.integers(256, size=(n, n, 3), dtype=np.uint8)).resize(size)
-            for n in (6, 40, 250)
-        ]
-        pixels = np.average([np.asarray(layer) for layer in layers], 0, [5, 3, 2]).astype(np.uint8)
-        Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=88)
-        pictures.append(data.getvalue())
+        layers = [np.asarray(_noise(rng, side).resize(size)) for side in (6, 40, 250)]
+        pixels = np.average(layers, axis=0, weights=[5, 3, 2]).astype(np.uint8)
+        pictures.append(_as_jpeg(Image.fromarray(pixels), quality=88))
+
     for number, picture in enumerate(cycle(pictures)):
-        yield picture[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8) + picture[2:]
+        comment = COMMENT_HEADER + number.to_bytes(8)
+        # The first two bytes mark the start of the image, and must stay first.
+        yield picture[:2] + comment + picture[2:]
 
 
 def distinct_jpegs() -> Iterator[bytes]:
-    """Endless tiny photos of noise, of which none is a copy of another."""
-    generator = np.random.default_rng(0)
+    """Yield endless tiny photos of noise, of which none is a copy of another."""
+    rng = np.random.default_rng(0)
     while True:
-        Image.fromarray(generator.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
-            data := io.BytesIO(), "JPEG"
-        )
-        yield data.getvalue()
+        yield _as_jpeg(_noise(rng, 16))
 
 
 def write_photos(paths: Sequence[Path], photos: Iterator[bytes]) -> Sequence[Path]:
+    """Write the next photo to each path, making the folders, and return the paths."""
     for folder in {path.parent for path in paths}:
         folder.mkdir(parents=True, exist_ok=True)
     for path, photo in zip(paths, photos, strict=False):
@@ -52,53 +68,69 @@ def write_photos(paths: Sequence[Path], photos: Iterator[bytes]) -> Sequence[Pat
 def write_plants(
     folder: Path, count: int, observations: int, species: int, photos: Iterator[bytes] | None
 ) -> np.ndarray:
-    """N.xml, with N.jpg unless `photos` is None. Returns each photo's species."""
+    """Write a PlantCLEF 2014 folder, with N.xml and N.jpg for each of `count` photos.
+
+    Args:
+        observations: The number of plants, among which the photos are shared evenly.
+        species: The number of species, which the plants take in turn.
+        photos: The files' contents, or None to write the XML files alone.
+
+    Returns:
+        (count,) the species of each photo.
+    """
     plants = np.arange(count) * observations // count
-    views = ("Branch", "Entire", "Flower", "Fruit", "Leaf", "LeafScan", "Stem")
     folder.mkdir(parents=True)
-    for n, plant in enumerate(plants):
+    for number, plant in enumerate(plants):
         tags = {
             "ObservationId": plant,
-            "MediaId": n,
-            "Content": views[n % 7],
+            "MediaId": number,
+            "Content": VIEWS[number % len(VIEWS)],
             "ClassId": plant % species,
-            "Author": f"author {plant % 600}",
+            "Author": f"author {plant % AUTHORS}",
         }
-        (folder / f"{n}.xml").write_text(
-            "<Image>" + "".join(f"<{tag}>{text}</{tag}>" for tag, text in tags.items()) + "</Image>"
-        )
-    write_photos([folder / f"{n}.jpg" for n in range(count)], photos or iter(()))
+        elements = "".join(f"<{tag}>{text}</{tag}>" for tag, text in tags.items())
+        (folder / f"{number}.xml").write_text(f"<Image>{elements}</Image>")
+    if photos is not None:
+        write_photos([folder / f"{number}.jpg" for number in range(count)], photos)
     return plants % species
 
 
 def write_patterns(folder: Path, species: int, count: int, seed: int) -> Path:
-    """Class folders on which tuning gains: all species have the same colours, in other arrangements, under noise."""
+    """Write class folders on which fine-tuning gains, with `count` photos of each species.
+
+    All species have the same eight colours, in different arrangements, under noise.
+    """
     palette = np.random.default_rng(0).integers(256, size=(8, 3))
     rng = np.random.default_rng(seed)
     for number in range(species):
         left = np.random.default_rng(number).permutation(palette).reshape(4, 2, 3)
-        pattern = np.hstack([left, left[:, ::-1]])  # So that augmentation may mirror it.
-        (folder / f"species{number}").mkdir(parents=True)
+        # The pattern is symmetric, so that augmentation may mirror it.
+        pattern = np.hstack([left, left[:, ::-1]])
+        class_folder = folder / f"species{number}"
+        class_folder.mkdir(parents=True)
         for photo in range(count):
             pixels = rng.normal(pattern, 70).clip(0, 255).astype(np.uint8)
-            Image.fromarray(pixels).resize((96, 96)).save(
-                folder / f"species{number}/{number}-{photo}.png"
-            )
+            picture = Image.fromarray(pixels).resize((96, 96))
+            picture.save(class_folder / f"{number}-{photo}.png")
     return folder
 
 
 def fill_cache(
     branch: Branch, paths: Sequence[Path], make: Callable[[list[int]], np.ndarray]
 ) -> None:
-    """Stores made-up features in the branch's name. `make` gives those of some rows of `paths`."""
+    """Store made-up features in the cache, as if the branch had computed them.
+
+    Args:
+        make: Takes some positions in `paths`, and returns their features, (positions, width).
+    """
     with devices.running(Settings()) as runtime:
         cache = branch.cache(runtime)
-    rows = {
-        str(digest): row for row, digest in enumerate(hash_and_check(paths, PhotoDecoder).digests)
-    }
+    digests = hash_and_check(paths, PhotoDecoder).digests
+    row_of_key = {str(digest): row for row, digest in enumerate(digests)}
 
-    def work(claims: Iterator[ChunkLock]) -> None:
-        for claim in claims:
-            cache.commit(claim, make([rows[key] for key in claim.keys]).astype(np.float32))
+    def commit_chunks(chunks: Iterator[ChunkLock]) -> None:
+        for chunk in chunks:
+            rows = [row_of_key[key] for key in chunk.keys]
+            cache.commit(chunk, make(rows).astype(np.float32))
 
-    cache.fill(list(rows), work)
+    cache.fill(list(row_of_key), commit_chunks)

@@ -1,4 +1,7 @@
-"""Draws flowers of similar colours, in a folder for each species: python examples/draw_photos.py FOLDER"""
+"""Draws flowers of similar colours, in a folder for each species.
+
+python examples/draw_photos.py FOLDER
+"""
 
 import random
 import sys

@@ -1,4 +1,7 @@
-"""Your own embedding of pictures. After `firstrun demo`: python examples/events.py firstrun-demo/sem2015/data"""
+"""Your own embedding of pictures.
+
+After `firstrun demo`: python examples/events.py firstrun-demo/sem2015/data
+"""
 
 import sys
 from pathlib import Path

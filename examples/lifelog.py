@@ -1,4 +1,7 @@
-"""Your own concept detector. After `firstrun demo`: python examples/lifelog.py firstrun-demo/lmrt2018/data"""
+"""Your own concept detector.
+
+After `firstrun demo`: python examples/lifelog.py firstrun-demo/lmrt2018/data
+"""
 
 import sys
 from pathlib import Path

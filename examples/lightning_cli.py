@@ -1,7 +1,9 @@
-"""Our module and DataModule under LightningCLI, which needs `pip install 'jsonargparse[signatures]'`.
+r"""Our module and DataModule under LightningCLI.
 
+It needs `pip install 'jsonargparse[signatures]'`.
 After `firstrun demo`, with D=firstrun-demo/plant2014/data:
-python examples/lightning_cli.py --data.train $D/train --data.test $D/test --trainer.max_epochs 8 --model.lr 0.01
+python examples/lightning_cli.py --data.train $D/train --data.test $D/test \
+    --trainer.max_epochs 8 --model.lr 0.01
 """
 
 from collections.abc import Sequence

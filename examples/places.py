@@ -1,4 +1,7 @@
-"""Your own embedding of frames. After `firstrun demo`: python examples/places.py firstrun-demo/robot2009/data"""
+"""Your own embedding of frames.
+
+After `firstrun demo`: python examples/places.py firstrun-demo/robot2009/data
+"""
 
 import sys
 from pathlib import Path

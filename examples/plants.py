@@ -1,4 +1,7 @@
-"""Your own network on plant photos. After `firstrun demo`: python examples/plants.py firstrun-demo/plant2014/data"""
+"""Your own network on plant photos.
+
+After `firstrun demo`: python examples/plants.py firstrun-demo/plant2014/data
+"""
 
 import sys
 from pathlib import Path

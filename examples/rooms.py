@@ -1,4 +1,7 @@
-"""Your own network on photo and depth. After `firstrun demo`: python examples/rooms.py firstrun-demo/robot2014/data"""
+"""Your own network on photo and depth.
+
+After `firstrun demo`: python examples/rooms.py firstrun-demo/robot2014/data
+"""
 
 import sys
 from pathlib import Path

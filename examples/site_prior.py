@@ -1,6 +1,9 @@
-"""A weight for each site and species, for --prior: python examples/site_prior.py TRAINING_TABLE SITES.csv PRIOR.csv
+"""A weight for each site and species, for --prior.
 
-SITES.csv has the columns site, latitude and longitude. A site is the start of its quadrats' ids, such as CBN-Pla.
+python examples/site_prior.py TRAINING_TABLE SITES.csv PRIOR.csv
+
+SITES.csv has the columns site, latitude and longitude. A site is the start of its quadrats' ids,
+such as CBN-Pla.
 """
 
 import csv
