@@ -1,8 +1,9 @@
 """A pretend CUDA card, so that the CUDA branches run on a CPU.
 
-Tensors stay on the CPU, and their storage is marked. A marked tensor says that it is on cuda:0, refuses NumPy, and
-refuses to meet an unmarked one. While TF32 is allowed, the factors of a product are rounded to its ten bits.
-That shows placement, precision and control flow; not kernels, streams, NCCL or speed.
+Tensors stay on the CPU, and their storage is marked. A marked tensor says that it is on cuda:0,
+refuses NumPy, and refuses to meet an unmarked one. While TF32 is allowed, the factors of a product
+are rounded to its ten bits. That shows placement, precision and control flow; not kernels, streams,
+NCCL or speed.
 """
 
 import threading
@@ -16,6 +17,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 CARD = torch.device("cuda", 0)
+CARD_ATTRIBUTES = {"device": CARD, "is_cuda": True, "is_cpu": False}
+# The operations that may take tensors on the card together with tensors on the CPU.
 MAY_MIX = {
     "copy_",
     "__getitem__",
@@ -25,8 +28,17 @@ MAY_MIX = {
     "__set__",
 }
 # The products that a tensor core computes, and the positions of their factors.
-MATRIX_PRODUCTS = dict.fromkeys(["matmul", "__matmul__", "mm", "bmm", "linear"], (0, 1))
-MATRIX_PRODUCTS |= dict.fromkeys(["addmm", "addmm_", "baddbmm", "einsum"], (1, 2))
+MATRIX_PRODUCTS = {
+    "matmul": (0, 1),
+    "__matmul__": (0, 1),
+    "mm": (0, 1),
+    "bmm": (0, 1),
+    "linear": (0, 1),
+    "addmm": (1, 2),
+    "addmm_": (1, 2),
+    "baddbmm": (1, 2),
+    "einsum": (1, 2),
+}
 
 
 def on_card(tensor):
@@ -34,7 +46,7 @@ def on_card(tensor):
 
 
 def placed(tensor, wanted):
-    """The tensor on the card or off it; a copy, if it is on the other side."""
+    """Return the tensor on the card if `wanted`, and else off it. Moving makes a copy."""
     if on_card(tensor) == wanted:
         return tensor
     tensor = tensor.clone()
@@ -51,7 +63,7 @@ def names_card(value):
 
 
 def in_ten_bits(factor):
-    """A float32 matrix as TF32 sees it: rounded to the nearest value whose last 13 bits are zero."""
+    """Round a float32 matrix as TF32 does: to the nearest value whose last 13 bits are zero."""
     if not isinstance(factor, torch.Tensor) or factor.dtype != torch.float32 or factor.ndim < 2:
         return factor
     exact = factor.detach().contiguous()
@@ -59,8 +71,51 @@ def in_ten_bits(factor):
     return factor + (rounded.view(torch.float32) - exact)  # Gradients pass unchanged.
 
 
+def tensors_in(values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+def destination_of(name, args, kwargs):
+    """Return the device, or the tensor, that says where a call's result goes; or else None."""
+    candidates = [kwargs.get("device")]
+    if name == "to" and len(args) > 1:
+        candidates.insert(0, args[1])
+    for candidate in candidates:
+        if candidate is not None and not isinstance(candidate, torch.dtype):
+            return candidate
+    return None
+
+
+def call_for_destination(destination, function, args, kwargs):
+    """Make the call with the CPU in place of the card, and put its result where it was wanted."""
+    if isinstance(destination, torch.Tensor):
+        wanted = on_card(destination)
+    else:
+        wanted = names_card(destination)
+    args = ["cpu" if names_card(value) else value for value in args]
+    kwargs = {key: "cpu" if names_card(value) else value for key, value in kwargs.items()}
+    result = function(*args, **kwargs)
+    if isinstance(result, torch.Tensor):
+        return placed(result, wanted)
+    return result
+
+
+def attribute_on_card(getter, args):
+    """Read an attribute of a marked tensor, such as `device` or `grad`."""
+    value = CARD_ATTRIBUTES.get(getter.__self__.__name__, getter(*args))
+    if isinstance(value, torch.Tensor):
+        return marked(value)
+    return value
+
+
 class Card(TorchFunctionMode):
-    """A convolution that learns from more than `most_items` at once raises `memory_error`."""
+    """Intercepts every torch call of one thread.
+
+    Args:
+        capability: The card's compute capability. TF32 begins at (8, 0).
+        most_items: A convolution that learns from a larger batch raises `memory_error`.
+        rounded: A list that collects the name of each operation that computes in TF32.
+    """
 
     def __init__(self, capability, most_items, memory_error, rounded):
         super().__init__()
@@ -69,8 +124,58 @@ class Card(TorchFunctionMode):
         self.memory_error = memory_error
         self.rounded = rounded
 
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = getattr(function, "__name__", "")
+        kwargs = dict(kwargs or {})
+        kwargs.pop("pin_memory", None)
+        tensors = tensors_in((args, kwargs))
+        uses_card = any(on_card(tensor) for tensor in tensors)
+
+        if name == "__get__":
+            return attribute_on_card(function, args) if uses_card else function(*args)
+        if name in ("device", "_parse_to", "backward"):
+            return function(*args, **kwargs)
+        if name == "__deepcopy__":
+            copy = function(*args, **kwargs)
+            return marked(copy) if on_card(args[0]) else copy
+        if name in ("numpy", "__array__") and uses_card:
+            raise TypeError("a tensor on the card cannot become an array")
+        if name in ("cpu", "cuda"):
+            return placed(args[0], wanted=name == "cuda")
+
+        destination = destination_of(name, args, kwargs)
+        if destination is not None:
+            return call_for_destination(destination, function, args, kwargs)
+        if uses_card:
+            return self.compute(name, function, args, kwargs, tensors)
+        return function(*args, **kwargs)
+
+    def compute(self, name, function, args, kwargs, tensors):
+        """Run an operation as the card would. `tensors` are those among its arguments."""
+        # A real card also takes scalars from the CPU.
+        if name not in MAY_MIX and any(tensor.ndim and not on_card(tensor) for tensor in tensors):
+            raise RuntimeError(f"{name} got tensors on the card and on the CPU")
+        if name == "conv2d" and torch.is_grad_enabled() and len(args[0]) > self.most_items:
+            raise self.memory_error
+
+        factors = self.rounded_factors(name)
+        if factors:
+            self.rounded.append(name)
+            args = [
+                in_ten_bits(value) if position in factors else value
+                for position, value in enumerate(args)
+            ]
+        result = function(*args, **kwargs)
+
+        # New tensors are on the card. An argument that is returned stays where it was.
+        if name != "copy_":
+            for output in tensors_in(result):
+                if not any(output is tensor for tensor in tensors):
+                    marked(output)
+        return result
+
     def rounded_factors(self, name):
-        """The positions of the arguments that this operation would take in TF32."""
+        """Return the positions of the arguments that this operation would take in TF32."""
         if not self.has_tf32 or torch.is_autocast_enabled("cpu"):
             return ()
         if name == "conv2d" and torch.backends.cudnn.conv.fp32_precision == "tf32":
@@ -79,113 +184,81 @@ class Card(TorchFunctionMode):
             return MATRIX_PRODUCTS[name]
         return ()
 
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = getattr(function, "__name__", "")
-        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "pin_memory"}
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        there = any(map(on_card, tensors))
-        if name == "__get__":
-            facts = {"device": CARD, "is_cuda": True, "is_cpu": False} if there else {}
-            result = facts.get(function.__self__.__name__, function(*args))
-            return marked(result) if there and isinstance(result, torch.Tensor) else result
-        if name in ("device", "_parse_to", "backward"):
-            return function(*args, **kwargs)
-        if name == "__deepcopy__":
-            copy = function(*args, **kwargs)
-            return marked(copy) if on_card(args[0]) else copy
-        if name in ("numpy", "__array__") and there:
-            raise TypeError("a tensor on the card cannot become an array")
-        if name in ("cpu", "cuda"):
-            return placed(args[0], name == "cuda")
-        devices = [
-            own for own in (*args[1 : 1 + (name == "to")], kwargs.get("device")) if own is not None
-        ]
-        devices = [own for own in devices if not isinstance(own, torch.dtype)]
-        if devices:
-            wanted = (
-                on_card(devices[0])
-                if isinstance(devices[0], torch.Tensor)
-                else names_card(devices[0])
-            )
-            args = ["cpu" if names_card(own) else own for own in args]
-            result = function(
-                *args, **{key: "cpu" if names_card(own) else own for key, own in kwargs.items()}
-            )
-            return placed(result, wanted) if isinstance(result, torch.Tensor) else result
-        if there and name not in MAY_MIX and any(own.ndim and not on_card(own) for own in tensors):
-            raise RuntimeError(f"{name} got tensors on the card and on the CPU")
-        if (
-            there
-            and name == "conv2d"
-            and torch.is_grad_enabled()
-            and len(args[0]) > self.most_items
-        ):
-            raise self.memory_error
-        if there and (factors := self.rounded_factors(name)):
-            self.rounded.append(name)
-            args = [
-                in_ten_bits(value) if position in factors else value
-                for position, value in enumerate(args)
-            ]
-        result = function(*args, **kwargs)
-        for leaf in tree_leaves(result) if there and name != "copy_" else ():
-            if isinstance(leaf, torch.Tensor) and not any(leaf is own for own in tensors):
-                marked(leaf)
-        return result
+
+def returning(value):
+    return lambda *args, **kwargs: value
+
+
+def patch_cuda_functions(patch, capability):
+    """Make the functions of `torch.cuda` answer for one card, with 20 of its 24 GB free."""
+    properties = SimpleNamespace(name="Pretend", total_memory=24e9, major=8, minor=6)
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": capability,
+        "get_device_name": "Pretend",
+        "get_device_properties": properties,
+        "mem_get_info": (20e9, 24e9),
+        "is_current_stream_capturing": False,
+        "Stream": MagicMock(),
+        "stream": nullcontext(),
+        "get_rng_state_all": [],
+        # These do nothing.
+        "set_device": None,
+        "default_stream": None,
+        "synchronize": None,
+        "empty_cache": None,
+        "manual_seed": None,
+        "manual_seed_all": None,
+        "get_rng_state": None,
+        "set_rng_state": None,
+    }
+    for name, answer in answers.items():
+        patch.setattr(torch.cuda, name, returning(answer))
+
+    patch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
+    patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    for name in list(vars(torch.optim.Optimizer)):
+        if name.endswith("graph_capture_health_check"):
+            patch.setattr(torch.optim.Optimizer, name, lambda _: None)
+
+
+def patch_mixed_precision(patch):
+    """Send autocast and the gradient scaler to the CPU, where the tensors really are."""
+    real_init = torch.autocast.__init__
+    real_scaler = torch.GradScaler
+
+    def init_for_cpu(self, device_type, *args, **kwargs):
+        real_init(self, "cpu", *args, **kwargs)
+
+    patch.setattr(torch.autocast, "__init__", init_for_cpu)
+    patch.setattr(torch, "GradScaler", lambda _: real_scaler("cpu"))
 
 
 @contextmanager
 def pretend_card(capability=(8, 6), most_items=10**9, memory_error=torch.OutOfMemoryError):
-    """Yields a list, which collects the name of each operation that computes in TF32."""
+    """Pretend that there is a card, in this thread and in new ones. `Card` explains the arguments.
+
+    Yields:
+        A list, which collects the name of each operation that computes in TF32.
+    """
     import lightning  # noqa: F401  They look for a card as they are imported.
     import timm  # noqa: F401
     import torch._dynamo
 
     if torch.cuda.is_available():
         pytest.skip("there is a card already")
-    answers = {
-        "is_available": True,
-        "device_count": 1,
-        "current_device": 0,
-        "get_device_capability": capability,
-    }
-    answers |= {
-        "mem_get_info": (20e9, 24e9),
-        "get_device_name": "Pretend",
-        "is_current_stream_capturing": False,
-    }
-    answers |= {
-        "get_device_properties": SimpleNamespace(
-            name="Pretend", total_memory=24e9, major=8, minor=6
-        )
-    }
-    answers |= {"Stream": MagicMock(), "stream": nullcontext(), "get_rng_state_all": []}
-    idle = "set_device default_stream synchronize empty_cache manual_seed manual_seed_all get_rng_state set_rng_state"
-    autocast, scaler, run = torch.autocast.__init__, torch.GradScaler, threading.Thread.run
-
     rounded = []
+    real_run = threading.Thread.run
 
     def run_with_card(thread):
         with Card(capability, most_items, memory_error, rounded):
-            run(thread)
+            real_run(thread)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name, answer in (dict.fromkeys(idle.split()) | answers).items():
-            patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-        patch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
-        for name in [
-            name
-            for name in vars(torch.optim.Optimizer)
-            if name.endswith("graph_capture_health_check")
-        ]:
-            patch.setattr(torch.optim.Optimizer, name, lambda _: None)
-        patch.setattr(
-            torch.autocast,
-            "__init__",
-            lambda self, device_type, *a, **k: autocast(self, "cpu", *a, **k),
-        )
-        patch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-        patch.setattr(torch, "GradScaler", lambda _: scaler("cpu"))
+        patch_cuda_functions(patch, capability)
+        patch_mixed_precision(patch)
         patch.setattr(threading.Thread, "run", run_with_card)
         with Card(capability, most_items, memory_error, rounded):
             yield rounded

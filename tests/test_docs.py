@@ -1,3 +1,5 @@
+"""The pages agree with the code, and with each other."""
+
 import re
 import sys
 from dataclasses import fields
@@ -13,30 +15,37 @@ from firstrun.tasks import all_tasks
 
 PAGES = [
     *ROOT.glob("*.md"),
-    *(page for name in ("docs", "datasets", "models") for page in ROOT.glob(f"{name}/*.md")),
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("datasets/*.md"),
+    *ROOT.glob("models/*.md"),
 ]
 
 
 def test_the_results_in_the_pages_are_those_of_the_table():
     finished([sys.executable, ROOT / "scripts/fill_results.py", "--check"])
     text = "".join(page.read_text() for page in PAGES)
-    assert [row.name for row in read_rows(shipped_table()) if f"| `{row.name}` |" not in text] == []
+    names = [row.name for row in read_rows(shipped_table())]
+    missing = [name for name in names if f"| `{name}` |" not in text]
+    assert missing == []
 
 
 def test_the_reference_lists_the_whole_public_surface():
     text = (ROOT / "docs/reference.md").read_text()
     names = {*firstrun.__all__, *datasets.__all__, *models.__all__}
     for task in all_tasks().values():
-        names |= {
-            task.name,
-            *presets(task.name),
-            *(option.flag for option in task.benchmark.options),
-        }
-        names |= {key.name for key in fields(task.settings)}
-    assert {name for name in names if not re.search(rf"`{name}[`( ]", text)} == set()
+        names.add(task.name)
+        names.update(presets(task.name))
+        names.update(option.flag for option in task.benchmark.options)
+        names.update(field.name for field in fields(task.settings))
+    # The name opens a span of code, and then the span ends, or arguments or a value follow.
+    missing = {name for name in names if not re.search(rf"`{name}[`( ]", text)}
+    assert missing == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())  # Without the fenced blocks.
+    # The target of each Markdown link that is not to the web, without its #anchor.
+    links = re.findall(r"\]\((?!http)([^)#]+)", prose)
+    broken = [link for link in links if not (page.parent / link).exists()]
+    assert broken == []

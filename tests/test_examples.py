@@ -29,6 +29,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def root_of(data):
+    """Return the folder that holds all of a demo's data."""
     return next(folder for folder in data.truth.parents if folder.name == "data")
 
 
@@ -37,87 +38,83 @@ def test_an_example_writes_a_valid_run_above_chance(name, task, demo, tmp_path, 
     data = demo(task)
     monkeypatch.setattr(sys, "argv", [name, str(root_of(data))])
     run = runpy.run_path(ROOT / f"examples/{name}.py")["run"]
-    blind = [
-        written(tmp_path, f"chance_run1{ending}", text) for ending, text in data.chance.items()
-    ]
     assert firstrun.check(task, run, data.test, **data.options.get("check", {})) == []
-    assert (
-        firstrun.score(task, run, data.truth).score
-        > firstrun.score(task, blind[0], data.truth).score
-    )
+
+    chance_files = []
+    for ending, text in data.chance.items():
+        chance_files.append(written(tmp_path, f"chance_run1{ending}", text))
+    by_chance = firstrun.score(task, chance_files[0], data.truth).score
+    assert firstrun.score(task, run, data.truth).score > by_chance
 
 
 def test_the_page_on_your_own_model(demo, trained, tmp_path, cli):
     for task in ("plant2014", "robot2009"):
         shutil.copytree(root_of(demo(task)), tmp_path / "firstrun-demo" / task / "data")
-    shutil.copytree(trained("plant2014")[0], tmp_path / "firstrun-demo/plant2014/model")
+    model, _ = trained("plant2014")
+    shutil.copytree(model, tmp_path / "firstrun-demo/plant2014/model")
+
     run_page(ROOT / "docs/own-model.md", cli)
+
     for folder in ("mine", "own", "head", "again"):
-        assert (
-            firstrun.check("plant2014", f"runs/{folder}/firstrun_run1.run", demo("plant2014").test)
-            == []
-        )
-    assert set(firstrun.read_run("robot2009", "runs/other/firstrun_run1.results").values()) == {
-        "CR"
-    }
+        run = f"runs/{folder}/firstrun_run1.run"
+        assert firstrun.check("plant2014", run, demo("plant2014").test) == []
+    rooms = firstrun.read_run("robot2009", "runs/other/firstrun_run1.results")
+    assert set(rooms.values()) == {"CR"}
     assert Path("runs/plants.onnx").exists()
 
 
 def test_the_tutorial_names_a_species_and_makes_a_table(cli):
     printed = run_page(ROOT / "docs/tutorial.md", cli)
+    # The header of `identify`'s table, and the start of its first row.
     assert re.search(r"name +probability +kind\nFlora rubra", printed)
     assert Path("runs/names.csv").read_text().startswith("file,species,probability,sure,")
     assert Path("runs/flora/report_suspect_labels.csv").exists()
-    table = Path("runs/table.tex").read_text()
-    assert sorted(re.findall(r"(?m)^(\w+) & \$.*\\pm", table)) == ["heads", "lda", "plain"]
-    assert r"\mathbf" in table and "published" not in table
     assert "Where each run wins" in Path("runs/paper.html").read_text()
+
+    table = Path("runs/table.tex").read_text()
+    methods = re.findall(r"(?m)^(\w+) & \$.*\\pm", table)  # The first cell of each row with a ±.
+    assert sorted(methods) == ["heads", "lda", "plain"]
+    assert r"\mathbf" in table
+    assert "published" not in table
     if shutil.which("pdflatex"):
-        paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{runs/table}\end{document}"
+        paper = (
+            r"\documentclass{article}\usepackage{booktabs}"
+            r"\begin{document}\input{runs/table}\end{document}"
+        )
         finished(["pdflatex", "-halt-on-error", written(Path(), "paper.tex", paper)])
 
 
 def test_the_example_of_an_own_fusion_ends_in_a_comparison(demo, trained, monkeypatch):
+    script = ROOT / "examples/fusion.py"
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
-    monkeypatch.setattr(
-        sys,
-        "argv",
-        ["fusion", "plant2014", str(demo("plant2014").train), str(trained("plant2014")[0])],
-    )
-    scores = {
-        row["run"]: row["score"]
-        for row in runpy.run_path(ROOT / "examples/fusion.py")["comparison"].rows
-    }
-    assert scores.keys() == {"attention.npz", "model"} and scores["attention.npz"] > 0.7
-    assert len((ROOT / "examples/fusion.py").read_text().splitlines()) < 50
+    model, _ = trained("plant2014")
+    words = ["fusion", "plant2014", str(demo("plant2014").train), str(model)]
+    monkeypatch.setattr(sys, "argv", words)
+
+    comparison = runpy.run_path(script)["comparison"]
+
+    scores = {row["run"]: row["score"] for row in comparison.rows}
+    assert scores.keys() == {"attention.npz", "model"}
+    assert scores["attention.npz"] > 0.7
+    assert len(script.read_text().splitlines()) < 50
 
 
 def test_the_page_on_fusion_ends_in_a_table_by_view(demo, tmp_path, cli):
     shutil.copytree(root_of(demo("plant2014")), tmp_path / "firstrun-demo/plant2014/data")
     run_page(ROOT / "docs/fusion.md", cli)
     table = Path("runs/by_view.tex").read_text()
-    assert (
-        "$p$ (Holm)" in table
-        and len(re.findall(r"(?m)^(?:all|Leaf) & (?:mine|baseline)", table)) == 4
-    )
+    assert "$p$ (Holm)" in table
+    # Each of the two runs has a row for all photos, and one for the leaves.
+    rows = re.findall(r"(?m)^(?:all|Leaf) & (?:mine|baseline)", table)
+    assert len(rows) == 4
 
 
 def test_the_example_under_lightning_cli(demo, monkeypatch):
     data = demo("plant2014")
-    words = [
-        "--data.train",
-        data.train,
-        "--data.test",
-        data.test,
-        "--trainer.max_epochs",
-        8,
-        "--model.lr",
-        0.01,
-    ]
-    monkeypatch.setattr(sys, "argv", ["cli", *map(str, words)])
+    words = ["cli", "--data.train", str(data.train), "--data.test", str(data.test)]
+    words += ["--trainer.max_epochs", "8", "--model.lr", "0.01"]
+    monkeypatch.setattr(sys, "argv", words)
     monkeypatch.setattr(os, "environ", os.environ.copy())  # Seeding leaves variables behind.
     run = runpy.run_path(ROOT / "examples/lightning_cli.py")["run"]
-    assert (
-        firstrun.check("plant2014", run, data.test) == []
-        and firstrun.score("plant2014", run, data.truth).score > 0.5
-    )
+    assert firstrun.check("plant2014", run, data.test) == []
+    assert firstrun.score("plant2014", run, data.truth).score > 0.5

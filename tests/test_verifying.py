@@ -1,4 +1,4 @@
-"""`train` reports success only for a model that repeats the features that its heads were fitted on."""
+"""`train` succeeds only if the saved model repeats the features that its heads were fitted on."""
 
 from contextlib import contextmanager
 
@@ -31,24 +31,22 @@ def test_the_sample_is_spread_over_the_readable_rows():
     assert sample_rows(np.zeros(2, bool)).tolist() == []
 
 
+def tune_in_bf16(data, folder):
+    settings = TUNED | {"device": "cpu", "precision": "bf16"}
+    firstrun.train("plant2014", data.train, folder, "smoke", **settings)
+
+
 def test_a_backbone_that_keeps_its_first_weights_is_caught(demo, tmp_path, monkeypatch):
     @contextmanager
     def keeping_half_weights():
         with torch.autocast("cpu", enabled=False, cache_enabled=True):
             yield
 
-    # That stands for a run inside a plain disabled autocast. The check then opens weights of its own.
+    # That stands for a run inside a plain disabled autocast, which goes on using the bf16 copies
+    # of the first weights. The check opens the saved weights anew, and so sees a difference.
     monkeypatch.setattr(devices, "true_float32", keeping_half_weights)
     with pytest.raises(firstrun.InputError, match="features that differ by"):
-        firstrun.train(
-            "plant2014",
-            demo("plant2014").train,
-            tmp_path,
-            "smoke",
-            device="cpu",
-            precision="bf16",
-            **TUNED,
-        )
+        tune_in_bf16(demo("plant2014"), tmp_path)
     assert not list(tmp_path.glob("*model.ckpt*"))
 
 
@@ -57,15 +55,7 @@ def test_tuning_inside_a_callers_autocast_gives_the_same_model(demo, tmp_path):
     for enabled in (False, True):
         folder = tmp_path / str(enabled)
         with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
-            firstrun.train(
-                "plant2014",
-                demo("plant2014").train,
-                folder,
-                "smoke",
-                device="cpu",
-                precision="bf16",
-                **TUNED,
-            )
+            tune_in_bf16(demo("plant2014"), folder)
         weights.append(firstrun.load(folder).state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
@@ -99,8 +89,8 @@ def test_a_failed_check_keeps_the_earlier_model(demo, tmp_path, monkeypatch):
 
 
 def test_only_half_precision_has_a_newer_key_in_the_cache():
-    branch = branches.Branch.of_photos(load_backbone("tiny", 32, False))
-    for precision, is_kept in {"32": True, "bf16": False, "fp16": False}.items():
+    branch = branches.Branch.of_photos(load_backbone("tiny", 32, pretrained=False))
+    for precision, is_unchanged in [("32", True), ("bf16", False), ("fp16", False)]:
         key_of_release_4 = {
             "input": branch.decoder.recipe,
             "precision": precision,
@@ -108,4 +98,4 @@ def test_only_half_precision_has_a_newer_key_in_the_cache():
         }
         earlier = branches.ArrayCache("features", branch.encoder.recipe | key_of_release_4)
         today = branch.cache(devices.Runtime(Settings(), torch.device("cpu"), precision))
-        assert (today.folder == earlier.folder) == is_kept
+        assert (today.folder == earlier.folder) == is_unchanged

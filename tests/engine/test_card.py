@@ -26,12 +26,13 @@ TUNED = {
 
 def test_the_pretence_refuses_what_a_card_would():
     with pretend_card():
-        there = torch.ones(2, device="cuda") * 2
-        assert there.is_cuda and there.cpu().numpy().tolist() == [2, 2]
+        on_card = torch.ones(2, device="cuda") * 2
+        assert on_card.is_cuda
+        assert on_card.cpu().numpy().tolist() == [2, 2]
         with pytest.raises(RuntimeError):
-            there + torch.ones(2)
+            on_card + torch.ones(2)
         with pytest.raises(TypeError):
-            there.numpy()
+            on_card.numpy()
 
 
 @pytest.mark.parametrize(
@@ -55,42 +56,45 @@ def tuned_weights(data, folder, **settings):
 
 def test_a_small_card_takes_the_same_steps_in_smaller_batches(demo, tmp_path, capsys):
     weights = []
-    for most in (24, 7):
-        with pretend_card(most_items=most):
-            weights.append(tuned_weights(demo("plant2014"), tmp_path / str(most), precision=32))
+    for largest_batch in (24, 7):
+        folder = tmp_path / str(largest_batch)
+        with pretend_card(most_items=largest_batch):
+            weights.append(tuned_weights(demo("plant2014"), folder, precision=32))
+    # The batch of 24 is halved until it fits.
     assert "adds up 4 batch(es) of at most 6" in capsys.readouterr().err
     torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
 
 
 def test_a_card_without_bf16_tunes_in_fp16(demo, tmp_path):
-    with pretend_card((7, 5)):
+    with pretend_card(capability=(7, 5)):
         with devices.running(ImageSettings()) as runtime:
-            assert (runtime.precision, runtime.tuning_precision) == ("32", "fp16")
+            assert runtime.precision == "32"
+            assert runtime.tuning_precision == "fp16"
         assert tuned_weights(demo("plant2014"), tmp_path).isfinite().all()
     stage = torch.load(tmp_path / "backbone.ckpt", map_location="cpu")
     assert all(group["foreach"] for group in stage["optimizer_states"][0]["param_groups"])
 
 
 def plan_for(network):
+    """Plan a step of 32 items, each of one pixel."""
+
+    def trial_loss(plan):
+        return network(torch.ones(plan.batch, 1, 1, 1).cuda()).sum()
+
     settings = ImageSettings(finetune=True, batch_size=32)
     with devices.running(settings) as runtime:
-        return memory.plan(
-            runtime, settings, network, lambda p: network(torch.ones(p.batch, 1, 1, 1).cuda()).sum()
-        )
+        return memory.plan(runtime, settings, network, trial_loss)
 
 
 @pytest.mark.parametrize(
-    ("most", "expected"), [(32, (32, 1, False)), (9, (8, 4, False)), (3, (2, 16, True))]
+    ("largest_batch", "expected"), [(32, (32, 1, False)), (9, (8, 4, False)), (3, (2, 16, True))]
 )
-def test_the_plan_halves_the_batch_and_then_turns_checkpointing_on(most, expected):
+def test_the_plan_halves_the_batch_and_then_turns_checkpointing_on(largest_batch, expected):
     network = torch.nn.Conv2d(1, 1, 1)
-    with pretend_card(most_items=most):
+    with pretend_card(most_items=largest_batch):
         plan = plan_for(network)
-    assert (
-        plan.batch,
-        plan.accumulate,
-        plan.checkpointing,
-    ) == expected and network.weight.grad is None
+    assert (plan.batch, plan.accumulate, plan.checkpointing) == expected
+    assert network.weight.grad is None
 
 
 @pytest.mark.parametrize(
@@ -124,18 +128,25 @@ def test_another_error_is_not_taken_for_a_full_card():
 
 @pytest.mark.parametrize("driver_counts_it", [True, False])
 def test_a_card_that_spills_gets_a_batch_that_leaves_a_margin(driver_counts_it):
-    # An item takes 1.2 of the 20 GB that are free. 32 items spill, 16 leave 0.8 GB, and 8 leave 10.4.
-    network = torch.nn.Conv2d(1, 1, 1)
+    # An item takes 1.2 of the 20 GB that are free.
+    # So 32 items spill, 16 leave 0.8 GB, and 8 leave 10.4 GB.
     card = SimpleNamespace(reserved=0)
-    network.register_forward_pre_hook(
-        lambda _, inputs: setattr(card, "reserved", 1.2e9 * len(inputs[0]))
-    )
+
+    def reserve(module, inputs):
+        card.reserved = 1.2e9 * len(inputs[0])
+
+    def release():
+        card.reserved = 0
+
+    def free_and_total(device):
+        return max(0, 20e9 - card.reserved), 24e9
+
+    network = torch.nn.Conv2d(1, 1, 1)
+    network.register_forward_pre_hook(reserve)
     with pretend_card(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.cuda, "empty_cache", lambda: setattr(card, "reserved", 0))
+        patch.setattr(torch.cuda, "empty_cache", release)
         if driver_counts_it:
-            patch.setattr(
-                torch.cuda, "mem_get_info", lambda _: (max(0, 20e9 - card.reserved), 24e9)
-            )
+            patch.setattr(torch.cuda, "mem_get_info", free_and_total)
         else:
             patch.setattr(torch.cuda, "memory_reserved", lambda _: card.reserved)
         assert plan_for(network).batch == 8
@@ -143,16 +154,18 @@ def test_a_card_that_spills_gets_a_batch_that_leaves_a_margin(driver_counts_it):
 
 def test_no_plan_runs_a_compiled_backbone(demo, tmp_path, monkeypatch):
     events = []
-    plan = memory.plan
+    real_plan = memory.plan
 
     def pretend_to_compile(backbone):
-        backbone._compiled_call_impl = lambda *inputs: (
-            events.append("compiled") or backbone._call_impl(*inputs)
-        )
+        def compiled_call(*inputs):
+            events.append("compiled")
+            return backbone._call_impl(*inputs)
+
+        backbone._compiled_call_impl = compiled_call
 
     def watched_plan(*arguments):
         events.append("plan begins")
-        chosen = plan(*arguments)
+        chosen = real_plan(*arguments)
         events.append("plan ends")
         return chosen
 
@@ -160,7 +173,9 @@ def test_no_plan_runs_a_compiled_backbone(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "plan", watched_plan)
     with pretend_card():
         tuned_weights(demo("plant2014"), tmp_path, compile=True, refit=True, precision=32)
-    assert [event for event, _ in groupby(events)] == ["plan begins", "plan ends", "compiled"] * 2
+    without_repeats = [event for event, _ in groupby(events)]
+    # Once for the tuning, and once for the refit.
+    assert without_repeats == ["plan begins", "plan ends", "compiled"] * 2
 
 
 @pytest.mark.parametrize("task", ["plant2014", "robot2014"])
@@ -180,58 +195,65 @@ def test_identify_leaves_a_model_as_it_was(task, home, demo, trained, empty_cach
     assert answers[0]["probability"] == pytest.approx(expected[0]["probability"], abs=0.05)
 
 
+VIEWING_BACKBONE = """import torch
+class Viewing(torch.nn.Conv2d):
+    def forward(self, images):
+        return super().forward(images).view(len(images), -1)
+def Net():
+    return Viewing(3, 4, 8, 8)
+"""
+
+
 def test_a_backbone_that_calls_view(demo, tmp_path, monkeypatch, empty_cache):
     monkeypatch.chdir(tmp_path)
-    forward = "def forward(self, x): return super().forward(x).view(len(x), -1)"
-    written(
-        tmp_path,
-        "viewing.py",
-        f"import torch\nclass C(torch.nn.Conv2d):\n {forward}\nNet = lambda: C(3, 4, 8, 8)",
-    )
-    features = []
-    for card in (pretend_card, torch.no_grad):
-        with card():
-            table = firstrun.features(
-                "plant2014", demo("plant2014").test, backbone="viewing:Net", image_size=16
-            )
-        features.append(table["photo"])
-    assert features[0] == pytest.approx(features[1], abs=0.1) and np.ptp(features[0]) > 1
+    written(tmp_path, "viewing.py", VIEWING_BACKBONE)
+
+    def features():
+        test = demo("plant2014").test
+        return firstrun.features("plant2014", test, backbone="viewing:Net", image_size=16)["photo"]
+
+    with pretend_card():
+        on_card = features()
+    with torch.no_grad():
+        on_cpu = features()
+    assert on_card == pytest.approx(on_cpu, abs=0.1)
+    assert np.ptp(on_card) > 1  # Or constant features would pass.
 
 
 def test_doctor_names_a_driver_that_is_too_old(cli, monkeypatch):
-    def too_old(*_):
+    def too_old(*_, **__):
         raise RuntimeError("The NVIDIA driver on your system is too old")
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", too_old)
-    monkeypatch.setattr(devices.torch, "ones", lambda *_, **__: too_old())
-    assert "Update the driver" in cli("doctor")[1]
+    monkeypatch.setattr(devices.torch, "ones", too_old)
+    _, out, _ = cli("doctor")
+    assert "Update the driver" in out
 
 
 def test_mps_is_refused_in_one_line(demo, cli, tmp_path):
-    words = [
-        "--data",
-        demo("plant2014").train,
-        "--out",
-        tmp_path / "model",
-        "--config",
-        "smoke",
-        "device=mps",
-    ]
-    status, _, err = cli("train", "plant2014", *words)
-    assert status == 2 and "use device=cpu" in err.splitlines()[-1]
+    words = ["--data", demo("plant2014").train, "--out", tmp_path / "model", "--config", "smoke"]
+    status, _, err = cli("train", "plant2014", *words, "device=mps")
+    assert status == 2
+    assert "use device=cpu" in err.splitlines()[-1]
 
 
 def test_under_a_trainers_bf16_the_backbone_is_rough_and_the_head_exact(trained):
-    module, seen = firstrun.load(trained("plant2014")[0]), {}
-    for name, layer in {
-        "backbone": module.network.backbone.net.layers[0],
-        "head": module.head.linear,
-    }.items():
-        layer.register_forward_hook(lambda _, __, out, name=name: seen.update({name: out.dtype}))
+    model, _ = trained("plant2014")
+    module = firstrun.load(model)
+    first_layer = module.network.backbone.net.layers[0]
+    head = module.head.linear
+    dtypes = {}
+
+    def record_dtype(layer, inputs, output):
+        dtypes[layer] = output.dtype
+
+    first_layer.register_forward_hook(record_dtype)
+    head.register_forward_hook(record_dtype)
     with torch.autocast("cpu", torch.bfloat16):
         module(torch.rand(2, 3, 48, 48))
-    assert seen == {"backbone": torch.bfloat16, "head": torch.float32}
+    assert dtypes[first_layer] == torch.bfloat16
+    assert dtypes[head] == torch.float32
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="glibc")
@@ -241,10 +263,15 @@ def test_only_the_command_line_changes_the_allocator(demo, tmp_path, monkeypatch
 
     from firstrun import cluster
 
-    libc, real = MagicMock(), ctypes.CDLL
-    monkeypatch.setattr(
-        ctypes, "CDLL", lambda name, *a, **k: libc if name is None else real(name, *a, **k)
-    )
+    libc = MagicMock()
+    real_library = ctypes.CDLL
+
+    def open_library(name, *args, **kwargs):
+        if name is None:  # The process itself, which is how the C library is reached.
+            return libc
+        return real_library(name, *args, **kwargs)
+
+    monkeypatch.setattr(ctypes, "CDLL", open_library)
     firstrun.features("plant2014", demo("plant2014").test, config="smoke")
     assert not libc.mallopt.called
     cluster.keep_freed_memory()

@@ -1,7 +1,8 @@
 """A card must give the model that a CPU gives: for each task and method, in each precision.
 
-Each case trains and predicts on the card, with TF32 allowed as many scripts allow it, and is compared with the same
-training on the CPU in float32. The cases run on a pretend card, or with the marker `cuda` on a real one.
+Each case trains and predicts on the card, with TF32 allowed as many scripts allow it, and is
+compared with the same training on the CPU in float32. The cases run on a pretend card, or with the
+marker `cuda` on a real one.
 """
 
 from contextlib import nullcontext
@@ -44,27 +45,31 @@ METHODS = {
     "lmrt2018 heads": {},
     "sem2015 matches": {},
 }
-# The largest difference of any probability, or of an offset in seconds. bf16 has 8 bits, and fp16 has 11. Tuning
-# amplifies rounding, so it gets the wider bound in both.
+# The largest difference of any probability, or of an offset in seconds. bf16 has 8 bits, and fp16
+# has 11. Tuning amplifies rounding, so it gets the wider bound in both.
 TOLERANCE = {"bf16": 0.03, "fp16": 0.005, "tuned": 0.03}
 
 
 def rooms_with_png_depth(folder):
-    """Three rooms and two objects. Unlike the demo's clouds, these need no Open3D, which many GPU machines lack."""
+    """Draw three rooms and two objects.
+
+    Unlike the demo's clouds, these need no Open3D, which many GPU machines lack.
+    """
     rng = np.random.default_rng(0)
+    size = (48, 36)
+    colours = {"Chair": (1, 0, 0), "Phone": (0, 0, 1)}
     lines = ["photo,depth,room,objects,split"]
     for number in range(60):
         room = number % 3
-        pixels = 0.25 + 0.5 * drawing.scene((48, 36), room, 3, rng)
-        metres = 2 + room + drawing.stripes((48, 36), room, 1 + room, rng.random()) / 2
-        objects = [name for name in ("Chair", "Phone") if rng.random() < 0.4]
+        pixels = 0.25 + 0.5 * drawing.scene(size, room, 3, rng)
+        metres = 2 + room + drawing.stripes(size, room, 1 + room, rng.random()) / 2
+        objects = [name for name in colours if rng.random() < 0.4]
         for name in objects:
-            inside = drawing.disc((48, 36), rng.uniform(0.2, 0.8, 2), 0.16)
-            pixels = np.where(inside, (1, 0, 0) if name == "Chair" else (0, 0, 1), pixels)
+            inside = drawing.disc(size, rng.uniform(0.2, 0.8, 2), 0.16)
+            pixels = np.where(inside, colours[name], pixels)
         drawing.save(folder / f"photo{number}.png", pixels, rng)
-        Image.fromarray((1000 * metres[..., 0]).astype(np.uint16)).save(
-            folder / f"depth{number}.png"
-        )
+        millimetres = (1000 * metres[..., 0]).astype(np.uint16)
+        Image.fromarray(millimetres).save(folder / f"depth{number}.png")
         split = "train" if number < 45 else "test"
         lines.append(f"photo{number}.png,depth{number}.png,Room{room},{' '.join(objects)},{split}")
     return Demo(folder, folder, written(folder, "labels.csv", "\n".join(lines)), {})
@@ -80,27 +85,34 @@ def answers(demo, tmp_path_factory):
         task = case.split()[0]
         data = rooms if task == "robot2014" else demo(task)
         folder = tmp_path_factory.mktemp("model")
-        where = {"device": device, "precision": precision}
+        hardware = {"device": device, "precision": precision}
         options = {"truth": data.truth} if task == "sem2015" else data.options.get("train", {})
-        settings = METHODS[case] | where | options
+        settings = {**METHODS[case], **hardware, **options}
         firstrun.train(task, data.train, folder, "smoke", logger="none", **settings)
-        model = firstrun.load(folder, **where)
-        return estimate(
-            [model.pipeline()], model.datamodule(data.test, **data.options.get("predict", {})).items
-        )
+
+        model = firstrun.load(folder, **hardware)
+        datamodule = model.datamodule(data.test, **data.options.get("predict", {}))
+        return estimate([model.pipeline()], datamodule.items)
 
     return train_and_predict
+
+
+def using(card):
+    """Enter the pretend card or the real one. The real one cannot tell what it ran in TF32."""
+    if card == "pretend":
+        return pretend_card()
+    return nullcontext([])
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("case", METHODS)
 @pytest.mark.parametrize("card", ["pretend", pytest.param("real", marks=pytest.mark.cuda)])
 def test_a_card_answers_as_the_cpu_does(card, case, precision, answers):
-    with pretend_card() if card == "pretend" else nullcontext([]) as in_tf32, allowing_tf32():
+    with using(card) as operations_in_tf32, allowing_tf32():
         on_card = answers(case, "cuda", precision)
     on_cpu = answers(case, "cpu", "32")
 
-    assert not in_tf32
+    assert not operations_in_tf32
     tolerance = TOLERANCE["tuned" if "tuned" in case else precision]
     for rough, exact in zip(on_card, on_cpu, strict=True):
         np.testing.assert_allclose(rough, exact, atol=tolerance, rtol=0)
@@ -110,10 +122,11 @@ def test_a_card_answers_as_the_cpu_does(card, case, precision, answers):
 @pytest.mark.parametrize("task", ["plant2014", "robot2009", "lmrt2018"])
 @pytest.mark.parametrize("card", ["pretend", pytest.param("real", marks=pytest.mark.cuda)])
 def test_heads_are_exact_under_a_users_autocast_and_tf32(card, task, trained):
-    model = firstrun.load(trained(task)[0])
+    folder, _ = trained(task)
+    model = firstrun.load(folder)
     features = model.encode(torch.rand(8, 3, 48, 48)).detach()
     exact = model(features=features).detach()
-    with pretend_card() if card == "pretend" else nullcontext(), allowing_tf32():
+    with using(card), allowing_tf32():
         with torch.autocast("cuda", torch.bfloat16):
             on_card = model.cuda()(features=features.cuda()).detach().cpu()
         assert torch.get_float32_matmul_precision() == "high"

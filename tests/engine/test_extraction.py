@@ -36,14 +36,16 @@ def test_the_last_writes_error_is_raised():
 
 def test_features_are_not_written_by_the_thread_that_computes(demo, monkeypatch):
     writers = []
-    store = ArrayCache.store
-    monkeypatch.setattr(
-        ArrayCache,
-        "store",
-        lambda *given: writers.append(threading.current_thread()) or store(*given),
-    )
+    real_store = ArrayCache.store
+
+    def watched_store(*arguments):
+        writers.append(threading.current_thread())
+        return real_store(*arguments)
+
+    monkeypatch.setattr(ArrayCache, "store", watched_store)
     firstrun.features("plant2014", demo("plant2014").test, config="smoke")
-    assert writers and threading.current_thread() not in writers
+    assert writers
+    assert threading.current_thread() not in writers
 
 
 # float16 ends at 65,504.
@@ -69,24 +71,28 @@ def test_a_patch_token_that_float16_cannot_hold_is_refused(
 def test_a_plot_is_decoded_once_for_all_the_grids_that_it_lacks(
     demo, trained, tmp_path, monkeypatch
 ):
+    plots = demo("plant2025").test
+    model, _ = trained("plant2025")
+    decoded_grids = []
+    real_decode = tiles.TileDecoder.decode
+
+    def watched_decode(self, path):
+        decoded_grids.append(self.grids)
+        return real_decode(self, path)
+
     def features(grids):
-        decoded.clear()
         return firstrun.features("plant2025", plots, model, grids=grids, precision=32)["photo"]
 
-    plots, model, decoded = demo("plant2025").test, trained("plant2025")[0], []
-    decode = tiles.TileDecoder.decode
-    monkeypatch.setattr(
-        tiles.TileDecoder,
-        "decode",
-        lambda self, path: decoded.append(self.grids) or decode(self, path),
-    )
+    monkeypatch.setattr(tiles.TileDecoder, "decode", watched_decode)
     monkeypatch.setenv("FIRSTRUN_CACHE", str(tmp_path / "one by one"))
     one_by_one = np.hstack([features(grid) for grid in "1234"])
 
     monkeypatch.setenv("FIRSTRUN_CACHE", str(tmp_path / "together"))
     features("2")
-    decoded.clear()
+    decoded_grids.clear()
     firstrun.predict("plant2025", plots, tmp_path / "runs", model, grids="1,2,3,4", precision=32)
-    assert decoded == [(1, 3, 4)] * len(one_by_one)
+    assert decoded_grids == [(1, 3, 4)] * len(one_by_one)
+
+    decoded_grids.clear()
     np.testing.assert_allclose(features("1,2,3,4"), one_by_one, atol=1e-5)
-    assert not decoded
+    assert not decoded_grids

@@ -1,4 +1,4 @@
-"""The module that `load` returns is the model that `predict` runs, and `features` is its first half."""
+"""The module that `load` returns is the model that `predict` runs; `features` is its first half."""
 
 import json
 
@@ -14,6 +14,7 @@ from firstrun import datasets, models
 from firstrun.tasks import all_tasks, find
 
 TUNED = {"finetune": True, "epochs": 1, "head_epochs": 8}
+# The task, its settings for training (None takes the shared smoke model), and those for deciding.
 CASES = [
     ("plant2014", {"lda": True, "tta": 4, "rule": "attention", **TUNED}, {}),
     ("plant2014", {"method": "plain"}, {"rule": "mean", "top": 4}),
@@ -30,62 +31,86 @@ CASES = [
 
 
 def predicted(module, datamodule):
-    return lightning.Trainer(logger=False, enable_progress_bar=False, devices=1).predict(
-        module, datamodule
-    )
+    trainer = lightning.Trainer(logger=False, enable_progress_bar=False, devices=1)
+    return trainer.predict(module, datamodule)
 
 
 @pytest.mark.parametrize(("task", "training", "deciding"), CASES)
 def test_a_trainer_gives_the_answers_of_predict(task, training, deciding, demo, trained, tmp_path):
-    data, model = demo(task), tmp_path / "model" if training else trained(task)[0]
+    data = demo(task)
     if training:
+        model = tmp_path / "model"
         firstrun.train(task, data.train, model, "smoke", **training)
-    module, options = firstrun.load(model, **deciding), data.options.get("predict", {})
+    else:
+        model, _ = trained(task)
+    options = data.options.get("predict", {})
+
+    module = firstrun.load(model, **deciding)
+    assert isinstance(module, lightning.LightningModule)
     datamodule = module.datamodule(data.test, **options)
-    ours = module.write_run(
-        predicted(module, datamodule), datamodule, tmp_path / "module", team="me", run=2
-    )
-    theirs = firstrun.predict(
-        task, data.test, tmp_path / "command", model, **options, **deciding, precision=32
-    )
-    assert isinstance(module, lightning.LightningModule) and ours[0].name.startswith("me_run2")
-    for pair in list(zip(ours, theirs, strict=True))[: find(task).benchmark.scored_files]:
-        assert_same_answers(task, *pair)
-    assert json.loads((tmp_path / "module/me_run2.json").read_text())["pretrained"] is False
+    outputs = predicted(module, datamodule)
+    by_module = module.write_run(outputs, datamodule, tmp_path / "module", team="me", run=2)
+    assert by_module[0].name.startswith("me_run2")
+    record = json.loads((tmp_path / "module/me_run2.json").read_text())
+    assert record["pretrained"] is False
+
+    out = tmp_path / "command"
+    by_command = firstrun.predict(task, data.test, out, model, **options, **deciding, precision=32)
+    pairs = list(zip(by_module, by_command, strict=True))
+    for run, expected in pairs[: find(task).benchmark.scored_files]:
+        assert_same_answers(task, run, expected)
 
 
 def test_a_users_network_writes_the_run_that_its_score_measured(demo, tmp_path):
     """With the prior counted once for each photo, the likeliest species would be another."""
     data = datasets.PlantDataModule(demo("plant2014").train, demo("plant2014").test)
     common, rare = data.classes[:2]
-    module = models.PlantClassifier(
-        torch.nn.Identity(), [common, rare], class_prior=np.log([0.8, 0.2])
-    )
-    outputs = torch.tensor([[0.6, 0.4]]).expand(
-        len(data.test_set), 2
-    )  # Odds of 3 to 2, against a prior of 4 to 1.
-    answers = firstrun.read_run("plant2014", module.write_run([outputs], data, tmp_path)[0])
-    assert {tuple(species) for species in answers.values()} == {
-        (rare, common)
-    }  # Two photos: 4 * (3 / 8) ** 2 < 1.
+    log_prior = np.log([0.8, 0.2])
+    module = models.PlantClassifier(torch.nn.Identity(), [common, rare], class_prior=log_prior)
+    outputs = torch.tensor([[0.6, 0.4]]).expand(len(data.test_set), 2)
+
+    runs = module.write_run([outputs], data, tmp_path)
+
+    # A photo gives odds of 3 to 2 against a prior of 4 to 1, so its likelihood ratio is 3/8.
+    # With two photos, the odds of the common species are 4 * (3/8)**2, which is below 1.
+    rankings = firstrun.read_run("plant2014", runs[0]).values()
+    assert {tuple(ranking) for ranking in rankings} == {(rare, common)}
     with pytest.raises(firstrun.InputError, match="got 3 outputs"):
         module.write_run([outputs[:3]], data, tmp_path)
 
 
 def test_the_optional_run_of_a_stored_model_is_filtered(trained):
-    module = firstrun.load(trained("robot2009")[0])
-    outputs = np.pad([[1, 0], [0.3, 0.7]], [(0, 0), (0, len(module.classes) - 1)])
-    assert [run[1].argmax() for run in module.pipeline().aggregate(outputs, None)] == [1, 0]
+    model, _ = trained("robot2009")
+    module = firstrun.load(model)
+    # One frame is surely in room 0, and the next leans to room 1. The last column is "unknown".
+    outputs = np.zeros((2, len(module.classes) + 1))
+    outputs[:, :2] = [[1, 0], [0.3, 0.7]]
+    alone, over_time = module.pipeline().aggregate(outputs, None)
+    assert alone[1].argmax() == 1
+    assert over_time[1].argmax() == 0
 
 
 def test_the_loaded_objects_are_those_of_the_truth(demo, trained):
-    module = firstrun.load(trained("robot2014")[0])
-    batch = next(
-        iter(datasets.RoomDataModule(demo("robot2014").train, image_size=48).val_dataloader())
-    )
-    claimed = module(batch["image"], batch["depth"])[:, len(module.rooms) :] > 0
+    model, _ = trained("robot2014")
+    module = firstrun.load(model)
+    data = datasets.RoomDataModule(demo("robot2014").train, image_size=48)
+    batch = next(iter(data.val_dataloader()))
+    first_object = len(module.rooms)
+    claimed = module(batch["image"], batch["depth"])[:, first_object:] > 0
     assert (claimed == batch["objects"].bool()).float().mean() > 0.8
-    assert torch.equal(module.predict_step(batch)[:, len(module.rooms) :] > 0.5, claimed)
+    assert torch.equal(module.predict_step(batch)[:, first_object:] > 0.5, claimed)
+
+
+def plant_probabilities(image_run, photos, classes):
+    """Read a run of single photos as a (photos, classes) array."""
+    confidences = {}
+    for line in image_run.read_text().splitlines():
+        photo, species, _, confidence = line.split(";")
+        confidences[photo, species] = float(confidence)
+    rows = []
+    for photo in photos:
+        rows.append([confidences[photo, species] for species in classes])
+    return np.array(rows)
 
 
 @pytest.mark.parametrize(
@@ -101,32 +126,26 @@ def test_onnx_gives_the_probabilities_of_predict(task, settings, demo, tmp_path)
     import onnxruntime
 
     data = demo(task)
-    firstrun.train(task, data.train, tmp_path / "model", "smoke", **settings)
+    model = tmp_path / "model"
+    firstrun.train(task, data.train, model, "smoke", **settings)
     pixels_only = {"views": False} if task == "plant2014" else {}
-    runs = firstrun.predict(
-        task, data.test, tmp_path, tmp_path / "model", precision=32, **pixels_only
-    )
-    module = firstrun.load(tmp_path / "model")
+    runs = firstrun.predict(task, data.test, tmp_path, model, precision=32, **pixels_only)
+
+    module = firstrun.load(model)
     module.to_onnx(tmp_path / "a.onnx", dynamo=True)
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     batch = next(iter(module.datamodule(data.test, batch_size=1).predict_dataloader()))
-    inputs = {
-        port.name: batch[key].numpy()
-        for port, key in zip(session.get_inputs(), ("image", "depth"), strict=False)
-    }
-    probabilities = module.probabilities(torch.from_numpy(session.run(None, inputs)[0])).numpy()
+    inputs = {}
+    for port, key in zip(session.get_inputs(), ("image", "depth"), strict=False):
+        inputs[port.name] = batch[key].numpy()
+    logits = torch.from_numpy(session.run(None, inputs)[0])
+    probabilities = module.probabilities(logits).numpy()
+
     if task == "robot2014":
         with np.load(tmp_path / "firstrun_run1_details.npz") as details:
             expected = np.hstack([details["room_probabilities"], details["object_probabilities"]])
     else:
-        lines = [line.split(";") for line in runs[1].read_text().splitlines()]
-        said = {(query, species): float(value) for query, species, _, value in lines}
-        expected = np.array(
-            [
-                [said[item, name] for name in module.classes]
-                for item in firstrun.items(task, data.test)
-            ]
-        )
+        expected = plant_probabilities(runs[1], firstrun.items(task, data.test), module.classes)
     assert probabilities == pytest.approx(expected[: len(probabilities)], abs=2e-3)
 
 
@@ -134,62 +153,54 @@ def test_onnx_gives_the_probabilities_of_predict(task, settings, demo, tmp_path)
 def test_features_have_a_row_for_each_item_and_are_what_encode_gives(
     task, demo, trained, tmp_path, cli
 ):
-    data, model = demo(task), trained(task)[0]
-    assert (
-        cli(
-            "features",
-            task,
-            "--data",
-            data.test,
-            "--checkpoint",
-            model,
-            "--out",
-            tmp_path / "a.npz",
-            "precision=32",
-        )[0]
-        == 0
-    )
+    data = demo(task)
+    model, _ = trained(task)
+    words = ["--data", data.test, "--checkpoint", model, "--out", tmp_path / "a.npz"]
+    status, _, _ = cli("features", task, *words, "precision=32")
+    assert status == 0
     columns = dict(np.load(tmp_path / "a.npz"))
     assert {len(column) for column in columns.values()} == {len(columns["item"])}
-    assert firstrun.features(task, data.test, config="smoke", precision=32)[
-        "photo"
-    ] == pytest.approx(columns["photo"])
-    if task != "sem2015":
-        assert columns["item"].tolist() == firstrun.items(task, data.test)
-        module = firstrun.load(model)
-        images = module.datamodule(data.test, **data.options.get("predict", {})).test_set[0][
-            "image"
-        ]
-        encoded = module.encode(images if task == "plant2025" else images[None])
-        encoded = encoded["photo"] if task == "robot2014" else encoded
-        assert encoded.detach().numpy().ravel() == pytest.approx(
-            columns["photo"][0].ravel(), abs=1e-4
-        )
+    without_model = firstrun.features(task, data.test, config="smoke", precision=32)
+    assert without_model["photo"] == pytest.approx(columns["photo"])
+    if task == "sem2015":
+        return
+
+    assert columns["item"].tolist() == firstrun.items(task, data.test)
+    module = firstrun.load(model)
+    datamodule = module.datamodule(data.test, **data.options.get("predict", {}))
+    images = datamodule.test_set[0]["image"]
+    if task != "plant2025":  # A plot is already a batch, of its tiles.
+        images = images[None]
+    encoded = module.encode(images)
+    if task == "robot2014":
+        encoded = encoded["photo"]
+    assert encoded.detach().numpy().ravel() == pytest.approx(columns["photo"][0].ravel(), abs=1e-4)
 
 
 def test_an_own_head_on_the_features(demo, trained, tmp_path):
-    data, model = demo("plant2014"), trained("plant2014")[0]
-    train, test = (
-        firstrun.features("plant2014", folder, model) for folder in (data.train, data.test)
-    )
-    folds = [int(line.split(",")[1]) for line in (model / "split.csv").read_text().splitlines()[1:]]
-    assert (
-        train["fold"].tolist() == folds
-        and "label" not in test
-        and {*test["view"]} <= {*datasets.PlantDataset.views}
-    )
+    data = demo("plant2014")
+    model, _ = trained("plant2014")
+    train = firstrun.features("plant2014", data.train, model)
+    test = firstrun.features("plant2014", data.test, model)
+    split_lines = (model / "split.csv").read_text().splitlines()[1:]
+    assert train["fold"].tolist() == [int(line.split(",")[1]) for line in split_lines]
+    assert "label" not in test
+    assert set(test["view"]) <= set(datasets.PlantDataset.views)
+
     head = LogisticRegression(max_iter=1000).fit(train["photo"], train["label"])
-    by_photo, observations = head.predict_proba(test["photo"]), test["observation"]
-    means = [by_photo[observations == name].mean(0) for name in dict.fromkeys(observations)]
+    classes = head.classes_
+    by_photo = head.predict_proba(test["photo"])
+    by_observation = []
+    for name in dict.fromkeys(test["observation"]):  # In the order of first appearance.
+        by_observation.append(by_photo[test["observation"] == name].mean(axis=0))
+
     fused = firstrun.write_run(
-        "plant2014", by_photo, data.test, tmp_path / "a", head.classes_, rule="mean"
+        "plant2014", by_photo, data.test, tmp_path / "a", classes, rule="mean"
     )
-    given = firstrun.write_run("plant2014", means, data.test, tmp_path / "b", head.classes_)
+    given = firstrun.write_run("plant2014", by_observation, data.test, tmp_path / "b", classes)
     assert_same_answers("plant2014", fused[0], given[0])
-    assert (
-        firstrun.check("plant2014", given[0], data.test) == []
-        and firstrun.score("plant2014", given[0], data.truth).score > 0.7
-    )
+    assert firstrun.check("plant2014", given[0], data.test) == []
+    assert firstrun.score("plant2014", given[0], data.truth).score > 0.7
 
 
 def test_the_features_of_training_frames_have_their_labels(demo):

@@ -42,23 +42,32 @@ def Net():
 
 
 def tuned(data, folder, **settings):
+    """Fine-tune briefly, and return the backbone's weights."""
     firstrun.train("plant2014", data.train, folder, "smoke", **BRIEF | settings)
     return firstrun.load(folder).network.backbone.state_dict()
 
 
+def mean_difference(tensor, other):
+    return float((tensor - other).abs().mean())
+
+
 def moved(weights):
-    start = load_backbone("tiny", 48, False).state_dict()
-    return [
-        float((weights[name] - start[name]).abs().mean())
-        for name in start
-        if name.endswith("weight")
-    ]
+    """Return how far each layer of the tiny backbone is from where it started."""
+    start = load_backbone("tiny", 48, pretrained=False).state_dict()
+    names = [name for name in start if name.endswith("weight")]
+    return [mean_difference(weights[name], start[name]) for name in names]
+
+
+def first_layer(module):
+    """Return a copy of the first layer's weights, during training."""
+    return module.network.encoders["photo"].backbone.net.layers[0].weight.detach().clone()
 
 
 def test_the_backbone_moves_and_earlier_layers_move_less(demo, tmp_path):
     even = moved(tuned(demo("plant2014"), tmp_path / "even"))
     decayed = moved(tuned(demo("plant2014"), tmp_path / "decayed", layer_decay=0.1))
     assert min(even) > 1e-4
+    # Each of the three layers learns at a tenth of the next one's rate.
     assert np.divide(decayed, even) == pytest.approx([0.01, 0.1, 1], rel=0.5)
 
 
@@ -66,59 +75,60 @@ def test_the_weights_that_are_kept_are_the_mean_over_the_steps(demo, tmp_path, m
     steps = []
 
     def record(self, *_):
-        steps.append(self.network.encoders["photo"].backbone.net.layers[0].weight.detach().clone())
+        steps.append(first_layer(self))
 
     monkeypatch.setattr(PlantClassifier, "on_train_batch_end", record)
-    kept = tuned(demo("plant2014"), tmp_path, averaging=1)["net.layers.0.weight"]
-    torch.testing.assert_close(kept, torch.stack(steps).mean(0))
-    assert not torch.allclose(kept, steps[-1], atol=1e-5)
+    saved = tuned(demo("plant2014"), tmp_path, averaging=1)["net.layers.0.weight"]
+    torch.testing.assert_close(saved, torch.stack(steps).mean(dim=0))
+    assert not torch.allclose(saved, steps[-1], atol=1e-5)
 
 
 def test_the_best_epoch_is_kept_and_every_score_is_printed(demo, tmp_path, monkeypatch, capsys):
-    scores, weights = iter([0.2, 0.9, 0.4]), []
+    scores = iter([0.2, 0.9, 0.4])
+    weights_by_epoch = []
 
     def score(self, gathered):
-        weights.append(
-            self.network.encoders["photo"].backbone.net.layers[0].weight.detach().clone()
-        )
+        weights_by_epoch.append(first_layer(self))
         return next(scores)
 
     monkeypatch.setattr(PlantClassifier, "score", score)
-    assert torch.equal(
-        tuned(demo("plant2014"), tmp_path, epochs=3)["net.layers.0.weight"], weights[1]
-    )
+    saved = tuned(demo("plant2014"), tmp_path, epochs=3)["net.layers.0.weight"]
+    assert torch.equal(saved, weights_by_epoch[1])
     assert "val/score 0.9" in capsys.readouterr().err
 
 
 def test_tuning_beats_the_frozen_head(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     written(tmp_path, "blind.py", BLIND_TO_BLUE)
-    generator = np.random.default_rng(0)
-    for n in range(160):
-        path = written(tmp_path, f"{'train' if n < 100 else 'test'}/{n % 2}/{n}.png", b"")
-        Image.new("RGB", (16, 16), (int(generator.integers(256)), n, 40 + 170 * (n % 2))).save(path)
-    scores = []
-    for name, settings in {
-        "frozen": {},
-        "tuned": BRIEF | {"epochs": 6, "head_epochs": 8, "backbone_lr": 0.05},
-    }.items():
+    rng = np.random.default_rng(0)
+    for number in range(160):
+        part = "train" if number < 100 else "test"
+        species = number % 2
+        red = int(rng.integers(256))
+        blue = 40 + 170 * species
+        path = written(tmp_path, f"{part}/{species}/{number}.png", b"")
+        Image.new("RGB", (16, 16), (red, number, blue)).save(path)
+
+    def image_score(model, **settings):
+        backbone = "blind:Net"
         firstrun.train(
-            "plant2014", "train", name, "smoke", backbone="blind:Net", image_size=16, **settings
+            "plant2014", "train", model, "smoke", backbone=backbone, image_size=16, **settings
         )
-        run = firstrun.predict("plant2014", "test", "runs", name, backbone="blind:Net")[1]
-        scores.append(firstrun.score("plant2014", run, "test").score)
-    assert scores[0] < 0.85 and scores[1] > 0.97  # Chance is 0.75.
+        _, image_run = firstrun.predict("plant2014", "test", "runs", model, backbone=backbone)
+        return firstrun.score("plant2014", image_run, "test").score
+
+    # A guess ranks the right species first or second, and so scores (1 + 1/2) / 2 = 0.75.
+    assert image_score("frozen") < 0.85
+    tuning = BRIEF | {"epochs": 6, "head_epochs": 8, "backbone_lr": 0.05}
+    assert image_score("tuned", **tuning) > 0.97
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch(demo, tmp_path):
-    same = {"total_batch": 72, "epochs": 2}
-    whole, parts = (
-        tuned(demo("plant2014"), tmp_path / str(n), batch_size=n, **same) for n in (72, 18)
-    )
-    assert (
-        max(float((whole[name] - parts[name]).abs().mean()) for name in whole)
-        < min(moved(whole)) / 100
-    )
+    data = demo("plant2014")
+    whole = tuned(data, tmp_path / "whole", batch_size=72, total_batch=72, epochs=2)
+    in_parts = tuned(data, tmp_path / "parts", batch_size=18, total_batch=72, epochs=2)
+    largest_difference = max(mean_difference(whole[name], in_parts[name]) for name in whole)
+    assert largest_difference < min(moved(whole)) / 100
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -130,12 +140,11 @@ def test_fp16_with_checkpointing_trains(device, demo, tmp_path):
         "checkpointing": True,
         "device": device,
     }
-    weights, start = (
-        tuned(demo("plant2014"), tmp_path, **settings),
-        load_backbone("test_vit", 32, False).state_dict(),
-    )
+    weights = tuned(demo("plant2014"), tmp_path, **settings)
+    start = load_backbone("test_vit", 32, pretrained=False).state_dict()
     name = "net.model.blocks.0.attn.qkv.weight"
-    assert weights[name].isfinite().all() and not torch.equal(weights[name], start[name])
+    assert weights[name].isfinite().all()
+    assert not torch.equal(weights[name], start[name])
 
 
 @pytest.mark.cuda
@@ -146,54 +155,56 @@ def test_a_tuning_begun_on_a_cpu_goes_on_on_cuda(demo, tmp_path, capsys):
 
 
 def test_refit_frees_the_first_pixels_and_leaves_no_stage_behind(demo, tmp_path, monkeypatch):
-    tables, make = [], finetune.Tuning._arrays
+    made = []
+    real_arrays = finetune.Tuning._arrays
 
-    def arrays(self, room):
-        assert not any(table.resident for table in tables)
-        tables.append(make(self, room))
-        return tables[-1]
+    def watched_arrays(self, room):
+        assert not any(arrays.resident for arrays in made)
+        made.append(real_arrays(self, room))
+        return made[-1]
 
-    monkeypatch.setattr(finetune.Tuning, "_arrays", arrays)
+    monkeypatch.setattr(finetune.Tuning, "_arrays", watched_arrays)
     tuned(demo("plant2014"), tmp_path, refit=True)
-    assert len(tables) == 2 and not (tmp_path / "backbone-refit.ckpt").exists()
+    assert len(made) == 2
+    assert not (tmp_path / "backbone-refit.ckpt").exists()
 
 
 def test_slow_saves_are_spaced_out(demo, tmp_path, monkeypatch):
-    saved, replacing = [], checkpoints.replacing
+    saved = []
+    real_replacing = checkpoints.replacing
+
+    def watched_replacing(path):
+        saved.append(path.name)
+        return real_replacing(path)
+
     monkeypatch.setattr(fitting, "QUICK_SAVE", 0)
     monkeypatch.setattr(fitting, "SAVING_SHARE", 1e-9)
-    monkeypatch.setattr(
-        checkpoints, "replacing", lambda path: saved.append(path.name) or replacing(path)
-    )
+    monkeypatch.setattr(checkpoints, "replacing", watched_replacing)
     tuned(demo("plant2014"), tmp_path, epochs=4)
-    assert (
-        saved.count("backbone.ckpt") == 2
-    )  # The first, which shows how long saving takes, and the last.
+    # The first epoch, which shows how long saving takes, and the last.
+    assert saved.count("backbone.ckpt") == 2
 
 
 def test_a_folders_settings_win_over_a_preset_that_has_changed(demo, tmp_path, monkeypatch):
+    def changed_preset(*arguments):
+        return config.read_preset(*arguments) | {"image_size": 64}
+
     before = tuned(demo("plant2014"), tmp_path)
-    monkeypatch.setattr(
-        configuring, "read_preset", lambda *words: config.read_preset(*words) | {"image_size": 64}
-    )
+    monkeypatch.setattr(configuring, "read_preset", changed_preset)
     torch.testing.assert_close(tuned(demo("plant2014"), tmp_path), before)
 
 
 def test_tensorboard_gets_one_run_with_the_final_score(demo, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    figures = firstrun.train(
-        "plant2014", demo("plant2014").train, tmp_path, "smoke", logger="tensorboard", **BRIEF
-    )
+    train = demo("plant2014").train
+    figures = firstrun.train("plant2014", train, tmp_path, "smoke", logger="tensorboard", **BRIEF)
     [run] = {path.parent for path in tmp_path.rglob("events.out*")}
+    assert "finetune: true" in (run / "hparams.yaml").read_text()
     events = EventAccumulator(str(run)).Reload()
-    assert (
-        events.Scalars("backbone/val/score")
-        and "finetune: true" in (run / "hparams.yaml").read_text()
-    )
-    assert events.Scalars("final/official_image_score")[0].value == pytest.approx(
-        figures["official_image_score"]
-    )
+    assert events.Scalars("backbone/val/score")
+    final = events.Scalars("final/official_image_score")[0].value
+    assert final == pytest.approx(figures["official_image_score"])
 
 
 def test_a_missing_tracker_is_named(demo, tmp_path, monkeypatch):
@@ -204,41 +215,43 @@ def test_a_missing_tracker_is_named(demo, tmp_path, monkeypatch):
 
 def test_the_bank_is_logistic_regression_and_no_fold_sees_its_own_items(tmp_path, monkeypatch):
     monkeypatch.setattr("firstrun.models.common.bank.STRENGTHS", (3.0,))
-    generator, settings = (
-        np.random.default_rng(0),
-        ImageSettings(epochs=60, logger="none", device="cpu"),
-    )
+    rng = np.random.default_rng(0)
+    settings = ImageSettings(epochs=60, logger="none", device="cpu")
     labels = np.arange(240) % 3
-    features = (np.eye(3, 8)[labels] + generator.normal(0, 0.8, (240, 8))).astype(np.float32)
+    features = (np.eye(3, 8)[labels] + rng.normal(0, 0.8, (240, 8))).astype(np.float32)
     split = Split.of_folds(np.arange(240) // 80, settings)
 
-    def logits_of(name, targets):
+    def logits_of_first_fold(name, targets):
         with devices.running(settings) as runtime:
             folder = ModelFolder(tmp_path / name, "test", settings)
-            bank = Bank(
-                Training(runtime, folder, settings, split, {"label": targets}, np.ones(240)),
-                class_loss,
-                [3],
-            )
-            heads = [own["a"] for own in bank.heads({"a": features}, {"a": features}, {"a": [8]})]
+            training = Training(runtime, folder, settings, split, {"label": targets}, np.ones(240))
+            bank = Bank(training, class_loss, [3])
+            by_fold = bank.heads({"a": features}, {"a": features}, {"a": [8]})
+            heads = [fold["a"] for fold in by_fold]
         return held_out_logits(heads, features, split.held)[:80].numpy()
 
-    logits = logits_of("true", labels)
+    # The bank brings each row to length one, centres the rows, and scales them to variance one.
     units = features / np.linalg.norm(features, axis=1, keepdims=True)
-    units = (units - units.mean(0)) / np.sqrt(units.var(0).sum())
-    scaled = units * 3**0.5  # The same as a penalty of a third.
+    standardised = (units - units.mean(axis=0)) / np.sqrt(units.var(axis=0).sum())
+    scaled = standardised * 3**0.5  # The same as a penalty of a third.
     expected = LogisticRegression().fit(scaled[80:], labels[80:]).predict_proba(scaled[:80])
-    assert torch.tensor(logits).softmax(1).numpy() == pytest.approx(expected, abs=0.03)
-    assert logits_of("changed", np.where(split.held == 0, 0, labels)) == pytest.approx(
-        logits, abs=1e-5
-    )
+    logits = logits_of_first_fold("true", labels)
+    assert torch.tensor(logits).softmax(dim=1).numpy() == pytest.approx(expected, abs=0.03)
+
+    # A fold's labels have no effect on its logits.
+    changed_labels = np.where(split.held == 0, 0, labels)
+    assert logits_of_first_fold("changed", changed_labels) == pytest.approx(logits, abs=1e-5)
+
     with (tmp_path / "true/logs/heads/version_0/metrics.csv").open() as file:
-        last = list(csv.DictReader(file))[-1]
-    assert float(last["train_loss"]) == pytest.approx(float(last["held_out_loss"]), rel=0.3)
+        last_row = list(csv.DictReader(file))[-1]
+    held_out_loss = float(last_row["held_out_loss"])
+    assert float(last_row["train_loss"]) == pytest.approx(held_out_loss, rel=0.3)
 
 
-def typed_settings(task, preset):
-    return configuring.Request.of(find(task), preset, {}).for_training()
+def backbones_of(task, preset):
+    """Return the names of all the backbones that a preset trains with."""
+    settings = configuring.Request.of(find(task), preset, {}).for_training()
+    return [name for key, name in vars(settings).items() if key.endswith("backbone")]
 
 
 @pytest.mark.parametrize("task", all_tasks())
@@ -246,19 +259,20 @@ def test_the_presets_backbones_exist(task):
     import timm
 
     for preset in presets(task):
-        for key, name in vars(typed_settings(task, preset)).items():
-            if (
-                key.endswith("backbone")
-                and name not in ("tiny", "fisher")
-                and not name.startswith("hf:")
-            ):
-                assert timm.is_model(name) and timm.get_pretrained_cfg(name).hf_hub_id
+        for name in backbones_of(task, preset):
+            if name in ("tiny", "fisher") or name.startswith("hf:"):
+                continue
+            assert timm.is_model(name)
+            assert timm.get_pretrained_cfg(name).hf_hub_id
 
 
 @pytest.mark.download
 def test_the_default_presets_hub_backbones_exist():
     from huggingface_hub import hf_hub_download
 
-    values = [vars(typed_settings(task, "default")) for task in all_tasks()]
-    for name in {own[key] for own in values for key in own if key.endswith("backbone")}:
-        assert name.startswith("hf:") and hf_hub_download(name.removeprefix("hf:"), "config.json")
+    names = set()
+    for task in all_tasks():
+        names.update(backbones_of(task, "default"))
+    for name in names:
+        assert name.startswith("hf:")
+        assert hf_hub_download(name.removeprefix("hf:"), "config.json")
