@@ -39,6 +39,7 @@ from firstrun.models.common.loading import load_backbone
 from firstrun.models.events.matches import TorchArrays
 from firstrun.sync.bands import band_series
 from firstrun.sync.correlation import Arrays, peaks
+from firstrun.tasks import find
 
 # How the preset `default` of plant2025 cuts a plot: 16 + 25 + 36 tiles.
 GRIDS = (4, 5, 6)
@@ -192,10 +193,9 @@ def patch_tokens(folder: Path) -> Iterator[Row]:
 def tiles(folder: Path) -> Iterator[Row]:
     """Time a whole `predict plant2025`, with the grids of `default`."""
     count = 64
-    train = folder / "train"
+    train = find("plant2025").benchmark.make_demo(folder / "demo").train
     test = folder / "test"
     model = folder / "model"
-    write_photos([train / f"{n % 8}/{n}.jpg" for n in range(80)], jpegs((320, 240)))
     write_photos([test / f"P{n}-20200701.jpg" for n in range(count)], jpegs((3000, 3000)))
 
     recipe = {"grids": ",".join(str(side) for side in GRIDS), "jpeg_quality": JPEG_QUALITY}
