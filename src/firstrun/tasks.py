@@ -91,7 +91,7 @@ _ADLT = Task(
     read_training=lambda: lifelog.inputs.read_training,
     train=lambda: lifelog.train.train,
     model=lambda: lifelog.model.LifelogBaseline,
-    write_run=lambda: partial(lifelog.search.write_run, lifelog.adlt.answer),
+    write_run=lambda: partial(lifelog.outside.write_run, lifelog.adlt.answer),
     report=lambda: lifelog.adlt_report,
     needs_training=False,
 )
@@ -112,7 +112,7 @@ TASKS = (
         _ADLT,
         benchmark=LMRT2018,
         settings=lifelog.settings.RetrievalSettings,
-        write_run=lambda: partial(lifelog.search.write_run, lifelog.lmrt.answer),
+        write_run=lambda: partial(lifelog.outside.write_run, lifelog.lmrt.answer),
         report=lambda: lifelog.lmrt_report,
     ),
     replace(

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from firstrun.models.lifelog import decision
-from firstrun.models.lifelog.log import minute_means
 from firstrun.models.lifelog.settings import Method
 
 NO_EPISODES = np.empty((0, 2), int)
@@ -34,7 +33,7 @@ def test_episodes_bridge_glances_and_gaps(marks, times, minutes):
     probabilities = np.array([PROBABILITY_OF_MARK[mark] for mark in marks if mark != " "])
 
     smoothed = decision.smoothed(probabilities, slots, Method())
-    by_minute, _ = minute_means(smoothed, slots, 1440)
+    by_minute = decision.minute_means(smoothed, slots, 1440)
     spans = decision.episodes(by_minute, Method())
     assert len(spans) == times
     assert sum(last - first + 1 for first, last in spans) == minutes
@@ -62,12 +61,9 @@ def test_the_ranking_covers_moments_and_puts_those_outside_the_span_last():
     assert decision.ranking(scores, slots, spans, tiers, method, 9) == [0, 2, 3, 1, 4]
 
 
-def test_a_faint_topic_counts_from_half_its_peak_unless_a_threshold_is_set():
-    clear = np.array([0.9] * 3 + [0] * 9 + [0.47] * 3)
-    faint = np.array([0.14, 0.16, 0.3, 0.16, 0.14])
-    assert decision.likeliest_episodes(clear, Method()).tolist() == [[0, 2]]
-    assert decision.likeliest_episodes(faint, Method()).tolist() == [[1, 3]]
-    assert len(decision.likeliest_episodes(faint, Method(threshold=0.5))) == 0
+def test_a_minute_has_the_mean_of_its_pictures():
+    means = decision.minute_means(np.array([0.2, 0.6, 0.9]), slots=np.array([0, 0, 2]), length=3)
+    assert means == pytest.approx([0.4, 0, 0.9])
 
 
 @pytest.mark.parametrize(

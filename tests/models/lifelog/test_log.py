@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 from helpers import written
-from hypothesis import given
-from hypothesis import strategies as st
 
 import firstrun
 from firstrun.datasets.lifelog.records import read_collection
 from firstrun.datasets.lifelog.tags import read_feedback
 from firstrun.datasets.lifelog.topics import from_query
-from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.log import Log, lead, minute_means, stays
+from firstrun.models.lifelog.log import Log, stays
 from firstrun.models.lifelog.settings import Method
 from firstrun.models.lifelog.wording import whole_wording
 
@@ -37,11 +34,11 @@ def wording_of(query):
 
 
 def test_a_place_that_the_topic_names_must_hold(logged):
-    log = Log(read_collection(logged))
-    at_home = log.context(wording_of("eating at Home"), Method())
+    log = Log(read_collection(logged), Method())
+    at_home = log.context(wording_of("eating at Home"))
     assert at_home[8 * 60 : 12 * 60].tolist() == [1] * 60 + [0] * 180
 
-    elsewhere = log.context(wording_of("eating at a friend's home"), Method())
+    elsewhere = log.context(wording_of("eating at a friend's home"))
     assert elsewhere.all()
 
 
@@ -60,31 +57,29 @@ def test_a_topic_in_another_language_is_refused(logged):
         firstrun.predict("adlt2018", logged, query=query)
 
 
-def test_a_stay_ends_at_a_movement():
-    places = np.array([0, 1, 0, 0, 0, 0, 2])
-    movements = np.array([0, 0, 0, 1, 1, 0, 0])
-    assert stays(places, movements)[:4].tolist() == [1, 1, 1, 0]
+def stays_of(*days, goes_on):
+    """Fill days of four parts of six hours: H is home, W work, > a movement and . unknown."""
+    marks = np.array([list(day) for day in days]).repeat(360, axis=1)
+    places = 1 * (marks == "H") + 2 * (marks == "W")
+    filled = stays(places, movements=1 * (marks == ">"), goes_on=goes_on)
+    # The middle of each part stands for it.
+    return ["".join(".HW"[code] for code in day[180::360]) for day in filled]
 
 
-def test_the_lead_is_the_log_odds_against_all_rivals():
-    logits = np.log([[6.0, 1, 2]])
-    assert np.exp(lead(logits)) == pytest.approx([6 / (1 + 2)])
-
-
-def test_a_minute_has_the_mean_of_its_pictures():
-    means, known = minute_means(np.array([0.2, 0.6, 0.9]), slots=np.array([0, 0, 2]), count=3)
-    assert means == pytest.approx([0.4, 0, 0.9])
-    assert known.tolist() == [True, False, True]
-
-
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.integers(0, 60), st.integers(0, 60))
-def test_a_part_of_a_day_never_counts_more_than_the_whole(probabilities, start, stop):
-    spans = decision.likeliest_episodes(np.array(probabilities), Method())
-    minutes = np.arange(len(probabilities))
-    part = decision.within(spans, allowed=(start <= minutes) & (minutes < stop))
-    whole = decision.within(spans, allowed=np.ones(len(minutes), bool))
-    assert len(part) <= len(whole)
-    assert sum(len(slots) for slots in part) <= sum(len(slots) for slots in whole)
+@pytest.mark.parametrize(
+    ("days", "goes_on", "expected"),
+    [
+        ([".H>W"], [], ["HH.W"]),
+        # An evening is spent where the next morning begins.
+        (["H>..", "W>HH"], [True], ["H.WW", "W.HH"]),
+        # Without a next morning, it is spent where most days begin.
+        (["H>..", "W>HH", "H>.."], [False, True], ["H.HH", "W.HH", "H.HH"]),
+        # Nothing is made up between two journeys, or for a day without a log.
+        (["H>.>", "H>HH", "...."], [True, True], ["H...", "H.HH", "...."]),
+    ],
+)
+def test_a_stay_has_one_place(days, goes_on, expected):
+    assert stays_of(*days, goes_on=goes_on) == expected
 
 
 def test_feedback_as_people_save_it_and_with_a_damaged_first_line(demo, tmp_path):
@@ -109,7 +104,9 @@ def test_feedback_moves_the_query(is_relevant):
 
     embeddings = np.array([[0.6, 0.8, 0], [0.6, 0.8, 0], [0.6, 0, 0.8], [0.6, 0, 0.8]])
     evidence = Evidence(embeddings, slots=100 * np.arange(4), embed=embed)
-    scores = evidence.relevance(wording_of("a dog"), Method(feedback=0), judged={2: is_relevant})
+    scores = evidence.relevance(
+        wording_of("a dog"), Method(feedback=0), judged={2: is_relevant}
+    ).scores
     assert (scores[3] > scores[1]) == is_relevant
 
 

@@ -172,7 +172,7 @@ def evidence_of(pictures, **axis_of_word):
 
     def embed(sentences):
         first_words = [sentence.split()[0] for sentence in sentences]
-        return axes[[axis_of_word[word] for word in first_words]]
+        return axes[[axis_of_word.get(word, 0) for word in first_words]]
 
     slots = 100 * np.arange(len(pictures))
     return Evidence(np.array(pictures, np.float32), slots, embed)
@@ -181,41 +181,28 @@ def evidence_of(pictures, **axis_of_word):
 def test_an_excluded_thing_costs_half_of_its_lead():
     # In deviations, the topic scores 1, 1, -1, -1, and the excluded thing 1, -1, 1, -1. That leads
     # only in the third picture, by 2.
-    evidence = evidence_of([[1, 1], [1, 0], [0, 1], [0, 0]], cat=0, dog=1)
+    evidence = evidence_of([[2, 2], [2, 1], [1, 2], [1, 1]], cat=0, dog=1)
     wording = Wording("cat", prompts=["cat"], excluded=["dog"])
-    scores = evidence.relevance(wording, Method(feedback=0, context=0))
+    scores = evidence.relevance(wording, Method(bias=0, feedback=0)).scores
     assert scores == pytest.approx([1, 1, -2, -1])
 
 
 def test_feedback_lifts_what_looks_like_the_best_pictures():
-    # The last two tie on the words. Only the first of them shares an axis with the five best.
-    evidence = evidence_of([[0.8, 0.6, 0]] * 5 + [[0, 1, 0], [0, 0, 1]], cat=0)
-    without = evidence.relevance(CAT, Method(feedback=0, context=0))
-    lifted = evidence.relevance(CAT, Method(feedback=0.8, context=0))
-    assert without[5] == without[6]
-    assert lifted[0] > lifted[5]
-    assert lifted[5] > lifted[6] + 0.1
+    # The last two tie on the words. Only the first of them shares an axis with the ten best.
+    evidence = evidence_of([[0.8, 0.6, 0]] * 10 + [[0, 1, 0], [0, 0, 1]], cat=0)
+    without = evidence.relevance(CAT, Method(bias=0, feedback=0)).scores
+    lifted = evidence.relevance(CAT, Method(bias=0)).scores
+    assert without[10] == without[11]
+    assert lifted[0] > lifted[10]
+    assert lifted[10] > lifted[11] + 0.1
 
 
-@pytest.mark.parametrize("shown", [12, 200, 0])
-def test_a_topic_that_is_rare_fills_half_of_the_days_or_never_happens(shown):
-    # Axis 0 is the topic's, and axis 1 that of all other sentences. As with SigLIP, a picture's
-    # cosine is about 8 / sqrt(4000) = 0.12 with a sentence that fits it, and about 0 with others.
-    pictures = np.random.default_rng(0).normal(size=(400, 4000))
-    pictures[:shown, 0] += 8
-    pictures[shown:, 1] += 8
-    pictures /= np.linalg.norm(pictures, axis=1, keepdims=True)
-
-    def embed(sentences):
-        axes = [0 if sentence == "cat" else 1 for sentence in sentences]
-        return np.eye(2, 4000)[axes]
-
-    evidence = Evidence(pictures, np.arange(400), embed)
-    method = Method(feedback=0)
-    relevance = evidence.relevance(CAT, method)
-    is_likely = evidence.log_odds(CAT, method, relevance) > 0
-    assert is_likely[:shown].sum() >= 0.9 * shown
-    assert is_likely[shown:].mean() < 0.01
+def test_a_picture_that_cannot_be_read_is_never_the_best():
+    """Its embedding is zeros, and the cosines of all others are negative."""
+    evidence = evidence_of([[-0.6, 0.8], [-0.8, 0.6], [0, 0], [-1, 0]], cat=0)
+    scores = evidence.relevance(CAT, Method()).scores
+    assert scores.argmax() == 0
+    assert scores[2] == scores.min()
 
 
 def test_a_denied_thing_counts_against_a_picture_that_fits_the_topic():
@@ -223,12 +210,12 @@ def test_a_denied_thing_counts_against_a_picture_that_fits_the_topic():
     vectors = {"beach": [1, 0, 0], "people": [0, 0, 1], "beach with people.": [0.8, 0.6, 0]}
 
     def embed(sentences):
-        return np.array([vectors[sentence] for sentence in sentences])
+        return np.array([vectors.get(sentence, [0, 0, 0]) for sentence in sentences])
 
     pictures = np.array([[0.8, 0.6, 0], [0.8, -0.6, 0], [0, 0, 1], [0, 0, -1]])
     evidence = Evidence(pictures, 100 * np.arange(4), embed)
     wording = Wording("beach", prompts=["beach"], excluded=["people"], denied=["people"])
-    crowded, empty, *_ = evidence.relevance(wording, Method(feedback=0))
+    crowded, empty, *_ = evidence.relevance(wording, Method(feedback=0)).scores
 
     # The pictures' products with the difference of the two prompts. The first loses its own, in
     # deviations above their mean, and the second loses nothing.

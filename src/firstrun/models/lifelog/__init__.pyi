@@ -4,6 +4,7 @@ from . import inputs as inputs
 from . import lmrt as lmrt
 from . import lmrt_report as lmrt_report
 from . import model as model
+from . import outside as outside
 from . import search as search
 from . import settings as settings
 from . import train as train

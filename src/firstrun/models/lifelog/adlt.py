@@ -1,6 +1,7 @@
 """ADLT: probabilities for each minute, then episodes, then times and minutes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -12,70 +13,85 @@ from firstrun.datasets.lifelog.collection import Collection
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
+from firstrun.errors import abbreviated
 from firstrun.io.tables import csv_text
-from firstrun.io.terminal import table
+from firstrun.io.terminal import note, table
 from firstrun.models.lifelog import decision
-from firstrun.models.lifelog.search import Search
-from firstrun.models.lifelog.settings import Method
+from firstrun.models.lifelog.search import Judgement, Search
 
 _HEADER = ("topic", "first_minute", "last_minute", "minutes")
 
 
-def _episodes(
-    search: Search, topic: Topic, minutes: np.ndarray, method: Method
-) -> list[np.ndarray]:
-    """Return the slots of each episode in the topic's span, from each minute's probability.
+@dataclass(frozen=True)
+class Count:
+    """The answer to one topic."""
 
-    The episodes are found in the whole collection, and then cut to the span.
-    """
-    minutes = minutes * np.repeat(search.collection.dated, MINUTES)
-    if search.embed:
-        spans = decision.likeliest_episodes(minutes, method)
-    else:
-        spans = decision.episodes(minutes, method)
-    return decision.within(spans, search.collection.allowed(topic).ravel())
+    episodes: list[np.ndarray]  # The slots of each, within the topic's span.
+    probably_never: bool  # If so, the episodes are only the likeliest ones.
+    judgement: Judgement
 
+    @property
+    def times(self) -> int:
+        return len(self.episodes)
 
-def _times_and_minutes(episodes: Sequence[np.ndarray]) -> tuple[int, int]:
-    return len(episodes), sum(len(slots) for slots in episodes)
+    @property
+    def minutes(self) -> int:
+        return sum(len(slots) for slots in self.episodes)
 
 
-def score_topic(search: Search, topic: Topic, method: Method, truth: tuple[int, int]) -> float:
+def count(search: Search, topic: Topic) -> Count:
+    """Find the topic's episodes in whole days, and then cut them to its span."""
+    collection = search.collection
+    judgement = search.judge_topic(topic)
+    minutes = judgement.minutes * np.repeat(collection.dated, MINUTES)
+    # The benchmark asks only about what happened, so by default an activity is taken to have done.
+    if search.method.threshold is not None:
+        minutes *= judgement.presence
+
+    spans = decision.episodes(minutes, search.method)
+    episodes = decision.within(spans, collection.allowed(topic).ravel())
+    return Count(episodes, judgement.presence < 0.5 or not episodes, judgement)
+
+
+def score_topic(search: Search, topic: Topic, truth: tuple[int, int]) -> float:
     """Return the score that the answer to one topic would get."""
-    probabilities = search.judge_topic(topic, method).minutes
-    times, minutes = _times_and_minutes(_episodes(search, topic, probabilities, method))
+    said = count(search, topic)
     true_times, true_minutes = truth
     # A run says 1 in place of 0.
-    return fmean([closeness(max(1, times), true_times), closeness(max(1, minutes), true_minutes)])
+    on_times = closeness(max(1, said.times), true_times)
+    on_minutes = closeness(max(1, said.minutes), true_minutes)
+    return fmean([on_times, on_minutes])
 
 
-def answer(search: Search, method: Method, data: Path) -> Prediction:
+def answer(search: Search, data: Path) -> Prediction:
     """Return the run for all of the search's topics. `data` is the collection's folder."""
     collection = search.collection
-    answers = {}
+    counts = {}
     timelines = []  # For each topic, (days, 1440) probabilities, with NaN outside its span.
     # These three have an entry for each episode.
     spans = []
     rows = []
     photos = []
     for topic in search.topics:
-        relevance, _, minutes = search.judge_topic(topic, method)
-        episodes = _episodes(search, topic, minutes, method)
-        answers[topic.number] = _times_and_minutes(episodes)
+        said = count(search, topic)
+        counts[topic.number] = said
         allowed = collection.allowed(topic) & collection.dated[:, None]
-        timeline = np.where(allowed, minutes.reshape(allowed.shape), np.nan)
+        timeline = np.where(allowed, said.judgement.minutes.reshape(allowed.shape), np.nan)
         timelines.append(timeline.astype(np.float16))
-        for slots in episodes:
+        for slots in said.episodes:
             first = slots[0]
             last = slots[-1]
             spans.append((topic.number, first, last))
             rows.append((topic.number, collection.clock(first), collection.clock(last), len(slots)))
-            photos.append(_best_photo(collection, relevance, first, last))
+            photos.append(_best_photo(collection, said.judgement.relevance, first, last))
 
+    answers = {number: (said.times, said.minutes) for number, said in counts.items()}
     files = {".csv": runs.text(answers), "_episodes.csv": csv_text(_HEADER, rows)}
     details = {
         "days": [str(day) for day in collection.days],
         "minutes": np.stack(timelines),
+        "probably_never": [said.probably_never for said in counts.values()],
+        "events": _event_numbers(search),
         "episodes": np.array(spans, int).reshape(-1, 3),
         "photos": relative(photos, data),
         "place": collection.minutes["place"],
@@ -83,16 +99,44 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         "movement": collection.minutes["movement"],
         "movement_names": list(collection.movements),
     }
-    described = (
-        f"A minute counts if its probability is above {method.threshold or 0.5:g}. "
+    prediction = search.prediction(files, details, _describe(search))
+    prediction.answer = _query_answer(counts[search.topics[0].number], rows)
+
+    doubtful = [number for number, said in counts.items() if said.probably_never and said.times]
+    if doubtful:
+        note(
+            f"Topic {abbreviated(doubtful)} probably never happened; "
+            "the minutes that are most like it were counted."
+        )
+    return prediction
+
+
+def _describe(search: Search) -> str:
+    """Return the run's sentences on how the minutes are counted."""
+    method = search.method
+    sentences = []
+    if search.picture_events or search.log_events:
+        sentences.append(
+            "Each day is cut into events by optimal partitioning, and a minute's probability "
+            "is its event's score, between those of ordinary minutes and of the best."
+        )
+    sentences.append(f"A minute counts if its probability is above {method.threshold or 0.5:g}.")
+    sentences.append(
         f"Gaps of up to {method.bridge} minutes are bridged, "
         "and the episodes are counted and summed."
     )
-    prediction = search.prediction(files, details, method, described)
-    if search.topics:
-        times, total_minutes = answers[search.topics[0].number]
-        prediction.answer = _query_answer(times, total_minutes, timelines[0], rows)
-    return prediction
+    return " ".join(sentences)
+
+
+def _event_numbers(search: Search) -> np.ndarray:
+    """Return (days, 1440): each minute's finest event, from 1 up; or 0 if it is in none."""
+    minutes = search.collection.minutes
+    numbers = np.zeros(minutes.size)
+    for events in (search.log_events, search.picture_events):
+        if events:
+            timeline = events.timeline(events.labels[0] + 1, minutes.size)
+            numbers = np.where(timeline > 0, timeline, numbers)
+    return numbers.astype(np.int32).reshape(minutes.shape)
 
 
 def _best_photo(collection: Collection, relevance: np.ndarray, first: int, last: int) -> Path:
@@ -103,21 +147,18 @@ def _best_photo(collection: Collection, relevance: np.ndarray, first: int, last:
     return collection.paths[start + relevance[start:stop].argmax()]
 
 
-def _query_answer(
-    times: int, minutes: int, timeline: np.ndarray, rows: Sequence[tuple[int, str, str, int]]
-) -> QueryAnswer:
+def _query_answer(said: Count, rows: Sequence[tuple[int, str, str, int]]) -> QueryAnswer:
     """Return the answer to --query, whose sentence is the only topic."""
     header = _HEADER[1:]
     episodes = [row[1:] for row in rows]
-    is_doubtful = bool(episodes and np.nanmax(timeline) < 0.5)
 
-    text = f"{times} time(s), {minutes} minute(s)\n{table(header, episodes)}"
-    if is_doubtful:
-        text = "Probably never: no minute is likelier than not. If it did happen:\n" + text
+    text = f"{said.times} time(s), {said.minutes} minute(s)\n{table(header, episodes)}"
+    if said.probably_never and episodes:
+        text = "Probably never: nothing fits it well. If it did happen:\n" + text
     values = {
-        "times": times,
-        "minutes": minutes,
-        "probably_never": is_doubtful or not episodes,
+        "times": said.times,
+        "minutes": said.minutes,
+        "probably_never": said.probably_never,
         "episodes": [dict(zip(header, episode, strict=True)) for episode in episodes],
     }
     return QueryAnswer(values, text)

@@ -21,11 +21,12 @@ _COLOURED_NAMES = 7  # So many of the commonest places, or movements, have a col
 _PALETTES = {"place": "Set2", "movement": "Dark2"}
 _OTHER_NAMES = "#bbbbbb"
 _OUTSIDE_SPAN = "#e6e6e6"
+_EVENT_SHADES = ("#555555", "#aaaaaa")
 _WHITE = 1  # In all four channels.
 _LEGEND = (
     "Each day's strip has, from the top: the place and the movement, if there is a log; "
-    "each minute's probability, in blue; and the counted episodes, in red. "
-    "Grey is outside the span."
+    "the events, in two shades by turns; each minute's probability, in blue; "
+    "and the counted episodes, in red. Light grey is outside the span."
 )
 
 
@@ -82,6 +83,8 @@ def _topic_section(run: Run, row: int, answer: tuple[int, int], item: Item | Non
     said = f"{times} time(s) and {minutes} minute(s)"
     if len(episodes):
         text = f"Counted {said}. "
+        if "probably_never" in details and details["probably_never"][row]:
+            text += "It probably never happened, and these minutes are only the most like it. "
     else:
         text = f"No episode was found. The run says {said}, since it may not say 0. "
     if item:
@@ -125,6 +128,9 @@ def _draw_timeline(
             legend += patches
             is_busy |= codes > 0
 
+    if "events" in details and details["events"].any():
+        bands.append(_event_band(details["events"][days]))
+
     probability_band = colormaps["Blues"].with_extremes(bad=_OUTSIDE_SPAN)(minutes[days])
     bands += [probability_band, probability_band]  # It is twice as high as the others.
     bands.append(_episode_band(minutes, episodes, days))
@@ -165,6 +171,12 @@ def _log_band(kind: str, codes: np.ndarray, names: np.ndarray) -> tuple[np.ndarr
         colours[code] = colormaps[_PALETTES[kind]](rank)
         legend.append(Patch(color=colours[code], label=f"{kind}: {short(names[code])}"))
     return colours[codes], legend
+
+
+def _event_band(numbers: np.ndarray) -> np.ndarray:
+    """Return the band for the (days, 1440) numbers of events, which are 0 outside any."""
+    shades = np.array([to_rgba(shade) for shade in _EVENT_SHADES])
+    return np.where(numbers[:, :, None] > 0, shades[numbers % 2], _WHITE)
 
 
 def _episode_band(minutes: np.ndarray, episodes: np.ndarray, days: np.ndarray) -> np.ndarray:

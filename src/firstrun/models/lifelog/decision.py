@@ -1,7 +1,5 @@
 """From probabilities to episodes (ADLT), and from relevance to a varied list (LMRT)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from firstrun.datasets.lifelog.spans import MINUTES
@@ -33,6 +31,13 @@ def _carried_odds(odds: np.ndarray, switches: np.ndarray) -> np.ndarray:
     return np.array(priors)
 
 
+def minute_means(values: np.ndarray, slots: np.ndarray, length: int) -> np.ndarray:
+    """Return (length,): the mean of each minute's values, or 0 if it has none."""
+    sizes = np.bincount(slots, minlength=length)
+    totals = np.bincount(slots, weights=values, minlength=length)
+    return totals / np.maximum(sizes, 1)
+
+
 def episodes(minutes: np.ndarray, method: Method, min_minutes: int = MIN_MINUTES) -> np.ndarray:
     """Return rows of a first and a last slot, from each slot's probability.
 
@@ -56,17 +61,6 @@ def within(spans: np.ndarray, allowed: np.ndarray) -> list[np.ndarray]:
     """
     parts = (first + np.flatnonzero(allowed[first : last + 1]) for first, last in spans.tolist())
     return [slots for slots in parts if len(slots)]
-
-
-def likeliest_episodes(minutes: np.ndarray, method: Method) -> np.ndarray:
-    """Return the episodes. If there is none, return those at half the highest probability.
-
-    The benchmark asks only about what happens. A threshold that was set is never lowered.
-    """
-    spans = episodes(minutes, method)
-    if len(spans) or method.threshold:
-        return spans
-    return episodes(minutes, replace(method, threshold=minutes.max() / 2))
 
 
 def ranking(

@@ -4,17 +4,29 @@ They speak through the image-text model, trained heads, given concepts and a per
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.tags import Tags
 from firstrun.io.files import stems
-from firstrun.models.lifelog import settings as constants
-from firstrun.models.lifelog.log import Embed, lead, with_rivals
-from firstrun.models.lifelog.settings import EVERYDAY, PROMPT, TAG_ODDS, Method
+from firstrun.models.lifelog.log import Embed
+from firstrun.models.lifelog.settings import (
+    CONTEXT_MINUTES,
+    DENIAL,
+    EVERYDAY_PROMPTS,
+    FEEDBACK_PICTURES,
+    JUDGED_NO,
+    JUDGED_YES,
+    MIN_PEAK,
+    OWN_CONTEXT,
+    PROMPT,
+    TAG_ODDS,
+    Method,
+)
 from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
@@ -23,21 +35,31 @@ _PROMPT_START = PROMPT.removesuffix(" {}.")
 
 def all_prompts(wordings: Sequence[Wording]) -> list[str]:
     """Return the sentences that the evidence will ask for, to embed them in batches."""
-    prompts = [PROMPT.format(activity) for activity in EVERYDAY]
+    prompts = list(EVERYDAY_PROMPTS)
     for wording in wordings:
         prompts += wording.prompts
         prompts += wording.excluded
     return prompts
 
 
-def _best(relevance: np.ndarray) -> np.ndarray:
-    """Return the rows of the best few pictures: five of 500, and 50 of 50,000."""
-    count = max(1, round(np.sqrt(len(relevance) / 20)))
-    return np.argsort(-relevance, kind="stable")[:count]
+def standardised(values: np.ndarray, reference: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Return the values in standard deviations from the mean, both taken on the reference rows."""
+    return (values - values[reference].mean(axis=0)) / (values[reference].std(axis=0) + 1e-9)
 
 
-def standardised(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
+@dataclass(frozen=True)
+class Relevance:
+    """How well each picture answers a topic.
+
+    A picture's fit is the lead of its cosine with the topic over its cosines with EVERYDAY, in
+    standard deviations of those. Unlike a score, it means much the same in any collection. Without
+    a text model, `fit` and `scale` are 0.
+    """
+
+    scores: np.ndarray  # (pictures,) in standard deviations of the reference.
+    reference: np.ndarray  # (pictures,): true for those that the others are compared with.
+    fit: float = 0  # Of the best pictures.
+    scale: float = 0  # One unit of the scores, in units of fit.
 
 
 @dataclass
@@ -69,38 +91,82 @@ class Evidence:
         return np.sum(sources, axis=0) if sources else None
 
     def sees(self, wording: Wording) -> bool:
-        return self.embed is not None or self._named(wording) is not None
+        return self.embed is not None or self.named_log_odds(wording) is not None
 
     def relevance(
-        self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}
-    ) -> np.ndarray:
-        """Return how well each picture answers the topic, in deviations over the collection."""
-        named = self._named(wording)
-        sources = [] if named is None else [standardised(named)]
-        if self.embed:
-            sources.append(standardised(self.embeddings @ self.embed(wording.prompts).mean(axis=0)))
-        if not sources:
-            return np.zeros(len(self.slots))
-        scores = standardised(np.sum(sources, axis=0))
+        self,
+        wording: Wording,
+        method: Method,
+        judged: Mapping[int, bool] = {},
+        asked: np.ndarray | None = None,
+    ) -> Relevance:
+        """Score each picture by the topic's words, and by its likeness to the best pictures.
 
-        if self.embed and wording.excluded:
-            against = standardised(self.embeddings @ self.embed(wording.excluded).T).max(axis=1)
-            scores -= method.exclusion * np.maximum(against - scores, 0)
-        if self.embed and wording.denied and method.exclusion:
-            scores -= constants.DENIAL * self._denied(wording)
-
+        Args:
+            judged: whether each picture that a person judged is relevant, by its row.
+            asked: (pictures,) true for those among which the best are looked for; by default, all.
+        """
         accepted = [row for row, is_relevant in judged.items() if is_relevant]
         rejected = [row for row, is_relevant in judged.items() if not is_relevant]
-        if self.embed and method.feedback and not accepted:
-            order = np.argsort(-scores, kind="stable")
-            best = np.setdiff1d(order, rejected, assume_unique=True)[: constants.FEEDBACK_PICTURES]
-            scores = standardised(scores + method.feedback * self._likeness_to(best.tolist()))
-        for rows, weight in ((accepted, constants.JUDGED_YES), (rejected, -constants.JUDGED_NO)):
-            if rows:
-                scores = standardised(scores + weight * self._likeness_to(rows))
-        return scores + method.context * (self._around(scores) - scores)
+        candidates = self.readable & (True if asked is None else asked)
+        candidates[rejected] = False
+        if not candidates.any():  # The others still need scores, to fill up a list.
+            candidates = self.readable
 
-    def _denied(self, wording: Wording) -> np.ndarray:
+        relevance = self._by_words(wording, method, candidates)
+        scores = relevance.scores
+        reference = relevance.reference
+
+        examples = [(accepted, JUDGED_YES), (rejected, -JUDGED_NO)]
+        if self.embed and method.feedback and not accepted:
+            # The best pictures stand in for a person's (Rocchio's pseudo-relevance feedback).
+            examples.insert(0, (self._best(scores, candidates), method.feedback))
+        for rows, weight in examples:
+            if rows:
+                likeness = standardised(self._likeness_to(rows, reference), reference)
+                scores = standardised(scores + weight * likeness, reference)
+
+        if self.embed:  # An embedding of zeros has a cosine of 0, which may be a good one.
+            scores = np.where(self.readable, scores, scores.min())
+        return replace(relevance, scores=scores)
+
+    def _by_words(self, wording: Wording, method: Method, candidates: np.ndarray) -> Relevance:
+        """Score each picture by the topic's prompts and named concepts, less what it excludes."""
+        named = self.named_log_odds(wording)
+        reference = np.ones(len(self.slots), bool)
+        if not self.embed:
+            scores = np.zeros(len(self.slots)) if named is None else standardised(named)
+            return Relevance(scores, reference)
+
+        everyday_means, everyday_deviations = self._everyday_cosines
+        # Sharp, bright pictures have higher cosines with every sentence.
+        bias = method.bias * everyday_means
+        cosines = self.embeddings @ unit(self.embed(wording.prompts).mean(axis=0))
+        sources = [cosines - bias] if named is None else [cosines - bias, named]
+
+        if method.best_days:
+            # Comparing the best pictures with their own days makes the other days irrelevant.
+            first_scores = np.sum([standardised(source, candidates) for source in sources], axis=0)
+            days = self.slots // MINUTES
+            reference = self.readable & np.isin(days, days[self._best(first_scores, candidates)])
+        scores = np.sum([standardised(source, reference) for source in sources], axis=0)
+        scores = standardised(scores, reference)
+
+        if wording.excluded:
+            excluded = self.embeddings @ self.embed(wording.excluded).T - bias[:, None]
+            against = standardised(excluded, reference).max(axis=1)
+            scores -= method.exclusion * np.maximum(against - scores, 0)
+        if wording.denied and method.exclusion:
+            scores -= DENIAL * self._denied(wording, reference)
+
+        best = self._best(scores, candidates)[:MIN_PEAK]
+        fits = (cosines[best] - everyday_means[best]) / everyday_deviations[best]
+        scale = sources[0][reference].std() / everyday_deviations[reference].mean()
+        if named is not None:  # A head may see what the text cannot. A log-odds is about one unit.
+            scale = max(scale, named[reference].std())
+        return Relevance(scores, reference, float(fits.mean()), float(scale))
+
+    def _denied(self, wording: Wording, reference: np.ndarray) -> np.ndarray:
         """Return how clearly each picture shows what the topic denies, in deviations from 0 up."""
         assert self.embed
         # Against the topic's own words, so that a beach does not count as people.
@@ -109,30 +175,10 @@ class Evidence:
             [f"{prompt.rstrip('.')} with {thing}." for thing in wording.denied]
         )
         directions = with_things - self.embed([prompt])
-        return standardised(self.embeddings @ directions.T).max(axis=1).clip(min=0)
+        return standardised(self.embeddings @ directions.T, reference).max(axis=1).clip(min=0)
 
-    def log_odds(self, wording: Wording, method: Method, relevance: np.ndarray) -> np.ndarray:
-        """Return the log-odds that each picture shows the topic.
-
-        The topic competes with the everyday activities, which holds however long it lasts. A
-        picture's relevance, relative to the collection's best pictures, then sharpens what is rare.
-        """
-        if self.embed is None:
-            named = self._named(wording)
-            return np.full(len(self.slots), -TAG_ODDS) if named is None else named
-        if not method.competition:
-            intercept, slope = constants.PLAIN_CALIBRATION
-            return intercept + slope * relevance
-
-        vectors, _ = with_rivals(self.embed, wording)
-        cosines = self.embeddings @ vectors.T
-        biases = constants.PROMPT_BIAS * cosines[self.readable].mean(axis=0)
-        logits = constants.PICTURE_SCALE * (cosines - biases)
-        relative_relevance = relevance / max(relevance[_best(relevance)].mean(), 1e-6)
-        above_usual = relative_relevance - constants.USUAL_RELATIVE_RELEVANCE
-        return lead(logits) + method.standing * above_usual
-
-    def _named(self, wording: Wording) -> np.ndarray | None:
+    def named_log_odds(self, wording: Wording) -> np.ndarray | None:
+        """Return log-odds from the concepts that the topic names, less those that it excludes."""
         text = " ".join([wording.subject, *wording.prompts])
         wanted = self.named(text.replace(_PROMPT_START, ""))
         unwanted = self.named(" ".join(wording.excluded))
@@ -145,26 +191,37 @@ class Evidence:
         return np.asarray(self.embeddings.any(axis=1))
 
     @cached_property
-    def _centre(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean embedding, and each picture's distance from it."""
-        centre = self.embeddings.mean(axis=0)
-        products = self.embeddings @ centre
-        squares = self.readable - 2 * products + centre @ centre
-        return centre, np.sqrt(squares.clip(min=1e-12))
+    def _everyday_cosines(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of each picture's cosines with EVERYDAY."""
+        assert self.embed
+        cosines = self.embeddings @ self.embed(EVERYDAY_PROMPTS).T  # (pictures, activities)
+        return cosines.mean(axis=1), cosines.std(axis=1) + 1e-9
 
-    def _likeness_to(self, rows: Sequence[int]) -> np.ndarray:
-        centre, distances = self._centre
+    def _best(self, scores: np.ndarray, candidates: np.ndarray) -> list[int]:
+        """Return the rows of the best candidates, with no two from the same minute."""
+        rows = np.flatnonzero(candidates)
+        ranked = rows[np.argsort(-scores[rows], kind="stable")]
+        _, first_of_minute = np.unique(self.slots[ranked], return_index=True)
+        return ranked[np.sort(first_of_minute)[:FEEDBACK_PICTURES]].tolist()
+
+    def _likeness_to(self, rows: Sequence[int], reference: np.ndarray) -> np.ndarray:
+        """Return each picture's mean cosine with these, as seen from the reference's centre."""
+        # Written with products, since a centred copy of the embeddings would be large.
+        centre = reference.astype(self.embeddings.dtype) @ self.embeddings / int(reference.sum())
         query = unit(self.embeddings[rows] - centre).mean(axis=0)
-        return standardised((self.embeddings @ query - centre @ query) / distances)
+        squared_distances = self.readable - 2 * (self.embeddings @ centre) + centre @ centre
+        distances = np.sqrt(squared_distances.clip(min=1e-12))
+        return (self.embeddings @ query - centre @ query) / distances
 
-    def _around(self, scores: np.ndarray) -> np.ndarray:
-        """Return the mean score of the readable pictures near each in time."""
-        peak = np.sqrt(2 * np.pi) * constants.CONTEXT_MINUTES
+    def with_neighbours(self, scores: np.ndarray, weight: float) -> np.ndarray:
+        """Move each score, by `weight`, towards the mean of the readable pictures near in time."""
+        peak = np.sqrt(2 * np.pi) * CONTEXT_MINUTES
 
         def near(values: np.ndarray) -> np.ndarray:
             by_minute = np.bincount(self.slots, values)
-            smoothed = gaussian_filter1d(by_minute, constants.CONTEXT_MINUTES, mode="constant")
+            smoothed = gaussian_filter1d(by_minute, CONTEXT_MINUTES, mode="constant")
             return peak * smoothed[self.slots] - values
 
-        total = near(scores * self.readable) + constants.OWN_CONTEXT * scores
-        return total / (near(self.readable.astype(float)) + constants.OWN_CONTEXT)
+        total = near(scores * self.readable) + OWN_CONTEXT * scores
+        means = total / (near(self.readable.astype(float)) + OWN_CONTEXT)
+        return scores + weight * (means - scores)

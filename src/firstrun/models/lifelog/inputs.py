@@ -64,7 +64,7 @@ def checked_pictures(collection: Collection, concepts: Tags | None, settings: Se
 
 def explain_topics(collection: Collection, topics: Sequence[Topic], method: Method) -> None:
     """Tell the user how each topic is understood, and warn of what cannot work."""
-    observed = Log(collection).observed
+    observed = Log(collection, method).observed
     for topic in topics:
         note(
             f"Topic {topic.number}, {topic.name}\n"

@@ -1,6 +1,6 @@
 """LMRT: a list of pictures that covers many moments and stays precise.
 
-`Search.ranking` makes each topic's list. This file turns the lists into a run.
+`ranking` makes each topic's list, and `answer` turns the lists into a run.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction, QueryAnswer, relative
 from firstrun.errors import FileError
 from firstrun.io.terminal import table, warn
+from firstrun.models.lifelog import decision
 from firstrun.models.lifelog.search import Search
 from firstrun.models.lifelog.settings import Method
 
@@ -36,14 +37,39 @@ class _Hit:
     confidence: float
 
 
-def score_topic(search: Search, topic: Topic, method: Method, truth: Relevant) -> float:
+def ranking(search: Search, topic: Topic, length: int) -> tuple[list[int], np.ndarray]:
+    """Return the rows of up to `length` pictures, best first, and each one's probability.
+
+    Those outside the topic's span, or judged irrelevant, come last, with a probability of 0.
+    """
+    method = search.method
+    slots = search.collection.slots
+    allowed = search.collection.allowed(topic).ravel()
+    judgement = search.judge_topic(topic)
+    scores = judgement.relevance + method.in_episode * judgement.minutes[slots]
+    spans = decision.episodes(judgement.minutes * allowed, method, min_minutes=1)
+
+    judged = search.judged.get(topic.number, {})
+    accepted = [row for row, is_relevant in judged.items() if is_relevant]
+    rejected = [row for row, is_relevant in judged.items() if not is_relevant]
+    scores[accepted] = scores.max(initial=0)
+    wanted = allowed[slots]
+    wanted[rejected] = False
+
+    tiers = np.where(wanted, 2, 1)
+    tiers[~search.collection.listable] = 0
+    rows = decision.ranking(scores, slots, spans, tiers, method, length)
+    return rows, (judgement.pictures * wanted)[rows]
+
+
+def score_topic(search: Search, topic: Topic, truth: Relevant) -> float:
     """Return the F1@10 that the answer to one topic would get."""
-    rows, _ = search.ranking(topic, method, HEADLINE_CUTOFF)
+    rows, _ = ranking(search, topic, HEADLINE_CUTOFF)
     ids = [search.collection.ids[row] for row in rows]
     return topic_figures(ids, truth, listed=set())[HEADLINE]
 
 
-def answer(search: Search, method: Method, data: Path) -> Prediction:
+def answer(search: Search, data: Path) -> Prediction:
     """Return the run for all of the search's topics. `data` is the collection's folder."""
     collection = search.collection
     if not collection.listable.any():
@@ -58,7 +84,7 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
     run = {}
     shown = []
     for topic in search.topics:
-        hits = _ranked_hits(search, topic, method)
+        hits = _ranked_hits(search, topic)
         run[topic.number] = [(collection.ids[hit.row], hit.confidence) for hit in hits]
         shown += hits[:_SHOWN]
 
@@ -69,14 +95,14 @@ def answer(search: Search, method: Method, data: Path) -> Prediction:
         "confidences": [hit.confidence for hit in shown],
         "photos": relative([collection.paths[hit.row] for hit in shown], data),
     }
-    described = _describe(method, reads_text=search.evidence.embed is not None)
-    prediction = search.prediction({".csv": runs.text(run)}, details, method, described)
+    described = _describe(search.method, reads_text=search.evidence.embed is not None)
+    prediction = search.prediction({".csv": runs.text(run)}, details, described)
     prediction.answer = _query_answer(collection, search.topics[0], shown)
     return prediction
 
 
-def _ranked_hits(search: Search, topic: Topic, method: Method) -> list[_Hit]:
-    rows, probabilities = search.ranking(topic, method, runs.LISTED)
+def _ranked_hits(search: Search, topic: Topic) -> list[_Hit]:
+    rows, probabilities = ranking(search, topic, runs.LISTED)
     # The order is the ranking, so the confidences must not rise.
     confidences = np.minimum.accumulate(probabilities).tolist()
     hits = []

@@ -1,66 +1,173 @@
 """What the log says about a topic, minute by minute: place, movement, and detected concepts.
 
-No table of words is kept. The text tower tells how well "transport" or "fork" goes with the topic,
-and with each everyday activity.
+A minute is a bag of words, such as "Work", "laptop" and "cup". No table of words is kept: the text
+tower tells how well each goes with the topic.
 """
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.ndimage import binary_closing, gaussian_filter1d
-from scipy.special import logsumexp
+from scipy import sparse
 
 from firstrun.datasets.lifelog.collection import Collection, plain_words
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.tags import Tags
-from firstrun.models.lifelog import settings as constants
-from firstrun.models.lifelog.settings import EVERYDAY, PROMPT, Method
+from firstrun.models.lifelog.settings import EVERYDAY_PROMPTS, PROMPT, Method
 from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # From sentences to (sentences, D), of length 1.
 
-_TAGS_AT_ONCE = 65536  # Bounds the memory that a detector's millions of lines take.
+
+@dataclass(frozen=True)
+class Words:
+    """The log's words in each minute, in the space of the text."""
+
+    counts: sparse.csr_array  # (days * 1440, words). A concept's is its mean over the pictures.
+    vectors: np.ndarray  # (words, D) of length 1, as seen from `centre`.
+    centre: np.ndarray  # (D,): what the sentences of all everyday activities have in common.
+
+    def embeddings(self, slots: np.ndarray) -> np.ndarray:
+        """Return (slots, D): the sum of each minute's words."""
+        return self.counts[slots] @ self.vectors
+
+    def query(self, prompts: np.ndarray) -> np.ndarray:
+        """Return the (D,) direction of a topic, from its (prompts, D) embedded sentences."""
+        return unit(unit(prompts.mean(axis=0)) - self.centre)
+
+    def direction(self, slots: np.ndarray, usual_slots: np.ndarray) -> np.ndarray:
+        """Return the (D,) direction in which the words of some minutes differ from the usual."""
+        difference = self.counts[slots].mean(axis=0) - self.counts[usual_slots].mean(axis=0)
+        return unit(difference @ self.vectors)
+
+    def affinities(self, query: np.ndarray) -> np.ndarray:
+        """Return (days * 1440,): the sum of the cosines of each minute's words with the query."""
+        return self.counts @ (self.vectors @ unit(query))
 
 
-def smoothed_minutes(
-    values: np.ndarray, known: np.ndarray, minutes: float, elsewhere: ArrayLike = 0
-) -> np.ndarray:
-    """Return the Gaussian mean of the known minutes, at each and in the short gaps between them."""
-    total = gaussian_filter1d(values * known, minutes, mode="constant")
-    weight = gaussian_filter1d(known.astype(float), minutes, mode="constant")
-    covered = known | binary_closing(known, np.ones(constants.PICTURE_GAP + 1))
-    return np.where(covered, total / np.maximum(weight, 1e-9), elsewhere)
+@dataclass(frozen=True)
+class Log:
+    """Reads the log as evidence. Every array has a value for each minute of each day."""
+
+    collection: Collection
+    method: Method  # It says which parts of the log count.
+    tags: Tags | None = None
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The minutes with a picture's entry; on a day without any, those that the log fills."""
+        minutes = self.collection.minutes
+        picture_counts = np.bincount(self.collection.slots, minlength=minutes.size)
+        listed = picture_counts.reshape(minutes.shape) > 0
+        logged = (minutes["place"] > 0) | (minutes["movement"] > 0)
+        return (listed | (logged & ~listed.any(axis=1, keepdims=True))).ravel()
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """The code of the place, which also holds for the rest of a stay; 0 if it is unknown."""
+        collection = self.collection
+        goes_on = []
+        for today, tomorrow in pairwise(zip(collection.days, collection.users, strict=True)):
+            goes_on.append(tomorrow == (today[0] + timedelta(days=1), today[1]))
+        places = stays(collection.minutes["place"], collection.minutes["movement"], goes_on)
+        return places.ravel() * self.method.place
+
+    @cached_property
+    def movements(self) -> np.ndarray:
+        """The code of the movement; 0 if there is none."""
+        return self.collection.minutes["movement"].ravel() * self.method.movement
+
+    @cached_property
+    def settings(self) -> np.ndarray:
+        """One code for the place and the movement together."""
+        return self.places.astype(np.int64) * len(self.collection.movements) + self.movements
+
+    def context(self, wording: Wording) -> np.ndarray:
+        """Return where the log allows the place and movement in "at home" or "while walking"."""
+        text = plain_words(wording.subject)
+        holds = np.ones(self.collection.minutes.size, bool)
+
+        named_places = _are_named(self.collection.places, "(?:at|in)(?: the| my)?", text)
+        if self.method.place and named_places.any():
+            # A stay whose place is unknown may be anywhere, but a journey is at no place.
+            holds &= np.where(self.places > 0, named_places[self.places], self.movements == 0)
+
+        named_movements = _are_named(self.collection.movements, "while|whilst", text)
+        if self.method.movement and named_movements.any():
+            holds &= named_movements[self.movements]
+        return holds
+
+    def words(self, embed: Embed) -> Words | None:
+        """Return each minute's words; or None if the log has none."""
+        collection = self.collection
+        length = collection.minutes.size
+        names: list[str] = []
+        blocks = []  # Each is (days * 1440, some of the names).
+
+        kinds = [(self.places, collection.places), (self.movements, collection.movements)]
+        for codes, code_of_name in kinds:
+            slots = np.flatnonzero(codes)
+            if len(slots):
+                names += list(code_of_name)[1:]  # The code 0 says that the log is silent.
+                entries = (np.ones(len(slots), np.float32), (slots, codes[slots] - 1))
+                blocks.append(sparse.csr_array(entries, shape=(length, len(code_of_name) - 1)))
+
+        if self.tags and self.method.concepts:
+            names += self.tags.names
+            slots = collection.slots[self.tags.picture]
+            picture_counts = np.bincount(collection.slots).astype(np.float32)
+            entries = (self.tags.confidence / picture_counts[slots], (slots, self.tags.concept))
+            blocks.append(sparse.csr_array(entries, shape=(length, len(self.tags.names))))
+
+        if not blocks:
+            return None
+        centre = embed(EVERYDAY_PROMPTS).mean(axis=0)
+        vectors = unit(embed([PROMPT.format(_name(name)) for name in names]) - centre)
+        return Words(sparse.hstack(blocks, format="csr"), vectors, centre)
 
 
-def minute_means(
-    values: np.ndarray, slots: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean of each minute's values, and whether it has any."""
-    sizes = np.bincount(slots, minlength=count)
-    totals = np.bincount(slots, weights=values, minlength=count)
-    return totals / np.maximum(sizes, 1), sizes > 0
+def stays(places: np.ndarray, movements: np.ndarray, goes_on: Sequence[bool]) -> np.ndarray:
+    """Fill each minute without a place from the nearest with one, unless a movement lies between.
 
+    Trackers write a stay down when it ends, so an evening at home often has no place until the
+    next morning. Where there is no next morning, the night is spent where most days begin.
 
-def with_rivals(embed: Embed, wording: Wording) -> tuple[np.ndarray, np.ndarray]:
-    """Return the vectors of the topic and then of its rivals; and the everyday activities' centre.
+    Args:
+        places: (days, 1440) codes, with 0 for none.
+        movements: (days, 1440) likewise.
+        goes_on: (days - 1,): whether the next day is the same person's next date.
 
-    The rivals are the everyday activities that differ from the topic.
+    Returns:
+        (days, 1440) codes of places.
     """
-    everyday = embed([PROMPT.format(activity) for activity in EVERYDAY])
-    topic = unit(embed(wording.prompts).mean(axis=0))
-    centre = everyday.mean(axis=0)
-    is_rival = unit(everyday - centre) @ unit(topic - centre) < constants.SYNONYM
-    return np.vstack([topic, everyday[is_rival]]), centre
+    known = np.flatnonzero(places)
+    if not len(known):
+        return places
+    # Of a day on which the tracker was off, nothing is known.
+    is_logged = np.count_nonzero(places, axis=1) > 0
+    is_break = movements > 0
+    is_break[1:, 0] |= ~(np.array(goes_on, bool) & is_logged[:-1] & is_logged[1:])
+    stay = np.cumsum(is_break)  # (minutes,) numbers.
 
+    minutes = np.arange(places.size)
+    after = np.searchsorted(known, minutes)
+    sides = known[np.stack([after - 1, after]).clip(0, len(known) - 1)]  # (2, minutes)
+    distances = np.where(stay[sides] == stay, abs(sides - minutes), np.inf)
+    nearest = sides[distances.argmin(axis=0), minutes]
+    is_filled = np.isfinite(distances.min(axis=0))
+    filled = np.where(is_filled, places.ravel()[nearest], 0)
 
-def lead(logits: np.ndarray) -> np.ndarray:
-    """Return the log-odds of the first column, in a softmax over all."""
-    return logits[:, 0] - logsumexp(logits[:, 1:], axis=1)
+    mornings = filled[::MINUTES]
+    if mornings.any():
+        is_night = np.isin(stay, stay[MINUTES - 1 :: MINUTES][is_logged])
+        filled[is_night & ~is_filled] = np.bincount(mornings[mornings > 0]).argmax()
+    # A stay is numbered from the last minute of the movement before it, which is not yet there.
+    return np.where(movements > 0, places, filled.reshape(places.shape))
 
 
 def _name(text: str) -> str:
@@ -79,112 +186,3 @@ def _are_named(names: Iterable[str], before: str, text: str) -> np.ndarray:
         pattern = rf"\b(?:{before}) {re.escape(_name(name))}{end_of_phrase}"
         are_named.append(bool(name and re.search(pattern, text)))
     return np.array(are_named)
-
-
-def stays(places: np.ndarray, movements: np.ndarray) -> np.ndarray:
-    """Fill each minute without a place from the nearest with one.
-
-    A movement or a midnight between the two prevents that.
-    """
-    minutes = np.arange(len(places))
-    known = np.flatnonzero(places)
-    if not len(known):
-        return places
-    stretch = np.cumsum((movements > 0) | (minutes % MINUTES == 0))
-    after = np.searchsorted(known, minutes)
-    sides = known[np.stack([after - 1, after]).clip(0, len(known) - 1)]  # (2, minutes)
-    distances = np.where(stretch[sides] == stretch, abs(sides - minutes), np.inf)
-    nearest = sides[distances.argmin(axis=0), minutes]
-    return np.where(np.isfinite(distances.min(axis=0)), places[nearest], 0)
-
-
-@dataclass(frozen=True)
-class Log:
-    """Reads the log as evidence. Every array has a value for each minute of each day."""
-
-    collection: Collection
-    tags: Tags | None = None
-
-    @cached_property
-    def observed(self) -> np.ndarray:
-        """The minutes with a picture's entry; on a day without any, those that the log fills."""
-        minutes = self.collection.minutes
-        picture_counts = np.bincount(self.collection.slots, minlength=minutes.size)
-        listed = picture_counts.reshape(minutes.shape) > 0
-        logged = (minutes["place"] > 0) | (minutes["movement"] > 0)
-        return (listed | (logged & ~listed.any(axis=1, keepdims=True))).ravel()
-
-    def context(self, wording: Wording, method: Method) -> np.ndarray:
-        """Return the probability of the place and movement in "at home" or "while walking"."""
-        minutes = self.collection.minutes.ravel()
-        movements = minutes["movement"]
-        text = plain_words(wording.subject)
-        probabilities = np.ones(len(minutes))
-
-        named_places = _are_named(self.collection.places, "(?:at|in)(?: the| my)?", text)
-        if method.place and named_places.any():
-            places = stays(minutes["place"], movements)
-            where_unlogged = np.where(movements == 0, constants.UNLOGGED, 0)
-            probabilities *= np.where(places > 0, named_places[places], where_unlogged)
-
-        named_movements = _are_named(self.collection.movements, "while|whilst", text)
-        if method.movement and named_movements.any():
-            probabilities *= np.where(movements > 0, named_movements[movements], constants.UNLOGGED)
-        return probabilities
-
-    def cues(
-        self, embed: Embed, wording: Wording, method: Method
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return each minute's affinity to the topic, and the topic's lead over its rivals.
-
-        Without a log, return None.
-        """
-        collection = self.collection
-        count = collection.minutes.size
-        tags = self.tags if method.concepts else None
-        names_by_kind = {}  # Without the empty name, whose code is 0.
-        if method.place and len(collection.places) > 1:
-            names_by_kind["place"] = list(collection.places)[1:]
-        if method.movement and len(collection.movements) > 1:
-            names_by_kind["movement"] = list(collection.movements)[1:]
-        if not (names_by_kind or tags):
-            return None
-        vectors, centre = with_rivals(embed, wording)
-
-        def affinities(names: Sequence[str]) -> np.ndarray:
-            embedded = embed([PROMPT.format(_name(name)) for name in names])
-            return (unit(embedded - centre) @ unit(vectors - centre).T).clip(min=0)
-
-        observed = self.observed
-        rows = np.flatnonzero(observed)
-        logged = np.zeros((len(rows), len(vectors)), np.float32)
-        for kind, names in names_by_kind.items():
-            by_code = np.vstack([np.zeros(len(vectors)), affinities(names)])
-            logged += by_code[collection.minutes[kind].ravel()[rows]]
-
-        seen = np.zeros((len(collection.slots), len(vectors)), np.float32)
-        if tags:
-            by_concept = affinities(tags.names)
-            lines = np.arange(len(tags.picture))
-            for batch in np.array_split(lines, len(lines) // _TAGS_AT_ONCE + 1):
-                weighted = by_concept[tags.concept[batch]] * tags.confidence[batch, None]
-                np.maximum.at(seen, tags.picture[batch], weighted)
-
-        affinity = np.zeros(count)
-        affinity[rows] = logged[:, 0]
-        detected, _ = minute_means(seen[:, 0], collection.slots, count)
-        affinity += smoothed_minutes(detected, observed, constants.LOG_MINUTES)
-
-        # A minute's lead is the mean over its pictures. Without any, it has only the log's.
-        log_leads = np.zeros(count)
-        log_leads[rows] = lead(constants.LOG_SCALE * logged)
-        row_of_picture = np.searchsorted(rows, collection.slots)
-        picture_leads = lead(constants.LOG_SCALE * (logged[row_of_picture] + seen))
-        mean_leads, has_picture = minute_means(picture_leads, collection.slots, count)
-        leads = np.where(has_picture, mean_leads, log_leads)
-        return affinity, smoothed_minutes(leads, observed, constants.LOG_MINUTES)
-
-    def regressors(self, affinity: np.ndarray, leads: np.ndarray) -> np.ndarray:
-        """Return a row for each weight of LOG_CALIBRATION."""
-        best = max(np.quantile(affinity[self.observed], 0.99), constants.MIN_BEST_AFFINITY)
-        return np.stack([np.ones(len(leads)), affinity / best, leads])

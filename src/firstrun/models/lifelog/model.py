@@ -9,7 +9,8 @@ Topics come in only afterwards, so that the same outputs answer any question:
 
 3. `evidence.py` sets the embeddings and the concepts against a topic's words. `log.py` does the
    same for the log's places, its movement, and the concepts that a detector saw.
-4. `search.py` joins them into a relevance for each picture, and a probability for each minute.
+4. `events.py` cuts each day into events, and `activity.py` turns their mean scores into a
+   probability for each minute. `search.py` calls these steps in turn.
 5. `adlt.py` counts the episodes of likely minutes, and `lmrt.py` ranks the pictures.
 
 In shapes, B is the batch, D the width of the embeddings and C the number of concepts.

@@ -31,8 +31,9 @@ from firstrun.models.common.text import TextTower
 from firstrun.models.lifelog import adlt, lmrt
 from firstrun.models.lifelog.evidence import Evidence, all_prompts
 from firstrun.models.lifelog.inputs import Lifelog, checked_pictures, explain_topics, read_concepts
-from firstrun.models.lifelog.search import Search, search_of, wording_of
-from firstrun.models.lifelog.settings import PROMPT, LifelogSettings, Method
+from firstrun.models.lifelog.outside import search_of
+from firstrun.models.lifelog.search import Search, wording_of
+from firstrun.models.lifelog.settings import PROMPT, LifelogSettings
 from firstrun.models.lifelog.wording import Wording
 
 DETECTED_CONCEPTS = "_concepts.csv"  # What follows TEAM_runN in the name of --detect's file.
@@ -97,21 +98,21 @@ class ConceptPipeline(Pipeline[Lifelog]):
         if items.options.keys() - {"topics"}:
             raise InputError("a module around your own network takes only the option topics")
         lifelog = items.records
-        return search_of(lifelog.collection, lifelog.topics, outputs, self.model.classes)
+        model = self.model
+        return search_of(lifelog.collection, lifelog.topics, outputs, model.classes, model.method)
 
     def score(self, items: Items[Lifelog], outputs: np.ndarray, truth: Mapping[int, Any]) -> float:
         """Return the official score that the run of these outputs would get."""
         search = self.search(items, outputs)
         answerer = answerer_of(items.benchmark)
-        method = self.model.method
         scores = []
         for topic in search.topics:
-            scores.append(answerer.score_topic(search, topic, method, truth[topic.number]))
+            scores.append(answerer.score_topic(search, topic, truth[topic.number]))
         return fmean(scores)
 
     def run(self, items: Items[Lifelog], *arrays: np.ndarray) -> Prediction:
         search = self.search(items, arrays[0])
-        return answerer_of(items.benchmark).answer(search, self.model.method, items.folder)
+        return answerer_of(items.benchmark).answer(search, items.folder)
 
 
 class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
@@ -182,11 +183,12 @@ class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
             heads=heads,
             tags=lifelog.concepts,
         )
-        has_cues = lifelog.collection.has_log or lifelog.concepts
-        log_can_answer = tower and self.model.method.competition and has_cues
-        if not log_can_answer:
+        search = Search(
+            lifelog.collection, evidence, lifelog.topics, self.model.method, tower, lifelog.judged
+        )
+        if not search.words:
             _warn_of_blind_guesses(evidence, lifelog.topics, wordings)
-        return Search(lifelog.collection, evidence, lifelog.topics, tower, lifelog.judged)
+        return search
 
     def _embeddings_beside_head(self, items: Items[Lifelog]) -> np.ndarray:
         """Return the (pictures, D) embeddings, for a model whose outputs are its head's."""
@@ -207,14 +209,13 @@ class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
 
     def run(self, items: Items[Lifelog], *arrays: np.ndarray) -> Prediction:
         search = self.search(items, arrays[0])
-        method = self.model.method
         if search.topics:
-            prediction = answerer_of(self.model.benchmark).answer(search, method, items.folder)
+            prediction = answerer_of(self.model.benchmark).answer(search, items.folder)
         else:  # There is only --detect.
-            prediction = search.prediction(files={}, details={}, method=method, described="")
+            prediction = search.prediction(files={}, details={}, described="")
 
         if "detect" in items.options:
-            lines = _concept_lines(search, items.options["detect"], method)
+            lines = _concept_lines(search, items.options["detect"])
             prediction.files = {**prediction.files, DETECTED_CONCEPTS: lines}
             prediction.also = [DETECTED_CONCEPTS]
         prediction.own_prompts = any(
@@ -231,8 +232,8 @@ class LifelogPipeline(BaselinePipeline[Lifelog], ConceptPipeline):
         if model.reads_text and lifelog.has_readable_pictures:
             words = "own words" if model.method.whole_topic else "description"
             zero_shot = f"pictures, zero-shot, by {backbone} against each topic's {words}"
-            if model.method.competition:
-                zero_shot += ", in competition with a fixed list of everyday activities"
+            if model.method.bias:
+                zero_shot += ", set against a fixed list of everyday activities"
             evidence.append(zero_shot)
         if model.classes and lifelog.has_readable_pictures:
             evidence.append(f"linear heads on {backbone}, trained on labelled pictures")
@@ -281,11 +282,11 @@ def _warn_of_blind_guesses(
         )
 
 
-def _concept_lines(search: Search, concepts: Sequence[str], method: Method) -> Iterator[str]:
+def _concept_lines(search: Search, concepts: Sequence[str]) -> Iterator[str]:
     """Return the text of --detect's file. Each concept is scored only when its turn is written."""
     wordings = []
     for concept in concepts:
-        prompt = PROMPT.format(concept) if method.whole_topic else concept
+        prompt = PROMPT.format(concept) if search.method.whole_topic else concept
         wordings.append(Wording(concept, prompts=[prompt], excluded=[]))
     unseen = [wording.subject for wording in wordings if not search.evidence.sees(wording)]
     if unseen:
@@ -298,7 +299,7 @@ def _concept_lines(search: Search, concepts: Sequence[str], method: Method) -> I
     ids = [search.collection.ids[row] for row in rows]
 
     def lines_of(wording: Wording) -> str:
-        probabilities = search.judge(wording, method).pictures
+        probabilities = search.judge(wording).pictures
         return tags.text(ids, wording.subject, probabilities[rows])
 
     return (lines_of(wording) for wording in wordings)

@@ -1,30 +1,32 @@
 """A collection's evidence, asked one topic at a time."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from firstrun.datasets.lifelog.collection import Collection
-from firstrun.datasets.lifelog.records import read_collection
-from firstrun.datasets.lifelog.topics import Topic, read_topics, topic_number
+from firstrun.datasets.lifelog.topics import Topic
 from firstrun.datasets.writing import Prediction
-from firstrun.errors import InputError, abbreviated
-from firstrun.io.files import folded
-from firstrun.models.lifelog import decision
-from firstrun.models.lifelog import settings as constants
-from firstrun.models.lifelog.evidence import Evidence
-from firstrun.models.lifelog.log import Embed, Log, minute_means, smoothed_minutes
-from firstrun.models.lifelog.settings import PLAIN, LifelogSettings, Method
+from firstrun.models.lifelog import activity, decision
+from firstrun.models.lifelog.activity import Question
+from firstrun.models.lifelog.events import Events, find_events
+from firstrun.models.lifelog.evidence import Evidence, standardised
+from firstrun.models.lifelog.log import Embed, Log, Words
+from firstrun.models.lifelog.settings import (
+    OUT_OF_CONTEXT,
+    PLAIN,
+    PLAIN_CALIBRATION,
+    TAG_ODDS,
+    LifelogSettings,
+    Method,
+)
 from firstrun.models.lifelog.wording import Wording, plain_wording, whole_wording
 
 _SETTABLE = ("threshold", "bridge", "diversity")  # The fields of Method that are also settings.
-_MIN_PROBABILITY = 1e-12  # Keeps the logits of another model's probabilities finite.
 
 
 def method_of(settings: LifelogSettings, rule: Mapping[str, Any] | None = None) -> Method:
@@ -48,7 +50,8 @@ class Judgement(NamedTuple):
 
     relevance: np.ndarray  # (pictures,), in standard deviations.
     pictures: np.ndarray  # (pictures,) probabilities.
-    minutes: np.ndarray  # (days * 1440,) probabilities.
+    minutes: np.ndarray  # (days * 1440,) probabilities, if the activity happened at all.
+    presence: float = 1.0  # The probability that it did.
 
 
 @dataclass(frozen=True)
@@ -58,23 +61,196 @@ class Search:
     collection: Collection
     evidence: Evidence
     topics: Sequence[Topic]
+    method: Method
     embed: Embed | None = None  # For the log, which needs no picture.
     # For each topic, whether each picture that a person judged is relevant, by its row.
     judged: Mapping[int, Mapping[int, bool]] = field(default_factory=dict)
 
+    # What all topics share.
+
     @cached_property
     def log(self) -> Log:
-        return Log(self.collection, self.evidence.tags)
+        return Log(self.collection, self.method, self.evidence.tags)
+
+    @cached_property
+    def words(self) -> Words | None:
+        """The log's words, if it has any and the method reads them."""
+        if self.embed is None or not self.method.events:
+            return None
+        return self.log.words(self.embed)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """The rows of the pictures that are cut into events. Only a text model sees them."""
+        is_used = self.evidence.embed is not None and self.method.pictures and self.method.events
+        return np.flatnonzero(self.evidence.readable & is_used)
+
+    @cached_property
+    def picture_events(self) -> Events | None:
+        """The events of the minutes that have a picture."""
+        if not len(self.seen):
+            return None
+        return find_events(
+            vectors_of=lambda rows: self.evidence.embeddings[self.seen[rows]],
+            slots=self.collection.slots[self.seen],
+            settings=self.log.settings,
+            penalties=self.method.penalties,
+        )
+
+    @cached_property
+    def log_events(self) -> Events | None:
+        """The events by the log's words, if it knows of a minute that has no picture."""
+        words = self.words
+        slots = np.flatnonzero(self.log.observed)
+        if words is None or np.isin(slots, self.collection.slots[self.seen]).all():
+            return None
+        return find_events(
+            vectors_of=lambda rows: words.embeddings(slots[rows]),
+            slots=slots,
+            settings=self.log.settings,
+            penalties=self.method.log_penalties,
+        )
+
+    # One topic.
+
+    def judge_topic(self, topic: Topic) -> Judgement:
+        """Judge a topic by its own words, and by any feedback on it."""
+        # Whole days, so that a part of a day never counts more than the whole.
+        days = np.count_nonzero(self.collection.allowed(topic), axis=1) > 0
+        judged = self.judged.get(topic.number, {})
+        return self.judge(wording_of(topic, self.method), days, judged)
+
+    def judge(
+        self, wording: Wording, days: np.ndarray | None = None, judged: Mapping[int, bool] = {}
+    ) -> Judgement:
+        """Join the pictures and the log. Both the topic's activity and its context must hold.
+
+        Args:
+            days: (days,) true for those on which the topic is looked for; by default, all.
+            judged: whether each picture that a person judged is relevant, by its row.
+        """
+        slots = self.collection.slots
+        context = self.log.context(wording)
+        question = Question(
+            days=np.ones(len(self.collection.days), bool) if days is None else days,
+            context=context,
+            accepted=slots[[row for row, is_relevant in judged.items() if is_relevant]],
+            rejected=slots[[row for row, is_relevant in judged.items() if not is_relevant]],
+        )
+        if self.picture_events or self.log_events:
+            judgement = self._judge_events(wording, question, judged)
+        else:
+            judgement = self._judge_each_picture(wording, judged)
+
+        relevance = self.evidence.with_neighbours(judgement.relevance, self.method.context)
+        return Judgement(
+            relevance=relevance - OUT_OF_CONTEXT * ~context[slots],
+            pictures=judgement.pictures * context[slots],
+            minutes=judgement.minutes * context,
+            presence=judgement.presence,
+        )
+
+    def _judge_events(
+        self, wording: Wording, question: Question, judged: Mapping[int, bool]
+    ) -> Judgement:
+        """Judge by the events of the pictures; and where there is no picture, by the log's."""
+        assert self.embed
+        slots = self.collection.slots
+        length = self.collection.minutes.size
+        judgement = Judgement(np.zeros(len(slots)), np.zeros(len(slots)), np.zeros(length))
+        affinities = np.zeros(length)
+
+        if self.words:
+            query = self.words.query(self.embed(wording.prompts))
+            affinities = self.words.affinities(query)
+        if self.words and self.log_events:
+            events = self.log_events
+            in_log = activity.minutes_in_log(self.words, query, events, question, self.method)
+            minutes = events.timeline(in_log.probabilities, length)
+            scores = standardised(minutes + affinities, events.slots)[slots]
+            pictures = in_log.presence * minutes[slots]
+            judgement = Judgement(scores, pictures, minutes, in_log.presence)
+        if self.picture_events:
+            judgement = self._with_pictures(judgement, wording, question, judged, affinities)
+
+        judgement.pictures[list(judged)] = list(judged.values())
+        return judgement
+
+    def _with_pictures(
+        self,
+        by_log: Judgement,
+        wording: Wording,
+        question: Question,
+        judged: Mapping[int, bool],
+        affinities: np.ndarray,
+    ) -> Judgement:
+        """Return the pictures' judgement, which keeps the log's only where none is seen."""
+        events = self.picture_events
+        assert events
+        method = self.method
+        slots = self.collection.slots
+        length = self.collection.minutes.size
+
+        relevance = self.evidence.relevance(wording, method, judged, question.asked[slots])
+        of_seen = replace(
+            relevance, scores=relevance.scores[self.seen], reference=relevance.reference[self.seen]
+        )
+        seen_slots = slots[self.seen]
+
+        # A picture's probability owes nothing to its event, since a thing may show only once.
+        in_pictures = activity.in_pictures(of_seen, question.asked[seen_slots], method)
+        pictures = by_log.pictures.copy()
+        pictures[self.seen] = in_pictures.presence * in_pictures.probabilities
+
+        in_minutes = activity.minutes_in_pictures(
+            of_seen, seen_slots, affinities, events, question, method
+        )
+        is_seen = events.timeline(np.ones(len(events.slots)), length) > 0
+        unseen_minutes = by_log.presence * by_log.minutes * ~is_seen
+        minutes = events.timeline(in_minutes.probabilities, length)
+
+        # If only the log finds the activity, the pictures' best guess is not counted beside it.
+        log_presence = (unseen_minutes * question.asked).max()
+        if in_minutes.presence < 0.5 < log_presence:
+            minutes *= in_minutes.presence
+        presence = max(in_minutes.presence, float(log_presence))
+        return Judgement(relevance.scores, pictures, minutes + unseen_minutes, presence)
+
+    def _judge_each_picture(self, wording: Wording, judged: Mapping[int, bool]) -> Judgement:
+        """Judge without events: by the plain recipe, or by heads and given concepts alone."""
+        evidence = self.evidence
+        slots = self.collection.slots
+        scores = evidence.relevance(wording, self.method, judged).scores
+
+        if evidence.embed:
+            intercept, slope = PLAIN_CALIBRATION
+            log_odds = intercept + slope * scores
+        else:
+            named = evidence.named_log_odds(wording)
+            log_odds = np.full(len(slots), -TAG_ODDS) if named is None else named
+
+        # Given concepts speak without the files.
+        is_seen = evidence.readable if evidence.readable.any() else np.ones(len(slots), bool)
+        pictures = np.where(is_seen, expit(log_odds), 0)
+        pictures[list(judged)] = list(judged.values())
+
+        smoothed = pictures
+        if not evidence.embed and self.method.context:
+            smoothed = decision.smoothed(np.where(is_seen, pictures, 0.5), slots, self.method)
+        minutes = decision.minute_means(smoothed, slots, self.collection.minutes.size)
+        return Judgement(scores, pictures, minutes)
+
+    # The run.
 
     def prediction(
-        self, files: Mapping[str, str], details: dict[str, object], method: Method, described: str
+        self, files: Mapping[str, str], details: dict[str, object], described: str
     ) -> Prediction:
         """Return a task's files and details, with how each topic was understood."""
         understood = {}
         for topic in self.topics:
             understood[str(topic.number)] = {
                 "span": str(topic.span),
-                "looked_for": str(wording_of(topic, method)),
+                "looked_for": str(wording_of(topic, self.method)),
             }
         details = {
             **details,
@@ -88,173 +264,5 @@ class Search:
                 f" A person judged {judged_count} picture(s), "
                 "and the queries were moved by that relevance feedback."
             )
-        notes: dict[str, object] = {"rule": asdict(method), "topics": understood}
+        notes: dict[str, object] = {"rule": asdict(self.method), "topics": understood}
         return Prediction(files, details, described, notes=notes)
-
-    def judge(self, wording: Wording, method: Method, judged: Mapping[int, bool] = {}) -> Judgement:
-        """Join the pictures and the log. Both the topic's activity and its context must hold."""
-        evidence = self.evidence
-        slots = self.collection.slots
-        cues = None
-        if self.embed and method.competition:
-            cues = self.log.cues(self.embed, wording, method)
-        context = self.log.context(wording, method)
-        seen = evidence.readable & method.pictures
-
-        minutes = np.zeros(self.collection.minutes.size)
-        pictures = np.zeros(len(slots))
-        relevance = np.zeros(len(slots))
-        if cues:  # What the log says alone. It stands wherever no picture is seen.
-            from_log = expit(np.dot(constants.LOG_CALIBRATION, self.log.regressors(*cues)))
-            minutes = from_log * self.log.observed
-            pictures = minutes[slots]
-            relevance = pictures * constants.LOG_RELEVANCE
-
-        if seen.any() or not cues:
-            if not seen.any() and not evidence.embed:  # Given concepts speak without the files.
-                seen = np.ones(len(slots), bool)
-            relevance = evidence.relevance(wording, method, judged)
-            log_odds = evidence.log_odds(wording, method, relevance)
-            if cues:
-                affinity, _ = cues
-                above_usual = affinity[slots] - constants.USUAL_AFFINITY
-                log_odds = log_odds + constants.LOG_BESIDE_PICTURES * above_usual
-            pictures = np.where(seen, expit(log_odds), pictures)
-            pictures[list(judged)] = list(judged.values())
-            minutes = self._minutes(pictures, seen, minutes, method)
-
-        relevance = relevance - constants.OUT_OF_CONTEXT * (1 - context[slots])
-        return Judgement(relevance, pictures * context[slots], minutes * context)
-
-    def _minutes(
-        self, pictures: np.ndarray, seen: np.ndarray, from_log: np.ndarray, method: Method
-    ) -> np.ndarray:
-        """Return each minute's probability: its pictures', smoothed in time, or else the log's."""
-        slots = self.collection.slots
-        if not self.evidence.embed and method.context:
-            pictures = decision.smoothed(np.where(seen, pictures, 0.5), slots, method)
-        if not (self.evidence.embed and method.competition):
-            means, _ = minute_means(pictures, slots, len(from_log))
-            return means
-        means, known = minute_means(pictures[seen], slots[seen], len(from_log))
-        return smoothed_minutes(means, known, constants.PICTURE_MINUTES, from_log)
-
-    def judge_topic(self, topic: Topic, method: Method) -> Judgement:
-        """Judge a topic by its own words, and by any feedback on it."""
-        return self.judge(wording_of(topic, method), method, self.judged.get(topic.number, {}))
-
-    def ranking(self, topic: Topic, method: Method, length: int) -> tuple[list[int], np.ndarray]:
-        """Return the rows of up to `length` pictures, best first, and each one's probability.
-
-        Those outside the topic's span, or judged irrelevant, come last, with a probability of 0.
-        """
-        slots = self.collection.slots
-        allowed = self.collection.allowed(topic).ravel()
-        scores, probabilities, minutes = self.judge_topic(topic, method)
-        spans = np.empty((0, 2), int)
-        if method.new_episode:
-            scores = method.listing_scores(scores, minutes[slots])
-            spans = decision.episodes(minutes * allowed, method, min_minutes=1)
-
-        judged = self.judged.get(topic.number, {})
-        accepted = [row for row, is_relevant in judged.items() if is_relevant]
-        rejected = [row for row, is_relevant in judged.items() if not is_relevant]
-        scores[accepted] = scores.max(initial=0)
-        wanted = allowed[slots]
-        wanted[rejected] = False
-
-        tiers = np.where(wanted, 2, 1)
-        tiers[~self.collection.listable] = 0
-        rows = decision.ranking(scores, slots, spans, tiers, method, length)
-        return rows, (probabilities * wanted)[rows]
-
-
-# A search from the probabilities of another model.
-
-
-def write_run(
-    answer: Callable[..., Prediction],
-    values: np.ndarray,
-    data: Path,
-    classes: list[str] | None,
-    topics: Path | None = None,
-) -> Prediction:
-    """Make a task's run, by `adlt.answer` or `lmrt.answer`, from what `search_of` takes."""
-    if topics is None:
-        raise InputError("name the topics file, with --topics")
-    search = search_of(read_collection(data), read_topics(topics), values, classes)
-    return answer(search, Method(), data)
-
-
-def search_of(
-    collection: Collection,
-    topics: Sequence[Topic],
-    probabilities: np.ndarray,
-    classes: Sequence[str] | None,
-) -> Search:
-    """Return the search whose only evidence from the pictures is these probabilities.
-
-    Args:
-        probabilities: (pictures, columns).
-        classes: the columns' names. They are the topics' numbers, or the topics' names, or concepts
-            that the topics' words name. If None, the columns are the topics, in order.
-    """
-    topic_columns = [] if classes is None else _topic_columns(topics, classes)
-    if topic_columns and probabilities.shape[1] == len(topic_columns):
-        probabilities = probabilities[:, topic_columns]
-    if classes is None or topic_columns:
-        # Each column becomes a concept that only its own topic names.
-        classes = [f"column{number}" for number in range(len(topics))]
-        topics = [_naming_only(name, topic) for name, topic in zip(classes, topics, strict=True)]
-    if probabilities.shape[1] != len(classes):
-        raise InputError(
-            f"expected {len(classes)} columns, one for each topic or class, "
-            f"not {probabilities.shape[1]}"
-        )
-
-    by_class = probabilities.T.astype(float).clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
-    heads = dict(zip(classes, logit(by_class), strict=True))
-    embeddings = np.ones((len(probabilities), 1))  # They only say that every picture is readable.
-    evidence = Evidence(embeddings, collection.slots, heads=heads)
-    unseen = [topic.number for topic in topics if not evidence.sees(whole_wording(topic))]
-    if unseen:
-        raise InputError(
-            f"no class answers topic {abbreviated(unseen)}; "
-            "name the columns by the topics' numbers, or by words that the topics hold"
-        )
-    return Search(collection, evidence, topics)
-
-
-def _topic_columns(topics: Sequence[Topic], classes: Sequence[str]) -> list[int]:
-    """Return each topic's column, if the classes are the topics' numbers or names; or else []."""
-    class_numbers = [topic_number(name) for name in classes]
-    topic_numbers = [topic.number for topic in topics]
-    if all(class_numbers):
-        if Counter(class_numbers) != Counter(topic_numbers):
-            raise InputError(
-                f"the columns are those of the topics {abbreviated(class_numbers)}, "
-                f"but the topics are {abbreviated(topic_numbers)}"
-            )
-        return [class_numbers.index(number) for number in topic_numbers]
-
-    class_names = [folded(name) for name in classes]
-    topic_names = [folded(topic.name) for topic in topics]
-    if class_names == topic_names:  # Two topics may then share a name.
-        return list(range(len(topics)))
-    if sorted(class_names) == sorted(topic_names):
-        return [class_names.index(name) for name in topic_names]
-    return []
-
-
-def _naming_only(concept: str, topic: Topic) -> Topic:
-    """Return the topic with this one word in place of its texts. Its span and places stay."""
-    return replace(
-        topic,
-        title=concept,
-        adl="",
-        context="",
-        description="",
-        narrative="",
-        prompts=(),
-        exclude=(),
-    )

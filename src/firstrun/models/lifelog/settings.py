@@ -1,15 +1,11 @@
 """The baseline's settings and constants.
 
-benchmarks/lifelog_ablation.py measures what each part of the method gains.
+benchmarks/activities.py measures what each part gains for ADLT, and benchmarks/moments.py for LMRT.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from firstrun.config import Settings, setting
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -61,97 +57,100 @@ class Method:
     are stored: under `rule` in each run's JSON, and in the hyperparameters of some models.
     """
 
-    # Retrieval. Scores are in standard deviations over the collection.
+    # A picture's relevance, for both tasks. Scores are in standard deviations.
 
     # Whether the title and the narrative count too; or only the description, as it is written.
     whole_topic: bool = True
+    bias: float = 0.5  # The share of a picture's mean cosine with EVERYDAY that is taken off.
+    best_days: bool = True  # Whether deviations are those of the best pictures' days, or of all.
     exclusion: float = 0.5  # The share of an excluded thing's lead that a picture loses.
-    # The weight of the likeness to the best pictures (Rocchio's pseudo-relevance feedback).
-    feedback: float = 0.8
+    feedback: float = 0.5  # The weight of the likeness to the best pictures.
+
+    # Counting; see activity.py.
+
+    # Whether events are counted; or else single pictures, by the plain recipe's calibration.
+    events: bool = True
+    # What a cut must save, in squared distances between vectors of length 1. A cut in mere noise
+    # saves about 1.
+    penalties: tuple[float, ...] = (1.1, 1.5, 2.0)
+    level: float = 0.75  # How far from the floor to the peak a minute must lie, to count.
+    # These two are in the units of `Relevance.fit`.
+    min_contrast: float = 2.5  # The floor lies at least so far below the peak.
+    min_evidence: float = 4.0  # With less fit and contrast, the activity probably never happened.
+
+    # Their counterparts for a log without pictures, whose words are fewer and noisier.
+    log_penalties: tuple[float, ...] = (2.0, 3.0, 4.0)
+    log_level: float = 0.55
+    min_affinity: float = 0.3
+
+    threshold: float | None = None  # A minute counts above this probability; see `adlt.count`.
+    bridge: int = 4  # Minutes without the activity that an episode survives.
+
+    # LMRT's list.
+
     context: float = 0.3  # The weight of the pictures around each in time.
     crowding: float = 0.3  # The penalty near a picture that is already listed.
     new_episode: float = 0.6  # The bonus for an episode that the list lacks.
-    in_episode: float = 0.0  # See `listing_scores`. Only models of format 1 set it.
+    in_episode: float = 0.0  # The weight of the probability of a picture's minute.
     diversity: float = 1.0  # Scales `crowding` and `new_episode`.
 
-    # Probabilities, and the evidence that they take.
+    # The evidence that is used.
 
-    # Whether the topic competes with EVERYDAY; or else takes the plain recipe's calibration.
-    competition: bool = True
-    # Log-odds for a picture's relative relevance, which is its share of the best pictures'.
-    standing: float = 8.0
     pictures: bool = True
     concepts: bool = True
     place: bool = True
     movement: bool = True
-    # A minute counts above this probability. None is 0.5, or less if no episode reaches that.
-    threshold: float | None = None
-    bridge: int = 4  # Minutes without the activity that an episode survives.
-
-    def listing_scores(self, relevance: "np.ndarray", in_activity: "np.ndarray") -> "np.ndarray":
-        """Return the scores to rank by, from each picture's relevance and minute's probability."""
-        return relevance + self.in_episode * in_activity
 
 
 PLAIN = Method(
     whole_topic=False,
+    bias=0,
+    best_days=False,
     exclusion=0,
     feedback=0,
+    events=False,
+    threshold=0.5,
     context=0,
     crowding=0,
     new_episode=0,
-    competition=False,
     place=False,
     movement=False,
-    threshold=0.5,
 )
+# A logistic regression on the `wearable` topics: a constant, and the weight of relevance.
+PLAIN_CALIBRATION = (-6.33, 2.4)
 
-# Relevance and the ranking.
-FEEDBACK_PICTURES = 5  # So many of the best pictures stand in for a person's judgement.
-CONTEXT_MINUTES = 1.0  # The deviation of the Gaussian that weighs a picture's neighbours.
-OWN_CONTEXT = 0.5  # A picture's own weight among its neighbours.
-CROWDED_MINUTES = 15  # Within so many minutes of a listed picture, `crowding` applies.
+# The constants below were set, and not searched for.
+
+# Relevance.
+FEEDBACK_PICTURES = 10  # So many of the best pictures stand in for a person's judgement.
 # The share of its likeness to what a topic denies ("with no people") that a picture loses.
 DENIAL = 1.0
 # The weights of the likeness to the pictures that a person judged, in Rocchio's usual ratio.
 JUDGED_YES = 0.8
 JUDGED_NO = 0.4
 
-# Episodes. The first two are for heads and given concepts alone.
+# Counting.
+MAX_GAP = 4  # Minutes without a picture that an event may hold.
+MIN_DISTANCE = 0.45  # From the day's mean. SigLIP's pictures of a varied day lie about 0.55 off.
+QUARTER = 0.25  # The floor is this quantile, and the peak is this share of what counts.
+MIN_PEAK = 5  # The peak is the mean of at least so many minutes, and the fit of so many pictures.
+MIN_MINUTES = 2  # A shorter episode is a glance.
+SLOPE = 10.0  # Log-odds from the floor to the peak. It changes no count at the usual threshold.
+
+# Counting without a text model, from heads and given concepts alone.
 GLANCES = 0.3  # The share of pictures that show something other than what is going on.
 SWITCH = 0.1  # The probability of a new activity with each picture.
-MIN_MINUTES = 2  # A shorter episode is a glance.
+TAG_ODDS = 3.0  # The log-odds of a concept that --concepts gives with a confidence of 1.
 
-# Set, not fitted: the log-odds of a concept that --concepts gives with a confidence of 1.
-TAG_ODDS = 3.0
-# A logistic regression on the `wearable` topics: a constant, and the weight of relevance.
-PLAIN_CALIBRATION = (-6.33, 2.4)
-
-# The competition. These come from a coarse grid on `daylong`, `activities` and the composed days,
-# where each is flat.
-PICTURE_SCALE = 100.0  # From a cosine to a logit: about SigLIP's own.
-PROMPT_BIAS = 0.5  # The share of a prompt's mean cosine over the collection that is taken off.
-SYNONYM = 0.5  # An everyday activity whose text is this like the topic's is no rival.
-USUAL_RELATIVE_RELEVANCE = 0.6  # At which a picture neither gains nor loses.
-PICTURE_MINUTES = 1.0  # The deviation of the Gaussian that smooths the pictures' probabilities.
-PICTURE_GAP = 4  # Minutes without a picture that those on both sides still speak for.
-LOG_BESIDE_PICTURES = 6.0  # Log-odds for the log's affinity, where there are pictures too.
-USUAL_AFFINITY = 0.1  # The affinity that is neutral there.
-
-# The log alone. Affinities are cosines between sentences, less their common part.
-LOG_SCALE = 15.0  # From an affinity to a logit.
-LOG_MINUTES = 4.0  # The deviation of the Gaussian that smooths what a detector saw.
-MIN_BEST_AFFINITY = 0.25  # A log whose best minutes fit a topic less than this does not show it.
-# A logistic regression on the minutes of `logged`, which benchmarks/lifelog_ablation.py prints: a
-# constant, the affinity as a share of the best minutes', and the lead over EVERYDAY.
-LOG_CALIBRATION = (-1.96, 4.11, 0.28)
-# These three are set, not fitted.
-LOG_RELEVANCE = 2.0  # The deviations of relevance for a sure log without pictures.
-OUT_OF_CONTEXT = 2.0  # The deviations that a picture loses out of the topic's context.
-UNLOGGED = 0.3  # The probability of the topic's place or movement, where the log is silent.
+# LMRT's list.
+CONTEXT_MINUTES = 1.0  # The deviation of the Gaussian that weighs a picture's neighbours.
+OWN_CONTEXT = 0.5  # A picture's own weight among its neighbours.
+CROWDED_MINUTES = 15  # Within so many minutes of a listed picture, `crowding` applies.
+OUT_OF_CONTEXT = 2.0  # The deviations that a picture loses away from the topic's place or movement.
 
 PROMPT = "a photo of {}."  # CLIP's template.
 # What people do all day, in our words, after the major groups of time-use surveys (HETUS and ATUS).
+# They are the background against which a topic's cosines are read.
 EVERYDAY = (
     # Personal care.
     "sleeping in bed",
@@ -212,3 +211,4 @@ EVERYDAY = (
     "a wall or a door",
     "a blurred or dark view",
 )
+EVERYDAY_PROMPTS = [PROMPT.format(activity) for activity in EVERYDAY]
