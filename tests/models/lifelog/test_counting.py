@@ -185,3 +185,28 @@ def test_the_log_speaks_on_a_day_without_pictures():
     assert counted(search, "knitting") == (2, 110, False)
     assert counted(search, "juggling")[:2] == (2, pytest.approx(50, abs=1))
     assert counted(search, "skating") == (1, 50, False)
+
+
+@both_kinds
+@pytest.mark.parametrize("query", ["when I was at home", "Being at home"])
+def test_a_topic_that_names_only_a_place_counts_all_its_minutes(search_of, query):
+    search = search_of([DAY])
+    log_place(search, "Home", 0, START, START + 100)
+    log_place(search, "Work", 0, START + 100, START + 240)
+    assert counted(search, query) == (1, 100, False)
+
+
+def test_a_named_movement_is_no_evidence_of_the_activity():
+    search = log_of([DAY])
+    walking = search.collection.movements["walking"]
+    search.collection.minutes["movement"][0, START : START + 70] = walking
+
+    def embed_both(sentences):
+        """A sentence that says "while walking" lies halfway to "walking"."""
+        says_walking = np.array(["while walking" in sentence for sentence in sentences])
+        return unit(embed(sentences) + np.outer(says_walking, direction("walking")))
+
+    search = replace(search, embed=embed_both)
+    assert counted(search, "juggling while walking") == (1, 10, False)
+    _, _, probably_never = counted(search, "skating while walking")
+    assert probably_never

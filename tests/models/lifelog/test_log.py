@@ -35,10 +35,10 @@ def wording_of(query):
 
 def test_a_place_that_the_topic_names_must_hold(logged):
     log = Log(read_collection(logged), Method())
-    at_home = log.context(wording_of("eating at Home"))
+    at_home = log.context(wording_of("eating at Home")).holds
     assert at_home[8 * 60 : 12 * 60].tolist() == [1] * 60 + [0] * 180
 
-    elsewhere = log.context(wording_of("eating at a friend's home"))
+    elsewhere = log.context(wording_of("eating at a friend's home")).holds
     assert elsewhere.all()
 
 

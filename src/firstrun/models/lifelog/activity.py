@@ -6,7 +6,7 @@ that of ordinary minutes, and the peak that of the best. Every minute takes its 
 that an event is counted whole, with the pictures that show only a ceiling.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ _TINY = 1e-9
 class Activity(NamedTuple):
     """What one kind of evidence says of a topic."""
 
-    probabilities: np.ndarray  # Of each minute or picture, if the activity happened at all.
+    probabilities: np.ndarray  # Of each minute, if the activity happened at all.
     presence: float  # The probability that it did.
 
 
@@ -52,30 +52,6 @@ class Question:
         return self.context & np.repeat(self.days, MINUTES)
 
 
-def in_pictures(relevance: Relevance, asked: np.ndarray, method: Method) -> Activity:
-    """Set each score between the floor and the peak.
-
-    Args:
-        relevance: of each picture, or of each minute.
-        asked: true for those among which the peak is looked for.
-    """
-    scores = relevance.scores
-    asked = _somewhere(asked)
-    floor = np.quantile(scores[relevance.reference], QUARTER)
-    peak = peak_of(scores[asked], floor, method.level)
-
-    # It happened if the best pictures fit it better than other activities, and stand out as well.
-    # Where nothing stands out, since every picture may show it, their fit counts twice.
-    contrast = (peak - floor) * relevance.scale
-    evidence = relevance.fit + max(relevance.fit, contrast)
-    presence = _probability(evidence / method.min_evidence, 1)
-
-    # An activity that fills most of the day lifts the lower quartile into itself.
-    floor = min(floor, peak - method.min_contrast / max(relevance.scale, _TINY))
-    levels = (scores - floor) / max(peak - floor, _TINY)
-    return Activity(_probability(levels, method.level), float(presence))
-
-
 def minutes_in_pictures(
     relevance: Relevance,
     slots: np.ndarray,
@@ -92,12 +68,35 @@ def minutes_in_pictures(
         affinities: (days * 1440,) how well the log's words go with the topic.
     """
     scores = events.by_minute(relevance.scores, slots) + affinities[events.slots]
-    reference = events.by_minute(relevance.reference, slots) > 0
-    of_events = replace(relevance, scores=events.smooth(scores), reference=reference)
+    scores = events.smooth(scores)  # (minutes,)
 
+    reference = events.by_minute(relevance.reference, slots) > 0
+    floor = np.quantile(scores[reference], QUARTER)
     verdicts = _verdicts_of_events(events, question)
-    asked = question.asked[events.slots] & (verdicts != 0)
-    return _overruled(in_pictures(of_events, asked, method), verdicts)
+    asked = _somewhere(question.asked[events.slots] & (verdicts != 0))
+    peak = peak_of(scores[asked], floor, method.level)
+
+    levels = _levels(scores, floor, peak, relevance.scale, method)
+    evidence = _evidence(relevance.best_fit, contrast=(peak - floor) * relevance.scale)
+    presence = _probability(evidence / method.min_evidence, 1)
+    activity = Activity(_probability(levels, method.level), float(presence))
+    return _overruled(activity, verdicts)
+
+
+def in_each_picture(relevance: Relevance, asked: np.ndarray, method: Method) -> np.ndarray:
+    """Return (pictures,) probabilities without the events, since a thing may show only once.
+
+    Args:
+        asked: (pictures,) true for those among which the peak is looked for.
+    """
+    scores = relevance.scores
+    floor = np.quantile(scores[relevance.reference], QUARTER)
+    peak = peak_of(scores[_somewhere(asked)], floor, method.level)
+
+    levels = _levels(scores, floor, peak, relevance.scale, method)
+    evidence = _evidence(relevance.fits, contrast=(scores - floor) * relevance.scale)
+    presence = _probability(evidence / method.min_picture_evidence, 1)
+    return presence * _probability(levels, method.level)
 
 
 def minutes_in_log(
@@ -151,6 +150,23 @@ def peak_of(scores: np.ndarray, floor: float, level: float) -> float:
         if int(QUARTER * counted) <= size:
             return float(peak)
         size = int(QUARTER * counted)
+
+
+def _levels(
+    scores: np.ndarray, floor: float, peak: float, scale: float, method: Method
+) -> np.ndarray:
+    """Return the scores on a scale that is 0 at the floor and 1 at the peak."""
+    # An activity that fills most of the day lifts the lower quartile into itself.
+    height = max(peak - floor, method.min_contrast / max(scale, _TINY), _TINY)
+    return 1 - (peak - scores) / height
+
+
+def _evidence(fit: np.ndarray | float, contrast: np.ndarray | float) -> np.ndarray:
+    """Add how well a topic fits, beside other activities, to how far it stands above the floor.
+
+    Where nothing stands out, since every picture may show the topic, the fit counts twice.
+    """
+    return fit + np.maximum(fit, contrast)
 
 
 def _somewhere(asked: np.ndarray) -> np.ndarray:

@@ -53,13 +53,20 @@ class Relevance:
 
     A picture's fit is the lead of its cosine with the topic over its cosines with EVERYDAY, in
     standard deviations of those. Unlike a score, it means much the same in any collection. Without
-    a text model, `fit` and `scale` are 0.
+    a text model, the fits and the scale are 0.
     """
 
     scores: np.ndarray  # (pictures,) in standard deviations of the reference.
     reference: np.ndarray  # (pictures,): true for those that the others are compared with.
-    fit: float = 0  # Of the best pictures.
+    fits: np.ndarray  # (pictures,)
+    best_fit: float = 0  # The mean of the best pictures'.
     scale: float = 0  # One unit of the scores, in units of fit.
+
+    def of(self, rows: np.ndarray) -> "Relevance":
+        """Return the relevance of these pictures alone."""
+        return replace(
+            self, scores=self.scores[rows], reference=self.reference[rows], fits=self.fits[rows]
+        )
 
 
 @dataclass
@@ -136,7 +143,7 @@ class Evidence:
         reference = np.ones(len(self.slots), bool)
         if not self.embed:
             scores = np.zeros(len(self.slots)) if named is None else standardised(named)
-            return Relevance(scores, reference)
+            return Relevance(scores, reference, fits=np.zeros(len(scores)))
 
         everyday_means, everyday_deviations = self._everyday_cosines
         # Sharp, bright pictures have higher cosines with every sentence.
@@ -159,12 +166,12 @@ class Evidence:
         if wording.denied and method.exclusion:
             scores -= DENIAL * self._denied(wording, reference)
 
-        best = self._best(scores, candidates)[:MIN_PEAK]
-        fits = (cosines[best] - everyday_means[best]) / everyday_deviations[best]
+        fits = (cosines - everyday_means) / everyday_deviations
+        best_fit = fits[self._best(scores, candidates)[:MIN_PEAK]].mean()
         scale = sources[0][reference].std() / everyday_deviations[reference].mean()
         if named is not None:  # A head may see what the text cannot. A log-odds is about one unit.
             scale = max(scale, named[reference].std())
-        return Relevance(scores, reference, float(fits.mean()), float(scale))
+        return Relevance(scores, reference, fits, float(best_fit), float(scale))
 
     def _denied(self, wording: Wording, reference: np.ndarray) -> np.ndarray:
         """Return how clearly each picture shows what the topic denies, in deviations from 0 up."""

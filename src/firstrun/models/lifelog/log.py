@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,18 @@ from firstrun.models.lifelog.wording import Wording
 from firstrun.vectors import unit
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # From sentences to (sentences, D), of length 1.
+
+_BEFORE_PLACE = "(?:at|in)(?: the| my)?"
+_BEFORE_MOVEMENT = "while|whilst"
+_BEING = re.compile(r"^(?:being|staying|spending time|time spent)\b")  # These name no activity.
+
+
+class Context(NamedTuple):
+    """What the log can check of a topic, and what is left."""
+
+    holds: np.ndarray  # (days * 1440,): true where the log allows its place and movement.
+    # The topic without them. If it asks for nothing else, as "being at home" does, there are none.
+    prompts: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -87,20 +100,32 @@ class Log:
         """One code for the place and the movement together."""
         return self.places.astype(np.int64) * len(self.collection.movements) + self.movements
 
-    def context(self, wording: Wording) -> np.ndarray:
-        """Return where the log allows the place and movement in "at home" or "while walking"."""
+    def context(self, wording: Wording) -> Context:
+        """Check the place and movement that a topic names, as in "at home" or "while walking"."""
         text = plain_words(wording.subject)
         holds = np.ones(self.collection.minutes.size, bool)
+        phrases = []
 
-        named_places = _are_named(self.collection.places, "(?:at|in)(?: the| my)?", text)
-        if self.method.place and named_places.any():
-            # A stay whose place is unknown may be anywhere, but a journey is at no place.
-            holds &= np.where(self.places > 0, named_places[self.places], self.movements == 0)
+        if self.method.place:
+            phrase_of_place = _naming_phrases(self.collection.places, _BEFORE_PLACE, text)
+            if any(phrase_of_place):
+                is_named = np.array(phrase_of_place) != ""
+                # A stay whose place is unknown may be anywhere, but a journey is at no place.
+                holds &= np.where(self.places > 0, is_named[self.places], self.movements == 0)
+                phrases += phrase_of_place
 
-        named_movements = _are_named(self.collection.movements, "while|whilst", text)
-        if self.method.movement and named_movements.any():
-            holds &= named_movements[self.movements]
-        return holds
+        if self.method.movement:
+            phrase_of_movement = _naming_phrases(self.collection.movements, _BEFORE_MOVEMENT, text)
+            if any(phrase_of_movement):
+                holds &= (np.array(phrase_of_movement) != "")[self.movements]
+                phrases += phrase_of_movement
+
+        if not phrases:
+            return Context(holds, wording.prompts)
+        for phrase in phrases:
+            text = text.replace(phrase, "")
+        activity = _BEING.sub("", text).strip()
+        return Context(holds, [PROMPT.format(activity)] if activity else [])
 
     def words(self, embed: Embed) -> Words | None:
         """Return each minute's words; or None if the log has none."""
@@ -175,14 +200,14 @@ def _name(text: str) -> str:
     return re.sub(r"(?<=\D) \d+$", "", plain_words(text))
 
 
-def _are_named(names: Iterable[str], before: str, text: str) -> np.ndarray:
-    """Return whether each name ends a phrase of the text, right after the pattern `before`.
+def _naming_phrases(names: Iterable[str], before: str, text: str) -> list[str]:
+    """Return, for each name, the phrase of the text that it ends after the pattern `before`; or "".
 
     "At home" names the place Home; "at a friend's home" and "in a shop window" name none.
     """
     end_of_phrase = r"(?= (?:in|at|on|with|while|and|or)\b|$)"
-    are_named = []
+    phrases = []
     for name in names:
-        pattern = rf"\b(?:{before}) {re.escape(_name(name))}{end_of_phrase}"
-        are_named.append(bool(name and re.search(pattern, text)))
-    return np.array(are_named)
+        match = re.search(rf"\b(?:{before}) {re.escape(_name(name))}{end_of_phrase}", text)
+        phrases.append(match[0] if name and match else "")
+    return phrases

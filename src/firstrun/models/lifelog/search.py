@@ -133,25 +133,34 @@ class Search:
         context = self.log.context(wording)
         question = Question(
             days=np.ones(len(self.collection.days), bool) if days is None else days,
-            context=context,
+            context=context.holds,
             accepted=slots[[row for row, is_relevant in judged.items() if is_relevant]],
             rejected=slots[[row for row, is_relevant in judged.items() if not is_relevant]],
         )
         if self.picture_events or self.log_events:
-            judgement = self._judge_events(wording, question, judged)
+            judgement = self._judge_events(wording, context.prompts, question, judged)
         else:
             judgement = self._judge_each_picture(wording, judged)
 
+        if not context.prompts:  # The log knows the answer, whatever the pictures show.
+            minutes = 1.0 * (self.log.observed & (self.log.settings > 0))
+            minutes[question.rejected] = 0
+            judgement = Judgement(judgement.relevance, minutes[slots], minutes)
+
         relevance = self.evidence.with_neighbours(judgement.relevance, self.method.context)
         return Judgement(
-            relevance=relevance - OUT_OF_CONTEXT * ~context[slots],
-            pictures=judgement.pictures * context[slots],
-            minutes=judgement.minutes * context,
+            relevance=relevance - OUT_OF_CONTEXT * ~context.holds[slots],
+            pictures=judgement.pictures * context.holds[slots],
+            minutes=judgement.minutes * context.holds,
             presence=judgement.presence,
         )
 
     def _judge_events(
-        self, wording: Wording, question: Question, judged: Mapping[int, bool]
+        self,
+        wording: Wording,
+        log_prompts: Sequence[str],
+        question: Question,
+        judged: Mapping[int, bool],
     ) -> Judgement:
         """Judge by the events of the pictures; and where there is no picture, by the log's."""
         assert self.embed
@@ -161,7 +170,7 @@ class Search:
         affinities = np.zeros(length)
 
         if self.words:
-            query = self.words.query(self.embed(wording.prompts))
+            query = self.words.query(self.embed(log_prompts or wording.prompts))
             affinities = self.words.affinities(query)
         if self.words and self.log_events:
             events = self.log_events
@@ -192,15 +201,11 @@ class Search:
         length = self.collection.minutes.size
 
         relevance = self.evidence.relevance(wording, method, judged, question.asked[slots])
-        of_seen = replace(
-            relevance, scores=relevance.scores[self.seen], reference=relevance.reference[self.seen]
-        )
+        of_seen = relevance.of(self.seen)
         seen_slots = slots[self.seen]
 
-        # A picture's probability owes nothing to its event, since a thing may show only once.
-        in_pictures = activity.in_pictures(of_seen, question.asked[seen_slots], method)
         pictures = by_log.pictures.copy()
-        pictures[self.seen] = in_pictures.presence * in_pictures.probabilities
+        pictures[self.seen] = activity.in_each_picture(of_seen, question.asked[seen_slots], method)
 
         in_minutes = activity.minutes_in_pictures(
             of_seen, seen_slots, affinities, events, question, method

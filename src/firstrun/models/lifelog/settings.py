@@ -74,9 +74,10 @@ class Method:
     # saves about 1.
     penalties: tuple[float, ...] = (1.1, 1.5, 2.0)
     level: float = 0.75  # How far from the floor to the peak a minute must lie, to count.
-    # These two are in the units of `Relevance.fit`.
+    # These three are in units of fit; see `Relevance`.
     min_contrast: float = 2.5  # The floor lies at least so far below the peak.
     min_evidence: float = 4.0  # With less fit and contrast, the activity probably never happened.
+    min_picture_evidence: float = 5.0  # The same for one picture, in --detect and LMRT.
 
     # Their counterparts for a log without pictures, whose words are fewer and noisier.
     log_penalties: tuple[float, ...] = (2.0, 3.0, 4.0)
