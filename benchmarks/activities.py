@@ -8,7 +8,7 @@ The official score is noisy, since one episode more or less can cost half of a t
 also gives the F1 of the counted minutes against the true ones.
 
 later_activities.csv has more topics for the same pictures. They are model-labelled, and were
-written before any method was tried on them.
+written after the method's form was chosen.
 """
 
 import argparse

@@ -241,7 +241,7 @@ wearable-default:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.793
+      expected: 0.821
       tolerance: 0.02
       maximum: 1
 
@@ -265,7 +265,7 @@ activities-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.655
+      expected: 0.732
       tolerance: 0.02
       maximum: 1
 
@@ -289,13 +289,13 @@ daylong-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.851
+      expected: 0.835
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0.773
+      expected: 0.881
       tolerance: 0.03
       maximum: 1
 
@@ -307,13 +307,13 @@ daylong-plain:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.46
+      expected: 0.48
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0.158
+      expected: 0.157
       tolerance: 0.03
       maximum: 1
 
@@ -325,13 +325,13 @@ logged-default:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.635
+      expected: 0.712
       tolerance: 0.02
       maximum: 1
     minutes:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
       metric: minutes_score
-      expected: 0.603
+      expected: 0.671
       tolerance: 0.03
       maximum: 1
 
@@ -783,7 +783,7 @@ adlt2018-zero-shot:
   figures:
     score:
       score: adlt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/adlt_gt.txt
-      expected: 0.689
+      expected: 0.698
       tolerance: 0.02
       maximum: 1
 
@@ -807,7 +807,7 @@ lmrt2018-zero-shot:
   figures:
     F1@10:
       score: lmrt2018 {out}/runs/firstrun_run1.csv --truth {data}/test/lmrt_gt.txt
-      expected: 0.884
+      expected: 0.89
       tolerance: 0.02
       maximum: 1
 

@@ -128,7 +128,7 @@ def test_the_ranking_takes_the_highest_gain_at_each_step(seed):
 
     def gain(row):
         is_crowded = any(abs(slots[row] - slots[other]) <= 15 for other in listed)
-        bonus = 0.6 if is_of_new_episode(row) else 0
+        bonus = 0.3 if is_of_new_episode(row) else 0
         penalty = 0.3 if is_crowded else 0
         return tiers[row], scores[row] + 0.5 * (bonus - penalty)
 

@@ -91,7 +91,7 @@ class Method:
 
     context: float = 0.3  # The weight of the pictures around each in time.
     crowding: float = 0.3  # The penalty near a picture that is already listed.
-    new_episode: float = 0.6  # The bonus for an episode that the list lacks.
+    new_episode: float = 0.3  # The bonus for an episode that the list lacks.
     in_episode: float = 0.0  # The weight of the probability of a picture's minute.
     diversity: float = 1.0  # Scales `crowding` and `new_episode`.
 
