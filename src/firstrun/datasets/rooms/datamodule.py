@@ -5,11 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
-from torchvision import tv_tensors
-from torchvision.transforms import v2
 
 from firstrun.cache.sources import decoded
 from firstrun.config import ImageSettings, Settings
@@ -25,6 +22,7 @@ from firstrun.datasets.loading import (
 )
 from firstrun.datasets.rooms.frame import Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
+from firstrun.datasets.rooms.paired import moves_together, refuse_moving, transform_together
 from firstrun.datasets.rooms.records import read_test, read_training
 from firstrun.datasets.splits import read_split
 from firstrun.errors import InputError
@@ -34,97 +32,6 @@ from firstrun.media.photos import read_photo
 # The smallest share of a photo that a training crop covers. A smaller crop would often cut away an
 # object that the label names.
 MIN_AREA = 0.7
-
-# These transforms of torchvision's v2 take no mask along.
-_PHOTO_ONLY = (v2.AutoAugment, v2.RandAugment, v2.TrivialAugmentWide, v2.AugMix, v2.Lambda)
-
-# For the test of whether a transform moves what is in a photo.
-_GRID = 12  # The test picture has this many blocks along each side.
-_BLOCK_SHAPE = (40, 54)  # In pixels, so that the picture is about as large as a Kinect's.
-_TRIALS = 16
-_MIN_CORRELATION = 0.8
-
-
-def _moves_together(transform: Transform) -> bool:
-    """Return whether the transform takes the depth along, as torchvision's v2 transforms do."""
-    if not isinstance(transform, v2.Transform) or isinstance(transform, _PHOTO_ONLY):
-        return False
-    steps = getattr(transform, "transforms", ())  # Those of a Compose, or the like.
-    return all(_moves_together(step) for step in steps)
-
-
-def _block_brightness(picture: Image.Image | Tensor) -> Tensor:
-    """Return the mean brightness of each block of the grid, as a vector."""
-    grey = torch.as_tensor(v2.functional.to_image(picture)).float().mean(dim=0)
-    return torch.nn.functional.adaptive_avg_pool2d(grey[None], _GRID).flatten()
-
-
-def _refuse_moving(transform: Transform) -> None:
-    """Refuse a transform that cannot take the depth along, if it moves what is in the photo.
-
-    It is tried on a grid of random grey blocks. A change of colours leaves their brightness
-    correlated with what it was, while a crop or a flip does not.
-    """
-    greys = np.random.default_rng(0).integers(64, 192, (_GRID, _GRID))
-    pixels = np.kron(greys, np.ones(_BLOCK_SHAPE)).astype(np.uint8)
-    photo = Image.fromarray(pixels).convert("RGB")
-
-    correlations = []
-    with torch.random.fork_rng([]):  # The user's random numbers stay as they were.
-        torch.manual_seed(0)
-        for _ in range(_TRIALS):
-            before = _block_brightness(photo)
-            after = _block_brightness(transform(photo))
-            correlations.append(float(torch.stack([before, after]).corrcoef()[0, 1]))
-    if min(correlations) < _MIN_CORRELATION:
-        raise InputError(
-            "this transform moves the photo without the depth; "
-            "build it of torchvision.transforms.v2"
-        )
-
-
-def _transform_together(
-    transform: Transform, photo: Image.Image, planes: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Apply one draw of a transform to a photo and to its depth.
-
-    The transform never sees the depth. It moves a mask that numbers the depth's pixels, and the
-    values are then looked up by those numbers. So no value is blended, scaled or recoloured.
-
-    Args:
-        transform: one of torchvision's v2.
-        photo: of any size.
-        planes: (1, S, S) depth; or (4, S, S) depth, x, y and z.
-
-    Returns:
-        The transformed photo, and planes of the same shape as before.
-    """
-    size = planes.shape[-1]
-    # The numbers start at 1, which leaves 0 for whatever the transform pads with.
-    numbers = torch.arange(1, size**2 + 1, dtype=torch.int32).view(size, size)
-    rows = ((torch.arange(photo.height) + 0.5) * size / photo.height).long()
-    columns = ((torch.arange(photo.width) + 0.5) * size / photo.width).long()
-    mask = tv_tensors.Mask(numbers[rows][:, columns])  # As large as the photo.
-
-    image, moved = transform(photo, mask)
-    moved = torch.nn.functional.interpolate(
-        moved[None, None].float(), (size, size), mode="nearest-exact"
-    )
-    moved = moved[0, 0].round().long()  # (S, S)
-
-    values = torch.nn.functional.pad(planes.flatten(1), (1, 0))  # Number 0 is no measurement.
-    planes = values[:, moved]
-    if len(planes) > 1 and _is_mirrored(moved):
-        planes[1] *= -1  # x points to the right.
-    return image, planes
-
-
-def _is_mirrored(moved: Tensor) -> bool:
-    """Return whether the original columns run from right to left in (S, S) pixel numbers."""
-    original_columns = (moved - 1) % len(moved)
-    steps = original_columns.diff(dim=1)
-    neither_is_padding = (moved[:, 1:] > 0) & (moved[:, :-1] > 0)
-    return bool(steps[neither_is_padding].sum() < 0)
 
 
 class RoomDataset(Dataset):
@@ -138,8 +45,8 @@ class RoomDataset(Dataset):
         folder: the data folder; or the names of rooms and objects, and frames already read.
         transform: makes `image` of the PIL image. By default it squeezes the photo to 224 pixels,
             and normalises it as for ImageNet. A transform from torchvision's v2 moves photo, depth
-            and points together, and a mirrored frame's x changes its sign. Any other is refused
-            if it moves the photo.
+            and points together, and x and y turn with the frame. Any other is refused if it moves
+            the photo.
         part: "training", or "test" for the test frames without their labels.
         labels: the .mat or CSV that lists the frames, if the folder has several.
         depth_size: the side of `depth` and `points`, in pixels.
@@ -171,12 +78,13 @@ class RoomDataset(Dataset):
             vocabulary, self.frames = read_training(Path(folder), as_path(labels))
         self.rooms = list(vocabulary.rooms) if vocabulary else []
         self.objects = list(vocabulary.objects) if vocabulary else []
+        self.classes = [*self.rooms, *self.objects]
 
         self.transform = transform or photo_transform()
         self.depth_transform = depth_transform
-        self._moves_depth = _moves_together(self.transform)
+        self._moves_depth = moves_together(self.transform)
         if not self._moves_depth:
-            _refuse_moving(self.transform)
+            refuse_moving(self.transform)
 
         # The clouds are decoded here, and not in a worker: Open3D can hang in a forked process.
         clouds = checked_sources(self.frames, ["depth"], Settings())["depth"]
@@ -193,7 +101,7 @@ class RoomDataset(Dataset):
         photo = read_photo(frame.photo)
         planes = self._read_planes(index)
         if self._moves_depth:
-            image, planes = _transform_together(self.transform, photo, planes)
+            image, planes = transform_together(self.transform, photo, planes)
         else:
             image = self.transform(photo)
 
