@@ -129,3 +129,18 @@ def test_odd_names_stay_text_and_an_observation_may_span_folders(demo, trained, 
     assert len(answers) == 5  # The header, and four photos.
     assert answers["monday/1.jpg"] == answers["tuesday/2.jpg"]
     assert not any(name.startswith("=") for name in answers)
+
+
+@pytest.mark.parametrize("gallery", [[0.25, 0.5, 0.75], [0, 1, 0], [0, 0, 0]])
+@pytest.mark.parametrize("as_file", [False, True])
+def test_a_class_called_gallery_is_no_column_of_ids(gallery, as_file, tmp_path):
+    import pandas as pd
+
+    from firstrun.io.arrays import read_table
+
+    frame = pd.DataFrame({"item": [3, 1, 2], "Gallery": gallery, "Hall": [0.1, 0.2, 0.3]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    table = read_table(tmp_path / "a.csv" if as_file else frame, 3, lambda count: None)
+    assert table.header == ["Gallery", "Hall"]
+    assert table.values.T.tolist() == [gallery, [0.1, 0.2, 0.3]]
+    assert table.indexes[0] == ["3", "1", "2"]

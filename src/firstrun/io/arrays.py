@@ -7,6 +7,7 @@ labels, `in_order_of` sorts the rows by theirs, and `column_names` matches the h
 import os
 import re
 import zipfile
+from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
@@ -19,6 +20,7 @@ from firstrun.errors import FileError, InputError, abbreviated, first_line, quot
 from firstrun.io.files import MB, checked_size, folded, read_text
 from firstrun.io.layout import (
     guess_layout,
+    holds_a_class,
     is_header_of_numbers,
     is_id_title,
     is_row_of_values,
@@ -28,6 +30,7 @@ from firstrun.io.layout import (
 from firstrun.io.tables import (
     ROUNDED,
     DelimitedFile,
+    as_number,
     as_whole,
     find_header,
     is_missing,
@@ -88,7 +91,7 @@ def read_table(given: object, items: int, counts: CountCheck, offsets: bool = Fa
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     try:
         if path is None:
-            table = _read_object(given, counts)
+            table = _read_object(given, counts, offsets)
         else:
             table = _read_file(path, items, counts, offsets)
         values = np.array(table.values, float)
@@ -116,21 +119,28 @@ def _check_shape(source: object, shape: Sequence[int], counts: CountCheck) -> No
     counts(shape[0])
 
 
-def _read_object(given: Any, counts: CountCheck) -> Table:
+def _read_object(given: Any, counts: CountCheck, offsets: bool) -> Table:
     # Tensors and data frames are told by their methods, so that neither library is imported.
     is_tensor = hasattr(given, "detach")
     if is_tensor:
-        given = given.detach().cpu()
+        given = _in_item_order(given).detach().cpu()
     _check_shape("the values", np.shape(given), counts)
 
     if hasattr(given, "iloc"):
-        return _read_data_frame(given)
+        return _read_data_frame(given, offsets)
     if is_tensor:
         given = given.double()  # NumPy has no bfloat16.
     return Table(np.asarray(given))
 
 
-def _read_data_frame(frame: Any) -> Table:
+def _in_item_order(tensor: Any) -> Any:
+    """Sort a module's outputs by the index of their items, which they carry as `identity`."""
+    if not hasattr(tensor, "identity"):
+        return tensor
+    return tensor[tensor.identity[:, 0].argsort(stable=True)]
+
+
+def _read_data_frame(frame: Any, offsets: bool) -> Table:
     """Read a pandas DataFrame or Series. Its index may name the rows, and so may any column."""
     levels = range(frame.index.nlevels)
     indexes = [_names_of(frame.index.get_level_values(level)) for level in levels]
@@ -142,7 +152,10 @@ def _read_data_frame(frame: Any) -> Table:
     value_columns = []
     for position, title in enumerate(titles):
         column = frame.iloc[:, position]
-        if len(titles) > 1 and (is_id_title(title) or not is_value(str(column.iloc[0]))):
+        has_ids = is_id_title(title) and (
+            offsets or not holds_a_class(title, list(map(str, column)))
+        )
+        if len(titles) > 1 and (has_ids or not is_value(str(column.iloc[0]))):
             label_columns.append(_names_of(column))
         else:
             value_columns.append(position)
@@ -231,7 +244,7 @@ def _read_csv(path: Path, items: int, counts: CountCheck, offsets: bool) -> Tabl
     layout = guess_layout(header, first_row, offsets)
     value_columns = [column for column in range(layout.width) if column not in layout.label_columns]
 
-    indexes: dict[int, list[str]] = {column: [] for column in sorted(layout.label_columns)}
+    label_cells: dict[int, list[str]] = {column: [] for column in sorted(layout.label_columns)}
     values = []
     all_rows = chain([(line, first_row)], rows)
     for line, fields in all_rows:
@@ -241,16 +254,28 @@ def _read_csv(path: Path, items: int, counts: CountCheck, offsets: bool) -> Tabl
             message = f"has {len(fields)} field(s), where the first row has {layout.width}"
             raise FileError(path, message, line)
 
-        for column, index in indexes.items():
-            index.append(name_of(fields[column]))
+        for column, labels in label_cells.items():
+            labels.append(fields[column])
         cells = [fields[column] for column in value_columns]
         row = [np.nan if is_missing(cell) else file.number(cell, "value", line) for cell in cells]
         values.append(np.array(row))
 
+    table = np.stack(values)
+    indexes = []
+    for column, labels in label_cells.items():
+        # Only the whole column tells a class that is called Gallery from a column of ids.
+        if layout.titles and not offsets and holds_a_class(layout.titles[column], labels):
+            position = bisect(value_columns, column)
+            value_columns.insert(position, column)
+            numbers = np.array([as_number(label) for label in labels], float)
+            table = np.insert(table, position, numbers, axis=1)
+        else:
+            indexes.append(_names_of(labels))
+
     titles = None
     if layout.titles is not None:
         titles = [name_of(layout.titles[column]) for column in value_columns]
-    return Table(np.stack(values), titles, list(indexes.values()))
+    return Table(table, titles, indexes)
 
 
 def _name_key(name: str) -> str:

@@ -16,6 +16,7 @@ _ID_TITLE = re.compile(
     r"|unnamed: ?0|index|item|frame|file(name)?|gallery|quadrat|observation|(\w+_)?id",
     re.IGNORECASE,
 )
+_COUNT_TITLE = re.compile(r"|unnamed: ?0|index", re.IGNORECASE)
 _OTHER_SEPARATOR = re.compile(r"[;\t|]")
 
 
@@ -31,6 +32,18 @@ class Layout:
 def is_id_title(title: str) -> bool:
     """Return whether a column of this title holds the rows' names."""
     return bool(_ID_TITLE.fullmatch(title))
+
+
+def holds_a_class(title: str, cells: Sequence[str]) -> bool:
+    """Return whether a column with an id's title, such as Gallery, has a class's probabilities."""
+    numbers = [as_number(cell) for cell in cells]
+    if not is_id_title(title) or None in numbers:
+        return False
+    if any(as_whole(cell) is None for cell in cells):
+        return True
+    # Ids do not repeat, but pandas' own count does after `concat`.
+    is_hard_answer = set(numbers) <= {0, 1} and len(set(numbers)) < len(numbers)
+    return is_hard_answer and not _COUNT_TITLE.fullmatch(title)
 
 
 def is_value(text: str) -> bool:
