@@ -8,9 +8,9 @@ text, whether from YAML or from the command line, and `typed` converts and check
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from firstrun.errors import FileError, InputError, first_line, place, quoted, suggestion
 from firstrun.io.files import MB, read_text
@@ -29,13 +29,25 @@ MAX_SEED = 2**31 - 1
 
 # An edition takes from another the presets that it lacks.
 SHARED_PRESETS = {"plant2011": "plant2014"}
-# The user's own classes that Python code gave as a backbone, by the name that is stored.
-OWN_CLASSES: dict[str, Callable[[], object]] = {}
 
 _SPELLINGS_OF_NONE = ("", "none", "null", "~", "auto")
 _IDENTIFIER = r"[^\W\d]\w*"  # A letter or _, and then letters, digits and _.
 # package.module:Name, unless it starts with "hf:".
 _CLASS_PATH = rf"(?!hf:){_IDENTIFIER}(\.\w+)*:{_IDENTIFIER}"
+
+
+class OwnBackbone(str):
+    """The name of a backbone that Python code gave as a class or function, which it holds."""
+
+    factory: Callable[[], object]
+
+    def __new__(cls, name: str, factory: Callable[[], object]) -> Self:
+        backbone = super().__new__(cls, name)
+        backbone.factory = factory
+        return backbone
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # Whatever is stored or copied has only the name.
 
 
 def setting(
@@ -198,8 +210,8 @@ def keys_in(schema: type[Settings], *scopes: Scope) -> list[str]:
 
 def stored_settings(settings: Settings) -> dict[str, object]:
     """Return the settings that a model keeps, and that `predict` inherits."""
-    keys = keys_in(type(settings), "model", "decision")
-    return {key: getattr(settings, key) for key in keys}
+    values = asdict(settings)
+    return {key: values[key] for key in keys_in(type(settings), "model", "decision")}
 
 
 def names_own_class(name: str) -> bool:
@@ -305,7 +317,7 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
         The converted values, by their fields' names.
     """
     known = {key.name: key for key in fields(schema)}
-    values = {}
+    values: dict[str, Any] = {}
     for spelling, value in given.items():
         name = spelling.lower().replace("-", "_")
         if name not in known:
@@ -313,7 +325,10 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
                 f"{where}unknown setting {quoted(spelling)}; {suggestion(name, known)}"
             )
         if name.endswith("backbone") and callable(value):
-            value = _register_backbone(name, value)
+            value = _own_backbone(name, value)
+        if isinstance(value, OwnBackbone):
+            values[name] = value
+            continue
         try:
             values[name] = _convert(str(value).strip(), known[name].type, known[name].metadata)
         except ValueError as error:
@@ -321,15 +336,14 @@ def typed(schema: type[Settings], given: Mapping[str, object], where: str = "") 
     return values
 
 
-def _register_backbone(key: str, factory: Callable[[], object]) -> str:
-    """Remember a class or function that makes a backbone, and return the name to store for it."""
+def _own_backbone(key: str, factory: Callable[[], object]) -> OwnBackbone:
+    """Return a class or function that makes a backbone, under the name to store for it."""
     if not hasattr(factory, "__name__"):
         raise InputError(
             f"{key} takes a class or a function that makes the network, and not the network"
         )
     name = f"{factory.__module__}:{factory.__name__.strip('<>')}"  # A lambda is called <lambda>.
-    OWN_CLASSES[name] = factory
-    return name
+    return OwnBackbone(name, factory)
 
 
 def _convert(text: str, annotation: object, rules: Mapping[str, Any]) -> str | float | None:

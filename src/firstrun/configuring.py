@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self
 
-from firstrun.config import OWN_CLASSES, Settings, keys_in, presets, read_preset, typed
+from firstrun.config import Settings, keys_in, presets, read_preset, typed
 from firstrun.engine.folder import known_settings
 from firstrun.errors import FileError, InputError, abbreviated
 from firstrun.io.terminal import note, warn
@@ -197,4 +197,4 @@ def _would_import_code(backbone: str) -> bool:
     """Return whether a backbone's name is that of a class which has yet to be imported."""
     if ":" not in backbone or backbone.startswith("hf:"):
         return False
-    return backbone not in OWN_CLASSES and not Path(backbone).exists()
+    return not Path(backbone).exists()

@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from firstrun.config import Settings
@@ -14,7 +15,8 @@ from firstrun.errors import FileError
 from firstrun.io.terminal import warn
 from firstrun.migrations.folders import upgrade_settings
 from firstrun.migrations.stale_tuning import FAULT, has_stale_tuning
-from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
+from firstrun.models.common.baseline import Baseline
+from firstrun.models.common.own import recall
 from firstrun.models.common.weights import checkpoint_in
 from firstrun.tasks import Task, all_tasks, find
 
@@ -47,7 +49,11 @@ def restore(
         warn(f"{place} {FAULT}")
 
     request = Request.of(find(checkpoint["task"]), config, overrides)
-    settings = request.for_checkpoint(place, _stored_settings(checkpoint))
+    stored = _stored_settings(checkpoint)
+    # This program may have trained the model, with a network that it gave as a class.
+    recalled = {key: name for key, name in recall(stored).items() if key not in request.user_values}
+    request = replace(request, overrides=recalled | request.overrides)
+    settings = request.for_checkpoint(place, stored)
     request.warn_of_unused(settings)
     try:
         return _rebuild(place, request.task, checkpoint, settings)
@@ -95,14 +101,6 @@ def _rebuild(place: Path, task: Task, checkpoint: Checkpoint, settings: Settings
         from firstrun.migrations.models import upgrade_model
 
         return upgrade_model(place, checkpoint, settings)
-
-    arguments = checkpoint["hyper_parameters"]
-    for key in BACKBONE_KEYS.values():
-        spec = arguments.get(key) or {}
-        if spec.get("paired"):  # An old model that was saved again.
-            from firstrun.migrations.methods import restore_paired
-
-            arguments[key] = restore_paired(spec, getattr(settings, key), key)
 
     model_class = _class_of(task, checkpoint["baseline"], settings)
     return model_class.from_checkpoint(checkpoint, settings)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import finished, written
+from networks import QUIET, parts, small
 from torch import nn
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
@@ -17,56 +18,6 @@ from torchvision.transforms import v2
 import firstrun
 from firstrun import datasets, models
 from firstrun.datasets import loading
-
-QUIET = {
-    "logger": False,
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-    "enable_checkpointing": False,
-}
-
-
-def small(outputs, channels=3):
-    return nn.Sequential(
-        nn.Conv2d(channels, 8, 5, 4),
-        nn.ReLU(),
-        nn.AdaptiveAvgPool2d(2),
-        nn.Flatten(),
-        nn.Linear(32, outputs),
-    )
-
-
-class PhotoAndDepth(nn.Module):
-    def __init__(self, outputs):
-        super().__init__()
-        self.body = small(outputs, channels=4)
-
-    def forward(self, photo, depth):
-        return self.body(torch.cat([photo, depth], dim=1))
-
-
-def parts(task, data):
-    """Return a DataModule that validates on the test's truth, and a module to train on it."""
-    torch.manual_seed(0)
-    if task == "robot2014":
-        datamodule = datasets.RoomDataModule(data.train, validation=data.truth, image_size=32)
-        network = PhotoAndDepth(len(datamodule.classes))
-        model = models.RoomObjectClassifier(network, datamodule.rooms, datamodule.objects, lr=0.02)
-    elif task == "robot2009":
-        datamodule = datasets.PlaceDataModule(data.train, data.train, data.train, image_size=32)
-        model = models.PlaceRecognizer(small(6), datamodule.classes, lr=0.02, image_size=32)
-    elif task == "sem2015":
-        datamodule = datasets.EventDataModule(data.train, data.truth, image_size=32)
-        model = models.GallerySynchronizer(small(6))
-    else:
-        topics = data.options["predict"]["topics"]
-        labels = data.options["train"]["labels"]
-        datamodule = datasets.LifelogDataModule(
-            data.train, topics, data.truth, labels, task=task, image_size=32
-        )
-        network = small(len(datamodule.classes))
-        model = models.ConceptDetector(network, datamodule.classes, lr=0.02)
-    return datamodule, model
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -61,22 +61,27 @@ def test_a_trainer_gives_the_answers_of_predict(task, training, deciding, demo, 
         assert_same_answers(task, run, expected)
 
 
+class Constant(torch.nn.Module):
+    def forward(self, images):
+        return torch.tensor([3.0, 8.0]).log().expand(len(images), 2)
+
+
 def test_a_users_network_writes_the_run_that_its_score_measured(demo, tmp_path):
     """With the prior counted once for each photo, the likeliest species would be another."""
-    data = datasets.PlantDataModule(demo("plant2014").train, demo("plant2014").test)
+    data = datasets.PlantDataModule(demo("plant2014").train, demo("plant2014").test, image_size=16)
     common, rare = data.classes[:2]
     log_prior = np.log([0.8, 0.2])
-    module = models.PlantClassifier(torch.nn.Identity(), [common, rare], class_prior=log_prior)
-    outputs = torch.tensor([[0.6, 0.4]]).expand(len(data.test_set), 2)
+    module = models.PlantClassifier(Constant(), [common, rare], class_prior=log_prior)
+    outputs = predicted(module, data)
 
-    runs = module.write_run([outputs], data, tmp_path)
+    runs = module.write_run(outputs, data, tmp_path)
 
-    # A photo gives odds of 3 to 2 against a prior of 4 to 1, so its likelihood ratio is 3/8.
+    # A photo has a likelihood ratio of 3/8, against a prior of 4 to 1.
     # With two photos, the odds of the common species are 4 * (3/8)**2, which is below 1.
     rankings = firstrun.read_run("plant2014", runs[0]).values()
     assert {tuple(ranking) for ranking in rankings} == {(rare, common)}
-    with pytest.raises(firstrun.InputError, match="got 3 outputs"):
-        module.write_run([outputs[:3]], data, tmp_path)
+    with pytest.raises(firstrun.InputError, match="got 32 outputs"):
+        module.write_run(outputs[:1], data, tmp_path)
 
 
 def test_the_optional_run_of_a_stored_model_is_filtered(trained):

@@ -394,3 +394,15 @@ def test_the_lifelogs_keys_and_topic_lists_are_accepted(task, released, tmp_path
     status, _, _ = cli("predict", task, *options, "--topics", topics, *keys)
     assert status == 0
     assert firstrun.check(task, tmp_path / "firstrun_run1.csv", data) == []
+
+
+def test_lightning_opens_an_old_paired_model_that_was_saved_again(released, tmp_path):
+    import torch
+
+    from firstrun.engine.checkpoints import save_model
+
+    module = firstrun.load("format3/dinov2-paired/model")
+    save_model(tmp_path, module)
+    again = type(module).load_from_checkpoint(tmp_path / "model.ckpt")
+    images = torch.randn(2, 3, 28, 28)
+    assert torch.equal(again.eval()(images), module(images))

@@ -77,6 +77,13 @@ class Scoring(Protocol):
     def score_files(self, run: Any, truth: Path, *args: Any, **options: Any) -> Scores: ...
 
 
+_BY_NAME: dict[str, "Benchmark"] = {}
+
+
+def _named(name: str) -> "Benchmark":
+    return _BY_NAME[name]
+
+
 @dataclass(frozen=True)
 class Benchmark:
     """One edition of a benchmark.
@@ -110,6 +117,13 @@ class Benchmark:
     groups: Callable[[Path], Sequence[str]] | None = None
     class_name: Callable[[str], str] = str  # Gives a class's name as a run spells it.
     implied_classes: tuple[str, ...] = ()  # Those that `write_run` knows without being told.
+
+    def __post_init__(self) -> None:
+        _BY_NAME.setdefault(self.name, self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Its lambdas cannot be pickled, and code asks which edition it is by `is`.
+        return _named, (self.name,)
 
     def options_of(self, command: str) -> dict[str, Option]:
         """Return the options that a command takes, by name."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 from torchvision.transforms import v2
@@ -228,6 +229,14 @@ class DataModule(LightningDataModule):
         self.num_workers = num_workers
         self.image_size = image_size
         self.eval_transform = eval_transform
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """The shape of one photo's `image` in validation; empty if it is the usual transform's."""
+        if not self.eval_transform:
+            return ()
+        with torch.random.fork_rng([]):
+            return tuple(self.eval_transform(Image.new("RGB", (640, 480))).shape)
 
     @staticmethod
     def of_test(dataset: Dataset, batch_size: int) -> "DataModule":

@@ -1,6 +1,7 @@
 """The learning rate's schedule: a linear warm-up, and then a cosine decay to zero."""
 
 import math
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -25,6 +26,17 @@ def _progress(trainer: Trainer, step: int) -> float | None:
     return (trainer.current_epoch + (steps_done + 0.5) / steps_in_epoch) / epochs
 
 
+class _Schedule(torch.optim.lr_scheduler.LambdaLR):
+    """A LambdaLR that also serves the groups that a fine-tuning callback adds on the way."""
+
+    def get_lr(self) -> list[Any]:
+        rates = super().get_lr()
+        groups = self.optimizer.param_groups
+        # An added group keeps its ratio to the first.
+        change = rates[0] / groups[0]["lr"] if groups[0]["lr"] else 1.0
+        return rates + [change * group["lr"] for group in groups[len(rates) :]]
+
+
 def with_schedule(
     optimizer: torch.optim.Optimizer, module: LightningModule
 ) -> OptimizerLRScheduler:
@@ -40,5 +52,5 @@ def with_schedule(
 
     # Asking makes Lightning count the batches, which it would do only later.
     _ = trainer.estimated_stepping_batches
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    scheduler = _Schedule(optimizer, factor)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

@@ -219,3 +219,15 @@ class PhotoDecoder(Decoder):
     def decode(self, path: Path) -> np.ndarray:
         photo = read_photo(path, (self.size, self.size), self.crop)
         return np.asarray(photo)
+
+
+def photo_preprocessing(size: int, crop: bool) -> dict[str, object]:
+    """Describe how a photo becomes a network's input, for programs other than firstrun."""
+    return {
+        "layout": "NCHW",
+        "size": size,
+        "resize": "central square" if crop else "squeeze",
+        "interpolation": "bicubic",
+        "colours": "RGB, from 0 to 1",
+        **IMAGENET,
+    }

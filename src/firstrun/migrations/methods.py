@@ -5,8 +5,6 @@ that is saved again names its class, so the classes' names are part of the forma
 """
 
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,35 +16,11 @@ from firstrun.datasets.plants.photo import NO_VIEW, VIEW_CODES
 from firstrun.models.common.backbones import Backbone, BackboneSpec
 from firstrun.models.common.baseline import GivenSettings
 from firstrun.models.common.heads import Head, HeadSpec, unit_blocks, zero_linear
-from firstrun.models.common.loading import restore_backbone
-from firstrun.models.common.nets import Described
 from firstrun.models.plants.model import PlantBaseline
 from firstrun.models.plants.pipeline import PlantBaselinePipeline
 
 _ATTENTION_WIDTH = 16
 _CUE_COUNT = 3
-
-
-class _Paired(nn.Module):
-    """Gives a tuned network's features, and then its frozen original's (`keep_frozen`)."""
-
-    def __init__(self, net: nn.Module) -> None:
-        super().__init__()
-        self.tuned = net
-        self.frozen = deepcopy(net)
-
-    def forward(self, images: Tensor) -> Described:
-        tuned_blocks = self.tuned(images)[0]
-        frozen_blocks = self.frozen(images)[0]
-        return Described([*tuned_blocks, *frozen_blocks], None)
-
-
-def restore_paired(spec: Any, name: str, key: str) -> Backbone:
-    """Rebuild a backbone, as `restore_backbone` does, with a frozen twin if its spec has one."""
-    backbone = restore_backbone(spec, name, key)
-    if spec.get("paired"):
-        backbone.net = _Paired(backbone.net).eval()
-    return backbone
 
 
 class ProjectedHead(Head):

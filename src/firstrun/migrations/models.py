@@ -12,12 +12,13 @@ import torch
 from firstrun.config import Settings
 from firstrun.io.files import stems
 from firstrun.io.terminal import warn
-from firstrun.migrations.methods import AttentionPlants, ProjectedHead, restore_paired
+from firstrun.migrations.methods import AttentionPlants, ProjectedHead
 from firstrun.migrations.place_methods import AdaptingPlaces, LearnedBoundary
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.bank import Heads
 from firstrun.models.common.baseline import BACKBONE_KEYS, Baseline
 from firstrun.models.common.heads import Head
+from firstrun.models.common.loading import restore_backbone
 from firstrun.models.events.model import EventBaseline
 from firstrun.models.lifelog.model import LifelogBaseline
 from firstrun.models.places.plain import PlainPlaces
@@ -69,7 +70,7 @@ def upgrade_model(path: Path, contents: Stored, settings: Settings) -> Baseline:
 def _backbone(stored: Stored, tuned: bool, settings: Settings, key: str = "backbone") -> Backbone:
     """Rebuild a backbone. Its stored `state_dict` is empty if it has the published weights."""
     spec: Any = stored["blueprint"] | {"digest": stored["digest"], "tuned": tuned}
-    backbone = restore_paired(spec, getattr(settings, key), key)
+    backbone = restore_backbone(spec, getattr(settings, key), key)
     if stored["state_dict"]:
         backbone.load_state_dict(stored["state_dict"])
         backbone.spec["digest"] = backbone.digest()

@@ -20,12 +20,44 @@ def module(trained):
     return firstrun.load(trained("plant2014")[0])
 
 
-def test_a_shuffled_loader_gives_the_same_run(module, demo, tmp_path):
-    data = module.datamodule(demo("plant2014").test)
+@pytest.fixture
+def data(module, demo):
+    return module.datamodule(demo("plant2014").test)
+
+
+def shuffled_outputs(module, data):
+    return predicted(module, torch.utils.data.DataLoader(data.test_set, batch_size=7, shuffle=True))
+
+
+def averaged(batches):
+    joined = torch.cat(batches)
+    return ((joined + joined.clone()) / 2).cpu().double()
+
+
+def test_a_shuffled_loader_gives_the_same_run_however_it_is_joined(module, data, tmp_path):
     in_order = module.write_run(predicted(module, data), data, tmp_path, run=1)
-    loader = torch.utils.data.DataLoader(data.test_set, batch_size=7, shuffle=True)
-    shuffled = module.write_run(predicted(module, loader), data, tmp_path, run=2)
-    assert_same_answers("plant2014", in_order[0], shuffled[0])
+    shuffled = shuffled_outputs(module, data)
+    for join in (list, torch.cat, torch.concat, torch.vstack, averaged):
+        runs = module.write_run(join(shuffled), data, tmp_path, run=2)
+        assert_same_answers("plant2014", in_order[0], runs[0])
+
+
+def test_the_function_write_run_sorts_them_too(module, data, tmp_path):
+    runs = []
+    for run, outputs in enumerate((predicted(module, data), shuffled_outputs(module, data)), 1):
+        table = torch.cat(outputs)
+        runs += firstrun.write_run(
+            "plant2014", table, data.test_folder, tmp_path, module.classes, run=run
+        )[:1]
+    assert_same_answers("plant2014", *runs)
+
+
+def test_outputs_that_have_lost_their_items_are_refused(module, data, tmp_path):
+    first = torch.cat(shuffled_outputs(module, data))
+    second = torch.cat(shuffled_outputs(module, data))
+    for outputs in (first.numpy(), first.flip(0), (first + second) / 2):
+        with pytest.raises(firstrun.InputError, match="no longer know their items"):
+            module.write_run(outputs, data, tmp_path)
 
 
 def test_outputs_for_other_photos_are_refused(module, demo, tmp_path):
@@ -39,13 +71,11 @@ def test_outputs_for_other_photos_are_refused(module, demo, tmp_path):
         module.write_run(outputs, module.datamodule(tmp_path / "second"), tmp_path / "runs")
 
 
-@pytest.mark.parametrize(
-    "spoil", [torch.log, lambda rows: rows * torch.nan, lambda rows: rows[:, 1:]]
-)
+@pytest.mark.parametrize("spoil", [torch.log, lambda rows: rows * torch.nan])
 def test_what_are_no_probabilities_is_refused(spoil, module, demo, tmp_path):
     data = module.datamodule(demo("plant2014").test)
     outputs = [spoil(batch) for batch in predicted(module, data)]
-    with pytest.raises(firstrun.InputError):
+    with pytest.raises(firstrun.InputError, match="not a probability"):
         module.write_run(outputs, data, tmp_path)
     assert not list(tmp_path.iterdir())
 

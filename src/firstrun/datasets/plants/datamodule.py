@@ -226,6 +226,7 @@ class PlantDataModule(DataModule):
         self.classes = labelled.species
         self.fold = fold
         self.most_photos = most_photos
+        self.features = features
 
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size, crop=True)
@@ -266,6 +267,12 @@ class PlantDataModule(DataModule):
             self.val_set = ObservationDataset(val_photos, self.val_set.indices)
             if test_photos:
                 self.test_set = ObservationDataset(test_photos, range(len(test_photos)))
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        if self.features is None:
+            return super().image_shape
+        return self.features["photo"].shape[1:]
 
     def loader(
         self, dataset: Dataset, shuffle: bool = False, batch_size: int | None = None

@@ -32,6 +32,8 @@ class BackboneSpec(TypedDict, total=False):
     std: list[float]
     channels: list[int]  # Their order, if it is not RGB.
     layers: int  # How many last layers make the features.
+    skipped_tokens: int  # The class and register tokens of a network that has several.
+    paired: bool  # Whether its network is `Paired`.
     blocks: list[int]  # The widths of the features' parts.
     pretrained: bool
     digest: str  # Of the weights that it started with.
@@ -95,13 +97,15 @@ class Backbone(nn.Module):
         if places.ndim == 3:
             side = math.isqrt(int(places.shape[1]))
             patches = places[:, -(side**2) :]  # Class and register tokens come before them.
-            places = patches.mT.unflatten(2, (side, side))
+            places = patches.transpose(1, 2).unflatten(2, (side, side))
         return features, places.float()
 
     def _describe(self, images: Tensor) -> Described:
         if "channels" in self.spec:
             images = images[:, self.spec["channels"]]
         images = (images - self.mean) / self.std
+        weights = next(self.net.parameters(), images)
+        images = images.to(weights.dtype)  # The user may have moved the module to another.
         if images.is_cuda and self.from_library:  # A user's `.view` would fail on this format.
             images = images.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, self.autocast) if self.autocast else nullcontext():

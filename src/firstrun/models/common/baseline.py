@@ -5,19 +5,21 @@ hyperparameters. A Trainer runs `encode` and `classify` on a DataModule. The com
 first half from the cache, and passes it to the same `predict_step`; see `prediction.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from firstrun.config import OWN_CLASSES, Settings, names_own_class, stored_settings
+from torch import Tensor, nn
+
+from firstrun.config import OwnBackbone, Settings, names_own_class, stored_settings
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, PathLike
 from firstrun.engine.checkpoints import Checkpoint
 from firstrun.engine.folder import known_settings
 from firstrun.errors import InputError
+from firstrun.models.common import own
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
-from firstrun.models.common.export import export_onnx
 from firstrun.models.common.loading import backbone_of
 from firstrun.models.common.module import TaskModule
 from firstrun.models.common.prediction import Answer, BaselinePipeline
@@ -48,9 +50,29 @@ class Baseline(TaskModule):
         return {"photo": self.network}
 
     @property
-    def class_names(self) -> Sequence[str]:
-        """The classes as people call them."""
-        return self.classes
+    def backbone(self) -> nn.Module:
+        """The part that Lightning's `BackboneFinetuning` freezes and thaws."""
+        return self.network
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Let `.to(dtype)` change only the backbones. All after them needs float32's bits."""
+        changing = set()
+        for branch in self.branches.values():
+            net = branch.backbone.net
+            # Fisher vectors have no parameters, and need float32 too.
+            if net is not None and list(net.parameters()):
+                gradients = [parameter.grad for parameter in net.parameters()]
+                changing |= {
+                    id(tensor) for tensor in (*net.parameters(), *net.buffers(), *gradients)
+                }
+
+        def moved(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            if id(tensor) in changing or result.dtype == tensor.dtype:
+                return result
+            return tensor.to(result.device)
+
+        return super()._apply(moved, recurse)
 
     # Building it.
 
@@ -73,9 +95,10 @@ class Baseline(TaskModule):
     def typed_settings(cls, settings: GivenSettings) -> Any:
         """Return the settings as a `settings_class`. A file's may not name code to import."""
         if not isinstance(settings, Settings):
+            settings = {**settings, **own.recall(settings)}
             for key in BACKBONE_KEYS.values():
                 name = settings.get(key, "")
-                if names_own_class(name) and name not in OWN_CLASSES:
+                if names_own_class(name) and not isinstance(name, OwnBackbone):
                     raise InputError(
                         "this model has a network of your own; "
                         f"open it by firstrun.load(MODEL, {key}=CLASS)"
@@ -95,9 +118,14 @@ class Baseline(TaskModule):
         self.validation = {}
         self.hparams.clear()
         self.hparams.update(arguments)
-        for name, branch in self.branches.items():
-            self.hparams[BACKBONE_KEYS[name]] = branch.backbone.spec
         self.hparams["settings"] = stored_settings(settings)
+        for name, branch in self.branches.items():
+            key = BACKBONE_KEYS[name]
+            self.hparams[key] = branch.backbone.spec
+            network = getattr(branch.backbone.net, "model", None)
+            if network is not None and isinstance(getattr(settings, key), OwnBackbone):
+                tokens = self.hparams["settings"].setdefault(own.TOKENS, {})
+                tokens[key] = own.remember(network)
         self.eval()
 
     # The checkpoint.
@@ -153,6 +181,13 @@ class Baseline(TaskModule):
     def pipeline(self) -> BaselinePipeline[Any]:
         return self.pipeline_class(self)
 
+    def example_inputs(self, count: int) -> dict[str, Tensor]:
+        return self.pipeline().example_inputs(count)
+
+    @property
+    def preprocessing(self) -> dict[str, object]:
+        return {name: branch.preprocessing for name, branch in self.branches.items()}
+
     def datamodule(self, data: PathLike, **options: Any) -> DataModule:
         if options.get("image_size") or options.get("transform"):
             raise InputError(
@@ -166,8 +201,7 @@ class Baseline(TaskModule):
         return self.pipeline().identify(files)
 
     def to_onnx(self, file_path: Any = None, input_sample: Any = None, **options: Any) -> Any:
-        """Export for any batch size, with the classes and the preprocessing in the metadata."""
         if self.not_exportable:
             raise InputError(f"this model does not export to ONNX: {self.not_exportable}")
         self.load_weights()
-        return export_onnx(self, super().to_onnx, file_path, input_sample, options)
+        return super().to_onnx(file_path, input_sample, **options)

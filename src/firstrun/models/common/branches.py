@@ -13,7 +13,7 @@ from firstrun.engine.devices import Runtime
 from firstrun.engine.extraction import Network, Target, extract
 from firstrun.engine.feed import as_tensor
 from firstrun.media.decoder import Decoder
-from firstrun.media.photos import IMAGENET, PhotoDecoder
+from firstrun.media.photos import PhotoDecoder, photo_preprocessing
 from firstrun.models.common.augment import VIEWS
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.encoders import PhotoEncoder, stored_size
@@ -84,7 +84,7 @@ class Branch(nn.Module):
         stored, is_readable = self._as_stored(images)
         features, maps = self.backbone(self.encoder.prepare(stored), with_maps=True)
         side = min(MAX_PATCHES, int(maps.shape[-1]))
-        patches = on_grid(maps, side).flatten(2).mT
+        patches = on_grid(maps, side).flatten(2).transpose(1, 2)
         if self.views != ["whole"]:  # With one view, the same pass has given the features.
             features = self.encoder.averaged(stored, self.views)
         features = features * self.encoder.usable(stored)
@@ -194,15 +194,11 @@ class Branch(nn.Module):
     @property
     def preprocessing(self) -> dict[str, object]:
         """What makes a file into an input of `forward`, for use without firstrun."""
-        layout: dict[str, object] = {"layout": "NCHW", "size": self.decoder.shape[-2]}
-        if not isinstance(self.decoder, PhotoDecoder):
-            return layout | {"resize": "squeeze", "unit": "metres, with 0 for no measurement"}
-        return layout | {
-            "resize": "central square" if self.decoder.crop else "squeeze",
-            "interpolation": "bicubic",
-            "colours": "RGB, from 0 to 1",
-            **IMAGENET,
-        }
+        size = self.decoder.shape[-2]
+        if isinstance(self.decoder, PhotoDecoder):
+            return photo_preprocessing(size, self.decoder.crop)
+        unit = "metres, with 0 for no measurement"
+        return {"layout": "NCHW", "size": size, "resize": "squeeze", "unit": unit}
 
     def describe(self) -> str:
         """Return the words for this backbone in a run's paragraph on the method."""

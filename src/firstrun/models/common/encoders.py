@@ -71,7 +71,7 @@ class PhotoEncoder(nn.Module):
 
         if geometry is None and planes.shape[-1] != size:
             # The margin is taken off by the same resampling as in training.
-            geometry = torch.eye(2, 3, device=stored.device).expand(stored.shape[0], 2, 3)
+            geometry = torch.eye(2, 3).to(planes).expand(stored.shape[0], 2, 3)
         if geometry is not None:
             planes = warp(planes, geometry, size)
         return self.picture(planes, colour)
@@ -93,6 +93,7 @@ class PhotoEncoder(nn.Module):
 
     def as_stored(self, images: Tensor) -> Tensor:
         """Turn a DataModule's (B, 3, H, W), normalised as for ImageNet, into the cache's form."""
+        images = images.float()
         mean = images.new_tensor(IMAGENET["mean"])
         std = images.new_tensor(IMAGENET["std"])
         return (images.permute(0, 2, 3, 1) * std + mean) * 255
@@ -105,7 +106,7 @@ class PhotoEncoder(nn.Module):
             "encoder": f"{type(self).__name__}/{self.version}",
             "weights": self.backbone.digest(),
         }
-        for key in ("size", "mean", "std", "channels", "arguments"):
+        for key in ("size", "mean", "std", "channels", "arguments", "skipped_tokens"):
             if key in spec:
                 recipe[key] = spec[key]
         if spec.get("layers", 1) > 1:
@@ -141,7 +142,7 @@ class DepthEncoder(PhotoEncoder):
 
     def as_stored(self, images: Tensor) -> Tensor:
         """Convert (B, 1, H, W) metres to (B, H, W, 1) millimetres."""
-        return 1000 * images.permute(0, 2, 3, 1)
+        return 1000 * images.float().permute(0, 2, 3, 1)
 
     def planes(self, stored: Tensor) -> Tensor:
         """Return (B, 2, H, W): the log of the depth, with 0 in holes; and where it was measured."""

@@ -1,26 +1,28 @@
-"""A baseline as an ONNX file that can be used without firstrun."""
+"""A module as an ONNX file that can be used without firstrun."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
 
 from firstrun.io.files import replacing, require_writable
 
 if TYPE_CHECKING:
-    from firstrun.models.common.baseline import Baseline
+    from firstrun.models.common.module import TaskModule
 
 EXAMPLE_BATCH = 2  # torch.export would take a batch of 1 for a fixed size.
 
 
 def export_onnx(
-    model: "Baseline",
+    model: "TaskModule",
     to_onnx: Callable[..., Any],
     file_path: Any,
     input_sample: Any,
     options: dict[str, Any],
 ) -> Any:
-    """Export a baseline, and return what Lightning returns.
+    """Export a module in eval mode, and return what Lightning returns.
 
     Args:
         to_onnx: Lightning's own method, bound to the model.
@@ -29,9 +31,27 @@ def export_onnx(
         options: for `torch.onnx.export`.
     """
     options.setdefault("dynamo", True)
-    if input_sample is None:
-        input_sample = model.pipeline().example_inputs(EXAMPLE_BATCH)
-        _allow_any_batch_size(options, len(input_sample))
+    if input_sample is None and model.example_input_array is None:
+        examples = model.example_inputs(EXAMPLE_BATCH)
+        _allow_any_batch_size(options, examples)
+        input_sample = tuple(examples.values())
+
+    modes = {part: part.training for part in model.modules()}
+    model.eval()
+    try:
+        return _export(model, to_onnx, file_path, input_sample, options)
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def _export(
+    model: "TaskModule",
+    to_onnx: Callable[..., Any],
+    file_path: Any,
+    input_sample: Any,
+    options: dict[str, Any],
+) -> Any:
     if not isinstance(file_path, str | Path):
         return to_onnx(file_path, input_sample, **options)
 
@@ -49,21 +69,26 @@ def export_onnx(
     return program
 
 
-def _allow_any_batch_size(options: dict[str, Any], input_count: int) -> None:
+def _allow_any_batch_size(options: dict[str, Any], examples: Mapping[str, Tensor | None]) -> None:
     """Add the options that make the first axis dynamic. torch's two exporters differ in them."""
+    axes = {0: "batch"}
+    if "mask" in examples:  # An observation has any number of photos.
+        axes[1] = "photos"
     if options["dynamo"]:
-        options.setdefault("dynamic_shapes", [{0: "batch"}] * input_count)
+        shapes = [None if example is None else axes for example in examples.values()]
+        options.setdefault("dynamic_shapes", shapes)
         return
-    inputs = options.setdefault("input_names", ["image", "depth"][:input_count])
+    names = [name for name, example in examples.items() if example is not None]
+    inputs = options.setdefault("input_names", ["image", *names[1:]])
     outputs = options.setdefault("output_names", ["logits"])
-    options.setdefault("dynamic_axes", {name: {0: "batch"} for name in [*inputs, *outputs]})
+    dynamic_axes = dict.fromkeys(inputs, axes) | {name: {0: "batch"} for name in outputs}
+    options.setdefault("dynamic_axes", dynamic_axes)
 
 
-def _metadata(model: "Baseline") -> dict[str, str]:
+def _metadata(model: "TaskModule") -> dict[str, str]:
     """Return what a user of the file needs to know, each value as JSON."""
-    preprocessing = {name: branch.preprocessing for name, branch in model.branches.items()}
     return {
         "classes": json.dumps(list(model.classes)),
         "class_names": json.dumps(list(model.class_names)),
-        "preprocessing": json.dumps(preprocessing),
+        "preprocessing": json.dumps(model.preprocessing),
     }

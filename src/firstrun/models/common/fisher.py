@@ -108,7 +108,7 @@ class _Vocabulary(nn.Module):
 
         # The floor keeps denormal numbers, which are very slow on a CPU, out of the products.
         log_joint = (log_joint - log_joint.amax(dim=-1, keepdim=True)).clamp(min=-30)
-        shares = (log_joint.softmax(dim=-1) * importance).mT  # (..., words, places)
+        shares = (log_joint.softmax(dim=-1) * importance).transpose(-1, -2)  # (..., words, places)
         return shares.sum(dim=-1, keepdim=True), shares @ points, shares @ points.square()
 
     def fit(self, descriptors: Tensor, rng: torch.Generator) -> None:
@@ -158,7 +158,7 @@ class _Kind(NamedTuple):
         importance = []
         for scale in scales:
             grid = self.describe(F.interpolate(images, scale_factor=scale, mode="area"))
-            descriptors.append(grid.flatten(2).mT)
+            descriptors.append(grid.flatten(2).transpose(1, 2))
             # A Gaussian about the photo's centre. Each scale weighs the same in all.
             positions = torch.linspace(-1, 1, grid.shape[-1], device=grid.device)
             profile = torch.exp(-positions.square() / CENTRE_SPREAD**2 / 2)

@@ -1,12 +1,8 @@
 """Building a backbone: from its name, or from the spec that a checkpoint keeps."""
 
-import inspect
 import json
 import re
-import sys
-from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,15 +12,15 @@ import torch
 from PIL import Image
 from torch import nn
 
-from firstrun.cache import digest_of
-from firstrun.config import OWN_CLASSES, Settings, names_own_class
+from firstrun.config import Settings, names_own_class
 from firstrun.engine.quiet import quiet_transformers
 from firstrun.errors import InputError
 from firstrun.io.terminal import note
 from firstrun.media.photos import IMAGENET
 from firstrun.models.common import hub
 from firstrun.models.common.backbones import Backbone, BackboneSpec
-from firstrun.models.common.nets import OwnNet, TimmNet, TransformersNet
+from firstrun.models.common.nets import OwnNet, Paired, TimmNet, TransformersNet
+from firstrun.models.common.own import build_own, code_digest
 from firstrun.models.common.weights import Saved, read_saved
 
 Facts = dict[str, Any]  # A part of a BackboneSpec.
@@ -66,15 +62,15 @@ def load_backbone(
     with hub.fetching(name, key), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         library, where = hub.source(name)
-        spec: Any = {"name": name, "library": library, "size": size, "pretrained": pretrained}
+        spec: Any = {"name": str(name), "library": library, "size": size, "pretrained": pretrained}
         if library == "builtin":
             return _built_in(spec)
 
         net: nn.Module
         if library == "own":
-            model = build_own(where)
+            model = build_own(name)
             net = OwnNet(model)
-            spec |= {"architecture": _code_digest(model), **IMAGENET}
+            spec |= {"architecture": code_digest(model), **IMAGENET}
         elif library == "saved":
             saved = read_saved(Path(where))
             model = saved_model(saved, size)
@@ -87,6 +83,10 @@ def load_backbone(
             spec |= facts
 
         spec["layers"] = getattr(net, "layers", 1)
+        if getattr(net, "leading_tokens", 0) > 1:
+            spec["skipped_tokens"] = net.leading_tokens
+        # A stored model's heads were fitted on the features that its own spec gave.
+        _skip_tokens(net, known or spec)
         if not known and layers > 1 and spec["layers"] == 1:
             note(
                 f"layers={layers} does nothing for {name}: "
@@ -121,7 +121,15 @@ def restore_backbone(
             deferred.load()  # Weights on this machine may be others, which must show at once.
         return deferred
     with hub.fetching(name, key), torch.random.fork_rng([]):
-        return Backbone(_empty_net(spec, name, key), spec)
+        net = _empty_net(spec, name, key)
+        _skip_tokens(net, spec)
+        return Backbone(Paired(net) if spec.get("paired") else net, spec)
+
+
+def _skip_tokens(net: Any, spec: BackboneSpec) -> None:
+    """Tell the network how many tokens to leave out before it pools, if the spec names any."""
+    if "skipped_tokens" in spec:
+        net.skipped_tokens = spec["skipped_tokens"]
 
 
 def _built_in(spec: Any) -> Backbone:
@@ -205,30 +213,6 @@ def _empty_net(spec: BackboneSpec, name: str, key: str) -> nn.Module:
         config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
         model = transformers.AutoModel.from_config(config, dtype=torch.float32)
         return TransformersNet(model, spec["size"], layers)
-
-
-# A user's own network.
-
-
-def build_own(name: str) -> Any:
-    """Call package.module:Name with no arguments. The current folder is searched too."""
-    if name in OWN_CLASSES:
-        return OWN_CLASSES[name]()
-    module, _, attribute = name.partition(":")
-    search_path = sys.path
-    sys.path = [*search_path, str(Path.cwd())]
-    try:
-        return getattr(import_module(module), attribute)()
-    finally:
-        sys.path = search_path
-
-
-def _code_digest(network: nn.Module) -> str:
-    """Return a digest of the network's layers and, if it can be read, of its class's file."""
-    with suppress(OSError, TypeError):
-        code = Path(inspect.getfile(type(network))).read_text(errors="replace")
-        return digest_of(repr(network), code)
-    return digest_of(repr(network))
 
 
 # timm.

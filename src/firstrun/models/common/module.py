@@ -5,14 +5,15 @@ the business of the module's pipeline, to which `datamodule` and `write_run` han
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import BaseFinetuning
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import nn
+from torch import Tensor, nn
 
 from firstrun.config import Settings
 from firstrun.datasets.benchmark import Benchmark
@@ -20,6 +21,8 @@ from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Transfor
 from firstrun.datasets.writing import Destination, refuse_inside
 from firstrun.engine.checkpoints import Checkpoint, unwrapped
 from firstrun.engine.schedule import with_schedule
+from firstrun.media.photos import photo_preprocessing
+from firstrun.models.common.export import export_onnx
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Pipeline
 
@@ -45,6 +48,7 @@ class TaskModule(LightningModule):
     # How a user's network is shown its items. They follow the DataModule that it was fitted on.
     image_size: int = USUAL_SIZE
     eval_transform: Transform | None = None
+    seen_shape: tuple[int, ...] = ()  # Of one photo's `image`, which may hold features.
     remembered: ClassVar[tuple[str, ...]] = ("image_size",)  # Those that a checkpoint keeps.
     # Whether the usual transform takes a photo's centre, or squeezes all of it.
     crops: ClassVar[bool] = False
@@ -58,6 +62,25 @@ class TaskModule(LightningModule):
         self.weight_decay = weight_decay
         self.make_optimizer = optimizer
 
+    @property
+    def class_names(self) -> Sequence[str]:
+        """The classes as people call them."""
+        return self.classes
+
+    @property
+    def backbone(self) -> nn.Module:
+        """The part that Lightning's `BackboneFinetuning` freezes and thaws.
+
+        It is the one that you assign, or the network's own `backbone`, or else all of the network's
+        parts but the last that has weights.
+        """
+        for owner in (self, self.network):
+            assigned = owner._modules.get("backbone")
+            if assigned is not None:
+                return assigned
+        parts = [part for part in self.network.children() if list(part.parameters())]
+        return nn.ModuleList(parts[:-1])
+
     def save_plain_hyperparameters(self, **values: object) -> None:
         """Save plain values. The network, loss and optimiser are code, and are given again."""
         arguments = values.keys() & inspect.signature(type(self)).parameters.keys()
@@ -70,12 +93,19 @@ class TaskModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """Return AdamW, or `optimizer(parameters)`, with a warm-up and a cosine decay."""
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        parameters: list[Any] = [weights for weights in self.parameters() if weights.requires_grad]
+        if not parameters and self._thaws_later():
+            parameters = [{"params": []}]
         if self.make_optimizer:
             optimizer = self.make_optimizer(parameters)
         else:
             optimizer = torch.optim.AdamW(parameters, self.lr, weight_decay=self.weight_decay)
         return with_schedule(optimizer, self)
+
+    def _thaws_later(self) -> bool:
+        """Return whether a callback may add weights to the optimiser, which may start empty."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return any(isinstance(callback, BaseFinetuning) for callback in callbacks)
 
     # From a folder to a run, through a Trainer.
 
@@ -154,6 +184,28 @@ class TaskModule(LightningModule):
         prediction = pipeline.run(items, *arrays)
         return pipeline.write_prediction(destination, prediction, items)
 
+    # ONNX.
+
+    def to_onnx(self, file_path: Any = None, input_sample: Any = None, **options: Any) -> Any:
+        """Export for any batch size, with the classes and the preprocessing in the metadata."""
+        return export_onnx(self, super().to_onnx, file_path, input_sample, options)
+
+    def example_inputs(self, count: int) -> Mapping[str, Tensor | None]:
+        """Return a batch of `count` items for each argument of `forward`, in their order."""
+        return {"images": torch.ones(count, *self.image_shape)}
+
+    @property
+    def image_shape(self) -> Sequence[int]:
+        """The shape of one photo's `image`: as in validation, or else the usual transform's."""
+        return self.seen_shape or (3, self.image_size, self.image_size)
+
+    @property
+    def preprocessing(self) -> dict[str, object]:
+        """What makes a file into an input of `forward`. Nothing is known of a user's transform."""
+        if self.eval_transform:
+            return {}
+        return {"photo": photo_preprocessing(self.image_size, self.crops)}
+
     # Lightning's hooks.
 
     def on_fit_start(self) -> None:
@@ -164,6 +216,7 @@ class TaskModule(LightningModule):
         for name in ("eval_transform", *self.remembered):
             if hasattr(data, name):
                 setattr(self, name, getattr(data, name))
+        self.seen_shape = data.image_shape
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         for name in self.remembered:

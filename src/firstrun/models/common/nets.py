@@ -1,6 +1,7 @@
 """Each library's networks behind one call: from (B, 3, H, W) normalised images to `Described`."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -22,11 +23,35 @@ class Described(NamedTuple):
 
 def _pooled(hidden: Tensor, summary: Tensor | None = None) -> Described:
     """Describe tokens or a map by the model's own summary, and their mean and maximum."""
-    tokens = hidden.flatten(2).mT if hidden.ndim == 4 else hidden  # (B, places, D)
+    tokens = hidden.flatten(2).transpose(1, 2) if hidden.ndim == 4 else hidden  # (B, places, D)
     blocks = [tokens.mean(dim=1), tokens.amax(dim=1)]
     if summary is not None:
         blocks.insert(0, summary)
     return Described(blocks, hidden)
+
+
+def tensor_of(output: Any, wanted: str, names: Sequence[str] = ("logits",)) -> Tensor:
+    """Return a user's network's tensor, which may come in an object, as with transformers.
+
+    Args:
+        wanted: what the network must give, for the error.
+        names: the attributes or keys that may hold it, the likeliest first.
+    """
+    if isinstance(output, Tensor):
+        return output
+    for name in names:
+        value = output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
+        if isinstance(value, Tensor):
+            return value
+    raise ValueError(
+        f"the network must give {wanted}, as a tensor or as `.{names[0]}`, "
+        f"and not a {type(output).__name__}"
+    )
+
+
+def embeddings_of(output: Any) -> Tensor:
+    """Return the (B, D) embeddings that a user's network gave."""
+    return tensor_of(output, "(B, D) embeddings", ("logits", "image_embeds", "pooler_output"))
 
 
 def on_grid(maps: Tensor, grid: int) -> Tensor:
@@ -73,10 +98,24 @@ class OwnNet(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> Described:
-        hidden = self.model(images)
+        hidden = tensor_of(self.model(images), "features", ("last_hidden_state", "logits"))
         if hidden.ndim == 2:
             return Described([hidden], hidden[..., None, None])  # A map of one cell.
         return _pooled(hidden)
+
+
+class Paired(nn.Module):
+    """Gives a tuned network's features, and then its frozen original's. Stored models have it."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.tuned = net
+        self.frozen = deepcopy(net)
+
+    def forward(self, images: Tensor) -> Described:
+        tuned_blocks = self.tuned(images)[0]
+        frozen_blocks = self.frozen(images)[0]
+        return Described([*tuned_blocks, *frozen_blocks], None)
 
 
 class TimmNet(nn.Module):
@@ -87,11 +126,14 @@ class TimmNet(nn.Module):
             for a vision transformer with a class token.
     """
 
+    skipped_tokens = 0  # So many leading tokens are no patches, and are not pooled.
+
     def __init__(self, model: Any, layers: int = 1) -> None:
         super().__init__()
         self.model: Any = model
+        self.leading_tokens = getattr(model, "num_prefix_tokens", 0)
         self.layers = 1
-        if getattr(model, "num_prefix_tokens", 0):
+        if self.leading_tokens and _gives_class_tokens(model):
             self.layers = min(layers, len(model.blocks))
 
     def forward(self, images: Tensor) -> Described:
@@ -101,7 +143,7 @@ class TimmNet(nn.Module):
         hidden = self.model.forward_features(images)
         summary = self.model.forward_head(hidden, pre_logits=True)
         if hidden.ndim == 3:
-            return _pooled(hidden, summary)
+            return _pooled(hidden[:, self.skipped_tokens :], summary)
         if hidden.shape[1] != self.model.num_features:  # Swin and its kin give (B, H, W, D).
             hidden = hidden.permute(0, 3, 1, 2)
         return Described([summary, hidden.amax(dim=(2, 3))], hidden)
@@ -123,6 +165,13 @@ class TimmNet(nn.Module):
         return Described(blocks, last_patches)
 
 
+def _gives_class_tokens(model: Any) -> bool:
+    """Return whether timm can give the class token of each of a network's layers."""
+    if not hasattr(model, "blocks") or not hasattr(model, "forward_intermediates"):
+        return False
+    return "return_prefix_tokens" in inspect.signature(model.forward_intermediates).parameters
+
+
 class TransformersNet(nn.Module):
     """A network from transformers; of an image-text model, only its image side.
 
@@ -131,16 +180,20 @@ class TransformersNet(nn.Module):
         layers: as for TimmNet.
     """
 
+    skipped_tokens = 0  # As for TimmNet.
+
     def __init__(self, model: Any, size: int, layers: int = 1) -> None:
         super().__init__()
         self.model: Any = model
         # The name of the last normalisation, which the earlier layers' tokens go through too.
         self.norm = next((name for name in ("layernorm", "norm") if hasattr(model, name)), "")
-        has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
+        embeddings = getattr(model, "embeddings", None)
+        has_class_token = hasattr(embeddings, "cls_token")
         self.layers = layers if self.norm and has_class_token else 1
-        self.prefix = 1  # The tokens before the patches.
-        if self.norm == "norm":  # DINOv3, whose register tokens follow its class token.
-            self.prefix += getattr(model.config, "num_register_tokens", 0)
+        self.leading_tokens = 0
+        for name in ("cls_token", "distillation_token", "register_tokens"):
+            tokens = getattr(embeddings, name, None)  # (1, tokens, D)
+            self.leading_tokens += 0 if tokens is None else tokens.shape[1]
 
         self.reads_text = hasattr(model, "get_text_features")
         if self.reads_text:
@@ -207,7 +260,7 @@ class TransformersNet(nn.Module):
 
         hidden = self.model(pixel_values=images, **self.arguments).last_hidden_state
         if hidden.ndim == 3:
-            return _pooled(hidden, summary=hidden[:, 0])
+            return _pooled(hidden[:, self.skipped_tokens :], summary=hidden[:, 0])
         return _pooled(hidden)
 
     def _last_layers(self, images: Tensor) -> Described:
@@ -215,8 +268,10 @@ class TransformersNet(nn.Module):
         layers = output.hidden_states[1:]  # The first is the embedding.
         norm = getattr(self.model, self.norm)
         normed = [norm(tokens) for tokens in reversed(layers[-self.layers :])]
+        # DINOv3's specs need not name its register tokens.
+        first_patch = self.leading_tokens if self.norm == "norm" else max(1, self.skipped_tokens)
         blocks = []
         for tokens in normed:
             blocks.append(tokens[:, 0])
-            blocks.append(tokens[:, self.prefix :].mean(dim=1))
-        return Described(blocks, normed[0])
+            blocks.append(tokens[:, first_patch:].mean(dim=1))
+        return Described(blocks, normed[0][:, first_patch:])

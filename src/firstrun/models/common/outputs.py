@@ -13,11 +13,20 @@ from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
 
 # What `Trainer.predict` returns, or the user's concatenation of it.
-Predictions = Tensor | np.ndarray | Sequence[Tensor | np.ndarray]
+Predictions = Tensor | Sequence[Tensor]
+
+# The names of torch's functions that join batches, and of those that leave each row in its place.
+# Any other may move the rows, so it gives a plain tensor.
+_JOINING = {"cat", "concat", "concatenate", "vstack", "row_stack"}
+_ROW_BY_ROW = {
+    *("to", "cpu", "cuda", "float", "double", "half", "bfloat16", "clone", "detach", "contiguous"),
+    *("add", "sub", "rsub", "mul", "div", "rdiv", "pow", "sqrt", "log", "exp", "clamp", "clip"),
+    *("maximum", "minimum", "lerp", "softmax", "normalize"),
+}
 
 
 class Outputs(Tensor):
-    """A batch's predictions, which carry their items through `torch.cat`."""
+    """A batch's predictions, which keep their items when they are joined, averaged or saved."""
 
     identity: Tensor  # (rows, 2): each row's `index` in its Dataset, and its file's `key`.
 
@@ -40,34 +49,46 @@ class Outputs(Tensor):
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = Tensor.__torch_function__(function, (Tensor,), args, kwargs)
-        if function is not torch.cat:
-            # Any other operation may move the rows, so it gives a plain tensor.
-            return result
-
-        parts = args[0]
-        if not all(hasattr(part, "identity") for part in parts):
-            return result
-        identity = torch.cat([part.identity for part in parts])
-        if len(identity) != len(result):  # They were joined along another axis.
+        name = getattr(function, "__name__", "").strip("_")
+        arguments = [*args, *(kwargs or {}).values()]
+        identity = None
+        if name in _JOINING:
+            identity = _joined_identity(arguments[0])
+        elif name in _ROW_BY_ROW:
+            identity = _shared_identity(arguments)
+        # Batches may also be joined side by side, which gives fewer rows.
+        if identity is None or result.shape[:1] != identity.shape[:1]:
             return result
         return cls._marked(result, identity)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.clone()
 
-def _concatenate(outputs: Predictions) -> Tensor:
-    if not isinstance(outputs, Sequence):
-        outputs = [outputs]
-    batches = []
-    for batch in outputs:
-        if not isinstance(batch, Tensor):
-            batch = torch.as_tensor(batch)
-        batches.append(batch)
-    return torch.cat(batches)
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # `torch.load` takes no unknown class, but a plain tensor may have attributes.
+        plain = self.as_subclass(Tensor)
+        plain.identity = self.identity  # type: ignore[attr-defined]
+        return plain.__reduce_ex__(protocol)
+
+
+def _joined_identity(batches: Sequence[Any]) -> Tensor | None:
+    if not all(hasattr(batch, "identity") for batch in batches):
+        return None
+    return torch.cat([batch.identity for batch in batches])
+
+
+def _shared_identity(arguments: Sequence[Any]) -> Tensor | None:
+    """Return the items of the arguments that have any, if they are the same in the same order."""
+    first, *others = [argument.identity for argument in arguments if hasattr(argument, "identity")]
+    if all(torch.equal(first, other) for other in others):
+        return first
+    return None
 
 
 def in_item_order(
     outputs: Predictions, files: Sequence[Path], folder: Path, rows: np.ndarray | None = None
 ) -> np.ndarray:
-    """Sort the outputs into the order of their items. Those without an identity go by position.
+    """Sort the outputs into the order of their items.
 
     Args:
         outputs: what `Trainer.predict` returned.
@@ -78,26 +99,31 @@ def in_item_order(
     Returns:
         (files, outputs), in float32 or better.
     """
-    joined = _concatenate(outputs)
-    dtype = torch.promote_types(joined.dtype, torch.float32)
-    values = joined.detach().to("cpu", dtype).numpy()
-
-    if hasattr(joined, "identity"):
-        if rows is None:
-            rows = np.arange(len(files))
-        expected = set(zip(rows.tolist(), map(file_key, files), strict=True))
-        found = set(map(tuple, joined.identity.tolist()))
-        if not found <= expected:
-            raise InputError(
-                f"these outputs are for other data than {folder}; "
-                "predict on the DataModule that you name"
-            )
-        # This also drops the repeats with which DDP pads the processes' shares.
-        _, first_rows = np.unique(joined.identity[:, 0].numpy(), return_index=True)
-        values = values[first_rows]
-
-    if len(values) != len(files):
+    batches = list(outputs) if isinstance(outputs, Sequence) else [outputs]
+    identity = _joined_identity(batches) if batches else None
+    if identity is None:
         raise InputError(
-            f"got {len(values)} outputs, but {folder} has {len(files)} items; predict on one device"
+            "these outputs no longer know their items, so their order cannot be checked; "
+            "give what `Trainer.predict` returned. For rows that you know to be in the order of "
+            "`firstrun.items`, use `firstrun.write_run`"
         )
-    return values
+
+    if rows is None:
+        rows = np.arange(len(files))
+    expected = set(zip(rows.tolist(), map(file_key, files), strict=True))
+    if not set(map(tuple, identity.tolist())) <= expected:
+        raise InputError(
+            f"these outputs are for other data than {folder}; "
+            "predict on the DataModule that you name"
+        )
+
+    joined = torch.cat(batches).detach()
+    values = joined.to("cpu", torch.promote_types(joined.dtype, torch.float32)).numpy()
+    # This also drops the repeats with which DDP pads the processes' shares.
+    _, first_rows = np.unique(identity[:, 0].cpu().numpy(), return_index=True)
+    if len(first_rows) != len(files):
+        raise InputError(
+            f"got {len(first_rows)} outputs, but {folder} has {len(files)} items; "
+            "predict on one device"
+        )
+    return values[first_rows]

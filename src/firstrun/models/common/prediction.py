@@ -46,10 +46,10 @@ class BaselinePipeline(Pipeline[Records]):
         """How each input's files are read for `predict_step`."""
         return {name: branch.decoder for name, branch in self.model.branches.items()}
 
-    def example_inputs(self, count: int) -> tuple[Tensor, ...]:
+    def example_inputs(self, count: int) -> dict[str, Tensor]:
         """Return a batch of `count` items for each argument of `forward`, to trace it with."""
         height, width = self.model.branches["photo"].decoder.shape[-3:-1]
-        return (torch.ones(count, 3, height, width),)
+        return {"images": torch.ones(count, 3, height, width)}
 
     def make_datamodule(self, items: Items[Records], size: int, transform: Transform) -> DataModule:
         """Return a DataModule that decodes as `predict` does."""

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from lightning.pytorch import Callback
 from torch import Tensor, nn
 
 from firstrun.engine.feed import Batch
 from firstrun.engine.precision import true_float32
+from firstrun.models.common.labels import MatchLabels, relabelled, required_positions
 from firstrun.models.common.module import MakeOptimizer, TaskModule
+from firstrun.models.common.nets import tensor_of
 from firstrun.models.common.outputs import Outputs
 
 Loss = Callable[..., Tensor]
@@ -82,7 +85,7 @@ class Supervised(TaskModule):
 
     def encode(self, images: Tensor) -> Tensor:
         """Return (B, D) features. Those of your own network are its outputs."""
-        return self.network(images)
+        return tensor_of(self.network(images), "logits")
 
     def classify(self, features: Any) -> Tensor:
         """Return the logits for some features."""
@@ -123,15 +126,35 @@ class Supervised(TaskModule):
         """
         raise NotImplementedError
 
-    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+    def by_item(self, batch: Batch) -> Batch:
+        """Return the batch with a row for each thing that `forward` classifies."""
+        return batch
+
+    def matched_labels(self, batch: Batch, source: Any) -> Batch:
+        """Return the batch's labels in the module's order. They count in `source.classes`."""
+        positions = required_positions(self.classes, source.classes, "classes", self.class_names)
+        return {"label": relabelled(batch["label"], positions, len(self.classes))}
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Add the callback that calls `matched_labels`, unless the Trainer has it from before."""
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        if any(isinstance(callback, MatchLabels) for callback in callbacks):
+            return []
+        return [MatchLabels()]
+
+    def training_step(self, batch: Batch) -> dict[str, Tensor] | None:
         """Return the loss, and log it as `train/loss`."""
+        batch = self.by_item(batch)
         losses = self.losses(self.outputs(batch), batch)
         loss = weighted(losses, batch).mean()
         self.log("train/loss", loss, batch_size=len(batch["label"]))
+        if not loss.requires_grad and self._thaws_later():  # All its weights are still frozen.
+            return None
         return {"loss": loss, "mean_loss": loss.detach()}
 
     def validation_step(self, batch: Batch) -> None:
         """Collect what `val/score` and `val/loss` are computed from, once the epoch is over."""
+        batch = self.by_item(batch)
         outputs = self.outputs(batch)
         self.collect(batch, self.probabilities(outputs.float()), outputs)
 
@@ -141,7 +164,11 @@ class Supervised(TaskModule):
         tensors["probabilities"] = probabilities
         if "label" in batch:
             tensors["loss"] = weighted(self.losses(outputs, batch), batch).float()
-        arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+        arrays = {}
+        for key, tensor in tensors.items():
+            if tensor.dtype == torch.bfloat16:  # NumPy has no such type.
+                tensor = tensor.float()
+            arrays[key] = tensor.cpu().numpy()
         self._validation_batches.append(arrays)
 
     def on_validation_epoch_end(self) -> None:
@@ -167,5 +194,6 @@ class Supervised(TaskModule):
 
     def predict_step(self, batch: Batch) -> Tensor:
         """Return probabilities in float32, on the CPU. They know their items; see `Outputs`."""
+        batch = self.by_item(batch)
         logits = self.outputs(batch).float()
         return Outputs.of(self.probabilities(logits), batch)

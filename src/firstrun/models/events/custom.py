@@ -25,6 +25,7 @@ from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import backbone_of
 from firstrun.models.common.module import MakeOptimizer, TaskModule
+from firstrun.models.common.nets import embeddings_of
 from firstrun.models.common.outputs import Outputs
 from firstrun.models.common.supervised import Loss
 from firstrun.models.events import clocks
@@ -113,7 +114,7 @@ class GallerySynchronizer(TaskModule):
 
     def encode(self, images: Tensor) -> Tensor:
         """Return (B, D) embeddings."""
-        return self.network(images)
+        return embeddings_of(self.network(images))
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the embeddings. The other half of the method, `solve`, takes a whole event."""
@@ -240,7 +241,7 @@ class GallerySynchronizer(TaskModule):
             event.media = Media(event.event)
         batches = []
         for batch in DataLoader(event, self.settings.batch_size):
-            embeddings = self(batch["image"].to(self.device))
+            embeddings = self(batch["image"].to(self.device, self.dtype))
             batches.append(embeddings.float().cpu().numpy())
         if not batches:
             return event.media, NO_PICTURES
@@ -255,7 +256,7 @@ class GallerySynchronizer(TaskModule):
         return self._on_device(arrays)
 
     def _scorer_loss(self, matches: Batch) -> Tensor:
-        log_odds = self.scorer(matches)
+        log_odds = self.scorer(matches).float()
         return F.binary_cross_entropy_with_logits(log_odds, matches["real"], matches["weight"])
 
     def _network_loss(self, event: EventDataset) -> Tensor:
@@ -265,8 +266,8 @@ class GallerySynchronizer(TaskModule):
         seconds_apart = (batch["time"][:, None] - batch["time"]).abs()  # (B, B)
         same = seconds_apart < SAME_MOMENT
         same.fill_diagonal_(False)
-        embeddings = self(batch["image"].to(self.device))
-        return self.loss(embeddings, same.to(self.device))
+        embeddings = self(batch["image"].to(self.device, self.dtype))
+        return self.loss(embeddings.float(), same.to(self.device))
 
     def _on_device(self, arrays: dict[str, np.ndarray]) -> Batch:
         return {name: torch.from_numpy(values).to(self.device) for name, values in arrays.items()}

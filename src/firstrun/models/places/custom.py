@@ -9,9 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.datasets.places.editions import ROBOT2009
-from firstrun.datasets.places.records import UNKNOWN
+from firstrun.datasets.places.records import UNKNOWN, room_code
+from firstrun.engine.feed import Batch
 from firstrun.io.arrays import name_of
+from firstrun.models.common.labels import positions_in, relabelled, required_positions
 from firstrun.models.common.module import MakeOptimizer
+from firstrun.models.common.nets import embeddings_of
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.places import decision
 from firstrun.models.places.pipeline import PlacePipeline
@@ -73,12 +76,12 @@ class PlaceRecognizer(Supervised):
 
     def _embedding_width(self) -> int:
         """Find D, by showing the network one blank frame. Its layers keep their modes."""
-        device = next(self.network.parameters(), torch.empty(0)).device
-        frame = torch.zeros(1, 3, self.image_size, self.image_size, device=device)
+        weights = next(self.network.parameters(), torch.empty(0))
+        frame = weights.new_zeros(1, 3, self.image_size, self.image_size)
 
         modes = [(layer, layer.training) for layer in self.network.modules()]
         with torch.no_grad():  # In eval mode, so that batch norm learns nothing from it.
-            shape = tuple(self.network.eval()(frame).shape)
+            shape = tuple(embeddings_of(self.network.eval()(frame)).shape)
         for layer, was_training in modes:
             layer.training = was_training
 
@@ -86,12 +89,26 @@ class PlaceRecognizer(Supervised):
             raise ValueError(f"the network must give (B, D) embeddings, not {shape}")
         return shape[1]
 
+    def encode(self, images: Tensor) -> Tensor:
+        """Return the network's (B, D) embeddings."""
+        return embeddings_of(self.network(images))
+
     def classify(self, features: Tensor) -> Tensor:
         """Return (B, rooms + 1) logits, from what the network gave."""
         if self.prototypes is None:
             return F.pad(features, (0, 1))
-        cosines = F.normalize(features) @ F.normalize(self.prototypes.weight).T
+        cosines = F.normalize(features) @ F.normalize(self.prototypes.weight.to(features)).T
         return SCALE * F.pad(cosines, (0, 1), value=self.unknown_cosine)
+
+    def matched_labels(self, batch: Batch, source: Any) -> Batch:
+        """Return the batch's rooms in the module's order. UK comes last in both."""
+        rooms = [room_code(name_of(room)) for room in source.classes]
+        unknown = len(self.classes)
+        if self.trainer.training:
+            required_positions(self.classes, [room for room in rooms if room != UNKNOWN], "classes")
+        # In validation, a room that the module lacks is what the benchmark calls UK.
+        positions = [unknown if at is None else at for at in positions_in(self.classes, rooms)]
+        return {"label": relabelled(batch["label"], [*positions, unknown], unknown + 1)}
 
     def filter_over_time(self, probabilities: np.ndarray) -> np.ndarray:
         """Turn a sequence's (frames, rooms + 1) probabilities into those of the optional run."""

@@ -20,7 +20,6 @@ from firstrun.models.common.loading import restore_backbone
 from firstrun.models.places import train as steps
 from firstrun.models.places.custom import PlaceRecognizer
 from firstrun.models.places.memory import Memory
-from firstrun.models.places.model import PlaceBaseline
 from firstrun.models.places.pipeline import PlainPipeline
 from firstrun.models.places.settings import PLAIN_UNKNOWN_BELOW, PlaceSettings
 
@@ -34,7 +33,6 @@ class PlainPlaces(Baseline, PlaceRecognizer):
     pipeline_class = PlainPipeline
     implements = "plain"
     stored_as = "PlaceBaseline"
-    not_exportable = PlaceBaseline.not_exportable
 
     def __init__(
         self, backbone: Backbone | BackboneSpec, settings: GivenSettings, rooms: Sequence[str]

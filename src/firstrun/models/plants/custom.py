@@ -16,6 +16,7 @@ from firstrun.engine.feed import Batch
 from firstrun.errors import InputError
 from firstrun.io.arrays import name_of
 from firstrun.models.common.module import MakeOptimizer
+from firstrun.models.common.nets import tensor_of
 from firstrun.models.common.outputs import Outputs, Predictions
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.plants import fusion
@@ -32,6 +33,16 @@ def _photos_in(gathered: Gathered) -> list[Photo]:
     if "type" in gathered:
         columns["type"] = np.take(TYPES, gathered["type"]).tolist()
     return photos_of(columns)
+
+
+def _single_photos(batch: Batch) -> Batch:
+    """Return a batch of observations with a row for each photo, and without the padding."""
+    mask = batch["mask"]
+    observation_rows = mask.nonzero()[:, 0]  # (photos,)
+    photos = {}
+    for key, values in batch.items():
+        photos[key] = values[mask] if key in PER_PHOTO else values[observation_rows]
+    return photos
 
 
 class PlantClassifier(Supervised):
@@ -82,6 +93,10 @@ class PlantClassifier(Supervised):
     def log_prior(self) -> np.ndarray:
         """The (C,) `class_prior`, as an array."""
         return self.class_prior.float().cpu().numpy()
+
+    def by_item(self, batch: Batch) -> Batch:
+        """Take apart the observations of a DataModule with `observations=True`."""
+        return _single_photos(batch) if "mask" in batch else batch
 
     def classify(self, features: Tensor) -> Tensor:
         """Return the network's (B, C) logits, with the prior added."""
@@ -148,7 +163,19 @@ class ObservationClassifier(PlantClassifier):
             mask: (B, K), true where there is a photo.
             views: (B, K) positions in `PlantDataset.views`.
         """
-        return super().forward(features=self.network(images, mask, views))
+        logits = tensor_of(self.network(images, mask, views), "logits")
+        return super().forward(features=logits)
+
+    def by_item(self, batch: Batch) -> Batch:
+        return batch
+
+    def example_inputs(self, count: int) -> dict[str, Tensor]:
+        shape = (count, count + 1)  # Two axes of one length would be taken for the same.
+        return {
+            "images": torch.ones(*shape, *self.image_shape),
+            "mask": torch.ones(shape, dtype=torch.bool),
+            "views": torch.zeros(shape, dtype=torch.long),
+        }
 
     def outputs(self, batch: Batch) -> Tensor:
         if "mask" not in batch:
@@ -165,12 +192,8 @@ class ObservationClassifier(PlantClassifier):
             the (photos, C) logits of each one's observation.
         """
         logits = self.outputs(batch)  # (B, C)
-        mask = batch["mask"]
-        observation_rows = mask.nonzero()[:, 0]  # (photos,)
-
-        photos = {}
-        for key, values in batch.items():
-            photos[key] = values[mask] if key in PER_PHOTO else values[observation_rows]
+        observation_rows = batch["mask"].nonzero()[:, 0]  # (photos,)
+        photos = _single_photos(batch)
         logits_alone = self(
             photos["image"][:, None], photos["mask"][:, None], photos["view"][:, None]
         )

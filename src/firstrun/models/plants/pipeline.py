@@ -27,6 +27,7 @@ from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.writing import Prediction
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.labels import held_out_columns
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Items, Pipeline
 from firstrun.models.common.prediction import Answer, BaselinePipeline, Columns, cached_features
@@ -119,7 +120,8 @@ class PlantPipeline(Pipeline[Any]):
         by_photo, by_observation = self.aggregate(values, items)
         folds = np.full(len(rows), data.fold)
         fused = by_observation[fusion.observation_rows(photos)]
-        data.labelled.write_held_out(path, rows, folds, by_photo, fused)
+        columns = held_out_columns(self.model.classes, data.classes, "classes")
+        data.labelled.write_held_out(path, rows, folds, by_photo[:, columns], fused[:, columns])
 
 
 class ObservationPipeline(PlantPipeline):

@@ -13,7 +13,9 @@ from firstrun.datasets.rooms.editions import ROBOT2014
 from firstrun.datasets.rooms.frame import Labels
 from firstrun.engine.feed import Batch
 from firstrun.engine.precision import true_float32
+from firstrun.models.common.labels import relabelled, required_positions
 from firstrun.models.common.module import MakeOptimizer
+from firstrun.models.common.nets import tensor_of
 from firstrun.models.common.outputs import Predictions
 from firstrun.models.common.supervised import Gathered, Loss, Supervised
 from firstrun.models.rooms import decision
@@ -77,9 +79,10 @@ class RoomObjectClassifier(Supervised):
 
     def classify(self, features: Any) -> Tensor:
         """Return the rooms' logits, and then the objects'."""
-        if isinstance(features, tuple | list):
-            return torch.cat(list(features), dim=-1)
-        return features
+        if isinstance(features, tuple | list) and not hasattr(features, "logits"):
+            features = torch.cat(list(features), dim=-1)
+        logits = tensor_of(features, "logits")
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
     def forward(  # type: ignore[override]
         self,
@@ -112,6 +115,27 @@ class RoomObjectClassifier(Supervised):
             return self(features=features)
         return self(batch.get("image"), batch.get("depth"), points=batch.get("points"))
 
+    def matched_labels(self, batch: Batch, source: Any) -> Batch:
+        """Return the batch's rooms and objects in the module's order."""
+        if not hasattr(source, "rooms"):  # The user's own dataset does not tell them apart.
+            return {}
+        rooms = required_positions(self.rooms, source.rooms, "rooms")
+        objects = required_positions(self.objects, source.objects, "objects")
+        return {
+            "label": relabelled(batch["label"], rooms, len(self.rooms)),
+            "objects": relabelled(batch["objects"], objects, len(self.objects)),
+        }
+
+    def example_inputs(self, count: int) -> dict[str, Any]:
+        planes = torch.ones(count, 3, self.image_size, self.image_size)
+        examples: dict[str, Tensor | None] = {
+            "photo": torch.ones(count, *self.image_shape),
+            "depth": planes[:, :1].clone(),
+        }
+        if self.points:
+            examples |= {"features": None, "points": planes}
+        return examples
+
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Return the rooms' cross-entropy plus the objects' binary ones, as (B, branches)."""
         room_logits, object_logits = outputs.split([len(self.rooms), len(self.objects)], dim=-1)
@@ -122,7 +146,7 @@ class RoomObjectClassifier(Supervised):
             room_logits = room_logits[:, None]
             object_logits = object_logits[:, None]
         rooms = batch["label"][:, None].expand(room_logits.shape[:2])
-        objects = batch["objects"][:, None].expand_as(object_logits)
+        objects = batch["objects"].to(object_logits)[:, None].expand_as(object_logits)
 
         room_losses = F.cross_entropy(
             room_logits.mT, rooms, reduction="none", label_smoothing=self.label_smoothing

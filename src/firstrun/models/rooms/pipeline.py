@@ -23,6 +23,7 @@ from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError, suggestion
 from firstrun.io.terminal import warn
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.labels import held_out_columns
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Items, Pipeline
 from firstrun.models.common.prediction import (
@@ -118,8 +119,12 @@ class RoomPipeline(Pipeline[FrameRecords]):
 
         probabilities = in_item_order(outputs, self.item_files(items), items.folder, rows)
         self.check_outputs(probabilities, items)
+        model = self.model
+        room_columns = held_out_columns(model.rooms, data.rooms, "rooms")
+        object_columns = held_out_columns(model.objects, data.objects, "objects")
+        columns = room_columns + [len(model.rooms) + column for column in object_columns]
         folds = np.full(len(rows), data.fold)
-        data.labelled.write_held_out(Path(path), rows, folds, probabilities)
+        data.labelled.write_held_out(Path(path), rows, folds, probabilities[:, columns])
 
 
 def _have_same_names(first: Labels, second: Labels) -> bool:
@@ -136,7 +141,7 @@ class RoomBaselinePipeline(BaselinePipeline[FrameRecords], RoomPipeline):
         self.seen_inputs: Sequence[str] = model.inputs  # Those that any frame had.
         self.heat_maps: np.ndarray | None = None  # (frames, objects, rows, columns)
 
-    def example_inputs(self, count: int) -> tuple[Tensor, ...]:
+    def example_inputs(self, count: int) -> dict[str, Tensor]:
         """Return a photo and a depth. One that the model ignores gets the size of the other."""
         sizes = {name: branch.decoder.shape[-2] for name, branch in self.model.branches.items()}
         first_size = sizes[self.model.inputs[0]]
@@ -144,7 +149,7 @@ class RoomBaselinePipeline(BaselinePipeline[FrameRecords], RoomPipeline):
         depth_size = sizes.get("depth", first_size)
         photo = torch.ones(count, 3, photo_size, photo_size)
         depth = torch.ones(count, 1, depth_size, depth_size)
-        return photo, depth
+        return {"photo": photo, "depth": depth}
 
     @torch.no_grad()
     def predict_cached(self, runtime: Runtime, items: RoomItems) -> np.ndarray:

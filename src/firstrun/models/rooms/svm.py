@@ -198,7 +198,7 @@ class OrganisersBaseline(Baseline, RoomObjectClassifier):
         vectors = self.machines["vectors"].cpu().numpy()
         duals = self.machines["duals"].cpu().numpy()
         intercepts = self.machines["intercepts"].cpu().numpy()
-        kernel = chi2_kernel(histograms.cpu().numpy(), vectors, gamma=GAMMA)  # (B, V)
+        kernel = chi2_kernel(histograms.float().cpu().numpy(), vectors, gamma=GAMMA)  # (B, V)
         margins = kernel @ duals.T + intercepts  # (B, R + O)
 
         room_count = len(self.rooms)
