@@ -17,6 +17,7 @@ from firstrun.cluster import WorkerDone, is_rank_zero, stoppable
 from firstrun.config import Settings
 from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Destination, Prediction, refuse_inside
+from firstrun.engine.usage import Usage, command_line, recording
 from firstrun.errors import Fault, InputError
 from firstrun.io.terminal import note
 from firstrun.tasks import Task, find
@@ -45,7 +46,8 @@ def train(
         task: the task's name, such as "plant2014".
         data: the folder of training data. robot2009 also takes several.
         out: the model's folder. A training that it already holds is resumed, unless it is finished.
-        config: a preset's name, or a YAML file of settings. It overrides the preset `default`.
+        config: a preset's name, a YAML file of settings, or a model's folder whose training is to
+            be repeated. It overrides the preset `default`.
         **values: the task's options, such as `validation`; and settings, which override `config`.
 
     Returns:
@@ -74,9 +76,12 @@ def train(
         upgrade_stage=upgrade_stage,
     )
 
-    with _long_work(), model_folder.held():
+    flags = {"data": data_folders, "out": out, "config": config}
+    command = command_line("train", spec.benchmark, flags, values)
+    with _long_work(), model_folder.held(), recording(command) as usage:
         source = data_folders if spec.several_folders else data_folders[0]
         labelled, fingerprints = spec.read_training()(source, settings, **options)
+        request.note_other_data(fingerprints)
         try:
             model_folder.begin(*fingerprints, *earlier_fingerprints(labelled))
         except AlreadyTrained:
@@ -84,7 +89,7 @@ def train(
                 raise WorkerDone from None
             note(f"{out} holds this training, finished")
             return model_folder.earlier["validation"]
-        model = _train_and_save(spec, labelled, model_folder, settings)
+        model = _train_and_save(spec, labelled, model_folder, settings, usage)
     return dict(model.validation)
 
 
@@ -108,7 +113,7 @@ def _training_folders(task: Task, data: PathLike | Sequence[PathLike]) -> list[P
 
 
 def _train_and_save(
-    task: Task, labelled: object, folder: "ModelFolder", settings: Settings
+    task: Task, labelled: object, folder: "ModelFolder", settings: Settings, usage: Usage
 ) -> "Baseline":
     """Run the method's `train`, check and save its model, and mark the folder as finished."""
     from firstrun.engine.precision import true_float32
@@ -118,7 +123,7 @@ def _train_and_save(
         train_method = task.method_for(settings).train()
         model = train_method(labelled, folder, settings)
     save_checked(folder, model)
-    folder.finish(model.validation)
+    folder.finish(model.validation, usage.record)
     return model
 
 
@@ -168,7 +173,9 @@ def predict(
         inputs = [*options.values(), config]  # The run must not overwrite any of these.
         destination = Destination(spec.benchmark, Path(out), team, run, inputs)
 
-    with _long_work():
+    flags = {"data": data, "out": out, "checkpoint": checkpoints, "config": config}
+    command = command_line("predict", spec.benchmark, flags | {"team": team, "run": run}, values)
+    with _long_work(), recording(command) as usage:
         from firstrun.engine.precision import true_float32
         from firstrun.models.common.prediction import estimate
         from firstrun.models.common.provenance import record_of
@@ -188,7 +195,7 @@ def predict(
         record = record_of(pipelines, test_items, prediction, checkpoints)
         if record["pretrained"] and pipeline.is_benchmark(test_items):
             note("This run used external data: pretrained weights. Say so when you submit it.")
-        return destination.write(prediction, record)
+        return destination.write(prediction, record | usage.record)
 
 
 def _check_number_of_models(task: Task, count: int) -> None:
@@ -214,8 +221,9 @@ def _open_models(
     if checkpoints:
         models = [restore(path, task.name, config, overrides) for path in checkpoints]
     else:
-        request.warn_of_unused(request.for_training(), ONLY_TRAINING)
-        models = [task.model().untrained(task.benchmark, request.for_training())]
+        settings = request.for_training()
+        request.warn_of_unused(settings, ONLY_TRAINING | settings.unused_seed())
+        models = [task.model().untrained(task.benchmark, settings)]
 
     if config is None and getattr(models[0], "published", None):
         note("For the organisers' checkpoint, --config published is the recipe with a known score.")
@@ -511,7 +519,8 @@ def compare(
         truth: the file or folder of the ground truth. Without it, `runs` are models or .npz files,
             which are ranked by their held-out predictions; or runs of plant2025, and the result
             tells how they differ.
-        group_by: "team" makes one row of the runs whose names are the same before `_runN`.
+        group_by: "settings" makes one row of the runs that differ only in their seeds, and names
+            it by what sets it apart. "team" does that within each name before `_runN`.
         baseline: the name of the row that the others are tested against; by default the best.
         metrics: further columns, by their names in `score`'s metrics.
         published: also list the campaign's published scores, unranked.
@@ -556,12 +565,12 @@ def _score_held_out(
         raise InputError(
             f"models of {task.name} keep no held-out predictions; compare their runs, with --truth"
         )
-    tables, remark = shared_columns(models)
+    tables, remark = shared_columns(task.benchmark, models)
     options = task.benchmark.only_options("compare", options)
 
     score_columns = task.score_held_out()
     scored = []
-    for model, columns in zip(models, tables, strict=True):
+    for model, columns in tables:
         scored.append((model, score_columns(columns, **options)))
     return scored, remark
 

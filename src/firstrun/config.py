@@ -26,6 +26,7 @@ Scope = Literal["model", "decision", "command"]
 PRECISIONS = ("auto", "32", "bf16", "fp16")
 LOGGERS = ("auto", "none", "tensorboard", "wandb", "mlflow")
 MAX_SEED = 2**31 - 1
+BUILT_IN_BACKBONES = ("tiny", "fisher")  # They have no published weights.
 
 # An edition takes from another the presets that it lacks.
 SHARED_PRESETS = {"plant2011": "plant2014"}
@@ -121,6 +122,14 @@ class Settings:
     def unused_keys(self) -> set[str]:
         """Return the keys that do nothing, given the others."""
         return set()
+
+    def unused_seed(self) -> set[str]:
+        """Return {"seed"} for a method that draws nothing, unless a backbone's weights are."""
+        for key in ("backbone", "depth_backbone"):
+            name = getattr(self, key, "")
+            if not self.pretrained or name in BUILT_IN_BACKBONES or names_own_class(name):
+                return set()
+        return {"seed"}
 
 
 @dataclass(frozen=True)

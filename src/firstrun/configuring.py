@@ -5,16 +5,17 @@ then `key=value`. A training that resumes, and a prediction, start from the mode
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self
 
 from firstrun.config import Settings, keys_in, presets, read_preset, typed
-from firstrun.engine.folder import known_settings
+from firstrun.engine.folder import MAY_CHANGE, MODEL, known_settings, read_description
 from firstrun.errors import FileError, InputError, abbreviated
+from firstrun.io.companions import DESCRIPTION
 from firstrun.io.terminal import note, warn
-from firstrun.migrations.folders import RETIRED_KEYS
+from firstrun.migrations.folders import RETIRED_KEYS, upgrade_settings
 from firstrun.tasks import Task, TaskSettings
 
 
@@ -27,12 +28,14 @@ class Request(Generic[TaskSettings]):
         preset: the name of the shipped preset; None if --config names a file of the user's.
         chosen: the values in that preset or file. It is empty without --config.
         overrides: the values given as `key=value`, or as keyword arguments.
+        repeated: the model.json of the model that --config names, if it names one.
     """
 
     task: Task[TaskSettings, Any]
     preset: str | None
     chosen: dict[str, Any]
     overrides: dict[str, Any]
+    repeated: dict[str, Any] | None = None
 
     @classmethod
     def of(
@@ -43,12 +46,46 @@ class Request(Generic[TaskSettings]):
     ) -> Self:
         """Read `config`, and convert and check its values and the `overrides`."""
         name = os.fspath(config or "default")
+        preset = name if name in presets(task.name) else None
+        typed_overrides = typed(task.settings, overrides)
+        path = Path(name)
+        if not preset and (path.is_dir() or path.name in (DESCRIPTION, MODEL)):
+            return cls._repeating(task, path if path.is_dir() else path.parent, typed_overrides)
+
         chosen = {}
         if config:
             retired = RETIRED_KEYS.get(task.name, ())
             chosen = read_preset(task.settings, task.name, name, retired)
-        preset = name if name in presets(task.name) else None
-        return cls(task, preset, chosen, typed(task.settings, overrides))
+        return cls(task, preset, chosen, typed_overrides)
+
+    @classmethod
+    def _repeating(
+        cls, task: Task[TaskSettings, Any], model: Path, overrides: dict[str, Any]
+    ) -> Self:
+        """Return the request for the settings that a model was trained with."""
+        description = read_description(model, task.name)
+        if description is None:
+            raise FileError(model, "holds no model; name a preset, a YAML file or a model's folder")
+        stored = upgrade_settings(description["settings"], description["format"])
+        stored = known_settings(stored, task.settings)
+
+        values = {}
+        for key, value in stored.items():
+            # Where to compute is this command's choice. A smaller batch would tune differently.
+            if key not in overrides and (key not in MAY_CHANGE or "batch" in key):
+                values[key] = value
+        _refuse_importing(model, values)
+        chosen = typed(task.settings, values, where=f"{model / DESCRIPTION}: ")
+        return cls(task, None, chosen, overrides, repeated=description)
+
+    def note_other_data(self, fingerprints: Sequence[str]) -> None:
+        """Say so, if the training that is repeated had other data or options than this one."""
+        if not self.repeated or self.repeated["data"] in fingerprints:
+            return
+        warning = "the model of --config was trained on other data, labels or --validation"
+        if "command" in self.repeated:
+            warning += f", by: {self.repeated['command']}"
+        warn(warning)
 
     @property
     def user_values(self) -> dict[str, Any]:
@@ -143,14 +180,9 @@ class Request(Generic[TaskSettings]):
                 values[key] = value
         values.update(self.overrides)
 
-        # A checkpoint never imports code by itself: the user has to name the class.
-        for key in backbone_keys:
-            name = values[key]
-            if key not in self.user_values and _would_import_code(name):
-                raise FileError(
-                    place,
-                    f"was trained with a class of your own; name it again, as in {key}={name}",
-                )
+        _refuse_importing(
+            place, {key: values[key] for key in values.keys() - self.user_values.keys()}
+        )
         return schema(**values)
 
     def for_rule(self, start: Mapping[str, object]) -> TaskSettings:
@@ -177,7 +209,9 @@ class Request(Generic[TaskSettings]):
     def warn_of_unused(self, settings: Settings, also: frozenset[str] = frozenset()) -> None:
         """Warn of the user's keys that have no effect with these settings, or are among `also`."""
         without_effect = settings.unused_keys() | also
-        unused = sorted(without_effect & self.user_values.keys())
+        # A model's description lists every key, whether or not anyone set it.
+        set_by_user = self.overrides if self.repeated else self.user_values
+        unused = sorted(without_effect & set_by_user.keys())
         if unused:
             warn(f"{', '.join(unused)}: no effect on {self.task.name} with these settings")
 
@@ -193,8 +227,12 @@ def _contradicted(
     return contradicted
 
 
-def _would_import_code(backbone: str) -> bool:
-    """Return whether a backbone's name is that of a class which has yet to be imported."""
-    if ":" not in backbone or backbone.startswith("hf:"):
-        return False
-    return not Path(backbone).exists()
+def _refuse_importing(model: Path, stored: Mapping[str, Any]) -> None:
+    """Refuse a stored backbone that names a class. A model never imports code by itself."""
+    for key, name in sorted(stored.items()):
+        if not key.endswith("backbone") or ":" not in name or name.startswith("hf:"):
+            continue
+        if not Path(name).exists():
+            raise FileError(
+                model, f"was trained with a class of your own; name it again, as in {key}={name}"
+            )

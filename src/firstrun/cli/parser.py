@@ -139,7 +139,9 @@ def _compare(parser: Parser) -> None:
         "--by", metavar="WHAT", help="split the table, as by view, species, room or topic"
     )
     parser.add_argument(
-        "--group-by", choices=("team",), help="one row for a team's runs, with mean and deviation"
+        "--group-by",
+        choices=("team", "settings"),
+        help="one row for the runs that differ only in their seeds",
     )
     parser.add_argument(
         "--baseline", metavar="NAME", help="the row to test the others against; else the best"

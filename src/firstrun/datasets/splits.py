@@ -18,6 +18,7 @@ from firstrun.errors import FileError, abbreviated
 from firstrun.grouping import grouped, positions
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import DelimitedFile, csv_text, inert
+from firstrun.io.terminal import warn
 from firstrun.vectors import unit, unit_parts
 
 SPLIT = "split.csv"
@@ -96,6 +97,22 @@ class Split:
         held = np.where(folds < count, folds, -1)
         fit = held != np.arange(count)[:, None]
         return cls(fit, held, final=np.ones(len(folds), bool))
+
+
+def count_held_out(held_labels: np.ndarray, class_count: int, classes: str) -> dict[str, object]:
+    """Return how many classes the held-out figures rest on, and warn if most were left out.
+
+    Args:
+        held_labels: (held-out items,) their classes.
+        classes: the family's word for them, such as "species".
+    """
+    held_count = len(np.unique(held_labels))
+    if 0 < held_count < class_count / 2:
+        warn(
+            f"the figures rest on only {held_count} of the {class_count} {classes}, and say "
+            "nothing of the others, which have too few examples or none in --validation"
+        )
+    return {f"held_out_{classes}": held_count, f"all_{classes}": class_count}
 
 
 def stratified_group_folds(

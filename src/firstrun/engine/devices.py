@@ -20,6 +20,7 @@ from firstrun.cluster import WorkerDone, has_launcher, has_little_shared_memory,
 from firstrun.config import Settings
 from firstrun.engine.precision import true_float32, tuned_convolutions
 from firstrun.engine.quiet import quiet
+from firstrun.engine.usage import note_runtime
 from firstrun.errors import InputError, first_line
 from firstrun.io.terminal import note
 
@@ -35,6 +36,13 @@ _OUT_OF_MEMORY = re.compile(
     r"|unable to find (an engine|a valid cuDNN algorithm)",
     re.IGNORECASE,
 )
+
+
+def device_record(device: torch.device) -> dict[str, object]:
+    """Return a device's kind and, for a GPU, its name."""
+    if device.type == "cuda":
+        return {"device": "cuda", "gpu": torch.cuda.get_device_name(device)}
+    return {"device": device.type}
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,14 @@ class Runtime:
         if lacks_bf16 and self.settings.precision == "auto":
             return "fp16"
         return self.precision
+
+    @property
+    def record(self) -> dict[str, object]:
+        """What a model's or a run's JSON says of it."""
+        record = {**device_record(self.device), "devices": self.world, "precision": self.precision}
+        if getattr(self.settings, "finetune", False) and self.tuning_precision != self.precision:
+            record["tuning_precision"] = self.tuning_precision
+        return record
 
     @contextmanager
     def hosting(self, module: torch.nn.Module) -> Iterator[None]:
@@ -141,7 +157,9 @@ def running(settings: Settings, alone: bool = False) -> Iterator[Runtime]:
         try:
             with processes as process:
                 precision = _precision(settings, process.device)
-                yield Runtime(settings, process.device, precision, process.rank, process.world)
+                runtime = Runtime(settings, process.device, precision, process.rank, process.world)
+                note_runtime(runtime.record)
+                yield runtime
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

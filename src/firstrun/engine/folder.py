@@ -15,12 +15,11 @@ from firstrun.datasets.splits import SPLIT, Split, read_split, write_split
 from firstrun.engine.samples import FeatureSample
 from firstrun.engine.tracking import Tracker
 from firstrun.errors import FileError
-from firstrun.io.companions import refuse_newer
+from firstrun.io.companions import DESCRIPTION, refuse_newer, versions
 from firstrun.io.files import MB, PARTIAL, is_whole, read_text, unwritable, write_text
 from firstrun.version import FORMAT, __version__
 
 MODEL = "model.ckpt"
-DESCRIPTION = "model.json"
 # The settings that may differ when a training resumes. They say where and how to train, not what.
 MAY_CHANGE = {
     "batch_size",
@@ -212,16 +211,20 @@ class ModelFolder:
             "preset": self.preset,
             "typed": self.typed,
             "settings": asdict(self.settings),
+            "without_effect": sorted(self.settings.unused_keys()),
             "data": self.fingerprint,
+            "versions": versions(),
             "tracker": self.tracker.state,
             **results,
         }
         write_text(self.path / DESCRIPTION, json.dumps(description, indent=2) + "\n")
 
-    def finish(self, validation: Mapping[str, object]) -> None:
-        """Record the validation figures, and delete what no later training needs."""
+    def finish(self, validation: Mapping[str, object], usage: Mapping[str, object]) -> None:
+        """Record the validation figures and the command, and delete what no later one needs."""
         self.tracker.log("final", validation)
         # The refit's checkpoint is large, and more epochs would repeat that stage anyway.
         refit = self.path / "backbone-refit.ckpt"
-        self.describe(validation=validation, pruned=refit.exists())
+        self.describe(
+            validation=validation, pruned=refit.exists(), **usage, resumed=bool(self.earlier)
+        )
         refit.unlink(missing_ok=True)

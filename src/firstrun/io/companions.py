@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 RECORD = ".json"
 DETAILS = "_details.npz"
+DESCRIPTION = "model.json"  # A model folder's record.
 _RECORD_KEYS = ("format", "task", "versions")  # A JSON without these is another program's.
 _LIBRARIES = (
     "torch",
@@ -51,13 +52,13 @@ def refuse_newer(path: Path, version: object) -> None:
         raise FileError(path, f"has format {version}, newer than {FORMAT}; upgrade firstrun")
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """Return a run's JSON; empty if there is none, or if another program wrote it."""
+def read_record(path: Path, keys: Collection[str] = _RECORD_KEYS) -> dict[str, Any]:
+    """Return a run's JSON; empty if there is none, or if it lacks the `keys` of ours."""
     try:
         record = json.loads(read_text(path, 16 * MB))
     except (FileError, ValueError, RecursionError):
         return {}
-    if not isinstance(record, dict) or not all(key in record for key in _RECORD_KEYS):
+    if not isinstance(record, dict) or not all(key in record for key in keys):
         return {}
     refuse_newer(path, record["format"])
     return record

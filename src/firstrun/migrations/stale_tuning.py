@@ -8,7 +8,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from firstrun.engine.folder import DESCRIPTION
+from firstrun.io.companions import DESCRIPTION
 
 FAULT = (
     "was fine-tuned in half precision by firstrun 0.4.0, which gave a broken model; "

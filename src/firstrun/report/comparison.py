@@ -1,11 +1,10 @@
-"""`firstrun compare`: runs, or teams of runs, ranked in one table.
+"""`firstrun compare`: runs, or groups of repeated runs, ranked in one table.
 
 Each row has a score with its interval, and is tested against one baseline row. The statistics are
 in `significance.py`.
 """
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -16,19 +15,17 @@ import numpy as np
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.scores import Scores
 from firstrun.errors import FileError, InputError, suggestion
-from firstrun.grouping import grouped
 from firstrun.io.files import natural
 from firstrun.io.tables import csv_text
 from firstrun.io.terminal import plain, table
+from firstrun.report.grouping import Groups, Scored, group_runs
 from firstrun.report.markup import LatexRanking, as_markdown
 from firstrun.report.significance import DRAWS, holm, interval, paired_p
 
-Scored = Sequence[tuple[Path, Scores]]  # Each run's file, with its scores.
-Groups = Mapping[str, Sequence[Scores]]  # For each row's name, the scores of its runs.
 Row = dict[str, Any]
 
 _PUBLISHED_NOTE = "published; comparable only on the official test set"
-_TEAM = re.compile(r"(.+)_run\d+.*", re.IGNORECASE)  # The TEAM of TEAM_run1.csv.
+_IDENTICAL_NOTE = "its runs score alike on every item, so their seeds had no effect"
 _DRAWS_FOR_A_PART = DRAWS // 8  # There may be hundreds of parts, as by species.
 
 
@@ -88,7 +85,7 @@ class _Columns:
     baseline: str  # The row that the others are tested against.
     p_value_key: str  # It tells whether the user named that row.
     metrics: Sequence[str]
-    of_teams: bool
+    of_repeats: bool
 
 
 def compare_scores(
@@ -106,7 +103,7 @@ def compare_scores(
     Args:
         benchmark: the one that the runs were scored on.
         runs: each run's file, with its scores.
-        group_by: "team" makes one row of a team's runs.
+        group_by: "team" or "settings" makes one row of the runs that repeat a method.
         baseline: the name or the path of the row to test against; by default the best.
         metrics: further columns, by their keys in `Scores.metrics`.
         published: also list the campaign's published scores, unless the table is split.
@@ -115,22 +112,22 @@ def compare_scores(
     """
     _check_comparable(benchmark, runs, metrics)
     _, first_scores = runs[0]
-    groups = _group_runs(runs, group_by)
+    groups = group_runs(runs, group_by)
     columns = _Columns(
         baseline=_find_baseline(groups, baseline),
         p_value_key="p_vs_baseline" if baseline else "p_vs_best",
         metrics=metrics,
-        of_teams=bool(group_by),
+        of_repeats=bool(group_by),
     )
 
     rows = _rank(groups, columns, DRAWS)
     if by:
-        rows = [{by: "all", **row} for row in rows]
+        rows = [{by: "all", **row, **_units_of(benchmark, first_scores)} for row in rows]
         rows += _rank_within_parts(benchmark, groups, columns, by)
     elif published:
         rows += _published_rows(benchmark, first_scores)
 
-    caption = f"{remark} {_caption(benchmark, first_scores, columns, by)}".strip()
+    caption = f"{remark} {_caption(benchmark, first_scores, columns, by, rows)}".strip()
     return Comparison(rows, caption, _headline(benchmark, first_scores), metrics, by=by or "")
 
 
@@ -156,22 +153,6 @@ def _check_comparable(benchmark: Benchmark, runs: Scored, metrics: Sequence[str]
         for name in metrics:
             if name not in numeric_metrics:
                 raise FileError(path, f"has no metric {name}; {suggestion(name, numeric_metrics)}")
-
-
-def _group_runs(runs: Scored, group_by: str | None) -> Groups:
-    """Name each run's row: after its team, its file's name, or its path if those names clash."""
-    if group_by not in (None, "team"):
-        raise InputError(f"runs can be grouped by team, not by {group_by}")
-    names_are_distinct = len({path.name for path, _ in runs}) == len(runs)
-
-    def row_name(path: Path) -> str:
-        if group_by:
-            return _TEAM.sub(r"\1", path.name)
-        if names_are_distinct:
-            return path.name or path.resolve().name  # The folder "." has no name.
-        return str(path)
-
-    return grouped((row_name(path), scores) for path, scores in runs)
 
 
 def _find_baseline(groups: Groups, baseline: str | None) -> str:
@@ -222,8 +203,9 @@ def _rank(groups: Groups, columns: _Columns, draws: int) -> list[Row]:
 
     others = [name for name in ranking if name != baseline]
     differences = {name: by_unit[name] - by_unit[baseline] for name in others}
-    p_values = {name: paired_p(differences[name]) for name in others}
-    holm_p_values = dict(zip(others, holm(list(p_values.values())), strict=True))
+    tested = others if len(like.units) > 1 else []  # One unit allows no test.
+    p_values = {name: paired_p(differences[name]) for name in tested}
+    holm_p_values = dict(zip(tested, holm(list(p_values.values())), strict=True))
 
     rows = []
     for name in ranking:
@@ -234,16 +216,20 @@ def _rank(groups: Groups, columns: _Columns, draws: int) -> list[Row]:
         row[columns.p_value_key] = p_values.get(name)
         row["note"] = ""
 
-        if columns.of_teams:
+        if columns.of_repeats:
             row["runs"] = len(runs)
-            row["deviation"] = stdev(scores.score for scores in runs) if len(runs) > 1 else None
+            row["deviation"] = None
+            if any(scores.items != runs[0].items for scores in runs):
+                row["deviation"] = stdev(scores.score for scores in runs)
+            elif len(runs) > 1:  # A deviation of 0 would pass for a measure of the noise.
+                row["note"] = _IDENTICAL_NOTE
 
         if name == baseline:
             row.update(difference=None, diff_low=None, diff_high=None, p_holm=None)
         else:
             row["difference"] = means[name] - means[baseline]
             row["diff_low"], row["diff_high"] = interval(differences[name], like, draws)
-            row["p_holm"] = holm_p_values[name]
+            row["p_holm"] = holm_p_values.get(name)
 
         for metric in columns.metrics:
             row[metric] = _mean_metric(runs, metric)
@@ -269,9 +255,15 @@ def _rank_within_parts(
         part_groups = {}
         for name, split_runs in split_groups.items():
             part_groups[name] = [by_part[part] for by_part in split_runs]
+        units = _units_of(benchmark, part_groups[columns.baseline][0])
         for row in _rank(part_groups, columns, _DRAWS_FOR_A_PART):
-            rows.append({by: part, **row})
+            rows.append({by: part, **row, **units})
     return rows
+
+
+def _units_of(benchmark: Benchmark, scores: Scores) -> Row:
+    """Return what a row's interval and test rest on, which may differ between the parts."""
+    return {"unit": scores.unit or benchmark.unit, "units": len(scores.units)}
 
 
 def _published_rows(benchmark: Benchmark, scores: Scores) -> list[Row]:
@@ -285,16 +277,23 @@ def _published_rows(benchmark: Benchmark, scores: Scores) -> list[Row]:
     return []
 
 
-def _caption(benchmark: Benchmark, scores: Scores, columns: _Columns, by: str | None) -> str:
+def _caption(
+    benchmark: Benchmark, scores: Scores, columns: _Columns, by: str | None, rows: Sequence[Row]
+) -> str:
     caption = (
         "95% bootstrap intervals and a two-sided paired sign-flip test "
         f"against {plain(columns.baseline)}, also with Holm's correction. "
         f"Unit: {scores.unit or benchmark.unit} (n = {len(scores.units)})."
     )
-    if columns.of_teams:
-        caption += " A team's score is the mean over its runs, with their standard deviation."
+    if columns.of_repeats:
+        caption += " A row's score is the mean over its runs, with their standard deviation."
+    if any(row.get("note") == _IDENTICAL_NOTE for row in rows):
+        caption += " Runs that the seed did not change have no deviation."
     if by:
-        caption += f" Each {by} is scored and tested by itself."
+        units = dict.fromkeys(row["unit"] for row in rows if row[by] != "all")
+        caption += f" Each {by} is scored and tested by itself; its unit: {' or '.join(units)}."
+    if any(row["rank"] and row["ci_low"] is None for row in rows):
+        caption += " A single unit allows no interval and no test."
     return caption
 
 

@@ -21,10 +21,9 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.splits import HELD_OUT, SPLIT, read_split
 from firstrun.errors import FileError, InputError, abbreviated, first_line
 from firstrun.io.arrays import refuse_values
-from firstrun.io.companions import DETAILS
+from firstrun.io.companions import DESCRIPTION, DETAILS, read_record
 from firstrun.io.files import MB, checked_size, children
-
-Columns = dict[str, np.ndarray]
+from firstrun.report.folds import Columns, Named, are_disjoint, folds_by_name
 
 _BY_CLASS = ("classes", "names")  # (classes,): their ids, and what people call them.
 _PREDICTED = ("probabilities", "fused")  # (items, classes): what the model said.
@@ -109,7 +108,12 @@ def summary(held_out: HeldOut, validation: Mapping[str, Any]) -> dict[str, Any]:
     image_score = validation.get("official_image_score", np.nan)
     if abs(observation_score - image_score) < 1e-6:
         # Each photo is an observation by itself, so the figures of fusion are left out.
-        return {"held_out_photos": len(held_out.labels), **accuracies}
+        counts = {
+            "held_out_photos": len(held_out.labels),
+            "held_out_species": len(np.unique(held_out.labels)),
+            "all_species": len(held_out.names),
+        }
+        return counts | accuracies
     figures = {name: value for name, value in validation.items() if name != "accuracy"}
     return {**accuracies, **figures}
 
@@ -118,29 +122,42 @@ def is_model(benchmark: Benchmark, folder: Path) -> bool:
     """Return whether the folder is a model's. One that also holds runs stands for those."""
     if not (folder / "model.ckpt").is_file():
         return False
+    return not _holds_runs(benchmark, folder)
+
+
+def _holds_runs(benchmark: Benchmark, folder: Path) -> bool:
     ending = benchmark.run_files[0]
-    return not any("_run" in path.name and path.name.endswith(ending) for path in children(folder))
+    return any("_run" in path.name and path.name.endswith(ending) for path in children(folder))
 
 
-def holds_predictions(benchmark: Benchmark, path: Path) -> bool:
-    """Return whether `compare` was given a model, or a file in the form of its held_out.npz."""
-    if is_model(benchmark, path):
-        return True
+def _is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz" and not path.name.endswith(DETAILS)
 
 
-def shared_columns(models: Sequence[Path]) -> tuple[list[Columns], str]:
+def holds_predictions(benchmark: Benchmark, path: Path) -> bool:
+    """Return whether `compare` was given a model, a file like its held_out.npz, or some folds."""
+    if not path.is_dir():
+        return _is_npz(path)
+    if is_model(benchmark, path):
+        return True
+    return any(map(_is_npz, children(path))) and not _holds_runs(benchmark, path)
+
+
+def shared_columns(benchmark: Benchmark, given: Sequence[Path]) -> tuple[list[Named], str]:
     """Line up the held-out predictions of several models, so that they can be compared.
 
     Args:
-        models: folders of models, or .npz files in the form of their held_out.npz.
+        given: folders of models; .npz files in the form of their held_out.npz; or folders with
+            such a file for each fold.
 
     Returns:
-        Each model's columns, for the items that all share, with items and classes in one order.
-        What is known of the items, such as their labels and groups, comes from the first model
+        Each method's name and columns, for the items that all share, with items and classes in one
+        order. What is known of the items, such as their labels and groups, comes from the first
         that has it. Also a sentence that says how many those items are.
     """
-    files = [_read_columns(model) for model in models]
+    methods = _read_methods(benchmark, given)
+    models = [model for model, _ in methods]
+    files = [columns for _, columns in methods]
     shared_items = set(files[0]["items"].tolist())
     for columns in files[1:]:
         shared_items &= set(columns["items"].tolist())
@@ -167,8 +184,52 @@ def shared_columns(models: Sequence[Path]) -> tuple[list[Columns], str]:
             if key not in _PREDICTED and key not in facts:
                 facts[key] = values
 
-    remark = f"On the {len(items):,} held-out training items that all share."
-    return [{**columns, **facts} for columns in tables], remark
+    class_count = len(facts.get("names", classes))  # robot2014's objects are not among the labels.
+    remark = (
+        f"On the {len(items):,} held-out training items that all share, "
+        f"of {len(np.unique(facts['labels']))} of the {class_count} classes."
+    )
+    return [(model, columns | facts) for model, columns in zip(models, tables, strict=True)], remark
+
+
+def _read_methods(benchmark: Benchmark, given: Sequence[Path]) -> list[Named]:
+    """Read each method's predictions. The files of its folds are pooled."""
+    methods = []
+    files = []
+    for path in given:
+        _refuse_other_task(benchmark, path)
+        if not path.is_dir():
+            files.append((path, _read_columns(path)))
+        elif is_model(benchmark, path):
+            methods.append((path, _read_columns(path)))
+        else:
+            folds = [(file, _read_columns(file)) for file in children(path) if _is_npz(file)]
+            if not are_disjoint(folds):
+                raise FileError(path, "its files share items, so they are no folds; name each")
+            methods.append((path, _pooled(folds)))
+    return methods + [(name, _pooled(folds)) for name, folds in folds_by_name(files)]
+
+
+def _refuse_other_task(benchmark: Benchmark, path: Path) -> None:
+    model = path.parent if path.name == HELD_OUT else path
+    task = read_record(model / DESCRIPTION, keys=("format", "task")).get("task", benchmark.name)
+    if task != benchmark.name:
+        raise FileError(model, f"this model is for {task}, not {benchmark.name}")
+
+
+def _pooled(folds: Sequence[Named]) -> Columns:
+    """Join the columns of several files, one item after another."""
+    _, first = folds[0]
+    if len(folds) == 1:
+        return first
+    classes = first["classes"].tolist()
+    tables = [_reordered(path, fold, fold["items"].tolist(), classes) for path, fold in folds]
+
+    pooled = {key: first[key] for key in _BY_CLASS if key in first}
+    for key in tables[0]:
+        if all(key in table for table in tables):
+            pooled[key] = np.concatenate([table[key] for table in tables])
+    return pooled
 
 
 def _read_columns(model: Path) -> Columns:

@@ -126,15 +126,16 @@ class LatexRanking:
         for key in ("score", *self.metrics):
             cells.append(self._figure(row, key))
 
-        if row.get("p_holm") is None:  # The baseline and published scores are not tested.
-            cells += [_EMPTY_CELL, _EMPTY_CELL]
+        # The baseline and published scores have no difference, and a single unit has no test.
+        cells.append(_EMPTY_CELL if row.get("difference") is None else self._difference(row))
+        if row.get("p_holm") is None:
+            cells.append(_EMPTY_CELL)
         else:
-            cells.append(self._difference(row))
             cells.append("$<0.001$" if row["p_holm"] < 0.001 else f"${row['p_holm']:.3f}$")
         return cells
 
     def _figure(self, row: Row, key: str) -> str:
-        """Return the cell of a score or a metric. A team's score has its standard deviation."""
+        """Return the cell of a score or a metric. A mean of runs has its standard deviation."""
         if row.get(key) is None:
             return _EMPTY_CELL
         decimals = self.score_decimals if key == "score" else _DECIMALS
@@ -155,6 +156,8 @@ class LatexRanking:
         """Return the cell of the difference from the baseline, with its interval."""
         signed = f"+.{self.score_decimals}f"
         difference = format(row["difference"], signed)
+        if row["diff_low"] is None:
+            return f"${difference}$"
         low = format(row["diff_low"], signed)
         high = format(row["diff_high"], signed)
         return f"${difference}$ $[{low}, {high}]$"

@@ -18,8 +18,10 @@ _DRAWS_AT_ONCE = 200  # It bounds the memory.
 _ROUNDING = 1e-12  # Scores that are closer than this count as equal.
 
 
-def interval(units: np.ndarray, like: Scores, draws: int = DRAWS) -> tuple[float, float]:
-    """Return the 95% percentile bootstrap interval of a score.
+def interval(
+    units: np.ndarray, like: Scores, draws: int = DRAWS
+) -> tuple[float | None, float | None]:
+    """Return the 95% percentile bootstrap interval of a score, or two Nones for a single unit.
 
     Args:
         units: (units,) scores, or differences of scores, each already multiplied by its weight.
@@ -32,8 +34,9 @@ def interval(units: np.ndarray, like: Scores, draws: int = DRAWS) -> tuple[float
         divisor = 1 if like.summed else weights.sum(axis=axis)
         return scores.sum(axis=axis) / divisor
 
-    if np.ptp(units / weights) < _ROUNDING:
-        # All units score the same, or there is only one, so there is nothing to resample.
+    if len(units) < 2:
+        return None, None
+    if np.ptp(units / weights) < _ROUNDING:  # All score the same, so every resample does.
         score = float(total(units, weights))
         return score, score
 

@@ -132,7 +132,9 @@ def score(pictures: Sequence[Photo], ranks: np.ndarray, by_image: bool = True) -
         "authors": len(author_scores),
     }
     item_rows = scoring.item_rows(pictures, ranks, points, weights, by_image=True)
-    return Scores("plant2011", mean, metrics, item_rows, author_scores, weights=author_weights)
+    return Scores(
+        "plant2011", mean, metrics, item_rows, author_scores, unit="author", weights=author_weights
+    )
 
 
 def _author_totals(pictures: Sequence[Photo], values: np.ndarray) -> dict[str, float]:

@@ -91,7 +91,7 @@ def score(
     items = item_rows(queries, ranks, points, weights, by_image, photos)
 
     if author_count > 1:
-        return Scores("plant2014", total, metrics, items, dict(per_author))
+        return Scores("plant2014", total, metrics, items, dict(per_author), unit="author")
     # One author would allow no test of significance, so the observations are the units.
     per_observation = {}
     for observation, rows in observations(queries).items():

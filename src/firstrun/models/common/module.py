@@ -20,6 +20,7 @@ from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import USUAL_SIZE, DataModule, PathLike, Transform, photo_transform
 from firstrun.datasets.writing import Destination, refuse_inside
 from firstrun.engine.checkpoints import Checkpoint, unwrapped
+from firstrun.engine.devices import device_record
 from firstrun.engine.schedule import with_schedule
 from firstrun.media.photos import photo_preprocessing
 from firstrun.models.common.export import export_onnx
@@ -44,6 +45,7 @@ class TaskModule(LightningModule):
     pipeline_class: ClassVar[type[Pipeline[Any]]]
     classes: Sequence[str] = ()
     settings: Any = Settings(batch_size=32)
+    last_runtime: Mapping[str, object] = {}
 
     # How a user's network is shown its items. They follow the DataModule that it was fitted on.
     image_size: int = USUAL_SIZE
@@ -182,6 +184,8 @@ class TaskModule(LightningModule):
         pipeline.check_outputs(values, items)
         arrays = pipeline.aggregate(values, items)
         prediction = pipeline.run(items, *arrays)
+        if self.last_runtime:
+            prediction.notes["runtime"] = self.last_runtime
         return pipeline.write_prediction(destination, prediction, items)
 
     # ONNX.
@@ -217,6 +221,14 @@ class TaskModule(LightningModule):
             if hasattr(data, name):
                 setattr(self, name, getattr(data, name))
         self.seen_shape = data.image_shape
+
+    def on_predict_start(self) -> None:
+        """Remember what the Trainer computes on, for the run's JSON."""
+        self.last_runtime = {
+            **device_record(self.device),
+            "devices": self.trainer.world_size,
+            "precision": self.trainer.precision.removesuffix("-true"),
+        }
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         for name in self.remembered:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from firstrun.datasets.writing import Prediction
+from firstrun.io.companions import DESCRIPTION, read_record
 from firstrun.models.common.pipeline import Items, Pipeline, Records
 
 
@@ -41,13 +42,21 @@ def record_of(
         for branch in model.branches.values():
             spec = branch.backbone.spec
             backbones.append({"name": spec["name"], "revision": spec.get("revision")})
+            if spec["library"] == "own":  # Two lambdas have the same name.
+                backbones[-1]["code"] = spec["architecture"]
             pretrained = pretrained or spec["pretrained"]
 
     checkpoints = []
     for place, model in zip(places, models, strict=False):
-        checkpoints.append(
-            {"path": str(place), "settings": asdict(model.settings), "validation": model.validation}
-        )
+        checkpoint = {
+            "path": str(place),
+            "settings": asdict(model.settings),
+            "validation": model.validation,
+        }
+        description = read_record(place / DESCRIPTION, keys=("format", "data"))
+        if description:
+            checkpoint["data"] = description["data"]  # The digest of its training data.
+        checkpoints.append(checkpoint)
 
     return {
         "method": _method_paragraph(pipelines, items, prediction),

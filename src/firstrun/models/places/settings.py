@@ -40,7 +40,7 @@ class PlaceSettings(TuningSettings):
     def unused_keys(self) -> set[str]:
         unused = super().unused_keys() | {"folds", "head_epochs"}
         if not self.finetune:
-            unused |= {"epochs", "lr"}
+            unused |= {"epochs", "lr", *self.unused_seed()}
         if self.method == "plain":
             unused |= {"boundary", "unknown_share"}
         return unused

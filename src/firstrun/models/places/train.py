@@ -16,7 +16,7 @@ from firstrun.cache.sources import Sources
 from firstrun.cluster import exit_unless_rank_zero, is_rank_zero
 from firstrun.datasets.places.labelled import Frames
 from firstrun.datasets.places.records import UNKNOWN
-from firstrun.datasets.splits import SPLIT, Split, write_split
+from firstrun.datasets.splits import SPLIT, Split, count_held_out, write_split
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.engine.fitting import Training
@@ -211,6 +211,7 @@ def score_held_out(
 
     return {
         "held_out_frames": int(is_judged.sum()),
+        **count_held_out(frames.labels[is_judged], len(rooms), "rooms"),
         "not_covered": NOT_COVERED,
         "score_with_this_room_unknown": scores,
     }

@@ -63,6 +63,8 @@ def score_held_out(columns: Mapping[str, np.ndarray], answers: str | None = None
     """
     if answers not in (None, "photo", "observation"):
         raise InputError(f"--answers must be photo or observation, not {answers}")
+    if "objects" in columns:
+        raise InputError("these are the held-out answers of a robot2014 model, and not for plants")
     photos = _photos_in(columns)
     by_photo = columns["probabilities"]
     if answers == "photo" or (answers is None and are_of_2011(photos)):

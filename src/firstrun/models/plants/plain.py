@@ -41,7 +41,7 @@ def train(data: PlantTraining, folder: ModelFolder, settings: PlantSettings) -> 
 
     logits = steps.predict_held_out([heads], features, split)[..., 0].astype(np.float64)
     held_out = validation.HeldOut(labelled, split, logits, np.zeros(len(labelled.species)))
-    rule_scores = validation.score_rules(held_out, data.test_shape, settings.seed)
+    rule_scores = validation.score_rules(held_out, data.test_shape, settings.split_seed)
 
     model = PlainPlants(
         features.branch.backbone,

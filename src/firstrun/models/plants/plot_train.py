@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from firstrun.datasets.plants.labelled import LabelledPhotos
 from firstrun.datasets.plants.scoring import reciprocal
-from firstrun.datasets.splits import HELD_OUT, Split
+from firstrun.datasets.splits import HELD_OUT, Split, count_held_out
 from firstrun.engine import devices
 from firstrun.engine.fitting import Training
 from firstrun.engine.folder import ModelFolder
@@ -58,6 +58,7 @@ def summarise(
     ranks = true_ranks(logits, labelled.labels[rows])
     return {
         "held_out_photos": len(rows),
+        **count_held_out(labelled.labels[rows], len(labelled.species), "species"),
         "accuracy": float(np.mean(ranks == 1)),
         "mean_reciprocal_rank": float(np.mean(reciprocal(ranks))),
         "note": (

@@ -67,7 +67,7 @@ class PlantSettings(ImageSettings):
         if self.method == "plain" or self.lda:  # No head is trained by gradient.
             unused.add("head_epochs")
             if not self.finetune:
-                unused |= {"epochs", "lr"}
+                unused |= {"epochs", "lr", *self.unused_seed()}
         return unused
 
 

@@ -72,7 +72,7 @@ def train(data: PlantTraining, folder: ModelFolder, settings: PlantSettings) -> 
         logits @ calibration.head_weights + calibration.view_weight * views.held_out,
         calibration.prior_weight * log_prior,
     )
-    rule_scores = validation.score_rules(held_out, data.test_shape, settings.seed)
+    rule_scores = validation.score_rules(held_out, data.test_shape, settings.split_seed)
 
     model = PlantBaseline(
         features.branch.backbone,

@@ -14,7 +14,7 @@ from firstrun.datasets.plants.labelled import LabelledPhotos
 from firstrun.datasets.plants.photo import VIEWS, Photo
 from firstrun.datasets.plants.records import observations
 from firstrun.datasets.plants.scoring import reciprocal, shares
-from firstrun.datasets.splits import HELD_OUT, Split
+from firstrun.datasets.splits import HELD_OUT, Split, count_held_out
 from firstrun.io.terminal import warn
 from firstrun.models.plants import fusion
 from firstrun.models.plants.held_out import official_scores, true_ranks
@@ -150,7 +150,11 @@ def summarise(
     """Write the held-out probabilities into the folder, and return the figures of `train`."""
     photos = held_out.photos
     # `rule` is validation's choice, even if the setting of that name puts another in force.
-    figures: dict[str, object] = {"held_out_photos": len(photos), "rule": model.hparams["rule"]}
+    figures: dict[str, object] = {
+        "held_out_photos": len(photos),
+        **count_held_out(held_out.labels, len(model.classes), "species"),
+        "rule": model.hparams["rule"],
+    }
     if not photos:
         return figures
 

@@ -56,7 +56,7 @@ class RoomSettings(ImageSettings):
         unused = super().unused_keys()
         if self.method == "svm":  # It has no backbone, and no training by gradient.
             unused |= {"backbone", "image_size", "depth_backbone", "depth_size", "layers"}
-            unused |= {"name_prior", "epochs", "lr", "finetune", "tta", "folds"}
+            unused |= {"name_prior", "epochs", "lr", "finetune", "tta", "folds", "seed"}
             return unused
 
         if self.inputs == "photo":
@@ -64,5 +64,5 @@ class RoomSettings(ImageSettings):
         if self.inputs == "depth":
             unused |= {"backbone", "image_size", "name_prior"}
         if self.method == "plain" and not self.finetune:
-            unused |= {"epochs", "lr", "name_prior"}
+            unused |= {"epochs", "lr", "name_prior", *self.unused_seed()}
         return unused

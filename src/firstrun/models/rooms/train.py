@@ -19,7 +19,7 @@ from torch import Tensor
 
 from firstrun.cache.sources import Sources
 from firstrun.datasets.rooms.labelled import LabelledFrames
-from firstrun.datasets.splits import HELD_OUT, Split
+from firstrun.datasets.splits import HELD_OUT, Split, count_held_out
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.engine.fitting import Training
@@ -321,4 +321,8 @@ def score_held_out(
 
     with_all_inputs = probabilities["+".join(model.inputs)]
     labelled.write_held_out(folder / HELD_OUT, rows, split.held[rows], with_all_inputs)
-    return {"held_out_frames": len(rows), "held_out_score": scores}
+    return {
+        "held_out_frames": len(rows),
+        **count_held_out(labelled.rooms[rows], len(model.rooms), "rooms"),
+        "held_out_score": scores,
+    }
