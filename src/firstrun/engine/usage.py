@@ -76,7 +76,7 @@ def command_line(
 def _text_of(value: object) -> str:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if callable(value):  # A backbone's class.
+    if hasattr(value, "__name__"):  # A backbone's class or function.
         return f"{value.__module__}:{value.__name__}"
     if isinstance(value, Sequence) and not isinstance(value, str):
         return ",".join(map(str, value))
