@@ -4,9 +4,11 @@
 
 DATA holds the practice sets. A model learns three quarters of a set's species, and names each photo
 alone. It is tested on the test of `leaves`; and on each fifth of the plants in the training set of
-`clef2011` in turn, having learned from the others.
+`clef2011` in turn, having learned from the others. `leaves` is learned a second time with
+wrong labels on some of its photos.
 """
 
+import random
 import shutil
 import sys
 import tempfile
@@ -23,6 +25,7 @@ from firstrun.datasets.plants.records import observations, read_all, read_truth
 from firstrun.io.terminal import table
 
 FOLDS = 5
+WRONG_SHARE = 0.05  # Of the labels, in the trial that has wrong ones.
 HEADER = [
     "task",
     "pictures",
@@ -55,7 +58,7 @@ def train_without_some_species(task: str, photos: Sequence[Photo], scratch: Path
     folder.mkdir()
     for photo in photos:
         if photo.species not in left_out:
-            shutil.copy(photo.path, folder)
+            shutil.copy(photo.path, folder / photo.name)
             shutil.copy(photo.xml, folder)
     model = scratch / "model"
     firstrun.train(task, folder, model)
@@ -100,12 +103,23 @@ def table_rows(task: str, trials: Sequence[Trial]) -> Iterator[list[object]]:
         yield [task, kind, len(outcomes), 1 - is_known.mean(), is_sure.mean(), precision, recall]
 
 
-def leaves_trials(data: Path, strangers: Pictures) -> list[Trial]:
-    """Return the one trial of `leaves`, on its test."""
+def with_wrong_labels(photos: Sequence[Photo]) -> list[Photo]:
+    """Return the photos, of which WRONG_SHARE have changed pictures with one another."""
+    rows = random.Random(0).sample(range(len(photos)), round(WRONG_SHARE * len(photos)))
+    changed = list(photos)
+    for row, other in zip(rows, [*rows[1:], rows[0]], strict=True):
+        changed[row] = replace(photos[row], path=photos[other].path)
+    return changed
+
+
+def leaves_rows(data: Path, strangers: Pictures) -> list[list[object]]:
+    """Return the rows of `leaves`, on its test, with the right labels and with some wrong."""
     truth = read_truth(data / "leaves/testwithgroundtruthxml")
     test = [replace(photo, path=data / "leaves/test" / photo.name) for photo in truth]
     training = read_all(data / "leaves/train")
-    return [run_trial("plant2014", training, test, strangers)]
+    clean = run_trial("plant2014", training, test, strangers)
+    noisy = run_trial("plant2014", with_wrong_labels(training), test, strangers={})
+    return [*table_rows("plant2014", [clean]), *table_rows("plant2014, wrong labels", [noisy])]
 
 
 def clef2011_trials(data: Path, strangers: Pictures) -> list[Trial]:
@@ -128,7 +142,7 @@ def main() -> None:
         "a wearable camera's days": sorted((data / "wearable").rglob("*.jpg"))[::5],
         "other plants": sorted((data / "plant2014/test").rglob("*.jpg"))[::6],
     }
-    rows = list(table_rows("plant2014", leaves_trials(data, strangers)))
+    rows = leaves_rows(data, strangers)
     rows += table_rows("plant2011", clef2011_trials(data, strangers))
     print(table(HEADER, rows))
 

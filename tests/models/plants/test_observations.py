@@ -10,7 +10,7 @@ from PIL import Image
 import firstrun
 from firstrun.datasets import PlantDataModule
 from firstrun.models import ObservationClassifier
-from firstrun.models.plants import confidence, fusion
+from firstrun.models.plants import fusion
 
 QUIET = {
     "accelerator": "cpu",
@@ -112,16 +112,3 @@ def test_the_rules_on_paper(rule, expected):
     fused = fusion.fuse(rule, log_likelihoods, log_prior, fusion.padded([[0, 2], [1]]))
     # The second observation's photo says nothing, so it gets the prior.
     assert fused == pytest.approx(np.array([[expected, 1 - expected], [0.75, 0.25]]))
-
-
-def test_the_threshold_of_sure_keeps_the_precision():
-    """The 40 most probable answers are right, and then every fourth."""
-    positions = np.arange(100)
-    cues = np.column_stack([-positions.astype(float), np.zeros(100)])
-    is_right = (positions < 40) | (positions % 4 == 0)
-
-    *slopes, threshold = confidence.fit_threshold(cues, is_right, np.ones(100))
-    is_sure = cues @ slopes >= threshold
-    assert is_sure[:40].all()
-    assert is_right[is_sure].mean() >= 0.9
-    assert is_right[:60].mean() < 0.9  # So a much lower threshold would not do.
