@@ -22,7 +22,12 @@ from firstrun.models.common.heads import Fitted
 from firstrun.vectors import unit
 
 UNKNOWN_SHARE = 0.25  # Of the photos that are expected to show a species that the model lacks.
-PRECISION = 0.93  # Of the held-out sure answers. It is above the promised 0.9, for the noise.
+PROMISED = 0.9  # The least precision of the held-out sure answers.
+# The aim is higher, for the noise, and because some photos that are left out as mislabelled are
+# true mistakes. A few wrong answers do not count against it, since in a small set they alone would
+# decide. Both were chosen on parts of `leaves`, with and without wrong labels.
+PRECISION = 0.97
+FORGIVEN = 2
 # A sure photo must be more like the training photos than this share of the held-out ones is.
 UNLIKE_SHARE = 0.02
 # At most this share of the photos is taken for mislabelled. Northcutt et al. (2021) found up to a
@@ -147,9 +152,11 @@ def fit_threshold(cues: np.ndarray, is_right: np.ndarray, weights: np.ndarray) -
 
     sums = cues @ slopes
     order = np.argsort(-sums)
-    precision = np.cumsum((weights * is_right)[order]) / np.cumsum(weights[order])
+    right = np.cumsum((weights * is_right)[order])
+    called = np.cumsum(weights[order])
+    is_precise = (right >= PRECISION * (called - FORGIVEN)) & (right >= PROMISED * called)
     # Of the thresholds that are precise enough, take the lowest that ends on a right answer.
-    candidates = np.flatnonzero((precision >= PRECISION) & is_right[order])
+    candidates = np.flatnonzero(is_precise & is_right[order])
     if not len(candidates):
         return np.append(slopes, sums.max() + 1e-6)
     return np.append(slopes, sums[order[candidates[-1]]] - 1e-6)
