@@ -19,6 +19,7 @@ from firstrun.datasets.scores import Scores
 from firstrun.datasets.writing import Destination, Prediction, refuse_inside
 from firstrun.engine.usage import Usage, command_line, recording
 from firstrun.errors import Fault, InputError
+from firstrun.io.columns import ColumnNames, current_naming, takes_columns
 from firstrun.io.terminal import note
 from firstrun.tasks import Task, find
 
@@ -33,11 +34,14 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@takes_columns
 def train(
     task: str,
     data: PathLike | Sequence[PathLike],
     out: PathLike,
     config: PathLike | None = None,
+    *,
+    columns: ColumnNames = None,
     **values: object,
 ) -> dict[str, Any]:
     """Train a task's baseline, or resume its training.
@@ -48,6 +52,7 @@ def train(
         out: the model's folder. A training that it already holds is resumed, unless it is finished.
         config: a preset's name, a YAML file of settings, or a model's folder whose training is to
             be repeated. It overrides the preset `default`.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **values: the task's options, such as `validation`; and settings, which override `config`.
 
     Returns:
@@ -76,11 +81,14 @@ def train(
         upgrade_stage=upgrade_stage,
     )
 
-    flags = {"data": data_folders, "out": out, "config": config}
+    naming = current_naming()
+    naming.tells = True
+    flags = {"data": data_folders, "out": out, "config": config, "columns": naming.text or None}
     command = command_line("train", spec.benchmark, flags, values)
     with _long_work(), model_folder.held(), recording(command) as usage:
         source = data_folders if spec.several_folders else data_folders[0]
         labelled, fingerprints = spec.read_training()(source, settings, **options)
+        naming.refuse_unfound()
         request.note_other_data(fingerprints)
         try:
             model_folder.begin(*fingerprints, *earlier_fingerprints(labelled))
@@ -127,6 +135,7 @@ def _train_and_save(
     return model
 
 
+@takes_columns
 def predict(
     task: str,
     data: PathLike,
@@ -136,6 +145,8 @@ def predict(
     team: str = "firstrun",
     run: int = 1,
     show: Callable[[str], object] | None = None,
+    *,
+    columns: ColumnNames = None,
     **values: object,
 ) -> Any:
     """Run a model on a data folder, and write the run in the organisers' format.
@@ -150,6 +161,7 @@ def predict(
         team: the name that starts each file's name, as in TEAM_run1.
         run: the run's number, from 1.
         show: is called with the answer to a `query`, as text; `print` will do.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **values: the task's options, such as `topics`; and settings, which override `config`.
 
     Returns:
@@ -173,8 +185,14 @@ def predict(
         inputs = [*options.values(), config]  # The run must not overwrite any of these.
         destination = Destination(spec.benchmark, Path(out), team, run, inputs)
 
-    flags = {"data": data, "out": out, "checkpoint": checkpoints, "config": config}
-    command = command_line("predict", spec.benchmark, flags | {"team": team, "run": run}, values)
+    flags: dict[str, object] = {
+        "data": data,
+        "out": out,
+        "checkpoint": checkpoints,
+        "config": config,
+    }
+    flags |= {"team": team, "run": run, "columns": current_naming().text or None}
+    command = command_line("predict", spec.benchmark, flags, values)
     with _long_work(), recording(command) as usage:
         from firstrun.engine.precision import true_float32
         from firstrun.models.common.prediction import estimate
@@ -184,6 +202,7 @@ def predict(
         pipelines = [model.pipeline() for model in models]
         pipeline = pipelines[0]  # In an ensemble, the first model reads the data and decides.
         test_items = pipeline.read(data_folder, **options)
+        current_naming().refuse_unfound()
         with true_float32():
             prediction = pipeline.run(test_items, *estimate(pipelines, test_items))
 
@@ -246,8 +265,14 @@ def load(model: PathLike, **settings: object) -> "Baseline":
     return module.load_weights().eval()
 
 
+@takes_columns
 def identify(
-    model: PathLike, files: PathLike | Sequence[PathLike], *, each: bool = False, **settings: object
+    model: PathLike,
+    files: PathLike | Sequence[PathLike],
+    *,
+    each: bool = False,
+    columns: ColumnNames = None,
+    **settings: object,
 ) -> list[Any]:
     """Name the species in some photos of one plant, or the room and objects of one frame.
 
@@ -256,6 +281,7 @@ def identify(
         files: photos of one plant, or a folder of them; or one frame's photo and depth.
         each: answer separately for each photo in these files and folders, or for each observation
             of an observations.csv.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **settings: changes to those settings that training did not fix.
 
     Returns:
@@ -276,11 +302,14 @@ def identify(
         return list(pipeline.identify(paths))
 
 
+@takes_columns
 def features(
     task: str,
     data: PathLike,
     model: PathLike | None = None,
     config: PathLike | None = None,
+    *,
+    columns: ColumnNames = None,
     **values: object,
 ) -> dict[str, "np.ndarray"]:
     """Compute the backbone's features, or take them from the cache, for a head of your own.
@@ -291,6 +320,7 @@ def features(
         model: the folder of the model whose features to give. Without one, they are those of the
             frozen backbone that the settings name.
         config: a preset's name, or a YAML file of settings.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **values: the task's options, such as `part`; and settings, which override `config`.
 
     Returns:
@@ -319,10 +349,10 @@ def features(
             raise InputError(f"{model} has no backbone, and so no features")
 
         pipeline_class = spec.model().pipeline_class
-        columns = pipeline_class.feature_table(
+        table = pipeline_class.feature_table(
             spec.benchmark, data_folder, branches, settings, **options
         )
-    return {name: np.asarray(column) for name, column in columns.items()}
+    return {name: np.asarray(column) for name, column in table.items()}
 
 
 def _check_backbone_is_frozen(settings: Settings) -> None:
@@ -330,12 +360,16 @@ def _check_backbone_is_frozen(settings: Settings) -> None:
         raise InputError("this backbone learns from the data; train first, and name the model")
 
 
-def items(task: str, data: PathLike, **options: object) -> list[Any]:
+@takes_columns
+def items(
+    task: str, data: PathLike, *, columns: ColumnNames = None, **options: object
+) -> list[Any]:
     """List what each row stands for in `write_run`, and in a DataModule's predictions.
 
     Args:
         task: the task's name.
         data: the folder of test data.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **options: any of `write_run`'s options. Only robot2014's `labels` changes the list.
 
     Returns:
@@ -349,6 +383,7 @@ def items(task: str, data: PathLike, **options: object) -> list[Any]:
     return list(records.items(data_folder, **labels))
 
 
+@takes_columns
 def write_run(
     task: str,
     probabilities: object,
@@ -358,6 +393,8 @@ def write_run(
     team: str = "firstrun",
     run: int = 1,
     config: PathLike | None = None,
+    *,
+    columns: ColumnNames = None,
     **values: object,
 ) -> list[Path]:
     """Turn your own model's probabilities into a run in the organisers' format.
@@ -374,6 +411,7 @@ def write_run(
         team: the name that starts each file's name, as in TEAM_run1.
         run: the run's number, from 1.
         config: for plant2025, a preset or a YAML file with the settings of the decision rule.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **values: the task's options; and for plant2025, those settings, such as `threshold`.
 
     Returns:
@@ -403,6 +441,7 @@ def write_run(
         table, class_names = ordered_table(spec, probabilities, classes, data_folder, item_names)
         prediction = _decide(request, table, class_names, data_folder, options)
 
+    current_naming().refuse_unfound()
     record = {
         "options": {name: str(value) for name, value in options.items()},
         "data": {"path": str(data_folder.resolve())},
@@ -458,13 +497,22 @@ def read_run(task: str, run: PathLike) -> Any:
     return benchmark.runs().read(Path(run))
 
 
-def check(task: str, run: PathLike, data: PathLike | None = None, **options: object) -> list[Fault]:
+@takes_columns
+def check(
+    task: str,
+    run: PathLike,
+    data: PathLike | None = None,
+    *,
+    columns: ColumnNames = None,
+    **options: object,
+) -> list[Fault]:
     """Find everything for which the organisers would refuse a run.
 
     Args:
         task: the task's name.
         run: the run file.
         data: the folder of test data. With it, the run is checked against the test set too.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **options: the task's options, such as `topics`.
 
     Returns:
@@ -479,8 +527,14 @@ def check(task: str, run: PathLike, data: PathLike | None = None, **options: obj
     return sorted(faults, key=lambda fault: (fault.path != run_file, fault.line or 0))
 
 
+@takes_columns
 def score(
-    task: str, run: PathLike | Mapping[Any, Any], truth: PathLike, **options: object
+    task: str,
+    run: PathLike | Mapping[Any, Any],
+    truth: PathLike,
+    *,
+    columns: ColumnNames = None,
+    **options: object,
 ) -> Scores:
     """Score a run by the task's official metric.
 
@@ -488,6 +542,7 @@ def score(
         task: the task's name.
         run: a run file, or answers in the form that `read_run` gives.
         truth: the file or folder of the ground truth.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **options: the task's options, such as `emax`.
 
     Returns:
@@ -499,6 +554,7 @@ def score(
     return benchmark.scoring().score_files(answers, Path(truth), **options)
 
 
+@takes_columns
 def compare(
     task: str,
     runs: PathLike | Sequence[PathLike],
@@ -509,7 +565,8 @@ def compare(
     metrics: Sequence[str] = (),
     published: bool = True,
     by: str | None = None,
-    **options: object,
+    columns: ColumnNames = None,
+    **options: Any,
 ) -> "Comparison":
     """Rank runs, with bootstrap intervals and a paired test.
 
@@ -525,6 +582,7 @@ def compare(
         metrics: further columns, by their names in `score`'s metrics.
         published: also list the campaign's published scores, unranked.
         by: adds rows for each part of the test set, such as each "view", "room" or "topic".
+        columns: the titles of a table's columns by role, where they are not the usual ones.
         **options: the task's options: those of `score`, or `answers` for held-out predictions.
 
     Returns:

@@ -16,6 +16,7 @@ from firstrun.cli.parser import SETTINGS_COMMANDS, TASK_COMMANDS, make_parser
 from firstrun.cluster import Terminated, WorkerDone, keep_freed_memory
 from firstrun.config import typed
 from firstrun.errors import InputError, first_line
+from firstrun.io.columns import naming
 from firstrun.io.terminal import plain
 from firstrun.tasks import find
 
@@ -83,7 +84,8 @@ def _run(words: list[str]) -> int:
         else:
             arguments["keys"] = overrides  # The command has yet to find out whose they are.
 
-    status = _function_of(command)(**arguments)
+    with naming(arguments.pop("columns", None)):
+        status = _function_of(command)(**arguments)
     return status or 0
 
 

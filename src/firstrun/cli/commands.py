@@ -16,6 +16,7 @@ from firstrun import api
 from firstrun.config import choices_of, presets, read_preset
 from firstrun.datasets.writing import refuse_output
 from firstrun.errors import FileError, InputError, MissingLibrary
+from firstrun.io.columns import current_naming
 from firstrun.io.files import replacing, write_text
 from firstrun.io.tables import csv_text
 from firstrun.io.terminal import figures, note, plain, table
@@ -30,7 +31,7 @@ def _print_lines(values: Iterable[object]) -> None:
     print("\n".join(plain(value) for value in values))
 
 
-def train(task: str, data: list[Path], out: Path, config: str | None, **values: object) -> None:
+def train(task: str, data: list[Path], out: Path, config: str | None, **values: Any) -> None:
     """Train, and print the validation figures."""
     from firstrun.report import held_out
 
@@ -52,7 +53,7 @@ def predict(**arguments: Any) -> None:
 
 
 def features(
-    task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: object
+    task: str, data: Path, out: Path, checkpoint: Path | None, config: str | None, **values: Any
 ) -> None:
     """Write the features into a .npz file, and print its path."""
     import numpy as np
@@ -129,7 +130,7 @@ def _answer_columns(answers: Iterable[Mapping[str, object]]) -> list[str]:
     return columns
 
 
-def check(task: str, run: Path, data: Path | None, **options: object) -> int:
+def check(task: str, run: Path, data: Path | None, **options: Any) -> int:
     """Print the run's faults. The status is 1 if it has any."""
     faults = api.check(task, run, data, **options)
     if faults:
@@ -141,7 +142,7 @@ def check(task: str, run: Path, data: Path | None, **options: object) -> int:
     return 0
 
 
-def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: object) -> None:
+def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **options: Any) -> None:
     """Print the score and the other metrics; with `per_item`, also each item's."""
     scores = api.score(task, run, truth, **options)
     if json:
@@ -158,7 +159,7 @@ def score(task: str, run: Path, truth: Path, json: bool, per_item: bool, **optio
         print("\n" + table(header, rows))
 
 
-def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -> int:
+def inspect(task: str, data: Path, json: bool, items: bool, **options: Any) -> int:
     """Print what a data folder holds, and its faults. The status is 1 if it has any."""
     from firstrun.cache.sources import hash_and_check
     from firstrun.media.photos import PhotoDecoder
@@ -171,7 +172,10 @@ def inspect(task: str, data: Path, json: bool, items: bool, **options: object) -
     benchmark = find(task).benchmark
     records = benchmark.records()
     data_folder = benchmark.data_folder(data)
+    naming = current_naming()
+    naming.tells = True
     inspection = records.inspect(data_folder, **benchmark.only_options("inspect", options))
+    naming.refuse_unfound()
     photos = hash_and_check(inspection.photos, PhotoDecoder)
     faults = inspection.faults + photos.faults
 
@@ -210,7 +214,7 @@ def report(
     out: Path | None,
     data: Path | None,
     truth: Path | None,
-    **options: object,
+    **options: Any,
 ) -> None:
     """Write a page about each run, or about one model's mistakes, and print the files' paths."""
     from firstrun.report import mistakes

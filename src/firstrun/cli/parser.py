@@ -60,6 +60,14 @@ def _add_settings(parser: Parser) -> None:
     parser.epilog = "Add key=value to change a setting; `firstrun list TASK` shows them."
 
 
+def _add_columns(parser: Parser) -> None:
+    parser.add_argument(
+        "--columns",
+        metavar="ROLE=TITLE,...",
+        help="the columns of your tables that do not have a usual title",
+    )
+
+
 def _add_json(parser: Parser) -> None:
     parser.add_switch("--json", "print JSON, unrounded")
 
@@ -191,6 +199,7 @@ def _identify(parser: Parser) -> None:
     parser.add_path(
         "--picture", "FILE.png", "for robot2014: draw where each claimed object is, as a heat map"
     )
+    _add_columns(parser)
     _add_json(parser)
 
 
@@ -211,6 +220,7 @@ def _align(parser: Parser) -> None:
     parser.add_argument(
         "--reference", metavar="CAMERA", help="for photos: the camera whose clock is right"
     )
+    _add_columns(parser)
     _add_json(parser)
 
 
@@ -272,6 +282,7 @@ def _add_tasks(parser: Parser, name: str, command: Command) -> None:
         title = task.benchmark.title
         task_parser = subparsers.add_parser(task.name, help=title, description=title)
         command.add_arguments(task_parser)
+        _add_columns(task_parser)
         for option in task.benchmark.options_of(name).values():
             task_parser.add_argument(option.flag, metavar=option.value, help=option.about)
 

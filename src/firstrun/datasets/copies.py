@@ -1,14 +1,19 @@
-"""Finding photos that are copies of each other, though rescaled or compressed again.
+"""Finding photos that are copies of each other, though rescaled, mirrored or turned.
 
 To compare every pair would take quadratic time, so this uses locality-sensitive hashing with random
 hyperplanes (Charikar 2002), which takes time linear in the number of photos:
 
-1. Each photo becomes a small thumbnail.
-2. Its hash has one bit for each hyperplane, which says on which side the thumbnail lies. Copies
-   are likely to get the same hash, in at least one of several independent tables.
-3. In each table the thumbnails are sorted by hash, and only near neighbours are compared.
+1. Each photo becomes a small thumbnail, and that a vector which is the same in all eight
+   orientations: turned by right angles, and mirrored or not.
+2. Its hash has one bit for each hyperplane, which says on which side the vector lies. Copies are
+   likely to get the same hash, in at least one of several independent tables.
+3. In each table the thumbnails are sorted by hash, and only near neighbours are compared, in each
+   orientation.
+
+A copy that is cropped, or turned by another angle, is not found.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,24 +48,43 @@ class ThumbnailDecoder(PhotoDecoder):
         return np.asarray(larger.reduce(_OVERSAMPLING))
 
 
-def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Compare two stacks of (N, side, side, 3) thumbnails pair by pair, and return (N,) bools."""
-    first = first.astype(np.float32)
-    second = second.astype(np.float32)
-    mean_colour = first.mean(axis=(1, 2), keepdims=True)
-    squared_contrast = np.square(first - mean_colour).sum(axis=(1, 2, 3))
-    squared_distance = np.square(first - second).sum(axis=(1, 2, 3))
-    return squared_distance < COPY_DISTANCE**2 * squared_contrast
+def _squared_tolerances(thumbnails: np.ndarray) -> np.ndarray:
+    """Return (N,): the squared distance from each thumbnail within which another is its copy."""
+    squared_contrasts = []
+    for batch in np.array_split(thumbnails, len(thumbnails) // _BATCH + 1):
+        centred = batch - batch.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
+        squared_contrasts.append(np.square(centred).sum(axis=(1, 2, 3)))
+    return COPY_DISTANCE**2 * np.concatenate(squared_contrasts)
 
 
-def _sort_keys(thumbnails: np.ndarray) -> np.ndarray:
+def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return (N,), for two stacks of N thumbnails or vectors."""
+    differences = np.subtract(first, second, dtype=np.float32)
+    return np.square(differences).sum(axis=tuple(range(1, first.ndim)))
+
+
+def _orientations(thumbnails: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the (N, side, side, 3) thumbnails in each of the eight orientations."""
+    for mirrored in (thumbnails, thumbnails[:, :, ::-1]):
+        for quarters in range(4):
+            yield np.rot90(mirrored, quarters, axes=(1, 2))
+
+
+def _without_orientation(thumbnails: np.ndarray) -> np.ndarray:
+    """Return (N, D) vectors: the sorted values that the orientations bring to each place."""
+    # The places of one eighth of the square are enough, since the others get the same values.
+    rows, columns = np.triu_indices(thumbnails.shape[1] // 2)
+    values = [turned[:, rows, columns] for turned in _orientations(thumbnails)]
+    return np.sort(np.stack(values, axis=-1), axis=-1).reshape(len(thumbnails), -1)
+
+
+def _sort_keys(vectors: np.ndarray) -> np.ndarray:
     """Return (thumbnails, tables) numbers whose whole part is the hash.
 
     The fraction is the projection on one more hyperplane, which orders the thumbnails that share a
     hash, so that copies stay neighbours even when many do.
     """
-    count = len(thumbnails)
-    vectors = thumbnails.reshape(count, -1)
+    count = len(vectors)
     rng = np.random.default_rng(0)
     planes = rng.normal(size=(vectors.shape[1], _TABLES * (_BITS + 1))).astype(np.float32)
     sample = vectors[:: count // _BATCH + 1]
@@ -84,18 +108,41 @@ def copy_pairs(thumbnails: np.ndarray) -> np.ndarray:
     Returns:
         (pairs, 2) rows of `thumbnails`: not every pair, but enough to connect each set of copies.
     """
-    pairs = [np.empty((0, 2), int)]
-    for keys in _sort_keys(thumbnails).T:
+    vectors = _without_orientation(thumbnails)
+    candidates = [np.empty((0, 2), int)]
+    for keys in _sort_keys(vectors).T:
         order = np.argsort(keys, kind="stable")
         hashes = np.floor(keys)
         for step in range(1, _NEIGHBOURS + 1):
             neighbours = np.column_stack([order[:-step], order[step:]])
-            candidates = neighbours[hashes[neighbours[:, 0]] == hashes[neighbours[:, 1]]]
-            for batch in np.array_split(candidates, len(candidates) // _BATCH + 1):
-                is_copy = are_copies(thumbnails[batch[:, 0]], thumbnails[batch[:, 1]])
-                pairs.append(batch[is_copy])
-    lower_row_first = np.sort(np.concatenate(pairs), axis=1)
-    return np.unique(lower_row_first, axis=0)
+            candidates.append(neighbours[hashes[neighbours[:, 0]] == hashes[neighbours[:, 1]]])
+    lower_row_first = np.sort(np.concatenate(candidates), axis=1)
+    pairs = np.unique(lower_row_first, axis=0)
+
+    tolerances = _squared_tolerances(thumbnails)
+    copies = []
+    for batch in np.array_split(pairs, len(pairs) // _BATCH + 1):
+        # Sorting brings values no further apart, and the vectors count the diagonals twice. So this
+        # bound loses no copy, and spares most pairs their eight comparisons.
+        bound = _squared_distances(vectors[batch[:, 0]], vectors[batch[:, 1]]) / 2
+        close = batch[bound < tolerances[batch[:, 0]]]
+        firsts = thumbnails[close[:, 0]]
+        seconds = thumbnails[close[:, 1]]
+        distances = [_squared_distances(firsts, turned) for turned in _orientations(seconds)]
+        copies.append(close[np.min(distances, axis=0) < tolerances[close[:, 0]]])
+    return np.concatenate(copies)
+
+
+def with_copies_upright(thumbnails: np.ndarray) -> np.ndarray:
+    """Return the thumbnails, with each mirrored or turned copy replaced by its first original."""
+    pairs = copy_pairs(thumbnails)
+    originals = thumbnails[pairs[:, 0]]
+    distances = _squared_distances(originals, thumbnails[pairs[:, 1]])
+    is_turned = distances >= _squared_tolerances(originals)
+    upright = thumbnails.copy()
+    for original, copy in pairs[is_turned]:  # In order, so that a copy of a copy follows too.
+        upright[copy] = upright[original]
+    return upright
 
 
 def _identical_pairs(sources: Sources) -> np.ndarray:

@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 from firstrun.cluster import has_little_shared_memory
 from firstrun.datasets.splits import Split
 from firstrun.errors import FileError, InputError
+from firstrun.io.columns import ColumnNames
 from firstrun.media.clouds import DepthDecoder
 from firstrun.media.decoder import NO_DEPTH, Decoder
 from firstrun.media.photos import IMAGENET, read_photo
@@ -203,6 +204,7 @@ class DataModule(LightningDataModule):
         num_workers: the number of processes that load them; 0 loads them in this one.
         image_size: the side of `image`, in pixels.
         eval_transform: the user's transform for validation and prediction, if there is one.
+        columns: the user's titles for the roles in tables, which `write_run` reads again.
     """
 
     classes: Sequence[str]
@@ -223,8 +225,10 @@ class DataModule(LightningDataModule):
         num_workers: int,
         image_size: int = USUAL_SIZE,
         eval_transform: Transform | None = None,
+        columns: ColumnNames = None,
     ) -> None:
         super().__init__()
+        self.columns = columns
         self.batch_size = batch_size
         self.num_workers = num_workers
         self.image_size = image_size

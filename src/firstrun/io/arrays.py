@@ -17,7 +17,9 @@ from typing import IO, Any
 import numpy as np
 
 from firstrun.errors import FileError, InputError, abbreviated, first_line, quoted
+from firstrun.io import cells
 from firstrun.io.files import MB, checked_size, folded, read_text
+from firstrun.io.headers import find_header, named_rows
 from firstrun.io.layout import (
     guess_layout,
     holds_a_class,
@@ -28,14 +30,9 @@ from firstrun.io.layout import (
     only_counts,
 )
 from firstrun.io.tables import (
-    ROUNDED,
     DelimitedFile,
     as_number,
-    as_whole,
-    find_header,
     is_missing,
-    is_rounded,
-    named_rows,
 )
 
 CountCheck = Callable[[int], None]  # Raises an error for a wrong number of rows.
@@ -67,12 +64,10 @@ class Table:
 def name_of(label: object) -> str:
     """Return a label as text. Data frames and spreadsheets turn the id 100 into 100.0."""
     text = str(label).strip()
-    if is_rounded(text):
-        raise InputError(f"the name {quoted(text)} {ROUNDED}")
-    if text.isdigit():
-        return text  # With any leading zeros.
-    number = as_whole(text)
-    return text if number is None else str(number)
+    try:
+        return cells.name(text)
+    except ValueError as error:
+        raise InputError(f"the name {quoted(text)} {error}") from None
 
 
 def _names_of(labels: Iterable[object]) -> list[str]:

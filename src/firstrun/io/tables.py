@@ -1,25 +1,20 @@
 """Delimited text as people save it: any common separator, quotes, a header or title, empty rows.
 
-There are two readers. `DelimitedFile` is for files whose columns are known by position, such as
-runs. `named_rows` is for files whose header names the columns. Below them are the functions that
-parse one cell, and those that write a CSV.
+`DelimitedFile` reads files whose columns are known by position, such as runs. Below it are the
+functions that parse one cell, and those that write a CSV. The organisers' tables with a header are
+read in `headers.py`, and the tables that users make in `roles.py`.
 """
 
 import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, repeat
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from firstrun.errors import FileError, abbreviated, quoted
-from firstrun.io.files import MB, checked_size, read_text
+from firstrun.io.files import MB, read_text
 from firstrun.io.terminal import note, plain, warn
-
-# The titles that each column may have, best first, as lower-case letters and digits.
-Columns = Mapping[str, Sequence[str]]
 
 TWO_READINGS = (
     "may have a decimal comma or a thousands separator; "
@@ -39,13 +34,12 @@ TRUTH_VALUES = {
     "0": False,
 }
 
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 # A line of only these is empty. The last two are the no-break space and DOS's end of file.
-_BLANKS = ' \t;,|"\xa0\x1a'
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
-_MAX_HEADER_ROWS = 6
+BLANKS = ' \t;,|"\xa0\x1a'
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+MAX_HEADER_ROWS = 6
 _BLOCK_CHARACTERS = 1 << 16
-_MAX_FIELD_CHARACTERS = 16 * MB
 
 # A digit, which may follow spaces or quotes, a sign or "T.", and a decimal point.
 _STARTS_AS_NUMBER = re.compile(r"""[\s"']*(T\.|[-+\N{MINUS SIGN}])?\.?\d""")
@@ -65,10 +59,10 @@ def _does_not_start_as_number(line: str) -> bool:
     return not _STARTS_AS_NUMBER.match(line)
 
 
-def _filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
+def filled_lines(first: int, block: str) -> Iterator[tuple[int, str]]:
     """Yield the lines that are not blank, with their numbers. `first` is the first line's."""
     for number, line in enumerate(block.split("\n"), first):
-        if line.strip(_BLANKS):
+        if line.strip(BLANKS):
             yield number, line
 
 
@@ -117,7 +111,7 @@ class DelimitedFile:
             fields = self._try_as_data(line, number, candidates, is_data)
             if fields:
                 break
-            if not is_heading(line) or len(headings) == _MAX_HEADER_ROWS:
+            if not is_heading(line) or len(headings) == MAX_HEADER_ROWS:
                 raise self.error(number, f"cannot read {quoted(line)}")
             headings[number] = line
             self._try_as_header(line, number, candidates, names)
@@ -128,13 +122,14 @@ class DelimitedFile:
         self._refuse_damaged(headings, fields)
         if headings:
             self.header = self._split(headings[max(headings)], number)
+            self._refuse_other_order(names, max(headings))
         if quiet:
             return
         if headings:
             warn(f"{path}: passed over {len(headings)} header or title line(s) above line {number}")
         if self.separator != separator and self.separator in line:
-            found = _SEPARATORS[self.separator]
-            warn(f"{path}: separated by {found}, not {_SEPARATORS[separator]}")
+            found = SEPARATORS[self.separator]
+            warn(f"{path}: separated by {found}, not {SEPARATORS[separator]}")
 
     def error(self, line: int | None, cause: str) -> FileError:
         """Return an error that also shows what a line should look like."""
@@ -168,7 +163,7 @@ class DelimitedFile:
 
             numbers = []
             rows = []
-            for number, line in _filled_lines(first, block):
+            for number, line in filled_lines(first, block):
                 if number >= self._first_data_line:
                     numbers.append(number)
                     rows.append(self._row(line, number, count, count))
@@ -209,7 +204,7 @@ class DelimitedFile:
         # A row of one field fits any separator, so the rows below it have a say.
         start_of_file = self._text[: _BLOCK_CHARACTERS * 4]
         from_here = start_of_file.split("\n", number - 1)[-1]
-        return sorted(_SEPARATORS, key=lambda mark: (mark not in from_here, mark != expected))
+        return sorted(SEPARATORS, key=lambda mark: (mark not in from_here, mark != expected))
 
     def _try_as_data(
         self, line: str, number: int, separators: list[str], is_data: Callable[[list[str]], bool]
@@ -244,6 +239,15 @@ class DelimitedFile:
             if has_number or fields[1:] == first_row[1:]:
                 raise self.error(number, f"cannot read {quoted(line)}")
 
+    def _refuse_other_order(self, names: Sequence[str], line: int) -> None:
+        """Refuse a header that names only some columns, and one of them out of its place."""
+        for place, name in enumerate(names):
+            pattern = re.compile(name, re.IGNORECASE)
+            places = [column for column, title in enumerate(self.header) if pattern.search(title)]
+            if places and place not in places:
+                title = quoted(self.header[places[0]])
+                raise self.error(line, f"the column {title} is out of its place")
+
     def _blocks(self) -> Iterator[tuple[int, int, str]]:
         """Yield blocks of whole lines: the first one's number, how many there are, and the text."""
         start = 0
@@ -259,7 +263,7 @@ class DelimitedFile:
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         for first, _, block in self._blocks():
-            yield from _filled_lines(first, block)
+            yield from filled_lines(first, block)
 
     def _regular_columns(self, block: str, length: int, count: int) -> list[list[str]] | None:
         """Cut `length` lines into columns at once. Returns None if they must be read one by one."""
@@ -318,117 +322,6 @@ def _column_order(header: Sequence[str], names: Sequence[str]) -> list[int]:
     return order
 
 
-class Header(NamedTuple):
-    """The line that names a table's columns."""
-
-    line: int
-    separator: str
-    titles: list[str]
-    places: dict[str, int]  # The position of each column that is understood.
-
-
-def find_header(path: Path, columns: Columns, required: Collection[str] = ()) -> Header | None:
-    """Return the first of a file's top lines that names any of `columns`, and all `required`."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        start = file.read(_BLOCK_CHARACTERS)
-    for number, line in islice(_filled_lines(1, start), _MAX_HEADER_ROWS + 1):
-        # The separators in the line come first; but a space may be part of a title.
-        separators = sorted(_SEPARATORS, key=lambda mark: mark == " " or mark not in line)
-        for separator in separators:
-            titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            places = _find_columns(titles, columns)
-            if places and all(key in places for key in required):
-                return Header(number, separator, titles, places)
-    return None
-
-
-def _find_columns(titles: Sequence[str], columns: Columns) -> dict[str, int]:
-    """Return the position of each column that is there. Only a title's letters and digits count."""
-    bare_titles = [re.sub("[^a-z0-9]", "", title.lower()) for title in titles]
-    places = {}
-    for key, names in columns.items():
-        for name in names:
-            if name in bare_titles:
-                places[key] = bare_titles.index(name)
-                break
-    return places
-
-
-def _csv_rows(path: Path, header: Header, limit: int) -> Iterator[tuple[int, int, list[str]]]:
-    """Stream the rows below the header: the numbers of the first and last line, and the fields."""
-    usual_field_limit = csv.field_size_limit(_MAX_FIELD_CHARACTERS)
-    last_line = header.line
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            below_header = islice(file, header.line, None)
-            reader = csv.reader(below_header, delimiter=header.separator, skipinitialspace=True)
-            for fields in reader:
-                first_line = last_line + 1
-                last_line = header.line + reader.line_num
-                yield first_line, last_line, fields
-    except (UnicodeDecodeError, csv.Error) as error:
-        read_text(path, limit)  # If a line is not UTF-8, this raises an error that names it.
-        message = f"cannot be read as a table ({error}); is a quote missing?"
-        raise FileError(path, message, last_line + 1) from None
-    finally:
-        csv.field_size_limit(usual_field_limit)
-
-
-def named_rows(
-    path: Path,
-    columns: Columns,
-    required: Sequence[str],
-    limit: int = 64 * MB,
-    exported: bool = False,
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Stream the rows of a file whose header names its columns.
-
-    Args:
-        columns: for each key, the titles that its column may have.
-        required: the keys whose columns must be there, and be filled in every row.
-        limit: the largest file, in bytes.
-        exported: a database wrote the table. It may then have line ends within quotes, and must
-            have every field in every row.
-
-    Yields:
-        A row's line number, and its cells by key. An optional cell that reads NA is empty.
-    """
-    checked_size(path, limit)
-    header = find_header(path, columns, required)
-    if header is None:
-        read_text(path, limit)  # If the file is not text, this raises an error that says so.
-        message = f"needs a header that names its columns, as in `{','.join(columns)}`"
-        raise FileError(path, message, 1)
-
-    width = len(header.titles)
-    wanted = [(key, place, key in required) for key, place in header.places.items()]
-    for line, last_line, fields in _csv_rows(path, header, limit):
-        # This runs for millions of rows, and `map` is faster than a generator.
-        is_blank = not any(map(str.strip, fields, repeat(_BLANKS)))
-        if is_blank:
-            continue
-        is_too_wide = any(map(str.strip, fields[width:]))
-        is_broken = len(fields) < width if exported else last_line > line
-        if is_too_wide or is_broken:
-            cause = f"has {len(fields)} fields under a header of {width}"
-            if len(fields) == width:
-                cause = "spans lines"
-            raise FileError(path, f"{cause}; the file is cut, or a quote is missing", line)
-
-        row = {}
-        for key, place, is_required in wanted:
-            text = fields[place].strip() if place < len(fields) else ""
-            if "\0" in text:
-                raise FileError(path, f"the column {key} holds zero bytes", line)
-            if is_required:
-                if not text:
-                    raise FileError(path, f"the column {key} is empty", line)
-            elif text.lower() in _MISSING:
-                text = ""
-            row[key] = text
-        yield line, row
-
-
 def recognised(paths: Sequence[Path], test: Callable[[Path], object], what: str) -> list[Path]:
     """Return the files that pass a reader's `test`, and note which others have no `what`."""
     passed = []
@@ -445,7 +338,7 @@ def recognised(paths: Sequence[Path], test: Callable[[Path], object], what: str)
 
 def is_missing(text: str) -> bool:
     """Return whether a cell is empty, or NA as R, pandas, databases and spreadsheets write it."""
-    return text.strip().lower() in _MISSING
+    return text.strip().lower() in MISSING
 
 
 def as_number(text: str) -> float | None:

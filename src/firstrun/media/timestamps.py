@@ -12,7 +12,8 @@ from pathlib import Path
 
 from firstrun.errors import FileError, quoted
 from firstrun.io.files import path_key, walk
-from firstrun.io.tables import DelimitedFile, as_number
+from firstrun.io.roles import REST, Form, Role, Row, Suspicion, Table
+from firstrun.io.tables import as_number, is_missing
 from firstrun.media.capture import parse_stamp
 
 TIMESTAMPS = "timestamps.csv"
@@ -31,9 +32,32 @@ _YEAR_FIRST = re.compile(r"\d{4}")
 _TIME_RANGE = re.compile(r"(?<![T:\d])\d\d?:\d\d ?-|\d - \d\d?:")
 # What may follow a time in a cell to itself: am, pm, or a zone such as Z, +02:00 or GMT+2.
 _TIME_SUFFIX = re.compile(r"[ap]m|z|utc|(utc|gmt)?[+-]\d\d?(:?\d\d)?", re.IGNORECASE)
+_ZONE_NAME = re.compile(r"(africa|america|asia|australia|europe|pacific)/\w+", re.IGNORECASE)
 _NAMED_OFFSET = re.compile(r"(UTC|GMT)[+-]")
 _FILE_NAME = re.compile(r"[^\t;,|:]+\.[^\W_]{2,4}")  # No separator, and an ending.
-_FILE_THEN_DIGIT = re.compile(r"\w\.\w{3,4}\W.*\d")  # A name's ending, and later on a digit.
+
+
+def _are_suffixes(texts: set[str]) -> bool:
+    return all(_TIME_SUFFIX.fullmatch(text) or _ZONE_NAME.fullmatch(text) for text in texts)
+
+
+_FORM = Form(
+    roles=(
+        Role(
+            "file",
+            ("path", "filepath", "filename", "sourcefile"),
+            required=True,
+            vague_titles=("photo", "image", "name"),
+            is_name=True,
+        ),
+        Role("time", ("timestamp", "datetime", "datetimeoriginal", "capturetime", "taken")),
+        Role("date"),
+        Role("zone", ("timezone", "tz", "utcoffset", "offsettimeoriginal", "ampm"), several=True),
+    ),
+    order=("file", "time"),
+    suspicions=(Suspicion("zone", "zones, or am and pm", _are_suffixes, always=True),),
+    ragged=True,
+)
 
 
 def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | None]:
@@ -79,16 +103,14 @@ def _positions_by_name(media: Sequence[Path], root: Path, folder: Path) -> dict[
 
 def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
     """Yield each line's number, file and time. An empty time makes the file undated."""
-    table = DelimitedFile(
-        path,
-        form="file,2015-05-16 10:00:26",
-        separator=",",
-        is_data=_is_data,
-        is_heading=lambda line: not _FILE_THEN_DIGIT.search(line),
-        names=("file|path", "time|date"),
-    )
-    rows = dict(table.rows())
-    texts = {line: _time_text(cells[1:]) for line, cells in rows.items()}
+    table = Table(path, _FORM, _is_data)
+    if "date" not in table:
+        table.require("file", "time")
+    names = {}
+    texts = {}
+    for line, row in table.rows():
+        names[line] = row["file"]
+        texts[line] = _time_of(table, row)
     day_first = _is_day_first(path, texts)
 
     for line, text in texts.items():
@@ -96,15 +118,30 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
         if text:
             time = _parse_time(text, day_first)
             if time is None:
-                raise table.error(line, f"{quoted(text)} is not a date with one time of day")
-        yield line, rows[line][0], time
+                cause = f"cannot read {quoted(text)} as a date with one time of day"
+                raise table.error(line, f"{cause}, such as 2015-05-16 10:00:26")
+        yield line, names[line], time
+
+
+def _time_of(table: Table, row: Row) -> str:
+    """Return the text of a row's time, which may stand in several cells."""
+    cells = [row["time"] or ""]
+    if row["date"] and not _parse_time(cells[0], day_first=True):
+        cells.insert(0, row["date"])
+    zones = [zone for zone in (row["zone"] or {}).values() if zone and not is_missing(zone)]
+    if not any(cells):
+        return ""
+    # A separator within the time may have cut it, if it stands in the last column.
+    [place] = table.places.get("time") or table.places["date"]
+    if place == len(table.titles) - 1:
+        cells = [_time_text([cell for cell in cells if cell] + row[REST])]
+    return " ".join([*cells, *zones]).strip()
 
 
 def _is_data(row: list[str]) -> bool:
-    """Return whether a row has a time, or else is a file's name with an empty time."""
+    """Return whether a row starts with a file's name, or else has a time in its place."""
     name, *cells = row
-    has_no_time = not cells or not cells[0]
-    if has_no_time and _FILE_NAME.fullmatch(name):
+    if _FILE_NAME.fullmatch(name):
         return True
     return _parse_time(_time_text(cells), day_first=True) is not None
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 import firstrun
 from firstrun.datasets import PlantDataModule
+from firstrun.datasets.copies import copy_pairs, with_copies_upright
 
 
 def write_photo(folder, name, seed, side=128, quality=92):
@@ -32,7 +33,7 @@ def download(tmp_path):
     [
         ("image_id,label", "{stem}.jpg,{species}"),
         ("\ufeffSpecies;ID", "{species};{stem}"),
-        ("file,kind", "train_images/{stem}.jpg,{species}"),
+        ("file,Scientific name", "train_images/{stem}.jpg,{species}"),
     ],
 )
 def test_labels_come_from_a_table(header, row, download):
@@ -74,6 +75,18 @@ def test_copies_stay_on_one_side_and_one_under_two_species_is_named(tmp_path, ca
         assert len(held_out) > 4
         assert not held_out & originals_in(data.train_set, data)
     assert "0-small.jpg" in caplog.text
+
+
+@pytest.mark.parametrize("method", list(Image.Transpose))
+def test_mirrored_and_turned_copies_are_paired_with_their_originals(method):
+    rng = np.random.default_rng(0)
+    originals = rng.integers(256, size=(40, 16, 16, 3), dtype=np.uint8)
+    turned = [Image.fromarray(pixels).transpose(method) for pixels in originals]
+    copies = (np.stack(turned) + rng.normal(0, 1, originals.shape)).clip(0, 255).astype(np.uint8)
+    thumbnails = np.concatenate([originals, copies])
+
+    assert copy_pairs(thumbnails).tolist() == [[row, row + 40] for row in range(40)]
+    assert np.array_equal(with_copies_upright(thumbnails)[40:], originals)
 
 
 def test_names_that_differ_in_unicode_form_or_case_are_one_class(tmp_path):

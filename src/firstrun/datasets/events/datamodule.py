@@ -20,6 +20,7 @@ from firstrun.datasets.loading import (
     Transform,
     photo_transform,
 )
+from firstrun.io.columns import ColumnNames, takes_columns
 from firstrun.media.photos import read_photo
 from firstrun.media.video import KeyFrameDecoder
 
@@ -107,8 +108,10 @@ class EventDataModule(DataModule):
         num_workers: is only stored, since the loaders here hand over whole events.
         transform: makes `image` of each PIL image, in training and in prediction alike. By default
             it squeezes the whole picture.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
     """
 
+    @takes_columns
     def __init__(
         self,
         event: PathLike | Event,
@@ -119,8 +122,9 @@ class EventDataModule(DataModule):
         batch_size: int = 32,
         num_workers: int = 0,
         transform: Transform | None = None,
+        columns: ColumnNames = None,
     ) -> None:
-        super().__init__(batch_size, num_workers, image_size, transform)
+        super().__init__(batch_size, num_workers, image_size, transform, columns)
         transform = transform or photo_transform(image_size)
         pictures = EventDataset(event, transform, truth)
         test_pictures = EventDataset(test, transform) if test else pictures

@@ -7,15 +7,28 @@ five asterisks ends the part that counts.
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from firstrun.datasets.lifelog.topic_column import TopicChecker, read_topic
+from firstrun.datasets.lifelog.topic_column import TOPIC, TopicChecker, read_topic
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import Fault
+from firstrun.io import cells
+from firstrun.io.roles import Form, Role, Table
 from firstrun.io.tables import DelimitedFile
 from firstrun.io.terminal import warn
 
 FORM = "topic,times,minutes"
 END = "*****"
 _HEADER_WORDS = ("topic", "times|count|freq", "minute|duration")  # What may name each column.
+_TRUTH = Form(
+    roles=(
+        TOPIC,
+        Role("times", ("numberoftimes", "count", "frequency", "freq"), cells.whole, required=True),
+        Role(
+            "minutes", ("numberofminutes", "totalminutes", "duration"), cells.whole, required=True
+        ),
+    ),
+    order=("topic", "times", "minutes"),
+    last_line=END,
+)
 
 
 def text(run: Mapping[int, tuple[int, int]]) -> str:
@@ -50,6 +63,19 @@ def read(path: Path, topics: Collection[int] | None = None) -> dict[int, tuple[i
         minutes = table.whole(fields[2], "number of minutes", line)
         run[topic] = (times, minutes)
     return run
+
+
+def read_truth(path: Path) -> dict[int, tuple[int, int]]:
+    """Return each topic's true times and minutes."""
+    table = Table(path, _TRUTH, _is_data)
+    truth: dict[int, tuple[int, int]] = {}
+    for line, row in table.rows():
+        if row["topic"] in truth:
+            raise table.error(line, f"topic {row['topic']} is there twice; keep one line")
+        truth[row["topic"]] = (row["times"], row["minutes"])
+    if not truth:
+        raise table.error(None, "no line holds data")
+    return truth
 
 
 def check(path: Path, data: Path | None = None, topics: Path | None = None) -> list[Fault]:

@@ -65,7 +65,7 @@ def score(run: Mapping[int, tuple[int, int]], truth: Mapping[int, tuple[int, int
 
 def score_files(run: Path | Mapping[int, tuple[int, int]], truth: Path) -> Scores:
     """Score a run, given as a file or as each topic's times and minutes, against a truth file."""
-    true_answers = runs.read(truth)
+    true_answers = runs.read_truth(truth)
     answers: Mapping[int, tuple[int, int]]
     if isinstance(run, Path):
         answers = runs.read(run, true_answers)

@@ -22,6 +22,7 @@ from firstrun.datasets.loading import (
     photo_transform,
 )
 from firstrun.errors import InputError, abbreviated
+from firstrun.io.columns import ColumnNames, takes_columns
 
 
 class LifelogDataset(PhotoDataset):
@@ -80,8 +81,10 @@ class LifelogDataModule(DataModule):
         task: adlt2018 or lmrt2018, whose truth and run these are.
         transform: for training; by default it augments.
         eval_transform: for validation and prediction.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
     """
 
+    @takes_columns
     def __init__(
         self,
         data: PathLike,
@@ -95,8 +98,9 @@ class LifelogDataModule(DataModule):
         num_workers: int = 0,
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
+        columns: ColumnNames = None,
     ) -> None:
-        super().__init__(batch_size, num_workers, image_size, eval_transform)
+        super().__init__(batch_size, num_workers, image_size, eval_transform, columns)
         if task not in EDITIONS or (truth and not topics):
             raise InputError(f"task must be {' or '.join(EDITIONS)}, and a truth needs its topics")
         self.task = task

@@ -132,4 +132,4 @@ def read_truth(path: Path, is_retrieval: bool) -> Mapping[int, Any]:
     """Return each topic's truth: its relevant pictures, or else its times and minutes."""
     if is_retrieval:
         return lifelog.lmrt_runs.read_truth(path)
-    return lifelog.adlt_runs.read(path)
+    return lifelog.adlt_runs.read_truth(path)

@@ -7,12 +7,15 @@ which is one moment of the lifelog.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from firstrun.datasets.lifelog.records import read_ids
-from firstrun.datasets.lifelog.topic_column import TopicChecker, read_topic
+from firstrun.datasets.lifelog.topic_column import IMAGE, TOPIC, TopicChecker, read_topic
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import Fault, FileError, quoted
+from firstrun.io import cells
+from firstrun.io.roles import Form, Role, Suspicion, Table
 from firstrun.io.tables import DelimitedFile, as_number, as_whole
 from firstrun.io.terminal import warn
 
@@ -25,6 +28,41 @@ _RISING = (
 )
 # The user, the date, the time, and a suffix that is easily forgotten: u1_2016-08-15_050835_1.
 _ID = re.compile(r"u[0-9]+_[0-9]{4}-[0-9]{2}-[0-9]{2}_[0-9]{6}(?P<suffix>_[0-9]+)?")
+
+
+def _is_relevant(text: str) -> bool:
+    """Read yes or no; or a grade, of which any above 0 is relevant."""
+    grade = as_number(text)
+    return cells.flag(text) if grade is None else grade > 0
+
+
+def _are_judgements(texts: set[str]) -> bool:
+    """Return whether these are yes and no, or small grades, and not all of them relevant."""
+    has_no = any(cells.as_flag(text) is False for text in texts)
+    return has_no and cells.are_flags(texts - {"2", "3", "4"})
+
+
+_CLUSTER = Role("cluster", ("clusterid", "moment", "momentid"), cells.whole)
+_TRUTH = Form(
+    roles=(
+        TOPIC,
+        IMAGE,
+        _CLUSTER,
+        Role(
+            "relevance",
+            ("relevant", "isrelevant", "rel", "score", "judgement", "judgment"),
+            _is_relevant,
+            complete=True,
+        ),
+    ),
+    order=("topic", "image", "cluster"),
+    suspicions=(
+        Suspicion("relevance", "yes and no, or grades from 0", _are_judgements, always=True),
+    ),
+)
+_CLUSTERS = Form(
+    roles=(TOPIC, replace(_CLUSTER, required=True)), order=("topic", "cluster"), ragged=True
+)
 
 
 def text(run: Mapping[int, Sequence[tuple[str, float]]]) -> str:
@@ -75,24 +113,30 @@ def read(path: Path, topics: Collection[int] | None = None) -> dict[int, list[st
 
 def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
     """Return, for each topic, the clusters of each relevant picture, by its id in lower case."""
-    header_words = ("topic", "image|picture|photo", "cluster")
-    table = DelimitedFile(path, "topic, image id, cluster", ",", _is_truth_row, names=header_words)
+    table = Table(path, _TRUTH, _is_truth_row)
+    table.require("topic", "image", "cluster")
     truth: dict[int, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
-    for line, (topic_text, image, cluster_text) in table.rows(3, 3):
-        topic = read_topic(table, topic_text, line)
-        cluster = table.whole(cluster_text, "cluster", line)
-        truth[topic][image.lower()].add(cluster)
+    verdicts: dict[tuple[int, str], bool] = {}
+    for line, row in table.rows():
+        image = row["image"].lower()
+        is_relevant = row["relevance"] is not False
+        if verdicts.setdefault((row["topic"], image), is_relevant) != is_relevant:
+            raise table.error(line, f"{quoted(row['image'])} is judged both ways; keep one line")
+        if not is_relevant:
+            continue
+        if row["cluster"] is None:
+            raise table.error(line, "the cluster is empty")
+        truth[row["topic"]][image].add(row["cluster"])
+    if not truth:
+        raise table.error(None, "no line holds a relevant picture")
     return {topic: dict(images) for topic, images in truth.items()}
 
 
 def read_clusters(path: Path) -> dict[int, set[int]]:
     """Return each topic's clusters, from the organisers' list of them."""
-    header_words = ("topic", "cluster", "tag|name")
-    table = DelimitedFile(path, "topic, cluster, tag", ",", _is_cluster_row, names=header_words)
     clusters = defaultdict(set)
-    for line, (topic_text, cluster_text, *_) in table.rows(2):
-        topic = read_topic(table, topic_text, line)
-        clusters[topic].add(table.whole(cluster_text, "cluster", line))
+    for _, row in Table(path, _CLUSTERS, _is_cluster_row).rows():
+        clusters[row["topic"]].add(row["cluster"])
     return dict(clusters)
 
 

@@ -19,7 +19,7 @@ from firstrun.datasets.lifelog.collection import (
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.errors import FileError, quoted
 from firstrun.io.files import MB, only_one, walk
-from firstrun.io.tables import find_header, named_rows
+from firstrun.io.headers import find_header, named_rows
 from firstrun.io.terminal import warn
 from firstrun.media.capture import parse_stamp, time_in_name
 

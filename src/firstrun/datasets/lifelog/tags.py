@@ -12,19 +12,63 @@ from pathlib import Path
 import numpy as np
 
 from firstrun.datasets.lifelog.collection import Collection
+from firstrun.datasets.lifelog.topic_column import IMAGE, TOPIC
 from firstrun.datasets.lifelog.topics import topic_number
 from firstrun.errors import FileError, quoted
 from firstrun.grouping import positions
+from firstrun.io import cells
 from firstrun.io.files import MB, folded, path_key
-from firstrun.io.tables import TRUTH_VALUES, DelimitedFile, as_number, inert
+from firstrun.io.roles import Form, Role, Suspicion, Table
+from firstrun.io.tables import as_number, inert
 from firstrun.io.terminal import warn
 
-# What may name each column, in a header.
-_TAG_HEADER = ("image|picture|photo", "concept|label", "conf|score|remark|note|comment")
-_FEEDBACK_HEADER = ("topic", "image|picture|photo", "yes|relev|judg|verdict|answer")
-
+_CONCEPTS = Form(
+    roles=(
+        IMAGE,
+        Role(
+            "concept",
+            ("concepts", "conceptname", "label", "tag", "classname", "class", "category"),
+            required=True,
+            vague_titles=("name", "object"),
+            is_name=True,
+        ),
+        Role(
+            "confidence",
+            ("conf", "score", "probability", "prob", "present"),
+            cells.share,
+            complete=True,
+        ),
+    ),
+    order=("image", "concept", "confidence"),
+    suspicions=(
+        Suspicion(
+            "confidence",
+            "yes and no",
+            lambda texts: cells.are_flags(texts) and texts != {"1"},
+            always=True,
+        ),
+        Suspicion(
+            "confidence",
+            "numbers",
+            lambda texts: all(as_number(text.rstrip("%")) is not None for text in texts),
+        ),
+    ),
+    limit=1024 * MB,
+)
+_FEEDBACK = Form(
+    roles=(
+        TOPIC,
+        IMAGE,
+        Role(
+            "relevant",
+            ("relevance", "isrelevant", "judgement", "judgment", "verdict", "answer", "yesno"),
+            cells.flag,
+            required=True,
+        ),
+    ),
+    order=("topic", "image", "relevant"),
+)
 _LOOKS_LIKE_ID = re.compile(r"(?=.*_)(?=.*\d)[\w./-]+")  # One word, with an underscore and a digit.
-_STARTS_LIKE_NUMBER = re.compile(r"(?i)[-+.]?\d|nan$|inf$")
 
 
 @dataclass(frozen=True)
@@ -40,7 +84,8 @@ class Tags:
         """Return the rows of the listed pictures, and their (rows, concepts) confidences."""
         rows = np.unique(self.picture)
         targets = np.zeros((len(rows), len(self.names)), np.float32)
-        targets[np.searchsorted(rows, self.picture), self.concept] = self.confidence
+        # A detector may list a concept once for each box.
+        np.maximum.at(targets, (np.searchsorted(rows, self.picture), self.concept), self.confidence)
         return rows, targets
 
     def strongest(self, concepts: Sequence[int], pictures: int) -> np.ndarray:
@@ -102,21 +147,16 @@ def read_feedback(
             return False
         return topic_number(fields[0]) is not None or index.find(fields[1]) is not None
 
-    form = "topic,image id,yes|no"
-    table = DelimitedFile(path, form, ",", is_data, names=_FEEDBACK_HEADER, quiet=True)
     judged: dict[int, dict[int, bool]] = defaultdict(dict)
-    for line, (topic_text, name, verdict) in table.rows(3, 3):
-        topic = topic_number(topic_text)
-        if topic is None or topic not in topics:
-            message = f"the topic {quoted(topic_text)} is not among those that are asked"
-            raise FileError(path, message, line)
+    for line, values in Table(path, _FEEDBACK, is_data).rows():
+        topic = values["topic"]
+        name = values["image"]
+        is_relevant = values["relevant"]
+        if topic not in topics:
+            raise FileError(path, f"the topic {topic} is not among those that are asked", line)
         row = index.find(name)
         if row is None:
             raise FileError(path, f"the image {quoted(name)} is not in the collection", line)
-        if verdict.lower() not in TRUTH_VALUES:
-            raise table.error(line, f"{quoted(verdict)} is neither yes nor no")
-
-        is_relevant = TRUTH_VALUES[verdict.lower()]
         if judged[topic].get(row, is_relevant) != is_relevant:
             raise FileError(path, f"{quoted(name)} is judged both ways; keep one line", line)
         judged[topic][row] = is_relevant
@@ -132,31 +172,22 @@ def read_tags(path: Path, collection: Collection) -> Tags:
             return False
         return index.find(fields[0]) is not None or bool(_LOOKS_LIKE_ID.fullmatch(fields[0]))
 
-    form = "image id,concept,confidence"
-    table = DelimitedFile(path, form, ",", is_data, limit=1024 * MB, names=_TAG_HEADER)
     codes: dict[str, int] = {}
     # Typed arrays, since a detector's file has millions of lines.
     pictures = array("i")
     concepts = array("i")
     confidences = array("f")
     unknown_lines = 0
-    for line, (identifier, concept, *rest) in table.rows(2):
-        confidence: float | None = 1.0
-        if rest and _STARTS_LIKE_NUMBER.match(rest[0]):  # Other text there is a remark.
-            confidence = as_number(rest[0])
-        if confidence is None or not 0 <= confidence <= 1:
-            raise table.error(line, f"the confidence {quoted(rest[0])} is not a number from 0 to 1")
-        if not concept:
-            raise table.error(line, "the concept is empty")
-        row = index.find(identifier)
+    for _, values in Table(path, _CONCEPTS, is_data).rows():
+        row = index.find(values["image"])
         if row is None:
             unknown_lines += 1
             continue
 
-        name = folded(concept.replace("_", " "))
+        name = folded(values["concept"].replace("_", " "))
         pictures.append(row)
         concepts.append(codes.setdefault(name, len(codes)))
-        confidences.append(confidence)
+        confidences.append(1.0 if values["confidence"] is None else values["confidence"])
 
     if not pictures:
         raise FileError(path, "none of its image ids is in the collection; is it the right file?")

@@ -1,4 +1,7 @@
-"""The column of topics, with which each line of a run or a truth starts, in both tasks."""
+"""The column of topics, with which each line of a run or a truth starts, in both tasks.
+
+Its role, and that of a column of pictures, are shared by all the lifelog's tables.
+"""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -6,9 +9,33 @@ from pathlib import Path
 from firstrun.datasets.lifelog.topics import read_topics, topic_number
 from firstrun.errors import quoted
 from firstrun.io.checker import Checker
+from firstrun.io.roles import Role
 from firstrun.io.tables import DelimitedFile
 
 LAST_SOUGHT = 10**4  # Without a topics file, missing topics are looked for up to this number.
+
+
+def _topic(text: str) -> int:
+    topic = topic_number(text)
+    if topic is None:
+        raise ValueError("is not a number")
+    return topic
+
+
+TOPIC = Role(
+    "topic",
+    ("topicid", "topicnumber", "queryid", "qid"),
+    _topic,
+    required=True,
+    vague_titles=("query",),
+)
+IMAGE = Role(
+    "image",
+    ("imageid", "imgid", "picture", "pictureid", "photo", "photoid", "imagepath", "imagename"),
+    required=True,
+    vague_titles=("path", "file", "filename", "img", "docid", "corpusid", "id"),
+    is_name=True,
+)
 
 
 def read_topic(

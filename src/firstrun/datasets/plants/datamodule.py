@@ -28,6 +28,7 @@ from firstrun.datasets.plants.single_plants import read_single_plants, tables_in
 from firstrun.datasets.splits import read_split
 from firstrun.errors import InputError, refuse_files
 from firstrun.io.arrays import read_classes
+from firstrun.io.columns import ColumnNames, takes_columns
 from firstrun.io.files import folded, natural
 from firstrun.media.photos import read_photo
 
@@ -196,8 +197,10 @@ class PlantDataModule(DataModule):
             observation does.
         features, test_features: what `firstrun.features` gives for `train` and `test`. With them,
             `image` holds a photo's frozen features in place of its pixels.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
     """
 
+    @takes_columns
     def __init__(
         self,
         train: PathLike,
@@ -217,8 +220,9 @@ class PlantDataModule(DataModule):
         most_photos: int = 8,
         features: Mapping[str, np.ndarray] | None = None,
         test_features: Mapping[str, np.ndarray] | None = None,
+        columns: ColumnNames = None,
     ) -> None:
-        super().__init__(batch_size, num_workers, image_size, eval_transform)
+        super().__init__(batch_size, num_workers, image_size, eval_transform, columns)
         settings = ImageSettings(folds=folds, split_seed=split_seed)
         read = read_single_plants if tables_in(Path(train)) else partial(read_folder, year=None)
         labelled = read_labelled(Path(train), as_path(validation), settings, read)

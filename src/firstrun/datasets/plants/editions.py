@@ -83,6 +83,13 @@ PLANT2014 = Benchmark(
             commands=("train",),
             about="a test folder whose observation sizes and views validation copies",
         ),
+        Option(
+            name="part",
+            commands=("features",),
+            about="where a table splits the photos: test, the default, or training",
+            value="PART",
+            convert=str,
+        ),
         _ANSWERS,
         Option(
             name="rule",

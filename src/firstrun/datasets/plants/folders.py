@@ -1,22 +1,29 @@
 """A researcher's own photos: a folder for each species, or a table of labels.
 
-An optional table says which photos form an observation. `photo_tables.py` reads both tables.
+Tables may also say which photos form an observation, and how to split them. `photo_tables.py` reads
+the tables.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from firstrun.datasets.placement import TEST, TRAINING, Placement, WholeGroups
 from firstrun.datasets.plants.photo import Photo, view_of
 from firstrun.datasets.plants.photo_tables import (
-    OBSERVATIONS,
     SET_NAME,
-    read_labels,
-    read_observations,
+    Entry,
+    Listing,
+    part_of_folders,
+    read_tables,
 )
 from firstrun.errors import FileError, abbreviated
-from firstrun.io.files import natural
+from firstrun.io.files import folded, natural
+from firstrun.io.terminal import note
 
+_TABLE_DEPTH = 2  # Tables are looked for so many folders down, or down to the species' folders.
+_PHOTOS_FOLDER = re.compile(r"(?i)images?|imgs?|photos?|pictures?")
 _SINGULARS = {"leaves": "leaf", "branches": "branch"}
 
 
@@ -35,17 +42,26 @@ def _view_in_path(subfolders: Sequence[str]) -> str:
     return ""
 
 
+def _is_no_species(folder: Path) -> bool:
+    return bool(SET_NAME.fullmatch(folder.name) or _PHOTOS_FOLDER.fullmatch(folder.name))
+
+
+def _common_folder(folder: Path, paths: Sequence[Path]) -> tuple[Path, list[Path]]:
+    """Return the deepest folder that holds all the photos; and the folders that hold any."""
+    # Tuples of parts are much quicker to make and to hash than a Path for each photo.
+    parent_parts = dict.fromkeys(path.parts[:-1] for path in paths)
+    parents = [Path(*parts) for parts in parent_parts]
+    common = folder / os.path.commonpath([parent.relative_to(folder) for parent in parents])
+    return common, parents
+
+
 def _find_root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Path, bool]:
     """Find the folder that holds the species' folders, below any that unpacking added.
 
     Returns:
         That folder; and whether the photos are loose, so that no folder names their species.
     """
-    # Tuples of parts are much quicker to make and to hash than a Path for each photo.
-    parent_parts = dict.fromkeys(path.parts[:-1] for path in paths)
-    parents = [Path(*parts) for parts in parent_parts]
-    root = folder / os.path.commonpath([parent.relative_to(folder) for parent in parents])
-
+    root, parents = _common_folder(folder, paths)
     branches = [parent.relative_to(root).parts for parent in parents if parent != root]
     top_names = list(dict.fromkeys(branch[0] for branch in branches))
     set_names = [name for name in top_names if SET_NAME.fullmatch(name)]
@@ -58,7 +74,7 @@ def _find_root(folder: Path, paths: Sequence[Path], labelled: bool) -> tuple[Pat
 
     if all(_view_of_folder(name) for name in top_names):
         # These are the photos of one species, or of none that is known.
-        if labelled and root != folder:
+        if labelled and root != folder and not _is_no_species(root):
             return root.parent, False
         return root, True
 
@@ -81,50 +97,54 @@ def _each_counts_from_one(pairs: set[tuple[str, str]]) -> bool:
     return all_start_alike and len(pairs) >= 2 * len(first_observations)
 
 
-def _are_numbered_per_species(
-    folder: Path, rows: Mapping[Path, Mapping[str, str]], depth: int, every: bool
-) -> bool:
-    """Return whether an observation's id means another plant in each species' folder.
+def _are_numbered_per_species(folder: Path, pairs: set[tuple[str, str]], every: bool) -> bool:
+    """Return whether an observation's id means another plant in each species.
 
     Args:
-        rows: the table of observations.
-        depth: the position of the species' folder among the parts of a photo's path.
+        pairs: each observation with each species that it has.
     """
-    pairs = set()
-    for path, row in rows.items():
-        if row.get("observation"):
-            pairs.add((row["observation"], path.parts[depth]))
     observation_count = len({observation for observation, _ in pairs})
     if observation_count == len(pairs):
-        return False  # No id is in two folders.
+        return False  # No id is in two species.
     if not every:
         return True
     if observation_count > 1 and _each_counts_from_one(pairs):
         raise FileError(
             folder,
-            f"its {OBSERVATIONS} uses the same numbers in each folder; give each plant its own",
+            "its observations have the same numbers in each folder; give each plant its own",
         )
     return False
 
 
-def _read_labels_if_possible(
-    folder: Path, paths: Sequence[Path], labelled: bool
-) -> dict[Path, str]:
-    try:
-        return read_labels(folder, paths)
-    except FileError:
-        if labelled:
-            raise
-        return {}  # Photos can be named without their table.
+def _folders_agree(labels: Mapping[Path, str], root: Path) -> bool:
+    """Return whether each labelled photo lies in a folder of its label's name, just below root."""
+    depth = len(root.parts)
+    return all(folded(path.parts[depth]) == folded(label) for path, label in labels.items())
 
 
-def _choose_set(paths: Sequence[Path], labels: dict[Path, str], labelled: bool) -> Sequence[Path]:
-    """Return the listed photos for training; and for prediction a set that is not, if any is."""
-    if labelled:
-        return list(labels)
-    labelled_folders = {path.parent for path in labels}
-    unlisted = [path for path in paths if path.parent not in labelled_folders]
-    return unlisted or paths
+def _placements(folder: Path, paths: Sequence[Path], listing: Listing) -> list[Placement]:
+    """Return each photo's placement. Where the tables name no part, the sets' folders may."""
+    placements = [listing.entries.get(path, Entry()).placement for path in paths]
+    if any(placement.part for placement in placements):
+        return placements
+    parts = [part_of_folders(folder, path) for path in paths]
+    if len(set(parts)) == 1:
+        return placements
+    pairs = zip(placements, parts, strict=True)
+    return [placement._replace(part=part) for placement, part in pairs]
+
+
+def _refuse_cut_groups(photos: Sequence[Photo], listing: Listing) -> None:
+    """Refuse a group or an observation whose labelled photos lie in two parts, or two folds."""
+    groups = WholeGroups()
+    for photo in photos:
+        source = listing.entries.get(photo.path, Entry()).source
+        if not source or not photo.species:
+            continue
+        if listing.entries[photo.path].observation:
+            groups.check("observation", photo.observation, photo.placement, *source)
+        if photo.placement.group:
+            groups.check("group", photo.placement.group, photo.placement, *source)
 
 
 def read_own_photos(
@@ -132,40 +152,61 @@ def read_own_photos(
 ) -> list[Photo]:
     """Describe photos that have no XML.
 
-    A species is the name of the first folder, as in torchvision, or else a table's label. A folder
+    A species is a table's label, or else the name of the first folder, as in torchvision. A folder
     below the species' may name the view. A photo's query is its file name, or its path if names
     repeat. A photo that no table puts into an observation is one by itself.
 
     Args:
         paths: the pictures in `folder`, at any depth.
-        labelled: whether each photo must have a species.
+        labelled: whether the photos are expected to have species.
         every: the folders mean nothing: each photo is wanted, and an observation may span several.
     """
-    labels = {} if every else _read_labels_if_possible(folder, paths, labelled)
-    if labels:
-        paths = _choose_set(paths, labels, labelled)
+    common, parents = _common_folder(folder, paths)
+    table_depth = max(_TABLE_DEPTH, len(common.parts) - len(folder.parts))
+    listing = read_tables(folder, paths, table_depth, every)
+    labels = {path: entry.label for path, entry in listing.entries.items() if entry.label}
+    has_no_species_folders = parents == [folder] or all(map(_is_no_species, parents))
+    if labelled and has_no_species_folders and not labels:
+        for table in listing.tables:
+            table.require("label")
+    if labels and not _folders_agree(labels, common):
         root = folder
         are_loose = True
     else:
         root, are_loose = _find_root(folder, paths, labelled)
-    depth = len(root.parts)
 
-    rows = read_observations(folder, root, paths)
-    names_repeat = len({path.name.casefold() for path in paths}) < len(paths)
-    numbered_per_species = not are_loose and _are_numbered_per_species(folder, rows, depth, every)
+    depth = len(root.parts)
+    no_entry = Entry()
+    if listing.entries:
+        entries = [listing.entries.get(path, no_entry) for path in paths]
+        placements = _placements(folder, paths, listing)
+    else:  # Hashing a path is slow.
+        entries = [no_entry] * len(paths)
+        placements = [no_entry.placement] * len(paths)
+
+    all_species = []
+    numbered = set()
+    for path, entry in zip(paths, entries, strict=True):
+        awaits_label = entry is not no_entry and path in listing.awaiting_label
+        species = entry.label if are_loose or awaits_label else path.parts[depth]
+        all_species.append(species)
+        if entry.observation and species:
+            numbered.add((entry.observation, species))
+    numbered_per_species = _are_numbered_per_species(folder, numbered, every)
+
+    # A name need differ only from the others of its set, since a run is about one set.
+    set_names = set()
+    for path, placement in zip(paths, placements, strict=True):
+        set_names.add((placement.part == TEST, path.name.casefold()))
+    names_repeat = len(set_names) < len(paths)
 
     photos = []
-    for path in paths:
-        row = rows.get(path, {}) if rows else {}  # Hashing a path is slow.
+    for path, entry, species, placement in zip(
+        paths, entries, all_species, placements, strict=True
+    ):
         name = "/".join(path.parts[depth:]) if names_repeat else path.name
-        if are_loose:
-            species = labels.get(path, "")
-            subfolders = path.parts[depth:-1]
-        else:
-            species = path.parts[depth]
-            subfolders = path.parts[depth + 1 : -1]
-
-        observation = row.get("observation")
+        subfolders = path.parts[depth if are_loose else depth + 1 : -1]
+        observation = entry.observation
         if not observation:
             observation = f"{name}#"
         elif numbered_per_species:
@@ -177,10 +218,48 @@ def read_own_photos(
                 path=path,
                 name=name,
                 observation=observation,
-                view=view_of(row.get("view", "")) or _view_in_path(subfolders),
-                author=row.get("author", ""),
+                view=view_of(entry.view) or _view_in_path(subfolders),
+                author=entry.author,
                 species=species,
                 species_name=species,
+                placement=placement,
             )
         )
+    if listing.entries:
+        _refuse_cut_groups(photos, listing)
     return photos
+
+
+def photos_to_predict(photos: list[Photo]) -> list[Photo]:
+    """Return the test set; or else the folders in which no photo is labelled; or else all."""
+    test_set = [photo for photo in photos if photo.placement.part == TEST]
+    if test_set:
+        return test_set
+    labelled_folders = {photo.path.parts[:-1] for photo in photos if photo.species}
+    unlabelled = [photo for photo in photos if photo.path.parts[:-1] not in labelled_folders]
+    return unlabelled or photos
+
+
+def labelled_photos(folder: Path, photos: list[Photo], part: str) -> list[Photo]:
+    """Return the labelled photos of a part, and say how many are left out.
+
+    Args:
+        part: TRAINING, which takes the validation set along; or TEST, which is all the photos if
+            none is marked as such.
+    """
+    test_set = [photo for photo in photos if photo.placement.part == TEST]
+    if part == TRAINING:
+        chosen = [photo for photo in photos if photo.placement.part != TEST]
+        if not chosen:
+            raise FileError(folder, "all its photos are marked as test, so none can be learned")
+    else:
+        chosen = test_set or photos
+
+    labelled = [photo for photo in chosen if photo.species]
+    if labelled and len(labelled) < len(photos):
+        note(
+            f"{folder}: {len(labelled):,} of {len(photos):,} photos are taken; "
+            f"{len(chosen) - len(labelled):,} have no label, "
+            f"and {len(photos) - len(chosen):,} are of another set"
+        )
+    return labelled or chosen

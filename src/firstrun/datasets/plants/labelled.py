@@ -13,11 +13,13 @@ from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.copies import copies_among
+from firstrun.datasets.placement import UNPLACED, VALIDATION, placed_split
 from firstrun.datasets.plants.photo import TYPES, VIEW_CODES, Photo
 from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.plants.single_plants import read_single_plants
-from firstrun.datasets.splits import Split, stratified_group_folds, write_held_out
+from firstrun.datasets.splits import Split, write_held_out
 from firstrun.errors import Fault, FileError, abbreviated
+from firstrun.grouping import positions
 from firstrun.io.files import folded, natural
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
@@ -42,9 +44,9 @@ def read_checked(
 
 
 def split_groups(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
-    """Group the photos that a split must keep together: those of one observation, and copies.
+    """Group the photos that a split must keep together: an observation, a table's group, copies.
 
-    The groups are the connected components of a graph that has both kinds of link.
+    The groups are the connected components of a graph that has these kinds of link.
 
     Args:
         copies: (pairs, 2) rows of photos that are copies of one another.
@@ -52,11 +54,13 @@ def split_groups(photos: Sequence[Photo], copies: np.ndarray) -> list[int]:
     Returns:
         The number of each photo's group.
     """
-    same_plant = []
-    for rows in observations(photos).values():
+    given_groups = positions(photo.placement.group for photo in photos)
+    given_groups.pop("", None)
+    together = []
+    for rows in (*observations(photos).values(), *given_groups.values()):
         for row in rows:
-            same_plant.append((rows[0], row))
-    links = np.vstack([np.array(same_plant, int).reshape(-1, 2), copies])  # (links, 2)
+            together.append((rows[0], row))
+    links = np.vstack([np.array(together, int).reshape(-1, 2), copies])  # (links, 2)
 
     shape = (len(photos), len(photos))
     graph = coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=shape)
@@ -125,10 +129,14 @@ class LabelledPhotos:
         names = {photo.species: photo.species_name for photo in self.photos}
         return [names[species] or species for species in self.species]
 
+    def take(self, rows: Sequence[int]) -> "LabelledPhotos":
+        """Return some of the photos, as a set without validation."""
+        return LabelledPhotos([self.photos[row] for row in rows], self.sources.take(rows))
+
     def split(self, settings: ImageSettings) -> Split:
         """Return folds that keep observations and copies whole; or the user's validation set.
 
-        The folds depend only on the settings `split_seed` and `folds`.
+        Unless a table gives them, the folds depend only on the settings `split_seed` and `folds`.
         """
         if self.validation:
             training_count = len(self.photos) - self.validation
@@ -136,8 +144,8 @@ class LabelledPhotos:
         copies = copies_among(self.sources, settings)
         self._warn_conflicting_copies(copies)
         groups = split_groups(self.photos, copies)
-        folds = stratified_group_folds(groups, self.labels, settings.folds, settings.split_seed)
-        return Split.of_folds(folds, settings)
+        placements = [photo.placement for photo in self.photos]
+        return placed_split(placements, groups, self.labels, settings)
 
     def _warn_conflicting_copies(self, copies: np.ndarray) -> None:
         conflicts = []
@@ -182,18 +190,21 @@ class LabelledPhotos:
 
 
 def _with_validation(
-    training: LabelledPhotos, folder: Path, settings: Settings, read: Reader
+    training: LabelledPhotos, validation: LabelledPhotos, folder: Path, settings: Settings
 ) -> LabelledPhotos:
-    """Add a folder's photos for validation, but none that training has or cannot name."""
-    candidates, sources = read_checked(folder, settings, labelled=True, read=read)
+    """Add the photos of `folder` for validation, but none that training has or cannot name."""
+    candidates = validation.photos
+    sources = validation.sources
     spellings = {folded(photo.species): photo.species for photo in training.photos}
     # Without XML, names such as 1.jpg repeat from set to set, and say nothing.
     trained_observations = {
         photo.observation for photo in training.photos if photo.xml != photo.path
     }
 
-    # With the observations blanked, only copies share a group.
-    all_photos = [replace(photo, observation="") for photo in training.photos + candidates]
+    # With the observations and placements blanked, only copies share a group.
+    all_photos = [
+        replace(photo, observation="", placement=UNPLACED) for photo in training.photos + candidates
+    ]
     all_sources = Sources(
         [*training.sources.paths, *sources.paths], training.sources.digests + sources.digests
     )
@@ -226,14 +237,32 @@ def read_labelled(
 
     Args:
         validation: a labelled folder to validate on. Its photos that are also in training, or of
-            other species, are passed over.
+            other species, are passed over. Without it, the validation set is the photos that a
+            table marks as such, if it marks any.
         read: the edition's reader.
     """
-    photos, sources = read_checked(data, settings, labelled=True, read=read)
-    training = LabelledPhotos(photos, sources)
-    if not validation:
+    training, marked = _read_parts(data, settings, read)
+    if not training.photos:
+        raise FileError(data, "none of its labelled photos is marked for training")
+    if validation:
+        if marked.photos:
+            warn(f"{data}: its {len(marked.photos)} validation photo(s) give way to --validation")
+        unmarked, marked = _read_parts(validation, settings, read)
+        marked = marked if marked.photos else unmarked
+    if not marked.photos:
         return training
-    return _with_validation(training, validation, settings, read)
+    return _with_validation(training, marked, validation or data, settings)
+
+
+def _read_parts(
+    folder: Path, settings: Settings, read: Reader
+) -> tuple[LabelledPhotos, LabelledPhotos]:
+    """Return a folder's labelled photos that are not marked for validation, and those that are."""
+    labelled = LabelledPhotos(*read_checked(folder, settings, labelled=True, read=read))
+    rows = positions(photo.placement.part == VALIDATION for photo in labelled.photos)
+    if True not in rows:
+        return labelled, labelled.take([])
+    return labelled.take(rows.get(False, [])), labelled.take(rows[True])
 
 
 def read_single_training(

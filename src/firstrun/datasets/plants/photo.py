@@ -10,6 +10,7 @@ from typing import Any
 
 from dateutil import parser
 
+from firstrun.datasets.placement import UNPLACED, Placement
 from firstrun.errors import FileError, quoted
 
 # The part of the plant that a photo shows, as PlantCLEF 2014 tags it.
@@ -48,6 +49,7 @@ class Photo:
         species: the species' id, as a run spells it.
         type: one of `TYPES`. Only the pictures of 2011 have one.
         latitude, longitude: in degrees.
+        placement: its part, group and fold, as far as a table gives them.
     """
 
     xml: Path
@@ -65,6 +67,7 @@ class Photo:
     day_of_year: int = -1
     latitude: float = nan
     longitude: float = nan
+    placement: Placement = UNPLACED
 
 
 def photos_of(columns: Mapping[str, Sequence[Any]]) -> list[Photo]:

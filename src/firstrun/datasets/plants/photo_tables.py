@@ -1,18 +1,24 @@
 """The CSV tables that may come with a researcher's own photos.
 
-A table of labels gives each photo's species, as in a download from Kaggle. A table of observations
-says which photos show one plant, and may give their views and authors.
+They all have one form, and what they say of a photo is merged. So the species may stand in a
+train.csv, as in a download from Kaggle, and the observations in an observations.csv; or both in
+one table.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from firstrun.datasets import placement
+from firstrun.datasets.placement import TRAINING, UNPLACED, Placement, part_named, placement_of
 from firstrun.datasets.plants.photo import VIEWS, view_of
-from firstrun.errors import FileError, abbreviated, quoted
-from firstrun.io.arrays import name_of
-from firstrun.io.files import only_one, path_key, walk
-from firstrun.io.tables import DelimitedFile, find_header, is_missing, named_rows, recognised
+from firstrun.errors import abbreviated, quoted
+from firstrun.io import cells
+from firstrun.io.files import folded, only_one, path_key, walk
+from firstrun.io.headers import bare, readings, top_lines
+from firstrun.io.roles import Form, Role, Row, Table
 from firstrun.io.terminal import note, warn
 
 OBSERVATIONS = "observations.csv"
@@ -20,204 +26,275 @@ OBSERVATIONS = "observations.csv"
 SET_NAME = re.compile(
     r"(?i)(train(ing)?|val(id(ation)?)?|dev|test(ing)?)([-_ ]?(images?|imgs?|photos?|set|data))?"
 )
-# A table whose name has either word holds no training labels.
-_NOT_LABELS = re.compile(r"(?i)submission|test")
-_NOT_A_LETTER = re.compile("[^a-z]")
-_LABEL_TITLES = {
+_FILE = Role(
+    "file",
+    ("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagename", "imagefile"),
+    required=True,
+    vague_titles=("photo", "image", "img", "picture", "fname", "imageid", "photoid", "id", "name"),
+    is_name=True,
+)
+_LABEL = Role(
     "label",
-    "labels",
-    "species",
-    "speciesid",
-    "class",
-    "classid",
-    "category",
-    "categoryid",
-    "target",
-}
-# The columns of a table of observations, with the titles under which a header may have them.
-_OBSERVATION_COLUMNS = {
-    "file": ("file", "filename", "photo", "image", "imagename", "path"),
-    "observation": ("observation", "observationid", "obsid", "plant"),
-    "view": ("view", "organ", "content"),
-    "author": ("author",),
-}
+    (
+        "labels",
+        "speciesid",
+        "species",
+        "speciesname",
+        "scientificname",
+        "taxonid",
+        "taxon",
+        "classid",
+        "class",
+        "classname",
+        "categoryid",
+        "category",
+        "target",
+    ),
+    cells.name,
+    is_name=True,
+)
+_OBSERVATION_ROLES = (
+    Role("observation", ("observationid", "obsid", "plant", "plantid"), cells.name, is_name=True),
+    Role("view", ("organ", "content")),
+    Role("author", is_name=True),
+)
+FORM = Form(
+    roles=(_FILE, _LABEL, *_OBSERVATION_ROLES, *placement.ROLES),
+    order=("file", "label"),
+    suspicions=(placement.SUSPICION,),
+)
+# `identify` names every photo, so labels and splits are nothing to it.
+_OBSERVATIONS_FORM = Form(roles=(_FILE, *_OBSERVATION_ROLES))
+_MERGED_ROLES = ("label", "observation", "view", "author")
+# A table with such a name, or such a title, holds a model's answers.
+_ANSWERS_NAME = re.compile(r"(?i)submission|prediction")
+_ANSWERS_TITLES = {"probability", "predicted", "prediction"}
 
-# The photos that each way of naming one in a table may mean.
-Spellings = dict[str, list[Path]]
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What the tables say of one photo. What they do not say is empty."""
+
+    label: str = ""
+    observation: str = ""
+    view: str = ""
+    author: str = ""
+    placement: Placement = UNPLACED
+    source: tuple[Path, int] | None = None  # The table and the line that last spoke of it.
 
 
-def _describes_photos(table: Path) -> bool:
-    """Return whether a table has a column of files, and another that observations have."""
-    header = find_header(table, _OBSERVATION_COLUMNS, ["file"])
-    return header is not None and len(header.places) > 1
+@dataclass(frozen=True)
+class Listing:
+    """The entry of each photo that a table lists.
+
+    Attributes:
+        tables: those that were read.
+        awaiting_label: the photos that a table of labels lists without one.
+    """
+
+    entries: dict[Path, Entry]
+    tables: list[Table]
+    awaiting_label: set[Path]
+
+
+class _PhotoIndex:
+    """Finds photos by their names, with or without the ending, or by the ends of their paths."""
+
+    def __init__(self, folder: Path, paths: Sequence[Path]) -> None:
+        self._photos: dict[str, list[Path]] = {}
+        for path in paths:
+            parts = (folder.absolute().name, *path.parts[len(folder.parts) :])
+            names = {"/".join(parts[start:]) for start in range(len(parts))}
+            for name in {*names, path.stem}:
+                self._photos.setdefault(path_key(name), []).append(path)
+
+    def find(self, name: str) -> list[Path]:
+        """Return the photos that a cell may mean. A path from another machine has more folders."""
+        parts = path_key(name).split("/")
+        for start in range(max(len(parts) - 1, 1)):
+            photos = self._photos.get("/".join(parts[start:]))
+            if photos:
+                return photos
+        return []
+
+    def is_row(self, cells: list[str]) -> bool:
+        """Return whether these cells are a photo and its label."""
+        return len(cells) > 1 and bool(self.find(cells[0]))
+
+
+def _part_of_name(name: str) -> str:
+    """Return the one part that a name such as val_labels.csv or test_images speaks of; or ""."""
+    words = re.split(r"[\W_\d]+", re.sub(r"(?i)images?|imgs?|photos?", " ", name))
+    parts = {part_named(word) or "" for word in words} - {""}
+    return parts.pop() if len(parts) == 1 else ""
+
+
+def part_of_folders(folder: Path, photo: Path) -> str:
+    """Return the part that a set's folder, on the way from `folder` to the photo, names; or ""."""
+    for name in photo.parts[len(folder.parts) : -1]:
+        if SET_NAME.fullmatch(name):
+            return _part_of_name(name)
+    return ""
+
+
+def _is_meant_for_labels(table: Path) -> bool:
+    return table.name.lower() in ("train.csv", "labels.csv")
+
+
+def _lists_photos(table: Path, index: _PhotoIndex, is_flat: bool) -> bool:
+    """Return whether a table is about these photos, by its name or by its first rows.
+
+    Args:
+        is_flat: the photos have no folders for their species.
+    """
+    if table.name.lower() == OBSERVATIONS or (is_flat and _is_meant_for_labels(table)):
+        return True
+    top = {cell for _, line in top_lines(table) for _, cut in readings(line) for cell in cut}
+    titles = {bare(cell) for cell in top}
+    if _ANSWERS_NAME.search(table.name) or titles & _ANSWERS_TITLES:
+        return False
+    names = [cell for cell in top if index.find(cell)]
+    # A bare number may be a photo's name without its ending, or a class's id in a list of classes.
+    file_titles = {*_FILE.usual_titles, *_FILE.vague_titles} - {"id", "name"}
+    numbers_count = titles & file_titles or (is_flat and _part_of_name(table.name))
+    return any(numbers_count or not name.isdigit() for name in names)
+
+
+def _open_tables(folder: Path, depth: int, index: _PhotoIndex, is_flat: bool) -> list[Table]:
+    """Return the tables that describe the photos, with at most one table of labels for a part."""
+    paths = walk(folder, [".csv"], depth=depth)
+    if not paths and SET_NAME.fullmatch(folder.name):
+        part = _part_of_name(folder.name)
+        beside = walk(folder.absolute().parent, [".csv"], depth=0)
+        paths = [path for path in beside if part_named(path.stem) == part]
+
+    tables = []
+    for path in paths:
+        if _lists_photos(path, index, is_flat):
+            tables.append(Table(path, FORM, index.is_row))
+        elif not _ANSWERS_NAME.search(path.name):
+            note(f"Passed over {path}: it is no table of these photos")
+
+    of_labels: dict[str, list[Path]] = {}
+    for table in tables:
+        if "label" in table and table.path.name.lower() != OBSERVATIONS:
+            of_labels.setdefault(_part_of_name(table.path.name), []).append(table.path)
+    if TRAINING in of_labels and "" in of_labels:
+        # A table that is called train goes before one of all the photos, or of something else.
+        others = of_labels.pop("")
+        note(f"Passed over {abbreviated(others, 3)}: {of_labels[TRAINING][0]} has the labels")
+        tables = [table for table in tables if table.path not in others]
+    for same_part in of_labels.values():
+        only_one(folder, same_part, "tables of labels", "keep the one to train on")
+    return tables
+
+
+def _observation_tables(folder: Path) -> list[Table]:
+    """Return the tables of a folder that `identify` reads."""
+    tables = []
+    for path in walk(folder, [".csv"]):
+        if path.name.lower() == OBSERVATIONS:
+            tables.append(Table(path, _OBSERVATIONS_FORM))
+        elif top_lines(path):
+            table = Table(path, _OBSERVATIONS_FORM)
+            if "file" in table and len(table.places) > 1:
+                tables.append(table)
+    return tables
 
 
 def tables_read(folder: Path) -> list[Path]:
     """Return the tables in a folder that may be taken for its observations."""
-    return [
-        table
-        for table in walk(folder, [".csv"])
-        if table.name.lower() == OBSERVATIONS or _describes_photos(table)
-    ]
+    return [table.path for table in _observation_tables(folder)]
 
 
-def _index_spellings(paths: Sequence[Path], bases: Sequence[Path]) -> Spellings:
-    """Index the photos by name, by name without the ending, and by path from each of `bases`."""
-    spellings: Spellings = {}
-    for path in paths:
-        names = {path.name, path.stem}
-        names.update(path.relative_to(base).as_posix() for base in bases)
-        for name in names:
-            spellings.setdefault(path_key(name), []).append(path)
-    return spellings
-
-
-def _only_match(table: Path, line: int, name: str, matches: list[Path], way_out: str) -> Path:
-    """Return the one photo that a table's cell means. `way_out` is for a name that fits several."""
+def _only_photo(
+    folder: Path, table: Table, line: int, name: str, index: _PhotoIndex, part: str
+) -> Path:
+    """Return the one photo that a row means."""
+    matches = index.find(name)
     if not matches:
-        raise FileError(table, f"{quoted(name)} is not among the photos", line)
+        raise table.error(line, f"{quoted(name)} is not among the photos")
     if len(matches) > 1:
-        raise FileError(table, f"{quoted(name)} is in several folders; {way_out}", line)
+        # The same name may be in a folder for training and in one for the test.
+        near = [match for match in matches if match.is_relative_to(table.path.parent)] or matches
+        in_part = [match for match in near if part_of_folders(folder, match) == (part or TRAINING)]
+        matches = in_part or near
+    if len(matches) > 1:
+        raise table.error(line, f"{quoted(name)} is in several folders; write it with its folder")
     return matches[0]
 
 
-def _label_column(table: DelimitedFile, width: int, file_column: int) -> int | None:
-    """Return the column that holds the species, or None if this is a table of observations."""
-    titles = [_NOT_A_LETTER.sub("", title.lower()) for title in table.header]
-    others = [column for column in range(width) if column != file_column]
-    titled = [
-        column for column in others if column < len(titles) and titles[column] in _LABEL_TITLES
-    ]
-    if not titled and _describes_photos(table.path):
-        return None
-    candidates = titled or others
-    if len(candidates) != 1:
-        columns = abbreviated(table.header or others)
-        raise FileError(
-            table.path, f"it is unclear which of {columns} holds the species; call that `label`"
-        )
-    return candidates[0]
+def _merged(known: Entry, row: Row, place: Placement, table: Table, line: int) -> Entry:
+    """Add a row to what is known of its photo, unless the two disagree."""
+
+    def either(role: str, old: Any, new: Any) -> Any:
+        if old in ("", None):
+            return old if new is None else new
+        if new not in ("", None) and folded(str(new)) != folded(str(old)):
+            raise table.error(
+                line,
+                f"{quoted(row['file'])} has the {role} {quoted(new)} here, "
+                f"and {quoted(old)} on another line or in another table; keep one",
+            )
+        return old
+
+    fields = {role: either(role, getattr(known, role), row.get(role)) for role in _MERGED_ROLES}
+    placed = map(either, ("split", "group", "fold"), known.placement, place)
+    return Entry(**fields, placement=Placement._make(placed), source=(table.path, line))
 
 
-def _read_label_table(path: Path, spellings: Spellings) -> dict[Path, str]:
-    """Return the label of each photo that a table lists; or none, if it is no table of labels."""
-
-    def names_a_photo(row: list[str]) -> bool:
-        return len(row) > 1 and any(path_key(cell) in spellings for cell in row)
-
-    try:
-        table = DelimitedFile(path, "file,label", ",", is_data=names_a_photo, quiet=True)
-    except FileError:
-        if path.name.lower() in ("train.csv", "labels.csv"):
-            raise  # By its name, it was meant to label the photos.
-        return {}
-
-    rows = list(table.rows())
-    _, first_cells = rows[0]
-    width = max(len(table.header), len(first_cells))
-    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-
-    def count_named_photos(column: int) -> int:
-        keys = {path_key(cells[column]) for _, cells in rows}
-        return len(keys & spellings.keys())
-
-    file_column = max(range(width), key=count_named_photos)
-    label_column = _label_column(table, width, file_column)
-    if label_column is None:
-        return {}
-
-    labels: dict[Path, str] = {}
-    for line, cells in rows:
-        name = cells[file_column]
-        matches = spellings.get(path_key(name), [])
-        if len(matches) > 1:  # A test photo may have the same name as a training photo.
-            matches = [match for match in matches if "test" not in match.parent.name.lower()]
-        photo = _only_match(path, line, name, matches, way_out="write it with its folder")
-        label = name_of(cells[label_column])
-        if is_missing(label) or labels.setdefault(photo, label) != label:
-            raise FileError(path, f"{quoted(name)} needs one label; mend or delete the line", line)
-    return labels
-
-
-def _find_label_tables(folder: Path) -> list[Path]:
-    """Return the tables that may hold labels; only those named train..., if there are such."""
-    tables = walk(folder, [".csv"], depth=2)
-    is_training_set = SET_NAME.fullmatch(folder.name) and folder.name.lower().startswith("train")
-    if not tables and is_training_set:
-        tables = walk(folder.absolute().parent, ["train.csv"], depth=0)
-    tables = [table for table in tables if not _NOT_LABELS.search(table.name)]
-    training_tables = [table for table in tables if table.name.lower().startswith("train")]
-    return training_tables or tables
-
-
-def read_labels(folder: Path, paths: Sequence[Path]) -> dict[Path, str]:
-    """Return the labels of a download such as Kaggle's: train_images/, test_images/, train.csv.
-
-    The result is empty if no table labels these photos.
-    """
-    parents = {path.parent for path in paths}
-    if len(parents) > 1 and not all(SET_NAME.fullmatch(parent.name) for parent in parents):
-        return {}  # The folders are the species.
-    tables = _find_label_tables(folder)
-    if not tables:
-        return {}
-
-    bases = [folder]
-    if len(parents) == 1:
-        bases.append(paths[0].parent.parent)  # So that a cell may say train_images/1.jpg.
-    spellings = _index_spellings(paths, bases)
-
-    labels_by_table = {}
-    for candidate in tables:
-        labels = _read_label_table(candidate, spellings)
-        if labels:
-            labels_by_table[candidate] = labels
-    table = only_one(folder, labels_by_table, "tables of labels", "keep the one to train on")
-    if not table:
-        return {}
-    labels = labels_by_table[table]
-    note(f"{table} labels {len(labels):,} of the {len(paths):,} photos")
-    return labels
-
-
-def _find_observation_table(folder: Path, root: Path) -> Path | None:
-    tables = walk(folder, [".csv"], depth=len(root.parts) - len(folder.parts))
-    candidates = [table for table in tables if table.name.lower() == OBSERVATIONS]
-    if not candidates:
-        expected = "header with `file` and an observation, view or author"
-        candidates = recognised(tables, _describes_photos, expected)
-    way_out = f"call that of observations and views {OBSERVATIONS}"
-    return only_one(folder, candidates, "CSV files", way_out)
-
-
-def read_observations(
-    folder: Path, root: Path, paths: Sequence[Path]
-) -> dict[Path, dict[str, str]]:
-    """Return each listed photo's row in the table of observations, if there is such a table.
+def read_tables(folder: Path, paths: Sequence[Path], depth: int, every: bool = False) -> Listing:
+    """Read the tables that describe the photos in a folder.
 
     Args:
-        folder: the folder that the user named.
-        root: the folder, at or below it, that holds the species' folders.
-
-    Returns:
-        Rows with `file`, and those of `observation`, `view` and `author` that the table has.
+        depth: how many folders below `folder` the tables may lie.
+        every: read only the observations, views and authors.
     """
-    table = _find_observation_table(folder, root)
-    if not table:
-        return {}
+    listing = Listing({}, [], set())
+    has_tables = walk(folder, [".csv"], depth=depth) or SET_NAME.fullmatch(folder.name)
+    if not has_tables:
+        return listing
 
-    spellings = _index_spellings(paths, bases=[folder, root])
-    rows: dict[Path, dict[str, str]] = {}
-    for line, row in named_rows(table, _OBSERVATION_COLUMNS, required=["file"]):
-        name = row["file"]
-        matches = spellings.get(path_key(name), [])
-        photo = _only_match(table, line, name, matches, way_out="write it as SPECIES/FILE")
-        if rows.setdefault(photo, row) != row:
-            raise FileError(table, f"{quoted(name)} is there twice; keep one line", line)
+    index = _PhotoIndex(folder, paths)
+    parents = {path.parts[-2:-1] for path in paths}
+    is_flat = len(parents) == 1 or all(SET_NAME.fullmatch("".join(name)) for name in parents)
+    if every:
+        listing.tables.extend(_observation_tables(folder))
+    else:
+        listing.tables.extend(_open_tables(folder, depth, index, is_flat))
 
-    views = {row["view"] for row in rows.values() if row.get("view")}
-    unknown = sorted(view for view in views if not view_of(view))
-    if unknown:
+    # Names such as train.csv and val.csv are a split only where they tell tables apart.
+    named_parts = {_part_of_name(table.path.name) for table in listing.tables} - {""}
+    for table in listing.tables:
+        if is_flat and _is_meant_for_labels(table.path) and not every:
+            table.require("file", "label")
+        own_part = _part_of_name(table.path.name) if len(named_parts) > 1 else ""
+        _read_rows(folder, table, own_part, index, listing)
+        if _is_meant_for_labels(table.path) and not listing.entries:
+            raise table.error(None, "no line holds data")
+    return listing
+
+
+def _read_rows(
+    folder: Path, table: Table, own_part: str, index: _PhotoIndex, listing: Listing
+) -> None:
+    """Add a table's rows to the listing. `own_part` is that of the rows that name none."""
+    unknown_views = set()
+    for line, row in table.rows():
+        place = placement_of(table, row, line) if "split" in row else UNPLACED
+        if "split" in table and not place.part and (row["label"] or "label" not in table):
+            raise table.error(line, "the split is empty; write train, validation or test")
+        place = place._replace(part=place.part or own_part)
+        photo = _only_photo(folder, table, line, row["file"], index, place.part)
+        entry = _merged(listing.entries.get(photo, Entry()), row, place, table, line)
+        listing.entries[photo] = entry
+
+        if "label" in table and not row["label"]:
+            listing.awaiting_label.add(photo)
+        if entry.view and not view_of(entry.view):
+            unknown_views.add(entry.view)
+
+    if unknown_views:
         known = ", ".join(VIEWS).lower()
-        warn(f"{table}: {abbreviated(unknown)} count(s) as no view; the views are {known}")
-    return rows
+        unknown = abbreviated(sorted(unknown_views))
+        warn(f"{table.path}: {unknown} count(s) as no view; the views are {known}")

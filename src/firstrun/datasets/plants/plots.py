@@ -13,15 +13,15 @@ from pathlib import Path
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.plants import single_plants
 from firstrun.datasets.plants.records import photo_facts
-from firstrun.errors import FileError, abbreviated, quoted
+from firstrun.errors import FileError, quoted
 from firstrun.io import tables
 from firstrun.io.files import folded, nothing_here, only_one, walk
+from firstrun.io.headers import find_header, named_rows
+from firstrun.io.roles import Form, Role, Suspicion, Table
 from firstrun.io.tables import (
     DelimitedFile,
     as_number,
     as_whole,
-    find_header,
-    named_rows,
     recognised,
 )
 
@@ -37,13 +37,6 @@ _MAX_PRIOR_WEIGHT = 1e6
 _QUADRAT_COLUMNS = {"quadrat_id": ("quadratid", "plotid")}
 _SPECIES_COLUMNS = {"species_id": ("speciesid", "speciesids")}
 _NAME_COLUMNS = {**_SPECIES_COLUMNS, "species": ("species", "name")}
-_PRIOR_COLUMNS = {
-    "site": ("site",),
-    **_NAME_COLUMNS,
-    "weight": ("weight", "prior", "factor"),
-    "note": ("note", "notes", "comment", "comments", "remark", "remarks"),
-}
-_REQUIRED_PRIOR_COLUMNS = ["species_id", "weight"]
 
 # "-" or "_" and a date as YYYYMMDD, at the end of an id that has something before them.
 _DATE_SUFFIX = re.compile(r"(?<=.)[-_](19|20)\d{6}$")
@@ -149,12 +142,20 @@ def read_quadrats(folder: Path) -> list[Quadrat]:
     return quadrats
 
 
-def _parse_species_id(table: Path, text: str, line: int) -> str:
+def _species_id(text: str) -> str:
     number = as_whole(text)
     if not number:
-        cause = tables.ROUNDED if tables.is_rounded(text) else "is not a whole number above 0"
-        raise FileError(table, f"the species_id {quoted(text)} {cause}", line)
+        raise ValueError(
+            tables.ROUNDED if tables.is_rounded(text) else "is not a whole number above 0"
+        )
     return str(number)
+
+
+def _parse_species_id(table: Path, text: str, line: int) -> str:
+    try:
+        return _species_id(text)
+    except ValueError as error:
+        raise FileError(table, f"the species_id {quoted(text)} {error}", line) from None
 
 
 def read_species_names(table: Path) -> dict[str, str]:
@@ -166,40 +167,39 @@ def read_species_names(table: Path) -> dict[str, str]:
     return names
 
 
-def _check_prior_header(table: Path) -> None:
-    """Refuse an unknown column. Were it a misspelt `site`, its weights would hold everywhere."""
-    if not table.is_file():
-        return
-    header = find_header(table, _PRIOR_COLUMNS, _REQUIRED_PRIOR_COLUMNS)
-    if not header:
-        return
-    for place, title in enumerate(header.titles):
-        if title.strip() and place not in header.places.values():
-            cause = (
-                f"the column {quoted(title)} is not understood; "
-                f"the columns are {abbreviated(_PRIOR_COLUMNS)}"
-            )
-            raise FileError(table, cause, header.line)
-
-
-def _parse_weight(table: Path, text: str, line: int) -> float:
+def _weight(text: str) -> float:
     if tables.has_two_readings(text):
-        raise FileError(table, f"the weight {quoted(text)} {tables.TWO_READINGS}", line)
+        raise ValueError(tables.TWO_READINGS)
     weight = as_number(text)
     if weight is None or not 0 <= weight <= _MAX_PRIOR_WEIGHT:
-        cause = f"the weight {quoted(text)} is not a number from 0 to a million"
-        raise FileError(table, cause, line)
+        raise ValueError("is not a number from 0 to a million")
     return weight
+
+
+def _may_be_sites(texts: set[str]) -> bool:
+    """Return whether these are names, which might be a misspelt `site`, and not just figures."""
+    return not all(as_number(text) is not None for text in texts)
+
+
+_PRIOR = Form(
+    roles=(
+        Role("site", ("siteid", "sitename")),
+        Role("species_id", ("speciesids",), _species_id, required=True),
+        Role("species", ("name", "speciesname", "scientificname"), several=True),  # For people.
+        Role("weight", ("prior", "factor"), _weight, required=True),
+    ),
+    # Without their sites, the weights would hold everywhere.
+    suspicions=(Suspicion("site", "names", _may_be_sites),),
+)
 
 
 def read_prior(table: Path) -> dict[str, dict[str, float]]:
     """Return each site's weight for each species. Weights without a site are under ""."""
-    _check_prior_header(table)
     prior: dict[str, dict[str, float]] = {}
-    for line, row in named_rows(table, _PRIOR_COLUMNS, _REQUIRED_PRIOR_COLUMNS):
-        weight = _parse_weight(table, row["weight"], line)
-        species = _parse_species_id(table, row["species_id"], line)
-        site_weights = prior.setdefault(folded(row.get("site", "")), {})
+    for line, row in Table(table, _PRIOR).rows():
+        species = row["species_id"]
+        weight = row["weight"]
+        site_weights = prior.setdefault(folded(row["site"] or ""), {})
         if site_weights.setdefault(species, weight) != weight:
             cause = f"the species {species} already has another weight there; keep one"
             raise FileError(table, cause, line)

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from firstrun.datasets.benchmark import Inspection
-from firstrun.datasets.plants.folders import read_own_photos
+from firstrun.datasets.placement import TEST, TRAINING
+from firstrun.datasets.plants.folders import labelled_photos, photos_to_predict, read_own_photos
 from firstrun.datasets.plants.photo import Photo, are_of_2011, check_ids_fit_run
 from firstrun.datasets.plants.xml_layout import has_xml_layout, note_foreign_xml, read_xml_photos
 from firstrun.errors import Fault, FileError, quoted, refuse_files
@@ -94,7 +95,11 @@ def _check_ids_differ(photos: Sequence[Photo]) -> None:
 
 
 def read_folder(
-    folder: Path, labelled: bool = False, limit: int | None = None, year: int | None = 2014
+    folder: Path,
+    labelled: bool = False,
+    limit: int | None = None,
+    year: int | None = 2014,
+    part: str | None = None,
 ) -> tuple[list[Photo], list[Fault]]:
     """Read a folder of photos, in either layout.
 
@@ -102,6 +107,8 @@ def read_folder(
         labelled: whether each photo must have a species.
         limit: read only the first so many photos.
         year: 2011; or 2014, which also takes a folder for each species. None takes either.
+        part: where a table splits the photos, TRAINING or TEST. By default it is the first for
+            `labelled` photos, and otherwise the second. "all" is every photo.
 
     Returns:
         The photos that could be read, and the faults of the others.
@@ -123,14 +130,20 @@ def read_folder(
         if not pictures:
             expected = "N.xml beside N.jpg, or a folder of photos for each species"
             raise nothing_here(folder, expected, SOURCE)
-        photos = read_own_photos(folder, pictures, labelled)[:limit]
+        photos = read_own_photos(folder, pictures, labelled)
+        if labelled or part == TRAINING:
+            photos = labelled_photos(folder, photos, part or TRAINING)
+        elif part != "all":
+            photos = photos_to_predict(photos)
+        photos = photos[:limit]
         faults = []
-        no_labels = "has photos, but neither XML files nor a folder for each species to name them"
+        no_labels = "has photos, but no XML files, table of labels or folder for each species"
         for photo in photos:
             check_ids_fit_run(photo)
 
     photos = _unify_species_spellings(photos)
-    _check_ids_differ(photos)
+    for is_test in (False, True):
+        _check_ids_differ([photo for photo in photos if (photo.placement.part == TEST) == is_test])
     if not labelled:
         return photos, faults
 
@@ -188,7 +201,7 @@ def _species_conflicts(photos: Sequence[Photo]) -> list[Fault]:
 def read_truth(folder: Path, year: int = 2014) -> list[Photo]:
     """Return the labelled test photos, and raise an error if any has a fault."""
     folder = package_part(folder, "TestXmlWithGroundTruth")
-    photos, faults = read_folder(folder, labelled=True, year=year)
+    photos, faults = read_folder(folder, labelled=True, year=year, part=TEST)
     refuse_files(faults + _species_conflicts(photos), "A score needs the whole truth.")
     return photos
 
@@ -218,7 +231,7 @@ def photo_facts(photos: Sequence[Photo]) -> dict[str, object]:
 
 def inspect(data: Path, year: int = 2014) -> Inspection:
     """Count what a folder holds, and list its faults. Of the 2011 package, read Train and Test."""
-    photos, faults = read_folder(data, year=year)
+    photos, faults = read_folder(data, year=year, part="all")
     train = package_part(data, "Train")
     if train != data:
         training_photos, training_faults = read_folder(train, year=year)
@@ -228,6 +241,11 @@ def inspect(data: Path, year: int = 2014) -> Inspection:
 
     facts = photo_facts(photos)
     labelled_count = sum(bool(photo.species) for photo in photos)
+    if 0 < labelled_count < len(photos):
+        facts["photos_without_label"] = len(photos) - labelled_count
+    parts = Counter(photo.placement.part for photo in photos if photo.placement.part)
+    if parts:
+        facts["sets"] = dict(parts)
     if year == 2011:
         facts["labelled_photos"] = labelled_count
         facts["types"] = dict(Counter(photo.type for photo in photos))

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from firstrun.datasets.plants.photo import Photo, view_of
 from firstrun.errors import Fault, FileError, quoted
 from firstrun.io.files import MB, is_litter, nothing_here, only_one, walk
-from firstrun.io.tables import as_whole, find_header, named_rows, recognised
+from firstrun.io.headers import find_header, named_rows
+from firstrun.io.tables import as_whole, recognised
 
 SOURCE = "It comes from lab.plantnet.org/LifeCLEF/PlantCLEF2024/single_plant_training_data"
 # The columns that are used, with the title by which each is found in the header.

@@ -20,12 +20,13 @@ from firstrun.datasets.loading import (
     as_path,
     photo_transform,
 )
-from firstrun.datasets.rooms.frame import Frame, Labels
+from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
 from firstrun.datasets.rooms.paired import moves_together, refuse_moving, transform_together
 from firstrun.datasets.rooms.records import read_test, read_training
 from firstrun.datasets.splits import read_split
 from firstrun.errors import InputError
+from firstrun.io.columns import ColumnNames, takes_columns
 from firstrun.media.clouds import DepthDecoder, PointDecoder
 from firstrun.media.photos import read_photo
 
@@ -119,7 +120,7 @@ class RoomDataset(Dataset):
             sample["points"] = planes[1:]
         if frame.truth:
             is_present = [float(name in frame.truth.objects) for name in self.objects]
-            sample["label"] = self.rooms.index(str(frame.truth.room))
+            sample["label"] = self.rooms.index(frame.truth.room or NO_ROOM)
             sample["objects"] = torch.tensor(is_present)
         return sample
 
@@ -152,8 +153,10 @@ class RoomDataModule(DataModule):
         folds: the number of folds, as in `firstrun train`.
         split_seed: the seed of the split, as in `firstrun train`.
         points: also give each pixel's x, y and z.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
     """
 
+    @takes_columns
     def __init__(
         self,
         train: PathLike,
@@ -172,8 +175,9 @@ class RoomDataModule(DataModule):
         folds: int = 5,
         split_seed: int = 0,
         points: bool = False,
+        columns: ColumnNames = None,
     ) -> None:
-        super().__init__(batch_size, num_workers, image_size, eval_transform)
+        super().__init__(batch_size, num_workers, image_size, eval_transform, columns)
         labelled = read_labelled(Path(train), as_path(labels), as_path(validation))
         self.labelled = labelled
         self.rooms = list(labelled.vocabulary.rooms)

@@ -1,9 +1,11 @@
 """A frame, what is said of it, and the names of rooms and objects."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
+
+from firstrun.datasets.placement import UNPLACED, Placement
 
 ROOMS = (
     "Corridor",
@@ -18,6 +20,8 @@ ROOMS = (
     "ElevatorArea",
 )
 OBJECTS = ("Extinguisher", "Chair", "Printer", "Bookshelf", "Urinal", "Trash", "Phone", "Fridge")
+# A run's word for abstaining. It is the one room of a model that has learned only objects.
+NO_ROOM = "Unknown"
 # The task page misspells this room, so the first name is inferred, and a run may use any of them.
 VISIO_SPELLINGS = ("VisioConference", "VisioConferene", "Videoconference")
 # Each official name, by its spellings in lower case.
@@ -36,7 +40,7 @@ _SPELLINGS = {
 class Answer:
     """What is said of a frame, by a run or by the truth."""
 
-    room: str | None  # None abstains.
+    room: str | None  # None abstains; or, in a truth, only the objects are labelled.
     objects: frozenset[str]  # Those in view.
 
 
@@ -48,6 +52,7 @@ class Frame:
     photo: Path
     cloud: Path  # NO_DEPTH if the frame has none.
     truth: Answer | None = None
+    placement: Placement = UNPLACED  # Its group and fold, if a table gives them.
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Labels:
 
     def answer(self, room: int | None, seen: Iterable[object]) -> Answer:
         """Return the answer for a position in `rooms`, and a truth value for each of `objects`."""
-        room_name = None if room is None else self.rooms[room]
+        room_name = None if room is None or self.rooms[room] == NO_ROOM else self.rooms[room]
         return Answer(room_name, frozenset(compress(self.objects, seen)))
 
 
@@ -82,6 +87,7 @@ class Configuration:
     labels: Labels
     training: list[Frame]
     test: list[Frame]
+    validation: list[Frame] = field(default_factory=list)  # Only a table can have these.
 
 
 def official(name: str) -> str:

@@ -1,37 +1,78 @@
 """A labels.csv, which takes the place of the organisers' .mat for a user's own frames.
 
     photo,depth,room,objects,split
-    rgb/1.png,depth/1.png,Kitchen,Fridge Chair,train
+    rgb/1.png,depth/1.png,Kitchen,Fridge;Chair,train
 
 Only `photo` is required. Paths start at the table's folder. Without a `split` column, every row
 serves both `train` and `predict`.
 """
 
+import ast
 import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels, official
-from firstrun.errors import FileError, quoted
-from firstrun.io.tables import find_header, named_rows
+from firstrun.datasets import placement
+from firstrun.datasets.placement import (
+    TEST,
+    TRAINING,
+    VALIDATION,
+    Placement,
+    WholeGroups,
+    placement_of,
+)
+from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels, official
+from firstrun.errors import quoted
+from firstrun.io import cells
+from firstrun.io.headers import bare, top_lines
+from firstrun.io.roles import Form, Role, Row, Suspicion, Table
+from firstrun.io.tables import is_missing
 from firstrun.media.decoder import NO_DEPTH
 
-# The titles that each column may have.
-_COLUMNS = {
-    "photo": ("photo", "image", "file", "filename", "rgb", "visual"),
-    "depth": ("depth", "cloud", "pcd"),
-    "room": ("room", "label", "class"),
-    "objects": ("objects",),
-    "split": ("split", "set", "part"),
-}
-# The part of the data that each word in the `split` column stands for.
-_PARTS = {
-    "train": "training",
-    "training": "training",
-    "test": "test",
-    "val": "test",
-    "validation": "test",
-}
-_BETWEEN_OBJECTS = re.compile(r"[\s,;|]+")  # Any run of spaces, commas, semicolons and bars.
+_PHOTO = Role(
+    "photo",
+    (
+        "rgb",
+        "rgbpath",
+        "rgbfile",
+        "visual",
+        "image",
+        "imagepath",
+        "photopath",
+        "color",
+        "colorpath",
+    ),
+    required=True,
+    vague_titles=("file", "filepath", "path", "filename", "imagename", "img"),
+    is_name=True,
+)
+_DEPTH = Role("depth", ("depthpath", "depthfile", "depthimage", "cloud", "cloudpath", "pcd"))
+_ROOM = Role("room", ("roomname", "scene", "place"), cells.name, vague_titles=("label", "class"))
+_OBJECTS = Role("objects", ("object", "objectname", "objectnames"), several=True)
+_FILE_ENDING = re.compile(r".*\.(png|pcd|jpe?g|tiff?|pgm|npy|exr)")
+_LIST_MARK = re.compile(r"[,;|]")
+_NOTHING = ("none", "[]", "set()", "{}", "-")  # These say that no object is in view.
+
+
+def _are_files(texts: set[str]) -> bool:
+    return all(_FILE_ENDING.fullmatch(text) for text in texts)
+
+
+def _are_lists(texts: set[str]) -> bool:
+    return all(text.startswith("[") for text in texts) and any("'" in text for text in texts)
+
+
+FORM = Form(
+    roles=(_PHOTO, _DEPTH, _ROOM, _OBJECTS, *placement.ROLES),
+    suspicions=(
+        placement.SUSPICION,
+        Suspicion("objects", "yes and no", cells.are_flags, always=True),
+        Suspicion("objects", "lists", _are_lists),
+        Suspicion("depth", "names of files", _are_files),
+    ),
+)
 
 
 def is_table(path: Path) -> bool:
@@ -44,69 +85,172 @@ def lists_frames(path: Path) -> bool:
 
     It needs `photo` and another known column, unless `photo` is its only column.
     """
-    header = find_header(path, _COLUMNS, ["photo"])
-    if header is None:
+    if not top_lines(path):
         return False
-    return len(header.places) > 1 or len(header.titles) == 1
+    table = Table(path, FORM)
+    return "photo" in table and (len(table.places) > 1 or len(table.titles) == 1)
+
+
+@dataclass
+class _Listed:
+    """What the rows of one photo say together."""
+
+    line: int
+    row: Row
+    placement: Placement
+    objects: set[str] = field(default_factory=set)
+    says_absent: bool = False  # Whether a cell says outright that an object is not in view.
+
+
+class _Names:
+    """Spells rooms and objects as a run does. Names that differ only in letter case are one."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._spellings: dict[str, str] = {}
+
+    def spell(self, word: str, line: int) -> str:
+        name = official(word)
+        # In a run, ! marks an absent object, and Unknown abstains.
+        if name.startswith("!") or name.casefold() == NO_ROOM.casefold() or '"' in word:
+            cause = f"a run cannot carry the name {quoted(word)}; choose another"
+            raise self._table.error(line, cause)
+        return self._spellings.setdefault(name.casefold(), name)
 
 
 def read_table(path: Path) -> Configuration:
     """Read the frames of a labels.csv. Each part's frames are numbered from 1, in order."""
-    parts: dict[str, list[Frame]] = {"training": [], "test": []}
-    spellings: dict[str, str] = {}
-    for line, row in named_rows(path, _COLUMNS, required=["photo"]):
-        row_parts = _parts_of(row, path, line)
-        truth = _truth_of(row, spellings, path, line)
-        photo = _file_beside(path, row["photo"])
-        cloud = _file_beside(path, row["depth"]) if row.get("depth") else NO_DEPTH
-        for part in row_parts:
-            frames = parts[part]
-            if frames and (truth is None) != (frames[0].truth is None):
-                raise FileError(
-                    path,
-                    "some of these frames have a room and some have none; label all or none",
-                    line,
-                )
-            frames.append(Frame(len(frames) + 1, photo, cloud, truth))
+    table = Table(path, FORM)
+    rows = list(table.rows())
+    names = _Names(table)
+    listed = _merge_rows(table, rows, names)
 
-    frames = parts["training"] or parts["test"]
+    has_rooms = any(frame.row["room"] for frame in listed)
+    has_objects = any(frame.objects for frame in listed)
+    # Where some rows say that nothing is in view, an empty row is one that nobody has labelled.
+    empty_is_unlabelled = any(frame.says_absent for frame in listed)
+
+    parts: dict[str, list[Frame]] = {TRAINING: [], VALIDATION: [], TEST: []}
+    groups = WholeGroups()
+    for frame in listed:
+        truth = None
+        if frame.row["room"]:
+            truth = Answer(names.spell(frame.row["room"], frame.line), frozenset(frame.objects))
+        elif has_objects and not has_rooms:
+            is_labelled = frame.objects or frame.says_absent or not empty_is_unlabelled
+            truth = Answer(None, frozenset(frame.objects)) if is_labelled else None
+
+        if truth and "split" in table and not frame.placement.part:
+            raise table.error(frame.line, "the split is empty; write train, validation or test")
+        if truth and frame.placement.group:
+            groups.check("group", frame.placement.group, frame.placement, path, frame.line)
+
+        photo = _file_beside(path, frame.row["photo"])
+        cloud = _file_beside(path, frame.row["depth"]) if frame.row["depth"] else NO_DEPTH
+        for part in [frame.placement.part or TRAINING] if "split" in table else [TRAINING, TEST]:
+            parts[part].append(Frame(len(parts[part]) + 1, photo, cloud, truth, frame.placement))
+
+    frames = parts[TRAINING] or parts[VALIDATION] or parts[TEST]
     labels = Labels.named_in(frame.truth for frame in frames if frame.truth)
-    return Configuration(path, labels, parts["training"], parts["test"])
+    if has_objects and not has_rooms:
+        labels = Labels([NO_ROOM], labels.objects)
+    return Configuration(path, labels, parts[TRAINING], parts[TEST], parts[VALIDATION])
 
 
 def _file_beside(table: Path, cell: str) -> Path:
     return table.parent / cell.replace("\\", "/")
 
 
-def _parts_of(row: dict[str, str], path: Path, line: int) -> list[str]:
-    """Return which of "training" and "test" a row belongs to."""
-    if "split" not in row:
-        return ["training", "test"]
-    part = _PARTS.get(row["split"].lower())
-    if part is None:
-        raise FileError(path, f"the split {quoted(row['split'])} is neither train nor test", line)
-    return [part]
+def _merge_rows(table: Table, rows: Sequence[tuple[int, Row]], names: _Names) -> list[_Listed]:
+    """Join the rows of each photo and part, as a table with a row for each object needs."""
+    columns = _ObjectColumns(table, rows)
+    by_photo: dict[tuple[Path, str], _Listed] = {}
+    for line, row in rows:
+        place = placement_of(table, row, line)
+        photo = _file_beside(table.path, row["photo"])
+        frame = by_photo.setdefault((photo, place.part), _Listed(line, row, place))
+        for role in ("room", "depth", "group", "fold"):
+            known = frame.row[role]
+            if known is None:
+                frame.row[role] = row[role]
+            elif row[role] is not None and str(row[role]).casefold() != str(known).casefold():
+                cause = f"{quoted(row['photo'])} has another {role} on line {frame.line}; keep one"
+                raise table.error(line, cause)
+        frame.placement = placement_of(table, frame.row, line)
+
+        words, says_absent = columns.objects_in(row, line)
+        frame.objects.update(names.spell(word, line) for word in words)
+        frame.says_absent |= says_absent
+
+    for (photo, part), frame in by_photo.items():
+        if part != TRAINING and (photo, TRAINING) in by_photo:
+            cause = f"{quoted(frame.row['photo'])} is in both the training and the {part} set"
+            raise table.error(frame.line, f"{cause}; keep one line")
+    return list(by_photo.values())
 
 
-def _truth_of(
-    row: dict[str, str], spellings: dict[str, str], path: Path, line: int
-) -> Answer | None:
-    """Return a row's room and objects, or None if it has no room.
+class _ObjectColumns:
+    """Reads the objects: from lists of names, or from a column of yes and no for each object."""
 
-    Names that differ only in letter case are one. `spellings` collects the first spelling of each.
-    """
+    def __init__(self, table: Table, rows: Sequence[tuple[int, Row]]) -> None:
+        self._table = table
+        self._flag_titles = set()
+        texts: list[str] = []
+        for place in table.places.get("objects", ()):
+            title = table.titles[place]
+            column = [row["objects"][title] for _, row in rows]
+            filled = [text for text in column if text and not is_missing(text)]
+            has_flags = any(cells.as_flag(text) is not None for text in filled)
+            if has_flags and bare(title) not in _OBJECTS.usual_titles:
+                self._flag_titles.add(title)
+            else:
+                texts += filled
 
-    def spell(word: str) -> str:
-        name = official(word)
-        # In a run, ! marks an absent object, and Unknown abstains.
-        if name.startswith("!") or word.lower() == "unknown" or '"' in word:
-            raise FileError(
-                path, f"a run cannot carry the name {quoted(word)}; choose another", line
-            )
-        return spellings.setdefault(name.casefold(), name)
+        # Spaces separate names only in a table that has no other way to list several.
+        photos = [row["photo"] for _, row in rows]
+        has_row_for_each = len(set(photos)) < len(photos)
+        has_marks = any(_LIST_MARK.search(text) or text.startswith("[") for text in texts)
+        has_one_for_each = len(table.places.get("objects", ())) > 1
+        self._spaces_separate = not (has_marks or has_row_for_each or has_one_for_each)
+        self._names = {name.strip().casefold() for text in texts for name in _LIST_MARK.split(text)}
 
-    words = _BETWEEN_OBJECTS.split(row.get("objects", ""))
-    objects = frozenset(spell(word) for word in words if word)
-    if not row.get("room"):
-        return None
-    return Answer(spell(row["room"]), objects)
+    def objects_in(self, row: Row, line: int) -> tuple[list[str], bool]:
+        """Return the objects that a row names; and whether it says outright that any is absent."""
+        words: list[str] = []
+        says_absent = False
+        for title, text in (row["objects"] or {}).items():
+            if text is None:
+                continue
+            if title in self._flag_titles and not is_missing(text):
+                is_there = cells.as_flag(text)
+                if is_there is None:
+                    raise self._table.error(line, f"{quoted(text)} under {title} is not yes or no")
+                words += [title] if is_there else []
+                says_absent |= not is_there
+            elif text.lower() in _NOTHING:
+                says_absent = True
+            elif not is_missing(text):
+                words += self._split(text, line)
+        return words, says_absent
+
+    def _split(self, text: str, line: int) -> list[str]:
+        words: Iterable[Any]
+        if text[0] in "[{(" and re.search("['\"]", text):
+            try:
+                # NumPy prints a list without its commas, which Python would read as one name.
+                words = ast.literal_eval(re.sub(r"(?<=')\s+(?=')", ",", text))
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                words = [None]
+            is_list = isinstance(words, list | tuple | set)
+            if not is_list or not all(isinstance(word, str) for word in words):
+                raise self._table.error(line, f"the objects {quoted(text)} are no list of names")
+        elif self._spaces_separate:
+            words = text.split()
+        else:
+            words = _LIST_MARK.split(text.strip("[]{}"))
+            for name in words:
+                parts = name.casefold().split()
+                if len(parts) > 1 and self._names.issuperset(parts):
+                    cause = f"{quoted(name)} may be one object or several"
+                    raise self._table.error(line, f"{cause}; put _ or ; between its words")
+        return [word.strip() for word in words if word.strip()]

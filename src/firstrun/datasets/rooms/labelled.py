@@ -10,8 +10,10 @@ import numpy as np
 from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, decoded, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
-from firstrun.datasets.rooms.frame import Frame, Labels
-from firstrun.datasets.rooms.records import read_training, read_validation
+from firstrun.datasets.copies import with_copies_upright
+from firstrun.datasets.placement import Placement, placed_split
+from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
+from firstrun.datasets.rooms.records import read_marked_validation, read_training, read_validation
 from firstrun.datasets.splits import Split, scene_split, write_held_out
 from firstrun.errors import InputError
 from firstrun.media.clouds import DepthDecoder
@@ -60,6 +62,13 @@ class LabelledFrames:
     def numbers(self) -> list[int]:
         return [frame.number for frame in self.frames]
 
+    @property
+    def placements(self) -> list[Placement]:
+        """Each frame's placement; or none, if no table gives groups or folds."""
+        placements = [frame.placement for frame in self.frames]
+        is_given = any(placement.group or placement.fold is not None for placement in placements)
+        return placements if is_given else []
+
     def write_held_out(
         self, path: Path, rows: np.ndarray, folds: np.ndarray, probabilities: np.ndarray
     ) -> None:
@@ -105,16 +114,23 @@ class LabelledFrames:
         return [requested]
 
     def split(self, settings: ImageSettings) -> Split:
-        """Hold out the validation set if there is one, and otherwise whole scenes.
+        """Hold out the validation set; or else a table's folds or groups; or else whole scenes.
 
         Scenes are told by the photos' layout and colours, and not by a backbone's features, so
         that the split is the same for every backbone.
         """
         if self.validation:
             return Split.named(len(self.frames) - self.validation, self.validation, settings)
+        if self.placements:
+            # Given folds have kept their groups whole. Frames without a group's name are one group.
+            has_folds = any(placement.fold is not None for placement in self.placements)
+            groups = [placement.group for placement in self.placements]
+            keys = range(len(groups)) if has_folds else groups
+            return placed_split(self.placements, keys, self.rooms, settings)
         paths = [frame.photo for frame in self.frames]
         photos = hash_and_check(paths, PhotoDecoder, settings.workers)
         thumbnails = decoded(photos, PhotoDecoder(_THUMBNAIL), settings).all()
+        thumbnails = with_copies_upright(thumbnails)
         layout = _colour_layout(thumbnails)
         histograms = _colour_histograms(thumbnails)
         features = np.hstack([layout, histograms])
@@ -151,19 +167,21 @@ def read_labelled(
         data: the folder with the training frames.
         labels: its .mat or CSV, if it has several.
         validation: a folder, or its .mat, whose labelled test frames are the validation set.
+            Without it, that is the rows which the table marks for validation, if it marks any.
         limit: take only so many frames from each of the two.
     """
     vocabulary, training_frames = read_training(data, labels)
-    validation_frames = []
     if validation:
         validation_frames = read_validation(validation, vocabulary)[:limit]
+    else:
+        validation_frames = read_marked_validation(data, labels, vocabulary)[:limit]
     frames = training_frames[:limit] + validation_frames
 
     truths = [frame.truth for frame in frames if frame.truth]
     rooms = []
     objects = []
     for truth in truths:
-        rooms.append(vocabulary.rooms.index(str(truth.room)))
+        rooms.append(vocabulary.rooms.index(truth.room or NO_ROOM))
         objects.append([name in truth.objects for name in vocabulary.objects])
     return LabelledFrames(
         frames,
@@ -186,5 +204,7 @@ def read_checked(
     sources = checked_sources(labelled.frames, labelled.inputs(settings.inputs), settings)
     files = [source.fingerprint for source in sources.values()]
     contents = (files, labelled.rooms.tolist(), labelled.objects.tolist(), labelled.validation)
-    fingerprint = digest_of(contents, labelled.vocabulary.rooms, labelled.vocabulary.objects)
+    vocabulary = labelled.vocabulary
+    placements = [tuple(placement) for placement in labelled.placements]
+    fingerprint = digest_of(contents, vocabulary.rooms, vocabulary.objects, *placements)
     return (labelled, sources), [fingerprint]

@@ -17,13 +17,13 @@ import numpy as np
 
 from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
-from firstrun.datasets.rooms.frame import Answer, Configuration, Frame, Labels
+from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels
 from firstrun.datasets.rooms.label_struct import number_in_name, parse_struct
 from firstrun.datasets.rooms.label_table import is_table, lists_frames, read_table
-from firstrun.errors import Fault, FileError, InputError, first_line
+from firstrun.errors import Fault, FileError, InputError, abbreviated, first_line
 from firstrun.io.files import MB, checked_size, nothing_here, only_one, walk
 from firstrun.io.tables import recognised
-from firstrun.io.terminal import warn
+from firstrun.io.terminal import note, warn
 from firstrun.media.clouds import MIN_VALID, UNITS, DepthDecoder, camera_depth
 from firstrun.media.decoder import NO_DEPTH
 
@@ -145,10 +145,19 @@ def _locate_files(
     return [files.get(path.name.lower(), best_folder / path.name) for path in listed]
 
 
-def _require_labels(configuration: Configuration, frames: list[Frame], field: str) -> None:
-    """Refuse a part without labelled frames. Its frames are labelled all or none."""
-    if not frames or frames[0].truth is None:
-        raise FileError(configuration.path, f"{field} has no labelled frames; name a .mat that has")
+def _labelled(configuration: Configuration, frames: list[Frame], field: str) -> list[Frame]:
+    """Return those of a part's frames that have labels, and refuse a part that has none."""
+    labelled = [frame for frame in frames if frame.truth]
+    if not labelled:
+        cause = f"{field} has no labelled frames; name a .mat that has"
+        if is_table(configuration.path):
+            part = field.removesuffix("Info")
+            cause = f"no {part} row has a room or objects; --columns room=TITLE names their column"
+        raise FileError(configuration.path, cause)
+    if len(labelled) < len(frames):
+        left_out = len(frames) - len(labelled)
+        note(f"{configuration.path}: left out {left_out} of {len(frames)} frames, with no label")
+    return labelled
 
 
 def read_training(folder: Path, labels: Path | None = None) -> tuple[Labels, list[Frame]]:
@@ -157,46 +166,66 @@ def read_training(folder: Path, labels: Path | None = None) -> tuple[Labels, lis
     `labels` is the .mat or CSV, which is needed only if the folder has several.
     """
     configuration = _find_configuration(folder, labels)
-    _require_labels(configuration, configuration.training, "trainingInfo")
-    frames = _locate_frames(configuration, configuration.training, folder, "training")
-    return configuration.labels, frames
+    frames = _labelled(configuration, configuration.training, "trainingInfo")
+    return configuration.labels, _locate_frames(configuration, frames, folder, "training")
+
+
+def read_marked_validation(folder: Path, table: Path | None, labels: Labels) -> list[Frame]:
+    """Return the labelled frames that the training data's own table marks for validation."""
+    path = table or find_labels(folder)
+    if not path or not is_table(path):
+        return []
+    frames = [frame for frame in read_table(path).validation if frame.truth]
+    _refuse_other_names(path, frames, labels)
+    return frames
+
+
+def _refuse_other_names(path: Path, frames: list[Frame], labels: Labels) -> None:
+    """Refuse validation frames with a room or an object that is not among training's `labels`."""
+    others = set()
+    for truth in (frame.truth for frame in frames if frame.truth):
+        others |= {truth.room or NO_ROOM} - set(labels.rooms)
+        others |= truth.objects - set(labels.objects)
+    if others:
+        raise FileError(
+            path,
+            "has other rooms or objects than the training data "
+            f"({abbreviated(sorted(others))}); give a matching validation set",
+        )
 
 
 def read_validation(place: Path, labels: Labels) -> list[Frame]:
-    """Return the labelled test frames of a folder, or of its .mat or CSV, to validate on.
+    """Return the labelled frames of a folder, or of its .mat or CSV, to validate on.
 
-    Their rooms and objects must be among `labels`, which are those of the training data.
+    They are those marked for validation, or else the test frames. Their rooms and objects must be
+    among `labels`, which are those of the training data.
     """
     configuration = _find_configuration(place)
-    rooms_match = set(configuration.labels.rooms) <= set(labels.rooms)
-    objects = set(configuration.labels.objects)
-    if is_table(configuration.path):
-        # A table names only the objects that its frames happen to show.
-        objects_match = objects <= set(labels.objects)
-    else:
-        objects_match = objects == set(labels.objects)
-    if not rooms_match or not objects_match:
+    # A table names only the objects that its frames happen to show.
+    lists_all = not is_table(configuration.path)
+    if lists_all and set(configuration.labels.objects) != set(labels.objects):
         raise FileError(
             configuration.path,
             "has other rooms or objects than the training data; name a matching set",
         )
-    _require_labels(configuration, configuration.test, "testInfo")
+    frames = _labelled(configuration, configuration.validation or configuration.test, "testInfo")
+    _refuse_other_names(configuration.path, frames, labels)
     folder = place if place.is_dir() else place.parent
-    return _locate_frames(configuration, configuration.test, folder, "test")
+    return _locate_frames(configuration, frames, folder, "test")
 
 
-def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer]]:
+def read_truth(place: Path) -> tuple[Labels | None, dict[int, Answer], list[int]]:
     """Read the test frames' labels, from a .mat or CSV, or from the folder that holds one.
 
     Returns:
         The rooms and objects that a run may name, or None for a table, which does not list them
-        all; and each true answer, by the frame's number.
+        all; each true answer, by the frame's number; and the numbers of all the test frames.
     """
     configuration = _find_configuration(place)
-    _require_labels(configuration, configuration.test, "testInfo")
+    frames = _labelled(configuration, configuration.test, "testInfo")
     allowed = None if is_table(configuration.path) else configuration.labels
-    answers = {frame.number: frame.truth for frame in configuration.test if frame.truth}
-    return allowed, answers
+    answers = {frame.number: frame.truth for frame in frames if frame.truth}
+    return allowed, answers, [frame.number for frame in configuration.test]
 
 
 def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, list[Frame]]:
@@ -211,6 +240,8 @@ def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, 
         return None, _list_test_folders(folder)
     configuration = read_configuration(path)
     if not configuration.test:
+        if configuration.validation and not list(folder.glob("test*")):
+            raise FileError(path, "no row is marked test, so there is nothing to predict")
         return configuration.labels, _list_test_folders(folder)
 
     located = _locate_frames(configuration, configuration.test, folder, "test")
@@ -276,7 +307,12 @@ def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") ->
 
     parts: dict[str, list[Frame]] = {"training": [], "test": []}
     faults: list[Fault] = []
-    if path is None:
+    if path is not None and is_table(path):
+        configuration = read_table(path)
+        parts = {"training": configuration.training, "test": configuration.test}
+        if configuration.validation:
+            parts["validation"] = configuration.validation
+    elif path is None:
         _, parts["test"] = read_test(data, labels)
     else:
         for part, read in (("training", read_training), ("test", read_test)):
@@ -290,17 +326,17 @@ def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") ->
     objects: Counter[str] = Counter()
     for frame in parts["training"]:
         if frame.truth:
-            rooms[str(frame.truth.room)] += 1
+            rooms.update([frame.truth.room] if frame.truth.room else [])
             objects.update(frame.truth.objects)
 
     # A frame may be in both parts.
-    frames_by_photo = {frame.photo: frame for frame in parts["training"] + parts["test"]}
+    frames_by_photo = {frame.photo: frame for frames in parts.values() for frame in frames}
     frames = list(frames_by_photo.values())
     usable_count, depth_faults = _count_usable_depth(frames, depth_unit)
     facts: dict[str, object] = {
         "labels": str(path) if path else None,
-        "training_frames": len(parts["training"]),
-        "test_frames": len(parts["test"]),
+        **{f"{part}_frames": len(part_frames) for part, part_frames in parts.items()},
+        "training_frames_without_label": sum(not frame.truth for frame in parts["training"]),
         "rooms": dict(sorted(rooms.items())),
         "objects": dict(sorted(objects.items())),
         "frames_without_usable_depth": len(frames) - usable_count,

@@ -64,11 +64,11 @@ def score(
     points_for_objects = []
     items: list[dict[str, Any]] = []
     for number, answer, true in zip(truth, answers, truths, strict=True):
-        for_room = room_points(answer.room, str(true.room))
+        for_room = room_points(answer.room, true.room) if true.room else 0.0
         for_objects = object_points(answer.objects, true.objects)
         points_for_rooms.append(for_room)
         points_for_objects.append(for_objects)
-        best_possible = 1 + FOUND * len(true.objects)
+        best_possible = bool(true.room) + FOUND * len(true.objects)
         items.append(
             {
                 "frame": number,
@@ -89,7 +89,7 @@ def score(
         "total": total,
         "rooms": sum(points_for_rooms),
         "objects": sum(points_for_objects),
-        "maximum": sum(1 + len(true.objects) for true in truths),
+        "maximum": sum(bool(true.room) + len(true.objects) for true in truths),
         "frames": len(truth),
         **room_metrics(answered_rooms, true_rooms, rooms),
         "per_object": {name: _object_metrics(name, answers, truths) for name in objects},
@@ -145,11 +145,12 @@ def _points_of_object(name: str, item: Mapping[str, Any]) -> float:
 
 def score_files(run: Path | Mapping[int, Answer], truth: Path) -> Scores:
     """Score a run file, or a dict of answers, against a .mat or CSV, or the folder with one."""
-    labels, true_answers = read_truth(truth)
+    labels, true_answers, numbers = read_truth(truth)
     if isinstance(run, Path):
-        answers = runs.read(run, labels, true_answers)
+        answers = runs.read(run, labels, set(numbers))
     else:
-        answers = within_truth(run, true_answers, "frame")
+        answers = within_truth(run, set(numbers), "frame")
+    answers = {number: answer for number, answer in answers.items() if number in true_answers}
 
     left_out = len(true_answers) - len(answers)
     if left_out:

@@ -22,6 +22,7 @@ from firstrun.datasets.writing import Destination, refuse_inside
 from firstrun.engine.checkpoints import Checkpoint, unwrapped
 from firstrun.engine.devices import device_record
 from firstrun.engine.schedule import with_schedule
+from firstrun.io.columns import ColumnNames, naming
 from firstrun.media.photos import photo_preprocessing
 from firstrun.models.common.export import export_onnx
 from firstrun.models.common.outputs import Predictions, in_item_order
@@ -123,6 +124,7 @@ class TaskModule(LightningModule):
         num_workers: int = 0,
         image_size: int | None = None,
         transform: Transform | None = None,
+        columns: ColumnNames = None,
         **options: Any,
     ) -> DataModule:
         """Return a DataModule for `Trainer.predict` on a data folder.
@@ -136,11 +138,13 @@ class TaskModule(LightningModule):
             num_workers: of the DataLoader.
             image_size: asks for the usual transform, at this size.
             transform: from a PIL image to a tensor.
+            columns: the titles of a table's columns by role, where they are not the usual ones.
             **options: those of `firstrun.predict`, such as `topics`.
         """
         pipeline = self.pipeline()
         folder = self.benchmark.data_folder(Path(data))
-        items = pipeline.read(folder, **self.benchmark.only_options("predict", options))
+        with naming(columns):
+            items = pipeline.read(folder, **self.benchmark.only_options("predict", options))
         pipeline.check_items(items)
 
         if not transform and not image_size:
@@ -154,6 +158,7 @@ class TaskModule(LightningModule):
         datamodule.classes = self.classes
         datamodule.test_folder = folder
         datamodule.items = items
+        datamodule.columns = columns
         return datamodule
 
     def write_run(
@@ -186,7 +191,8 @@ class TaskModule(LightningModule):
         prediction = pipeline.run(items, *arrays)
         if self.last_runtime:
             prediction.notes["runtime"] = self.last_runtime
-        return pipeline.write_prediction(destination, prediction, items)
+        with naming(data.columns, strict=False):
+            return pipeline.write_prediction(destination, prediction, items)
 
     # ONNX.
 

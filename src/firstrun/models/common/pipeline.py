@@ -20,6 +20,7 @@ from firstrun.datasets.loading import DataModule, PhotoDataset, Transform
 from firstrun.datasets.writing import Destination, Prediction
 from firstrun.errors import InputError
 from firstrun.io.arrays import refuse_values
+from firstrun.io.columns import naming
 
 Records = TypeVar("Records")
 
@@ -80,7 +81,8 @@ class Pipeline(Generic[Records]):
         """Return the test items of one of the family's DataModules."""
         if data.test_folder is None:
             raise InputError(f"this {type(data).__name__} has nothing to predict; add test=FOLDER")
-        return data.items or self.read(data.test_folder, **data.options)
+        with naming(data.columns, strict=False):  # Some titles may be the training table's.
+            return data.items or self.read(data.test_folder, **data.options)
 
     @property
     def columns(self) -> int:

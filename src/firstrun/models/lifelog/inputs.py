@@ -45,12 +45,12 @@ class Lifelog:
 
 
 def read_concepts(collection: Collection, path: Path | None) -> Tags | None:
-    """Read the file of --concepts, or else a concepts.csv beside the collection's metadata."""
+    """Read the file of --concepts, or else the concepts.csv of the collection's folder."""
     if path:
         return read_tags(path, collection)
-    if not collection.metadata.is_file():  # A plain folder of photos has no metadata.
-        return None
-    default = collection.metadata.with_name(DEFAULT_CONCEPTS)
+    # For a plain folder of photos, `metadata` is the folder.
+    folder = collection.metadata.parent if collection.metadata.is_file() else collection.metadata
+    default = folder / DEFAULT_CONCEPTS
     return read_tags(default, collection) if default.is_file() else None
 
 

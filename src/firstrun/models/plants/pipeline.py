@@ -12,6 +12,7 @@ from firstrun.cache.sources import Sources, check_or_raise
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, Transform
+from firstrun.datasets.placement import TEST, TRAINING, VALIDATION
 from firstrun.datasets.plants import runs
 from firstrun.datasets.plants.datamodule import (
     ObservationDataset,
@@ -25,6 +26,7 @@ from firstrun.datasets.plants.photo import Photo, are_of_2011
 from firstrun.datasets.plants.plots import is_test_folder
 from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.writing import Prediction
+from firstrun.errors import InputError
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.labels import held_out_columns
@@ -42,9 +44,11 @@ if TYPE_CHECKING:
 PlantItems = Items[Any]  # The records are a list of Photo, or Plots.
 
 
-def read_photos(data: Path, settings: Settings, year: int | None) -> Items[list[Photo]]:
+def read_photos(
+    data: Path, settings: Settings, year: int | None, part: str | None = None
+) -> Items[list[Photo]]:
     """Read and check the photos of single plants, of one edition or, without `year`, of either."""
-    reader = partial(read_folder, year=year)
+    reader = partial(read_folder, year=year, part=part)
     photos, sources = read_checked(data, settings, labelled=False, read=reader)
     benchmark = PLANT2011 if are_of_2011(photos) else PLANT2014
     return Items(benchmark, data, photos, {"photo": sources})
@@ -58,6 +62,16 @@ def read_plots(data: Path, settings: Settings, **files: Path) -> Items[Plots]:
     return Items(PLANT2025, data, plots, {"photo": sources}, files)
 
 
+def _held_out_folds(
+    photos: Sequence[Photo], sources: Sources, settings: ImageSettings
+) -> np.ndarray:
+    """Return (photos,): the fold that holds each out. A table's validation set is fold 0."""
+    is_validation = np.array([photo.placement.part == VALIDATION for photo in photos])
+    if is_validation.any():
+        return np.where(is_validation, 0, -1)
+    return LabelledPhotos(list(photos), sources).split(settings).held
+
+
 def photo_table(
     photos: Sequence[Photo],
     sources: Sources,
@@ -69,7 +83,7 @@ def photo_table(
     columns |= cached_features(branches, {"photo": sources}, settings)
     if all(photo.species for photo in photos):
         columns["label"] = [photo.species for photo in photos]
-        columns["fold"] = LabelledPhotos(list(photos), sources).split(settings).held
+        columns["fold"] = _held_out_folds(photos, sources, settings)
     columns |= columns_of(
         photos, "observation", "genus", "family", "day_of_year", "latitude", "longitude"
     )
@@ -197,8 +211,12 @@ class PlantBaselinePipeline(BaselinePipeline[Any], PlantPipeline):
         data: Path,
         branches: Mapping[str, Branch],
         settings: ImageSettings,
+        *,
+        part: str = TEST,
     ) -> Columns:
-        items = read_photos(data, settings, YEARS[benchmark.name])
+        if part not in (TEST, TRAINING):
+            raise InputError(f"part must be test or training, not {part}")
+        items = read_photos(data, settings, YEARS[benchmark.name], part)
         return photo_table(items.records, items.sources["photo"], branches, settings)
 
 

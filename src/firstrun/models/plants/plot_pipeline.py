@@ -218,7 +218,9 @@ class PlotPipeline(PlantBaselinePipeline):
         data: Path,
         branches: Mapping[str, Branch],
         settings: Any,
+        *,
         table: Path | None = None,
+        **_: Any,
     ) -> Columns:
         """Return the features of a training folder's photos; or of plots, as (plots, tiles, D)."""
         if table or is_training_folder(data):

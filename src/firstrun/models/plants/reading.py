@@ -27,9 +27,11 @@ class PlantTraining:
     def fingerprint(self) -> str:
         """A digest of all that training reads, by which a model folder refuses other data."""
         photos = self.labelled.photos
-        tags = []
+        tags: list[tuple[object, ...]] = []
         for photo in photos:
             tags.append((photo.observation, photo.species, photo.view, photo.author, photo.vote))
+            if photo.placement.group or photo.placement.fold is not None:
+                tags.append((photo.placement.group, photo.placement.fold))
         return digest_of(
             self.labelled.sources.fingerprint,
             tags,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from firstrun.datasets.rooms.frame import Frame, Labels
+from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
 from firstrun.errors import InputError
 from firstrun.media.clouds import is_depth, read_points
@@ -32,6 +32,8 @@ def ranked_answers(probabilities: np.ndarray, labels: Labels) -> list[Answer]:
     """Return an answer for each room and object, the likeliest first, from (R + O,) values."""
     answers = []
     for column, name in enumerate([*labels.rooms, *labels.objects]):
+        if name == NO_ROOM:
+            continue
         kind = "room" if column < len(labels.rooms) else "object"
         answers.append(Answer(name=name, probability=float(probabilities[column]), kind=kind))
     return sorted(answers, key=lambda answer: -answer["probability"])

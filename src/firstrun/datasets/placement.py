@@ -1,0 +1,178 @@
+"""The roles by which a table of plants or rooms says how its items are to be split.
+
+`split` puts a row into the training, validation or test set. `group` names what is held out whole,
+such as a site or a recording. `fold` gives the user's own cross-validation.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from firstrun.config import TuningSettings
+from firstrun.datasets.splits import Split, stratified_group_folds
+from firstrun.errors import FileError, InputError, quoted
+from firstrun.grouping import positions
+from firstrun.io import cells
+from firstrun.io.columns import UNUSED
+from firstrun.io.files import folded
+from firstrun.io.headers import bare
+from firstrun.io.roles import Role, Row, Suspicion, Table
+from firstrun.io.tables import as_whole
+
+TRAINING = "training"
+VALIDATION = "validation"
+TEST = "test"
+MAX_FOLDS = 100
+_PART_WORDS = {
+    TRAINING: re.compile(r"(train|training|learn)(set|data)?"),
+    VALIDATION: re.compile(r"(val|valid|validate|validation|dev)(set|data)?"),
+    TEST: re.compile(r"(test|testing)(set|data)?"),
+}
+# These may mean validation or test, so they are never read. They still betray a split.
+_VAGUE_PART = re.compile(r"eval(uation)?|holdout|heldout|unassigned|unused|(public|private)test")
+# The titles of a column of flags, with the part for yes and the part for no. fastai has is_valid.
+_FLAG_TITLES = {
+    "isvalid": (VALIDATION, TRAINING),
+    "isval": (VALIDATION, TRAINING),
+    "isvalidation": (VALIDATION, TRAINING),
+    "istest": (TEST, TRAINING),
+    "istrain": (TRAINING, TEST),
+    "istraining": (TRAINING, TEST),
+}
+
+
+def part_named(word: str) -> str | None:
+    """Return the part that a word such as `val` or `Testing` means, or None."""
+    for part, pattern in _PART_WORDS.items():
+        if pattern.fullmatch(bare(word)):
+            return part
+    return None
+
+
+def _are_parts(words: set[str]) -> bool:
+    parts = {part_named(word) for word in words}
+    all_are_parts = all(part_named(word) or _VAGUE_PART.fullmatch(bare(word)) for word in words)
+    # A column that says `train` in every row could change nothing.
+    return (all_are_parts and parts != {TRAINING}) or {TRAINING, TEST} <= parts
+
+
+def _fold(text: str) -> int | None:
+    if text in ("-1", "-1.0"):
+        return None
+    number = as_whole(re.sub(r"(?i)^fold[ _-]?", "", text))
+    if number is None or number >= MAX_FOLDS:
+        raise ValueError(f"is not a whole number from -1 to {MAX_FOLDS - 1}")
+    return number
+
+
+ROLES = (
+    Role("split", ("set", "subset", "partition", *_FLAG_TITLES), vague_titles=("part",)),
+    Role("group", ("groupid", "recording", "recordingid", "sequence"), cells.name, is_name=True),
+    Role("fold", ("kfold", "cvfold"), _fold),
+)
+SUSPICION = Suspicion("split", "words such as train and test", _are_parts, always=True)
+
+
+class Placement(NamedTuple):
+    """Where a table puts an item. What it does not say is empty, or None."""
+
+    part: str = ""
+    group: str = ""
+    fold: int | None = None
+
+
+UNPLACED = Placement()
+
+
+def placement_of(table: Table, row: Row, line: int) -> Placement:
+    """Read a row's three roles."""
+    part = _part_of(table, row["split"], line) if row["split"] else ""
+    return Placement(part, folded(row["group"] or ""), row["fold"])
+
+
+def _part_of(table: Table, word: str, line: int) -> str:
+    places = table.places["split"]
+    title = bare(table.titles[places[0]])
+    is_yes = cells.as_flag(word)
+    if title in _FLAG_TITLES and is_yes is not None:
+        if_yes, if_no = _FLAG_TITLES[title]
+        return if_yes if is_yes else if_no
+    part = part_named(word)
+    if part is None:
+        raise table.error(
+            line,
+            f"the split {quoted(word)} is none of train, validation and test; "
+            f"if the column means something else, add {table.flag_for(UNUSED, places)}",
+        )
+    return part
+
+
+class WholeGroups:
+    """Refuses a table that puts the rows of one group into different parts or folds."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str], Placement] = {}
+
+    def check(self, role: str, key: str, placement: Placement, table: Path, line: int) -> None:
+        """Take one row, whose `role`, such as group or observation, has the value `key`."""
+        first = self._first.setdefault((role, key), placement)
+        first_part = first.part or TRAINING
+        part = placement.part or TRAINING
+        if first_part != part:
+            where = f"in both the {first_part} and the {part} set"
+        elif first.fold != placement.fold and part == TRAINING:
+            where = "in two folds"
+        else:
+            return
+        raise FileError(
+            table,
+            f"the {role} {quoted(key)} is {where}, which would make the figures too high; "
+            f"keep it whole, or pass one of those columns over with --columns {UNUSED}=TITLE",
+            line,
+        )
+
+
+def placed_split(
+    placements: Sequence[Placement],
+    groups: Sequence[Hashable],
+    labels: np.ndarray,
+    settings: TuningSettings,
+) -> Split:
+    """Return the user's folds if the table has any, and otherwise folds of whole groups.
+
+    Args:
+        groups: each item's group, which may join several of the table's.
+        labels: (items,) classes.
+    """
+    group_rows = positions(groups).values()
+    has_mixed_groups = any(len(set(labels[rows])) > 1 for rows in group_rows)
+    if any(placement.fold is not None for placement in placements):
+        folds = _given_folds(placements)
+        for rows in group_rows:
+            folds[rows] = folds[rows[0]]  # A copy follows its original.
+    elif has_mixed_groups and any(placement.group for placement in placements):
+        # A site has many species, and a recording many rooms, so no class can be spread evenly.
+        one_class = np.zeros_like(labels)
+        folds = stratified_group_folds(groups, one_class, settings.folds, settings.split_seed)
+    else:
+        folds = stratified_group_folds(groups, labels, settings.folds, settings.split_seed)
+        return Split.of_folds(folds, settings)
+
+    split = Split.of_folds(folds, settings)
+    for fold, train_mask in enumerate(split.fit):
+        # A head cannot be judged on a class that it has never seen.
+        is_unseen = ~np.isin(labels, labels[train_mask])
+        split.held[(split.held == fold) & is_unseen] = -1
+    return split
+
+
+def _given_folds(placements: Sequence[Placement]) -> np.ndarray:
+    """Return (items,) folds, numbered from 0 in the order of the user's numbers; -1 for none."""
+    given = [placement.fold for placement in placements]
+    if len(set(given)) == 1:
+        raise InputError(f"every training row is in fold {given[0]}; give at least two folds")
+    numbers = sorted({fold for fold in given if fold is not None})
+    return np.array([-1 if fold is None else numbers.index(fold) for fold in given])
