@@ -212,7 +212,7 @@ class PlotPipeline(PlantBaselinePipeline):
         return super().identify_each(files)
 
     @classmethod
-    def feature_table(
+    def feature_table(  # type: ignore[override]  # Each edition has its own options.
         cls,
         benchmark: Benchmark,
         data: Path,
@@ -220,7 +220,6 @@ class PlotPipeline(PlantBaselinePipeline):
         settings: Any,
         *,
         table: Path | None = None,
-        **_: Any,
     ) -> Columns:
         """Return the features of a training folder's photos; or of plots, as (plots, tiles, D)."""
         if table or is_training_folder(data):
