@@ -23,6 +23,7 @@ from firstrun.engine import devices
 from firstrun.io.terminal import table
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
+from firstrun.models.common.filtering import forward_filter
 from firstrun.models.common.heads import fit_logistic
 from firstrun.models.common.loading import backbone_of
 from firstrun.models.places import decision
@@ -95,7 +96,7 @@ def predict_variant(variant: Variant, training: Tensor, labels: Tensor, test: Te
         memory(test), levels, SETTINGS.boundary, SETTINGS.unknown_share, variant.lead
     )
     obligatory = logits.softmax(dim=1).numpy()
-    return obligatory, decision.forward_filter(obligatory)
+    return obligatory, forward_filter(obligatory)
 
 
 def predict_plain(

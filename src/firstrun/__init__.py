@@ -7,7 +7,6 @@ from firstrun.api import (
     check,
     compare,
     features,
-    identify,
     items,
     load,
     predict,
@@ -18,12 +17,14 @@ from firstrun.api import (
 )
 from firstrun.datasets.scores import Scores
 from firstrun.errors import Fault, InputError
+from firstrun.live import Tracker, identify
 from firstrun.version import __version__
 
 __all__ = [
     "Fault",
     "InputError",
     "Scores",
+    "Tracker",
     "__version__",
     "check",
     "compare",

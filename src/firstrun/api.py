@@ -1,5 +1,7 @@
 """The Python interface. Each function does what the command of the same name does.
 
+`identify` is in `live.py`.
+
 A task's options (`validation`, `topics`, `emax`...) and its settings (`epochs`, `backbone`...) are
 keyword arguments; `firstrun list TASK` shows both. Input that cannot be used raises `InputError`.
 
@@ -85,7 +87,7 @@ def train(
     naming.tells = True
     flags = {"data": data_folders, "out": out, "config": config, "columns": naming.text or None}
     command = command_line("train", spec.benchmark, flags, values)
-    with _long_work(), model_folder.held(), recording(command) as usage:
+    with long_work(), model_folder.held(), recording(command) as usage:
         source = data_folders if spec.several_folders else data_folders[0]
         labelled, fingerprints = spec.read_training()(source, settings, **options)
         naming.refuse_unfound()
@@ -193,7 +195,7 @@ def predict(
     }
     flags |= {"team": team, "run": run, "columns": current_naming().text or None}
     command = command_line("predict", spec.benchmark, flags, values)
-    with _long_work(), recording(command) as usage:
+    with long_work(), recording(command) as usage:
         from firstrun.engine.precision import true_float32
         from firstrun.models.common.prediction import estimate
         from firstrun.models.common.provenance import record_of
@@ -266,43 +268,6 @@ def load(model: PathLike, **settings: object) -> "Baseline":
 
 
 @takes_columns
-def identify(
-    model: PathLike,
-    files: PathLike | Sequence[PathLike],
-    *,
-    each: bool = False,
-    columns: ColumnNames = None,
-    **settings: object,
-) -> list[Any]:
-    """Name the species in some photos of one plant, or the room and objects of one frame.
-
-    Args:
-        model: the folder of a plant or robot2014 model.
-        files: photos of one plant, or a folder of them; or one frame's photo and depth.
-        each: answer separately for each photo in these files and folders, or for each observation
-            of an observations.csv.
-        columns: the titles of a table's columns by role, where they are not the usual ones.
-        **settings: changes to those settings that training did not fix.
-
-    Returns:
-        A dict for each answer, best first, with `name`, `probability` and `kind`. A claimed object
-        also has `pixel` (x, y), `heat_map` and `position` (x, y, z in metres; None without depth).
-        With `each`, a dict for each photo, with `file`, `species`, `probability` and `sure`, and
-        the next two guesses as `species_2`, `probability_2`, `species_3` and `probability_3`.
-    """
-    paths = _paths(files)
-    if not paths:
-        raise InputError("name at least one photo")
-    with _long_work():
-        from firstrun.restoring import restore
-
-        pipeline = restore(Path(model), None, None, settings).pipeline()
-        if each:
-            return list(pipeline.identify_each(paths))
-        return list(pipeline.identify(paths))
-
-
-@takes_columns
 def features(
     task: str,
     data: PathLike,
@@ -334,7 +299,7 @@ def features(
     spec = find(task)
     options, overrides = spec.benchmark.split_options("features", values)
     data_folder = spec.benchmark.data_folder(Path(data))
-    with _long_work():
+    with long_work():
         if model is None:
             settings = Request.of(spec, config, overrides).for_training()
             _check_backbone_is_frozen(settings)
@@ -661,7 +626,7 @@ def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
 
 
 @contextmanager
-def _long_work() -> Iterator[None]:
+def long_work() -> Iterator[None]:
     """Surround work that a signal may stop, and that several processes may share."""
     with stoppable():
         try:

@@ -189,7 +189,7 @@ def test_identify_leaves_a_model_as_it_was(task, home, demo, trained, empty_cach
         backbone = model.branches["photo"].backbone
         images = torch.rand(2, 3, 48, 48).to(home)
         before = backbone(images)
-        answers = model.identify([photo])
+        answers = firstrun.identify(model, photo)
         assert {tensor.device.type for tensor in model.state_dict().values()} == {home}
         assert torch.equal(backbone(images), before)
     assert answers[0]["probability"] == pytest.approx(expected[0]["probability"], abs=0.05)

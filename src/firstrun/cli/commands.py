@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from firstrun import api
+from firstrun import api, live
 from firstrun.config import choices_of, presets, read_preset
 from firstrun.datasets.writing import refuse_output
 from firstrun.errors import FileError, InputError, MissingLibrary
@@ -78,15 +78,17 @@ def identify(
     each: bool,
     csv: Path | None,
     picture: Path | None,
-    keys: dict[str, str],
+    keys: dict[str, Any],
 ) -> None:
     """Print the answers for loose files, and write the table or the picture that is asked for."""
     if csv:
         _check_answers_table(csv, files)
     if picture:
+        if each or csv:
+            raise InputError("--picture shows one frame, so it does not go with --each")
         refuse_output(picture, [".png"], files)
 
-    answers = api.identify(model, files, each=each or csv is not None, **keys)
+    answers = live.identify(model, files, each=each or csv is not None, **keys)
     header = _answer_columns(answers)
     rows = []
     for answer in answers:

@@ -185,7 +185,7 @@ def _demo(parser: Parser) -> None:
 
 
 def _identify(parser: Parser) -> None:
-    parser.add_path("model", "MODEL", "a plant or robot2014 model folder")
+    parser.add_path("model", "MODEL", "the folder of a plant's or a robot's model")
     parser.add_path(
         "files",
         "FILE",
@@ -193,12 +193,14 @@ def _identify(parser: Parser) -> None:
         nargs="+",
     )
     parser.add_switch(
-        "--each", "an answer for each photo, or for each observation of an observations.csv"
+        "--each",
+        "an answer for each photo or observation; or for each frame of a folder or a video",
     )
     parser.add_path("--csv", "FILE.csv", "write the answers of --each as a table")
     parser.add_path(
         "--picture", "FILE.png", "for robot2014: draw where each claimed object is, as a heat map"
     )
+    parser.epilog = "For a robot, add smooth=true to track the room, and intrinsics=fx,fy,cx,cy."
     _add_columns(parser)
     _add_json(parser)
 

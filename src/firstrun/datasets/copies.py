@@ -15,13 +15,12 @@ A copy that is cropped, or turned by another angle, is not found.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from firstrun.cache.sources import Sources, decoded
 from firstrun.config import Settings
-from firstrun.media.photos import PhotoDecoder, read_photo
+from firstrun.media.photos import PhotoDecoder, PhotoSource, read_photo
 
 THUMBNAIL = 16  # The side, in pixels.
 # The distance between two thumbnails, as a share of their contrast. On the practice sets, over nine
@@ -42,7 +41,7 @@ class ThumbnailDecoder(PhotoDecoder):
     JPEG's built-in coarse scaling would shift a copy's pixels by part of a block.
     """
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: PhotoSource) -> np.ndarray:
         side = _OVERSAMPLING * self.size
         larger = read_photo(path, (side, side))
         return np.asarray(larger.reduce(_OVERSAMPLING))

@@ -1,24 +1,54 @@
 """Depth maps and 3D points, from PCD point clouds and 16-bit PNGs.
 
 The axes are a camera's: x right, y down and z forwards. Depth is z. Where a file does not say how
-points and pixels correspond, the Kinect's pinhole camera is assumed.
+points and pixels correspond, and no camera is given, the Kinect's pinhole camera is assumed.
+
+Depth may also be an array in memory: floats in metres, or whole numbers as in a PNG.
 """
 
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from firstrun.errors import FileError, MissingLibrary, first_line
+from firstrun.errors import FileError, InputError, MissingLibrary, first_line, quoted
 from firstrun.io.files import checked_size
+from firstrun.io.tables import as_number
 from firstrun.media import pcd, photos
 from firstrun.media.decoder import Decoder
 
-KINECT_HEIGHT = 480
-KINECT_WIDTH = 640
-KINECT_FOCAL = 525.0  # Pixels.
+DepthSource = Path | np.ndarray
+
+
+class Camera(NamedTuple):
+    """A pinhole camera, in pixels. As in OpenCV, the middle of the first pixel is at 0, 0."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """Return the camera whose pictures show the same view, at another size."""
+        scale_x = width / self.width
+        scale_y = height / self.height
+        cx = (self.cx + 0.5) * scale_x - 0.5
+        cy = (self.cy + 0.5) * scale_y - 0.5
+        return Camera(self.fx * scale_x, self.fy * scale_y, cx, cy, width, height)
+
+
+def kinect_like(width: int, height: int) -> Camera:
+    """Return a camera with square pixels, and the Kinect's field of view from left to right."""
+    focal = 525.0 * width / 640
+    return Camera(focal, focal, (width - 1) / 2, (height - 1) / 2, width, height)
+
+
+KINECT = kinect_like(640, 480)
 UNITS = {"m": 1.0, "mm": 0.001}  # In metres.
 MIN_VALID = 0.02  # The share of pixels below which a frame has no usable depth.
 # Metres. A frame whose median depth is outside these is probably in another unit.
@@ -31,6 +61,18 @@ _MAX_MILLIMETRES = 32767  # The largest int16.
 _MIN_MEASURED_SHARE = 0.25  # Of the area of a resized pixel. With no more, it is a hole.
 _MIN_SHARE_IN_VIEW = 0.6  # Of a cloud's points. With fewer, its axes are not a camera's.
 _SAMPLE_SIZE = 5000  # Points that are enough for a check.
+
+
+def metres_per_count(unit: str, auto: str = "mm") -> float:
+    """Return the size of a unit: "m", "mm", or a number of metres. "auto" stands for `auto`."""
+    name = str(unit).lower()
+    metres = UNITS.get(auto if name == "auto" else name) or as_number(name)
+    if not metres or not 0 < metres <= 1:
+        raise InputError(
+            "depth_unit must be auto, m, mm, or the metres of one count, such as 0.0002; "
+            f"not {quoted(unit)}"
+        )
+    return metres
 
 
 @cache
@@ -56,8 +98,10 @@ def _is_png(path: Path) -> bool:
         return file.read(4) == b"\x89PNG"
 
 
-def is_depth(path: Path) -> bool:
-    """Return whether a file is a point cloud or a 16-bit PNG, rather than a photo."""
+def is_depth(path: photos.PhotoSource | DepthSource) -> bool:
+    """Return whether this is an array, a point cloud or a 16-bit PNG, rather than a photo."""
+    if not isinstance(path, Path):
+        return isinstance(path, np.ndarray)
     if not _is_png(path):
         return path.suffix.lower() == ".pcd"
     with photos.opened(path) as image:
@@ -65,13 +109,20 @@ def is_depth(path: Path) -> bool:
 
 
 def _read_png(path: Path) -> np.ndarray:
-    """Return (rows, columns) in the file's unit, with 0 for no measurement."""
+    """Return (rows, columns) whole numbers, in the file's unit."""
     with photos.opened(path) as image:
         if not image.mode.startswith("I"):
             way_out = "save the depth as 16-bit grey, in millimetres"
             raise FileError(path, f"this PNG has 8 bits or colours; {way_out}")
-        values = np.asarray(image, np.float32)
-    return np.where(values == _NO_RETURN, np.float32(0), values)
+        return np.asarray(image)
+
+
+def _in_metres(values: np.ndarray, unit: str) -> np.ndarray:
+    """Convert a depth image to float32 metres. Floats are metres already."""
+    if values.dtype.kind == "f":
+        return values.astype(np.float32)
+    counts = np.where(values == _NO_RETURN, 0, values).astype(np.float32)
+    return counts * np.float32(metres_per_count(unit))
 
 
 def _read_cloud(path: Path, header: pcd.Header, unit: str) -> np.ndarray:
@@ -88,7 +139,7 @@ def _read_cloud(path: Path, header: pcd.Header, unit: str) -> np.ndarray:
     if len(points) != header.point_count:
         way_out = "copy the file again, or export it as float32"
         raise FileError(path, f"Open3D cannot read the cloud's points; {way_out}")
-    return points * UNITS.get(unit, UNITS["m"])
+    return points * metres_per_count(unit, auto="m")
 
 
 def _sample(values: np.ndarray) -> np.ndarray:
@@ -119,45 +170,71 @@ def _refuse_other_axes(path: Path, points: np.ndarray) -> None:
     )
 
 
-def _project(points: np.ndarray) -> np.ndarray:
-    """Return the depth map that a Kinect would see of (points, 3). The nearest wins a pixel."""
-    is_in_front = np.isfinite(points).all(axis=1) & (points[:, 2] > 0)
-    x, y, z = points[is_in_front].T
-    rows = np.floor(KINECT_FOCAL * y / z + KINECT_HEIGHT / 2)
-    columns = np.floor(KINECT_FOCAL * x / z + KINECT_WIDTH / 2)
-    is_seen = (rows >= 0) & (rows < KINECT_HEIGHT) & (columns >= 0) & (columns < KINECT_WIDTH)
+def _project(points: np.ndarray, camera: Camera) -> np.ndarray:
+    """Return the (rows, columns, 3) points that a camera would see. The nearest wins a pixel."""
+    in_front = points[np.isfinite(points).all(axis=1) & (points[:, 2] > 0)]
+    x, y, z = in_front.T
+    rows = np.floor(camera.fy * y / z + (camera.cy + 0.5))
+    columns = np.floor(camera.fx * x / z + (camera.cx + 0.5))
+    is_seen = (rows >= 0) & (rows < camera.height) & (columns >= 0) & (columns < camera.width)
+    seen = in_front[is_seen].astype(np.float32)
+    pixels = (rows[is_seen] * camera.width + columns[is_seen]).astype(int)
 
-    depth = np.full((KINECT_HEIGHT, KINECT_WIDTH), np.nan, np.float32)
-    pixels = (rows[is_seen].astype(int), columns[is_seen].astype(int))
-    np.fmin.at(depth, pixels, z[is_seen])
-    return depth
+    nearest = np.full(camera.height * camera.width, np.nan, np.float32)
+    np.fmin.at(nearest, pixels, seen[:, 2])
+    wins = seen[:, 2] == nearest[pixels]
+    by_pixel = np.full((len(nearest), 3), np.nan, np.float32)
+    by_pixel[pixels[wins]] = seen[wins]
+    return by_pixel.reshape(camera.height, camera.width, 3)
 
 
-def read_depth(path: Path, unit: str = "auto", checked: bool = False) -> np.ndarray:
-    """Read a depth map from a PCD cloud or a 16-bit PNG.
+def is_cloud(source: DepthSource) -> bool:
+    """Return whether the depth is a point cloud, and not an image."""
+    return isinstance(source, Path) and not _is_png(source)
+
+
+def is_unorganised(source: DepthSource) -> bool:
+    """Return whether the depth is a cloud that does not say which pixel each point is of."""
+    return (
+        isinstance(source, Path)
+        and is_cloud(source)
+        and not pcd.checked_header(source).is_organised
+    )
+
+
+def _cloud_by_pixel(path: Path, unit: str, camera: Camera, checked: bool = False) -> np.ndarray:
+    """Return a cloud's own points, as (rows, columns, 3). `camera` is for an unorganised one."""
+    header = pcd.checked_header(path)
+    points = _read_cloud(path, header, unit)
+    if checked:
+        _refuse_other_axes(path, points)
+    if header.is_organised:
+        return points.reshape(header.height, header.width, 3)
+    return _project(points, camera)
+
+
+def read_depth(source: DepthSource, unit: str = "auto", checked: bool = False) -> np.ndarray:
+    """Read a depth map from a PCD cloud, a 16-bit PNG or an array.
 
     Args:
-        unit: the file's, "m" or "mm". With "auto", a cloud is in metres and a PNG in millimetres.
+        unit: as for `metres_per_count`. With "auto", a cloud is in metres and whole numbers are
+            millimetres.
         checked: refuse a cloud whose axes cannot be a camera's.
 
     Returns:
         (rows, columns) metres along the camera's axis, in float32. NaN is no measurement.
     """
-    if _is_png(path):
-        depth = _read_png(path) * np.float32(UNITS.get(unit, UNITS["mm"]))
+    if isinstance(source, np.ndarray):
+        depth = _in_metres(source, unit)
+    elif _is_png(source):
+        depth = _in_metres(_read_png(source), unit)
     else:
-        header = pcd.checked_header(path)
-        points = _read_cloud(path, header, unit)
-        if checked:
-            _refuse_other_axes(path, points)
-        if not header.is_organised:
-            return _project(points)
-        depth = points[:, 2].astype(np.float32).reshape(header.height, header.width)
+        depth = _cloud_by_pixel(source, unit, KINECT, checked)[..., 2].astype(np.float32)
     is_measured = np.isfinite(depth) & (depth > 0)
     return np.where(is_measured, depth, np.float32("nan"))
 
 
-def camera_depth(path: Path, unit: str) -> np.ndarray:
+def camera_depth(path: DepthSource, unit: str) -> np.ndarray:
     """Read depth as `read_depth` does, but refuse axes or a unit that cannot be a camera's."""
     depth = read_depth(path, unit, checked=True)
     measured = depth[np.isfinite(depth)]
@@ -167,6 +244,11 @@ def camera_depth(path: Path, unit: str) -> np.ndarray:
     if MIN_MEDIAN_DEPTH <= median <= MAX_MEDIAN_DEPTH:
         return depth
 
+    if isinstance(path, np.ndarray):
+        raise InputError(
+            f"the depth's median reads as {median:.4g} m; "
+            "give floats in metres, or whole numbers in `depth_unit`"
+        )
     likely_unit = "mm" if median > MAX_MEDIAN_DEPTH else "m"
     unit_name = {"mm": "millimetres", "m": "metres"}[likely_unit]
     raise FileError(
@@ -177,29 +259,29 @@ def camera_depth(path: Path, unit: str) -> np.ndarray:
     )
 
 
-def read_points(path: Path, unit: str = "auto") -> np.ndarray:
+def read_points(
+    source: DepthSource, unit: str = "auto", camera: Camera | None = None
+) -> np.ndarray:
     """Read the 3D point of each pixel.
 
-    An organised cloud gives the points that it holds. Those of a depth image, or of an unorganised
-    cloud, follow from the depth and the Kinect's focal length.
+    A cloud gives the points that it holds. Those of a depth image follow from the camera, which by
+    default has the Kinect's field of view.
 
     Returns:
         (rows, columns, 3) metres, in float32. NaN is no measurement.
     """
-    depth = camera_depth(path, unit)
-    height, width = depth.shape
-    if not _is_png(path):
-        header = pcd.checked_header(path)
-        if header.is_organised:
-            points = _read_cloud(path, header, unit).reshape(height, width, 3)
-            is_measured = np.isfinite(depth)[..., None]
-            return np.where(is_measured, points, np.nan).astype(np.float32)
+    depth = camera_depth(source, unit)
+    if isinstance(source, Path) and is_cloud(source):
+        points = _cloud_by_pixel(source, unit, camera or KINECT)
+        is_measured = np.isfinite(points[..., 2:]) & (points[..., 2:] > 0)
+        return np.where(is_measured, points, np.nan).astype(np.float32)
 
-    rows, columns = np.indices(depth.shape)
-    focal = KINECT_FOCAL * width / KINECT_WIDTH
-    x = (columns + 0.5 - width / 2) * depth / focal
-    y = (rows + 0.5 - height / 2) * depth / focal
-    return np.stack([x, y, depth], axis=-1).astype(np.float32)
+    height, width = depth.shape
+    camera = camera.resized(width, height) if camera else kinect_like(width, height)
+    rows, columns = np.ogrid[:height, :width]
+    x = (columns - camera.cx) / camera.fx * depth
+    y = (rows - camera.cy) / camera.fy * depth
+    return np.stack([x, y, depth], axis=-1, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -221,7 +303,7 @@ class DepthDecoder(Decoder):
         else:
             pcd.checked_header(path)
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: DepthSource) -> np.ndarray:
         depth = camera_depth(path, self.unit)
 
         # Average only what was measured (normalised convolution), so that holes do not pull the
@@ -249,7 +331,7 @@ class PointDecoder(DepthDecoder):
     dtype = np.int16  # type: ignore[assignment]
     channels = 3
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: DepthSource) -> np.ndarray:
         points = read_points(path, self.unit)
         height, width, _ = points.shape
         centres = np.arange(self.size) + 0.5

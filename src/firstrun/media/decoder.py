@@ -47,8 +47,11 @@ class Decoder(ABC):
         """
 
     @abstractmethod
-    def decode(self, path: Path) -> np.ndarray:
-        """Return the file's array, of this `shape` and `dtype`; or raise FileError."""
+    def decode(self, path: Any) -> np.ndarray:
+        """Return the file's array, of this `shape` and `dtype`; or raise FileError.
+
+        The decoders of photos and of depth also take a picture in memory.
+        """
 
     @property
     def recipe(self) -> dict[str, Any]:

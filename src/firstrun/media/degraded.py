@@ -5,12 +5,11 @@ They serve to learn when a photo can be trusted, and to test that.
 
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from firstrun.media.photos import PhotoDecoder, read_photo
+from firstrun.media.photos import PhotoDecoder, PhotoSource, read_photo
 
 NOISE = 2.0  # The standard deviation of the noise in the dark, in grey levels.
 # The range of each kind of random change, from slight to hopeless. An amount is the factor of the
@@ -52,7 +51,7 @@ class DegradedDecoder(PhotoDecoder):
 
     change: str = RANDOM
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: PhotoSource) -> np.ndarray:
         photo = read_photo(path)
         rng = np.random.default_rng(zlib.crc32(photo.tobytes()))
         kind, _, amount_text = self.change.partition(":")

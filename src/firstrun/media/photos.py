@@ -18,6 +18,8 @@ from firstrun.errors import FileError, first_line, unreadable
 from firstrun.io.files import MB, checked_size
 from firstrun.media.decoder import Decoder
 
+PhotoSource = Path | Image.Image
+
 ENDINGS: tuple[str, ...] = (
     ".jpg",
     ".jpeg",
@@ -137,27 +139,34 @@ def opened(path: Path) -> Iterator[Image.Image]:
         raise FileError(path, message) from None
 
 
-def read_photo(path: Path, size: tuple[int, int] | None = None, crop: bool = False) -> Image.Image:
-    """Read a photo, upright and in RGB.
+def read_photo(
+    photo: PhotoSource, size: tuple[int, int] | None = None, crop: bool = False
+) -> Image.Image:
+    """Read a photo from its file, or take a copy of one in memory, upright and in RGB.
 
     Args:
         size: the (width, height) to which the whole photo is squeezed, if any.
         crop: rather than squeeze the photo, take its largest central part of that shape.
     """
-    with opened(path) as image:
+    if isinstance(photo, Image.Image):
+        return _prepared(photo.copy(), size, crop)
+    with opened(photo) as image:
         if size:
             # A JPEG decodes much faster at a fraction of its size. It may yet be turned, so both
             # sides must stay long enough.
             image.draft("RGB", (max(size), max(size)))
         image.load()  # Pillow turns a TIFF here, and drops its tag.
-        with suppress(*DAMAGE_ERRORS, TypeError):  # Damaged EXIF leaves the photo as it is.
-            ImageOps.exif_transpose(image, in_place=True)
+        return _prepared(image, size, crop)
 
-        photo = _to_rgb(image)
-        if size is None:
-            return photo.copy()
-        box = _central_box(photo, size) if crop else None
-        return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
+
+def _prepared(image: Image.Image, size: tuple[int, int] | None, crop: bool) -> Image.Image:
+    with suppress(*DAMAGE_ERRORS, TypeError):  # Damaged EXIF leaves the photo as it is.
+        ImageOps.exif_transpose(image, in_place=True)
+    photo = _to_rgb(image)
+    if size is None:
+        return photo.copy()
+    box = _central_box(photo, size) if crop else None
+    return photo.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
 
 
 def _central_box(photo: Image.Image, size: tuple[int, int]) -> tuple[float, float, float, float]:
@@ -216,7 +225,7 @@ class PhotoDecoder(Decoder):
                 image.load()
             return image.info["file"]
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: PhotoSource) -> np.ndarray:
         photo = read_photo(path, (self.size, self.size), self.crop)
         return np.asarray(photo)
 

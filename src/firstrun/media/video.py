@@ -1,4 +1,4 @@
-"""Video as upright frames: a few large ones for a backbone, or all of them, tiny, for motion."""
+"""Video as upright frames: a few large ones for a backbone, or all of them, whole or tiny."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from firstrun.errors import FileError
 from firstrun.media import containers
@@ -30,8 +31,21 @@ def _good_frames(container: "InputContainer", stream: "Stream") -> Iterator[Any]
     return (frame for frame in containers.frames(container, stream) if frame is not None)
 
 
+def whole_frames(path: Path) -> Iterator[tuple[float, Image.Image]]:
+    """Yield each frame's time in seconds, and its picture."""
+    for time, frame in _timed_frames(path):
+        pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+        yield time, Image.fromarray(pixels)
+
+
 def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
-    """Yield each frame's time in seconds, and its (TINY, TINY) grey pixels.
+    """Yield each frame's time in seconds, and its (TINY, TINY) grey pixels."""
+    for time, frame in _timed_frames(path):
+        yield time, _upright(frame, TINY, "gray")
+
+
+def _timed_frames(path: Path) -> Iterator[tuple[float, Any]]:
+    """Yield each frame's time in seconds, and the frame as PyAV decodes it.
 
     Each frame has a time, since the rate may vary within a file. The times only ever rise.
     """
@@ -50,7 +64,7 @@ def tiny_frames(path: Path) -> Iterator[tuple[float, np.ndarray]]:
             containers.refuse_long(path, time)
             if time > last_time:
                 last_time = float(time)
-                yield last_time, _upright(frame, TINY, "gray")
+                yield last_time, frame
 
 
 def key_times(seconds: float) -> np.ndarray:

@@ -18,9 +18,9 @@ from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.encoders import PhotoEncoder
+from firstrun.models.common.filtering import MIN_LIKELIHOOD, forward_filter
 from firstrun.models.common.heads import Fitted
 from firstrun.models.common.prediction import cached_features
-from firstrun.models.places.decision import MIN_LIKELIHOOD, forward_filter
 from firstrun.models.places.memory import NO_MATCH, RegionEncoder, grey_world
 from firstrun.models.places.model import IMPOSSIBLE, PlaceBaseline, unknown_shift
 from firstrun.models.places.pipeline import PlaceBaselinePipeline, PlaceItems

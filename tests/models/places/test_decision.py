@@ -8,6 +8,7 @@ from helpers import written
 from scipy.special import softmax
 
 import firstrun
+from firstrun.models.common.filtering import forward_filter
 from firstrun.models.places import decision
 
 
@@ -20,7 +21,7 @@ def test_the_filter_agrees_with_a_sum_over_all_paths():
         of_frames = likelihoods[range(4), path].prod()
         by_last_state[path[-1]] += of_moves * of_frames
 
-    filtered = decision.forward_filter(likelihoods, stay=0.8)
+    filtered = forward_filter(likelihoods, stay=0.8)
     assert filtered[-1] == pytest.approx(by_last_state / by_last_state.sum())
 
 
@@ -31,7 +32,7 @@ def test_2009_abstains_when_nothing_reaches_a_third():
 
 
 def test_the_optional_run_outvotes_one_odd_frame():
-    filtered = decision.forward_filter(np.array([[1, 0, 0], [0.3, 0.7, 0]]))
+    filtered = forward_filter(np.array([[1, 0, 0], [0.3, 0.7, 0]]))
     # After a sure first room, the filter expects 0.9, 0.05 and 0.05. Times 0.3, 0.7 and 0, that is
     # 0.27 against 0.035.
     assert filtered[1] == pytest.approx([0.27 / 0.305, 0.035 / 0.305, 0], abs=1e-6)

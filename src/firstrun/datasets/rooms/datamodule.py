@@ -52,7 +52,7 @@ class RoomDataset(Dataset):
         labels: the .mat or CSV that lists the frames, if the folder has several.
         depth_size: the side of `depth` and `points`, in pixels.
         depth_transform: is applied to `depth` alone, after `transform`.
-        depth_unit: that of the depth files: "auto", "m" or "mm".
+        depth_unit: that of the depth files: "auto", "m", "mm", or the metres of one count.
         points: also give `points`, the cloud's x (right), y (down) and z in metres, as
             (3, depth_size, depth_size).
     """
@@ -147,7 +147,7 @@ class RoomDataModule(DataModule):
         num_workers: the number of processes that load them; 0 loads them in this one.
         transform: for training. By default it crops and mirrors photo, depth and points together.
         eval_transform: for validation and prediction. By default it squeezes the whole photo.
-        depth_unit: that of the depth files: "auto", "m" or "mm".
+        depth_unit: that of the depth files: "auto", "m", "mm", or the metres of one count.
         split: a model folder, or its split.csv, whose split to use instead of making one.
         fold: the fold to validate on, from 0.
         folds: the number of folds, as in `firstrun train`.

@@ -38,7 +38,7 @@ ROBOT2014 = Benchmark(
         Option(
             "depth_unit",
             commands=("inspect",),
-            about="of the depth files: auto, m or mm",
+            about="of the depth files: auto, m, mm, or the metres of one count",
             value="UNIT",
             convert=str,
         ),

@@ -17,14 +17,15 @@ import numpy as np
 
 from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
+from firstrun.datasets.frame_files import bare_frames
 from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels
 from firstrun.datasets.rooms.label_struct import number_in_name, parse_struct
 from firstrun.datasets.rooms.label_table import is_table, lists_frames, read_table
-from firstrun.errors import Fault, FileError, InputError, abbreviated, first_line
+from firstrun.errors import Fault, FileError, abbreviated, first_line
 from firstrun.io.files import MB, checked_size, nothing_here, only_one, walk
 from firstrun.io.tables import recognised
 from firstrun.io.terminal import note, warn
-from firstrun.media.clouds import MIN_VALID, UNITS, DepthDecoder, camera_depth
+from firstrun.media.clouds import MIN_VALID, DepthDecoder, camera_depth, metres_per_count
 from firstrun.media.decoder import NO_DEPTH
 
 SOURCE = "It comes from the ImageCLEF 2014 Robot Vision page at imageclef.org"
@@ -237,7 +238,7 @@ def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, 
     """
     path = labels or find_labels(folder)
     if path is None:
-        return None, _list_test_folders(folder)
+        return None, _list_test_folders(folder, may_be_bare=True)
     configuration = read_configuration(path)
     if not configuration.test:
         if configuration.validation and not list(folder.glob("test*")):
@@ -262,8 +263,13 @@ def read_test(folder: Path, labels: Path | None = None) -> tuple[Labels | None, 
     return configuration.labels, frames
 
 
-def _list_test_folders(folder: Path) -> list[Frame]:
-    """Return the frames in testVisual/ and testDepth/, paired by the numbers in their names."""
+def _list_test_folders(folder: Path, may_be_bare: bool = False) -> list[Frame]:
+    """Return the frames in testVisual/ and testDepth/, paired by the numbers in their names.
+
+    Args:
+        may_be_bare: without those folders, take the frames of rgb/ and depth/. That is not for a
+            folder with labels, whose photos may be the training frames.
+    """
     photos: dict[int, Path] = {}
     clouds: dict[int, Path] = {}
     files_by_folder = {"testvisual": photos, "testdepth": clouds}
@@ -281,7 +287,13 @@ def _list_test_folders(folder: Path) -> list[Frame]:
             )
         files[number] = path
     if not photos and not clouds:
-        expected = "testVisual/ and testDepth/, or a .mat or labels.csv that lists test frames"
+        bare = bare_frames(folder) if may_be_bare else []
+        if bare:
+            return [Frame(number, *files) for number, files in enumerate(bare, start=1)]
+        expected = (
+            "testVisual/ and testDepth/, rgb/ and depth/, "
+            "or a .mat or labels.csv that lists test frames"
+        )
         raise nothing_here(folder, expected, SOURCE)
 
     frames = []
@@ -301,8 +313,7 @@ def items(data: Path, labels: Path | None = None) -> list[int]:
 
 def inspect(data: Path, labels: Path | None = None, depth_unit: str = "auto") -> Inspection:
     """Count the frames, rooms and objects, and read every depth file."""
-    if depth_unit not in ("auto", *UNITS):
-        raise InputError(f"--depth-unit must be auto, {' or '.join(UNITS)}")
+    metres_per_count(depth_unit)  # It refuses what is no unit.
     path = labels or find_labels(data)
 
     parts: dict[str, list[Frame]] = {"training": [], "test": []}

@@ -5,8 +5,7 @@ hyperparameters. A Trainer runs `encode` and `classify` on a DataModule. The com
 first half from the cache, and passes it to the same `predict_step`; see `prediction.py`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
@@ -22,7 +21,7 @@ from firstrun.models.common.backbones import Backbone
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.loading import backbone_of
 from firstrun.models.common.module import TaskModule
-from firstrun.models.common.prediction import Answer, BaselinePipeline
+from firstrun.models.common.prediction import BaselinePipeline
 from firstrun.version import FORMAT, __version__
 
 # The name of each input's backbone, as a setting and as a hyperparameter.
@@ -195,10 +194,6 @@ class Baseline(TaskModule):
                 "so it takes neither image_size nor transform"
             )
         return super().datamodule(data, **options)
-
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        """Return the answers for the files of one plant or one frame, best first."""
-        return self.pipeline().identify(files)
 
     def to_onnx(self, file_path: Any = None, input_sample: Any = None, **options: Any) -> Any:
         if self.not_exportable:

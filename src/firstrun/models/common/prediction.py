@@ -19,12 +19,15 @@ from firstrun.engine import devices, fitting
 from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError
 from firstrun.media.decoder import Decoder
+from firstrun.media.given import Picture
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.live import Query
 from firstrun.models.common.module import BATCH_KEYS
 from firstrun.models.common.pipeline import Items, Pipeline, Records
 from firstrun.models.common.provenance import record_of
 
 Columns = dict[str, ArrayLike]  # Of `firstrun.features`, with a row for each item.
+Row = dict[str, object]  # Of `identify --each`.
 
 
 class Answer(TypedDict):
@@ -34,12 +37,15 @@ class Answer(TypedDict):
     probability: float
     kind: str  # species, room or object.
     pixel: NotRequired[list[int]]
+    distance: NotRequired[float | None]
     position: NotRequired[list[float] | None]
     heat_map: NotRequired[list[list[float]]]
 
 
 class BaselinePipeline(Pipeline[Records]):
     """The first base of each baseline's pipeline. It serves `predict`, `features`, `identify`."""
+
+    has_rooms = False  # Whether its answers can be tracked over time.
 
     @property
     def decoders(self) -> dict[str, Decoder]:
@@ -89,17 +95,17 @@ class BaselinePipeline(Pipeline[Records]):
         """Return the columns of `firstrun.features`. Further arguments are the task's options."""
         raise NotImplementedError
 
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        """Return the answers for some loose files, best first."""
-        task = self.model.benchmark.name
-        raise InputError(
-            f"this is a model of {task}; `identify` takes a plant or a robot2014 model"
-        )
+    def identify(self, pictures: Sequence[Picture], query: Query) -> list[Answer]:
+        """Return the answers for the photos of one plant, or for one frame, best first."""
+        raise self._cannot_identify()
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
-        """Return a row of answers for each photo in these files and folders."""
+    def identify_each(self, groups: Sequence[Sequence[Picture]], query: Query) -> list[Row]:
+        """Return a row of answers for each photo or frame. The groups are from `as_groups`."""
+        raise self._cannot_identify()
+
+    def _cannot_identify(self) -> InputError:
         task = self.model.benchmark.name
-        raise InputError(f"this is a model of {task}; --each takes a plant model")
+        return InputError(f"this is a model of {task}; `identify` takes a plant's or a robot's")
 
 
 def estimate(

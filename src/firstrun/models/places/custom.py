@@ -12,6 +12,7 @@ from firstrun.datasets.places.editions import ROBOT2009
 from firstrun.datasets.places.records import UNKNOWN, room_code
 from firstrun.engine.feed import Batch
 from firstrun.io.arrays import name_of
+from firstrun.models.common.filtering import forward_filter
 from firstrun.models.common.labels import positions_in, relabelled, required_positions
 from firstrun.models.common.module import MakeOptimizer
 from firstrun.models.common.nets import embeddings_of
@@ -112,7 +113,7 @@ class PlaceRecognizer(Supervised):
 
     def filter_over_time(self, probabilities: np.ndarray) -> np.ndarray:
         """Turn a sequence's (frames, rooms + 1) probabilities into those of the optional run."""
-        return decision.forward_filter(probabilities)
+        return forward_filter(probabilities)
 
     def score(self, gathered: Gathered) -> float:
         """Return the sum of the frames' points."""

@@ -13,10 +13,10 @@ from firstrun.datasets.places.records import IDOL2_ROOMS, UNKNOWN, read_sequence
 from firstrun.datasets.room_points import WORTH_ANSWERING, room_points
 from firstrun.datasets.writing import Prediction, relative
 from firstrun.errors import InputError, abbreviated
-from firstrun.models.places.settings import NEIGHBOURS, STAY
+from firstrun.models.common.filtering import forward_filter
+from firstrun.models.places.settings import NEIGHBOURS
 
 RULE = "An answer is given above a probability of 1/3."
-MIN_LIKELIHOOD = 1e-12  # An exact zero would give one frame a veto.
 ROUNDING = 1e-9  # A probability must pass 1/3 by more than this.
 
 
@@ -34,27 +34,6 @@ def neighbours(sequence: np.ndarray) -> np.ndarray:
     rows = np.arange(len(sequence), dtype=np.int32)
     is_near = abs(rows[:, None] - rows) <= reach
     return is_near & (sequence[:, None] == sequence)
-
-
-def forward_filter(likelihoods: np.ndarray, stay: float = STAY) -> np.ndarray:
-    """Run the forward pass of a hidden Markov model (Rabiner 1989).
-
-    Args:
-        likelihoods: (frames, states), in the order of time.
-        stay: the probability that a state lasts to the next frame. All others share the rest.
-
-    Returns:
-        (frames, states) probabilities, each row given that frame and the earlier ones only.
-    """
-    state_count = likelihoods.shape[1]
-    beliefs = np.empty(likelihoods.shape)
-    expected = np.ones(state_count)
-    for row, likelihood in enumerate(likelihoods + MIN_LIKELIHOOD):
-        beliefs[row] = expected * likelihood / (expected @ likelihood)
-        staying = stay * beliefs[row]
-        arriving = (1 - stay) * (1 - beliefs[row]) / (state_count - 1)
-        expected = staying + arriving
-    return beliefs
 
 
 def decide(probabilities: np.ndarray, rooms: Sequence[str]) -> list[str | None]:

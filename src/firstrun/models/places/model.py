@@ -23,16 +23,15 @@ from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.backbones import Backbone, BackboneSpec
 from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.filtering import STAY, forward_filter
 from firstrun.models.common.heads import is_present
 from firstrun.models.common.loading import restore_backbone
 from firstrun.models.places.custom import PlaceRecognizer
-from firstrun.models.places.decision import forward_filter
 from firstrun.models.places.memory import NO_MATCH, Memory, RegionEncoder
 from firstrun.models.places.pipeline import PlaceBaselinePipeline
 from firstrun.models.places.settings import (
     LEAD,
     SHARPNESS,
-    STAY,
     USUAL_UNKNOWN_SHARE,
     PlaceSettings,
 )

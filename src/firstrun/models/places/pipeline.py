@@ -1,6 +1,6 @@
 """From a sequence of frames to a module's inputs, and from its outputs to the two runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +8,23 @@ import numpy as np
 from firstrun.cache.sources import check_or_raise
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.places.editions import ROBOT2009
-from firstrun.datasets.places.records import listed_rooms, read_sequence
+from firstrun.datasets.places.records import UNKNOWN, listed_rooms, read_sequence
 from firstrun.datasets.writing import Prediction
+from firstrun.errors import InputError
+from firstrun.media.decoder import NO_DEPTH
+from firstrun.media.given import Picture
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.frames import Shot, each_frame, room_cells, shot_of
+from firstrun.models.common.live import Query, pixels_of
 from firstrun.models.common.pipeline import Items, Pipeline
-from firstrun.models.common.prediction import BaselinePipeline, Columns, cached_features
+from firstrun.models.common.prediction import (
+    Answer,
+    BaselinePipeline,
+    Columns,
+    Row,
+    cached_features,
+)
 from firstrun.models.places import decision
 from firstrun.models.places.settings import PlaceSettings
 
@@ -47,6 +58,8 @@ class PlacePipeline(Pipeline[None]):
 class PlaceBaselinePipeline(BaselinePipeline[None], PlacePipeline):
     """For the baseline."""
 
+    has_rooms = True
+
     def describe(self, items: PlaceItems) -> str:
         backbone = self.model.network.describe()
         return (
@@ -54,6 +67,32 @@ class PlaceBaselinePipeline(BaselinePipeline[None], PlacePipeline):
             "training room. The boundary of unknown rooms was set by leaving out one room at a "
             "time. The optional run filters forward in time."
         )
+
+    def identify(self, pictures: Sequence[Picture], query: Query) -> list[Answer]:
+        """Return the probability of each room, and of UK, for one frame. Any depth is not used."""
+        return self._answer(shot_of(pictures), query)
+
+    def identify_each(self, groups: Sequence[Sequence[Picture]], query: Query) -> list[Row]:
+        def list_frames(folder: Path) -> list[tuple[Path, Path]]:
+            return [(photo, NO_DEPTH) for photo in read_sequence(folder).photos]
+
+        def cells(shot: Shot) -> Row:
+            return room_cells(self._answer(shot, query))
+
+        return each_frame(groups, query, list_frames, cells, ("room", "probability"))
+
+    def _answer(self, shot: Shot, query: Query) -> list[Answer]:
+        model = self.model
+        if shot.photo is None:
+            raise InputError("this model needs a frame's photo")
+        pixels = pixels_of([shot.photo], self.decoders["photo"], model.device)
+        [probabilities] = model.probabilities(model(pixels)).cpu().numpy()
+        answers = []
+        for name, probability in zip(
+            [*model.classes, UNKNOWN], query.tracked(probabilities), strict=True
+        ):
+            answers.append(Answer(name=name, probability=float(probability), kind="room"))
+        return sorted(answers, key=lambda answer: -answer["probability"])
 
     @classmethod
     def feature_table(

@@ -13,7 +13,6 @@ NEIGHBOURS = 0.015
 USUAL_UNKNOWN_SHARE = 0.2  # The share of unknown frames for which `boundary` was chosen.
 LEAD = 0.5  # The share of the other rooms' mean likeness that the margin takes off the best one's.
 SHARPNESS = 20.0  # Log-odds for each unit of familiarity.
-STAY = 0.9  # The filter's probability of staying in a room from one frame to the next.
 PLAIN_UNKNOWN_BELOW = 0.5  # The plain recipe says UK if no room has this probability.
 
 

@@ -1,6 +1,7 @@
 """`firstrun identify` for plants: one answer for the photos of one plant, or one for each."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,15 +10,17 @@ import numpy as np
 import torch
 
 from firstrun.cache.sources import check_or_raise
-from firstrun.config import Settings
 from firstrun.datasets.plants.folders import read_own_photos
 from firstrun.datasets.plants.photo import Photo
 from firstrun.datasets.plants.records import observations
+from firstrun.engine.extraction import CPU_BATCH
 from firstrun.errors import FileError, InputError, abbreviated
 from firstrun.io.files import walk
 from firstrun.io.terminal import warn
-from firstrun.media.photos import ENDINGS, PhotoDecoder
+from firstrun.media.given import Picture
+from firstrun.media.photos import ENDINGS, PhotoDecoder, PhotoSource
 from firstrun.models.common.branches import present
+from firstrun.models.common.live import Query, pixels_of
 from firstrun.models.common.prediction import Answer, cached_features
 from firstrun.models.plants import fusion
 from firstrun.models.plants.decision import SHOWN
@@ -53,12 +56,20 @@ class _Identification:
     is_sure: bool | None
 
 
-def _find_photos(places: Sequence[Path]) -> list[Photo]:
-    """Return the photos in some files and folders. A loose file is an observation of its own."""
+def _find_photos(places: Sequence[Picture]) -> tuple[list[Photo], list[PhotoSource]]:
+    """Return the photos among some pictures and folders, and where each one's pixels are.
+
+    A loose photo is an observation of its own. One in memory is named by its position.
+    """
     photos: list[Photo] = []
+    sources: list[PhotoSource] = []
     for place in places:
-        if not place.is_dir():
-            photos.append(Photo(place, place, name=str(place), observation=f"{len(photos)}#"))
+        if isinstance(place, np.ndarray):
+            raise InputError(f"a plant's photo is (H, W, 3) uint8, not {place.shape} {place.dtype}")
+        if not isinstance(place, Path) or not place.is_dir():
+            path = place if isinstance(place, Path) else Path(str(len(photos)))
+            photos.append(Photo(path, path, name=str(path), observation=f"{len(photos)}#"))
+            sources.append(place)
             continue
 
         paths = walk(place, ENDINGS)
@@ -69,7 +80,39 @@ def _find_photos(places: Sequence[Path]) -> list[Photo]:
             name = photo.path.relative_to(place) if len(places) == 1 else photo.path
             observation = f"{place}/{photo.observation}"
             photos.append(replace(photo, name=name.as_posix(), observation=observation))
-    return photos
+            sources.append(photo.path)
+    return photos, sources
+
+
+def _live_features(
+    model: "PlantBaseline", sources: Sequence[PhotoSource], skip_bad: bool
+) -> np.ndarray:
+    """Return (photos, D) features without the cache; zeros for a file that is skipped."""
+    branch = model.branches["photo"]
+    features = np.zeros((len(sources), branch.encoder.width), np.float32)
+    for start in range(0, len(sources), CPU_BATCH):
+        pixels = {}
+        for row, source in enumerate(sources[start : start + CPU_BATCH], start):
+            with suppress(FileError) if skip_bad else nullcontext():
+                pixels[row] = pixels_of([source], branch.decoder, model.device)
+        if pixels:
+            features[list(pixels)] = branch(torch.cat(list(pixels.values()))).float().cpu().numpy()
+    return features
+
+
+def _features(
+    model: "PlantBaseline",
+    photos: Sequence[Photo],
+    sources: Sequence[PhotoSource],
+    query: Query,
+    skip_bad: bool,
+) -> np.ndarray:
+    """Return (photos, D) features. Unless the query is live, they go through the cache."""
+    if query.is_live:
+        return _live_features(model, sources, skip_bad)
+    settings = replace(model.settings, skip_bad=skip_bad)
+    files = check_or_raise([photo.path for photo in photos], PhotoDecoder, settings)
+    return cached_features(model.branches, {"photo": files}, settings)["photo"]
 
 
 def _readable_groups(photos: Sequence[Photo], is_readable: np.ndarray) -> list[list[int]]:
@@ -85,11 +128,9 @@ def _readable_groups(photos: Sequence[Photo], is_readable: np.ndarray) -> list[l
 
 
 def _identify(
-    model: "PlantBaseline", photos: Sequence[Photo], settings: Settings
+    model: "PlantBaseline", photos: Sequence[Photo], features: np.ndarray
 ) -> Iterator[_Identification]:
     """Identify each observation, a few hundred at a time, since there may be 7,806 species."""
-    sources = check_or_raise([photo.path for photo in photos], PhotoDecoder, settings)
-    features = cached_features(model.branches, {"photo": sources}, settings)["photo"]
     views = view_codes(photos)
     similarities = model.sureness.similarities(features)
     groups = _readable_groups(photos, present(features))
@@ -121,11 +162,18 @@ def _best_answers(model: "PlantBaseline", probabilities: np.ndarray, count: int)
     return answers
 
 
-def one_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[Answer]:
-    """Return the likeliest species for all these photos together, and warn of any doubt."""
-    photos = [replace(photo, observation="plant") for photo in _find_photos(places)]
-    [plant] = _identify(model, photos, model.settings)
+def one_plant(model: "PlantBaseline", places: Sequence[Picture], query: Query) -> list[Answer]:
+    """Return the likeliest species for all these photos together."""
+    photos, sources = _find_photos(places)
+    photos = [replace(photo, observation="plant") for photo in photos]
+    features = _features(model, photos, sources, query, model.settings.skip_bad)
+    [plant] = _identify(model, photos, features)
+    if not query.is_live:
+        _warn_of_doubt(plant, photos)
+    return _best_answers(model, plant.fused, SHOWN)
 
+
+def _warn_of_doubt(plant: _Identification, photos: Sequence[Photo]) -> None:
     of_answer = plant.by_photo[:, plant.fused.argmax()]
     dissents = plant.by_photo.max(axis=1) > DISSENT_RATIO * of_answer
     if dissents.mean() > MAX_DISSENTING_SHARE:
@@ -136,20 +184,22 @@ def one_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[Answer]:
         )
     if plant.is_sure is False:
         warn("not sure: this may be another of these species, or none of them")
-    return _best_answers(model, plant.fused, SHOWN)
 
 
-def each_plant(model: "PlantBaseline", places: Sequence[Path]) -> list[dict[str, object]]:
+def each_plant(
+    model: "PlantBaseline", places: Sequence[Picture], query: Query
+) -> list[dict[str, object]]:
     """Return a row of COLUMNS for each file.
 
     An observation's photos share its answer, and a file that cannot be read has none.
     """
-    photos = _find_photos(places)
+    photos, sources = _find_photos(places)
     table: list[dict[str, object]] = []
     for photo in photos:
         table.append({"file": photo.name} | dict.fromkeys(COLUMNS))
 
-    for plant in _identify(model, photos, replace(model.settings, skip_bad=True)):
+    features = _features(model, photos, sources, query, skip_bad=True)
+    for plant in _identify(model, photos, features):
         cells: dict[str, object] = {"sure": plant.is_sure}
         guesses = _best_answers(model, plant.fused, len(GUESS_SUFFIXES))
         for suffix, guess in zip(GUESS_SUFFIXES, guesses, strict=False):

@@ -27,12 +27,20 @@ from firstrun.datasets.plants.plots import is_test_folder
 from firstrun.datasets.plants.records import observations, read_folder
 from firstrun.datasets.writing import Prediction
 from firstrun.errors import InputError
+from firstrun.media.given import Picture
 from firstrun.media.photos import PhotoDecoder
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.labels import held_out_columns
+from firstrun.models.common.live import Query
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Items, Pipeline
-from firstrun.models.common.prediction import Answer, BaselinePipeline, Columns, cached_features
+from firstrun.models.common.prediction import (
+    Answer,
+    BaselinePipeline,
+    Columns,
+    Row,
+    cached_features,
+)
 from firstrun.models.plants import decision, fusion, identify, plot_decision
 from firstrun.models.plants.plot_decision import Plots
 from firstrun.models.plants.reading import view_codes
@@ -198,11 +206,13 @@ class PlantBaselinePipeline(BaselinePipeline[Any], PlantPipeline):
         """Return whether any view speaks for one species more than for another."""
         return bool(self.model.view_logs.std(dim=1).max() > 1e-4)
 
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        return identify.one_plant(self.model, files)
+    def identify(self, pictures: Sequence[Picture], query: Query) -> list[Answer]:
+        return identify.one_plant(self.model, pictures, query)
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
-        return identify.each_plant(self.model, files)
+    def identify_each(self, groups: Sequence[Sequence[Picture]], query: Query) -> list[Row]:
+        if any(len(group) > 1 for group in groups):
+            raise InputError("with each=True, give a plant model one photo or folder at a time")
+        return identify.each_plant(self.model, [picture for [picture] in groups], query)
 
     @classmethod
     def feature_table(

@@ -21,9 +21,11 @@ from firstrun.engine.devices import Runtime
 from firstrun.errors import FileError, InputError
 from firstrun.io.terminal import warn
 from firstrun.media.decoder import Decoder
+from firstrun.media.given import Picture
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.live import Query
 from firstrun.models.common.pipeline import Items
-from firstrun.models.common.prediction import Answer, Columns
+from firstrun.models.common.prediction import Answer, Columns, Row
 from firstrun.models.plants import plot_decision
 from firstrun.models.plants.pipeline import PlantBaselinePipeline, photo_table, read_plots
 from firstrun.models.plants.plot_decision import SPECIES_PER_TILE, Plots, Tiles, presence_key
@@ -203,13 +205,15 @@ class PlotPipeline(PlantBaselinePipeline):
                 "so the species are named by their outputs' numbers"
             )
 
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        self._warn_of_numbered_species()
-        return super().identify(files)
+    def identify(self, pictures: Sequence[Picture], query: Query) -> list[Answer]:
+        if not query.is_live:
+            self._warn_of_numbered_species()
+        return super().identify(pictures, query)
 
-    def identify_each(self, files: Sequence[Path]) -> list[dict[str, object]]:
-        self._warn_of_numbered_species()
-        return super().identify_each(files)
+    def identify_each(self, groups: Sequence[Sequence[Picture]], query: Query) -> list[Row]:
+        if not query.is_live:
+            self._warn_of_numbered_species()
+        return super().identify_each(groups, query)
 
     @classmethod
     def feature_table(  # type: ignore[override]  # Each edition has its own options.

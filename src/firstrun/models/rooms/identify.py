@@ -1,31 +1,16 @@
 """`identify` for one frame: its room, its objects, and where those objects are."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
+from firstrun.datasets.rooms.frame import NO_ROOM, Labels
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
-from firstrun.errors import InputError
-from firstrun.media.clouds import is_depth, read_points
-from firstrun.media.decoder import NO_DEPTH
-from firstrun.media.photos import read_photo
+from firstrun.io.terminal import note
+from firstrun.media.clouds import KINECT, Camera, DepthSource, is_cloud, is_unorganised, read_points
+from firstrun.models.common.live import Query
 from firstrun.models.common.prediction import Answer
 from firstrun.models.rooms import decision
-
-
-def frame_of(files: Sequence[Path], inputs: Sequence[str]) -> Frame:
-    """Return the frame that some loose files make, for a model that looks at these inputs."""
-    depths = [path for path in files if is_depth(path)]
-    photos = [path for path in files if path not in depths]
-    lacks_only_input = "photo" not in inputs and not depths
-    if len(photos) != 1 or len(depths) > 1 or lacks_only_input:
-        raise InputError(
-            "name one frame: its photo, and its depth (a PCD or a 16-bit PNG) "
-            "if the model uses that"
-        )
-    return Frame(1, photos[0], depths[0] if depths else NO_DEPTH)
 
 
 def ranked_answers(probabilities: np.ndarray, labels: Labels) -> list[Answer]:
@@ -39,25 +24,52 @@ def ranked_answers(probabilities: np.ndarray, labels: Labels) -> list[Answer]:
     return sorted(answers, key=lambda answer: -answer["probability"])
 
 
-def locate_objects(
-    answers: Sequence[Answer],
-    frame: Frame,
-    objects: Sequence[str],
-    heat_maps: np.ndarray,
-    depth_unit: str,
-) -> None:
-    """Add `pixel`, `position` and `heat_map` to the answer of each object that is claimed.
+def claimed(answers: Sequence[Answer]) -> list[Answer]:
+    """Return the answers for the objects that a run would claim."""
+    objects = [answer for answer in answers if answer["kind"] == "object"]
+    return [answer for answer in objects if answer["probability"] > WORTH_CLAIMING]
+
+
+def _points(
+    depth: DepthSource, unit: str, size: tuple[int, int], query: Query
+) -> tuple[np.ndarray | None, bool]:
+    """Return each pixel's (H, W, 3) point, or None; and whether its x and y can be believed.
 
     Args:
-        heat_maps: (objects, rows, columns), as `PatchHead.maps` gives them for this frame.
+        size: the photo's width and height.
     """
-    for answer in answers:
-        is_claimed = answer["kind"] == "object" and answer["probability"] > WORTH_CLAIMING
-        if not is_claimed:
-            continue
-        heat = heat_maps[objects.index(answer["name"])].astype(float)
-        points = None if frame.cloud == NO_DEPTH else read_points(frame.cloud, depth_unit)
-        pixel, position = decision.locate(heat, read_photo(frame.photo).size, points)
+    if query.intrinsics:
+        return read_points(depth, unit, Camera(*query.intrinsics, *size)), True
+    is_kinect = size == (KINECT.width, KINECT.height)
+    if is_unorganised(depth) and not is_kinect:
+        return None, False  # It is not even known which points belong to a pixel.
+
+    if not is_cloud(depth) and not query.is_live:
+        if is_kinect:
+            note(f"Positions assume a Kinect's focal length of {KINECT.fx:g}; see intrinsics=.")
+        else:
+            note("For positions, add intrinsics=fx,fy,cx,cy.")
+    return read_points(depth, unit), is_kinect or is_cloud(depth)
+
+
+def locate_objects(
+    claims: Sequence[Answer],
+    heat_maps: Sequence[np.ndarray],
+    size: tuple[int, int],
+    depth: DepthSource | None,
+    unit: str,
+    query: Query,
+) -> None:
+    """Add `pixel`, `distance`, `position` and `heat_map` to each claimed object's answer.
+
+    Args:
+        heat_maps: (rows, columns) for each claim, as `PatchHead.maps` gives them.
+        size: the photo's width and height.
+    """
+    points, knows_camera = (None, False) if depth is None else _points(depth, unit, size, query)
+    for answer, heat in zip(claims, heat_maps, strict=True):
+        pixel, position = decision.locate(heat, size, points)
         answer["pixel"] = pixel
-        answer["position"] = position
-        answer["heat_map"] = heat.round(4).tolist()
+        answer["distance"] = position[2] if position else None
+        answer["position"] = position if knows_camera else None
+        answer["heat_map"] = heat.astype(float).round(4).tolist()

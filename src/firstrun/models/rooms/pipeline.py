@@ -22,16 +22,20 @@ from firstrun.engine import fitting
 from firstrun.engine.devices import Runtime
 from firstrun.errors import InputError, suggestion
 from firstrun.io.terminal import warn
+from firstrun.media.given import Picture
+from firstrun.media.photos import read_photo
 from firstrun.models.common.branches import Branch
+from firstrun.models.common.frames import Shot, each_frame, room_cells, shot_of
 from firstrun.models.common.labels import held_out_columns
+from firstrun.models.common.live import Query, pixels_of
 from firstrun.models.common.outputs import Predictions, in_item_order
 from firstrun.models.common.pipeline import Items, Pipeline
 from firstrun.models.common.prediction import (
     Answer,
     BaselinePipeline,
     Columns,
+    Row,
     cached_features,
-    estimate,
 )
 from firstrun.models.rooms import decision, identify
 from firstrun.models.rooms.features import cached_inputs, warn_missing_depth
@@ -135,6 +139,8 @@ def _have_same_names(first: Labels, second: Labels) -> bool:
 class RoomBaselinePipeline(BaselinePipeline[FrameRecords], RoomPipeline):
     """For the baseline. It also tells where in each frame the objects are."""
 
+    has_rooms = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         # `predict_cached` finds out both.
@@ -211,18 +217,58 @@ class RoomBaselinePipeline(BaselinePipeline[FrameRecords], RoomPipeline):
         degrade = self.model.settings.degrade
         return [f"The photos were changed on purpose ({degrade})."] if degrade else []
 
-    def identify(self, files: Sequence[Path]) -> list[Answer]:
-        """Return the room and the objects of one frame, from its photo and any depth."""
-        model = self.model
-        frame = identify.frame_of(files, model.inputs)
-        items = Items(ROBOT2014, Path(), FrameRecords([frame]), sources={})
-        [probabilities] = estimate([self], items)
+    def absent_depth(self) -> Tensor | None:
+        """Return what `encode` takes for a frame without depth."""
+        return None
 
-        answers = identify.ranked_answers(probabilities[0], model.vocabulary)
-        if self.heat_maps is not None:
-            depth_unit = model.settings.depth_unit
-            identify.locate_objects(answers, frame, model.objects, self.heat_maps[0], depth_unit)
+    def identify(self, pictures: Sequence[Picture], query: Query) -> list[Answer]:
+        """Return the room and the objects of one frame, and where the objects are."""
+        model = self.model
+        shot = shot_of(pictures)
+        answers, features = self._answer(shot, query)
+        claims = identify.claimed(answers)
+        if claims and shot.photo is not None and "photo" in model.patch_heads:
+            [maps] = model.patch_heads["photo"].maps(features["photo_patches"]).cpu().numpy()
+            heat_maps = [maps[model.objects.index(claim["name"])] for claim in claims]
+            size = read_photo(shot.photo).size
+            unit = query.depth_unit or model.settings.depth_unit
+            identify.locate_objects(claims, heat_maps, size, shot.depth, unit, query)
         return answers
+
+    def identify_each(self, groups: Sequence[Sequence[Picture]], query: Query) -> list[Row]:
+        def list_frames(folder: Path) -> list[tuple[Path, Path]]:
+            _, frames = read_test(folder)
+            return [(frame.photo, frame.cloud) for frame in frames]
+
+        def cells(shot: Shot) -> Row:
+            answers, _ = self._answer(shot, query)
+            names = sorted(claim["name"] for claim in identify.claimed(answers))
+            return room_cells(answers) | {"objects": " ".join(names)}
+
+        return each_frame(groups, query, list_frames, cells, ("room", "probability", "objects"))
+
+    def _answer(self, shot: Shot, query: Query) -> tuple[list[Answer], dict[str, Tensor]]:
+        """Return one frame's ranked answers, and the features that they come from."""
+        model = self.model
+        needed = "photo" if "photo" in model.inputs else "depth"
+        if getattr(shot, needed) is None:
+            raise InputError(f"this model needs a frame's {needed}")
+
+        decoders = self.decoders
+        photo = None
+        depth = self.absent_depth()
+        if shot.photo is not None and "photo" in decoders:
+            photo = pixels_of([shot.photo], decoders["photo"], model.device)
+        if shot.depth is not None and "depth" in decoders:
+            unit = query.depth_unit or model.settings.depth_unit
+            decoder = replace(decoders["depth"], unit=unit)  # type: ignore[call-arg]
+            depth = pixels_of([shot.depth], decoder, model.device)
+
+        features = model.encode(photo, depth)
+        [probabilities] = model.probabilities(model(features=features)).cpu().numpy()
+        rooms, objects = np.split(probabilities, [len(model.rooms)])
+        tracked = np.concatenate([query.tracked(rooms), objects])
+        return identify.ranked_answers(tracked, model.vocabulary), features
 
     @classmethod
     def feature_table(

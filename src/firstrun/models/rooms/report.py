@@ -62,8 +62,8 @@ def write_heat_maps(
     path: Path, files: Sequence[Path], answers: Sequence[Mapping[str, Any]]
 ) -> None:
     """Write one picture: the frame's photo, and beside it a heat map for each claimed object."""
-    if not any(answer.get("kind") == "room" for answer in answers):
-        raise InputError("--picture takes a robot2014 model")
+    if not any(answer.get("kind") == "object" for answer in answers):
+        raise InputError("--picture takes a robot2014 model that knows objects")
     photo = read_photo(next(file for file in files if not is_depth(file)))
     photo.thumbnail((_PANEL_SIDE, _PANEL_SIDE))
 
@@ -90,8 +90,8 @@ def write_heat_maps(
 
 def scale(run: Run, scores: Scores) -> Scale:
     """Return the maximum, and the score of the best line that is the same for every frame."""
-    true_rooms = [item["true_room"] for item in scores.items]
-    [(commonest, _)] = Counter(true_rooms).most_common(1)
+    true_rooms = [item["true_room"] for item in scores.items if item["true_room"]]
+    commonest = max(true_rooms, key=Counter(true_rooms).__getitem__, default="")
     for_rooms = max(0.0, sum(room_points(commonest, room) for room in true_rooms))
 
     frame_count = len(scores.items)
@@ -173,7 +173,8 @@ def sections(run: Run) -> Iterator[Section]:
         yield from _answer_sections(run)
         return
     yield from _loss_sections(run, run.scores)
-    yield parts.confusion(run.scores.metrics["confusion"])
+    if run.scores.metrics["confusion"]:
+        yield parts.confusion(run.scores.metrics["confusion"])
 
 
 # The sections.
@@ -251,8 +252,9 @@ def _loss_sections(run: Run, scores: Scores) -> Iterator[Section]:
 def _mistakes(item: Item) -> Iterator[Item]:
     """Yield a frame's loss in its parts: the room, and each object that was missed or false."""
     confusion = f"{item['true_room']} → {item['room'] or runs.ABSTAIN}"
-    lost = 1 - room_points(item["room"], item["true_room"])
-    yield {"part": "rooms", "what": confusion, "lost": lost}
+    if item["true_room"]:
+        lost = 1 - room_points(item["room"], item["true_room"])
+        yield {"part": "rooms", "what": confusion, "lost": lost}
 
     costs = {"missed": FOUND - MISTAKE, "false": -MISTAKE}
     for kind, cost in costs.items():

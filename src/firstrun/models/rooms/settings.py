@@ -26,9 +26,8 @@ class RoomSettings(ImageSettings):
     )
     depth_unit: str = setting(
         "auto",
-        "auto is m for a PCD and mm for a PNG",
+        "m, mm, or the metres of one count; auto is m for a PCD and mm for a PNG",
         scope="decision",
-        choices=("auto", "m", "mm"),
     )
     name_prior: bool = setting(
         True, "with an image-text backbone, also match photos to the labels' names"
@@ -46,6 +45,10 @@ class RoomSettings(ImageSettings):
     )
 
     def __post_init__(self) -> None:
+        if self.depth_unit != "auto":
+            from firstrun.media.clouds import metres_per_count
+
+            metres_per_count(self.depth_unit)  # It refuses what is no unit.
         if self.degrade and not DEGRADE_PATTERN.fullmatch(self.degrade):
             raise InputError(
                 "degrade must read like dark:0.02, glare:8 or blur:0.02, "

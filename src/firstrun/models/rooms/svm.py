@@ -7,7 +7,6 @@ rescaled its margins over the test set; this is scikit-learn's SVC, unscaled.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -22,9 +21,9 @@ from firstrun.datasets.splits import Split
 from firstrun.engine.devices import Runtime
 from firstrun.engine.folder import ModelFolder
 from firstrun.errors import InputError
-from firstrun.media.clouds import DepthDecoder, camera_depth
+from firstrun.media.clouds import DepthDecoder, DepthSource, camera_depth
 from firstrun.media.decoder import Decoder
-from firstrun.media.photos import PhotoDecoder, read_photo
+from firstrun.media.photos import PhotoDecoder, PhotoSource, read_photo
 from firstrun.models.common.baseline import Baseline, GivenSettings
 from firstrun.models.common.branches import Branch
 from firstrun.models.common.heads import Fitted
@@ -57,7 +56,7 @@ class GreyHistogram(PhotoDecoder):
     def shape(self) -> tuple[int, ...]:
         return (self.size,)
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: PhotoSource) -> np.ndarray:
         grey = np.asarray(read_photo(path).convert("L"), float)
         stretched = (grey - grey.min()) * (self.size - 1) / max(1, np.ptp(grey))
         return _histogram(np.round(stretched), self.size)
@@ -74,7 +73,7 @@ class DepthHistogram(DepthDecoder):
     def shape(self) -> tuple[int, ...]:
         return (self.size,)
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, path: DepthSource) -> np.ndarray:
         metres = camera_depth(path, self.unit)
         measured = metres[np.isfinite(metres)]
         return _histogram(np.minimum(measured, self.size - 1), self.size)
@@ -99,6 +98,9 @@ class OrganisersPipeline(RoomBaselinePipeline):
         histograms = {name: rows.all() for name, rows in cached.items()}
         warn_missing_depth(histograms)
         return histograms
+
+    def absent_depth(self) -> Tensor | None:
+        return torch.zeros(1, *DepthHistogram().shape)
 
     def predict_cached(self, runtime: Runtime, items: RoomItems) -> np.ndarray:
         return self.predict_features(runtime, self.histograms(items.sources))
