@@ -19,7 +19,7 @@ from firstrun import InputError
 from firstrun.config import ImageSettings
 from firstrun.datasets import PlantDataModule, RoomDataModule, placement
 from firstrun.datasets.lifelog import adlt_runs, lmrt_runs, tags
-from firstrun.datasets.plants import photo_tables, plots
+from firstrun.datasets.plants import plots, table_finding
 from firstrun.datasets.plants.records import read_folder, read_truth
 from firstrun.datasets.rooms import label_table
 from firstrun.io.columns import naming
@@ -84,7 +84,7 @@ def test_columns_are_found_by_title_in_any_order(order, separator, is_upper, tmp
 def test_the_docs_list_every_usual_title():
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     listed = {bare(word) for word in re.findall("`([^`]+)`", page)}
-    forms = [photo_tables.FORM, label_table.FORM, tags._CONCEPTS, tags._FEEDBACK, plots._PRIOR]
+    forms = [table_finding.FORM, label_table.FORM, tags._CONCEPTS, tags._FEEDBACK, plots._PRIOR]
     forms += [lmrt_runs._TRUTH, adlt_runs._TRUTH, timestamps._FORM]
     titles = set()
     for form in forms:
@@ -226,6 +226,58 @@ def test_given_folds_are_kept_and_may_not_cut_an_observation(tmp_path):
         PlantDataModule(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("folders", "tables", "columns"),
+    [
+        ("", {"trainval.csv": "file,label|0,a|1,b", "test.csv": "file,label|2,a"}, None),
+        ("", {"labels.csv": "file,label|0,a|1,b|2,a", "test.csv": "2.jpg"}, None),
+        ("", {"train.csv": "id,label|0,a|1,b|2,a", "all.tsv": "id,label,set|2,a,test"}, None),
+        ("", {"labels.csv": "file,label,holdout|0,a,0|1,b,0|2,a,1"}, "split=holdout"),
+        ("", {"labels.csv": "file,label,group|0,a,train|1,b,train|2,a,test"}, "split=group"),
+        ("", {"labels.csv": "file,label,is_valid,is_test|0,a,0,0|1,b,1,0|2,a,0,1"}, None),
+        ("", {"labels.csv": "file,label,is_train|C:\\x\\0.jpg,a,y|/y/1.jpg,b,y|2,a,n"}, None),
+        ("a b a", {"splits.csv": "id,split|0,train|1,train|2,test"}, None),
+        ("a b a", {"test.csv": "file|a/2"}, None),
+        ("train train test", {"labels.csv": "file,label,is_valid|0,a,0|1,b,0|2,a,0"}, None),
+        (
+            "train train test",
+            {"train/m.csv": "file,class|0,a|1,b", "test/m.csv": "file,class|2,a"},
+            None,
+        ),
+    ],
+)
+def test_the_ways_to_set_a_test_photo_apart(folders, tables, columns, tmp_path):
+    names = folders.split() or ["."] * 3
+    write_photos(tmp_path, [f"{name}/{n}.jpg" for n, name in enumerate(names)])
+    for name, text in tables.items():
+        written(tmp_path, name, text.replace("|", "\n"))
+    if columns:
+        with pytest.raises(InputError) as error:
+            read_folder(tmp_path, labelled=True)
+        assert flags_in(error.value)[0] == columns
+    with naming(columns):
+        training, _ = read_folder(tmp_path, labelled=True)
+        assert [(photo.name, photo.species) for photo in training] == [
+            ("0.jpg", "a"),
+            ("1.jpg", "b"),
+        ]
+        assert firstrun.items("plant2014", tmp_path) == ["2.jpg"]
+
+
+def test_observations_without_a_header_are_no_species(tmp_path):
+    write_photos(tmp_path, ["oak/1.jpg", "ash/2.jpg"])
+    written(tmp_path, "observations.csv", "1.jpg,tree1\n2.jpg,tree2\n")
+    with pytest.raises(InputError, match="line 1: needs a header"):
+        read_folder(tmp_path, labelled=True)
+
+
+def test_epithets_get_their_genus_and_a_remark_may_span_lines(tmp_path):
+    rows = [["0.jpg", "Quercus", "rubra", "tall,\nand old"], ["1.jpg", "Alnus", "rubra", ""]]
+    plants(tmp_path, ["file", "genus", "species", "description"], rows.__getitem__, count=2)
+    photos, _ = read_folder(tmp_path, labelled=True)
+    assert [photo.species for photo in photos] == ["Quercus rubra", "Alnus rubra"]
+
+
 def test_a_photo_with_two_labels_is_refused(tmp_path):
     plants(tmp_path, ["file", "label"], lambda n: [f"{n // 2}.jpg", "aaab"[n]], count=4)
     with pytest.raises(InputError, match=r"line 5: '1\.jpg' has the label 'b' here, and 'a'"):
@@ -242,6 +294,12 @@ def test_a_photo_with_two_labels_is_refused(tmp_path):
         (["objects"], [(1, "['floor lamp', 'Chair']"), (2, "['floor lamp']"), (3, "[]")], None),
         (["objects"], [(1, "['floor lamp' 'Chair']"), (2, "['floor lamp']"), (3, "[]")], None),
         (["objects"], [(1, "floorlamp Chair"), (2, "floorlamp"), (3, "none")], None),
+        (
+            ["object", "present"],
+            [(1, "floor lamp", 1), (2, "floor lamp", 1), (1, "chair", 1), (3, "chair", 0)],
+            None,
+        ),
+        (["floor lamp", "Chair"], [(1, 1, 3), (2, 2, 0), (3, 0, 0)], "objects=floor lamp,Chair"),
         (["object"], [(1, "floor lamp"), (2, "floor lamp"), (1, "chair"), (3, "")], None),
         (
             ["floor lamp", "Chair"],
@@ -267,6 +325,7 @@ def test_the_ways_to_list_objects(header, rows, columns, tmp_path):
     ("header", "rows", "cause"),
     [
         (["room", "Chair", "Fridge"], [(1, "a", 1, 0)], "--columns objects=Chair,Fridge "),
+        (["room", "object1", "object2"], [(1, "a", "cup", "pan")], "objects=object1,object2 "),
         (["room", "d"], [(1, "a", "d/1.png")], "--columns depth=d "),
         (["room"], [(1, "a"), (1, "b")], "line 3: 'rgb/1.png' has another room"),
         (["room", "split"], [(1, "a", "train"), (1, "a", "test")], "line 3: .* both the training"),
@@ -323,6 +382,8 @@ def test_a_table_of_objects_alone(settings, tmp_path):
     [
         ("image,concept,present\nu1_a,tea,no\nu1_b,tea,yes\n", [0, 1]),
         ("u1_a,tea,no\nu1_b,tea\n", [0, 1]),
+        ("image,concepts,xmin,width\nu1_a,['tea'],0.1,640\nu1_b,cup;tea,0.2,640\n", [1, 1]),
+        (",confidence,class,name,image\n0,0.5,41,tea,u1_a\n1,0.25,42,Tea,u1_b\n", [0.5, 0.25]),
         ("image,label,class_id,score\nu1_a,tea,41,0.5\nu1_a,tea,41,0.25\n", [0.5, 0]),
         ("image,concept,certainty\nu1_a,tea,0.1\n", "confidence=certainty"),
         ("image,concept,score,verified\nu1_a,tea,0.9,no\n", "unused=verified"),
@@ -355,6 +416,11 @@ def test_pictures_judged_not_relevant_are_no_truth(tmp_path):
     with pytest.raises(InputError, match="no column is called cluster"):
         lmrt_runs.read_truth(without_clusters)
 
+    with pytest.raises(InputError, match="may be judgements"):
+        lmrt_runs.read_truth(written(tmp_path, "c.csv", "1,a,1\n1,b,0\n"))
+    with pytest.raises(InputError, match="line 1"):  # The first column is R's names of the rows.
+        lmrt_runs.read_clusters(written(tmp_path, "d.csv", '"","V1","V2"\n"1",7,1\n'))
+
 
 def test_a_header_that_names_some_columns_is_not_read_by_place(tmp_path):
     path = written(tmp_path, "a.csv", "topic,minutes,n\n1,30,2\n")
@@ -379,6 +445,7 @@ def test_a_prior_with_sites_under_another_title(tmp_path):
     [
         "time,zone,file,date\n10:00:26,+02:00,a.jpg,2015-05-16\n",
         "file,modified,DateTimeOriginal\na.jpg,2020-01-01 00:00,2015:05:16 10:00:26+02:00\n",
+        "file,zone,tz,date,time\na.jpg,+02:00,+02:00,2015-05-16 00:00:00,10:00:26\n",
         "file,date\na.jpg,2015-05-16,10:00:26,GMT+2\n",
     ],
 )

@@ -111,14 +111,14 @@ def identify(
 
 def _check_answers_table(csv: Path, files: list[Path]) -> None:
     """Refuse a path for the answers that `identify` reads, or would read the next time."""
-    from firstrun.datasets.plants.photo_tables import OBSERVATIONS, tables_read
+    from firstrun.datasets.plants.table_finding import OBSERVATIONS, observation_tables
 
     if csv.name.lower() == OBSERVATIONS:
         raise FileError(csv, f"the table's name must not be {OBSERVATIONS}, which `identify` reads")
     inputs = list(files)
     for path in files:
         if path.is_dir():
-            inputs += tables_read(path)
+            inputs += [table.path for table in observation_tables(path)]
     refuse_output(csv, [".csv"], inputs)
 
 

@@ -20,7 +20,7 @@ from firstrun.io.columns import UNUSED
 from firstrun.io.files import folded
 from firstrun.io.headers import bare
 from firstrun.io.roles import Role, Row, Suspicion, Table
-from firstrun.io.tables import as_whole
+from firstrun.io.tables import as_whole, is_missing
 
 TRAINING = "training"
 VALIDATION = "validation"
@@ -33,14 +33,12 @@ _PART_WORDS = {
 }
 # These may mean validation or test, so they are never read. They still betray a split.
 _VAGUE_PART = re.compile(r"eval(uation)?|holdout|heldout|unassigned|unused|(public|private)test")
-# The titles of a column of flags, with the part for yes and the part for no. fastai has is_valid.
-_FLAG_TITLES = {
-    "isvalid": (VALIDATION, TRAINING),
-    "isval": (VALIDATION, TRAINING),
-    "isvalidation": (VALIDATION, TRAINING),
-    "istest": (TEST, TRAINING),
-    "istrain": (TRAINING, TEST),
-    "istraining": (TRAINING, TEST),
+# A column of yes and no says by its title which part it marks, as fastai's is_valid does.
+_FLAG_TITLES = ("isvalid", "isval", "isvalidation", "istest", "istrain", "istraining")
+_FLAG_WORDS = {
+    TEST: "test|holdout|heldout",
+    VALIDATION: "^(is|in)?val(id|$|set)",
+    TRAINING: "train",
 }
 
 
@@ -56,7 +54,9 @@ def _are_parts(words: set[str]) -> bool:
     parts = {part_named(word) for word in words}
     all_are_parts = all(part_named(word) or _VAGUE_PART.fullmatch(bare(word)) for word in words)
     # A column that says `train` in every row could change nothing.
-    return (all_are_parts and parts != {TRAINING}) or {TRAINING, TEST} <= parts
+    return (all_are_parts and parts != {TRAINING}) or (
+        TRAINING in parts and len(parts - {None}) > 1
+    )
 
 
 def _fold(text: str) -> int | None:
@@ -64,16 +64,30 @@ def _fold(text: str) -> int | None:
         return None
     number = as_whole(re.sub(r"(?i)^fold[ _-]?", "", text))
     if number is None or number >= MAX_FOLDS:
-        raise ValueError(f"is not a whole number from -1 to {MAX_FOLDS - 1}")
+        hint = "; for a split, add --columns split=TITLE" if part_named(text) else ""
+        raise ValueError(f"is not a whole number from -1 to {MAX_FOLDS - 1}{hint}")
     return number
 
 
 ROLES = (
-    Role("split", ("set", "subset", "partition", *_FLAG_TITLES), vague_titles=("part",)),
+    Role(
+        "split", ("set", "subset", "partition", *_FLAG_TITLES), vague_titles=("part",), several=True
+    ),
     Role("group", ("groupid", "recording", "recordingid", "sequence"), cells.name, is_name=True),
-    Role("fold", ("kfold", "cvfold"), _fold),
+    Role("fold", ("foldid", "kfold", "cvfold"), _fold),
 )
-SUSPICION = Suspicion("split", "words such as train and test", _are_parts, always=True)
+SUSPICIONS = (
+    Suspicion(
+        "split",
+        "words such as train and test",
+        _are_parts,
+        always=True,
+        mistaken_for=("group", "label", "room"),
+    ),
+    Suspicion(
+        "split", "yes and no", cells.are_flags, always=True, title="|".join(_FLAG_WORDS.values())
+    ),
+)
 
 
 class Placement(NamedTuple):
@@ -88,26 +102,48 @@ UNPLACED = Placement()
 
 
 def placement_of(table: Table, row: Row, line: int) -> Placement:
-    """Read a row's three roles."""
-    part = _part_of(table, row["split"], line) if row["split"] else ""
+    """Read a row's three roles. A row that only says which part it is not in has no part."""
+    parts = set()
+    is_not_training = False
+    for place in table.places.get("split", ()):
+        word = row["split"][table.titles[place]]
+        if not word or is_missing(word):
+            continue
+        part, is_in_it = _part_of(table, place, word, line)
+        if is_in_it:
+            parts.add(part)
+        is_not_training |= part == TRAINING and not is_in_it
+    if len(parts) > 1:
+        way_out = table.flag_for(UNUSED, table.places["split"][1:])
+        cause = f"this row is in both the {' and the '.join(sorted(parts))} set"
+        raise table.error(line, f"{cause}; mend it, or pass a column over, as with {way_out}")
+    part = next(iter(parts), TEST if is_not_training else "")
     return Placement(part, folded(row["group"] or ""), row["fold"])
 
 
-def _part_of(table: Table, word: str, line: int) -> str:
-    places = table.places["split"]
-    title = bare(table.titles[places[0]])
+def _part_of(table: Table, place: int, word: str, line: int) -> tuple[str, bool]:
+    """Return the part that a cell speaks of, and whether its row is in that part."""
     is_yes = cells.as_flag(word)
-    if title in _FLAG_TITLES and is_yes is not None:
-        if_yes, if_no = _FLAG_TITLES[title]
-        return if_yes if is_yes else if_no
+    if is_yes is not None:
+        for marked, pattern in _FLAG_WORDS.items():
+            if re.search(pattern, bare(table.titles[place])):
+                return marked, is_yes
     part = part_named(word)
     if part is None:
         raise table.error(
             line,
             f"the split {quoted(word)} is none of train, validation and test; "
-            f"if the column means something else, add {table.flag_for(UNUSED, places)}",
+            f"if the column means something else, add {table.flag_for(UNUSED, [place])}",
         )
-    return part
+    return part, True
+
+
+def require_split(table: Table, row: Row, line: int) -> None:
+    """Refuse a row with an empty split, unless the split is a column of ticks."""
+    words = row["split"] or {}
+    are_ticks = all(re.search("|".join(_FLAG_WORDS.values()), bare(title)) for title in words)
+    if not are_ticks and all(is_missing(word or "") for word in words.values()):
+        raise table.error(line, "the split is empty; write train, validation or test")
 
 
 class WholeGroups:

@@ -1,5 +1,7 @@
 """The types of the roles in users' tables. Each reads a cell, or raises a ValueError."""
 
+import ast
+import re
 from collections.abc import Collection
 
 from firstrun.io.tables import ROUNDED, TRUTH_VALUES, as_number, as_whole, is_rounded
@@ -59,3 +61,19 @@ def share(text: str) -> float:
     if number is None:
         raise ValueError("is not a number from 0 to 1, nor yes or no")
     return number
+
+
+def names(text: str) -> list[str] | None:
+    """Read a list as Python or NumPy prints it, such as ['a', 'b']; or else return None."""
+    if text[0] not in "[{(" or not re.search("['\"]", text):
+        return None
+    try:
+        # NumPy prints a list without its commas, which Python would read as one name.
+        words = ast.literal_eval(re.sub(r"(?<=')\s+(?=')", ",", text))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        words = None
+    if not isinstance(words, list | tuple | set) or not all(
+        isinstance(word, str) for word in words
+    ):
+        raise ValueError("is no list of names")
+    return list(words)

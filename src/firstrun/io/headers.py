@@ -69,6 +69,14 @@ def _find_columns(titles: Sequence[str], columns: Columns) -> dict[str, int]:
     return places
 
 
+def _swallows_rows(fields: Sequence[str], header: Header) -> bool:
+    """Return whether a row spans lines because of a stray quote, and not of a long remark."""
+    further_lines = [line for field in fields for line in field.split("\n")[1:]]
+    width = len(header.titles)
+    has_a_row = any(line.count(header.separator) >= width - 1 for line in further_lines)
+    return has_a_row or len(fields) != width
+
+
 def rows_below(
     path: Path, header: Header, limit: int, exported: bool = False, ragged: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
@@ -93,7 +101,10 @@ def rows_below(
                 if is_blank:
                     continue
                 is_too_wide = not ragged and any(map(str.strip, fields[width:]))
-                is_broken = len(fields) < width if exported else last_line > line
+                if exported:
+                    is_broken = len(fields) < width
+                else:
+                    is_broken = last_line > line and _swallows_rows(fields, header)
                 if is_too_wide or is_broken:
                     cause = f"has {len(fields)} fields under a header of {width}"
                     if len(fields) == width or ragged:

@@ -11,7 +11,7 @@ every form:
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ _SAMPLE = 1000  # An unused column is judged by so many of its distinct cells.
 _MOST_SHOWN = 30  # Titles, in a message.
 _REMARKS = re.compile(r"(note|remark|comment|description)s?")
 # What programs call a column that has no name: 0, V1, X1, Column1, Unnamed: 0.
+_FILE_NAME = re.compile(r"(?i).+\.(jpe?g|png|heic|tiff?|webp|bmp|pcd|mp4|mov)")
+_NOT_THERE = MISSING - {"none", "null"}  # Where a value is required, those two are names.
 _NO_TITLE = re.compile(r"(v|x|col|column|field|unnamed)?\d*")
 
 Row = dict[str, Any]
@@ -74,12 +76,16 @@ class Suspicion:
         holds: what it holds, for the message.
         test: of the column's distinct cells, in lower case and without the empty ones.
         always: it counts even where another column has that role.
+        title: what its title must contain, as `bare` spells it.
+        mistaken_for: roles whose columns are tested too, unless the user named them.
     """
 
     role: str
     holds: str
     test: Callable[[set[str]], bool]
     always: bool = False
+    title: str = ""
+    mistaken_for: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,7 @@ class Table:
     Attributes:
         titles: of the columns. Without a header they are the form's `order`.
         places: the columns of each role that the table has.
+        has_header: whether a header gave them.
     """
 
     def __init__(
@@ -121,17 +128,17 @@ class Table:
         self._naming = current_naming()
         self._roles = {role.name: role for role in form.roles}
         self._rivals: dict[int, Role] = {}  # Further columns with the titles of an `is_name` role.
-        self._dismissed: set[int] = set()  # The columns that the user calls unused.
+        self._named: set[int] = set()  # The columns that the user named, if only as unused.
 
         checked_size(path, form.limit)
-        self._has_header = True
+        self.has_header = True
         self._header = self._find_header(is_data)
         # A column without a title needs one by which the user can name it.
         self.titles = [
             title if bare(title) else f"column {place}"
             for place, title in enumerate(self._header.titles, 1)
         ]
-        if self._has_header:
+        if self.has_header:
             self.places = self._assign()
         else:
             self.places = {name: [place] for place, name in enumerate(form.order)}
@@ -151,6 +158,10 @@ class Table:
         absent = [role for role in roles if role not in self]
         if not absent:
             return
+        if any(_FILE_NAME.fullmatch(title) for title in self.titles):
+            example = ",".join(dict.fromkeys([*self.form.order[:1], *roles]))
+            cause = f"needs a header that names its columns, as in `{example}`"
+            raise self.error(self._header.line, cause)
         spare = [self.titles[place] for place in self._unused]
         # Only if there is no choice can the message fill in the title.
         titles = spare if len(spare) == len(absent) == 1 else ["TITLE"] * len(absent)
@@ -168,9 +179,10 @@ class Table:
         """
         self._tell()
         self.require(*(role.name for role in self.form.roles if role.required))
-        samples: dict[int, set[str]] = {
-            place: set() for place in self._unused if place not in self._dismissed
-        }
+        judged = set(self._unused)
+        for suspicion in self.form.suspicions:
+            judged.update(self._places_of(suspicion.mistaken_for))
+        samples: dict[int, set[str]] = {place: set() for place in sorted(judged - self._named)}
         partners: dict[int, dict[tuple[int, str], str]] = {place: {} for place in self._rivals}
         width = len(self.titles)
 
@@ -204,18 +216,24 @@ class Table:
             return self._count_roles(cut.titles), cut.separator != " "
 
         if first_row:
-            headings = [cut for cut in headings if not _is_caption(cut, first_row)]
+            has_one_column = len(first_row.titles) == 1  # Its header looks like a caption.
+            headings = [
+                cut
+                for cut in headings
+                if not _is_caption(cut, first_row)
+                or (has_one_column and self._count_roles(cut.titles))
+            ]
         best = max(headings, key=rank, default=None)
         if best and self._count_roles(best.titles):
             return best
 
         read_text(self.path, self.form.limit)  # If the file is not text, this says so.
         if first_row and not best:
-            self._has_header = False
+            self.has_header = False
             return self._headless(first_row)
         if best is None:
             raise self.error(None, "no line holds data")
-        if self.form.order and any(title[:1].isdigit() for title in best.titles):
+        if is_data and any(title[:1].isdigit() for title in best.titles):
             expected = ",".join(self.form.order)
             cause = f"cannot read {quoted(best.separator.join(best.titles))}"
             raise self.error(best.line, f"{cause}; a line should read `{expected}`")
@@ -223,6 +241,9 @@ class Table:
 
     def _headless(self, first_row: Header) -> Header:
         """Return a header of the form's order, which stands just above the first row."""
+        if any(first_row.titles[len(self.form.order) :]) and not self.form.ragged:
+            cause = f"has more columns than `{','.join(self.form.order)}`; name them in a header"
+            raise self.error(first_row.line, cause)
         lines = [line for number, line in top_lines(self.path) if number >= first_row.line]
         separator = first_row.separator
         if len(first_row.titles) == 1:
@@ -240,8 +261,9 @@ class Table:
         """Give each role the columns that the user named, or else those with its usual titles."""
         bare_titles = [bare(title) for title in self.titles]
         places = self._named_places(bare_titles)
-        self._dismissed = set(places.pop(UNUSED, []))
-        taken = self._dismissed.union(*places.values())
+        self._named = {place for found in places.values() for place in found}
+        places.pop(UNUSED, None)
+        taken = set(self._named)
 
         for is_vague in (False, True):
             for role in self.form.roles:
@@ -293,9 +315,12 @@ class Table:
         both = " and ".join(quoted(title) for title in titles)
         return self.error(line, f"{both} could each be the {role}; {way_out}")
 
+    def _places_of(self, roles: Iterable[str]) -> set[int]:
+        return {place for role in roles for place in self.places.get(role, ())}
+
     @property
     def _unused(self) -> list[int]:
-        taken = {place for places in self.places.values() for place in places}
+        taken = self._places_of(self.places)
         return [place for place in range(len(self.titles)) if place not in taken]
 
     def _tell(self) -> None:
@@ -304,7 +329,7 @@ class Table:
         if not naming.tells or self.path in naming.told:
             return
         naming.told.add(self.path)
-        if not self._has_header:
+        if not self.has_header:
             note(f"{self.path}: no header, so its columns are {', '.join(self.form.order)}")
             return
         roles = []
@@ -331,8 +356,8 @@ class Table:
         return row
 
     def _value(self, role: Role, text: str, line: int) -> Any:
-        if role.required or (role.complete and self._has_header):
-            if not text:
+        if role.required or (role.complete and self.has_header):
+            if text.lower() in _NOT_THERE:
                 raise self.error(line, f"the {role.name} is empty")
         elif not text or (text.lower() in MISSING and not role.complete and not role.several):
             return None
@@ -359,25 +384,31 @@ class Table:
         candidates = {}
         for place, sample in samples.items():
             title = bare(self._header.titles[place])
-            is_index = place == 0 and _NO_TITLE.fullmatch(title)
+            is_index = place == 0 and _NO_TITLE.fullmatch(title) and "".join(sample).isdigit()
             if sample - MISSING and not is_index and not _REMARKS.fullmatch(title):
                 candidates[place] = sample - MISSING
 
         for suspicion in self.form.suspicions:
             if suspicion.role in self and not suspicion.always:
                 continue
-            places = [place for place, cells in candidates.items() if suspicion.test(cells)]
+            judged = self._places_of(suspicion.mistaken_for).union(self._unused)
+            places = [
+                place
+                for place, cells in candidates.items()
+                if place in judged
+                and re.search(suspicion.title, bare(self.titles[place]))
+                and suspicion.test(cells)
+            ]
             if not places:
                 continue
             if self._roles[suspicion.role].several:
                 used = self.flag_for(suspicion.role, self.places.get(suspicion.role, []) + places)
             else:
-                places = places[:1]
-                used = self.flag_for(suspicion.role, places)
+                used = self.flag_for(suspicion.role, places[:1])
             titles = abbreviated([quoted(self.titles[place]) for place in places], _MOST_SHOWN)
             raise self.error(
                 self._header.line,
-                f"the column(s) {titles} hold only {suspicion.holds}, and have no role; "
+                f"the column(s) {titles} hold {suspicion.holds}, but are not the {suspicion.role}; "
                 f"to use them add {used} and to pass them over add {self.flag_for(UNUSED, places)}",
             )
 
@@ -388,6 +419,8 @@ def _is_caption(heading: Header, first_row: Header) -> bool:
         return True
     cells = [cell for cell in heading.titles if cell]
     titles = {bare(cell) for cell in cells}
+    if len(cells) > 1 and not heading.titles[0]:
+        return False  # A data frame's index stands first, so the places are not the form's.
     if len(cells) > 1 and all(_NO_TITLE.fullmatch(title) for title in titles):
         return True
     if any(cell[0].isdigit() for cell in cells):

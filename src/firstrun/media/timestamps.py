@@ -13,7 +13,7 @@ from pathlib import Path
 from firstrun.errors import FileError, quoted
 from firstrun.io.files import path_key, walk
 from firstrun.io.roles import REST, Form, Role, Row, Suspicion, Table
-from firstrun.io.tables import as_number, is_missing
+from firstrun.io.tables import MISSING, as_number
 from firstrun.media.capture import parse_stamp
 
 TIMESTAMPS = "timestamps.csv"
@@ -32,6 +32,8 @@ _YEAR_FIRST = re.compile(r"\d{4}")
 _TIME_RANGE = re.compile(r"(?<![T:\d])\d\d?:\d\d ?-|\d - \d\d?:")
 # What may follow a time in a cell to itself: am, pm, or a zone such as Z, +02:00 or GMT+2.
 _TIME_SUFFIX = re.compile(r"[ap]m|z|utc|(utc|gmt)?[+-]\d\d?(:?\d\d)?", re.IGNORECASE)
+_MIDNIGHT = re.compile(r"[ T]00:00(:00)?$")  # What a spreadsheet adds to a date.
+_NO_TIME = {*MISSING, "nat", "-"}  # pandas writes the first of these two, and exiftool the second.
 _ZONE_NAME = re.compile(r"(africa|america|asia|australia|europe|pacific)/\w+", re.IGNORECASE)
 _NAMED_OFFSET = re.compile(r"(UTC|GMT)[+-]")
 _FILE_NAME = re.compile(r"[^\t;,|:]+\.[^\W_]{2,4}")  # No separator, and an ending.
@@ -72,7 +74,10 @@ def given_times(folder: Path, media: Sequence[Path]) -> dict[int, datetime | Non
             continue
         positions = _positions_by_name(media, folder, path.parent)
         for line, name, time in read_timestamps(path):
-            matches = positions.get(path_key(name), [])
+            # A path from elsewhere, as exiftool writes it, has further folders at its start.
+            parts = path_key(name).split("/")
+            endings = ["/".join(parts[start:]) for start in range(max(len(parts) - 1, 1))]
+            matches = next((positions[key] for key in endings if key in positions), [])
             if len(matches) != 1:
                 cause = "is in several galleries" if matches else "is not in the event"
                 raise FileError(path, f"{quoted(name)} {cause}; write it as gallery/file", line)
@@ -125,17 +130,25 @@ def read_timestamps(path: Path) -> Iterator[tuple[int, str, datetime | None]]:
 
 def _time_of(table: Table, row: Row) -> str:
     """Return the text of a row's time, which may stand in several cells."""
-    cells = [row["time"] or ""]
-    if row["date"] and not _parse_time(cells[0], day_first=True):
-        cells.insert(0, row["date"])
-    zones = [zone for zone in (row["zone"] or {}).values() if zone and not is_missing(zone)]
-    if not any(cells):
+    time, date = (
+        "" if (row[role] or "").lower() in _NO_TIME else row[role] for role in ("time", "date")
+    )
+    text = time or date
+    if time and date:
+        if not _parse_time(time, day_first=True):
+            text = f"{_MIDNIGHT.sub('', date)} {time}"
+    elif text:
+        # A separator within the time may have cut it, if it stands in the last column.
+        [place] = table.places["time" if time else "date"]
+        if place == len(table.titles) - 1:
+            text = _time_text([text, *row[REST]])
+    else:
         return ""
-    # A separator within the time may have cut it, if it stands in the last column.
-    [place] = table.places.get("time") or table.places["date"]
-    if place == len(table.titles) - 1:
-        cells = [_time_text([cell for cell in cells if cell] + row[REST])]
-    return " ".join([*cells, *zones]).strip()
+
+    for zone in (row["zone"] or {}).values():
+        if zone and zone.lower() not in _NO_TIME and not text.endswith(zone):
+            text += f" {zone}"
+    return text
 
 
 def _is_data(row: list[str]) -> bool:

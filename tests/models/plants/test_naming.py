@@ -47,7 +47,18 @@ def test_train_names_the_report_which_finds_the_wrong_label(model, cli):
         "train", "plant2014", "--data", model.parent / "train", "--out", model, "--config", "smoke"
     )
     # Only the photo with the wrong label counts as a miss.
-    assert printed.split()[2:] == ["held_out_photos", "60", "top-1", f"{59 / 60:.4f}", "top-5", "1"]
+    assert printed.split()[2:] == [
+        "held_out_photos",
+        "60",
+        "held_out_species",
+        "3",
+        "all_species",
+        "3",
+        "top-1",
+        f"{59 / 60:.4f}",
+        "top-5",
+        "1",
+    ]
 
     _, _, suggested_command = noted.rpartition(": firstrun ")
     status, _, _ = cli(*suggested_command.split())

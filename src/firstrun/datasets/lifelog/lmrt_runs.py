@@ -38,8 +38,8 @@ def _is_relevant(text: str) -> bool:
 
 def _are_judgements(texts: set[str]) -> bool:
     """Return whether these are yes and no, or small grades, and not all of them relevant."""
-    has_no = any(cells.as_flag(text) is False for text in texts)
-    return has_no and cells.are_flags(texts - {"2", "3", "4"})
+    has_no = any(cells.as_flag(text) is False or text in ("-1", "-2") for text in texts)
+    return has_no and cells.are_flags(texts - {"-2", "-1", "2", "3", "4"})
 
 
 _CLUSTER = Role("cluster", ("clusterid", "moment", "momentid"), cells.whole)
@@ -129,6 +129,10 @@ def read_truth(path: Path) -> dict[int, dict[str, set[int]]]:
         truth[row["topic"]][image].add(row["cluster"])
     if not truth:
         raise table.error(None, "no line holds a relevant picture")
+    clusters = {cluster for images in truth.values() for own in images.values() for cluster in own}
+    if clusters == {0, 1} and not table.has_header:
+        cause = "its third column of 0 and 1 may be judgements, and not clusters"
+        raise table.error(None, f"{cause}; name the columns in a header, as `topic,image,cluster`")
     return {topic: dict(images) for topic, images in truth.items()}
 
 

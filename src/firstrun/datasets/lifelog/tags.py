@@ -22,14 +22,31 @@ from firstrun.io.roles import Form, Role, Suspicion, Table
 from firstrun.io.tables import as_number, inert
 from firstrun.io.terminal import warn
 
+# The titles of a box's coordinates, which may lie between 0 and 1 too.
+_BOX = r"(x|y)(min|max|center|centre)?\d?|w|h|width|height|left|top|right|bottom|area"
+
+
+def _are_verdicts(texts: set[str]) -> bool:
+    return cells.are_flags(texts) and texts != {"1"}
+
+
+def _are_shares(texts: set[str]) -> bool:
+    return all(cells.as_share(text) is not None or text.endswith("%") for text in texts)
+
+
+def _are_numbers(texts: set[str]) -> bool:
+    return all(as_number(text) is not None for text in texts)
+
+
 _CONCEPTS = Form(
     roles=(
         IMAGE,
+        # A detector's `class` is a number, where it has a `name` too.
         Role(
             "concept",
-            ("concepts", "conceptname", "label", "tag", "classname", "class", "category"),
+            ("concepts", "conceptname", "label", "tag", "classname"),
             required=True,
-            vague_titles=("name", "object"),
+            vague_titles=("name", "class", "category", "object"),
             is_name=True,
         ),
         Role(
@@ -42,15 +59,13 @@ _CONCEPTS = Form(
     order=("image", "concept", "confidence"),
     suspicions=(
         Suspicion(
-            "confidence",
-            "yes and no",
-            lambda texts: cells.are_flags(texts) and texts != {"1"},
-            always=True,
+            "confidence", "yes and no", _are_verdicts, always=True, title="^(?!.*(id|class)$)"
         ),
         Suspicion(
-            "confidence",
-            "numbers",
-            lambda texts: all(as_number(text.rstrip("%")) is not None for text in texts),
+            "confidence", "numbers from 0 to 1", _are_shares, title=f"^(?!({_BOX}|.*id|class)$)"
+        ),
+        Suspicion(
+            "confidence", "numbers", _are_numbers, title="conf|prob|score|cert|percent|value"
         ),
     ),
     limit=1024 * MB,
@@ -163,6 +178,17 @@ def read_feedback(
     return dict(judged)
 
 
+def _concepts_in(cell: str, table: Table, line: int) -> list[str]:
+    """Return the concepts of a cell. Under a header, it may list several."""
+    names = [cell]
+    if table.has_header:
+        try:
+            names = cells.names(cell) or re.split("[;|]", cell.strip("[]"))
+        except ValueError as error:
+            raise table.error(line, f"the cell {quoted(cell)} {error}") from None
+    return [folded(name.replace("_", " ")) for name in names if name.strip()]
+
+
 def read_tags(path: Path, collection: Collection) -> Tags:
     """Read lines of `image id or path, concept[, confidence]`. The confidence is 1 by default."""
     index = _PictureIndex(collection)
@@ -178,16 +204,21 @@ def read_tags(path: Path, collection: Collection) -> Tags:
     concepts = array("i")
     confidences = array("f")
     unknown_lines = 0
-    for _, values in Table(path, _CONCEPTS, is_data).rows():
+    table = Table(path, _CONCEPTS, is_data)
+    codes_of_cell: dict[str, list[int]] = {}
+    for line, values in table.rows():
         row = index.find(values["image"])
         if row is None:
             unknown_lines += 1
             continue
-
-        name = folded(values["concept"].replace("_", " "))
-        pictures.append(row)
-        concepts.append(codes.setdefault(name, len(codes)))
-        confidences.append(1.0 if values["confidence"] is None else values["confidence"])
+        cell = values["concept"]
+        if cell not in codes_of_cell:
+            names = _concepts_in(cell, table, line)
+            codes_of_cell[cell] = [codes.setdefault(name, len(codes)) for name in names]
+        for code in codes_of_cell[cell]:
+            pictures.append(row)
+            concepts.append(code)
+            confidences.append(1.0 if values["confidence"] is None else values["confidence"])
 
     if not pictures:
         raise FileError(path, "none of its image ids is in the collection; is it the right file?")

@@ -11,13 +11,8 @@ from pathlib import Path
 
 from firstrun.datasets.placement import TEST, TRAINING, Placement, WholeGroups
 from firstrun.datasets.plants.photo import Photo, view_of
-from firstrun.datasets.plants.photo_tables import (
-    SET_NAME,
-    Entry,
-    Listing,
-    part_of_folders,
-    read_tables,
-)
+from firstrun.datasets.plants.photo_tables import Entry, Listing, read_tables
+from firstrun.datasets.plants.table_finding import SET_NAME, part_of_folders
 from firstrun.errors import FileError, abbreviated
 from firstrun.io.files import folded, natural
 from firstrun.io.terminal import note
@@ -125,13 +120,11 @@ def _folders_agree(labels: Mapping[Path, str], root: Path) -> bool:
 def _placements(folder: Path, paths: Sequence[Path], listing: Listing) -> list[Placement]:
     """Return each photo's placement. Where the tables name no part, the sets' folders may."""
     placements = [listing.entries.get(path, Entry()).placement for path in paths]
-    if any(placement.part for placement in placements):
-        return placements
     parts = [part_of_folders(folder, path) for path in paths]
     if len(set(parts)) == 1:
         return placements
     pairs = zip(placements, parts, strict=True)
-    return [placement._replace(part=part) for placement, part in pairs]
+    return [placement._replace(part=placement.part or part) for placement, part in pairs]
 
 
 def _refuse_cut_groups(photos: Sequence[Photo], listing: Listing) -> None:
@@ -188,7 +181,9 @@ def read_own_photos(
     numbered = set()
     for path, entry in zip(paths, entries, strict=True):
         awaits_label = entry is not no_entry and path in listing.awaiting_label
-        species = entry.label if are_loose or awaits_label else path.parts[depth]
+        species = (
+            entry.label if are_loose or (awaits_label and not entry.label) else path.parts[depth]
+        )
         all_species.append(species)
         if entry.observation and species:
             numbered.add((entry.observation, species))

@@ -176,11 +176,6 @@ def _weight(text: str) -> float:
     return weight
 
 
-def _may_be_sites(texts: set[str]) -> bool:
-    """Return whether these are names, which might be a misspelt `site`, and not just figures."""
-    return not all(as_number(text) is not None for text in texts)
-
-
 _PRIOR = Form(
     roles=(
         Role("site", ("siteid", "sitename")),
@@ -189,7 +184,7 @@ _PRIOR = Form(
         Role("weight", ("prior", "factor"), _weight, required=True),
     ),
     # Without their sites, the weights would hold everywhere.
-    suspicions=(Suspicion("site", "names", _may_be_sites),),
+    suspicions=(Suspicion("site", "what may be sites", lambda _: True),),
 )
 
 

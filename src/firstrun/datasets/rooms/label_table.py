@@ -7,12 +7,10 @@ Only `photo` is required. Paths start at the table's folder. Without a `split` c
 serves both `train` and `predict`.
 """
 
-import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from firstrun.datasets import placement
 from firstrun.datasets.placement import (
@@ -22,42 +20,45 @@ from firstrun.datasets.placement import (
     Placement,
     WholeGroups,
     placement_of,
+    require_split,
 )
 from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels, official
 from firstrun.errors import quoted
 from firstrun.io import cells
 from firstrun.io.headers import bare, top_lines
 from firstrun.io.roles import Form, Role, Row, Suspicion, Table
-from firstrun.io.tables import is_missing
+from firstrun.io.tables import as_whole, is_missing
 from firstrun.media.decoder import NO_DEPTH
 
 _PHOTO = Role(
     "photo",
-    (
-        "rgb",
-        "rgbpath",
-        "rgbfile",
-        "visual",
-        "image",
-        "imagepath",
-        "photopath",
-        "color",
-        "colorpath",
-    ),
+    ("rgb", "rgbpath", "rgbfile", "visual", "image", "imagepath", "photopath", "colorpath"),
     required=True,
-    vague_titles=("file", "filepath", "path", "filename", "imagename", "img"),
+    vague_titles=("file", "filepath", "path", "filename", "imagename", "img", "color"),
     is_name=True,
 )
 _DEPTH = Role("depth", ("depthpath", "depthfile", "depthimage", "cloud", "cloudpath", "pcd"))
-_ROOM = Role("room", ("roomname", "scene", "place"), cells.name, vague_titles=("label", "class"))
+_ROOM = Role("room", ("roomname", "scene", "place", "label", "class"), cells.name, is_name=True)
+_PRESENT = Role("present", ("visible",), cells.flag, complete=True)  # Of a row's objects.
 _OBJECTS = Role("objects", ("object", "objectname", "objectnames"), several=True)
 _FILE_ENDING = re.compile(r".*\.(png|pcd|jpe?g|tiff?|pgm|npy|exr)")
 _LIST_MARK = re.compile(r"[,;|]")
-_NOTHING = ("none", "[]", "set()", "{}", "-")  # These say that no object is in view.
+_NOTHING = ("none", "[]", "set()", "{}", "()", "-", "0")  # These say that no object is in view.
 
 
 def _are_files(texts: set[str]) -> bool:
     return all(_FILE_ENDING.fullmatch(text) for text in texts)
+
+
+def _is_there(text: str) -> bool | None:
+    """Parse yes or no, or how many there are; or return None."""
+    count = as_whole(text)
+    return cells.as_flag(text) if count is None else count > 0
+
+
+def _are_flags_or_counts(texts: set[str]) -> bool:
+    are_counts = "0" in texts and all(len(text) == 1 and text.isdigit() for text in texts)
+    return are_counts or cells.are_flags(texts)
 
 
 def _are_lists(texts: set[str]) -> bool:
@@ -65,10 +66,13 @@ def _are_lists(texts: set[str]) -> bool:
 
 
 FORM = Form(
-    roles=(_PHOTO, _DEPTH, _ROOM, _OBJECTS, *placement.ROLES),
+    roles=(_PHOTO, _DEPTH, _ROOM, _OBJECTS, _PRESENT, *placement.ROLES),
     suspicions=(
-        placement.SUSPICION,
-        Suspicion("objects", "yes and no", cells.are_flags, always=True),
+        *placement.SUSPICIONS,
+        Suspicion("objects", "yes and no, or counts", _are_flags_or_counts, always=True),
+        Suspicion(
+            "objects", "names", lambda _: True, title=r"^(objects?|tags?|labels?|items?)\d*$"
+        ),
         Suspicion("objects", "lists", _are_lists),
         Suspicion("depth", "names of files", _are_files),
     ),
@@ -122,6 +126,8 @@ def read_table(path: Path) -> Configuration:
     """Read the frames of a labels.csv. Each part's frames are numbered from 1, in order."""
     table = Table(path, FORM)
     rows = list(table.rows())
+    if "present" in table:
+        table.require("objects")
     names = _Names(table)
     listed = _merge_rows(table, rows, names)
 
@@ -140,8 +146,8 @@ def read_table(path: Path) -> Configuration:
             is_labelled = frame.objects or frame.says_absent or not empty_is_unlabelled
             truth = Answer(None, frozenset(frame.objects)) if is_labelled else None
 
-        if truth and "split" in table and not frame.placement.part:
-            raise table.error(frame.line, "the split is empty; write train, validation or test")
+        if truth:
+            require_split(table, frame.row, frame.line)
         if truth and frame.placement.group:
             groups.check("group", frame.placement.group, frame.placement, path, frame.line)
 
@@ -168,7 +174,7 @@ def _merge_rows(table: Table, rows: Sequence[tuple[int, Row]], names: _Names) ->
     for line, row in rows:
         place = placement_of(table, row, line)
         photo = _file_beside(table.path, row["photo"])
-        frame = by_photo.setdefault((photo, place.part), _Listed(line, row, place))
+        frame = by_photo.setdefault((photo, place.part or TRAINING), _Listed(line, row, place))
         for role in ("room", "depth", "group", "fold"):
             known = frame.row[role]
             if known is None:
@@ -222,7 +228,7 @@ class _ObjectColumns:
             if text is None:
                 continue
             if title in self._flag_titles and not is_missing(text):
-                is_there = cells.as_flag(text)
+                is_there = _is_there(text)
                 if is_there is None:
                     raise self._table.error(line, f"{quoted(text)} under {title} is not yes or no")
                 words += [title] if is_there else []
@@ -231,22 +237,18 @@ class _ObjectColumns:
                 says_absent = True
             elif not is_missing(text):
                 words += self._split(text, line)
+        if row["present"] is False:
+            return [], True
         return words, says_absent
 
     def _split(self, text: str, line: int) -> list[str]:
-        words: Iterable[Any]
-        if text[0] in "[{(" and re.search("['\"]", text):
-            try:
-                # NumPy prints a list without its commas, which Python would read as one name.
-                words = ast.literal_eval(re.sub(r"(?<=')\s+(?=')", ",", text))
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                words = [None]
-            is_list = isinstance(words, list | tuple | set)
-            if not is_list or not all(isinstance(word, str) for word in words):
-                raise self._table.error(line, f"the objects {quoted(text)} are no list of names")
-        elif self._spaces_separate:
+        try:
+            words = cells.names(text)
+        except ValueError as error:
+            raise self._table.error(line, f"the cell {quoted(text)} {error}") from None
+        if words is None and self._spaces_separate:
             words = text.split()
-        else:
+        elif words is None:
             words = _LIST_MARK.split(text.strip("[]{}"))
             for name in words:
                 parts = name.casefold().split()
