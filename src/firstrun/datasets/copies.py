@@ -132,12 +132,21 @@ def copy_pairs(thumbnails: np.ndarray) -> np.ndarray:
     return np.concatenate(copies)
 
 
-def with_copies_upright(thumbnails: np.ndarray) -> np.ndarray:
-    """Return the thumbnails, with each mirrored or turned copy replaced by its first original."""
-    pairs = copy_pairs(thumbnails)
+def _are_turned(thumbnails: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return (pairs,): whether two copies differ in their orientation.
+
+    Such a pair counts only within a class. Plain pictures, such as stripes, may be alike when
+    turned, and an augmented copy keeps its label anyway.
+    """
     originals = thumbnails[pairs[:, 0]]
     distances = _squared_distances(originals, thumbnails[pairs[:, 1]])
-    is_turned = distances >= _squared_tolerances(originals)
+    return distances >= _squared_tolerances(originals)
+
+
+def with_copies_upright(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the thumbnails, with each mirrored or turned copy replaced by its first original."""
+    pairs = copy_pairs(thumbnails)
+    is_turned = _are_turned(thumbnails, pairs) & (labels[pairs[:, 0]] == labels[pairs[:, 1]])
     upright = thumbnails.copy()
     for original, copy in pairs[is_turned]:  # In order, so that a copy of a copy follows too.
         upright[copy] = upright[original]
@@ -157,9 +166,11 @@ def _identical_pairs(sources: Sources) -> np.ndarray:
     return np.array(pairs, int).reshape(-1, 2)
 
 
-def copies_among(sources: Sources, settings: Settings) -> np.ndarray:
+def copies_among(sources: Sources, labels: np.ndarray, settings: Settings) -> np.ndarray:
     """Return (pairs, 2) rows of files that have the same bytes, or show the same picture."""
     same_bytes = _identical_pairs(sources)
     thumbnails = decoded(sources, ThumbnailDecoder(THUMBNAIL), settings).all()
-    same_picture = copy_pairs(thumbnails)
+    pairs = copy_pairs(thumbnails)
+    same_label = labels[pairs[:, 0]] == labels[pairs[:, 1]]
+    same_picture = pairs[same_label | ~_are_turned(thumbnails, pairs)]
     return np.unique(np.vstack([same_bytes, same_picture]), axis=0)

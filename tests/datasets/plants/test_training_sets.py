@@ -86,7 +86,8 @@ def test_mirrored_and_turned_copies_are_paired_with_their_originals(method):
     thumbnails = np.concatenate([originals, copies])
 
     assert copy_pairs(thumbnails).tolist() == [[row, row + 40] for row in range(40)]
-    assert np.array_equal(with_copies_upright(thumbnails)[40:], originals)
+    assert np.array_equal(with_copies_upright(thumbnails, np.zeros(80))[40:], originals)
+    assert np.array_equal(with_copies_upright(thumbnails, np.arange(80)), thumbnails)
 
 
 def test_names_that_differ_in_unicode_form_or_case_are_one_class(tmp_path):

@@ -141,7 +141,7 @@ class LabelledPhotos:
         if self.validation:
             training_count = len(self.photos) - self.validation
             return Split.named(training_count, self.validation, settings)
-        copies = copies_among(self.sources, settings)
+        copies = copies_among(self.sources, self.labels, settings)
         self._warn_conflicting_copies(copies)
         groups = split_groups(self.photos, copies)
         placements = [photo.placement for photo in self.photos]
@@ -208,7 +208,8 @@ def _with_validation(
     all_sources = Sources(
         [*training.sources.paths, *sources.paths], training.sources.digests + sources.digests
     )
-    groups = split_groups(all_photos, copies_among(all_sources, settings))
+    all_species = np.array([folded(photo.species) for photo in all_photos])
+    groups = split_groups(all_photos, copies_among(all_sources, all_species, settings))
     trained_groups = set(groups[: len(training.photos)])
     candidate_groups = groups[len(training.photos) :]
 

@@ -130,7 +130,7 @@ class LabelledFrames:
         paths = [frame.photo for frame in self.frames]
         photos = hash_and_check(paths, PhotoDecoder, settings.workers)
         thumbnails = decoded(photos, PhotoDecoder(_THUMBNAIL), settings).all()
-        thumbnails = with_copies_upright(thumbnails)
+        thumbnails = with_copies_upright(thumbnails, self.rooms)
         layout = _colour_layout(thumbnails)
         histograms = _colour_histograms(thumbnails)
         features = np.hstack([layout, histograms])
