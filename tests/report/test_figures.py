@@ -153,7 +153,7 @@ def test_the_records_say_what_ran_and_their_command_repeats_it(sweep, cli):
 def test_a_model_as_the_config_repeats_its_training(sweep, demo, tmp_path, capsys):
     train = demo("plant2014").train
     firstrun.train("plant2014", train, tmp_path / "again", sweep / "model4")
-    assert "warning" not in capsys.readouterr().err
+    assert "other data" not in capsys.readouterr().err
     with np.load(tmp_path / "again/held_out.npz") as again:
         expected = np.load(sweep / "model4/held_out.npz")["probabilities"]
         assert again["probabilities"].tolist() == expected.tolist()

@@ -107,7 +107,7 @@ class TaskModule(LightningModule):
 
     def _thaws_later(self) -> bool:
         """Return whether a callback may add weights to the optimiser, which may start empty."""
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        callbacks = getattr(self._trainer, "callbacks", [])  # It may have no Trainer.
         return any(isinstance(callback, BaseFinetuning) for callback in callbacks)
 
     # From a folder to a run, through a Trainer.
