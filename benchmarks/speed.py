@@ -1,6 +1,6 @@
 """Speed and memory on generated data: python benchmarks/speed.py [PART ...]
 
-Only `extraction` downloads a model.
+Only `extraction` and `frames` download models.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from measuring import Row, cost, empty_cache, firstrun, run, timed
 from PIL import Image, ImageOps
 from throughput import GPU, throughput
 
-from firstrun import api
+from firstrun import Tracker, api
 from firstrun.cache import file_digest
 from firstrun.cache.sources import decoded, hash_and_check
 from firstrun.config import Settings
@@ -44,6 +44,7 @@ from firstrun.tasks import find
 # How the preset `default` of plant2025 cuts a plot: 16 + 25 + 36 tiles.
 GRIDS = (4, 5, 6)
 JPEG_QUALITY = 85
+TIMED_FRAMES = 41  # Their median counts.
 
 
 def _numbered_photos(folder: Path, count: int, size: tuple[int, int]) -> Sequence[Path]:
@@ -318,6 +319,33 @@ def extraction(folder: Path) -> Iterator[Row]:
     yield what, "largest difference of a feature", 1e6 * difference, "millionths"
 
 
+def frames(folder: Path) -> Iterator[Row]:
+    """Time `Tracker.update` on a Kinect's frame, beside the bare networks, for robot2014's presets.
+
+    The two take turns, so that a change in the machine's load slows both.
+    """
+    data = robot2014.make(folder / "data")
+    photo = Image.open(min(data.test.rglob("visual_*.png"))).resize((640, 480))
+    frame = (np.asarray(photo), np.full((480, 640), 2000, np.uint16))
+    for preset in ("default", "fast", "plain"):
+        api.train("robot2014", data.train, folder / preset, preset, limit=32, device="cpu")
+        tracker = Tracker(folder / preset)
+        networks = []
+        for branch in tracker.model.branches.values():
+            size = branch.backbone.size
+            networks.append(partial(branch.backbone, torch.rand(1, 3, size, size)))
+
+        ours = []
+        bare = []
+        for _ in range(TIMED_FRAMES):
+            ours.append(timed(partial(tracker.update, *frame)))
+            with torch.no_grad():
+                bare.append(sum(timed(network) for network in networks))
+        what = f"a frame by `{preset}`"
+        yield what, "Tracker.update", 1000 * float(np.median(ours)), "ms"
+        yield what, "the bare networks", 1000 * float(np.median(bare)), "ms"
+
+
 def startup(folder: Path) -> Iterator[Row]:
     """Time two commands that do next to nothing, as the median of five."""
     demo = robot2014.make(folder / "data")
@@ -374,6 +402,7 @@ if __name__ == "__main__":
     in_order = (
         startup,
         extraction,
+        frames,
         cache,
         decoders,
         feeding,

@@ -457,6 +457,19 @@ kinect-default:
       tolerance: 12
       maximum: 700
 
+kinect-fast:
+  developed: "yes"
+  needs: kinect
+  commands:
+    - train robot2014 --data {data} --out {out}/model --config fast
+    - predict robot2014 --data {data} --checkpoint {out}/model --out {out}/runs
+  figures:
+    total:
+      score: robot2014 {out}/runs/firstrun_run1.results --truth {data}/ConfigurationValidation.mat
+      expected: 676.75
+      tolerance: 15
+      maximum: 1014
+
 kinect-plain:
   developed: "yes"
   needs: kinect

@@ -7,11 +7,15 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, finished, run_page, written
+from PIL import Image
 
 import firstrun
+from firstrun.datasets.rooms.records import read_test
+from firstrun.media.clouds import read_depth
 
 EXAMPLES = {
     "plants": "plant2014",
@@ -72,8 +76,8 @@ def test_the_tutorial_names_a_species_and_makes_a_table(cli):
     assert "Where each run wins" in Path("runs/paper.html").read_text()
 
     table = Path("runs/table.tex").read_text()
-    methods = re.findall(r"(?m)^(\w+) & \$.*\\pm", table)  # The first cell of each row with a ±.
-    assert sorted(methods) == ["heads", "lda", "plain"]
+    methods = re.findall(r"(?m)^(\S+) & \$.*\\pm", table)  # The first cell of each row with a ±.
+    assert sorted(methods) == [rf"image\_size={size}" for size in (24, 32, 48)]
     assert r"\mathbf" in table
     assert "published" not in table
     if shutil.which("pdflatex"):
@@ -118,3 +122,22 @@ def test_the_example_under_lightning_cli(demo, monkeypatch):
     run = runpy.run_path(ROOT / "examples/lightning_cli.py")["run"]
     assert firstrun.check("plant2014", run, data.test) == []
     assert firstrun.score("plant2014", run, data.truth).score > 0.5
+
+
+def test_the_page_on_a_robot_and_its_onnx_file_give_identifys_answers(cli, monkeypatch):
+    run_page(ROOT / "docs/robot.md", cli)
+    assert Path("runs/frames.csv").read_text().startswith("frame,file,room,probability,objects\n")
+    page = Path("runs/robot/report.html").read_text()
+    for title in ("Precision and recall of each object", "falsely claimed", "What depth changed"):
+        assert title in page
+
+    _, [frame, *_] = read_test(Path("firstrun-demo/robot2014/data"))
+    millimetres = np.nan_to_num(1000 * read_depth(frame.cloud)).astype(np.uint16)
+    Image.fromarray(millimetres).save("depth.png")
+    script = ROOT / "examples/onnx_rooms.py"
+    assert "import firstrun" not in script.read_text()
+    for files in ([str(frame.photo), "depth.png"], [str(frame.photo)]):
+        monkeypatch.setattr(sys, "argv", ["onnx_rooms", "runs/robot.onnx", *files])
+        answers = firstrun.identify("runs/robot", files)
+        expected = {answer["name"]: answer["probability"] for answer in answers}
+        assert runpy.run_path(script)["probabilities"] == pytest.approx(expected, abs=1e-3)

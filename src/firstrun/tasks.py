@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from firstrun.datasets.writing import Prediction
     from firstrun.engine.folder import ModelFolder
     from firstrun.models.common.baseline import Baseline
+    from firstrun.report.mistakes import ModelSections
     from firstrun.report.parts import Differences, Report
 
 TaskSettings = TypeVar("TaskSettings", bound=Settings)  # A task's class of settings.
@@ -65,6 +66,7 @@ class Task(Generic[TaskSettings, Labelled]):
     foreign_model: Lazy[Callable[..., "Baseline | None"]] | None = None
     # Scores the columns of a held_out.npz.
     score_held_out: Lazy[Callable[..., "Scores"]] | None = None
+    model_sections: Lazy["ModelSections"] | None = None  # What `report` adds about a model.
     # Takes the place of `write_run` where that is given earlier runs.
     mix_runs: Lazy[Callable[..., "Prediction"]] | None = None
     rule_keys: tuple[str, ...] = ()  # The settings that `write_run` takes.
@@ -158,6 +160,7 @@ TASKS = (
         score_held_out=lambda: rooms.decision.score_held_out,
         write_run=lambda: rooms.decision.write_run,
         report=lambda: rooms.report,
+        model_sections=lambda: rooms.model_report.sections,
         other_methods={
             "plain": Method(lambda: rooms.plain.train, lambda: rooms.plain.PlainRooms),
             "svm": Method(lambda: rooms.svm.train, lambda: rooms.svm.OrganisersBaseline),

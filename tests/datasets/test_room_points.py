@@ -172,9 +172,16 @@ def test_every_figure_of_2014_on_paper(tmp_path, caplog):
             "Hall": {"Den": 1, "Hall": 1, "(no answer)": 0},
         },
         "per_object": {
-            "Chair": {"present": 2, "found": 1, "false": 0, "missed": 1, "score": 0.75},
-            "Phone": {"present": 1, "found": 0, "false": 1, "missed": 1, "score": -0.5},
-            "Trash": {"present": 2, "found": 1, "false": 1, "missed": 1, "score": 0.5},
+            "Chair": {
+                "present": 2,
+                "found": 1,
+                "false": 0,
+                "missed": 1,
+                "f1": 2 / 3,
+                "score": 0.75,
+            },
+            "Phone": {"present": 1, "found": 0, "false": 1, "missed": 1, "f1": 0, "score": -0.5},
+            "Trash": {"present": 2, "found": 1, "false": 1, "missed": 1, "f1": 0.5, "score": 0.5},
         },
     }
     assert scores.items[0]["found"] == "Chair Trash"

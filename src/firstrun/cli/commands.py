@@ -236,7 +236,8 @@ def report(
         from firstrun.engine.folder import read_description
 
         read_description(runs[0], spec.name)  # It refuses a model of another task.
-        written = mistakes.write_report(spec.benchmark, runs[0], out, data)
+        more_sections = spec.model_sections() if spec.model_sections else None
+        written = mistakes.write_report(spec.benchmark, runs[0], out, data, more_sections)
     else:
         differences = spec.differences() if spec.differences else None
         written = write_reports(

@@ -104,6 +104,8 @@ def read(model: Path) -> HeldOut | None:
 def summary(held_out: HeldOut, validation: Mapping[str, Any]) -> dict[str, Any]:
     """Return what `train` prints: the top-1 and top-5 accuracy, and the validation figures."""
     accuracies = {"top-1": held_out.top(1), "top-5": held_out.top(5)}
+    if len(held_out.names) == 1:  # There was nothing to tell apart, as for objects without rooms.
+        accuracies = {}
     observation_score = validation.get("official_observation_score", np.nan)
     image_score = validation.get("official_image_score", np.nan)
     if abs(observation_score - image_score) < 1e-6:

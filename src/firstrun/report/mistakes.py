@@ -1,7 +1,7 @@
 """`firstrun report TASK MODEL`: a page on what a model gets wrong among its held-out items."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,8 @@ _PAIRS_SHOWN = 12
 _SUSPECTS_SHOWN = 24
 _CALIBRATION_BINS = 10
 
+ModelSections = Callable[[HeldOut, Path], Iterable[Section]]  # The path is the model's folder.
+
 
 class _Suspect(NamedTuple):
     """A line of the table of suspect labels. The fields' names are its header."""
@@ -33,7 +35,13 @@ class _Suspect(NamedTuple):
     probability: float
 
 
-def write_report(benchmark: Benchmark, model: Path, out: Path, data: Path | None) -> list[Path]:
+def write_report(
+    benchmark: Benchmark,
+    model: Path,
+    out: Path,
+    data: Path | None,
+    more_sections: ModelSections | None = None,
+) -> list[Path]:
     """Write the page, and beside it the table of suspect labels.
 
     Args:
@@ -41,6 +49,7 @@ def write_report(benchmark: Benchmark, model: Path, out: Path, data: Path | None
         model: the model's folder.
         out: the page's path.
         data: where the training photos are now, if they have moved.
+        more_sections: gives the task's own sections, which come last.
 
     Returns:
         The paths of the page and of the table.
@@ -68,6 +77,11 @@ def write_report(benchmark: Benchmark, model: Path, out: Path, data: Path | None
         f"Top-1 {held_out.top(1):.3f} and top-5 {held_out.top(5):.3f}, "
         f"on {len(held_out.labels):,} held-out training items."
     )
+    if more_sections and len(held_out.names) == 1:  # It has learned only objects.
+        sections = []
+        about = f"On {len(held_out.labels):,} held-out training items."
+    if more_sections:
+        sections += more_sections(held_out, model)
     write_text(table_path, csv_text(_Suspect._fields, suspects))
     write_text(out, render(benchmark, model.resolve().name, sections, record={}, about=about))
     return [out, table_path]

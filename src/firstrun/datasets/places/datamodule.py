@@ -21,8 +21,11 @@ from firstrun.datasets.places.records import (
     read_rooms,
     read_sequence,
     room_code,
+    training_and_validation,
 )
+from firstrun.datasets.places.records import Sequence as FrameSequence
 from firstrun.io.arrays import read_classes
+from firstrun.io.columns import ColumnNames, takes_columns
 
 HELD_OUT = 0.2  # The share of each room's frames, when there is no validation sequence.
 
@@ -42,11 +45,11 @@ class PlaceDataset(PhotoDataset):
 
     def __init__(
         self,
-        folder: PathLike,
+        folder: PathLike | FrameSequence,
         transform: Transform | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        sequence = read_sequence(Path(folder))
+        sequence = folder if isinstance(folder, FrameSequence) else read_sequence(Path(folder))
         rooms = listed_rooms(sequence)
         super().__init__(sequence.photos, transform or photo_transform())
         known_rooms = {room for room in rooms if room and room != UNKNOWN}
@@ -83,8 +86,10 @@ class PlaceDataModule(DataModule):
         num_workers: the number of processes that load them; 0 loads them in this one.
         transform: for training. By default it crops and mirrors at random.
         eval_transform: for validation and prediction. By default it squeezes the whole photo.
+        columns: the titles of a table's columns by role, where they are not the usual ones.
     """
 
+    @takes_columns
     def __init__(
         self,
         train: PathLike | Sequence[PathLike],
@@ -96,30 +101,34 @@ class PlaceDataModule(DataModule):
         num_workers: int = 0,
         transform: Transform | None = None,
         eval_transform: Transform | None = None,
+        columns: ColumnNames = None,
     ) -> None:
-        super().__init__(batch_size, num_workers, image_size, eval_transform)
+        super().__init__(batch_size, num_workers, image_size, eval_transform, columns)
         if isinstance(train, list | tuple):
             folders = [Path(folder) for folder in train]
         else:
             folders = [Path(str(train))]
 
+        training, held_out = training_and_validation(
+            folders, Path(validation) if validation else None
+        )
         rooms = set()
-        for folder in folders:
-            rooms.update(read_rooms(read_sequence(folder)))
+        for frames in training:
+            rooms.update(read_rooms(frames))
         self.classes = sorted(rooms - {UNKNOWN})
 
         transform = transform or photo_transform(image_size, augment=True)
         eval_transform = eval_transform or photo_transform(image_size)
-        sequences = [PlaceDataset(folder, transform, self.classes) for folder in folders]
+        sequences = [PlaceDataset(frames, transform, self.classes) for frames in training]
         train_masks = [sequence.labels < len(self.classes) for sequence in sequences]
 
-        if validation:
-            read_rooms(read_sequence(Path(validation)))  # It refuses frames without a room.
-            self.val_set = PlaceDataset(validation, eval_transform, self.classes)
+        if held_out:
+            read_rooms(held_out)  # It refuses frames without a room.
+            self.val_set = PlaceDataset(held_out, eval_transform, self.classes)
         else:
             held_rows = _last_rows_of_each_room(sequences[-1].labels, len(self.classes))
             train_masks[-1][held_rows] = False
-            last_sequence = PlaceDataset(folders[-1], eval_transform, self.classes)
+            last_sequence = PlaceDataset(training[-1], eval_transform, self.classes)
             self.val_set = Subset(last_sequence, sorted(held_rows.tolist()))
 
         subsets = []

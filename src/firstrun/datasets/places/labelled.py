@@ -10,7 +10,8 @@ import numpy as np
 from firstrun.cache import digest_of
 from firstrun.cache.sources import Sources, check_or_raise
 from firstrun.config import Settings
-from firstrun.datasets.places.records import UNKNOWN, read_rooms, read_sequence
+from firstrun.datasets.places.records import UNKNOWN, read_rooms, training_and_validation
+from firstrun.datasets.places.records import Sequence as FrameSequence
 from firstrun.errors import FileError
 from firstrun.io.terminal import warn
 from firstrun.media.photos import PhotoDecoder
@@ -33,9 +34,8 @@ class _Frame(NamedTuple):
     sequence: int
 
 
-def _read_frames(folder: Path, number: int, limit: int | None) -> list[_Frame]:
+def _read_frames(sequence: FrameSequence, number: int, limit: int | None) -> list[_Frame]:
     """Return the first `limit` frames of the sequence with this number."""
-    sequence = read_sequence(folder)
     rooms = read_rooms(sequence)
     frames = []
     for photo, room in zip(sequence.photos, rooms, strict=True):
@@ -45,10 +45,11 @@ def _read_frames(folder: Path, number: int, limit: int | None) -> list[_Frame]:
 
 def _read_labelled(data: Sequence[Path], validation: Path | None, limit: int | None) -> Frames:
     """Read the sequences, and keep the frames whose rooms are known from training."""
+    sequences, held_out = training_and_validation(data, validation)
     training_frames = []
-    for number, folder in enumerate(data):
-        training_frames += _read_frames(folder, number, limit)
-    validation_frames = _read_frames(validation, len(data), limit) if validation else []
+    for number, sequence in enumerate(sequences):
+        training_frames += _read_frames(sequence, number, limit)
+    validation_frames = _read_frames(held_out, len(sequences), limit) if held_out else []
 
     rooms = sorted({frame.room for frame in training_frames} - {UNKNOWN})
     if not rooms:
@@ -57,7 +58,7 @@ def _read_labelled(data: Sequence[Path], validation: Path | None, limit: int | N
         )
     unknown_count = sum(frame.room not in rooms for frame in validation_frames)
     if unknown_count:
-        warn(f"{validation}: passed over {unknown_count} frame(s) in rooms that training lacks")
+        warn(f"{validation or data[0]}: passed over {unknown_count} frame(s) in untrained rooms")
     if len(rooms) == 1:
         warn(f"all training frames are in {rooms[0]}, so the boundary of unknown rooms is a guess")
 
@@ -68,7 +69,7 @@ def _read_labelled(data: Sequence[Path], validation: Path | None, limit: int | N
         rooms=rooms,
         labels=np.array([rooms.index(frame.room) for frame in frames]),
         sequence=sequence_numbers,
-        trains=sequence_numbers < len(data),
+        trains=sequence_numbers < len(sequences),
     )
 
 

@@ -22,7 +22,7 @@ from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.rooms.records import read_truth
-from firstrun.datasets.scores import Scores, source_of, split_items, within_truth
+from firstrun.datasets.scores import Scores, ratio, source_of, split_items, within_truth
 from firstrun.io.terminal import warn
 
 FOUND = 1.0
@@ -113,6 +113,7 @@ def _object_metrics(
         "found": found,
         "false": false,
         "missed": missed,
+        "f1": ratio(2 * found, 2 * found + false + missed),
         "score": FOUND * found + MISTAKE * (false + missed),
     }
 

@@ -198,7 +198,14 @@ class Branch(nn.Module):
         if isinstance(self.decoder, PhotoDecoder):
             return photo_preprocessing(size, self.decoder.crop)
         unit = "metres, with 0 for no measurement"
-        return {"layout": "NCHW", "size": size, "resize": "squeeze", "unit": unit}
+        resizing = "bilinear, of the measured pixels alone; a hole if they are a quarter or less"
+        return {
+            "layout": "NCHW",
+            "size": size,
+            "resize": "squeeze",
+            "interpolation": resizing,
+            "unit": unit,
+        }
 
     def describe(self) -> str:
         """Return the words for this backbone in a run's paragraph on the method."""

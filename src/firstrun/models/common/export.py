@@ -87,8 +87,13 @@ def _allow_any_batch_size(options: dict[str, Any], examples: Mapping[str, Tensor
 
 def _metadata(model: "TaskModule") -> dict[str, str]:
     """Return what a user of the file needs to know, each value as JSON."""
-    return {
+    metadata = {
         "classes": json.dumps(list(model.classes)),
         "class_names": json.dumps(list(model.class_names)),
         "preprocessing": json.dumps(model.preprocessing),
     }
+    # A robot's columns are of two kinds: the rooms take a softmax, and each object a sigmoid.
+    if hasattr(model, "objects"):
+        metadata["rooms"] = json.dumps(list(model.rooms))  # type: ignore[arg-type]
+        metadata["objects"] = json.dumps(list(model.objects))  # type: ignore[arg-type]
+    return metadata

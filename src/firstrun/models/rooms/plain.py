@@ -18,6 +18,7 @@ from firstrun.models.common.branches import present
 from firstrun.models.common.heads import Head, fit_logistic, is_present
 from firstrun.models.rooms import train as steps
 from firstrun.models.rooms.features import TrainingFeatures
+from firstrun.models.rooms.held_out import score_held_out
 from firstrun.models.rooms.model import Features, RoomBaseline
 from firstrun.models.rooms.pipeline import PlainPipeline
 from firstrun.models.rooms.settings import RoomSettings
@@ -56,7 +57,7 @@ def train(data: steps.RoomTraining, folder: ModelFolder, settings: RoomSettings)
         model = steps.build_model(PlainRooms, data, settings, features, {name: heads[-1]}, prior)
 
     logits = held_out_logits(heads, features.validation.frames[name], split.held)
-    model.validation = steps.score_held_out(model, {name: logits}, labelled, split, folder.path)
+    model.validation = score_held_out(model, {name: logits}, labelled, split, folder.path)
     return model.eval()
 
 

@@ -23,7 +23,7 @@ from firstrun.report.parts import Card, Item, Run, Scale, Section, loss_table, p
 
 _SHOWN_FRAMES = 15
 _FARTHEST = 8  # Metres, at the end of the depth's colour scale.
-_CARD_SIDE = 320  # Pixels, of a heat map on the page.
+CARD_SIDE = 320  # Pixels, of a heat map on the page.
 _PANEL_SIDE = 480  # Pixels, of a heat map in the picture that `identify` writes.
 _PANELS_IN_A_ROW = 3
 # The columns of a scored frame that its card shows, and their titles there.
@@ -205,7 +205,7 @@ def _object_card(run: Run, row: int, column: int) -> Card:
     image = None
     photo = parts.photo_at(run.file(details["photos"][row]))
     if photo:
-        image = picture(heat_map(photo, details["object_maps"][row, column]), _CARD_SIDE)
+        image = picture(heat_map(photo, details["object_maps"][row, column]), CARD_SIDE)
     is_right = None
     if number in run.items:
         is_right = name not in run.items[number]["false"].split()

@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from torch import Tensor
 
 from firstrun.cache.sources import Sources
 from firstrun.datasets.rooms.labelled import LabelledFrames
-from firstrun.datasets.splits import HELD_OUT, Split, count_held_out
+from firstrun.datasets.splits import Split
 from firstrun.engine import devices
 from firstrun.engine.devices import Runtime
 from firstrun.engine.fitting import Training
@@ -32,7 +31,6 @@ from firstrun.models.common.branches import Branch, present
 from firstrun.models.common.finetune import Tuning
 from firstrun.models.common.heads import Head, check_features_vary
 from firstrun.models.common.text import TextTower
-from firstrun.models.rooms import decision
 from firstrun.models.rooms.calibration import fit_stack_weights, frame_loss, predict_held_out
 from firstrun.models.rooms.custom import RoomObjectClassifier
 from firstrun.models.rooms.features import (
@@ -41,6 +39,7 @@ from firstrun.models.rooms.features import (
     cached_inputs,
     warn_missing_depth,
 )
+from firstrun.models.rooms.held_out import held_out_maps, score_held_out
 from firstrun.models.rooms.model import PatchHead, RoomBaseline
 from firstrun.models.rooms.patch_training import fit_patch_heads
 from firstrun.models.rooms.settings import RoomSettings
@@ -84,7 +83,11 @@ def train(data: RoomTraining, folder: ModelFolder, settings: RoomSettings) -> Ro
     if features.validation.copies:
         fit_trust(model, by_fold, features, training)
 
-    model.validation = score_held_out(model, stacked_logits, labelled, split, folder.path)
+    maps = None
+    if "photo" in model.patch_heads:
+        fold_heads = [by_key["photo_patches"] for by_key in patch_heads]
+        maps = held_out_maps(fold_heads, features.validation.frames["photo_patches"], split)
+    model.validation = score_held_out(model, stacked_logits, labelled, split, folder.path, maps)
     return model.eval()
 
 
@@ -286,43 +289,3 @@ def fit_names(
     # Each name has its own mean, but all share one spread.
     spread = cosines.std(dim=0, correction=0).mean() + 1e-6
     model.names.fill(vectors=vectors, mean=cosines.mean(dim=0), spread=spread)
-
-
-# Validation.
-
-
-def score_held_out(
-    model: RoomBaseline,
-    logits: Mapping[str, Tensor],
-    labelled: LabelledFrames,
-    split: Split,
-    folder: Path,
-) -> dict[str, object]:
-    """Score the held-out frames, and write their probabilities into the model's folder.
-
-    Args:
-        logits: (held-out frames, R + O) for each set of inputs, such as "photo+depth".
-
-    Returns:
-        The figures that `train` prints.
-    """
-    rows = split.held_rows
-    probabilities = {}
-    for inputs, values in logits.items():
-        probabilities[inputs] = model.probabilities(values).numpy()
-
-    scores = {}
-    if len(rows):
-        for inputs, predicted in probabilities.items():
-            metrics = decision.score_probabilities(
-                predicted, labelled.rooms[rows], labelled.objects[rows], labelled.vocabulary
-            ).metrics
-            scores[inputs] = {key: metrics[key] for key in ("rooms", "objects", "total", "maximum")}
-
-    with_all_inputs = probabilities["+".join(model.inputs)]
-    labelled.write_held_out(folder / HELD_OUT, rows, split.held[rows], with_all_inputs)
-    return {
-        "held_out_frames": len(rows),
-        **count_held_out(labelled.rooms[rows], len(model.rooms), "rooms"),
-        "held_out_score": scores,
-    }
