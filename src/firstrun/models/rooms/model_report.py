@@ -71,8 +71,8 @@ def _curves(
     shown: list[int],
 ) -> Section:
     text = (
-        f"The mean average precision (AP) is {np.nanmean(precisions):.3f}. The hardest one "
-        "is first. The dot is where a run stands, which claims an object above a probability of 1/6."
+        f"The mean average precision (AP) is {np.nanmean(precisions):.3f}. The hardest "
+        "is first. The dot marks a run, which claims an object above a probability of 1/6."
     )
     section = Section("Precision and recall of each object", text)
     row_count = (len(shown) - 1) // _CURVES_IN_A_ROW + 1
