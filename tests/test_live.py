@@ -254,3 +254,8 @@ def test_a_videos_frames_are_identified_in_order(rooms, frames, tmp_path):
     expected = firstrun.identify(rooms, photos, each=True, smooth=True)
     assert [row["seconds"] for row in rows] == [0, 0.5, 1, 1.5]
     assert [row["probability"] for row in rows] == [row["probability"] for row in expected]
+
+
+def test_the_same_depth_has_the_same_bits_in_every_unit():
+    millimetres = np.arange(1, 13001, dtype=np.uint16).reshape(100, 130)
+    assert np.array_equal(read_depth(5 * millimetres, "0.0002"), read_depth(millimetres))

@@ -121,8 +121,10 @@ def _in_metres(values: np.ndarray, unit: str) -> np.ndarray:
     """Convert a depth image to float32 metres. Floats are metres already."""
     if values.dtype.kind == "f":
         return values.astype(np.float32)
-    counts = np.where(values == _NO_RETURN, 0, values).astype(np.float32)
-    return counts * np.float32(metres_per_count(unit))
+    # By way of millimetres, so that the same depth has the same bits in every unit.
+    counts = np.where(values == _NO_RETURN, 0, values)
+    millimetres = counts * (metres_per_count(unit) / UNITS["mm"])
+    return millimetres.astype(np.float32) * np.float32(UNITS["mm"])
 
 
 def _read_cloud(path: Path, header: pcd.Header, unit: str) -> np.ndarray:
