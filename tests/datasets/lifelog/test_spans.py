@@ -101,10 +101,12 @@ def test_a_span_that_is_not_understood_is_refused_with_an_example(text, tmp_path
 
 
 @pytest.mark.parametrize("text", IMPOSSIBLE)
-def test_an_impossible_span_in_a_description_is_refused(text, tmp_path):
+def test_an_impossible_span_refuses_a_query_but_not_a_file(text, tmp_path, capsys):
+    with pytest.raises(InputError, match="cannot understand the span"):
+        from_query(f"I was eating {text}")
     path = topics_file(tmp_path, f"<description>I was eating {text}</description>")
-    with pytest.raises(InputError, match="line 2: cannot understand the span"):
-        read_topics(path)
+    assert str(read_topics(path)[0].span) == "all days"
+    assert "topic 1 is answered without the time" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

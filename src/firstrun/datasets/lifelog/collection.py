@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -103,12 +103,17 @@ class Collection:
 
     def allowed(self, topic: Topic) -> np.ndarray:
         """Return (days, 1440): true within the topic's span, and at its `places` if it has any."""
-        days = np.array([topic.span.has_day(day) for day in self.days])
+        span = topic.span
+        inside = np.empty((len(self.days), MINUTES), bool)
+        for row, day in enumerate(self.days):
+            inside[row] = span.has_day(day)
+            if span.day_start and day != UNDATED:
+                inside[row, : span.day_start] = span.has_day(day - timedelta(days=1))
+        inside &= span.minutes()
         if topic.user:
-            days &= [user in ("", topic.user) for user in self.users]
-        if topic.span != Span():
-            days &= self.dated
-        inside = np.outer(days, topic.span.minutes())
+            inside[[user not in ("", topic.user) for user in self.users]] = False
+        if span != Span():
+            inside[~self.dated] = False
         if not topic.places:
             return inside
 

@@ -14,6 +14,7 @@ from firstrun.datasets.lifelog.time_words import TIMES, Token, readings_of
 # The kinds of token that open a clause, and those that name a time of the day.
 _OPENERS = ("after", "since", "from", "before", "until", "between")
 _HOURS = ("clock", "part")
+_PICTURES = re.compile(r"\b(photo|picture|image|moment|shot)s?\b")
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,19 @@ class _ClauseReader:
                 return replace(clause, bound="onwards", stop=clause.stop + 1)
             if clause.kind in ("weekday", "part"):  # As in "pictures from Saturday".
                 return replace(clause, bound="")
+            if clause.kind == "date" and self._says_where_from(clause):
+                return replace(clause, bound="")
         return clause
+
+    def _says_where_from(self, clause: Clause) -> bool:
+        """Return whether "from" names the time itself, as in "photos from 2019", and no start."""
+        words = [token.text for token in self.tokens[: clause.stop]]
+        has_an_end = {"before", "until", "earlier"} & set(self.kinds[clause.stop :])
+        if self.only_span or has_an_end or "from" not in words[clause.start :]:
+            return False
+        names_a_day = re.search(r"(?<!\d)\d\d?(?!\d)", clause.ends[0])
+        follows_pictures = _PICTURES.search(" ".join(words[: clause.start]))
+        return bool(follows_pictures or not names_a_day)
 
     def _with_negation_and_joint(self, clause: Clause) -> Clause:
         """Widen the clause to the left: over "not", and then over each "and" or "or"."""

@@ -43,6 +43,8 @@ _NO_NOUN = re.compile(
     r"i|we|he|she|they|when|while|where|with|without|but|for|by|as|near|inside|outside|\w*doors"
     r"|was|were|did|had"
 )
+# A weekday after a word in capitals, or after one with a capital that starts no sentence.
+_NAME = re.compile(r"(\b[A-Z]{2,}|(?<=\w )[A-Z][a-z']+) ([A-Z][a-z]+days?)\b")
 # What cutting out a span leaves behind: a space before a mark, or empty brackets.
 _LEFT_BEHIND = re.compile(r" (?=[.,?])|\(\)")
 
@@ -76,7 +78,12 @@ def find_span(sentence: str) -> Reading:
     text = time_words.spelled_out(sentence, only_span=False)
     tokens = time_words.tokens(text)
     candidates = find_clauses(tokens, only_span=False)
-    clauses = [clause for clause in candidates if _speaks_of_time(clause, tokens, text)]
+    names = _names_with_weekdays(sentence)
+    clauses = []
+    for clause in candidates:
+        is_name = clause.kind == "weekday" and text[: tokens[clause.stop - 1].stop].endswith(names)
+        if not is_name and _speaks_of_time(clause, tokens, text):
+            clauses.append(clause)
 
     rest = text
     for clause in reversed(clauses):  # From the end, so that the earlier positions stay true.
@@ -88,6 +95,17 @@ def find_span(sentence: str) -> Reading:
     unused += [match[0] for match in _SOUNDS_LIKE_TIME.finditer(rest)]
     distinct_unused = list(dict.fromkeys(unused))
     return Reading(span_of(clauses), rest, distinct_unused)
+
+
+def _names_with_weekdays(sentence: str) -> tuple[str, ...]:
+    """Return the names that end in a weekday, such as "TGI Fridays", in lower case."""
+    if sentence.istitle():  # Its capitals say nothing.
+        return ()
+    names = []
+    for match in _NAME.finditer(sentence):
+        if time_words.tokens(match[1].lower())[0].kind == "word":  # Not "On" or "Every".
+            names.append(match[0].lower())
+    return tuple(names)
 
 
 def _unused_tokens(tokens: Sequence[Token], clauses: Sequence[Clause]) -> list[Token]:

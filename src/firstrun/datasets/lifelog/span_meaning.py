@@ -5,6 +5,7 @@ ambiguous.
 """
 
 import re
+from calendar import monthrange
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise, product
@@ -17,6 +18,7 @@ from firstrun.datasets.lifelog.spans import (
     WEEKDAYS,
     WHOLE_YEAR,
     Dates,
+    Day,
     Span,
     shifted,
     window,
@@ -26,6 +28,7 @@ from firstrun.datasets.lifelog.time_words import PARTS, days_of, part_of, readin
 # Without years, a range may run over New Year, as "20 Dec to 5 Jan" does. One that goes back by
 # fewer months than this is taken for a mistake.
 _MIN_MONTHS_BACK = 6
+_YEARS = range(1900, 2101)  # Those that an open range, such as "since 2019", is taken to hold.
 
 
 def span_of(clauses: Sequence[Clause]) -> Span:
@@ -35,7 +38,9 @@ def span_of(clauses: Sequence[Clause]) -> Span:
     weekdays = [clause for clause in clauses if clause.axis == "weekday"]
     hours = [clause for clause in clauses if clause.axis == "hours"]
     try:
-        return Span.of(_dates(dates), _weekdays(weekdays), _minutes(hours))
+        return Span.of(
+            _within_years(dates), _weekdays(weekdays), _minutes(hours), _day_start(hours)
+        )
     except OverflowError:
         raise ValueError("it lies beyond the calendar") from None
 
@@ -92,6 +97,40 @@ def _stretches(clauses: Sequence[Clause]) -> Iterator[_Stretch]:
 
 
 # Dates and weekdays.
+
+
+def _within_years(clauses: Sequence[Clause]) -> list[Dates]:
+    """Return the ranges that count. In "in 2019 in September", the year narrows the month."""
+    ranges = list(_dates(clauses))
+    yearless = [(first, last) for first, last in ranges if not first[0]]
+    years = [
+        (first, last)
+        for first, last in ranges
+        if first[0] and (first[1:], last[1:]) == ((1, 1), (12, 31))
+    ]
+    is_list = any(
+        clause.joint in ("and", "or") and clause.ends[0].isdigit() != earlier.ends[0].isdigit()
+        for earlier, clause in pairwise(clauses)
+    )
+    if not yearless or not years or is_list:
+        return ranges
+
+    narrowed = [dates for dates in ranges if dates not in yearless + years]
+    for year, (first, last) in product(_YEARS, yearless):
+        if not any(since[0] <= year <= until[0] for since, until in years):
+            continue
+        # A range over New Year has two pieces within one year.
+        pieces = (
+            [(first, last)] if first <= last else [(first, WHOLE_YEAR[1]), (WHOLE_YEAR[0], last)]
+        )
+        narrowed += [(_in_year(start, year), _in_year(end, year)) for start, end in pieces]
+    return narrowed
+
+
+def _in_year(day: Day, year: int) -> Day:
+    _, month, day_of_month = day
+    _, days_in_month = monthrange(year, month)
+    return year, month, min(day_of_month, days_in_month)
 
 
 def _dates(clauses: Sequence[Clause]) -> Iterator[Dates]:
@@ -185,6 +224,22 @@ def _minutes(clauses: Sequence[Clause]) -> set[int]:
     if not allowed:
         raise ValueError("it leaves no time of day")
     return allowed
+
+
+def _day_start(clauses: Sequence[Clause]) -> int:
+    """Return the minute at which a stretch that runs past midnight ends; or 0 if none does."""
+    hint = _hinting_part(clauses)
+    wanted = [clause for clause in clauses if not clause.negated and clause is not hint]
+    stretches = [stretch for stretch in _stretches(wanted) if not stretch.is_reversed]
+    windows = [_window(stretch, hint.ends[0] if hint else "") for stretch in stretches]
+    if hint:
+        windows.append(window(*part_of(hint.ends[0])))
+
+    ends = [0]
+    for minutes in windows:
+        if {MINUTES - 1, 0} <= minutes and len(minutes) < MINUTES:
+            ends.append(min(set(range(MINUTES)) - minutes))
+    return max(ends)
 
 
 def _hinting_part(clauses: Sequence[Clause]) -> Clause | None:

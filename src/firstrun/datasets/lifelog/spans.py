@@ -1,7 +1,7 @@
 """The days and hours that a topic speaks of, in local time."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 Day = tuple[int, int, int]  # Year, month, day. A year of 0 stands for any.
@@ -23,15 +23,21 @@ class Span:
     dates: tuple[Dates, ...] = ()  # Ranges that include both of their ends.
     weekdays: frozenset[int] = frozenset()  # Monday is 0.
     hours: tuple[tuple[int, int], ...] = ()  # Windows in minutes of the day, without their end.
+    # The minutes before this one belong to the day before, as the small hours of "Friday night" do.
+    day_start: int = field(default=0, compare=False)
 
     @classmethod
     def of(
-        cls, dates: Iterable[Dates], weekdays: Collection[int], minutes: Collection[int]
+        cls,
+        dates: Iterable[Dates],
+        weekdays: Collection[int],
+        minutes: Collection[int],
+        day_start: int = 0,
     ) -> "Span":
         """Return the span in its canonical form, so that equal spans compare and print equal."""
         if len(weekdays) >= len(WEEKDAYS):
             weekdays = ()
-        return cls(_merged(dates), frozenset(weekdays), _windows(minutes))
+        return cls(_merged(dates), frozenset(weekdays), _windows(minutes), day_start)
 
     def __or__(self, other: "Span") -> "Span":
         """Take each part from this span if it has that part, and otherwise from the other."""
@@ -39,6 +45,7 @@ class Span:
             dates=self.dates or other.dates,
             weekdays=self.weekdays or other.weekdays,
             hours=self.hours or other.hours,
+            day_start=self.day_start if self.hours else other.day_start,
         )
 
     def has_day(self, day: date) -> bool:

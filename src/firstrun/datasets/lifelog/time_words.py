@@ -132,6 +132,7 @@ def spelled_out(text: str, only_span: bool) -> str:
     # In "Monday 15 Aug" the weekday adds nothing.
     text = re.sub(rf"(?<!every )(?<!each )\b{_WEEKDAY} (?:the )?(?={_DATE})", "", text)
     text = _with_months(text)
+    text = _with_years(text)
     return _with_minutes(text)
 
 
@@ -158,7 +159,7 @@ def _with_full_weekdays(text: str, only_span: bool) -> str:
 
 def _with_months(text: str) -> str:
     """Turn "aug 15-19" into "aug 15-aug 19", and "15-19 aug" into "15 aug-19 aug"."""
-    link = rf"(?:{_LINK}|, )(?:the )?"
+    link = rf"(?:{_LINK}|, | or )(?:the )?"
     # What shows the second number to be an hour, or a day that has its own month.
     not_a_day = rf"[:.]\d|{_HALF}|{_LINK}\d\d?{_HALF}| (?:of )?{_MONTH}"
     month_first = rf"\b({_MONTH}) ({_NTH})({link})({_NTH})\b(?!{not_a_day})"
@@ -174,6 +175,25 @@ def _with_months(text: str) -> str:
         text = re.sub(month_first, r"\1 \2\3\1 \4", text)
         text = re.sub(month_last, with_later_month, text)
     return text
+
+
+def _with_years(text: str) -> str:
+    """Turn "may or june 2015" into "may 2015 or june 2015", and mark a list's months as months."""
+    text = re.sub(rf"\b(it (?:was|is)) (?={_MONTH}(?!'s))", r"\1 in ", text)
+    choice = r"(?:,? (?:or|and) |, |/)"
+    dated = rf"(?:{_NTH} (?:of )?)?({_MONTH})(?: {_NTH})?,? (\d{{4}})\b"
+    earlier = rf"\b({_MONTH})( {_NTH})?(?=({choice}(?:in |on )?(?:the )?){dated})"
+
+    def with_later_year(match: re.Match[str]) -> str:
+        month, _, _, later_month, year = match.groups()
+        # "December or January 2020" starts in the year before.
+        is_year_before = MONTHS.index(month[:3]) - MONTHS.index(later_month[:3]) > len(MONTHS) / 2
+        return f"{match[0]} {int(year) - is_year_before}"
+
+    for _ in range(_MAX_LISTED_DAYS):  # Each pass completes one more month of a list.
+        text = re.sub(earlier, with_later_year, text)
+    # After another month, "may" and "march" are no verbs.
+    return re.sub(rf"\b({_MONTH},? (?:or|and)) (may|march)\b(?! \w)", r"\1 in \2", text)
 
 
 def _with_minutes(text: str) -> str:

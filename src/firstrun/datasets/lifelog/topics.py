@@ -63,7 +63,7 @@ def topic_number(text: str) -> int | None:
 def from_query(sentence: str) -> Topic:
     """Return the topic whose description is the sentence of --query."""
     try:
-        return _make_topic({"id": ["1"], "description": [sentence.strip()]})
+        return _make_topic({"id": ["1"], "description": [sentence.strip()]}, is_alone=True)
     except ValueError as error:
         raise InputError(f"--query: {error}") from None
 
@@ -129,7 +129,8 @@ def _yaml_topics(path: Path) -> Iterator[tuple[int, _Fields]]:
 # From fields to a topic. These raise ValueError, to which the caller adds the file and the line.
 
 
-def _make_topic(fields: _Fields) -> Topic:
+def _make_topic(fields: _Fields, is_alone: bool = False) -> Topic:
+    """Return a topic. If it `is_alone`, nothing else is lost by refusing its wording."""
     _check_sizes(fields)
     texts = {key: " ".join(fields.get(key, ())) for key in _TEXT_KEYS}
     number = topic_number(texts["id"])
@@ -148,7 +149,13 @@ def _make_topic(fields: _Fields) -> Topic:
     span |= _parsed(parse_span, texts["span"])
     main_key = "description" if texts["description"] else "title"
     for key in (main_key, "context", "adl"):
-        found, texts[key] = _cut_out_span(texts[key], key, number, bool(texts["span"]))
+        try:
+            found, texts[key] = _cut_out_span(texts[key], key, number, bool(texts["span"]))
+        except ValueError as error:
+            if is_alone:
+                raise
+            warn(f"topic {number} is answered without the time in its {key}: {error}")
+            continue
         span |= found
 
     return Topic(

@@ -26,6 +26,7 @@ from firstrun.models.common.hub import (
 # Tokens. SigLIP has 32,000 and CLIP 49,000; the multilingual models have 250,000.
 _MAX_ENGLISH_VOCABULARY = 100_000
 _MIN_ENGLISH = 0.01  # The detector's probability below which a text is not English.
+_MIN_SENTENCE = 5  # Distinct words.
 _SENTENCES_AT_ONCE = 32
 
 
@@ -58,7 +59,8 @@ class TextTower:
     def reads(self, text: str) -> bool:
         """Return False for text that is not English, if the model's vocabulary is an English one.
 
-        Either sign alone misjudges short texts, so the tokenizer and a detector must agree.
+        That is a script which the tokenizer cannot spell; or a whole sentence, if the tokenizer
+        and a detector agree. Nothing can judge a few words, such as "kebab".
         """
         words = re.findall(r"[^\W\d_]+", text.lower())  # Runs of letters, in any script.
         if not words or len(self._tokenizer) > _MAX_ENGLISH_VOCABULARY:
@@ -72,7 +74,7 @@ class TextTower:
             split_words += len(tokens) > 1
         if 2 * unknown_words > len(words):  # Mostly another script.
             return False
-        if len(words) < 2 or 3 * split_words < len(words):
+        if len(set(words)) < _MIN_SENTENCE or 3 * split_words < len(words):
             return True
         probabilities = dict(_language_detector().rank(" ".join(words)))
         return probabilities["en"] > _MIN_ENGLISH

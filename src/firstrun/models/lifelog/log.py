@@ -19,14 +19,15 @@ from firstrun.datasets.lifelog.collection import Collection, plain_words
 from firstrun.datasets.lifelog.spans import MINUTES
 from firstrun.datasets.lifelog.tags import Tags
 from firstrun.models.lifelog.settings import EVERYDAY_PROMPTS, PROMPT, Method
-from firstrun.models.lifelog.wording import Wording
+from firstrun.models.lifelog.wording import ANYTHING, Wording
 from firstrun.vectors import unit
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # From sentences to (sentences, D), of length 1.
 
 _BEFORE_PLACE = "(?:at|in)(?: the| my)?"
 _BEFORE_MOVEMENT = "while|whilst"
-_BEING = re.compile(r"^(?:being|staying|spending time|time spent)\b")  # These name no activity.
+# These name no activity.
+_BEING = re.compile(rf"^(?:being|staying|spending time|time spent|{ANYTHING}$)\b")
 
 
 class Context(NamedTuple):
@@ -101,10 +102,13 @@ class Log:
         return self.places.astype(np.int64) * len(self.collection.movements) + self.movements
 
     def context(self, wording: Wording) -> Context:
-        """Check the place and movement that a topic names, as in "at home" or "while walking"."""
+        """Check the place and movement that a topic names, as in "at home", or denies."""
         text = plain_words(wording.subject)
         holds = np.ones(self.collection.minutes.size, bool)
         phrases = []
+        is_avoided = self._avoided(wording.avoided)
+        if is_avoided is not None:
+            holds &= ~is_avoided
 
         if self.method.place:
             phrase_of_place = _naming_phrases(self.collection.places, _BEFORE_PLACE, text)
@@ -120,12 +124,31 @@ class Log:
                 holds &= (np.array(phrase_of_movement) != "")[self.movements]
                 phrases += phrase_of_movement
 
-        if not phrases:
+        if not phrases and is_avoided is None:
             return Context(holds, wording.prompts)
         for phrase in phrases:
             text = text.replace(phrase, "")
         activity = _BEING.sub("", text).strip()
         return Context(holds, [PROMPT.format(activity)] if activity else [])
+
+    def _avoided(self, denials: Sequence[str]) -> np.ndarray | None:
+        """Return the minutes at a place, or with a movement, that is denied; None if none is named.
+
+        A denial must be the name and no more, so "not working at home" rules out no place.
+        """
+        kinds = []
+        if self.method.place:
+            kinds.append((self.collection.places, self.places, _BEFORE_PLACE))
+        if self.method.movement:
+            kinds.append((self.collection.movements, self.movements, _BEFORE_MOVEMENT))
+
+        masks = []
+        for code_of_name, codes, before in kinds:
+            names = {re.sub(rf"^(?:{before}) ", "", plain_words(denial)) for denial in denials}
+            is_named = np.array([_name(name) in names - {""} for name in code_of_name])
+            if is_named.any():
+                masks.append(is_named[codes])
+        return np.any(masks, axis=0) if masks else None
 
     def words(self, embed: Embed) -> Words | None:
         """Return each minute's words; or None if the log has none."""

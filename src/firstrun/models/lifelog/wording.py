@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from firstrun.datasets.lifelog.topics import Topic
 from firstrun.models.lifelog.settings import PROMPT
 
+ANYTHING = "anything"  # The subject of a topic that only denies.
+
 # The request with which a topic starts. All patterns here expect lower case.
 _REQUEST = re.compile(
     # A verb and its object, as in "show me all the photos of"; or else the start of a question.
@@ -25,10 +27,11 @@ _REQUEST = re.compile(
 # A denial, in brackets or not. Its group is what it denies.
 _DENIAL = re.compile(
     # The denying word. "Forget-me-not", "not only" and "with no parking sign" deny nothing.
-    r"\(?(?<![\w-])(?:(?:but )?not(?! only)|exclud\w+|except(?: for)?|without|other than|apart from"
-    r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
+    r"\(?(?<![\w-])(?:(?:but )?(?:not(?! only)|never)|neither|exclud\w+|except(?: for)?"
+    r"|without|other than|apart from|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
     # It ends at a mark, or where the sentence goes on to say where: "without my laptop in a cafe".
-    r"(\w[^.,;()]*?)(?:\)|(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
+    # But "not at home or at work" goes on denying.
+    r"(\w[^.,;()]*?)(?:\)|(?<!\bor)(?<!\bnor)(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
 # The start of a denial that says that a thing is absent. "Not in a bathroom" names another scene.
 _ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")
@@ -36,6 +39,14 @@ _ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")
 _NOBODY = re.compile(
     r"\b(?:with|and) (?:nobody|no[ -]one)(?: else)?(?: (?:around|in it|in sight|there))?"
 )
+# Other ways to say "not": "wasn't", "can't", and "away from home".
+_CONTRACTION = re.compile(r"\b(?:(can)'t|(\w+)n't)\b")
+_AWAY = re.compile(r"\b(?:away from|outside(?: of)?) (?=(?:my |the )?(?:home|work|office)\b)")
+# What is left of a clause once its denial is gone, as in "eating when I was".
+_EMPTY_CLAUSE = re.compile(
+    r"(?: (?:but|and|when|while|where|i|was|am|did|do|had|could))+ ?(?=[.,?]|$)"
+)
+_BETWEEN_CHOICES = re.compile(r" n?or ")
 # A narrative's verdict on what stands before it: "is not considered relevant", "does not count", or
 # "are not" at the sentence's end.
 _IRRELEVANT = re.compile(
@@ -54,6 +65,8 @@ class Wording:
     excluded: list[str]  # Each counts against a picture that fits it better than the topic.
     # Those of `excluded` that count against any picture that shows them, as in "with no people".
     denied: Sequence[str] = ()
+    # Those that may name a place or a movement in the log, as in "not at home".
+    avoided: Sequence[str] = ()
 
     def __str__(self) -> str:
         text = " | ".join(_distinct(prompt.rstrip(".") for prompt in self.prompts))
@@ -65,18 +78,21 @@ class Wording:
 def whole_wording(topic: Topic) -> Wording:
     """Return a prompt for each of the topic's texts, and all that the topic rules out."""
     written = (topic.title, topic.adl, topic.context, topic.description)
-    texts = [_NOBODY.sub("with no people", text.lower()) for text in written]
+    texts = [_with_plain_denials(text) for text in written]
     title, adl, context, description = [_affirmed(text) for text in texts]
     activity = f"{adl} {context}".strip()
-    relevant, irrelevant = _split_narrative(topic.narrative.lower())
+    relevant, irrelevant = _split_narrative(_without_contractions(topic.narrative))
 
     excluded = list(topic.exclude)
     denied = []
+    avoided = []
     for text in texts:
         for denial in _DENIAL.finditer(text):
             excluded.append(denial[1])
             if _ABSENCE.match(denial[0]):
                 denied.append(denial[1].strip())
+            else:
+                avoided += _BETWEEN_CHOICES.split(denial[1].strip())
     excluded += irrelevant
 
     prompts = [PROMPT.format(phrase) for phrase in (title, activity, description) if phrase]
@@ -85,12 +101,17 @@ def whole_wording(topic: Topic) -> Wording:
     # A context without an activity says less than a description does.
     subjects = [activity, description] if adl else [description, activity]
     subjects += [title, *relevant, *topic.prompts]
-    subject = next((text for text in subjects if text), topic.name.lower())
+    subject = next((text for text in subjects if text), "")
+    if not subject:
+        # If the topic only denies, its own words would find just what it denies.
+        subject = ANYTHING if excluded else topic.name.lower()
+        denied += avoided
     return Wording(
         subject=subject,
         prompts=prompts or [subject],
         excluded=_distinct(text.strip() for text in excluded if text.strip()),
         denied=_distinct(denied),
+        avoided=_distinct(avoided),
     )
 
 
@@ -100,10 +121,24 @@ def plain_wording(topic: Topic) -> Wording:
     return Wording(subject, prompts=[topic.description or subject], excluded=[])
 
 
+def _without_contractions(text: str) -> str:
+    """Return the text in lower case, with "was not" for "wasn't"."""
+    text = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    return _CONTRACTION.sub(r"\1\2 not", text)
+
+
+def _with_plain_denials(text: str) -> str:
+    """Return the text in lower case, with its denials in the words that `_DENIAL` knows."""
+    text = _NOBODY.sub("with no people", _without_contractions(text))
+    return _AWAY.sub("not at ", text)
+
+
 def _affirmed(text: str) -> str:
     """Return the text without its denials and its request."""
-    text = _DENIAL.sub("", text)
+    text, denial_count = _DENIAL.subn("", text)
     text = _REQUEST.sub("", text)
+    if denial_count:
+        text = _EMPTY_CLAUSE.sub("", f" {' '.join(text.split())}")
     return " ".join(text.split()).strip(" .,?")
 
 
