@@ -290,6 +290,7 @@ def test_a_photo_with_two_labels_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("header", "rows", "columns"),
     [
+        (["objects"], [(1, "floor lamp\nChair"), (2, "floor lamp"), (3, "")], None),
         (["objects"], [(1, "floor lamp;Chair"), (2, "floor lamp"), (3, "")], None),
         (["objects"], [(1, "['floor lamp', 'Chair']"), (2, "['floor lamp']"), (3, "[]")], None),
         (["objects"], [(1, "['floor lamp' 'Chair']"), (2, "['floor lamp']"), (3, "[]")], None),

@@ -42,7 +42,7 @@ _ROOM = Role("room", ("roomname", "scene", "place", "label", "class"), cells.nam
 _PRESENT = Role("present", ("visible",), cells.flag, complete=True)  # Of a row's objects.
 _OBJECTS = Role("objects", ("object", "objectname", "objectnames"), several=True)
 _FILE_ENDING = re.compile(r".*\.(png|pcd|jpe?g|tiff?|pgm|npy|exr)")
-_LIST_MARK = re.compile(r"[,;|]")
+_LIST_MARK = re.compile(r"[,;|\n]")
 _NOTHING = ("none", "[]", "set()", "{}", "()", "-", "0")  # These say that no object is in view.
 
 
