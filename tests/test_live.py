@@ -207,6 +207,12 @@ def test_what_is_no_frame_is_refused(pictures, options, cause, rooms):
             ["a/depth/11.24.png", "a/depth/11.28.png", "a/depth/11.33.png"],
             [0, 1, None],
         ),
+        (
+            ["rgb/12.30.45.png", "rgb/12.30.46.png"],
+            ["depth/12.30.45.png", "depth/12.30.46.png"],
+            [0, 1],
+        ),
+        (["c_1598462839412.345.png"], ["d_1598462839409.871.png"], [0]),
         (["rgb/1305031102175304000.png"], ["depth/1305031102160407000.png"], [0]),
     ],
 )
@@ -230,13 +236,14 @@ def test_a_bare_folder_is_predicted_and_identified_alike(frames, trained, tmp_pa
     [run] = firstrun.predict("robot2014", data, tmp_path / "runs", model, depth_unit=0.0002)
     assert firstrun.check("robot2014", run, data) == []
 
-    table = tmp_path / "frames.csv"
+    table = data / "frames.csv"
     assert cli("identify", model, data, "--csv", table, "depth_unit=0.0002")[0] == 0
     rows = list(csv.DictReader(table.read_text().splitlines()))
     assert rows[0]["file"] == "rgb/100.50.png"
     answers = firstrun.read_run("robot2014", run).values()
     expected = [(answer.room or "", sorted(answer.objects)) for answer in answers]
     assert [(row["room"], row["objects"].split()) for row in rows] == expected
+    assert all(frame.cloud != NO_DEPTH for frame in read_test(data)[1])  # The CSV is no labels.
 
 
 def test_a_videos_frames_are_identified_in_order(rooms, frames, tmp_path):

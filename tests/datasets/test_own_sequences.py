@@ -69,3 +69,18 @@ def test_a_table_splits_a_walk(tmp_path):
     data = PlaceDataModule(tmp_path, test=tmp_path)
     assert data.classes == ["A", "B"]
     assert (len(data.train_set), len(data.val_set), len(data.test_set)) == (4, 2, 3)
+
+
+def test_depth_beside_the_photos_is_no_frame(tmp_path):
+    write_frames(tmp_path, ["hall/1.color.png", "lab/2.color.png"])
+    Image.new("I;16", (4, 4)).save(tmp_path / "hall/1.depth.png")
+    assert [photo.name for photo in read_sequence(tmp_path).photos] == [
+        "1.color.png",
+        "2.color.png",
+    ]
+
+
+def test_groups_whose_times_overlap_follow_one_another(tmp_path):
+    names = ["a/0.10.png", "a/0.20.png", "b/0.13.png", "b/0.23.png"]
+    written(tmp_path, "labels.csv", "photo,group\n" + "".join(f"{n},{n[0]}\n" for n in names))
+    assert read_sequence(tmp_path).photos == [tmp_path / name for name in names]

@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 
 from firstrun.errors import FileError, InputError
@@ -21,9 +22,11 @@ MAX_GAP = Decimal("0.05")
 PHOTO_FOLDER = re.compile(r"(?i)(rgb|colou?r|visual|images?|photos?|frames|png)")
 DEPTH_FOLDER = re.compile(r"(?i)(depths?|clouds?|pcd)")
 _KIND_WORD = re.compile(r"(?i)rgb|colou?r|visual|image|photo|depth|cloud|^[rd](?=[-_\d])")
-# Seconds with decimals; or a Unix time in whole milli-, micro- or nanoseconds.
+# A Unix time in milli-, micro- or nanoseconds; or seconds with decimals. 12.30.45 is neither.
 _STAMP = re.compile(
-    r"(?<!\d)(?:(?P<seconds>\d+\.\d+)|(?P<unix>1\d{9})(?P<fraction>(?:\d{3}){1,3}))(?!\d)"
+    r"(?<!\d)(?<!\d\.)"
+    r"(?:(?P<unix>1\d{9})(?P<fraction>(?:\d{3}){1,3})(?:\.(?P<decimals>\d+))?|(?P<seconds>\d+\.\d+))"
+    r"(?!\.?\d)"
 )
 
 
@@ -32,15 +35,23 @@ def time_stamp(path: Path) -> Decimal | None:
     match = _STAMP.search(path.stem)
     if not match:
         return None
-    return Decimal(match["seconds"] or f"{match['unix']}.{match['fraction']}")
+    if match["unix"]:
+        return Decimal(f"{match['unix']}.{match['fraction']}{match['decimals'] or ''}")
+    return Decimal(match["seconds"])
+
+
+def time_stamps(paths: Sequence[Path]) -> list[Decimal] | None:
+    """Return each file's seconds; or None, unless each has a stamp of its own."""
+    stamps = [stamp for stamp in map(time_stamp, paths) if stamp is not None]
+    return stamps if len(set(stamps)) == len(paths) else None
 
 
 def in_order(paths: Sequence[Path]) -> list[Path]:
     """Sort frames by their time stamps if all have one, and else with frame2 before frame10."""
-    by_name = sorted(paths, key=natural)
-    if all(time_stamp(path) is not None for path in paths):
-        return sorted(by_name, key=lambda path: time_stamp(path) or 0)
-    return by_name
+    stamps = time_stamps(paths)
+    if stamps is None:
+        return sorted(paths, key=natural)
+    return [path for _, path in sorted(zip(stamps, paths, strict=True))]
 
 
 def split_by_kind(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
@@ -55,8 +66,15 @@ def split_by_kind(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     return photos, depths
 
 
+def _other_numbers(path: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", _STAMP.sub("", path.stem))]
+
+
 def _frame_name(path: Path) -> tuple[str | int, ...]:
     """Return what the names of a frame's photo and of its depth have in common."""
+    stamp = time_stamp(path)
+    if stamp is not None:  # As whole numbers, the decimals of 1.5 and of 1.05 would be alike.
+        return (str(stamp.normalize()), *_other_numbers(path))
     parts = natural(_KIND_WORD.sub("", path.stem))
     return tuple(part.strip("-_. ") if isinstance(part, str) else part for part in parts)
 
@@ -64,25 +82,20 @@ def _frame_name(path: Path) -> tuple[str | int, ...]:
 def paired(photos: Sequence[Path], depths: Sequence[Path]) -> list[tuple[Path, Path]]:
     """Give each photo the depth of the same name, or else the nearest in time, or else NO_DEPTH."""
     by_name: dict[tuple[str | int, ...], Path] = {}
-    by_time = {}
     for depth in depths:
-        stamp = time_stamp(depth)
-        if stamp is not None:
-            by_time[stamp] = depth
-        elif by_name.setdefault(_frame_name(depth), depth) != depth:
-            other = by_name[_frame_name(depth)]
+        other = by_name.setdefault(_frame_name(depth), depth)
+        if other != depth:
             raise FileError(depth, f"is the depth of the same frame as {other}; keep one")
+    by_time = dict(zip(time_stamps(depths) or (), depths, strict=False))
     stamps = sorted(by_time)
 
     frames = []
-    for photo in photos:
+    for photo, stamp in zip_longest(photos, time_stamps(photos) or ()):
         depth = by_name.get(_frame_name(photo), NO_DEPTH)
-        stamp = time_stamp(photo)
-        if stamp is not None and stamps:
+        if depth == NO_DEPTH and stamp is not None and stamps:
             after = bisect_left(stamps, stamp)
-            gap, nearest = min(
-                (abs(near - stamp), near) for near in stamps[max(after - 1, 0) : after + 1]
-            )
+            neighbours = stamps[max(after - 1, 0) : after + 1]
+            gap, nearest = min((abs(near - stamp), near) for near in neighbours)
             depth = by_time[nearest] if gap <= MAX_GAP else NO_DEPTH
         frames.append((photo, depth))
 

@@ -106,7 +106,12 @@ def read_sequence(folder: Path) -> Sequence:
         frames = read_table(table).test
         if not frames:
             raise FileError(table, "no row is marked test, so there is nothing to predict")
-        return _own_sequence(folder, [frame.photo for frame in frames], table=table)
+        # One group follows another, even if their times overlap.
+        groups = grouped((frame.placement.group, frame.photo) for frame in frames)
+        walks = [_own_sequence(folder, photos) for photos in groups.values()]
+        photos = [photo for one_walk in walks for photo in one_walk.photos]
+        times = [time for one_walk in walks for time in one_walk.times]
+        return Sequence(folder, photos, times, table)
 
     photos = []
     for photo in walk(folder, _ENDINGS, depth=3):
@@ -122,6 +127,7 @@ def read_sequence(folder: Path) -> Sequence:
     names_have_rooms = any(_ROOM.search(photo.stem) for photo in timed_photos)
     parents = sorted({photo.parent for photo in photos})
     if _are_room_folders(parents) and not names_have_rooms:
+        photos, _ = split_by_kind(photos)
         return _own_sequence(folder, photos, has_room_folders=True)
     if timed_photos:
         return _timed_sequence(folder, photos)

@@ -92,6 +92,8 @@ def lists_frames(path: Path) -> bool:
     if not top_lines(path):
         return False
     table = Table(path, FORM)
+    if "probability" in map(bare, table.titles):  # These are a model's answers, as from `identify`.
+        return False
     return "photo" in table and (len(table.places) > 1 or len(table.titles) == 1)
 
 
