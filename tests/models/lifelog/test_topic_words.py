@@ -36,6 +36,7 @@ def meals(tmp_path):
         ("eating, except at work", [8, 15, 18]),
         ("eating, neither at home nor at work", [15, 18]),
         ("eating but not at home or work", [15, 18]),
+        ("eating, not at home and not at work", [15, 18]),
         ("eating when I was not walking", [8, 12, 18]),
         ("When I was not at home", [12, 15, 18]),
     ],
@@ -50,6 +51,8 @@ def test_a_denied_place_or_movement_is_left_out(query, hours, meals):
     [
         ("eating when I wasn't at home", "eating", ["at home"]),
         ("When I was not at home", "anything", ["at home"]),
+        ("a car outside my home", "a car outside my home", []),
+        ("I don't remember the sushi bar", "i do not remember the sushi bar", []),
         ("sitting outside the cafe", "sitting outside the cafe", []),
     ],
 )
@@ -73,6 +76,11 @@ def test_what_is_denied_is_in_no_prompt(query, subject, excluded):
         ("photos of cats from 19 Aug 2016", "2016-08-19"),
         ("cats from 2019 onwards", "2019-01-01 to the end"),
         ("cats from 2017 to 2019", "2017-01-01 to 2019-12-31"),
+        ("cats from 2019 to now", "2019-01-01 to the end"),
+        ("photos of cats from 19 Aug 2016 on.", "2016-08-19 to the end"),
+        ("snow between October and April 2020", "2019-10-01 to 2020-04-30"),
+        ("drinks after 8 PM Friday", "Fri, 20:00-24:00"),
+        ("drinks in Dublin Saturday", "Sat"),
         ("dinner at TGI Fridays", "all days"),
         ("dinner at Ruby Tuesday on a Monday", "Mon"),
         ("dinner in Dublin on Fridays", "Fri"),

@@ -133,7 +133,8 @@ class _ClauseReader:
             return replace(clause, bound=strict_bound or following, stop=clause.stop + 1)
         if clause.bound == "from":
             rest = [token.text for token in self.tokens[clause.stop :]]
-            if rest == ["on"]:  # As in "from 19 Aug on".
+            # As in "from 19 Aug on".
+            if rest[:1] == ["on"] and self.kinds[clause.stop + 1] in ("end", "mark", "and"):
                 return replace(clause, bound="onwards", stop=clause.stop + 1)
             if clause.kind in ("weekday", "part"):  # As in "pictures from Saturday".
                 return replace(clause, bound="")
@@ -145,7 +146,8 @@ class _ClauseReader:
         """Return whether "from" names the time itself, as in "photos from 2019", and no start."""
         words = [token.text for token in self.tokens[: clause.stop]]
         has_an_end = {"before", "until", "earlier"} & set(self.kinds[clause.stop :])
-        if self.only_span or has_an_end or "from" not in words[clause.start :]:
+        goes_on = self.kinds[clause.stop] == "to"  # As in "from 2019 to now".
+        if self.only_span or has_an_end or goes_on or "from" not in words[clause.start :]:
             return False
         names_a_day = re.search(r"(?<!\d)\d\d?(?!\d)", clause.ends[0])
         follows_pictures = _PICTURES.search(" ".join(words[: clause.start]))

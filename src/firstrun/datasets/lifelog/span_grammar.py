@@ -43,8 +43,12 @@ _NO_NOUN = re.compile(
     r"i|we|he|she|they|when|while|where|with|without|but|for|by|as|near|inside|outside|\w*doors"
     r"|was|were|did|had"
 )
-# A weekday after a word in capitals, or after one with a capital that starts no sentence.
-_NAME = re.compile(r"(\b[A-Z]{2,}|(?<=\w )[A-Z][a-z']+) ([A-Z][a-z]+days?)\b")
+# A weekday after a word in capitals, or after one with a capital that starts no sentence. It is a
+# time after all in "8 PM Friday" and in "with Anna Friday evening".
+_NAME = re.compile(
+    r"(\b(?![AP]M )[A-Z]{2,}|(?<=\w )(?<!\bin )(?<!\bwith )[A-Z][a-z']+) ([A-Z][a-z]+days?)\b"
+    rf"(?! (?:{'|'.join(time_words.PARTS)}))"
+)
 # What cutting out a span leaves behind: a space before a mark, or empty brackets.
 _LEFT_BEHIND = re.compile(r" (?=[.,?])|\(\)")
 

@@ -186,6 +186,8 @@ def _with_years(text: str) -> str:
 
     def with_later_year(match: re.Match[str]) -> str:
         month, _, _, later_month, year = match.groups()
+        if re.search(rf"between (?:the )?(?:{_NTH} (?:of )?)?$", match.string[: match.start()]):
+            return match[0]  # A range takes its years from `span_meaning.py`.
         # "December or January 2020" starts in the year before.
         is_year_before = MONTHS.index(month[:3]) - MONTHS.index(later_month[:3]) > len(MONTHS) / 2
         return f"{match[0]} {int(year) - is_year_before}"

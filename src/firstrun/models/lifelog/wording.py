@@ -26,12 +26,15 @@ _REQUEST = re.compile(
 )
 # A denial, in brackets or not. Its group is what it denies.
 _DENIAL = re.compile(
-    # The denying word. "Forget-me-not", "not only" and "with no parking sign" deny nothing.
-    r"\(?(?<![\w-])(?:(?:but )?(?:not(?! only)|never)|neither|exclud\w+|except(?: for)?"
-    r"|without|other than|apart from|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
+    # The denying word. "Forget-me-not", "not only", "I do not remember" and "with no parking sign"
+    # deny nothing.
+    r"\(?(?<![\w-])(?:(?:but )?(?:not|never)(?! (?:only|remember|recall|know|find|sure)\b)"
+    r"|neither|exclud\w+|except(?: for)?|without|other than|apart from"
+    r"|(?:with|and|but) no(?! (?:\w+ )?signs?\b)) "
     # It ends at a mark, or where the sentence goes on to say where: "without my laptop in a cafe".
     # But "not at home or at work" goes on denying.
-    r"(\w[^.,;()]*?)(?:\)|(?<!\bor)(?<!\bnor)(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
+    r"(\w[^.,;()]*?)"
+    r"(?:\)|(?<!\bor)(?<!\bnor)(?<!\band)(?<!\bnot)(?= (?:in|at|on|while|when) )|(?=[.,;(?]|$))"
 )
 # The start of a denial that says that a thing is absent. "Not in a bathroom" names another scene.
 _ABSENCE = re.compile(r"\(?(?:without|\w+ no) ")
@@ -41,12 +44,14 @@ _NOBODY = re.compile(
 )
 # Other ways to say "not": "wasn't", "can't", and "away from home".
 _CONTRACTION = re.compile(r"\b(?:(can)'t|(\w+)n't)\b")
-_AWAY = re.compile(r"\b(?:away from|outside(?: of)?) (?=(?:my |the )?(?:home|work|office)\b)")
+_AWAY = re.compile(  # "Outside my home" is a place by it, and denies nothing.
+    r"\b(?:away from|outside of|outside(?! my| the)) (?=(?:my |the )?(?:home|work|office)\b)"
+)
 # What is left of a clause once its denial is gone, as in "eating when I was".
 _EMPTY_CLAUSE = re.compile(
     r"(?: (?:but|and|when|while|where|i|was|am|did|do|had|could))+ ?(?=[.,?]|$)"
 )
-_BETWEEN_CHOICES = re.compile(r" n?or ")
+_BETWEEN_CHOICES = re.compile(r" (?:n?or|and)(?: not)? ")
 # A narrative's verdict on what stands before it: "is not considered relevant", "does not count", or
 # "are not" at the sentence's end.
 _IRRELEVANT = re.compile(
