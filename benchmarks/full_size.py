@@ -19,7 +19,7 @@ from generated import distinct_jpegs, fill_cache, jpegs, write_photos, write_pla
 from measuring import Row, cost, firstrun, run
 
 from firstrun.datasets.plants import runs as plant2014
-from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
+from firstrun.datasets.room_labels import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms.records import read_mat
 from firstrun.datasets.rooms.scoring import score
 from firstrun.engine.samples import sample_rows

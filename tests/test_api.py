@@ -18,7 +18,7 @@ from torch import nn
 import firstrun
 from firstrun.datasets import PlantDataModule
 from firstrun.datasets.plants.records import read_all
-from firstrun.datasets.rooms.frame import OBJECTS, ROOMS
+from firstrun.datasets.room_labels import OBJECTS, ROOMS
 from firstrun.models.common.loading import load_backbone
 
 SMALL_VIT = {

@@ -12,8 +12,8 @@ from firstrun.datasets.lifelog import records as lifelog2018
 from firstrun.datasets.lifelog.tags import read_tags
 from firstrun.datasets.places import records as robot2009
 from firstrun.datasets.plants import records as plant2014
+from firstrun.datasets.room_labels import ROOMS
 from firstrun.datasets.rooms import records as robot2014
-from firstrun.datasets.rooms.frame import ROOMS
 from firstrun.errors import InputError
 from firstrun.media.timestamps import read_timestamps
 

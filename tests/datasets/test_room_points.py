@@ -10,9 +10,9 @@ from sklearn.metrics import confusion_matrix
 
 import firstrun
 from firstrun.datasets.places import scoring as robot2009
+from firstrun.datasets.room_labels import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms import scoring as robot2014
-from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer, Labels
 from firstrun.datasets.rooms.records import read_configuration
 from firstrun.datasets.scores import Scores
 

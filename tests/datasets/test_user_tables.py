@@ -17,11 +17,10 @@ from PIL import Image
 import firstrun
 from firstrun import InputError
 from firstrun.config import ImageSettings
-from firstrun.datasets import PlantDataModule, RoomDataModule, placement
+from firstrun.datasets import PlantDataModule, RoomDataModule, placement, room_table
 from firstrun.datasets.lifelog import adlt_runs, lmrt_runs, tags
 from firstrun.datasets.plants import plots, table_finding
 from firstrun.datasets.plants.records import read_folder, read_truth
-from firstrun.datasets.rooms import label_table
 from firstrun.io.columns import naming
 from firstrun.io.headers import bare
 from firstrun.io.roles import Form, Role, Table
@@ -84,7 +83,7 @@ def test_columns_are_found_by_title_in_any_order(order, separator, is_upper, tmp
 def test_the_docs_list_every_usual_title():
     page = (Path(__file__).parents[2] / "docs/tables.md").read_text()
     listed = {bare(word) for word in re.findall("`([^`]+)`", page)}
-    forms = [table_finding.FORM, label_table.FORM, tags._CONCEPTS, tags._FEEDBACK, plots._PRIOR]
+    forms = [table_finding.FORM, room_table.FORM, tags._CONCEPTS, tags._FEEDBACK, plots._PRIOR]
     forms += [lmrt_runs._TRUTH, adlt_runs._TRUTH, timestamps._FORM]
     titles = set()
     for form in forms:
@@ -317,7 +316,7 @@ def test_a_photo_with_two_labels_is_refused(tmp_path):
 def test_the_ways_to_list_objects(header, rows, columns, tmp_path):
     table = frames(tmp_path, header, rows)
     with naming(columns):
-        training = label_table.read_table(table).training
+        training = room_table.read_table(table).training
     objects = [frame.truth.objects for frame in training]
     assert objects == [{"floorlamp", "Chair"}, {"floorlamp"}, set()]
 
@@ -338,7 +337,7 @@ def test_the_ways_to_list_objects(header, rows, columns, tmp_path):
 )
 def test_a_table_of_rooms_that_is_not_understood_is_refused(header, rows, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
-        label_table.read_table(frames(tmp_path, header, rows))
+        room_table.read_table(frames(tmp_path, header, rows))
 
 
 def test_rooms_with_validation_rows_and_rows_without_a_label(tmp_path, capsys):

@@ -9,8 +9,8 @@ from helpers import written
 import firstrun
 from firstrun.datasets.plants import scoring as plant_scoring
 from firstrun.datasets.plants.photo import Photo
+from firstrun.datasets.room_labels import Answer
 from firstrun.datasets.rooms import scoring as room_scoring
-from firstrun.datasets.rooms.frame import Answer
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from helpers import written
 
 import firstrun
-from firstrun.datasets.rooms.frame import OBJECTS, Answer, Labels
+from firstrun.datasets.room_labels import OBJECTS, Answer, Labels
 from firstrun.models.rooms import decision
 
 

@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 import firstrun
 from firstrun.datasets import RoomDataset
-from firstrun.datasets.rooms.frame import Labels
+from firstrun.datasets.room_labels import Labels
 from firstrun.media.clouds import DepthDecoder
 from firstrun.models.rooms import decision
 from firstrun.models.rooms.model import PatchHead, Stack, log_mean_exp

@@ -21,8 +21,8 @@ from typing import Any
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.frame_files import DEPTH_FOLDER, PHOTO_FOLDER, split_by_kind, time_stamp
 from firstrun.datasets.placement import part_named
-from firstrun.datasets.rooms.frame import Frame
-from firstrun.datasets.rooms.label_table import read_table
+from firstrun.datasets.room_labels import Frame
+from firstrun.datasets.room_table import read_table
 from firstrun.errors import FileError, abbreviated
 from firstrun.grouping import grouped
 from firstrun.io.files import natural, nothing_here, only_one, walk

@@ -1,5 +1,4 @@
 from . import demo as demo
-from . import frame as frame
 from . import labelled as labelled
 from . import records as records
 from . import runs as runs

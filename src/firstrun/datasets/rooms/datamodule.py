@@ -20,7 +20,7 @@ from firstrun.datasets.loading import (
     as_path,
     photo_transform,
 )
-from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
+from firstrun.datasets.room_labels import NO_ROOM, Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
 from firstrun.datasets.rooms.paired import moves_together, refuse_moving, transform_together
 from firstrun.datasets.rooms.records import read_test, read_training

@@ -12,8 +12,8 @@ from scipy.io import savemat
 
 from firstrun.datasets import drawing
 from firstrun.datasets.benchmark import Demo
+from firstrun.datasets.room_labels import OBJECTS, ROOMS, Answer
 from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, Answer
 from firstrun.io.files import replacing
 
 SIZE = (80, 60)  # A frame's width and height.

@@ -3,6 +3,13 @@
 from firstrun.datasets import rooms
 from firstrun.datasets.benchmark import Benchmark, Option
 
+
+def _official(name: str) -> str:
+    from firstrun.datasets.room_labels import official
+
+    return official(name)
+
+
 ROBOT2014 = Benchmark(
     name="robot2014",
     title="Robot Vision 2014: the room and the objects in each Kinect frame",
@@ -16,7 +23,7 @@ ROBOT2014 = Benchmark(
     runs=lambda: rooms.runs,
     scoring=lambda: rooms.scoring,
     make_demo=lambda folder: rooms.demo.make(folder),
-    class_name=lambda name: rooms.frame.official(name),
+    class_name=_official,
     options=(
         Option(
             "labels",

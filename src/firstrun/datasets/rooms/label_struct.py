@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from firstrun.datasets.rooms.frame import OBJECTS, Answer, Configuration, Frame, Labels, official
+from firstrun.datasets.room_labels import OBJECTS, Answer, Configuration, Frame, Labels, official
 from firstrun.errors import FileError, first_line
 
 _LAST_DIGITS = re.compile(r"[0-9]{1,9}$")  # The 12 of visual_12.

@@ -12,7 +12,7 @@ from firstrun.cache.sources import Sources, decoded, hash_and_check, refuse_bad
 from firstrun.config import ImageSettings, Settings
 from firstrun.datasets.copies import with_copies_upright
 from firstrun.datasets.placement import Placement, placed_split
-from firstrun.datasets.rooms.frame import NO_ROOM, Frame, Labels
+from firstrun.datasets.room_labels import NO_ROOM, Frame, Labels
 from firstrun.datasets.rooms.records import read_marked_validation, read_training, read_validation
 from firstrun.datasets.splits import Split, scene_split, write_held_out
 from firstrun.errors import InputError

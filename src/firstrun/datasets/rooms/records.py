@@ -4,7 +4,7 @@
     testVisual/visual_1.png ...         testDepth/depth_1.pcd ...
     Configuration*.mat
 
-The frames are listed and labelled in the .mat (`label_struct.py`), or in a CSV (`label_table.py`).
+The frames are listed and labelled in the .mat (`label_struct.py`), or in a CSV (`room_table.py`).
 This module finds that file, and then the files that it lists.
 """
 
@@ -18,9 +18,9 @@ import numpy as np
 from firstrun.cache.memo import memoize_or_fault
 from firstrun.datasets.benchmark import Inspection
 from firstrun.datasets.frame_files import bare_frames
-from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels
+from firstrun.datasets.room_labels import NO_ROOM, Answer, Configuration, Frame, Labels
+from firstrun.datasets.room_table import is_table, lists_frames, read_table
 from firstrun.datasets.rooms.label_struct import number_in_name, parse_struct
-from firstrun.datasets.rooms.label_table import is_table, lists_frames, read_table
 from firstrun.errors import Fault, FileError, abbreviated, first_line
 from firstrun.io.files import MB, checked_size, nothing_here, only_one, walk
 from firstrun.io.tables import recognised

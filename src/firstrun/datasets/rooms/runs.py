@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from firstrun.datasets.rooms.frame import OBJECTS, ROOMS, VISIO_SPELLINGS, Answer, Labels, official
+from firstrun.datasets.room_labels import OBJECTS, ROOMS, VISIO_SPELLINGS, Answer, Labels, official
 from firstrun.datasets.rooms.records import read_test
 from firstrun.errors import Fault, FileError, quoted, suggestion
 from firstrun.io.checker import Checker

@@ -18,9 +18,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from firstrun.datasets.room_labels import Answer, Labels
 from firstrun.datasets.room_points import room_metrics, room_points
 from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.frame import Answer, Labels
 from firstrun.datasets.rooms.records import read_truth
 from firstrun.datasets.scores import Scores, ratio, source_of, split_items, within_truth
 from firstrun.io.terminal import warn

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from firstrun.datasets.loading import PathLike
+from firstrun.datasets.room_labels import Labels
 from firstrun.datasets.rooms.datamodule import RoomDataModule
 from firstrun.datasets.rooms.editions import ROBOT2014
-from firstrun.datasets.rooms.frame import Labels
 from firstrun.engine.feed import Batch
 from firstrun.engine.precision import true_float32
 from firstrun.models.common.labels import relabelled, required_positions

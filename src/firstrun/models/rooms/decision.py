@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from firstrun.datasets.room_points import WORTH_ANSWERING
-from firstrun.datasets.rooms import runs
-from firstrun.datasets.rooms.frame import (
+from firstrun.datasets.room_labels import (
     OBJECTS,
     ROOMS,
     VISIO_SPELLINGS,
@@ -19,6 +17,8 @@ from firstrun.datasets.rooms.frame import (
     Labels,
     official,
 )
+from firstrun.datasets.room_points import WORTH_ANSWERING
+from firstrun.datasets.rooms import runs
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING, score
 from firstrun.datasets.scores import Scores

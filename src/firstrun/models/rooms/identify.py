@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from firstrun.datasets.rooms.frame import NO_ROOM, Labels
+from firstrun.datasets.room_labels import NO_ROOM, Labels
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
 from firstrun.io.terminal import note
 from firstrun.media.clouds import KINECT, Camera, DepthSource, is_cloud, is_unorganised, read_points

@@ -8,7 +8,7 @@ from zipfile import BadZipFile
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve
 
-from firstrun.datasets.rooms.frame import Labels
+from firstrun.datasets.room_labels import Labels
 from firstrun.datasets.rooms.scoring import WORTH_CLAIMING
 from firstrun.datasets.scores import Scores
 from firstrun.models.rooms import decision

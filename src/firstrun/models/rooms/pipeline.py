@@ -12,9 +12,9 @@ from torch import Tensor
 from firstrun.cache.arrays import CachedArray, Rows
 from firstrun.datasets.benchmark import Benchmark
 from firstrun.datasets.loading import DataModule, PathLike, Transform
+from firstrun.datasets.room_labels import VISIO_SPELLINGS, Frame, Labels
 from firstrun.datasets.rooms.datamodule import RoomDataModule, RoomDataset
 from firstrun.datasets.rooms.editions import ROBOT2014
-from firstrun.datasets.rooms.frame import VISIO_SPELLINGS, Frame, Labels
 from firstrun.datasets.rooms.labelled import checked_sources, read_labelled
 from firstrun.datasets.rooms.records import read_test
 from firstrun.datasets.writing import Prediction

@@ -1,4 +1,4 @@
-"""A labels.csv, which takes the place of the organisers' .mat for a user's own frames.
+"""A labels.csv of a user's own frames, which both robots read.
 
     photo,depth,room,objects,split
     rgb/1.png,depth/1.png,Kitchen,Fridge;Chair,train
@@ -22,7 +22,7 @@ from firstrun.datasets.placement import (
     placement_of,
     require_split,
 )
-from firstrun.datasets.rooms.frame import NO_ROOM, Answer, Configuration, Frame, Labels, official
+from firstrun.datasets.room_labels import NO_ROOM, Answer, Configuration, Frame, Labels, official
 from firstrun.errors import quoted
 from firstrun.io import cells
 from firstrun.io.headers import bare, top_lines
