@@ -73,15 +73,17 @@ def test_train_names_the_report_which_finds_the_wrong_label(model, cli):
     assert "not robot2014" in error
 
 
-def test_the_report_of_a_room_model_leaves_out_its_objects(trained, tmp_path, cli):
+def test_the_report_of_a_room_model_keeps_its_objects_apart(trained, tmp_path, cli):
     room_model, _ = trained("robot2014")
     status, _, _ = cli("report", "robot2014", room_model, "--out", tmp_path / "a.html")
     assert status == 0
 
     page = (tmp_path / "a.html").read_text()
     classes = firstrun.load(room_model).classes  # The rooms, and then the objects.
-    assert f"<td>{classes[0]}</td>" in page
-    assert f"<td>{classes[-1]}</td>" not in page
+    of_rooms, of_objects = page.split("Precision and recall of each object", 1)
+    assert f"<td>{classes[0]}</td>" in of_rooms
+    assert f"<td>{classes[-1]}</td>" not in of_rooms
+    assert f"<td>{classes[-1]}</td>" in of_objects
 
 
 def test_each_photo_gets_a_row_and_strange_or_broken_ones_stop_nothing(model, tmp_path, cli):
