@@ -38,7 +38,7 @@ _TIME = re.compile(r"t([0-9]+(?:\.[0-9]+)?)(?=_|$)", re.IGNORECASE)
 # The room's code: what follows _r, up to the pose or a space. It may have underscores of its own.
 _ROOM = re.compile(r"_r(?!gb$)([^_\s]\S*?)(?=_[xya]-?\d|\s|$)", re.IGNORECASE)
 _COUNTER = re.compile(r"_\d+$")
-# A folder with such a name holds a sequence or its depth, and is no room.
+# A folder with such a name holds a sequence, and is no room.
 _NO_ROOM = re.compile(r"(?i)(seq(uence)?|run|walk|recording|session|day|night|std_cam)[\W_\d]*")
 _ENDINGS = (".png", ".jpg", ".jpeg")
 
@@ -77,10 +77,11 @@ def _time_of(photo: Path) -> Decimal | None:
 
 def _own_sequence(folder: Path, photos: list[Path], **source: Any) -> Sequence:
     """Order a user's frames: by their times; or else by their names, with frame2 before frame10."""
-    times = [_time_of(photo) for photo in photos]
-    if None not in times and len(set(times)) == len(times):
-        photos = sorted(photos, key=lambda photo: _time_of(photo) or 0)
-        return Sequence(folder, photos, [float(_time_of(photo) or 0) for photo in photos], **source)
+    photo_at = {_time_of(photo): photo for photo in photos}
+    times = sorted(time for time in photo_at if time is not None)
+    if len(times) == len(photos):  # Each has a time of its own.
+        photos = [photo_at[time] for time in times]
+        return Sequence(folder, photos, [float(time) for time in times], **source)
 
     # Where no name repeats, the frames of one walk have been sorted into the folders.
     names_differ = len({photo.name for photo in photos}) == len(photos)
