@@ -80,14 +80,11 @@ class Runtime:
         """Put a module on this device, in eval mode, and afterwards give it back as it came."""
         tensors = chain(module.parameters(), module.buffers())
         home = next((tensor.device for tensor in tensors), torch.device("cpu"))
-        modes = {part: part.training for part in module.modules()}
         try:
-            module.to(self.device).eval()
-            yield
+            with evaluating(module.to(self.device)):
+                yield
         finally:
             module.to(home)
-            for part, training in modes.items():
-                part.training = training
 
     @contextmanager
     def accelerating(self, backbone: Any, tuning: bool = False) -> Iterator[None]:
@@ -164,6 +161,21 @@ def running(settings: Settings, alone: bool = False) -> Iterator[Runtime]:
             if not is_out_of_memory(error):
                 raise
             raise _out_of_memory_advice(error, settings) from None
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Put a module in eval mode, and afterwards give each of its parts its own mode back."""
+    modes = {part: part.training for part in module.modules()}
+    try:
+        # Setting a mode is slow, and a robot comes here with every frame.
+        if any(modes.values()):
+            module.eval()
+        yield
+    finally:
+        for part, training in modes.items():
+            if part.training != training:
+                part.training = training
 
 
 def usable_gpus(settings: Settings) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from firstrun.engine.devices import evaluating
 from firstrun.io.files import replacing, require_writable
 
 if TYPE_CHECKING:
@@ -36,13 +37,8 @@ def export_onnx(
         _allow_any_batch_size(options, examples)
         input_sample = tuple(examples.values())
 
-    modes = {part: part.training for part in model.modules()}
-    model.eval()
-    try:
+    with evaluating(model):
         return _export(model, to_onnx, file_path, input_sample, options)
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 def _export(

@@ -71,16 +71,9 @@ def pixels_of(pictures: Sequence[Picture], decoder: Decoder, device: Any) -> Ten
 @contextmanager
 def inferring(model: "Baseline") -> Iterator[None]:
     """Run a model where it is, in eval mode and without gradients or TF32, for the while."""
-    in_training = [part for part in model.modules() if part.training]
     convolutions = tuned_convolutions() if model.device.type == "cuda" else nullcontext()
-    for part in in_training:
-        part.training = False
-    try:
-        with torch.no_grad(), true_float32(), convolutions:
-            yield
-    finally:
-        for part in in_training:
-            part.training = True
+    with devices.evaluating(model), torch.no_grad(), true_float32(), convolutions:
+        yield
 
 
 @contextmanager
